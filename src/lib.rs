@@ -1,0 +1,13 @@
+//! RingMQ: a message broker and NameServer for Apache RocketMQ's clients.
+//!
+//! The modules serve the `ringmq` binary, its tests and its benchmarks. They are not an API.
+//! Each imports only from those declared above it.
+
+#[doc(hidden)]
+pub mod message;
+
+#[doc(hidden)]
+pub mod protocol;
+
+#[doc(hidden)]
+pub mod runtime;

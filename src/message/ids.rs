@@ -1,0 +1,122 @@
+//! Positions and identities, each a type of its own so that they cannot be mixed up.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Sub};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! position {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+        )]
+        pub struct $name(pub u64);
+
+        impl Add<u64> for $name {
+            type Output = Self;
+            fn add(self, distance: u64) -> Self {
+                Self(self.0 + distance)
+            }
+        }
+
+        impl AddAssign<u64> for $name {
+            fn add_assign(&mut self, distance: u64) {
+                self.0 += distance;
+            }
+        }
+
+        /// The distance from an earlier position, or 0 from a later one.
+        impl Sub for $name {
+            type Output = u64;
+            fn sub(self, earlier: Self) -> u64 {
+                self.0.saturating_sub(earlier.0)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+position! {
+    /// A byte position in the CommitLog.
+    LogOffset
+}
+position! {
+    /// A message's position in its queue, counted from 0.
+    QueueOffset
+}
+position! {
+    /// Wall-clock time in milliseconds since the Unix epoch.
+    Timestamp
+}
+
+impl Timestamp {
+    pub fn now() -> Self {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
+        Self(since_epoch.as_secs() * 1000 + u64::from(since_epoch.subsec_millis()))
+    }
+}
+
+/// One generation of a topic. A topic that is deleted and created again gets a new id.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct TopicId(pub u32);
+
+/// One generation of a consumer group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GroupId(pub u32);
+
+/// One queue of one topic.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct QueueKey {
+    pub topic: TopicId,
+    pub queue: u32,
+}
+
+/// Java's `String.hashCode` of a message's tag; 0 for no tag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TagHash(pub i32);
+
+impl TagHash {
+    pub fn of(tag: &[u8]) -> Self {
+        let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+        Self(if tag.is_ascii() {
+            tag.iter().map(|&byte| byte.into()).fold(0, step)
+        } else {
+            String::from_utf8_lossy(tag).encode_utf16().fold(0, step)
+        })
+    }
+}
+
+/// A number as the 16 upper-case hexadecimal digits that message ids are made of.
+pub fn hex(number: u64) -> [u8; 16] {
+    std::array::from_fn(|digit| b"0123456789ABCDEF"[(number >> (60 - 4 * digit)) as usize & 15])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tag_hashes_are_javas() {
+        for (tag, hash) in [("", 0), ("TagA", 2598919), ("订单", 1129459), ("payment", -786681338)]
+        {
+            assert_eq!(TagHash::of(tag.as_bytes()), TagHash(hash), "{tag}");
+        }
+        assert_eq!(TagHash::of("😀".as_bytes()), TagHash(0xD83D * 31 + 0xDE00));
+    }
+
+    #[test]
+    fn hex_is_padded_and_upper_case() {
+        assert_eq!(&hex(0x2a9f), b"0000000000002A9F");
+    }
+}

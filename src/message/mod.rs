@@ -1,0 +1,8 @@
+//! What a message is: its stored record, its properties, its ids and the names around it.
+
+pub mod ids;
+pub mod names;
+pub mod properties;
+pub mod record;
+
+pub use ids::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};

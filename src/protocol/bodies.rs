@@ -1,0 +1,147 @@
+//! The JSON bodies of requests and replies. Clients differ in how they write them, so reading
+//! coerces as Java's parser does: numbers may be strings, enums ordinals, and lists null.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Heartbeat {
+    #[serde(rename = "clientID")]
+    pub client_id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub consumer_data_set: Vec<ConsumerData>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerData {
+    pub group_name: String,
+    #[serde(rename = "messageModel", default, deserialize_with = "is_broadcasting")]
+    pub broadcasting: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    pub subscription_data_set: Vec<SubscriptionData>,
+}
+
+/// The tags are read from `sub_string`: the hashes that Go and C++ send beside it are wrong.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriptionData {
+    pub topic: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub sub_string: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub expression_type: String,
+    #[serde(default, deserialize_with = "number_or_text")]
+    pub sub_version: i64,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriptionCheck {
+    pub subscription_data: SubscriptionData,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MessageQueue {
+    pub broker_name: String,
+    #[serde(deserialize_with = "number_or_text")]
+    pub queue_id: i64,
+    pub topic: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LockRequest {
+    pub consumer_group: String,
+    pub client_id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub mq_set: Vec<MessageQueue>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupConfig {
+    pub group_name: String,
+    pub consume_enable: bool,
+    pub consume_broadcast_enable: bool,
+    pub notify_consumer_ids_changed_enable: bool,
+    pub retry_queue_nums: i32,
+    pub retry_max_times: i32,
+}
+
+impl Default for GroupConfig {
+    fn default() -> Self {
+        Self {
+            group_name: String::new(),
+            consume_enable: true,
+            consume_broadcast_enable: true,
+            notify_consumer_ids_changed_enable: true,
+            retry_queue_nums: 1,
+            retry_max_times: 16,
+        }
+    }
+}
+
+/// The body of a broker's registration with a name server.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Registration {
+    pub filter_server_list: Vec<String>,
+    pub topic_config_serialize_wrapper: TopicTable,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TopicTable {
+    pub data_version: DataVersion,
+    pub topic_config_table: BTreeMap<String, TopicConfig>,
+}
+
+/// Changes whenever a broker's topics do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DataVersion {
+    pub counter: i64,
+    pub state_version: i64,
+    pub timestamp: i64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TopicConfig {
+    pub topic_name: String,
+    pub read_queue_nums: i32,
+    pub write_queue_nums: i32,
+    pub perm: i32,
+    pub topic_sys_flag: i32,
+    pub order: bool,
+}
+
+/// The masked CRC-32 that a registration carries for its body.
+pub fn body_crc(body: &[u8]) -> u32 {
+    crc32fast::hash(body) & 0x7FFF_FFFF
+}
+
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
+fn is_broadcasting<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    let model = Value::deserialize(input)?;
+    Ok(model == "BROADCASTING" || model == 0)
+}
+
+fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
+    match Value::deserialize(input)? {
+        Value::Null => Some(0),
+        Value::String(text) => text.parse().ok(),
+        other => other.as_i64(),
+    }
+    .ok_or_else(|| serde::de::Error::custom("expected a whole number"))
+}

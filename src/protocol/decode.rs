@@ -1,0 +1,127 @@
+//! Cuts a byte stream into frames, and frames into commands, without allocating for each.
+
+use bytes::Buf;
+
+use super::{Command, Encoding, Head, MAX_FRAME_BYTES, json};
+use crate::message::record::be_u32;
+
+/// Real requests have under 30 fields.
+const MAX_FIELDS: usize = 256;
+/// Room for unescaped text that a decoder keeps between frames.
+const KEPT_BYTES: usize = 64 << 10;
+
+/// A stream that cannot be read any further. The connection is closed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    #[error("a frame of {0} bytes is outside the limits of 8 bytes to 16 MiB")]
+    Length(u64),
+    #[error("the header is longer than its frame")]
+    HeaderLength,
+    #[error("header encoding {0} is neither JSON (0) nor binary (1)")]
+    Encoding(u8),
+    #[error("the binary header is cut short")]
+    Binary,
+    #[error("the JSON header is malformed at byte {0}")]
+    Json(usize),
+    #[error("the header has more than {MAX_FIELDS} fields")]
+    TooManyFields,
+}
+
+/// The length of the frame that `stream` starts with, once its prefix has arrived.
+#[inline]
+pub fn frame_len(stream: &[u8]) -> Result<Option<usize>, FrameError> {
+    let Some(prefix) = stream.first_chunk() else { return Ok(None) };
+    let length = u64::from(u32::from_be_bytes(*prefix)) + 4;
+    if (8..=MAX_FRAME_BYTES as u64).contains(&length) {
+        Ok(Some(length as usize))
+    } else {
+        Err(FrameError::Length(length))
+    }
+}
+
+/// A piece of text: in the header itself or, if it held escapes, in the decoder.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Span {
+    pub start: u32,
+    pub end: u32,
+    pub unescaped: bool,
+}
+
+impl Span {
+    #[inline]
+    pub fn of(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32, unescaped: false }
+    }
+
+    #[inline]
+    pub fn resolve<'a>(self, header: &'a [u8], unescaped: &'a [u8]) -> &'a [u8] {
+        &(if self.unescaped { unescaped } else { header })[self.start as usize..self.end as usize]
+    }
+}
+
+/// Scratch space that is reused from frame to frame.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    fields: Vec<(Span, Span)>,
+    pub(super) unescaped: Vec<u8>,
+    pub(super) remark: Span,
+}
+
+impl Decoder {
+    /// Decodes one whole frame, as measured by [`frame_len`].
+    #[inline]
+    pub fn decode<'a>(&'a mut self, frame: &'a [u8]) -> Result<Command<'a>, FrameError> {
+        let rest = frame.get(8..).ok_or(FrameError::Length(frame.len() as u64))?;
+        let header_len = (be_u32(frame, 4) & 0x00FF_FFFF) as usize;
+        let (header, body) = rest.split_at_checked(header_len).ok_or(FrameError::HeaderLength)?;
+        self.fields.clear();
+        self.unescaped.clear();
+        self.unescaped.shrink_to(KEPT_BYTES);
+        self.remark = Span::default();
+        let head = match frame[4] {
+            0 => json::parse(header, self)?,
+            1 => self.binary(header)?,
+            other => return Err(FrameError::Encoding(other)),
+        };
+        let Self { fields, unescaped, remark } = self;
+        Ok(Command { head, body, header, unescaped, remark: *remark, fields })
+    }
+
+    #[inline]
+    pub(super) fn push_field(&mut self, name: Span, value: Span) -> Result<(), FrameError> {
+        if self.fields.len() == MAX_FIELDS {
+            return Err(FrameError::TooManyFields);
+        }
+        if value.start != value.end {
+            self.fields.push((name, value));
+        }
+        Ok(())
+    }
+
+    fn binary(&mut self, header: &[u8]) -> Result<Head, FrameError> {
+        let mut fixed = header.get(..13).ok_or(FrameError::Binary)?;
+        let (code, _language, version) = (fixed.get_i16(), fixed.get_u8(), fixed.get_i16());
+        let (opaque, flag) = (fixed.get_i32(), fixed.get_i32());
+        self.remark = prefixed(header, 13, 4)?;
+        let fields = prefixed(header, self.remark.end, 4)?;
+        let header = &header[..fields.end as usize];
+        let mut at = fields.start;
+        while at < fields.end {
+            let name = prefixed(header, at, 2)?;
+            let value = prefixed(header, name.end, 4)?;
+            self.push_field(name, value)?;
+            at = value.end;
+        }
+        let (code, version) = (code.into(), version.into());
+        Ok(Head { code, flag, opaque, version, encoding: Encoding::Binary })
+    }
+}
+
+/// The bytes that follow a length of `width` bytes at `at`.
+#[inline]
+fn prefixed(header: &[u8], at: u32, width: usize) -> Result<Span, FrameError> {
+    let start = at as usize + width;
+    let length = header.get(at as usize..start).ok_or(FrameError::Binary)?.get_uint(width);
+    let end = start + length as usize;
+    if end <= header.len() { Ok(Span::of(start, end)) } else { Err(FrameError::Binary) }
+}

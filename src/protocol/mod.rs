@@ -1,0 +1,27 @@
+//! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes. No sockets.
+
+pub mod bodies;
+mod code;
+mod command;
+mod decode;
+mod encode;
+mod json;
+
+pub use code::{RequestCode, Status};
+pub use command::{Command, Encoding, Head, Refusal, parse_bool, parse_int};
+pub use decode::{Decoder, FrameError, frame_len};
+pub use encode::FrameWriter;
+
+/// The longest frame that clients accept, its length prefix included.
+pub const MAX_FRAME_BYTES: usize = 16 << 20;
+
+/// The release whose behaviour RingMQ offers, 5.5.0, as an index into RocketMQ's version table.
+pub const VERSION: i32 = 513;
+
+/// Bits of a topic's `perm`.
+pub mod perm {
+    /// The topic may be the template for a topic that a send creates.
+    pub const INHERIT: u8 = 1;
+    pub const WRITE: u8 = 2;
+    pub const READ: u8 = 4;
+}

@@ -1,0 +1,94 @@
+//! Start-up steps that depend on the host, with errors that name the cause and the cure.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
+
+/// A killed server's sockets and locks outlive it briefly, while the kernel winds up its rings.
+const PREDECESSOR_GRACE: Duration = Duration::from_millis(500);
+
+/// Turns a failure to create a ring into advice.
+pub fn explain_ring_error(error: io::Error) -> io::Error {
+    let disabled = std::fs::read_to_string("/proc/sys/kernel/io_uring_disabled");
+    let disabled = disabled.is_ok_and(|value| value.trim() != "0");
+    let advice = match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) if disabled => {
+            "the sysctl kernel.io_uring_disabled forbids it; \
+             run `sysctl kernel.io_uring_disabled=0`"
+                .into()
+        }
+        Some(libc::EPERM | libc::EACCES) => {
+            "a seccomp filter or a security module blocks it, as Docker's default profile does; \
+             allow io_uring_setup, io_uring_enter and io_uring_register, \
+             or pass `--security-opt seccomp=unconfined`"
+                .into()
+        }
+        Some(libc::ENOMEM) => format!(
+            "the memlock limit, {}, is too low for this user's rings; \
+             raise it with `ulimit -l` or systemd's LimitMEMLOCK",
+            getrlimit(Resource::Memlock)
+                .current
+                .map_or("unlimited".into(), |bytes| bytesize::ByteSize(bytes).to_string())
+        ),
+        Some(libc::ENOSYS | libc::EINVAL) => format!(
+            "RingMQ needs Linux 6.1 or later with io_uring built in and not hidden by seccomp, \
+             and this is {}",
+            rustix::system::uname().release().to_string_lossy()
+        ),
+        _ => "check the limits on open files and memory".into(),
+    };
+    io::Error::new(error.kind(), format!("cannot set up io_uring: {error}: {advice}"))
+}
+
+/// A `tokio-uring` runtime for the calling thread.
+pub fn uring_runtime() -> io::Result<tokio_uring::Runtime> {
+    tokio_uring::Runtime::new(tokio_uring::builder().entries(64)).map_err(explain_ring_error)
+}
+
+/// Repeats `attempt` for a moment while it fails with `busy`.
+pub fn outwait_predecessor<T>(
+    busy: ErrorKind,
+    mut attempt: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    let deadline = Instant::now() + PREDECESSOR_GRACE;
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == busy && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Listens on `address`, which no other server can then share. `flag` is how users change it.
+pub fn listen(address: SocketAddr, flag: &str) -> io::Result<TcpListener> {
+    let attempt = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(4096)?;
+        Ok(socket.into())
+    };
+    outwait_predecessor(ErrorKind::AddrInUse, attempt).map_err(|error| {
+        let cure = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
+            ErrorKind::PermissionDenied => "choose a port above 1025",
+            _ => "choose an address of this host",
+        };
+        io::Error::new(
+            error.kind(),
+            format!("cannot listen on {address}: {error}; {cure} with {flag}"),
+        )
+    })
+}
+
+/// Raises the limit on open files as far as this process may.
+pub fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Staying under the old limit is no reason not to start.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
