@@ -1,0 +1,103 @@
+package ringmq.compat;
+
+import java.util.ArrayList;
+import java.util.List;
+import org.apache.rocketmq.client.consumer.PullResult;
+import org.apache.rocketmq.client.consumer.PullStatus;
+import org.apache.rocketmq.client.consumer.store.ReadOffsetType;
+import org.apache.rocketmq.client.consumer.store.RemoteBrokerOffsetStore;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.MQAdminImpl;
+import org.apache.rocketmq.client.impl.MQClientAPIImpl;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
+import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.message.MessageQueue;
+
+/**
+ * Creates topics and inspects the cluster without joining any group under test. It reads through
+ * the deprecated pull consumer, the only one that makes exactly one request per call.
+ */
+@SuppressWarnings("deprecation")
+public final class Admin {
+    private static final String TEMPLATE_TOPIC = "TBW102";
+    private static final int PULL_SIZE = 32;
+
+    private final org.apache.rocketmq.client.consumer.DefaultMQPullConsumer reader;
+    private final MQClientInstance client;
+
+    Admin(Fixture fixture) throws MQClientException {
+        reader = new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(
+            fixture.name("inspectors"));
+        fixture.adopt(reader, reader::shutdown);
+        reader.start();
+        client = MQClientManager.getInstance().getOrCreateMQClientInstance(reader);
+    }
+
+    /** Creates or changes a topic (request 17), on one broker even if the cluster has more. */
+    public void putTopic(String name, int queueCount) throws Exception {
+        int timeout = Fixture.REQUEST_TIMEOUT_MILLIS;
+        MQClientAPIImpl api = client.getMQClientAPIImpl();
+        String broker = api.getTopicRouteInfoFromNameServer(TEMPLATE_TOPIC, timeout)
+            .getBrokerDatas().get(0).selectBrokerAddr();
+        TopicConfig config = new TopicConfig(name);
+        config.setReadQueueNums(queueCount);
+        config.setWriteQueueNums(queueCount);
+        api.createTopic(broker, TEMPLATE_TOPIC, config, timeout);
+    }
+
+    /** The queues in the topic's route, by id; none if the name server has no route. */
+    public List<MessageQueue> queues(String topic) throws MQClientException {
+        try {
+            return offsets().fetchSubscribeMessageQueues(topic).stream().sorted().toList();
+        } catch (MQClientException e) {
+            if (e.getCause() instanceof MQClientException reply
+                    && reply.getResponseCode() == ResponseCodes.TOPIC_NOT_EXIST) {
+                return List.of();
+            }
+            throw e;
+        }
+    }
+
+    public List<MessageQueue> awaitQueues(String topic, int count) throws Exception {
+        Check.eventually(() -> Check.equal("queues in the route", count, queues(topic).size()));
+        return queues(topic);
+    }
+
+    /** Answers questions about a queue's minimum, maximum and offsets by time. */
+    public MQAdminImpl offsets() {
+        return client.getMQAdminImpl();
+    }
+
+    /** The offset that the broker gives the group for the queue; negative if it gives none. */
+    public long committed(String group, MessageQueue queue) {
+        return new RemoteBrokerOffsetStore(client, group)
+            .readOffset(queue, ReadOffsetType.READ_FROM_STORE);
+    }
+
+    /** One pull, which the broker does not hold. */
+    public PullResult pull(MessageQueue queue, String tags, long offset, int limit)
+            throws Exception {
+        return reader.pull(queue, tags, offset, limit);
+    }
+
+    /** Waits for the queue to hold exactly so many messages, and returns them in order. */
+    public List<MessageExt> read(MessageQueue queue, long count) throws Exception {
+        Check.eventually(() -> Check.equal("end of " + queue, count, offsets().maxOffset(queue)));
+        List<MessageExt> messages = new ArrayList<>();
+        while (messages.size() < count) {
+            PullResult result = pull(queue, "*", messages.size(), PULL_SIZE);
+            Check.equal("status of a pull", PullStatus.FOUND, result.getPullStatus());
+            Check.that(!result.getMsgFoundList().isEmpty(), "a pull's records did not decode");
+            for (MessageExt message : result.getMsgFoundList()) {
+                Check.equal("queue id", queue.getQueueId(), message.getQueueId());
+                Check.equal("queue offset", (long) messages.size(), message.getQueueOffset());
+                messages.add(message);
+            }
+            Check.equal("next offset", (long) messages.size(), result.getNextBeginOffset());
+        }
+        Check.equal("messages read", count, (long) messages.size());
+        return messages;
+    }
+}

@@ -1,0 +1,97 @@
+package ringmq.compat;
+
+import java.util.Collection;
+import java.util.List;
+import java.util.Queue;
+import java.util.Set;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.stream.Collectors;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.consumer.DefaultMQPushConsumerImpl;
+import org.apache.rocketmq.common.ServiceState;
+import org.apache.rocketmq.common.message.MessageExt;
+
+/** A push consumer that accepts every message and remembers it. */
+public final class Member {
+    private final DefaultMQPushConsumer consumer;
+    private final Queue<MessageExt> received = new ConcurrentLinkedQueue<>();
+
+    Member(DefaultMQPushConsumer consumer) {
+        this.consumer = consumer;
+    }
+
+    public DefaultMQPushConsumer consumer() {
+        return consumer;
+    }
+
+    public Member start(Topic topic) throws MQClientException {
+        return start(topic, "*");
+    }
+
+    public Member start(Topic topic, String tags) throws MQClientException {
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            received.addAll(messages);
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        return subscribeAndStart(topic, tags);
+    }
+
+    public Member startOrderly(Topic topic) throws MQClientException {
+        consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
+            received.addAll(messages);
+            return ConsumeOrderlyStatus.SUCCESS;
+        });
+        return subscribeAndStart(topic, "*");
+    }
+
+    /** What it has received so far, in order of arrival. */
+    public List<MessageExt> messages() {
+        return List.copyOf(received);
+    }
+
+    public List<String> bodies() {
+        return Messages.bodies(messages());
+    }
+
+    /** Waits until it has received these bodies, each once, and no others. */
+    public void awaitExactly(Collection<String> expected) throws Exception {
+        Check.eventually(() -> Check.sameItems("received", expected, bodies()));
+    }
+
+    /** The ids of the topic's queues that it is reading now. */
+    public Set<Integer> queueIds(Topic topic) {
+        return internals().getRebalanceImpl().getProcessQueueTable().entrySet().stream()
+            .filter(entry -> entry.getKey().getTopic().equals(topic.name()))
+            .filter(entry -> !entry.getValue().isDropped())
+            .map(entry -> entry.getKey().getQueueId())
+            .collect(Collectors.toSet());
+    }
+
+    /** Tries to take up its share of the queues, and returns when it has tried. */
+    public void rebalance() {
+        internals().doRebalance();
+    }
+
+    void commitIfRunning() {
+        if (internals().getServiceState() == ServiceState.RUNNING) {
+            internals().persistConsumerOffset();
+        }
+    }
+
+    private Member subscribeAndStart(Topic topic, String tags) throws MQClientException {
+        consumer.subscribe(topic.name(), tags);
+        consumer.start();
+        return this;
+    }
+
+    // Deprecated, but the push consumer has no other way to show its assignment or to commit.
+    @SuppressWarnings("deprecation")
+    private DefaultMQPushConsumerImpl internals() {
+        return consumer.getDefaultMQPushConsumerImpl();
+    }
+}
