@@ -32,6 +32,12 @@ impl RequestCode {
     pub const UNREGISTER_BROKER: Self = Self(104);
     pub const ROUTE: Self = Self(105);
     pub const CLUSTER_INFO: Self = Self(106);
+    pub const ALL_TOPICS: Self = Self(206);
+    pub const DELETE_ROUTE: Self = Self(216);
+    pub const CLUSTER_TOPICS: Self = Self(224);
+    pub const SYSTEM_TOPICS: Self = Self(304);
+    pub const QUERY_DATA_VERSION: Self = Self(322);
+    pub const BROKER_HEARTBEAT: Self = Self(904);
 }
 
 /// The code in a reply.

@@ -1,0 +1,9 @@
+//! The NameServer: brokers register their topics with it, and clients ask it for routes.
+//! It has no leader and no peers, and keeps nothing on disk.
+
+mod bodies;
+mod requests;
+mod server;
+mod table;
+
+pub use server::NameServer;

@@ -1,0 +1,107 @@
+//! The listener and its connections, on one `tokio-uring` thread.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+use tokio_uring::net::{TcpListener, TcpStream};
+use tracing::{debug, warn};
+
+use super::requests;
+use super::table::{ConnectionId, RouteTable};
+use crate::protocol::{Decoder, RequestCode};
+use crate::runtime::framed::Framed;
+use crate::runtime::host;
+
+/// A connection is closed when it takes this long to send a frame or to take a reply.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const EXPIRY_SCAN_PERIOD: Duration = Duration::from_secs(1);
+/// Accepting fails for as long as the process is out of descriptors, so it must not spin.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+type SharedTable = Rc<RefCell<RouteTable>>;
+
+/// A name server that has its port and is not yet answering.
+pub struct NameServer {
+    listener: std::net::TcpListener,
+    address: SocketAddr,
+}
+
+impl NameServer {
+    /// Takes the port. `flag` is the option that an error tells the user to change.
+    pub fn bind(listen: SocketAddr, flag: &str) -> io::Result<Self> {
+        let listener = host::listen(listen, flag)?;
+        Ok(Self { address: listener.local_addr()?, listener })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves forever. It must run on a `tokio-uring` runtime.
+    pub async fn serve(self) {
+        let listener = TcpListener::from_std(self.listener);
+        let table = SharedTable::default();
+        tokio_uring::spawn(expire_brokers(table.clone()));
+        for id in (0..).map(ConnectionId) {
+            match listener.accept().await {
+                Ok((stream, peer)) => {
+                    let connection = Connection { id, table: table.clone(), of_broker: false };
+                    tokio_uring::spawn(connection.serve(stream, peer));
+                }
+                Err(error) => {
+                    warn!("the name server cannot accept a connection: {error}");
+                    sleep(ACCEPT_RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+}
+
+async fn expire_brokers(table: SharedTable) {
+    loop {
+        sleep(EXPIRY_SCAN_PERIOD).await;
+        table.borrow_mut().expire(Instant::now());
+    }
+}
+
+struct Connection {
+    id: ConnectionId,
+    table: SharedTable,
+    /// Spares clients' connections the search for brokers to remove when they close.
+    of_broker: bool,
+}
+
+impl Connection {
+    async fn serve(mut self, stream: TcpStream, peer: SocketAddr) {
+        match self.answer_all(stream).await {
+            // No error of the operating system has this kind, so it is a malformed frame.
+            Err(error) if error.kind() == io::ErrorKind::Other => {
+                warn!("the name server closed the connection from {peer}: {error}");
+            }
+            Err(error) => debug!("the connection from {peer} ended: {error}"),
+            Ok(()) => {}
+        }
+        if self.of_broker {
+            self.table.borrow_mut().disconnect(self.id);
+        }
+    }
+
+    async fn answer_all(&mut self, stream: TcpStream) -> io::Result<()> {
+        let mut framed = Framed::new(stream)?;
+        let mut decoder = Decoder::default();
+        while let Some(frame) = timeout(IDLE_LIMIT, framed.read()).await?? {
+            let request = decoder.decode(&frame).map_err(io::Error::other)?;
+            self.of_broker |= request.code() == RequestCode::REGISTER_BROKER;
+            let (now, mut reply) = (Instant::now(), Vec::new());
+            requests::answer(&mut self.table.borrow_mut(), self.id, &request, now, &mut reply);
+            if !reply.is_empty() {
+                timeout(IDLE_LIMIT, framed.write(reply)).await??;
+            }
+        }
+        Ok(())
+    }
+}
