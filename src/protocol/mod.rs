@@ -6,6 +6,8 @@ mod command;
 mod decode;
 mod encode;
 mod json;
+#[cfg(test)]
+mod tests;
 
 pub use code::{RequestCode, Status};
 pub use command::{Command, Encoding, Head, Refusal, parse_bool, parse_int};
