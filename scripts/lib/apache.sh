@@ -34,7 +34,7 @@ apache_start_namesrv() {
 }
 
 # apache_start_broker DIR PORT NAMESRV_PORT sync|async [JVM_OPTION | SETTING=VALUE]...
-# Returns once it serves on 127.0.0.1:PORT and PORT-2. Sets APACHE_BROKER_PID.
+# Returns once it serves on 127.0.0.1:PORT and PORT-2 and is registered. Sets APACHE_BROKER_PID.
 # An argument that starts with a dash goes to the JVM, any other to the broker's configuration.
 apache_start_broker() {
   local dir=$1 port=$2 namesrv_port=$3 flush=$4 argument jvm_options=()
@@ -60,7 +60,9 @@ END
   done
   apache_exec "$dir" broker.BrokerStartup "${jvm_options[@]}" &
   APACHE_BROKER_PID=$!
-  await_line "$APACHE_BROKER_PID" "$dir/console.log" 'boot success' 120
+  await_line "$APACHE_BROKER_PID" "$dir/console.log" 'boot success' 120 || return
+  # It reports success even if its first attempt to register has failed.
+  await_line "$APACHE_BROKER_PID" "$dir/logs/rocketmqlogs/broker.log" 'name server completed' 60
 }
 
 # apache_stop [SECONDS]
