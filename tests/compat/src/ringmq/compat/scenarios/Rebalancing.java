@@ -15,8 +15,8 @@ import ringmq.compat.Topic;
 
 /** The members of a group divide its queues, and take over from one that leaves or dies. */
 final class Rebalancing {
-    /** Half the time after which a client rebalances without a notice from the broker. */
-    private static final Duration NOTICE_LIMIT = Duration.ofSeconds(10);
+    /** Even two such waits end before a client rebalances without a notice from the broker. */
+    private static final Duration NOTICE_LIMIT = Duration.ofSeconds(8);
     private static final Set<Integer> ALL_QUEUES = Set.of(0, 1, 2, 3);
     private static final int KILLED_STATUS = 128 + 9;
 
@@ -65,7 +65,7 @@ final class Rebalancing {
         Set<Integer> victimQueues = new HashSet<>(ALL_QUEUES);
         victimQueues.removeAll(survivor.queueIds(topic));
         List<String> stalling = topic.sendToEachQueue(StallingConsumer.STALL_LABEL, 1);
-        Check.eventually(() -> Check.that(
+        Check.within(NOTICE_LIMIT, () -> Check.that(
             StallingConsumer.bodies(victim, StallingConsumer.STALLED)
                 .containsAll(inQueues(stalling, victimQueues)),
             "the victim has not received its share; it printed " + victim.lines()));
