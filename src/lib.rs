@@ -11,3 +11,6 @@ pub mod protocol;
 
 #[doc(hidden)]
 pub mod runtime;
+
+#[doc(hidden)]
+pub mod store;

@@ -1,0 +1,106 @@
+//! Topics and groups, and the log records that change them.
+//!
+//! These types are on disk in postcard's encoding, where order is meaning: a new [`Change`] goes
+//! at the end, and a new field needs a new format version.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub perm: u8,
+    pub sys_flag: i32,
+    pub ordered: bool,
+    pub multi_tag: bool,
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub id: GroupId,
+    pub name: Arc<str>,
+    pub created_at: Timestamp,
+    pub may_consume: bool,
+    pub may_broadcast: bool,
+    pub notify_members: bool,
+    pub retry_queues: u32,
+    pub max_retries: i32,
+}
+
+/// The next offset that a group will consume from a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupOffset {
+    pub queue: QueueKey,
+    pub group: GroupId,
+    pub offset: QueueOffset,
+}
+
+/// A log record that is not a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    PutTopic(Arc<Topic>),
+    DeleteTopic { id: TopicId, name: Arc<str> },
+    PutGroup(Arc<Group>),
+    Offsets(Vec<GroupOffset>),
+}
+
+/// All topics and groups, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Catalog {
+    topics: FxHashMap<Arc<str>, Arc<Topic>>,
+    groups: FxHashMap<Arc<str>, Arc<Group>>,
+    /// The highest ids ever used. None is used twice.
+    last_topic_id: u32,
+    last_group_id: u32,
+}
+
+impl Catalog {
+    #[inline]
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name)
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.get(name)
+    }
+
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {
+        self.groups.values()
+    }
+
+    pub fn next_topic_id(&self) -> TopicId {
+        TopicId(self.last_topic_id + 1)
+    }
+
+    pub fn next_group_id(&self) -> GroupId {
+        GroupId(self.last_group_id + 1)
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::PutTopic(topic) => {
+                self.last_topic_id = self.last_topic_id.max(topic.id.0);
+                self.topics.insert(topic.name.clone(), topic.clone());
+            }
+            Change::DeleteTopic { name, .. } => drop(self.topics.remove(name)),
+            Change::PutGroup(group) => {
+                self.last_group_id = self.last_group_id.max(group.id.0);
+                self.groups.insert(group.name.clone(), group.clone());
+            }
+            Change::Offsets(_) => {}
+        }
+    }
+}

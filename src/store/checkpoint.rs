@@ -1,0 +1,104 @@
+//! A snapshot of all state at one durable log offset, from which a restart replays.
+
+use std::io::{self, ErrorKind};
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Catalog;
+use super::commit_log::Position;
+use super::consume_queue::QueueIndex;
+use super::disk::{Access, Disk};
+use super::{FORMAT_VERSION, OffsetTable, check_version, damaged, list_numbered, numbered};
+use crate::message::record::be_u32;
+use crate::message::{LogOffset, QueueKey};
+
+pub(super) const DIRECTORY: &str = "checkpoint";
+const TEMPORARY: &str = "checkpoint/next.tmp";
+const MAGIC: &[u8; 8] = b"RINGMQCP";
+/// The magic, the format version, and at the very end a CRC-32 of all before it.
+const HEADER_BYTES: usize = 12;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub log_id: u64,
+    /// The base of the oldest segment that is retained.
+    pub log_start: LogOffset,
+    pub position: Position,
+    pub catalog: Catalog,
+    pub offsets: OffsetTable,
+    pub queues: Vec<(QueueKey, QueueIndex)>,
+}
+
+/// The checkpoint files, numbered in the order of their writing.
+#[derive(Debug, Default)]
+pub(super) struct Checkpoints {
+    /// The number of the newest intact one.
+    newest: Option<u64>,
+    next: u64,
+}
+
+impl Checkpoints {
+    /// Reads the newest intact checkpoint, if there is one.
+    pub fn load(disk: &dyn Disk) -> io::Result<(Self, Option<Checkpoint>)> {
+        let numbers = list_numbered(disk, DIRECTORY)?;
+        let next = numbers.last().map_or(0, |last| last.saturating_add(1));
+        for &number in numbers.iter().rev() {
+            match read(disk, &numbered(DIRECTORY, number)) {
+                Ok(found) => return Ok((Self { newest: Some(number), next }, Some(found))),
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    tracing::warn!("{error}; recovering without it");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((Self { newest: None, next }, None))
+    }
+
+    /// Whether any checkpoint file exists, intact or not.
+    pub fn any(&self) -> bool {
+        self.next > 0
+    }
+
+    /// Whether a damaged checkpoint is newer than the one that was loaded.
+    pub fn fell_back(&self) -> bool {
+        self.newest.map_or(0, |newest| newest + 1) != self.next
+    }
+
+    /// Makes `checkpoint` durable, and keeps only it and the one before.
+    pub fn save(&mut self, disk: &dyn Disk, checkpoint: &Checkpoint) -> io::Result<()> {
+        let header = [&MAGIC[..], &FORMAT_VERSION.to_be_bytes()].concat();
+        let mut bytes = postcard::to_extend(checkpoint, header).map_err(io::Error::other)?;
+        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+
+        disk.remove(TEMPORARY)?;
+        let file = disk.open(TEMPORARY, Access::Write)?;
+        file.write_at(&bytes, 0)?;
+        file.sync()?;
+        disk.rename(TEMPORARY, &numbered(DIRECTORY, self.next))?;
+        disk.sync_dir(DIRECTORY)?;
+
+        let kept = [self.newest.replace(self.next), Some(self.next)];
+        self.next += 1;
+        for number in list_numbered(disk, DIRECTORY)? {
+            if !kept.contains(&Some(number)) {
+                disk.remove(&numbered(DIRECTORY, number))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(disk: &dyn Disk, path: &str) -> io::Result<Checkpoint> {
+    let file = disk.open(path, Access::Read)?;
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read_at(&mut bytes, 0)?;
+    let intact = bytes.split_last_chunk().filter(|(content, checksum)| {
+        content.len() >= HEADER_BYTES
+            && content.starts_with(MAGIC)
+            && crc32fast::hash(content) == u32::from_be_bytes(**checksum)
+    });
+    let (content, _) = intact.ok_or_else(|| damaged(path, "fails its checksum"))?;
+    check_version(path, be_u32(content, MAGIC.len()))?;
+    postcard::from_bytes(&content[HEADER_BYTES..])
+        .map_err(|error| damaged(path, format_args!("cannot be decoded: {error}")))
+}

@@ -1,0 +1,141 @@
+//! The appends of one turn of one thread. A batch travels to the log, and comes back with an
+//! outcome for each append once they are all committed.
+
+use std::sync::Arc;
+
+use super::envelope;
+use crate::message::record::Draft;
+use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, TopicId};
+use crate::store::catalog::Change;
+
+/// Where an append's first record went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Placed {
+    pub log_offset: LogOffset,
+    pub queue_offset: QueueOffset,
+}
+
+/// Why nothing of an append was stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("the topic has been deleted")]
+    TopicDeleted,
+    #[error("it does not fit in a log segment")]
+    TooLarge,
+    #[error("the log is full and the disk has no room for another segment: {0}")]
+    NoSegment(Arc<str>),
+}
+
+pub type Outcome = Result<Placed, Refused>;
+
+#[derive(Debug)]
+pub(super) enum Target {
+    Queue(QueueKey),
+    State(Box<Change>),
+}
+
+/// Records that are stored together or not at all: a message, a client's batch or a change.
+#[derive(Debug)]
+pub(super) struct Append {
+    pub target: Target,
+    /// Where it ends in the batch's slots, and in its bytes.
+    pub slots_end: u32,
+    pub bytes_end: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slot {
+    /// Without the envelope.
+    pub size: u32,
+    pub tag: TagHash,
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub(super) bytes: Vec<u8>,
+    pub(super) slots: Vec<Slot>,
+    pub(super) appends: Vec<Append>,
+    pub(super) outcomes: Vec<Outcome>,
+}
+
+impl Batch {
+    /// Adds a message to the append that [`finish_append`](Self::finish_append) completes.
+    #[inline]
+    pub fn push_message(&mut self, topic: TopicId, draft: &Draft, tag: TagHash) {
+        envelope::push_message(&mut self.bytes, topic, draft);
+        self.slots.push(Slot { size: draft.encoded_len() as u32, tag });
+    }
+
+    #[inline]
+    pub fn finish_append(&mut self, queue: QueueKey) {
+        self.push_append(Target::Queue(queue));
+    }
+
+    /// Drops the messages pushed since the last complete append.
+    pub fn abandon_append(&mut self) {
+        let (slots, bytes) = self.start_of(self.appends.len());
+        self.slots.truncate(slots);
+        self.bytes.truncate(bytes);
+    }
+
+    /// Adds a change, as an append of its own.
+    pub fn push_change(&mut self, change: Change) {
+        envelope::push_change(&mut self.bytes, &change);
+        self.push_append(Target::State(Box::new(change)));
+    }
+
+    #[inline]
+    fn push_append(&mut self, target: Target) {
+        let (slots_end, bytes_end) = (self.slots.len() as u32, self.bytes.len() as u32);
+        self.appends.push(Append { target, slots_end, bytes_end });
+    }
+
+    /// Where an append starts in the slots, and in the bytes.
+    #[inline]
+    pub(super) fn start_of(&self, append: usize) -> (usize, usize) {
+        let before = self.appends[..append].last();
+        before.map_or((0, 0), |before| (before.slots_end as usize, before.bytes_end as usize))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.appends.is_empty()
+    }
+
+    /// The bytes that the batch will take in the log.
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// One outcome for each append, in order.
+    pub fn outcomes(&self) -> &[Outcome] {
+        &self.outcomes
+    }
+
+    /// The log offsets of an append's messages, given where the first one went.
+    #[inline]
+    pub fn log_offsets(&self, append: usize, first: LogOffset) -> impl Iterator<Item = LogOffset> {
+        let slots = &self.slots[self.start_of(append).0..self.appends[append].slots_end as usize];
+        slots.iter().scan(first, |next, slot| {
+            Some(std::mem::replace(next, *next + u64::from(slot.size) + envelope::BYTES as u64))
+        })
+    }
+
+    /// The change that an append holds, if it holds one.
+    pub fn change(&self, append: usize) -> Option<&Change> {
+        match &self.appends[append].target {
+            Target::State(change) => Some(change),
+            Target::Queue(_) => None,
+        }
+    }
+
+    /// Empties the batch for reuse, keeping room for at most `kept_bytes`.
+    pub fn clear(&mut self, kept_bytes: usize) {
+        if self.bytes.capacity() > kept_bytes {
+            *self = Self::default();
+        }
+        self.bytes.clear();
+        self.slots.clear();
+        self.appends.clear();
+        self.outcomes.clear();
+    }
+}

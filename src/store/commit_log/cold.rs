@@ -1,0 +1,136 @@
+//! Reads the parts of the log that are no longer in memory.
+//!
+//! The queues of a backlog are interleaved in the one log, so reading each record by itself would
+//! fetch every block many times. Dense reads therefore go through a small cache of large spans,
+//! which all queues share and which is filled ahead of them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytes::Bytes;
+use crossbeam::channel::{Receiver, Sender, bounded};
+
+use super::segment::{self, Table};
+use super::{block_ceiling, block_floor};
+use crate::message::LogOffset;
+use crate::runtime::buffers;
+use crate::store::ReadError;
+use crate::store::disk::{Access, Disk};
+
+const SPAN_BYTES: u64 = 1 << 20;
+/// Spans overlap, so that a small record that starts in one also ends in it.
+const OVERLAP_BYTES: u64 = 16 << 10;
+const CACHED_SPANS: usize = 64;
+const SPANS_AHEAD: u64 = 4;
+
+/// Consecutive bytes of the log.
+#[derive(Clone, Default)]
+pub struct Window {
+    offset: LogOffset,
+    bytes: Bytes,
+}
+
+impl Window {
+    pub fn get(&self, range: &Range<LogOffset>) -> Option<&[u8]> {
+        let start = range.start.0.checked_sub(self.offset.0)? as usize;
+        self.bytes.get(start..(range.end - self.offset) as usize)
+    }
+}
+
+/// A span that is read once, by whoever needs it first. `None` if that read failed.
+struct Span {
+    range: Range<LogOffset>,
+    window: OnceLock<Option<Window>>,
+}
+
+pub struct ColdLog {
+    disk: Arc<dyn Disk>,
+    segments: Arc<Table>,
+    /// Least recently used first.
+    spans: Mutex<VecDeque<Arc<Span>>>,
+    wanted: (Sender<Arc<Span>>, Receiver<Arc<Span>>),
+}
+
+impl ColdLog {
+    pub fn new(disk: Arc<dyn Disk>, segments: Arc<Table>) -> Self {
+        Self { disk, segments, spans: Mutex::default(), wanted: bounded(CACHED_SPANS / 4) }
+    }
+
+    /// A window that covers `range`. `dense` says that much around it will be read too.
+    pub fn read(&self, range: &Range<LogOffset>, dense: bool) -> Result<Window, ReadError> {
+        if let Some((span, _)) = self.span_at(range.start, dense) {
+            if dense {
+                self.want_spans_after(span.range.start);
+            }
+            if let Some(window) = self.fill(&span).filter(|window| window.get(range).is_some()) {
+                return Ok(window.clone());
+            }
+        }
+        self.read_blocks(block_floor(range.start)..block_ceiling(range.end))
+    }
+
+    /// Reads spans that will soon be needed. Call it on threads of its own.
+    pub fn read_ahead_forever(&self) {
+        for span in &self.wanted.1 {
+            self.fill(&span);
+        }
+    }
+
+    fn want_spans_after(&self, start: LogOffset) {
+        for ahead in 1..=SPANS_AHEAD {
+            if let Some((span, true)) = self.span_at(start + ahead * SPAN_BYTES, true) {
+                // When the threads are behind, the reader that needs the span reads it.
+                let _ = self.wanted.0.try_send(span);
+            }
+        }
+    }
+
+    fn fill<'a>(&self, span: &'a Span) -> Option<&'a Window> {
+        span.window.get_or_init(|| self.read_blocks(span.range.clone()).ok()).as_ref()
+    }
+
+    /// The span that `offset` belongs to, and whether it is new. A span that is still being
+    /// written is never cached.
+    fn span_at(&self, offset: LogOffset, create: bool) -> Option<(Arc<Span>, bool)> {
+        let segment = segment::holding(&self.segments.read(), offset)?;
+        let start = segment.start + (offset - segment.start) / SPAN_BYTES * SPAN_BYTES;
+        let range = start..segment.end.min(start + SPAN_BYTES + OVERLAP_BYTES);
+        let mut spans = self.spans.lock().expect("a panic ends the process");
+        let known =
+            spans.iter().rposition(|span| span.range == range).and_then(|at| spans.remove(at));
+        let is_new = known.is_none();
+        if is_new && (!create || range.end > self.segments.settled()) {
+            return None;
+        }
+        let span = known.unwrap_or_else(|| Arc::new(Span { range, window: OnceLock::new() }));
+        if spans.len() == CACHED_SPANS {
+            spans.pop_front();
+        }
+        spans.push_back(span.clone());
+        Some((span, is_new))
+    }
+
+    fn read_blocks(&self, range: Range<LogOffset>) -> Result<Window, ReadError> {
+        let segments = self.segments.read();
+        if segments.first_key_value().is_some_and(|(&start, _)| range.start < start) {
+            return Err(ReadError::Expired);
+        }
+        let segment = segment::holding(&segments, range.start)
+            .filter(|segment| range.end <= segment.end)
+            .ok_or_else(|| {
+                io::Error::other(format!("no segment holds log offset {}", range.start))
+            })?;
+        let mut bytes = buffers::zeroed((range.end - range.start) as usize);
+        let file = self.disk.open(&segment::path(segment.start), Access::ReadLog)?;
+        file.read_at(&mut bytes, range.start - segment.start)?;
+        Ok(Window { offset: range.start, bytes: bytes.freeze() })
+    }
+
+    /// The file that holds `offset`, for an error message.
+    pub fn path_of(&self, offset: LogOffset) -> String {
+        let segment = segment::holding(&self.segments.read(), offset);
+        segment.map_or(segment::DIRECTORY.into(), |segment| segment::path(segment.start))
+    }
+}

@@ -1,0 +1,264 @@
+//! The sequencer: gives each record its queue offset, log offset and store time, and packs the
+//! records into frames in memory that is ready for O_DIRECT.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use rustc_hash::FxHashMap;
+
+use super::batch::{Slot, Target};
+use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
+use super::{Batch, Outcome, Placed, Refused, Segment, block_ceiling, block_floor, envelope};
+use crate::message::record::Stamps;
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::runtime::buffers::{BLOCK, ChunkPool};
+use crate::store::catalog::Change;
+use crate::store::consume_queue::Entry;
+use crate::store::{Applied, Descriptor};
+
+/// A frame takes no further append once it would pass this size.
+const FULL_BYTES: usize = 1 << 20;
+/// A frame this large is padded to a block boundary, so that the next write need not wait for it.
+/// Smaller ones are packed, since padding would multiply the size of a lightly used log.
+pub(super) const PADDED_BYTES: usize = 32 << 10;
+
+/// The most that one append may take in a log with segments of this size, envelopes included.
+pub fn max_append_bytes(segment_bytes: u64) -> usize {
+    // A segment also holds its own header, and keeps a block for the frame that closes it.
+    (segment_bytes as usize - 2 * BLOCK - HEADER_BYTES).min(MAX_PAYLOAD_BYTES)
+}
+
+/// A frame that has not been submitted yet.
+pub(super) struct Frame {
+    pub segment: Arc<Segment>,
+    pub header: Header,
+    /// Whole blocks, once sealed: room for the earlier bytes of the first block, room for the
+    /// header, the records, and zeros.
+    pub blocks: BytesMut,
+    pub contents: Applied,
+}
+
+impl Frame {
+    /// Where the header lies in `blocks`.
+    pub fn lead(&self) -> usize {
+        self.header.offset.0 as usize % BLOCK
+    }
+
+    /// The log offset just past `blocks`.
+    pub fn end(&self) -> LogOffset {
+        block_floor(self.header.offset) + self.blocks.len() as u64
+    }
+}
+
+pub(super) enum NextSegment {
+    Awaited,
+    Ready(Arc<Segment>),
+    Failed(Arc<str>),
+}
+
+enum Room {
+    Made,
+    /// The next segment is still being prepared.
+    NotYet,
+    Refused(Refused),
+}
+
+pub struct Framer {
+    pub(super) segment: Arc<Segment>,
+    pub(super) next_segment: NextSegment,
+    /// The next offset of each queue of each live topic.
+    queue_ends: FxHashMap<TopicId, Vec<QueueOffset>>,
+    /// Store times never go back within a run, so that a queue can be searched by time.
+    clock: Timestamp,
+    pool: ChunkPool,
+    /// The unused rest of the current chunk, while no frame is open.
+    spare: BytesMut,
+    open: Option<Frame>,
+    /// Where the frame after the last sealed one starts.
+    sealed_end: LogOffset,
+    pub(super) sealed: VecDeque<Frame>,
+}
+
+impl Framer {
+    pub fn new(
+        segment: Arc<Segment>,
+        end: LogOffset,
+        topics: impl Iterator<Item = TopicId>,
+        queues: impl Iterator<Item = (QueueKey, QueueOffset)>,
+    ) -> Self {
+        let mut queue_ends: FxHashMap<_, _> = topics.map(|id| (id, Vec::new())).collect();
+        for (key, end) in queues {
+            if let Some(next) = queue_end(&mut queue_ends, key) {
+                *next = end;
+            }
+        }
+        Self {
+            segment,
+            next_segment: NextSegment::Awaited,
+            queue_ends,
+            clock: Timestamp(0),
+            pool: ChunkPool::default(),
+            spare: BytesMut::new(),
+            open: None,
+            sealed_end: end,
+            sealed: VecDeque::new(),
+        }
+    }
+
+    /// The end of all that has been placed.
+    pub(super) fn end(&self) -> LogOffset {
+        self.open.as_ref().map_or(self.sealed_end, Frame::end)
+    }
+
+    pub(super) fn open_frame(&self) -> Option<&Frame> {
+        self.open.as_ref()
+    }
+
+    /// Gives an outcome to each append that lacks one. False if some must wait for a segment.
+    pub(super) fn place(&mut self, batch: &mut Batch, now: Timestamp) -> bool {
+        self.clock = self.clock.max(now);
+        for at in batch.outcomes.len()..batch.appends.len() {
+            let (append, (slots_start, bytes_start)) = (&batch.appends[at], batch.start_of(at));
+            let bytes = &batch.bytes[bytes_start..append.bytes_end as usize];
+            let outcome = match (self.make_room(bytes.len()), &append.target) {
+                (Room::NotYet, _) => return false,
+                (Room::Refused(refused), _) => Err(refused),
+                (Room::Made, Target::State(change)) => Ok(self.place_change(bytes, change)),
+                (Room::Made, &Target::Queue(queue)) => {
+                    let slots = &batch.slots[slots_start..append.slots_end as usize];
+                    self.place_messages(bytes, slots, queue)
+                }
+            };
+            batch.outcomes.push(outcome);
+        }
+        true
+    }
+
+    /// Opens a frame with no records, if there is room. Its header records what is durable.
+    pub(super) fn place_mark(&mut self) {
+        self.make_room(0);
+    }
+
+    #[inline]
+    fn place_messages(&mut self, bytes: &[u8], slots: &[Slot], queue: QueueKey) -> Outcome {
+        let next = queue_end(&mut self.queue_ends, queue).ok_or(Refused::TopicDeleted)?;
+        let frame = self.open.as_mut().expect("room was made");
+        let mut log_offset = frame.end() + envelope::BYTES as u64;
+        let placed = Placed { log_offset, queue_offset: *next };
+        let mut at = frame.blocks.len();
+        frame.blocks.extend_from_slice(bytes);
+        for &Slot { size, tag } in slots {
+            let stamps = Stamps { queue_offset: *next, log_offset, stored_at: self.clock };
+            let salt = self.segment.header.log.salt;
+            let checksum = envelope::seal(&mut frame.blocks[at..], &stamps, salt);
+            frame.header.digest = frame::digest(frame.header.digest, checksum);
+            let entry = Entry { log_offset, size, tag };
+            frame.contents.messages.push(Descriptor { queue, queue_offset: *next, entry });
+            let length = envelope::BYTES + size as usize;
+            (at, log_offset, *next) = (at + length, log_offset + length as u64, *next + 1);
+        }
+        Ok(placed)
+    }
+
+    fn place_change(&mut self, bytes: &[u8], change: &Change) -> Placed {
+        match change {
+            Change::PutTopic(topic) => drop(self.queue_ends.entry(topic.id).or_default()),
+            Change::DeleteTopic { id, .. } => drop(self.queue_ends.remove(id)),
+            Change::PutGroup(_) | Change::Offsets(_) => {}
+        }
+        let frame = self.open.as_mut().expect("room was made");
+        let log_offset = frame.end() + envelope::BYTES as u64;
+        let at = frame.blocks.len();
+        frame.blocks.extend_from_slice(bytes);
+        let stamps = Stamps { log_offset, ..Stamps::default() };
+        let checksum =
+            envelope::seal(&mut frame.blocks[at..], &stamps, self.segment.header.log.salt);
+        frame.header.digest = frame::digest(frame.header.digest, checksum);
+        frame.contents.changes.push(change.clone());
+        Placed { log_offset, ..Placed::default() }
+    }
+
+    /// Sees to it that a frame is open and can take `length` more bytes.
+    #[inline]
+    fn make_room(&mut self, length: usize) -> Room {
+        loop {
+            let end = self.open.as_ref().map_or(self.sealed_end + HEADER_BYTES as u64, Frame::end);
+            if end + (length + BLOCK) as u64 > self.segment.header.end() {
+                match &self.next_segment {
+                    NextSegment::Awaited => return Room::NotYet,
+                    NextSegment::Failed(why) => {
+                        return Room::Refused(Refused::NoSegment(why.clone()));
+                    }
+                    NextSegment::Ready(next) if length > max_append_bytes(next.header.size) => {
+                        return Room::Refused(Refused::TooLarge);
+                    }
+                    NextSegment::Ready(next) => self.roll(next.clone()),
+                }
+            } else if let Some(frame) = &self.open {
+                let wanted = frame.blocks.len() + length;
+                if wanted <= FULL_BYTES && wanted.next_multiple_of(BLOCK) <= frame.blocks.capacity()
+                {
+                    return Room::Made;
+                }
+                self.seal();
+            } else if length > MAX_PAYLOAD_BYTES {
+                return Room::Refused(Refused::TooLarge);
+            } else {
+                self.open = Some(self.new_frame(length));
+                return Room::Made;
+            }
+        }
+    }
+
+    fn new_frame(&mut self, payload_bytes: usize) -> Frame {
+        let offset = self.sealed_end;
+        let records_at = offset.0 as usize % BLOCK + HEADER_BYTES;
+        let needed = (records_at + payload_bytes).next_multiple_of(BLOCK);
+        let mut blocks = std::mem::take(&mut self.spare);
+        if blocks.capacity() < needed {
+            blocks = self.pool.take(needed);
+        }
+        blocks.resize(records_at, 0);
+        let header = Header { offset, ..Header::default() };
+        Frame { segment: self.segment.clone(), header, blocks, contents: Applied::default() }
+    }
+
+    /// Ends the open frame, and queues it to be written.
+    pub(super) fn seal(&mut self) {
+        let Some(frame) = self.open.take() else { return };
+        let padded = frame.blocks.len() - frame.lead() >= PADDED_BYTES;
+        let next = if padded { block_ceiling(frame.end()) } else { frame.end() };
+        self.finish(frame, next);
+    }
+
+    /// Closes the segment with a frame that leads into the next one.
+    fn roll(&mut self, next: Arc<Segment>) {
+        let frame = self.open.take().unwrap_or_else(|| self.new_frame(0));
+        self.finish(frame, next.header.base + BLOCK as u64);
+        self.segment = next;
+        self.next_segment = NextSegment::Awaited;
+    }
+
+    fn finish(&mut self, mut frame: Frame, next: LogOffset) {
+        frame.header.payload_bytes = (frame.blocks.len() - frame.lead() - HEADER_BYTES) as u32;
+        frame.header.stride = (next - frame.header.offset) as u32;
+        let length = frame.blocks.len().next_multiple_of(BLOCK);
+        frame.blocks.resize(length, 0);
+        self.spare = frame.blocks.split_off(length);
+        self.sealed_end = next;
+        self.sealed.push_back(frame);
+    }
+}
+
+#[inline]
+fn queue_end(
+    ends: &mut FxHashMap<TopicId, Vec<QueueOffset>>,
+    key: QueueKey,
+) -> Option<&mut QueueOffset> {
+    let queues = ends.get_mut(&key.topic)?;
+    if queues.len() <= key.queue as usize {
+        queues.resize(key.queue as usize + 1, QueueOffset(0));
+    }
+    queues.get_mut(key.queue as usize)
+}

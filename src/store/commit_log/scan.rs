@@ -1,0 +1,173 @@
+//! Reads the log back frame by frame, and tells a torn tail from damage.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+
+use super::envelope::{self, Content};
+use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
+use super::{Position, Salt, block_floor, segment};
+use crate::message::{LogOffset, QueueKey};
+use crate::runtime::buffers::{self, BLOCK};
+use crate::store::consume_queue::Entry;
+use crate::store::disk::{Access, Disk, File};
+use crate::store::{Applied, Descriptor, damaged};
+
+const READ_BYTES: usize = 2 << 20;
+/// No two frames of a segment are further apart.
+const MAX_GAP_BYTES: u64 = (MAX_PAYLOAD_BYTES + 2 * BLOCK) as u64;
+
+pub struct Scanner<'a> {
+    disk: &'a dyn Disk,
+    /// Consecutive segments.
+    segments: &'a [segment::Header],
+    position: Position,
+    file: Option<(LogOffset, Arc<dyn File>)>,
+    /// `buffer[..filled]` holds the log from `buffer_offset` on.
+    buffer: BytesMut,
+    buffer_offset: LogOffset,
+    filled: usize,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(disk: &'a dyn Disk, segments: &'a [segment::Header], from: Position) -> Self {
+        let (buffer, buffer_offset) = (BytesMut::new(), LogOffset(0));
+        Self { disk, segments, position: from, file: None, buffer, buffer_offset, filled: 0 }
+    }
+
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The segment that holds the current position.
+    pub fn segment(&self) -> io::Result<segment::Header> {
+        self.segment_at(self.position.offset)
+    }
+
+    fn segment_at(&self, offset: LogOffset) -> io::Result<segment::Header> {
+        let at = self.segments.partition_point(|segment| segment.end() <= offset);
+        self.segments.get(at).copied().filter(|segment| segment.base <= offset).ok_or_else(|| {
+            damaged(
+                segment::DIRECTORY,
+                format_args!("lacks the segment that holds offset {offset}"),
+            )
+        })
+    }
+
+    /// The next frame, or `None` where the chain of intact frames ends.
+    pub fn next_frame(&mut self) -> io::Result<Option<Applied>> {
+        let (at, segment) = (self.position.offset, self.segment()?);
+        let salt = segment.log.salt;
+        let Some((header, checksum)) = Header::read(self.read(at, HEADER_BYTES)?, at, salt) else {
+            return Ok(None);
+        };
+        if self.position.previous.is_some_and(|previous| previous != header.previous) {
+            return Ok(None);
+        }
+        let payload = self.read(at + HEADER_BYTES as u64, header.payload_bytes as usize)?;
+        let contents = contents(payload, &header, salt).map_err(|problem| {
+            damaged(&segment::path(segment.base), format_args!("at log offset {at} {problem}"))
+        })?;
+        let Some(contents) = contents else { return Ok(None) };
+        self.position =
+            Position { offset: header.next(), previous: Some(checksum), term: header.term };
+        Ok(Some(Applied { end: self.position, ..contents }))
+    }
+
+    /// Fails if a later frame says that the log was durable beyond the current position.
+    /// Otherwise whatever follows is a torn write, which nobody was told about.
+    pub fn expect_end(&mut self) -> io::Result<()> {
+        let end = self.position.offset;
+        for segment in self.segments.iter().filter(|segment| segment.end() > end) {
+            let mut at = end.max(segment.base);
+            let mut limit = at + MAX_GAP_BYTES;
+            while at + HEADER_BYTES as u64 <= limit.min(segment.end()) {
+                let bytes = self.read(at, READ_BYTES - BLOCK)?;
+                for found in memchr::memmem::find_iter(bytes, frame::MAGIC) {
+                    match Header::read(&bytes[found..], at + found as u64, segment.log.salt) {
+                        Some((header, _)) if header.durable > end => return Err(self.damage()),
+                        Some((header, _)) => limit = header.next() + MAX_GAP_BYTES,
+                        None => {}
+                    }
+                }
+                at += (bytes.len() - HEADER_BYTES + 1) as u64;
+            }
+        }
+        Ok(())
+    }
+
+    /// The error for a frame at the current position that was durable and is not intact.
+    pub fn damage(&self) -> io::Error {
+        let offset = self.position.offset;
+        match self.segment() {
+            Ok(segment) => damaged(
+                &segment::path(segment.base),
+                format_args!(
+                    "is damaged in the frame at byte {} (log offset {offset}), which was durable",
+                    offset - segment.base
+                ),
+            ),
+            Err(error) => error,
+        }
+    }
+
+    /// The block that holds the current position.
+    pub fn tail_block(&mut self) -> io::Result<Bytes> {
+        Ok(Bytes::copy_from_slice(self.read(block_floor(self.position.offset), BLOCK)?))
+    }
+
+    /// `length` bytes from `offset`, or as many as its segment has.
+    fn read(&mut self, offset: LogOffset, length: usize) -> io::Result<&[u8]> {
+        let segment = self.segment_at(offset)?;
+        let end = (offset + length as u64).min(segment.end());
+        if offset < self.buffer_offset || end > self.buffer_offset + self.filled as u64 {
+            let file = match self.file.take() {
+                Some((base, file)) if base == segment.base => file,
+                _ => self.disk.open(&segment::path(segment.base), Access::ReadLog)?,
+            };
+            let start = block_floor(offset);
+            let wanted = ((end - start) as usize).next_multiple_of(BLOCK).max(READ_BYTES);
+            let wanted = wanted.min((segment.end() - start) as usize);
+            if self.buffer.len() < wanted {
+                self.buffer = buffers::zeroed(wanted);
+            }
+            file.read_at(&mut self.buffer[..wanted], start - segment.base)?;
+            (self.file, self.buffer_offset, self.filled) =
+                (Some((segment.base, file)), start, wanted);
+        }
+        Ok(&self.buffer
+            [(offset - self.buffer_offset) as usize..(end - self.buffer_offset) as usize])
+    }
+}
+
+/// What a frame holds, or `None` if any of it is not intact.
+fn contents(mut payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Applied>, String> {
+    let mut contents = Applied::default();
+    let mut at = header.offset + HEADER_BYTES as u64;
+    let mut digest = 0;
+    while !payload.is_empty() {
+        let Some(opened) = envelope::open(payload, at, salt) else { return Ok(None) };
+        match opened.content {
+            Content::Message(topic, record) => {
+                let stamps = record.stamps();
+                let size = record.as_bytes().len() as u32;
+                contents.messages.push(Descriptor {
+                    queue: QueueKey { topic, queue: record.queue() },
+                    queue_offset: stamps.queue_offset,
+                    entry: Entry { log_offset: stamps.log_offset, size, tag: record.tag_hash() },
+                });
+            }
+            Content::Change(bytes) => contents.changes.push(
+                postcard::from_bytes(bytes)
+                    .map_err(|_| "holds a change that only a later release can read")?,
+            ),
+            Content::Unknown(kind) => {
+                return Err(format!("holds a record of kind {kind}, from a later release"));
+            }
+        }
+        digest = frame::digest(digest, opened.checksum);
+        (payload, at) = (&payload[opened.length..], at + opened.length as u64);
+    }
+    Ok((digest == header.digest).then_some(contents))
+}

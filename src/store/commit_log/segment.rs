@@ -1,0 +1,155 @@
+//! Segment files: their headers, their creation, and the table of those that exist.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use bytes::{Buf, BufMut};
+
+use super::Salt;
+use crate::message::LogOffset;
+use crate::runtime::buffers::{self, BLOCK};
+use crate::store::disk::{Access, Disk, File};
+use crate::store::{FORMAT_VERSION, check_version, damaged, numbered};
+
+pub const DIRECTORY: &str = "commitlog";
+/// A segment has this name until it is complete. An expired one waits here to be recycled.
+pub const SPARE: &str = "spare-segment";
+const MAGIC: &[u8; 8] = b"RINGMQLG";
+const CHECKED_BYTES: usize = 44;
+
+pub fn path(base: LogOffset) -> String {
+    numbered(DIRECTORY, base.0)
+}
+
+/// What all the segments of one log have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogIdentity {
+    pub id: u64,
+    pub salt: Salt,
+}
+
+/// The first block of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub log: LogIdentity,
+    pub base: LogOffset,
+    pub size: u64,
+}
+
+impl Header {
+    pub fn read(disk: &dyn Disk, base: LogOffset) -> io::Result<Self> {
+        let path = &path(base);
+        let file = disk.open(path, Access::ReadLog)?;
+        let file_size = file.size()?;
+        let mut block = buffers::zeroed(BLOCK);
+        if file_size >= BLOCK as u64 {
+            file.read_at(&mut block, 0)?;
+        }
+        let Some(mut rest) = block.strip_prefix(MAGIC) else {
+            let problem = "is not a RingMQ segment: it is damaged, or another program's";
+            return Err(damaged(path, problem));
+        };
+        check_version(path, rest.get_u32())?;
+        let log = LogIdentity { id: rest.get_u64(), salt: Salt(rest.get_u64()) };
+        let header = Self { log, base: LogOffset(rest.get_u64()), size: rest.get_u64() };
+        if rest.get_u32() != crc32fast::hash(&block[..CHECKED_BYTES]) || header.base != base {
+            return Err(damaged(path, "has a damaged header, or that of another segment"));
+        }
+        if header.size != file_size {
+            let problem = format!("is {file_size} bytes long, and should be {}", header.size);
+            return Err(damaged(path, problem));
+        }
+        Ok(header)
+    }
+
+    pub fn end(&self) -> LogOffset {
+        self.base + self.size
+    }
+
+    fn write(&self, file: &dyn File) -> io::Result<()> {
+        let mut block = buffers::zeroed(BLOCK);
+        let mut rest = &mut block[..];
+        rest.put_slice(MAGIC);
+        rest.put_u32(FORMAT_VERSION);
+        for field in [self.log.id, self.log.salt.0, self.base.0, self.size] {
+            rest.put_u64(field);
+        }
+        let checksum = crc32fast::hash(&block[..CHECKED_BYTES]);
+        (&mut block[CHECKED_BYTES..]).put_u32(checksum);
+        file.write_at(&block, 0)
+    }
+}
+
+/// A segment that is open for writing.
+pub struct Segment {
+    pub(in crate::store) header: Header,
+    pub file: Arc<dyn File>,
+    /// Its blocks have been written before, so durable writes to them change no metadata.
+    pub(super) recycled: bool,
+}
+
+impl Segment {
+    pub(in crate::store) fn open(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
+        let file = disk.open(&path(header.base), Access::WriteLog)?;
+        Ok(Arc::new(Self { header, file, recycled: false }))
+    }
+
+    /// Makes a durable segment, out of the spare if there is one.
+    pub(in crate::store) fn create(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
+        let file = disk.open(SPARE, Access::WriteLog)?;
+        let recycled = file.size()? == header.size;
+        if let Err(error) = file.allocate(header.size).and_then(|()| header.write(&*file)) {
+            // Half a segment would keep the last free space from indexes and checkpoints.
+            disk.remove(SPARE)?;
+            return Err(error);
+        }
+        file.sync()?;
+        disk.rename(SPARE, &path(header.base))?;
+        disk.sync_dir(DIRECTORY)?;
+        Ok(Arc::new(Self { header, file, recycled }))
+    }
+
+    pub fn path(&self) -> String {
+        path(self.header.base)
+    }
+}
+
+/// The segments that exist, shared by the upkeep and the readers.
+#[derive(Debug, Default)]
+pub struct Table {
+    /// From each base to its end. A reader holds the lock while it reads, which keeps its segment
+    /// from being recycled.
+    ends: RwLock<BTreeMap<LogOffset, LogOffset>>,
+    settled: AtomicU64,
+}
+
+impl Table {
+    pub fn read(&self) -> RwLockReadGuard<'_, BTreeMap<LogOffset, LogOffset>> {
+        self.ends.read().expect("a panic ends the process")
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, BTreeMap<LogOffset, LogOffset>> {
+        self.ends.write().expect("a panic ends the process")
+    }
+
+    /// The log below this offset is durable and in the index.
+    pub fn settled(&self) -> LogOffset {
+        LogOffset(self.settled.load(Ordering::Acquire))
+    }
+
+    pub fn settle(&self, offset: LogOffset) {
+        self.settled.store(offset.0, Ordering::Release);
+    }
+}
+
+/// The extent of the segment that holds `offset`.
+pub fn holding(
+    ends: &BTreeMap<LogOffset, LogOffset>,
+    offset: LogOffset,
+) -> Option<Range<LogOffset>> {
+    let (&base, &end) = ends.range(..=offset).next_back()?;
+    (offset < end).then_some(base..end)
+}

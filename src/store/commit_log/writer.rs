@@ -1,0 +1,388 @@
+//! Sends frames to the disk, and tracks what is written, durable and committed.
+//!
+//! The writer does no I/O. It is given batches, completions and the time, and answers with
+//! [`Effect`]s, so the broker's ring and the simulated disk drive the same code.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+
+use super::frame::HEADER_BYTES;
+use super::framer::{Frame, NextSegment, PADDED_BYTES};
+use super::zeroing::Zeroing;
+use super::{Batch, Framer, Position, Segment, block_floor};
+use crate::message::{LogOffset, Timestamp};
+use crate::runtime::buffers::BLOCK;
+use crate::store::{Applied, Chore, Config, FlushMode};
+
+const MAX_WRITES_IN_FLIGHT: usize = 4;
+/// Under `async`, a sync starts when written data is this old or this large.
+const SYNC_AFTER: Duration = Duration::from_millis(200);
+const SYNC_AFTER_BYTES: u64 = 32 << 20;
+/// Writing pauses while this much is not durable.
+const MAX_UNSYNCED_BYTES: u64 = 256 << 20;
+/// After this long without a write, an empty frame records that the last records are durable.
+const MARK_AFTER: Duration = Duration::from_secs(2);
+/// Durable records go to the upkeep in lots, so that it is not woken for each frame.
+const HAND_OVER_AFTER: Duration = Duration::from_millis(100);
+const HAND_OVER_MESSAGES: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoId {
+    /// The write of the frame at this offset.
+    Frame(LogOffset),
+    /// The sync that makes the log durable up to this offset.
+    Sync(LogOffset),
+    Zeros,
+}
+
+pub enum IoKind {
+    /// With `durable`, the write completes only once it would survive power loss.
+    Write {
+        position: u64,
+        data: Bytes,
+        durable: bool,
+    },
+    Sync,
+}
+
+/// An operation to perform, and then to report to [`Writer::complete`].
+pub struct Io {
+    pub id: IoId,
+    pub segment: Arc<Segment>,
+    pub kind: IoKind,
+}
+
+/// A frame that may now be acknowledged and read.
+pub struct Commit {
+    /// The log offset of `blocks`.
+    pub offset: LogOffset,
+    pub blocks: Bytes,
+    pub contents: Arc<Applied>,
+}
+
+pub enum Effect {
+    Io(Io),
+    Commit(Commit),
+    /// A batch whose appends are all committed or refused, and the origin it was given with.
+    /// It follows the commits of its frames.
+    Answer(usize, Batch),
+    Chore(Chore),
+}
+
+/// A submitted frame that is not yet committed.
+struct Flight {
+    segment: Arc<Segment>,
+    frame_offset: LogOffset,
+    commit: Commit,
+    unwritten: Bytes,
+}
+
+/// A committed frame that is not yet durable.
+struct Unsynced {
+    segment: Arc<Segment>,
+    contents: Arc<Applied>,
+    written_at: Instant,
+}
+
+pub struct Writer {
+    flush: FlushMode,
+    run_id: u64,
+    framer: Framer,
+    zeroing: Zeroing,
+    /// Batches that wait for the next segment, with their origins.
+    unplaced: VecDeque<(usize, Batch)>,
+    /// Batches that wait for the commit position to reach an offset.
+    unanswered: VecDeque<(LogOffset, usize, Batch)>,
+    /// The base of the last segment that was asked for.
+    requested: LogOffset,
+
+    /// The end of the chain of submitted frames.
+    submitted: Position,
+    /// The last block of the last write, which the next write repeats if it starts inside it.
+    tail_block: Bytes,
+    last_write: Option<(Arc<Segment>, Range<LogOffset>)>,
+    flights: VecDeque<Flight>,
+    /// With no slave to wait for, what is written is committed: under `sync` it is also durable.
+    committed: LogOffset,
+    unsynced: VecDeque<Unsynced>,
+    syncing: bool,
+    durable: LogOffset,
+
+    /// The end of the last records that no later header calls durable, and when they were sent.
+    unmarked: Option<(LogOffset, Instant)>,
+    for_upkeep: Vec<Arc<Applied>>,
+    for_upkeep_messages: usize,
+    hand_over_at: Option<Instant>,
+    closing: bool,
+}
+
+impl Writer {
+    /// Continues a durable log at `end`, which lies in `tail_block`.
+    pub(in crate::store) fn new(
+        config: &Config,
+        run_id: u64,
+        framer: Framer,
+        end: Position,
+        tail_block: Bytes,
+    ) -> Self {
+        Self {
+            flush: config.flush,
+            run_id,
+            zeroing: Zeroing::new(config.segment_bytes),
+            framer,
+            unplaced: VecDeque::new(),
+            unanswered: VecDeque::new(),
+            requested: LogOffset(0),
+            submitted: end,
+            tail_block,
+            last_write: None,
+            flights: VecDeque::new(),
+            committed: end.offset,
+            unsynced: VecDeque::new(),
+            syncing: false,
+            durable: end.offset,
+            unmarked: None,
+            for_upkeep: Vec::new(),
+            for_upkeep_messages: 0,
+            hand_over_at: None,
+            closing: false,
+        }
+    }
+
+    /// Takes a batch. `origin` comes back with its [`Effect::Answer`].
+    pub fn append(&mut self, origin: usize, batch: Batch, now: Timestamp) {
+        self.unplaced.push_back((origin, batch));
+        self.place(now);
+    }
+
+    /// Takes the upkeep's answer to [`Chore::Prepare`]. After an error it tries again by itself.
+    pub fn next_segment(&mut self, segment: Result<Arc<Segment>, Arc<str>>, now: Timestamp) {
+        self.framer.next_segment = segment.map_or_else(NextSegment::Failed, NextSegment::Ready);
+        self.place(now);
+    }
+
+    fn place(&mut self, now: Timestamp) {
+        while let Some((origin, batch)) =
+            self.unplaced.pop_front_if(|(_, batch)| self.framer.place(batch, now))
+        {
+            self.unanswered.push_back((self.framer.end(), origin, batch));
+        }
+    }
+
+    /// Takes the result of an [`Io`]. An error is final: after a failed write or sync nobody
+    /// knows what the disk holds, so the process must stop and recover.
+    pub fn complete(
+        &mut self,
+        id: IoId,
+        result: io::Result<usize>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> io::Result<()> {
+        let failed = |error: io::Error| {
+            let message = format!("the log failed after offset {}: {error}", self.durable);
+            io::Error::new(error.kind(), message)
+        };
+        let length = result.map_err(failed)?;
+        match id {
+            IoId::Zeros => self.zeroing.finish(),
+            IoId::Sync(offset) => {
+                self.syncing = false;
+                self.advance_durable(offset, now);
+            }
+            IoId::Frame(_) if length == 0 => return Err(failed(io::ErrorKind::WriteZero.into())),
+            IoId::Frame(offset) => {
+                let flight = self.flights.iter_mut().find(|flight| flight.frame_offset == offset);
+                let flight = flight.expect("only a submitted frame completes");
+                flight.unwritten.advance(length - length % BLOCK);
+                if !flight.unwritten.is_empty() {
+                    effects.push(flight.write(self.flush));
+                }
+                self.commit_written(now, effects);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes finish in any order, and only the gapless prefix counts.
+    fn commit_written(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        while let Some(flight) = self.flights.pop_front_if(|flight| flight.unwritten.is_empty()) {
+            let contents = flight.commit.contents.clone();
+            self.committed = contents.end.offset;
+            self.unsynced.push_back(Unsynced {
+                segment: flight.segment,
+                contents,
+                written_at: now,
+            });
+            effects.push(Effect::Commit(flight.commit));
+        }
+        if self.flush == FlushMode::Sync {
+            self.advance_durable(self.committed, now);
+        }
+    }
+
+    fn advance_durable(&mut self, offset: LogOffset, now: Instant) {
+        self.durable = offset;
+        while let Some(frame) =
+            self.unsynced.pop_front_if(|frame| frame.contents.end.offset <= offset)
+        {
+            self.for_upkeep_messages += frame.contents.messages.len();
+            self.for_upkeep.push(frame.contents);
+            self.hand_over_at.get_or_insert(now + HAND_OVER_AFTER);
+        }
+    }
+
+    /// Starts whatever can start. Call it after any input, and at the [`deadline`](Self::deadline).
+    pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        if self.mark_at().is_some_and(|at| self.closing || at <= now) {
+            self.unmarked = None;
+            self.framer.place_mark();
+        }
+        while let Some(frame) = self.next_frame() {
+            self.submit(frame, now, effects);
+        }
+        while let Some((_, origin, batch)) =
+            self.unanswered.pop_front_if(|(end, ..)| *end <= self.committed)
+        {
+            effects.push(Effect::Answer(origin, batch));
+        }
+        self.sync(now, effects);
+        self.zero_ahead(effects);
+        self.call_upkeep(now, effects);
+    }
+
+    /// An idle disk gets the open frame at once. A busy one lets it grow: there is no timer.
+    fn next_frame(&mut self) -> Option<Frame> {
+        if self.flights.len() >= MAX_WRITES_IN_FLIGHT
+            || self.submitted.offset - self.durable > MAX_UNSYNCED_BYTES
+        {
+            return None;
+        }
+        // Two writes to one block could land in either order.
+        let shares_block = block_floor(self.submitted.offset) != self.submitted.offset;
+        if shares_block && self.flights.back().is_some_and(|last| !last.unwritten.is_empty()) {
+            return None;
+        }
+        if self.framer.sealed.is_empty() {
+            let open = self.framer.open_frame()?;
+            if self.flights.is_empty() || open.blocks.len() - open.lead() >= PADDED_BYTES {
+                self.framer.seal();
+            }
+        }
+        self.framer.sealed.pop_front_if(|frame| !self.zeroing.blocks(frame.end()))
+    }
+
+    fn submit(&mut self, mut frame: Frame, now: Instant, effects: &mut Vec<Effect>) {
+        let (lead, offset) = (frame.lead(), block_floor(frame.header.offset));
+        let header = &mut frame.header;
+        assert_eq!(header.offset, self.submitted.offset, "frames are submitted in order");
+        header.previous = self.submitted.previous.unwrap_or(0);
+        (header.term, header.run_id) = (self.submitted.term, self.run_id);
+        (header.durable, header.committed) = (self.durable, self.committed);
+        frame.blocks[..lead].copy_from_slice(&self.tail_block[..lead]);
+        let salt = frame.segment.header.log.salt;
+        let checksum = header.write(&mut frame.blocks[lead..lead + HEADER_BYTES], salt);
+        self.submitted =
+            Position { offset: header.next(), previous: Some(checksum), term: header.term };
+        if header.payload_bytes > 0 {
+            self.unmarked = Some((header.next(), now));
+        }
+
+        let blocks = frame.blocks.freeze();
+        self.tail_block = blocks.slice(blocks.len() - BLOCK..);
+        self.last_write = Some((frame.segment.clone(), offset..offset + blocks.len() as u64));
+        let contents = Arc::new(Applied { end: self.submitted, ..frame.contents });
+        let flight = Flight {
+            segment: frame.segment,
+            frame_offset: frame.header.offset,
+            unwritten: blocks.clone(),
+            commit: Commit { offset, blocks, contents },
+        };
+        effects.push(flight.write(self.flush));
+        self.flights.push_back(flight);
+    }
+
+    /// A sync covers only writes that have completed, and only one segment.
+    fn sync(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        let urgent = self.closing || self.committed - self.durable >= SYNC_AFTER_BYTES;
+        if !self.sync_at().is_some_and(|at| urgent || at <= now) {
+            return;
+        }
+        let segment = self.unsynced[0].segment.clone();
+        let count = self.unsynced.partition_point(|frame| Arc::ptr_eq(&frame.segment, &segment));
+        let id = IoId::Sync(self.unsynced[count - 1].contents.end.offset);
+        self.syncing = true;
+        effects.push(Effect::Io(Io { id, segment, kind: IoKind::Sync }));
+    }
+
+    fn zero_ahead(&mut self, effects: &mut Vec<Effect>) {
+        let Some((segment, blocks)) = &self.last_write else { return };
+        if self.flush == FlushMode::Sync
+            && !self.closing
+            && let Some((offset, data)) = self.zeroing.start(segment, blocks)
+        {
+            let kind =
+                IoKind::Write { position: offset - segment.header.base, data, durable: true };
+            effects.push(Effect::Io(Io { id: IoId::Zeros, segment: segment.clone(), kind }));
+        }
+    }
+
+    fn call_upkeep(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        let urgent = self.closing || self.for_upkeep_messages >= HAND_OVER_MESSAGES;
+        if self.hand_over_at.is_some_and(|at| urgent || at <= now) {
+            (self.hand_over_at, self.for_upkeep_messages) = (None, 0);
+            effects.push(Effect::Chore(Chore::Apply(std::mem::take(&mut self.for_upkeep))));
+        }
+        // The next segment is asked for early, but not by a log that has hardly been used.
+        let current = &self.framer.segment.header;
+        let in_use =
+            self.framer.end() - current.base > current.size / 16 || !self.unplaced.is_empty();
+        if in_use && self.requested < current.end() {
+            self.requested = current.end();
+            effects.push(Effect::Chore(Chore::Prepare(current.end())));
+        }
+    }
+
+    fn sync_at(&self) -> Option<Instant> {
+        self.unsynced.front().filter(|_| !self.syncing).map(|frame| frame.written_at + SYNC_AFTER)
+    }
+
+    fn mark_at(&self) -> Option<Instant> {
+        let (end, sent_at) = self.unmarked?;
+        (end <= self.durable).then_some(sent_at + MARK_AFTER)
+    }
+
+    /// When [`poll`](Self::poll) next has something to do by itself.
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.sync_at(), self.mark_at(), self.hand_over_at].into_iter().flatten().min()
+    }
+
+    /// From now on nothing is put off, so that the writer soon [`is_closed`](Self::is_closed).
+    pub fn close(&mut self) {
+        self.closing = true;
+    }
+
+    /// Whether all that was appended is durable, marked so, answered and with the upkeep.
+    pub fn is_closed(&self) -> bool {
+        self.closing
+            && self.durable == self.framer.end()
+            && self.unplaced.is_empty()
+            && self.unanswered.is_empty()
+            && self.zeroing.is_idle()
+            && self.deadline().is_none()
+    }
+}
+
+impl Flight {
+    fn write(&self, flush: FlushMode) -> Effect {
+        let done = self.commit.blocks.len() - self.unwritten.len();
+        let position = self.commit.offset + done as u64 - self.segment.header.base;
+        let durable = flush == FlushMode::Sync;
+        let kind = IoKind::Write { position, data: self.unwritten.clone(), durable };
+        Effect::Io(Io { id: IoId::Frame(self.frame_offset), segment: self.segment.clone(), kind })
+    }
+}

@@ -1,0 +1,69 @@
+//! Keeps a window of zeros ahead of the writer.
+//!
+//! The first durable write to a block that was only fallocated also commits the file system's
+//! journal, and takes twice as long. Zeros written ahead pay that once for many frames. They
+//! double the bytes written, so they pause while frames are large and bandwidth is the limit.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Segment;
+use crate::message::LogOffset;
+use crate::runtime::buffers::{self, BLOCK};
+
+const PIECE_BYTES: u64 = 256 << 10;
+const WINDOW_PIECES: u64 = 16;
+/// With frames this large, the journal commit is a small part of each write.
+const LARGE_FRAME_BYTES: usize = 128 << 10;
+
+pub(super) struct Zeroing {
+    zeros: Bytes,
+    done_to: LogOffset,
+    in_flight: Option<Range<LogOffset>>,
+}
+
+impl Zeroing {
+    pub fn new(segment_bytes: u64) -> Self {
+        let piece = PIECE_BYTES.min(segment_bytes / WINDOW_PIECES) as usize;
+        let zeros = buffers::zeroed(piece.next_multiple_of(BLOCK)).freeze();
+        Self { zeros, done_to: LogOffset(0), in_flight: None }
+    }
+
+    /// The next zeros to write, if any are due. `frame` is the blocks of the latest write.
+    pub fn start(
+        &mut self,
+        segment: &Segment,
+        frame: &Range<LogOffset>,
+    ) -> Option<(LogOffset, Bytes)> {
+        let piece = self.zeros.len() as u64;
+        if self.in_flight.is_some()
+            || segment.recycled
+            || frame.end - frame.start >= LARGE_FRAME_BYTES as u64
+            || self.done_to - frame.end >= piece * WINDOW_PIECES
+        {
+            return None;
+        }
+        // Once overtaken, leave the writer a piece of its own, so that it does not wait for this.
+        let start = if self.done_to > frame.end { self.done_to } else { frame.end + piece };
+        let length = piece.min(segment.header.end() - start);
+        if length == 0 {
+            return None;
+        }
+        self.in_flight = Some(start..start + length);
+        Some((start, self.zeros.slice(..length as usize)))
+    }
+
+    pub fn finish(&mut self) {
+        self.done_to = self.in_flight.take().map_or(self.done_to, |range| range.end);
+    }
+
+    /// Whether a write that ends at `end` must wait, lest the zeros land on top of it.
+    pub fn blocks(&self, end: LogOffset) -> bool {
+        self.in_flight.as_ref().is_some_and(|range| end > range.start)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_none()
+    }
+}

@@ -1,0 +1,305 @@
+//! All ConsumeQueues: their files, and the newest entries, which are written behind.
+//! The upkeep is the only thread that changes the index. Readers share it.
+
+use std::collections::hash_map;
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Entry;
+use super::files::{self, QueueFiles, locate};
+use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
+use crate::store::catalog::{Catalog, Topic};
+use crate::store::disk::Disk;
+use crate::store::{Descriptor, ReadError, damaged};
+
+/// A queue's unwritten entries go to its file when there are this many.
+const WRITE_BEHIND_ENTRIES: usize = 8192;
+/// The most entries that all queues together may keep in a checkpoint.
+const MAX_RIDING_ENTRIES: usize = 2_000_000;
+/// With more queues to sync than this, one sync of the file system is cheaper.
+const MAX_SEPARATE_SYNCS: usize = 64;
+/// A search reads about a page of entries at a time.
+const SEARCH_ENTRIES: u64 = 200;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueIndex {
+    /// The first entry whose record is retained.
+    min: QueueOffset,
+    /// At or before that record, so that expiry can pass over the queue without reading it.
+    oldest: LogOffset,
+    /// The files hold the entries from `min` up to here.
+    written: QueueOffset,
+    unwritten: Vec<Entry>,
+    /// Whether this run has made the names of the directories and the last file durable.
+    #[serde(skip)]
+    named: bool,
+    /// The first entry written since the last sync.
+    #[serde(skip)]
+    dirty_from: Option<QueueOffset>,
+}
+
+impl QueueIndex {
+    /// A queue with no entries, whose next message gets `offset`.
+    pub fn empty_at(offset: QueueOffset) -> Self {
+        let (oldest, unwritten) = (LogOffset(0), Vec::new());
+        Self { min: offset, oldest, written: offset, unwritten, named: false, dirty_from: None }
+    }
+
+    pub fn bounds(&self) -> Range<QueueOffset> {
+        self.min..self.written + self.unwritten.len() as u64
+    }
+}
+
+struct Tables {
+    topics: FxHashMap<TopicId, Arc<str>>,
+    queues: FxHashMap<QueueKey, QueueIndex>,
+}
+
+pub struct Index {
+    disk: Arc<dyn Disk>,
+    tables: RwLock<Tables>,
+}
+
+impl Index {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        catalog: &Catalog,
+        queues: Vec<(QueueKey, QueueIndex)>,
+    ) -> Self {
+        let topics = catalog.topics().map(|topic| (topic.id, topic.name.clone())).collect();
+        Self { disk, tables: RwLock::new(Tables { topics, queues: queues.into_iter().collect() }) }
+    }
+
+    fn tables(&self) -> RwLockReadGuard<'_, Tables> {
+        self.tables.read().expect("a panic ends the process")
+    }
+
+    fn tables_mut(&self) -> RwLockWriteGuard<'_, Tables> {
+        self.tables.write().expect("a panic ends the process")
+    }
+
+    fn files(&self, tables: &Tables, key: QueueKey) -> QueueFiles<'_> {
+        QueueFiles::new(&*self.disk, &tables.topics[&key.topic], key.queue)
+    }
+
+    /// The queues for which `wanted` holds.
+    fn select(&self, wanted: impl Fn(&QueueIndex) -> bool) -> Vec<QueueKey> {
+        let tables = self.tables();
+        tables.queues.iter().filter(|(_, queue)| wanted(queue)).map(|(key, _)| *key).collect()
+    }
+
+    fn update(&self, key: QueueKey, change: impl FnOnce(&mut QueueIndex)) {
+        self.tables_mut().queues.get_mut(&key).map(change);
+    }
+
+    pub fn add_topic(&self, topic: &Topic) {
+        self.tables_mut().topics.insert(topic.id, topic.name.clone());
+    }
+
+    pub fn has_topic(&self, topic: TopicId) -> bool {
+        self.tables().topics.contains_key(&topic)
+    }
+
+    pub fn remove_topic(&self, topic: TopicId) -> io::Result<()> {
+        let mut tables = self.tables_mut();
+        tables.queues.retain(|key, _| key.topic != topic);
+        let Some(name) = tables.topics.remove(&topic) else { return Ok(()) };
+        drop(tables);
+        self.disk.remove(&files::topic_directory(&name))
+    }
+
+    /// Adds entries in memory. Those of deleted topics are dropped. A queue that is new to the
+    /// index starts at its first entry, as it does when a log that has expired in part is read.
+    pub fn append(&self, messages: &[Descriptor]) -> io::Result<()> {
+        let mut full = Vec::new();
+        let mut guard = self.tables_mut();
+        let Tables { topics, queues } = &mut *guard;
+        for message in messages {
+            let queue = match queues.entry(message.queue) {
+                hash_map::Entry::Occupied(known) => known.into_mut(),
+                hash_map::Entry::Vacant(_) if !topics.contains_key(&message.queue.topic) => {
+                    continue;
+                }
+                hash_map::Entry::Vacant(new) => {
+                    new.insert(QueueIndex::empty_at(message.queue_offset))
+                }
+            };
+            if queue.bounds().end != message.queue_offset {
+                let at = message.entry.log_offset;
+                return Err(damaged("the log", format_args!("skips a queue offset at {at}")));
+            }
+            queue.unwritten.push(message.entry);
+            if queue.unwritten.len() % WRITE_BEHIND_ENTRIES == 0 {
+                full.push(message.queue);
+            }
+        }
+        drop(guard);
+        // Entries that cannot be written stay in memory, and the next checkpoint tries again.
+        if let Err(error) = full.into_iter().try_for_each(|key| self.write(key)) {
+            tracing::warn!("{error}");
+        }
+        Ok(())
+    }
+
+    fn write(&self, key: QueueKey) -> io::Result<()> {
+        let tables = self.tables();
+        let queue = &tables.queues[&key];
+        self.files(&tables, key).write(queue.written, &queue.unwritten)?;
+        drop(tables);
+        self.update(key, |queue| {
+            queue.dirty_from.get_or_insert(queue.written);
+            queue.written += std::mem::take(&mut queue.unwritten).len() as u64;
+        });
+        Ok(())
+    }
+
+    /// Writes out the queues that have at least `riding` unwritten entries. The others keep
+    /// theirs in the checkpoint, so that it need not touch the files of many quiet queues.
+    pub fn write_all(&self, riding: usize) -> io::Result<()> {
+        let riding = riding.min(MAX_RIDING_ENTRIES / self.tables().queues.len().max(1)).max(1);
+        let long = self.select(|queue| queue.unwritten.len() >= riding);
+        long.into_iter().try_for_each(|key| self.write(key))
+    }
+
+    /// Makes all written entries durable.
+    pub fn sync(&self) -> io::Result<()> {
+        let dirty = self.select(|queue| queue.dirty_from.is_some());
+        if dirty.len() > MAX_SEPARATE_SYNCS {
+            self.disk.sync_everything()?;
+        } else {
+            let tables = self.tables();
+            for &key in &dirty {
+                let queue = &tables.queues[&key];
+                let range = queue.dirty_from.unwrap_or(queue.min)..queue.written;
+                self.files(&tables, key).sync(range, !queue.named)?;
+            }
+        }
+        for key in dirty {
+            self.update(key, |queue| (queue.named, queue.dirty_from) = (true, None));
+        }
+        Ok(())
+    }
+
+    pub fn snapshot(&self) -> Vec<(QueueKey, QueueIndex)> {
+        self.tables().queues.iter().map(|(key, queue)| (*key, queue.clone())).collect()
+    }
+
+    pub fn all_bounds(&self) -> Vec<(QueueKey, Range<QueueOffset>)> {
+        self.tables().queues.iter().map(|(key, queue)| (*key, queue.bounds())).collect()
+    }
+
+    pub fn bounds(&self, key: QueueKey) -> Range<QueueOffset> {
+        self.tables().queues.get(&key).map(QueueIndex::bounds).unwrap_or_default()
+    }
+
+    /// The queues whose files are missing or too short.
+    pub fn incomplete(&self) -> Vec<QueueKey> {
+        let tables = self.tables();
+        let queues = tables.queues.iter();
+        let short = queues
+            .filter(|(key, queue)| !self.files(&tables, **key).hold(queue.min..queue.written));
+        short.map(|(key, _)| *key).collect()
+    }
+
+    /// Adds the queues that have no entry left, so that their offsets go on where they were.
+    pub fn add_empty(&self, ends: impl Iterator<Item = (QueueKey, QueueOffset)>) {
+        let mut tables = self.tables_mut();
+        for (key, end) in ends {
+            tables.queues.entry(key).or_insert_with(|| QueueIndex::empty_at(end));
+        }
+    }
+
+    /// Up to `count` entries from `from` on: at least one, unless `from` is the end.
+    pub fn read(
+        &self,
+        key: QueueKey,
+        from: QueueOffset,
+        count: u64,
+    ) -> Result<Vec<Entry>, ReadError> {
+        let tables = self.tables();
+        let Some(queue) = tables.queues.get(&key) else { return Ok(Vec::new()) };
+        if from < queue.min {
+            return Err(ReadError::Expired);
+        }
+        if from >= queue.written {
+            let entries = queue.unwritten.iter().skip((from - queue.written) as usize);
+            return Ok(entries.take(count as usize).copied().collect());
+        }
+        let (files, end) = (self.files(&tables, key), queue.written.min(from + count));
+        drop(tables);
+        files.read(from..end).map_err(|error| {
+            if from < self.bounds(key).start { ReadError::Expired } else { error.into() }
+        })
+    }
+
+    /// The first offset in `range` whose entry is not `before`, which must hold for a prefix.
+    pub fn partition_point(
+        &self,
+        key: QueueKey,
+        Range { start: mut low, end: mut high }: Range<QueueOffset>,
+        mut before: impl FnMut(QueueOffset, &Entry) -> Result<bool, ReadError>,
+    ) -> Result<QueueOffset, ReadError> {
+        let (mut first, mut page) = (low, Vec::new());
+        // Doubling steps from the front find a near answer, as expiry has, in one read.
+        let mut step = SEARCH_ENTRIES / 2;
+        while low < high {
+            let probe = low + step.min((high - low) / 2);
+            if probe < first || probe - first >= page.len() as u64 {
+                first = low.max(QueueOffset(probe.0.saturating_sub(SEARCH_ENTRIES / 2)));
+                page = self.read(key, first, SEARCH_ENTRIES)?;
+                // A read stops short where a file ends.
+                if probe - first >= page.len() as u64 {
+                    (first, page) = (probe, self.read(key, probe, SEARCH_ENTRIES)?);
+                }
+            }
+            let entry = page.get((probe - first) as usize).ok_or(ReadError::Expired)?;
+            if before(probe, entry)? {
+                (low, step) = (probe + 1, step.saturating_mul(2));
+            } else {
+                high = probe;
+            }
+        }
+        Ok(low)
+    }
+
+    /// Moves each queue's minimum past the records below `log_start`, and returns the old and the
+    /// new minimum of those that moved.
+    pub fn expire(&self, log_start: LogOffset) -> io::Result<Vec<(QueueKey, Range<QueueOffset>)>> {
+        let mut moved = Vec::new();
+        for key in self.select(|queue| queue.oldest < log_start && !queue.bounds().is_empty()) {
+            let (bounds, mut oldest) = (self.bounds(key), LogOffset(0));
+            let min = self.partition_point(key, bounds.clone(), |_, entry| {
+                let expired = entry.log_offset < log_start;
+                oldest = if expired { oldest } else { entry.log_offset };
+                Ok(expired)
+            });
+            let min = min.map_err(io::Error::other)?;
+            self.update(key, |queue| {
+                queue.unwritten.drain(..(min - queue.written) as usize);
+                if min >= queue.written {
+                    (queue.written, queue.named, queue.dirty_from) = (min, false, None);
+                }
+                if queue.dirty_from.is_some_and(|from| from < min) {
+                    (queue.named, queue.dirty_from) = (false, Some(min));
+                }
+                (queue.min, queue.oldest) = (min, oldest);
+            });
+            if min > bounds.start {
+                moved.push((key, bounds.start..min));
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Removes the files that [`expire`](Self::expire) left without a live entry.
+    pub fn remove_expired_files(&self, moved: &[(QueueKey, Range<QueueOffset>)]) -> io::Result<()> {
+        let tables = self.tables();
+        let mut crossed =
+            moved.iter().filter(|(_, mins)| locate(mins.start).0 != locate(mins.end).0);
+        crossed.try_for_each(|(key, mins)| self.files(&tables, *key).remove_before(mins.end))
+    }
+}

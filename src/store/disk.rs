@@ -1,0 +1,201 @@
+//! The one seam that all store I/O crosses. Tests put a simulated disk behind it.
+
+use std::any::Any;
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{FallocateFlags, fallocate, syncfs};
+use rustix::io::Errno;
+
+use crate::runtime::driver::Handle;
+use crate::runtime::host;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Creates the file if it is missing.
+    Write,
+    /// Direct I/O: positions, lengths and memory are multiples of a block.
+    ReadLog,
+    /// Direct I/O. Creates the file if it is missing, and waits until no write of an earlier
+    /// process can still reach it.
+    WriteLog,
+}
+
+/// A data directory. Paths are relative to it, and errors name them.
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>>;
+    /// The names in a directory; none if it does not exist.
+    fn list(&self, directory: &str) -> io::Result<Vec<String>>;
+    /// Creates a directory and its parents.
+    fn create_dir(&self, directory: &str) -> io::Result<()>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes a file or a whole directory, if it exists.
+    fn remove(&self, path: &str) -> io::Result<()>;
+    /// Makes the names in a directory durable. `""` is the data directory itself.
+    fn sync_dir(&self, directory: &str) -> io::Result<()>;
+    /// Makes every file and name durable, which beats syncing many files one by one.
+    fn sync_everything(&self) -> io::Result<()>;
+}
+
+pub trait File: Any + Send + Sync {
+    /// Fills all of `buffer`.
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
+    fn write_at(&self, data: &[u8], position: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// Sets the size, and reserves the space so that writes within it cannot run out.
+    fn allocate(&self, size: u64) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    /// The descriptor for io_uring. A simulated file has none.
+    fn handle(&self) -> Option<Handle>;
+}
+
+/// A directory on a real file system, locked against other processes.
+pub struct Directory {
+    root: PathBuf,
+    lock: fs::File,
+    direct: AtomicBool,
+}
+
+impl Directory {
+    /// Opens `root`, and creates it if it is missing.
+    pub fn lock(root: &Path) -> io::Result<Self> {
+        if !root.is_dir() {
+            fs::create_dir_all(root).map_err(failed("create the data directory", root))?;
+            syncfs(fs::File::open(root)?)?;
+        }
+        let lock = fs::File::open(root).map_err(failed("open the data directory", root))?;
+        match host::outwait_predecessor(ErrorKind::WouldBlock, || Ok(lock.try_lock()?)) {
+            Ok(()) => Ok(Self { root: root.into(), lock, direct: AtomicBool::new(true) }),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(io::Error::other(format!(
+                "the data directory {} is in use by another process; \
+                 stop that one, or choose another --data-dir",
+                root.display()
+            ))),
+            Err(error) => Err(failed("lock", root)(error)),
+        }
+    }
+
+    fn open_direct(&self, options: &OpenOptions, path: &Path) -> io::Result<fs::File> {
+        if self.direct.load(Ordering::Relaxed) {
+            match options.clone().custom_flags(libc::O_DIRECT).open(path) {
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                    self.direct.store(false, Ordering::Relaxed);
+                    tracing::warn!(
+                        "the file system of {} has no O_DIRECT, so the log is buffered; \
+                         use ext4 or XFS for steady latency",
+                        self.root.display()
+                    );
+                }
+                result => return result,
+            }
+        }
+        options.open(path)
+    }
+}
+
+impl Disk for Directory {
+    fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>> {
+        let path = self.root.join(path);
+        let write = matches!(access, Access::Write | Access::WriteLog);
+        let mut options = OpenOptions::new();
+        options.read(true).write(write).create(write);
+        let file = match access {
+            Access::Read | Access::Write => options.open(&path),
+            Access::ReadLog | Access::WriteLog => self.open_direct(&options, &path),
+        };
+        let file = file.map_err(failed("open", &path))?;
+        if access == Access::WriteLog {
+            // A killed process's ring keeps the file, and so this lock, until its writes end.
+            file.lock().map_err(failed("lock", &path))?;
+        }
+        Ok(Arc::new(OpenFile { file: Arc::new(file), path }))
+    }
+
+    fn list(&self, directory: &str) -> io::Result<Vec<String>> {
+        let path = self.root.join(directory);
+        let names = fs::read_dir(&path).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        });
+        or_default_if_missing(names).map_err(failed("list", &path))
+    }
+
+    fn create_dir(&self, directory: &str) -> io::Result<()> {
+        let path = self.root.join(directory);
+        fs::create_dir_all(&path).map_err(failed("create", &path))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let from = self.root.join(from);
+        fs::rename(&from, self.root.join(to)).map_err(failed("rename", &from))
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        let path = self.root.join(path);
+        let removed =
+            if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        or_default_if_missing(removed).map_err(failed("remove", &path))
+    }
+
+    fn sync_dir(&self, directory: &str) -> io::Result<()> {
+        let path = self.root.join(directory);
+        fs::File::open(&path).and_then(|file| file.sync_all()).map_err(failed("sync", &path))
+    }
+
+    fn sync_everything(&self) -> io::Result<()> {
+        syncfs(&self.lock).map_err(io::Error::from).map_err(failed("sync", &self.root))
+    }
+}
+
+struct OpenFile {
+    file: Arc<fs::File>,
+    path: PathBuf,
+}
+
+impl File for OpenFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        self.file.read_exact_at(buffer, position).map_err(failed("read", &self.path))
+    }
+
+    fn write_at(&self, data: &[u8], position: u64) -> io::Result<()> {
+        self.file.write_all_at(data, position).map_err(failed("write", &self.path))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data().map_err(failed("sync", &self.path))
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        match fallocate(&self.file, FallocateFlags::empty(), 0, size) {
+            // A file system that cannot reserve space gets a sparse file.
+            Ok(()) | Err(Errno::OPNOTSUPP) => self.file.set_len(size),
+            Err(error) => Err(error.into()),
+        }
+        .map_err(failed("reserve space for", &self.path))
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata().map_err(failed("examine", &self.path))?.len())
+    }
+
+    fn handle(&self) -> Option<Handle> {
+        Some(self.file.clone())
+    }
+}
+
+fn failed(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| {
+        io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+    }
+}
+
+fn or_default_if_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        result => result,
+    }
+}

@@ -1,0 +1,89 @@
+//! Everything on disk: the CommitLog, the ConsumeQueues derived from it, and checkpoints.
+//!
+//! [`open`] recovers a directory and returns three parts for three kinds of thread: the
+//! [`Writer`](commit_log::Writer), which never blocks; the [`Upkeep`], which does the blocking
+//! file work; and the [`Reader`], which fetches what is no longer in memory.
+
+pub mod catalog;
+mod checkpoint;
+pub mod commit_log;
+pub mod consume_queue;
+pub mod disk;
+mod reader;
+mod recovery;
+mod state;
+mod upkeep;
+
+use std::fmt::Display;
+use std::io;
+
+pub use reader::{ReadError, Reader};
+pub use recovery::{Opened, open};
+pub use state::{Applied, Descriptor, OffsetTable};
+pub use upkeep::{Chore, Report, Upkeep};
+
+/// The version of the files that this build writes. It is in each segment and each checkpoint.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// When a write may be acknowledged and shown to consumers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum FlushMode {
+    /// Once it is durable: it survives power loss
+    Sync,
+    /// Once the disk has it, to be synced within 500 ms: it survives a killed process
+    Async,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub flush: FlushMode,
+    /// The size of new segments, a multiple of the block size.
+    pub segment_bytes: u64,
+    /// How much log the full segments may hold.
+    pub retention_bytes: Option<u64>,
+    /// How much log lies between checkpoints, and so how much a restart replays.
+    pub checkpoint_bytes: u64,
+    /// A queue with fewer unwritten index entries than this keeps them in the checkpoint.
+    pub riding_entries: usize,
+}
+
+impl Config {
+    pub fn new(flush: FlushMode, segment_bytes: u64) -> Self {
+        Self {
+            flush,
+            segment_bytes,
+            retention_bytes: None,
+            checkpoint_bytes: 512 << 20,
+            riding_entries: 256,
+        }
+    }
+}
+
+/// Segments, index files and checkpoints are named by a number in 20 digits.
+fn numbered(directory: &str, number: u64) -> String {
+    format!("{directory}/{number:020}")
+}
+
+/// The numbers of the files in `directory` that are so named, in order.
+fn list_numbered(disk: &dyn disk::Disk, directory: &str) -> io::Result<Vec<u64>> {
+    let names = disk.list(directory)?;
+    let mut numbers: Vec<u64> =
+        names.iter().filter(|name| name.len() == 20).filter_map(|name| name.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+fn damaged(path: &str, problem: impl Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("{path} {problem}"))
+}
+
+fn check_version(path: &str, version: u32) -> io::Result<()> {
+    if version == FORMAT_VERSION {
+        return Ok(());
+    }
+    let message = format!(
+        "{path} has format version {version}, and this build reads version {FORMAT_VERSION}; \
+         run the release that wrote it, or a later one"
+    );
+    Err(io::Error::new(io::ErrorKind::Unsupported, message))
+}

@@ -1,0 +1,179 @@
+//! Opens a data directory: loads the newest checkpoint, replays the log after it, and finds the
+//! end. Its cost depends on the distance between checkpoints, not on how much is retained.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::catalog::Catalog;
+use super::checkpoint::{self, Checkpoint, Checkpoints};
+use super::commit_log::segment::{self, Header, LogIdentity, Table};
+use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Writer};
+use super::consume_queue::{self, Index};
+use super::disk::Disk;
+use super::state::State;
+use super::{Config, OffsetTable, Reader, Upkeep, damaged, list_numbered};
+use crate::message::{LogOffset, QueueKey, QueueOffset};
+
+/// A recovered store, and what it held.
+pub struct Opened {
+    pub writer: Writer,
+    pub upkeep: Upkeep,
+    pub reader: Reader,
+    pub catalog: Catalog,
+    pub offsets: OffsetTable,
+    pub queues: Vec<(QueueKey, Range<QueueOffset>)>,
+}
+
+/// `random` supplies the run id, and the identity of a new log.
+pub fn open(
+    disk: Arc<dyn Disk>,
+    config: Config,
+    random: &mut dyn FnMut() -> u64,
+) -> io::Result<Opened> {
+    let mut headers = read_headers(&*disk)?;
+    // A killed process may have left names that only memory holds, and they are about to be trusted.
+    for directory in [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY] {
+        disk.create_dir(directory)?;
+        disk.sync_dir(directory)?;
+    }
+    disk.sync_dir("")?;
+    disk.remove(segment::SPARE)?;
+
+    let (checkpoints, checkpoint) = Checkpoints::load(&*disk)?;
+    if headers.is_empty() {
+        if checkpoints.any() {
+            return Err(damaged(segment::DIRECTORY, "is empty, though there are checkpoints"));
+        }
+        let log = LogIdentity { id: random(), salt: Salt(random()) };
+        let header = Header { log, base: LogOffset(0), size: config.segment_bytes };
+        headers.push(Segment::create(&*disk, header)?.header);
+    }
+    let log = headers[0].log;
+    let position = Position::start_of(LogOffset(0));
+    let checkpoint =
+        checkpoint.unwrap_or(Checkpoint { log_id: log.id, position, ..Default::default() });
+    let checkpointed = checkpoint.position.offset;
+    // An older checkpoint may index segments that have expired since.
+    let outdated = checkpoints.fell_back() && checkpoint.log_start < headers[0].base;
+    match_segments(&*disk, &checkpoint, outdated, &mut headers)?;
+
+    let (state, mut scanner, rebuilt) = replay(&disk, &headers, checkpoint, outdated)?;
+    let (tail, tail_block) = (scanner.segment()?, scanner.tail_block()?);
+    // Later segments hold at most the rest of a torn write.
+    while let Some(unused) = headers.pop_if(|header| header.base > tail.base) {
+        disk.remove(&segment::path(unused.base))?;
+        disk.sync_dir(segment::DIRECTORY)?;
+    }
+
+    let segments = Arc::new(Table::default());
+    segments.write().extend(headers.iter().map(|header| (header.base, header.end())));
+    segments.settle(state.position.offset);
+    let queues = state.index.all_bounds();
+    let framer = Framer::new(
+        Segment::open(&*disk, tail)?,
+        state.position.offset,
+        state.catalog.topics().map(|topic| topic.id),
+        queues.iter().map(|(key, bounds)| (*key, bounds.end)),
+    );
+    let writer = Writer::new(&config, random(), framer, state.position, tail_block);
+    let reader = Reader::new(disk.clone(), segments.clone(), state.index.clone(), log.salt);
+    let (catalog, offsets) = (state.catalog.clone(), state.offsets.clone());
+    let (wanted, starved) = (None, false);
+    let mut upkeep =
+        Upkeep { disk, config, log, segments, state, checkpoints, checkpointed, wanted, starved };
+    if rebuilt {
+        upkeep.checkpoint(config.riding_entries, headers[0].base)?;
+    }
+    Ok(Opened { writer, upkeep, reader, catalog, offsets, queues })
+}
+
+/// Nothing is changed before this has passed, so another program's store stays untouched.
+fn read_headers(disk: &dyn Disk) -> io::Result<Vec<Header>> {
+    let bases = list_numbered(disk, segment::DIRECTORY)?;
+    bases.into_iter().map(|base| Header::read(disk, LogOffset(base))).collect()
+}
+
+/// Checks that the segments are the ones the checkpoint needs, and finishes an interrupted expiry.
+fn match_segments(
+    disk: &dyn Disk,
+    checkpoint: &Checkpoint,
+    outdated: bool,
+    headers: &mut Vec<Header>,
+) -> io::Result<()> {
+    if let Some(foreign) = headers.iter().find(|header| header.log.id != checkpoint.log_id) {
+        return Err(damaged(&segment::path(foreign.base), "belongs to another broker's log"));
+    }
+    let expired = headers.partition_point(|header| header.base < checkpoint.log_start);
+    let mut expected = if outdated { headers[0].base } else { checkpoint.log_start };
+    if expected > checkpoint.position.offset {
+        return Err(damaged(
+            checkpoint::DIRECTORY,
+            "has no intact file that the log still reaches",
+        ));
+    }
+    for header in &headers[expired..] {
+        if header.base != expected {
+            break;
+        }
+        expected = header.end();
+    }
+    if expected <= checkpoint.position.offset || headers.iter().any(|header| header.base > expected)
+    {
+        return Err(damaged(&segment::path(expected), "is missing"));
+    }
+    headers.drain(..expired).try_for_each(|header| disk.remove(&segment::path(header.base)))
+}
+
+/// The state at the end of the log, a scanner that stands there, and whether the index was rebuilt.
+fn replay<'a>(
+    disk: &'a Arc<dyn Disk>,
+    headers: &'a [Header],
+    checkpoint: Checkpoint,
+    outdated: bool,
+) -> io::Result<(State, Scanner<'a>, bool)> {
+    // Only durable records may be indexed or served. This also waits out a killed writer.
+    for &header in headers.iter().filter(|header| header.end() > checkpoint.position.offset) {
+        Segment::open(&**disk, header)?.file.sync()?;
+    }
+    let Checkpoint { position, catalog, offsets, queues, .. } = checkpoint;
+    let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
+    let incomplete = index.incomplete();
+    let mut state = State { position, catalog, offsets, index };
+    let mut scanner = Scanner::new(&**disk, headers, position);
+    while let Some(frame) = scanner.next_frame()? {
+        state.apply(&frame)?;
+    }
+    scanner.expect_end()?;
+
+    // Files that went with a topic deleted after the checkpoint are not missed.
+    let rebuild = outdated || incomplete.iter().any(|key| state.index.has_topic(key.topic));
+    if rebuild {
+        state.index = Arc::new(rebuild_index(disk, headers, &state)?);
+    }
+    Ok((state, scanner, rebuild))
+}
+
+fn rebuild_index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> io::Result<Index> {
+    const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+    tracing::warn!("the index is incomplete; rebuilding it from the log");
+    // Entries are written over the old ones with the same values, so a crash here harms nothing.
+    let index = Index::new(disk.clone(), &state.catalog, Vec::new());
+    let (start, end) = (headers[0].base, state.position.offset);
+    let mut scanner = Scanner::new(&**disk, headers, Position::start_of(start));
+    let mut shown = Instant::now();
+    while scanner.position().offset < end {
+        let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
+        index.append(&frame.messages)?;
+        if shown.elapsed() >= PROGRESS_EVERY {
+            shown = Instant::now();
+            tracing::info!(
+                "rebuilding the index: {}%",
+                (frame.end.offset - start) * 100 / (end - start)
+            );
+        }
+    }
+    index.add_empty(state.index.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
+    Ok(index)
+}
