@@ -14,3 +14,12 @@ pub mod runtime;
 
 #[doc(hidden)]
 pub mod store;
+
+#[doc(hidden)]
+pub mod broker;
+
+#[doc(hidden)]
+pub mod namesrv;
+
+#[doc(hidden)]
+pub mod cli;

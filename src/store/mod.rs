@@ -34,6 +34,15 @@ pub enum FlushMode {
     Async,
 }
 
+impl Display for FlushMode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Sync => "sync",
+            Self::Async => "async",
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub flush: FlushMode,

@@ -5,6 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::commit_log::envelope::{self, Content};
 use super::commit_log::segment::Table;
 use super::commit_log::{ColdLog, Salt, Window};
@@ -68,7 +70,7 @@ impl Reader {
         &self,
         queue: QueueKey,
         messages: &[(QueueOffset, Entry)],
-        mut visit: impl FnMut(&Record),
+        mut visit: impl FnMut(Bytes),
     ) -> Result<(), ReadError> {
         let dense = match messages {
             [(_, first), .., (_, last)] => {
@@ -95,7 +97,7 @@ impl Reader {
                     if QueueKey { topic, queue: record.queue() } == queue
                         && record.stamps().queue_offset == queue_offset =>
                 {
-                    visit(&record);
+                    visit(window.share(record.as_bytes()));
                 }
                 _ => return Err(self.mismatch(queue, queue_offset, entry)),
             }
@@ -118,7 +120,9 @@ impl Reader {
         entry: Entry,
     ) -> Result<Timestamp, ReadError> {
         let mut time = Timestamp(0);
-        self.records(queue, &[(offset, entry)], |record| time = record.stamps().stored_at)?;
+        self.records(queue, &[(offset, entry)], |bytes| {
+            time = Record::parse(&bytes).map_or(time, |record| record.stamps().stored_at);
+        })?;
         Ok(time)
     }
 

@@ -101,9 +101,9 @@ impl Batch {
         self.appends.is_empty()
     }
 
-    /// The bytes that the batch will take in the log.
-    pub fn byte_len(&self) -> usize {
-        self.bytes.len()
+    /// The records in their envelopes, not yet stamped.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// One outcome for each append, in order.

@@ -37,6 +37,11 @@ impl Window {
         let start = range.start.0.checked_sub(self.offset.0)? as usize;
         self.bytes.get(start..(range.end - self.offset) as usize)
     }
+
+    /// Keeps `part` of the window alive, without a copy.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.bytes.slice_ref(part)
+    }
 }
 
 /// A span that is read once, by whoever needs it first. `None` if that read failed.

@@ -1,0 +1,63 @@
+//! The only writer of the catalog. A change is logged and committed before anyone sees it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, mpsc};
+
+use super::registrar::Registrar;
+use crate::broker::exchange::Exchange;
+use crate::broker::topics::Decision;
+use crate::protocol::Refusal;
+use crate::store::catalog::{Catalog, Change};
+use crate::store::commit_log::Batch;
+
+/// The control thread's lane to the log, and the way back.
+pub struct Lane {
+    pub to_log: rtrb::Producer<Batch>,
+    pub returns: mpsc::UnboundedReceiver<Batch>,
+}
+
+pub struct Editor {
+    exchange: Arc<Exchange>,
+    registrar: Rc<Registrar>,
+    /// Held from a decision until its change is published, so each sees all those before it.
+    lane: Mutex<Lane>,
+}
+
+impl Editor {
+    pub fn new(exchange: Arc<Exchange>, registrar: Rc<Registrar>, lane: Lane) -> Self {
+        Self { exchange, registrar, lane: Mutex::new(lane) }
+    }
+
+    /// Commits and publishes the change that `decide` asks for, if any.
+    pub async fn edit(&self, decide: impl Fn(&Catalog) -> Decision) -> Result<(), Refusal> {
+        // Most heartbeats change nothing, and must not queue behind a slow disk.
+        if decide(&self.exchange.catalog.load())?.is_none() {
+            return Ok(());
+        }
+        let mut lane = self.lane.lock().await;
+        let current = self.exchange.catalog.load_full();
+        let Some(change) = decide(&current)? else { return Ok(()) };
+
+        let mut batch = Batch::default();
+        batch.push_change(change.clone());
+        lane.to_log.push(batch).expect("the lane holds one batch at a time");
+        self.exchange.log.bell().ring();
+        let batch = lane.returns.recv().await.expect("the log answers every batch");
+        batch.outcomes()[0].as_ref()?;
+
+        let mut next = Catalog::clone(&current);
+        next.apply(&change);
+        self.exchange.catalog.store(Arc::new(next));
+        if let Change::PutTopic(topic) = &change {
+            self.registrar.announce(&topic.name);
+        }
+        Ok(())
+    }
+
+    /// Waits for the edits in progress, and lets no other start.
+    pub async fn close(&self) {
+        std::mem::forget(self.lane.lock().await);
+    }
+}

@@ -1,0 +1,199 @@
+//! The control thread: accepts connections, and owns all that is off the hot path.
+
+mod editor;
+mod registrar;
+mod requests;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+use self::editor::{Editor, Lane};
+use self::registrar::Registrar;
+use super::Config;
+use super::caller::{Answer, Caller, PeerId};
+use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
+use super::locks::Locks;
+use super::members::{Effect, Members};
+use super::topics;
+use crate::protocol::{Decoder, Refusal};
+use crate::store::commit_log::Batch;
+
+const EXPIRE_EVERY: Duration = Duration::from_secs(5);
+/// The pause after a failed accept, as when there is no file descriptor to spare.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Control {
+    config: Arc<Config>,
+    exchange: Arc<Exchange>,
+    editor: Editor,
+    registrar: Rc<Registrar>,
+    members: RefCell<Members>,
+    locks: RefCell<Locks>,
+    accepted: Cell<u64>,
+    acceptors: RefCell<Vec<JoinHandle<()>>>,
+    /// Counts the threads that have done the current step of the shutdown.
+    steps_done: Semaphore,
+}
+
+impl Control {
+    /// Creates the built-in topics, starts to accept connections, and registers.
+    pub async fn start(
+        config: Arc<Config>,
+        exchange: Arc<Exchange>,
+        letters: mpsc::UnboundedReceiver<ControlLetter>,
+        to_log: rtrb::Producer<Batch>,
+        listeners: [std::net::TcpListener; 2],
+    ) -> io::Result<Rc<Self>> {
+        let (appended, returns) = mpsc::unbounded_channel();
+        let registrar = Registrar::new(config.clone(), exchange.clone());
+        let editor = Editor::new(exchange.clone(), registrar.clone(), Lane { to_log, returns });
+        let (members, locks, accepted, acceptors) = Default::default();
+        let steps_done = Semaphore::new(0);
+        let control = Rc::new(Self {
+            config,
+            exchange,
+            editor,
+            registrar,
+            members,
+            locks,
+            accepted,
+            acceptors,
+            steps_done,
+        });
+        tokio_uring::spawn(control.clone().read_letters(letters, appended));
+        tokio_uring::spawn(control.clone().expire_forever());
+
+        control.create_built_ins().await.map_err(io::Error::other)?;
+        for listener in listeners {
+            listener.set_nonblocking(true)?;
+            let accepting = control.clone().accept_forever(TcpListener::from_std(listener)?);
+            control.acceptors.borrow_mut().push(tokio_uring::spawn(accepting));
+        }
+        control.registrar.start();
+        control.registrar.settled().await;
+        Ok(control)
+    }
+
+    /// Finishes what is in flight, and leaves a store that needs no replay.
+    pub async fn shut_down(&self) {
+        self.acceptors.take().iter().for_each(JoinHandle::abort);
+        self.registrar.unregister().await;
+        // Two steps, because an offset that one shard has read is stored and logged by another.
+        self.exchange.to_all_shards(|| ShardLetter::StopReading);
+        self.await_steps(self.exchange.shards.len()).await;
+        self.editor.close().await;
+        self.exchange.to_all_shards(|| ShardLetter::Finish);
+        self.await_steps(self.exchange.shards.len()).await;
+        self.exchange.log.post(LogLetter::Close);
+        self.await_steps(1).await;
+    }
+
+    async fn await_steps(&self, threads: usize) {
+        self.steps_done.acquire_many(threads as u32).await.expect("it is never closed").forget();
+    }
+
+    async fn create_built_ins(&self) -> Result<(), Refusal> {
+        for topic in topics::built_in(&self.config) {
+            self.editor.edit(|catalog| topics::ensure_topic(catalog, topic.clone())).await?;
+        }
+        self.ensure_group(topics::TOOLS_GROUP).await
+    }
+
+    /// Connections are dealt round-robin, and never move.
+    async fn accept_forever(self: Rc<Self>, listener: TcpListener) {
+        loop {
+            let accepted = listener.accept().await.and_then(|(stream, address)| {
+                let stream = stream.into_std()?;
+                stream.set_nonblocking(false)?;
+                stream.set_nodelay(true)?;
+                Ok((stream, address))
+            });
+            match accepted {
+                Ok((stream, address)) => {
+                    let id = self.accepted.replace(self.accepted.get() + 1);
+                    let shard = &self.exchange.shards[id as usize % self.exchange.shards.len()];
+                    shard.post(ShardLetter::Connect { stream, id: PeerId(id), address });
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn read_letters(
+        self: Rc<Self>,
+        mut letters: mpsc::UnboundedReceiver<ControlLetter>,
+        appended: mpsc::UnboundedSender<Batch>,
+    ) {
+        while let Some(letter) = letters.recv().await {
+            let control = self.clone();
+            // Tasks start in the order of their spawning, so a client's last request is served
+            // before its departure.
+            match letter {
+                ControlLetter::Request(caller, frame) => {
+                    tokio_uring::spawn(async move { control.answer(caller, &frame).await });
+                }
+                ControlLetter::Create(peer, wanted) => {
+                    tokio_uring::spawn(async move {
+                        let result = control.create(&wanted).await;
+                        control.exchange.shards[peer.shard]
+                            .post(ShardLetter::Created(peer, result));
+                    });
+                }
+                ControlLetter::Disconnected(peer) => {
+                    tokio_uring::spawn(async move {
+                        control
+                            .with_members(|members, effects| members.disconnected(peer, effects));
+                    });
+                }
+                ControlLetter::Appended(batch) => drop(appended.send(batch)),
+                ControlLetter::StepDone => self.steps_done.add_permits(1),
+            }
+        }
+    }
+
+    async fn answer(&self, caller: Caller, frame: &[u8]) {
+        let mut decoder = Decoder::default();
+        let command = decoder.decode(frame).expect("its shard has decoded the frame once");
+        let answer = self.serve(&caller.peer, &command).await.unwrap_or_else(Answer::Refused);
+        self.exchange.reply(caller.answer(answer));
+    }
+
+    async fn expire_forever(self: Rc<Self>) {
+        loop {
+            tokio::time::sleep(EXPIRE_EVERY).await;
+            self.locks.borrow_mut().expire(Instant::now());
+            self.with_members(|members, effects| members.expire(Instant::now(), effects));
+        }
+    }
+
+    /// Changes the members, and carries out what follows.
+    fn with_members(&self, change: impl FnOnce(&mut Members, &mut Vec<Effect>)) {
+        let (mut members, mut effects) = (self.members.borrow_mut(), Vec::new());
+        change(&mut members, &mut effects);
+        if effects.iter().any(|effect| matches!(effect, Effect::Publish)) {
+            self.exchange.subscriptions.store(Arc::new(members.subscriptions().clone()));
+        }
+        let catalog = self.exchange.catalog.load();
+        for effect in effects {
+            match effect {
+                Effect::Notify(peer, group)
+                    if catalog.group(&group).is_none_or(|group| group.notify_members) =>
+                {
+                    self.exchange.shards[peer.shard].post(ShardLetter::Notify(peer, group));
+                }
+                Effect::Warn(warning) => tracing::warn!("{warning}"),
+                Effect::Notify(..) | Effect::Publish => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The requests that the control thread serves: topics, groups, members and locks.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::json;
+
+use super::Control;
+use crate::broker::caller::{Answer, Peer};
+use crate::broker::filter::Filter;
+use crate::broker::topics::{self, Wanted};
+use crate::message::{Timestamp, names};
+use crate::protocol::bodies::{GroupConfig, Heartbeat, SubscriptionCheck};
+use crate::protocol::{Command, Refusal, RequestCode, Status};
+use crate::store::catalog::Topic;
+
+impl Control {
+    /// All that concerns members and locks happens before the first `await`, and so in the order
+    /// in which the requests arrived.
+    pub(super) async fn serve(
+        &self,
+        peer: &Arc<Peer>,
+        command: &Command<'_>,
+    ) -> Result<Answer, Refusal> {
+        match command.code() {
+            RequestCode::HEARTBEAT => {
+                self.heartbeat(peer, &command.json_body("a heartbeat")?).await?
+            }
+            RequestCode::UNREGISTER_CLIENT => {
+                let client_id = command.text("clientID")?;
+                if let Ok(group) = command.text("consumerGroup") {
+                    self.with_members(|members, effects| {
+                        members.unregister(peer.id, client_id, group, effects)
+                    });
+                }
+            }
+            RequestCode::LIST_MEMBERS => return self.list_members(command.text("consumerGroup")?),
+            RequestCode::LOCK_QUEUES => {
+                let held = self
+                    .locks
+                    .borrow_mut()
+                    .lock(command.json_body("a lock request")?, Instant::now());
+                return Ok(json_answer(&json!({ "lockOKMQSet": held })));
+            }
+            RequestCode::UNLOCK_QUEUES => {
+                self.locks.borrow_mut().unlock(command.json_body("a lock request")?)
+            }
+            RequestCode::CHECK_SUBSCRIPTION => {
+                let sent =
+                    command.json_body::<SubscriptionCheck>("a subscription")?.subscription_data;
+                Filter::parse(&sent.expression_type, &sent.sub_string)?;
+            }
+            RequestCode::PUT_TOPIC => {
+                let (topic, edits) =
+                    (topic(command)?, command.text("attributes").unwrap_or_default());
+                self.editor
+                    .edit(|catalog| topics::put_topic(catalog, topic.clone(), edits))
+                    .await?;
+                // Also when nothing changed: the route may have been deleted at the name servers.
+                self.registrar.announce(&topic.name);
+                self.registrar.settled().await;
+            }
+            RequestCode::DELETE_TOPIC => {
+                let name = names::topic(command.bytes("topic")?)?;
+                self.editor.edit(|catalog| topics::delete_topic(catalog, name)).await?;
+            }
+            RequestCode::PUT_GROUP => {
+                let config: GroupConfig = command.json_body("a group's settings")?;
+                self.editor
+                    .edit(|catalog| topics::put_group(catalog, &config, Timestamp::now()))
+                    .await?;
+            }
+            code => return Err(Refusal::unsupported(code)),
+        }
+        Ok(Answer::Done)
+    }
+
+    /// Creates what a shard needs in order to serve a request.
+    pub(super) async fn create(&self, wanted: &Wanted) -> Result<(), Refusal> {
+        match wanted {
+            Wanted::Group(name) => self.ensure_group(name).await,
+            Wanted::Topic { name, template, queues } => {
+                self.editor
+                    .edit(|catalog| topics::inherit_topic(catalog, name, template, *queues))
+                    .await?;
+                self.registrar.settled().await;
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) async fn ensure_group(&self, name: &str) -> Result<(), Refusal> {
+        self.editor.edit(|catalog| topics::ensure_group(catalog, name, Timestamp::now())).await
+    }
+
+    /// One client's groups share a heartbeat, so a bad one does not keep the others out.
+    async fn heartbeat(&self, peer: &Arc<Peer>, heartbeat: &Heartbeat) -> Result<(), Refusal> {
+        let (mut joined, mut result) = (Vec::new(), Ok(()));
+        for data in &heartbeat.consumer_data_set {
+            match names::group(data.group_name.as_bytes()) {
+                Err(error) => result = Err(error.into()),
+                Ok(name)
+                    if self.config.auto_create_groups
+                        || self.exchange.catalog.load().group(name).is_some() =>
+                {
+                    self.with_members(|members, effects| {
+                        members.heartbeat(
+                            peer,
+                            &heartbeat.client_id,
+                            data,
+                            Instant::now(),
+                            effects,
+                        );
+                    });
+                    joined.push(name);
+                }
+                Ok(_) => {}
+            }
+        }
+        for name in &joined {
+            self.ensure_group(name).await?;
+            self.editor.edit(|catalog| topics::ensure_retry_topic(catalog, name)).await?;
+        }
+        if !joined.is_empty() {
+            self.registrar.settled().await;
+        }
+        result
+    }
+
+    fn list_members(&self, group: &str) -> Result<Answer, Refusal> {
+        let members = self.members.borrow();
+        let ids = members.client_ids(group);
+        if ids.is_empty() {
+            return Err(Refusal::new(
+                Status::SYSTEM_ERROR,
+                format_args!("group {group} has no members"),
+            ));
+        }
+        Ok(json_answer(&json!({ "consumerIdList": ids })))
+    }
+}
+
+fn json_answer(body: &serde_json::Value) -> Answer {
+    Answer::Body(body.to_string().into_bytes())
+}
+
+fn topic(command: &Command) -> Result<Topic, Refusal> {
+    Ok(Topic {
+        name: names::topic(command.field("topic").unwrap_or_default())?.into(),
+        read_queues: command.int("readQueueNums")?,
+        write_queues: command.int("writeQueueNums")?,
+        perm: command.int("perm")?,
+        sys_flag: command.int_or("topicSysFlag", 0)?,
+        ordered: command.bool_or("order", false),
+        multi_tag: command.field("topicFilterType") == Some(b"MULTI_TAG"),
+        ..Topic::default()
+    })
+}

@@ -1,0 +1,188 @@
+//! The log role: drains the lanes into the writer, performs its I/O, and tells the other threads
+//! what is committed. It runs inside shard 0, or on a thread of its own.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
+use super::{Now, halt};
+use crate::message::LogOffset;
+use crate::runtime::driver::{Completion, Driver};
+use crate::store::catalog::Change;
+use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
+use crate::store::{Chore, Report, Upkeep};
+
+/// The cache is given up in this many steps, each announced to all shards.
+const CACHE_STEPS: usize = 8;
+const RETRY_FULL_DISK: Duration = Duration::from_secs(1);
+
+pub struct LogRole {
+    writer: Writer,
+    /// One for each shard, and a last for the control thread.
+    lanes: Vec<rtrb::Consumer<Batch>>,
+    exchange: Arc<Exchange>,
+    /// Dropped once the log is closed, which tells the upkeep to finish.
+    upkeep: Option<Sender<Chore>>,
+    effects: Vec<Effect>,
+    /// Where each cached step starts, and how much memory the current one has taken.
+    steps: VecDeque<LogOffset>,
+    step_bytes: u64,
+    cache_bytes: u64,
+}
+
+impl LogRole {
+    pub fn new(
+        writer: Writer,
+        lanes: Vec<rtrb::Consumer<Batch>>,
+        exchange: Arc<Exchange>,
+        upkeep: Sender<Chore>,
+        cache_bytes: u64,
+    ) -> Self {
+        let (effects, steps) = (Vec::new(), VecDeque::new());
+        Self {
+            writer,
+            lanes,
+            exchange,
+            upkeep: Some(upkeep),
+            effects,
+            steps,
+            step_bytes: 0,
+            cache_bytes,
+        }
+    }
+
+    /// Runs the role on a thread of its own.
+    pub fn run(mut self, mut driver: Driver<IoId>) {
+        let mut completions = Vec::new();
+        loop {
+            let now = Now::read();
+            for Completion { token, result, .. } in completions.drain(..) {
+                self.complete(token, result, now);
+            }
+            self.step(&mut driver, now);
+            let timeout = self.deadline().map(|at| at.saturating_duration_since(now.instant));
+            driver.turn(timeout, || self.has_work(), &mut completions);
+        }
+    }
+
+    pub fn complete(&mut self, id: IoId, result: io::Result<usize>, now: Now) {
+        if let Err(error) = self.writer.complete(id, result, now.instant, &mut self.effects) {
+            halt(error);
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.is_empty()) || !self.exchange.log.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.writer.deadline()
+    }
+
+    /// Takes what has arrived, and does all that follows from it and from the completions.
+    pub fn step<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Now) {
+        for letter in self.exchange.log.drain() {
+            match letter {
+                LogLetter::Segment(segment) => self.writer.next_segment(segment, now.wall),
+                LogLetter::Close => self.writer.close(),
+            }
+        }
+        for (origin, lane) in self.lanes.iter_mut().enumerate() {
+            while let Ok(batch) = lane.pop() {
+                self.writer.append(origin, batch, now.wall);
+            }
+        }
+        self.writer.poll(now.instant, &mut self.effects);
+        let mut effects = std::mem::take(&mut self.effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Io(io) => start(driver, io),
+                // The owners hear before any sender does, so an acknowledged message is readable.
+                Effect::Commit(commit) => self.publish(commit),
+                Effect::Answer(origin, batch) => match self.exchange.shards.get(origin) {
+                    Some(shard) => shard.post(ShardLetter::Appended(batch)),
+                    None => self.exchange.to_control(ControlLetter::Appended(batch)),
+                },
+                Effect::Chore(chore) => drop(self.upkeep.as_ref().map(|upkeep| upkeep.send(chore))),
+            }
+        }
+        self.effects = effects;
+        if self.writer.is_closed() {
+            self.upkeep = None;
+        }
+    }
+
+    fn publish(&mut self, Commit { offset, blocks, contents }: Commit) {
+        let lots =
+            self.exchange.by_owner(contents.messages.iter().copied(), |message| message.queue);
+        for (shard, messages) in self.exchange.shards.iter().zip(lots) {
+            if !messages.is_empty() {
+                shard.post(ShardLetter::Committed { offset, blocks: blocks.clone(), messages });
+            }
+        }
+        for change in &contents.changes {
+            if let Change::DeleteTopic { id, .. } = change {
+                self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id));
+            }
+        }
+        self.step_bytes += blocks.len() as u64;
+        while self.step_bytes >= self.cache_bytes / CACHE_STEPS as u64 {
+            self.step_bytes -= self.cache_bytes / CACHE_STEPS as u64;
+            self.steps.push_back(contents.end.offset);
+            if self.steps.len() == CACHE_STEPS
+                && let Some(below) = self.steps.pop_front()
+            {
+                self.exchange.to_all_shards(|| ShardLetter::Evict(below));
+            }
+        }
+    }
+}
+
+fn start<T: From<IoId>>(driver: &mut Driver<T>, Io { id, segment, kind }: Io) {
+    let file = segment.file.handle().expect("the broker runs on real files");
+    match kind {
+        IoKind::Write { position, data, durable } => {
+            driver.write(file, data, position, durable, id.into())
+        }
+        IoKind::Sync => driver.sync_data(file, id.into()),
+    }
+}
+
+/// Does the log's chores until the log is closed, and then closes the store.
+pub fn run_upkeep(mut upkeep: Upkeep, chores: &Receiver<Chore>, exchange: &Exchange) {
+    let mut report = |report| match report {
+        Report::Segment(segment) => exchange.log.post(LogLetter::Segment(segment)),
+        Report::Minimums(minimums) => {
+            let lots = exchange.by_owner(minimums.into_iter(), |(queue, _)| *queue);
+            exchange
+                .shards
+                .iter()
+                .zip(lots)
+                .for_each(|(shard, lot)| shard.post(ShardLetter::Minimums(lot)));
+        }
+    };
+    let mut retry_at = None;
+    loop {
+        let next = match retry_at {
+            Some(at) => chores.recv_deadline(at),
+            None => chores.recv().map_err(RecvTimeoutError::from),
+        };
+        let result = match next {
+            Ok(chore) => upkeep.run(chore, &mut report),
+            Err(RecvTimeoutError::Timeout) => {
+                retry_at = None;
+                upkeep.retry(&mut report)
+            }
+            Err(RecvTimeoutError::Disconnected) => break,
+        };
+        result.unwrap_or_else(|error| halt(error));
+        retry_at =
+            upkeep.is_starved().then(|| retry_at.unwrap_or(Instant::now() + RETRY_FULL_DISK));
+    }
+    upkeep.close().unwrap_or_else(|error| halt(error));
+    exchange.to_control(ControlLetter::StepDone);
+}

@@ -1,0 +1,239 @@
+//! The live members of each consumer group, and what each subscribes to.
+//!
+//! A member is a connection. Its subscriptions are its own, so one member's heartbeat cannot
+//! erase another's, and two connections with one client id come and go independently.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::caller::{Peer, PeerId};
+use super::filter::Filter;
+use crate::protocol::bodies::ConsumerData;
+use crate::protocol::{Refusal, Status};
+
+/// A member that sends no heartbeat for this long has left.
+const SILENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subscription {
+    member: PeerId,
+    topic: Arc<str>,
+    version: i64,
+    /// A heartbeat is never refused for its filter. The pulls that rely on it are.
+    pub filter: Result<Filter, Refusal>,
+    pub broadcasting: bool,
+}
+
+/// The subscriptions of all groups, as the shards see them.
+#[derive(Clone, Debug, Default)]
+pub struct Subscriptions(HashMap<Arc<str>, Arc<[Subscription]>>);
+
+impl Subscriptions {
+    /// The subscription for a pull: its connection's own or, failing that, the group's newest.
+    pub fn find(
+        &self,
+        group: &str,
+        topic: &str,
+        peer: PeerId,
+        version: i64,
+    ) -> Result<&Subscription, Refusal> {
+        let all = self.0.get(group).map_or(&[][..], |all| all);
+        let best = all
+            .iter()
+            .filter(|known| *known.topic == *topic)
+            .max_by_key(|known| (known.version >= version, known.member == peer, known.version));
+        match best {
+            Some(best) if best.version >= version => Ok(best),
+            Some(_) => Err(Refusal::new(
+                Status::STALE_SUBSCRIPTION,
+                format_args!(
+                    "the heartbeat with group {group}'s latest subscription has not arrived"
+                ),
+            )),
+            None => Err(Refusal::new(
+                Status::NO_SUBSCRIPTION,
+                format_args!("no heartbeat has subscribed group {group} to topic {topic}"),
+            )),
+        }
+    }
+}
+
+struct Member {
+    peer: Arc<Peer>,
+    client_id: Arc<str>,
+    heard_at: Instant,
+    broadcasting: bool,
+    /// Sorted by topic.
+    subscriptions: Vec<Subscription>,
+}
+
+impl Member {
+    fn interests(&self) -> impl Iterator<Item = (&str, &Result<Filter, Refusal>)> {
+        self.subscriptions.iter().map(|known| (&*known.topic, &known.filter))
+    }
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// The shards need the new [`Members::subscriptions`].
+    Publish,
+    /// Tell this member of this group to divide the queues again.
+    Notify(Arc<Peer>, Arc<str>),
+    /// A mistake in an application, for the log.
+    Warn(String),
+}
+
+#[derive(Default)]
+pub struct Members {
+    groups: HashMap<Arc<str>, Vec<Member>>,
+    subscriptions: Subscriptions,
+}
+
+impl Members {
+    pub fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    pub fn client_ids(&self, group: &str) -> BTreeSet<&str> {
+        self.groups.get(group).into_iter().flatten().map(|member| &*member.client_id).collect()
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        peer: &Arc<Peer>,
+        client_id: &str,
+        data: &ConsumerData,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let subscriptions = data.subscription_data_set.iter().map(|sent| Subscription {
+            member: peer.id,
+            topic: sent.topic.as_str().into(),
+            version: sent.sub_version,
+            filter: Filter::parse(&sent.expression_type, &sent.sub_string),
+            broadcasting: data.broadcasting,
+        });
+        let mut new = Member {
+            peer: peer.clone(),
+            client_id: client_id.into(),
+            heard_at: now,
+            broadcasting: data.broadcasting,
+            subscriptions: subscriptions.collect(),
+        };
+        new.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
+
+        let group: Arc<str> = data.group_name.as_str().into();
+        let members = self.groups.entry(group.clone()).or_default();
+        let known =
+            members.iter().position(|old| old.peer.id == peer.id && old.client_id == new.client_id);
+        let old = known.map(|at| members.remove(at));
+        let republish = old.as_ref().is_none_or(|old| old.subscriptions != new.subscriptions);
+        let rebalance = old.is_none_or(|old| !old.interests().eq(new.interests()));
+        if rebalance {
+            effects.extend(conflict(&group, members, &new).map(Effect::Warn));
+        }
+        members.push(new);
+        if republish {
+            self.changed(&group, rebalance, effects);
+        }
+    }
+
+    pub fn unregister(
+        &mut self,
+        peer: PeerId,
+        client_id: &str,
+        group: &str,
+        effects: &mut Vec<Effect>,
+    ) {
+        self.remove_from(
+            &group.into(),
+            &|member| member.peer.id == peer && *member.client_id == *client_id,
+            effects,
+        );
+    }
+
+    pub fn disconnected(&mut self, peer: PeerId, effects: &mut Vec<Effect>) {
+        self.remove(|member| member.peer.id == peer, effects);
+    }
+
+    pub fn expire(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        self.remove(|member| member.heard_at + SILENCE <= now, effects);
+    }
+
+    fn remove(&mut self, gone: impl Fn(&Member) -> bool, effects: &mut Vec<Effect>) {
+        let touched = self.groups.iter().filter(|(_, members)| members.iter().any(&gone));
+        for group in touched.map(|(group, _)| group.clone()).collect::<Vec<_>>() {
+            self.remove_from(&group, &gone, effects);
+        }
+    }
+
+    fn remove_from(
+        &mut self,
+        group: &Arc<str>,
+        gone: &dyn Fn(&Member) -> bool,
+        effects: &mut Vec<Effect>,
+    ) {
+        let members = self.groups.get_mut(group);
+        if members.is_some_and(|members| members.extract_if(.., |member| gone(member)).count() > 0)
+        {
+            self.changed(group, true, effects);
+        }
+    }
+
+    fn changed(&mut self, group: &Arc<str>, rebalance: bool, effects: &mut Vec<Effect>) {
+        let members = &self.groups[group];
+        effects.push(Effect::Publish);
+        let dividing = members.iter().filter(|member| rebalance && !member.broadcasting);
+        effects.extend(dividing.map(|member| Effect::Notify(member.peer.clone(), group.clone())));
+        if members.is_empty() {
+            self.groups.remove(group);
+            self.subscriptions.0.remove(group);
+        } else {
+            let all = members.iter().flat_map(|member| member.subscriptions.iter().cloned());
+            self.subscriptions.0.insert(group.clone(), all.collect());
+        }
+    }
+}
+
+/// Members divide the queues on the assumption that all are distinct and want the same messages.
+fn conflict(group: &str, others: &[Member], new: &Member) -> Option<String> {
+    let (id, address) = (&new.client_id, new.peer.address);
+    if let Some(twin) = others.iter().find(|other| other.client_id == *id) {
+        return Some(format!(
+            "group {group}: the connections from {} and {address} both use the client id {id:?}, \
+             so they will consume the same queues; give each its own instance name",
+            twin.peer.address
+        ));
+    }
+    let other =
+        others.iter().find(|other| !new.broadcasting && !other.interests().eq(new.interests()))?;
+    Some(format!(
+        "group {group}: clients {:?} and {id:?} subscribe to different topics or tags, \
+         so each misses what lands in the other's queues",
+        other.client_id
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_member_leaves_and_the_rest_are_told() {
+        let data = serde_json::from_str(r#"{"groupName":"G"}"#).unwrap();
+        let peer = |id| Peer::new(PeerId(id), ([127, 0, 0, 1], 1).into(), 0, 0);
+        let (mut members, mut effects, start) = (Members::default(), Vec::new(), Instant::now());
+        members.heartbeat(&peer(1), "silent", &data, start, &mut effects);
+        members.heartbeat(&peer(2), "alive", &data, start + SILENCE / 2, &mut effects);
+
+        effects.clear();
+        members.expire(start + SILENCE / 2, &mut effects);
+        assert!(effects.is_empty());
+        members.expire(start + SILENCE, &mut effects);
+        assert_eq!(members.client_ids("G"), ["alive"].into());
+        assert!(
+            matches!(&effects[..], [Effect::Publish, Effect::Notify(to, _)] if to.id == PeerId(2))
+        );
+    }
+}

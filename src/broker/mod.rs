@@ -1,0 +1,75 @@
+//! The broker: its features as logic without I/O, and the threads that run them.
+//!
+//! ```text
+//! send: connection's shard -> lane -> log -> queue's shard (index), connection's shard (reply)
+//! pull: connection's shard -> queue's shard (may park) -> [reader] -> connection's shard
+//! ```
+
+// Logic. It takes an input and the time, and holds no socket, file or clock.
+mod filter;
+mod locks;
+mod members;
+mod queues;
+mod send;
+mod topics;
+
+// The Remoting front end, and how threads address each other.
+mod caller;
+mod exchange;
+mod wire;
+
+// Threads.
+mod control;
+mod log_role;
+mod readers;
+mod shard;
+mod start;
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Instant;
+
+pub use start::{Broker, Placement};
+
+use crate::message::Timestamp;
+use crate::store;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// The address that clients are given. Port 0 stands for the port that is listened on.
+    pub advertise: SocketAddr,
+    /// Each is `host:port`.
+    pub name_servers: Vec<String>,
+    pub data_dir: PathBuf,
+    pub name: String,
+    pub cluster: String,
+    pub placement: Placement,
+    pub store: store::Config,
+    /// Memory for the newest frames of the log.
+    pub cache_bytes: u64,
+    pub max_body_bytes: usize,
+    pub auto_create_topics: bool,
+    pub auto_create_groups: bool,
+}
+
+/// Both clocks, read once a turn.
+#[derive(Clone, Copy, Debug)]
+struct Now {
+    instant: Instant,
+    wall: Timestamp,
+}
+
+impl Now {
+    fn read() -> Self {
+        Self { instant: Instant::now(), wall: Timestamp::now() }
+    }
+}
+
+/// Ends the process after a store failure. Going on could acknowledge what the disk has lost,
+/// whereas a restart recovers from what the disk really holds.
+fn halt(error: impl Display) -> ! {
+    tracing::error!("stopping: {error}");
+    std::process::exit(1)
+}

@@ -1,0 +1,34 @@
+//! The newest frames of the log. O_DIRECT leaves no page cache, so this stands in for it.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use crate::message::LogOffset;
+use crate::store::consume_queue::Entry;
+
+/// One shard's views of the frames that hold its queues' messages. The memory is the log's.
+#[derive(Default)]
+pub struct FrameCache {
+    frames: VecDeque<(LogOffset, Bytes)>,
+}
+
+impl FrameCache {
+    pub fn push(&mut self, offset: LogOffset, blocks: Bytes) {
+        self.frames.push_back((offset, blocks));
+    }
+
+    pub fn evict(&mut self, below: LogOffset) {
+        while self.frames.pop_front_if(|(offset, _)| *offset < below).is_some() {}
+    }
+
+    /// A frame's blocks repeat the earlier bytes of its first block, so the last frame that starts
+    /// at or before a record holds all of it, even if it is not the frame that wrote it.
+    #[inline]
+    pub fn record(&self, entry: &Entry) -> Option<Bytes> {
+        let after = self.frames.partition_point(|(offset, _)| *offset <= entry.log_offset);
+        let (offset, blocks) = self.frames.get(after.checked_sub(1)?)?;
+        let start = (entry.log_offset - *offset) as usize;
+        Some(blocks.slice(start..start + entry.size as usize))
+    }
+}

@@ -1,0 +1,326 @@
+//! One shard's partition of the queues: their newest entries, parked pulls and group offsets.
+
+mod cache;
+mod offsets;
+pub mod pull;
+mod queue;
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::cache::FrameCache;
+pub use self::offsets::Offsets;
+pub use self::pull::Pull;
+use self::pull::pulled;
+use self::queue::{Parked, Queue};
+use super::Now;
+use super::caller::{Answer, Caller, PullResult, Reply};
+use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::protocol::{Refusal, Status};
+use crate::store::Descriptor;
+use crate::store::consume_queue::Entry;
+
+const MAX_PARKED: usize = 250_000;
+/// Clients give up on a pull after 30 s.
+const MAX_HOLD: Duration = Duration::from_secs(60);
+/// Parked pulls are searched for expired ones at most this often.
+const SWEEP_GAP: Duration = Duration::from_millis(20);
+
+/// What a client asks of one queue.
+#[derive(Debug)]
+pub struct Request {
+    pub queue: QueueKey,
+    /// An offset to store for a group, before anything else is done.
+    pub commit: Option<(GroupId, QueueOffset)>,
+    pub ask: Ask,
+}
+
+#[derive(Debug)]
+pub enum Ask {
+    Nothing,
+    Pull(Pull),
+    /// A group's offset. The group, with its creation time, need not exist.
+    GroupOffset {
+        group: Option<(GroupId, Timestamp)>,
+        or_zero: bool,
+    },
+    Min,
+    Max,
+    Search {
+        time: Timestamp,
+        last_before: bool,
+    },
+    EarliestTime,
+}
+
+/// Work that needs the disk, for a reader thread.
+#[derive(Debug)]
+pub struct Job {
+    pub caller: Caller,
+    pub queue: QueueKey,
+    pub bounds: Range<QueueOffset>,
+    /// Entries from `recent_start` on, which the index may not have yet.
+    pub recent: Vec<Entry>,
+    pub recent_start: QueueOffset,
+    pub task: Task,
+}
+
+#[derive(Debug)]
+pub enum Task {
+    Pull(Pull, QueueOffset),
+    Search {
+        time: Timestamp,
+        last_before: bool,
+    },
+    EarliestTime,
+    /// Offset 0, if the first message was stored at or after this time.
+    ZeroIfSince(Timestamp),
+}
+
+pub enum Effect {
+    Reply(Reply),
+    Read(Job),
+}
+
+pub struct Queues {
+    queues: FxHashMap<QueueKey, Queue>,
+    pub offsets: Offsets,
+    cache: FrameCache,
+    /// Entries from this log offset on stay in the tails.
+    keep_from: LogOffset,
+    long_tails: Vec<QueueKey>,
+    /// The queues that have had a parked pull since the last sweep.
+    waited_on: FxHashSet<QueueKey>,
+    parked: usize,
+    sweep_at: Option<Instant>,
+    woken: Vec<QueueKey>,
+}
+
+impl Queues {
+    pub fn new(bounds: Vec<(QueueKey, Range<QueueOffset>)>, offsets: Offsets) -> Self {
+        Self {
+            queues: bounds.into_iter().map(|(key, bounds)| (key, Queue::new(bounds))).collect(),
+            offsets,
+            cache: FrameCache::default(),
+            keep_from: LogOffset(0),
+            long_tails: Vec::new(),
+            waited_on: FxHashSet::default(),
+            parked: 0,
+            sweep_at: None,
+            woken: Vec::new(),
+        }
+    }
+
+    /// Makes committed messages readable. Parked pulls get them at the next [`poll`](Self::poll).
+    pub fn commit(&mut self, offset: LogOffset, blocks: Bytes, messages: &[Descriptor]) {
+        self.cache.push(offset, blocks);
+        for message in messages {
+            let queue = self.queues.entry(message.queue).or_default();
+            assert_eq!(queue.bounds.end, message.queue_offset, "a queue has no gaps");
+            if queue.push(message.entry, self.keep_from) {
+                self.long_tails.push(message.queue);
+            }
+            if !queue.parked.is_empty() && !std::mem::replace(&mut queue.woken, true) {
+                self.woken.push(message.queue);
+            }
+        }
+    }
+
+    /// Drops the frames below `below`, and those of their entries that readers can find.
+    pub fn evict(&mut self, below: LogOffset, indexed: LogOffset) {
+        self.cache.evict(below);
+        self.keep_from = below.min(indexed);
+        self.long_tails.retain(|key| {
+            self.queues.get_mut(key).is_some_and(|queue| {
+                queue.trim(self.keep_from);
+                queue.has_long_tail()
+            })
+        });
+    }
+
+    pub fn set_minimums(&mut self, minimums: &[(QueueKey, QueueOffset)]) {
+        for (key, min) in minimums {
+            if let Some(queue) = self.queues.get_mut(key) {
+                queue.bounds.start = *min;
+            }
+        }
+    }
+
+    pub fn remove_topic(&mut self, topic: TopicId, effects: &mut Vec<Effect>) {
+        self.offsets.remove_topic(topic);
+        for parked in
+            self.queues.extract_if(|key, _| key.topic == topic).flat_map(|(_, queue)| queue.parked)
+        {
+            self.parked -= 1;
+            let refusal = Refusal::new(Status::NO_TOPIC, "the topic has been deleted");
+            effects.push(Effect::Reply(parked.caller.answer(refusal)));
+        }
+    }
+
+    /// `indexed` is the log offset below which readers find every entry by themselves.
+    pub fn serve(
+        &mut self,
+        caller: Caller,
+        request: Request,
+        indexed: LogOffset,
+        now: Now,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Request { queue: key, commit, ask } = request;
+        let bounds = self.queues.get(&key).map(|queue| queue.bounds.clone()).unwrap_or_default();
+        if let Some((group, offset)) = commit {
+            self.offsets.commit(key, group, offset.min(bounds.end), now.instant);
+        }
+        let task = match ask {
+            Ask::Pull(pull) => {
+                let until = now.instant + pull.hold.min(MAX_HOLD);
+                return self.pull(key, Parked { caller, pull, until }, false, now.instant, effects);
+            }
+            Ask::Nothing => Err(Answer::Done),
+            Ask::Min => Err(Answer::Offset(bounds.start)),
+            Ask::Max => Err(Answer::Offset(bounds.end)),
+            Ask::Search { .. } if bounds.is_empty() => Err(Answer::Offset(bounds.end)),
+            Ask::Search { time, last_before } => Ok(Task::Search { time, last_before }),
+            Ask::EarliestTime if bounds.is_empty() => Err(Answer::StoreTime(None)),
+            Ask::EarliestTime => Ok(Task::EarliestTime),
+            Ask::GroupOffset { group, or_zero } => {
+                match group.and_then(|(id, _)| self.offsets.get(key, id)) {
+                    Some(offset) => Err(Answer::Offset(offset)),
+                    None if !or_zero || bounds.start.0 > 0 => Err(no_offset().into()),
+                    None if bounds.is_empty() => Err(Answer::Offset(QueueOffset(0))),
+                    None => {
+                        let created_at = group.map(|(_, created_at)| created_at);
+                        Ok(Task::ZeroIfSince(offsets::new_group_horizon(created_at, now.wall)))
+                    }
+                }
+            }
+        };
+        effects.push(match task {
+            Err(answer) => Effect::Reply(caller.answer(answer)),
+            Ok(task) => {
+                let from = self.queues[&key].first_from(indexed);
+                let count = if matches!(task, Task::Search { .. }) { usize::MAX } else { 1 };
+                self.job(caller, key, from, count, task)
+            }
+        });
+    }
+
+    /// A job that brings along up to `count` entries from `from` on, if the tail has them.
+    fn job(
+        &self,
+        caller: Caller,
+        key: QueueKey,
+        from: QueueOffset,
+        count: usize,
+        task: Task,
+    ) -> Effect {
+        let queue = &self.queues[&key];
+        let recent: Vec<_> =
+            queue.entries_from(from).into_iter().flatten().take(count).copied().collect();
+        let recent_start = if recent.is_empty() { queue.bounds.end } else { from };
+        Effect::Read(Job {
+            caller,
+            queue: key,
+            bounds: queue.bounds.clone(),
+            recent,
+            recent_start,
+            task,
+        })
+    }
+
+    /// Answers a pull, parks it, or hands it to a reader. A pull that `was_parked` goes on
+    /// waiting while only messages that it does not want arrive.
+    fn pull(
+        &mut self,
+        key: QueueKey,
+        mut waiter: Parked,
+        was_parked: bool,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let queue = self.queues.entry(key).or_default();
+        let (bounds, may_wait) = (queue.bounds.clone(), waiter.until > now);
+        let answer = match waiter.pull.offset {
+            None => pulled(PullResult::Moved, bounds.start, bounds),
+            Some(offset) if offset < bounds.start || offset > bounds.end => {
+                pulled(PullResult::Moved, offset.clamp(bounds.start, bounds.end), bounds)
+            }
+            Some(offset) if offset == bounds.end && may_wait => {
+                return self.park(key, waiter, effects);
+            }
+            Some(offset) if offset == bounds.end => pulled(PullResult::Nothing, offset, bounds),
+            Some(offset) if waiter.caller.peer.is_congested() => {
+                pulled(PullResult::Again, offset, bounds)
+            }
+            Some(offset) => {
+                let selection =
+                    queue.entries_from(offset).map(|entries| waiter.pull.select(offset, entries));
+                let cached = selection.and_then(|selection| {
+                    let records =
+                        selection.messages.iter().map(|(_, entry)| self.cache.record(entry));
+                    Some((records.collect::<Option<Vec<_>>>()?, selection.next))
+                });
+                match cached {
+                    Some((records, next))
+                        if records.is_empty() && next == bounds.end && was_parked && may_wait =>
+                    {
+                        waiter.pull.offset = Some(next);
+                        return self.park(key, waiter, effects);
+                    }
+                    Some((records, next)) => pull::found(records, next, bounds),
+                    None => {
+                        let reach = waiter.pull.reach();
+                        let task = Task::Pull(waiter.pull, offset);
+                        return effects.push(self.job(waiter.caller, key, offset, reach, task));
+                    }
+                }
+            }
+        };
+        effects.push(Effect::Reply(waiter.caller.answer(answer)));
+    }
+
+    fn park(&mut self, key: QueueKey, waiter: Parked, effects: &mut Vec<Effect>) {
+        if self.parked >= MAX_PARKED {
+            let remark = format_args!("this shard already holds {MAX_PARKED} pulls");
+            let refusal = Refusal::new(Status::POLLING_FULL, remark);
+            return effects.push(Effect::Reply(waiter.caller.answer(refusal)));
+        }
+        self.parked += 1;
+        self.sweep_at = Some(self.sweep_at.map_or(waiter.until, |at| at.min(waiter.until)));
+        self.waited_on.insert(key);
+        self.queues.entry(key).or_default().parked.push(waiter);
+    }
+
+    /// Looks again at the parked pulls that have new messages, or have waited long enough.
+    pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        let sweep = self.sweep_at.take_if(|at| *at <= now).is_some();
+        if sweep {
+            self.woken.extend(self.waited_on.drain());
+        }
+        while let Some(key) = self.woken.pop() {
+            let Some(queue) = self.queues.get_mut(&key) else { continue };
+            queue.woken = false;
+            for waiter in std::mem::take(&mut queue.parked) {
+                self.parked -= 1;
+                if !waiter.caller.peer.is_closed() {
+                    self.pull(key, waiter, true, now, effects);
+                }
+            }
+        }
+        if sweep {
+            self.sweep_at = self.sweep_at.map(|at| at.max(now + SWEEP_GAP));
+        }
+    }
+
+    /// When [`poll`](Self::poll) next has something to do by itself.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.sweep_at
+    }
+}
+
+pub fn no_offset() -> Refusal {
+    Refusal::new(Status::NOT_FOUND, "the group has no offset in this queue")
+}

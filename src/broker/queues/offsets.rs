@@ -1,0 +1,81 @@
+//! Each group's progress. A commit takes effect at once, and is logged shortly after.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::store::catalog::{Change, GroupOffset};
+
+const LOG_AFTER: Duration = Duration::from_millis(500);
+/// Keeps a record of offsets far smaller than the smallest segment.
+const OFFSETS_PER_RECORD: usize = 1024;
+const YOUNG: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Default)]
+pub struct Offsets {
+    current: FxHashMap<(QueueKey, GroupId), QueueOffset>,
+    unlogged: FxHashSet<(QueueKey, GroupId)>,
+    log_at: Option<Instant>,
+}
+
+impl Offsets {
+    pub fn new(recovered: impl IntoIterator<Item = ((QueueKey, GroupId), QueueOffset)>) -> Self {
+        Self { current: recovered.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn get(&self, queue: QueueKey, group: GroupId) -> Option<QueueOffset> {
+        self.current.get(&(queue, group)).copied()
+    }
+
+    pub fn commit(&mut self, queue: QueueKey, group: GroupId, offset: QueueOffset, now: Instant) {
+        if self.current.insert((queue, group), offset) != Some(offset) {
+            self.log_later(queue, group, now);
+        }
+    }
+
+    /// Also for an offset whose record the log refused.
+    pub fn log_later(&mut self, queue: QueueKey, group: GroupId, now: Instant) {
+        self.unlogged.insert((queue, group));
+        self.log_at.get_or_insert(now + LOG_AFTER);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.log_at
+    }
+
+    /// The records for all that has changed since the last call.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.log_at = None;
+        let changed = self.unlogged.drain().filter_map(|(queue, group)| {
+            Some(GroupOffset { queue, group, offset: *self.current.get(&(queue, group))? })
+        });
+        let changed: Vec<_> = changed.collect();
+        changed.chunks(OFFSETS_PER_RECORD).map(|chunk| Change::Offsets(chunk.to_vec())).collect()
+    }
+
+    pub fn remove_topic(&mut self, topic: TopicId) {
+        self.current.retain(|(queue, _), _| queue.topic != topic);
+    }
+}
+
+/// A group with no offset starts at 0 if the queue's first message was stored at or after the
+/// time that this returns. So a group that was started before its topic gets the first message,
+/// and a "from last" group does not replay a long history.
+pub fn new_group_horizon(group_created_at: Option<Timestamp>, now: Timestamp) -> Timestamp {
+    let young = Timestamp(now.0.saturating_sub(YOUNG.as_millis() as u64));
+    group_created_at.map_or(young, |created| created.min(young))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_message_counts_if_it_is_young_or_newer_than_the_group() {
+        let now = Timestamp(1_000_000);
+        for (created, horizon) in [(None, 700_000), (Some(999_000), 700_000), (Some(5), 5)] {
+            assert_eq!(new_group_horizon(created.map(Timestamp), now), Timestamp(horizon));
+        }
+    }
+}

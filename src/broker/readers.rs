@@ -1,0 +1,105 @@
+//! The threads that answer from the disk what a shard cannot answer from memory. Their number is
+//! the I/O budget of backlogs, which therefore cannot crowd out the log.
+
+use crossbeam::channel::Receiver;
+
+use super::caller::{Answer, PullResult};
+use super::exchange::Exchange;
+use super::queues::pull::{self, Pull, pulled};
+use super::queues::{Job, Task, no_offset};
+use crate::message::{QueueOffset, Timestamp};
+use crate::protocol::{Refusal, Status};
+use crate::store::consume_queue::Entry;
+use crate::store::{ReadError, Reader};
+
+pub const READER_THREADS: usize = 4;
+pub const READ_AHEAD_THREADS: usize = 2;
+
+pub fn run(jobs: &Receiver<Job>, reader: &Reader, exchange: &Exchange) {
+    for mut job in jobs.iter().filter(|job| !job.caller.peer.is_closed()) {
+        let answer = loop {
+            let error = match answer(&job, reader) {
+                Ok(answer) => break answer,
+                Err(error) => error,
+            };
+            // Retention may have overtaken the job. If so, it starts again from the new minimum.
+            let min = reader.bounds(job.queue).start;
+            if !matches!(error, ReadError::Expired) || min <= job.bounds.start {
+                tracing::error!("{error}");
+                break Refusal::new(Status::SYSTEM_ERROR, error).into();
+            }
+            job.bounds = min..job.bounds.end.max(min);
+        };
+        exchange.reply(job.caller.answer(answer));
+    }
+}
+
+fn answer(job: &Job, reader: &Reader) -> Result<Answer, ReadError> {
+    let (min, max) = (job.bounds.start, job.bounds.end);
+    Ok(match job.task {
+        Task::Pull(_, offset) if offset < min => pulled(PullResult::Moved, min, min..max),
+        Task::Pull(_, offset) if job.caller.peer.is_congested() => {
+            pulled(PullResult::Again, offset, min..max)
+        }
+        Task::Pull(ref pull, offset) => read_messages(job, reader, pull, offset)?,
+        Task::Search { time, last_before: false } => Answer::Offset(search(job, reader, time)?),
+        Task::Search { time, last_before: true } => {
+            let after = search(job, reader, time + 1)?;
+            Answer::Offset(QueueOffset(after.0.saturating_sub(1)).max(min))
+        }
+        Task::EarliestTime => Answer::StoreTime(earliest_time(job, reader)?),
+        Task::ZeroIfSince(horizon)
+            if min.0 == 0 && earliest_time(job, reader)? >= Some(horizon) =>
+        {
+            Answer::Offset(min)
+        }
+        Task::ZeroIfSince(_) => no_offset().into(),
+    })
+}
+
+/// Up to `count` entries from `from` on, out of the job itself or the index.
+fn entries(
+    job: &Job,
+    reader: &Reader,
+    from: QueueOffset,
+    count: usize,
+) -> Result<Vec<Entry>, ReadError> {
+    let brought = job.recent.get((from - job.recent_start) as usize..).unwrap_or_default();
+    if from >= job.recent_start && !brought.is_empty() {
+        return Ok(brought[..count.min(brought.len())].to_vec());
+    }
+    reader.entries(job.queue, from, (count as u64).min(job.bounds.end - from))
+}
+
+fn read_messages(
+    job: &Job,
+    reader: &Reader,
+    pull: &Pull,
+    offset: QueueOffset,
+) -> Result<Answer, ReadError> {
+    let selection = pull.select(offset, entries(job, reader, offset, pull.reach())?.iter());
+    let mut records = Vec::with_capacity(selection.messages.len());
+    reader.records(job.queue, &selection.messages, |record| records.push(record))?;
+    Ok(pull::found(records, selection.next, job.bounds.clone()))
+}
+
+fn earliest_time(job: &Job, reader: &Reader) -> Result<Option<Timestamp>, ReadError> {
+    let first = entries(job, reader, job.bounds.start, 1)?.pop();
+    first.map(|entry| reader.stored_at(job.queue, job.bounds.start, entry)).transpose()
+}
+
+/// The first offset that was stored at or after `time`, or the end of the queue.
+fn search(job: &Job, reader: &Reader, time: Timestamp) -> Result<QueueOffset, ReadError> {
+    let indexed = job.bounds.start..job.recent_start.max(job.bounds.start);
+    let (mut low, mut high) = (reader.search(job.queue, indexed.clone(), time)?, job.bounds.end);
+    while low >= indexed.end && low < high {
+        let middle = low + (high - low) / 2;
+        let entry = job.recent[(middle - job.recent_start) as usize];
+        if reader.stored_at(job.queue, middle, entry)? < time {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    Ok(low)
+}

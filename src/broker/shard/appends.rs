@@ -1,0 +1,171 @@
+//! A shard's end of its lane to the log: the open batch, the credit for it, and who waits.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::connections::Connections;
+use crate::broker::Config;
+use crate::broker::caller::{Peer, PeerId};
+use crate::broker::queues::Offsets;
+use crate::broker::send::Admitted;
+use crate::broker::wire::Stored;
+use crate::message::record::Host;
+use crate::protocol::{Head, Refusal, Status};
+use crate::runtime::mailbox::Doorbell;
+use crate::store::catalog::Change;
+use crate::store::commit_log::{Batch, Refused};
+
+/// What all shards together may have on the way to the disk. Beyond it, senders are not read.
+const CREDIT_BYTES: usize = 32 << 20;
+const MIN_SHARD_CREDIT_BYTES: usize = 1 << 20;
+/// When the log has finished nothing for this long, sends are refused rather than held, so that
+/// the other requests on their connections get through.
+const STALL: Duration = Duration::from_secs(3);
+const KEPT_BATCHES: usize = 16;
+const KEPT_BATCH_BYTES: usize = 1 << 20;
+
+/// A send that waits for its append.
+struct Waiter {
+    slot: usize,
+    peer: PeerId,
+    request: Head,
+    queue: u32,
+    unique_key: Range<usize>,
+}
+
+pub struct Appends {
+    pub batch: Batch,
+    lane: rtrb::Producer<Batch>,
+    spare: Vec<Batch>,
+    /// One for each append that has not come back, in order. `None` where nobody waits.
+    waiters: VecDeque<Option<Waiter>>,
+    credit_bytes: usize,
+    in_flight_bytes: usize,
+    /// Since when the batches in flight have made no progress.
+    waiting_since: Option<Instant>,
+    id_prefix: Vec<u8>,
+}
+
+impl Appends {
+    pub fn new(lane: rtrb::Producer<Batch>, config: &Config) -> Self {
+        let host = Host::from(config.advertise);
+        Self {
+            batch: Batch::default(),
+            lane,
+            spare: Vec::new(),
+            waiters: VecDeque::new(),
+            credit_bytes: (CREDIT_BYTES / config.placement.shards.len())
+                .max(MIN_SHARD_CREDIT_BYTES),
+            in_flight_bytes: 0,
+            waiting_since: None,
+            id_prefix: host
+                .as_bytes()
+                .iter()
+                .flat_map(|byte| format!("{byte:02X}").into_bytes())
+                .collect(),
+        }
+    }
+
+    #[inline]
+    pub fn has_credit(&self) -> bool {
+        self.in_flight_bytes + self.batch.bytes().len() < self.credit_bytes
+    }
+
+    /// When a lack of credit becomes a stall.
+    pub fn stall_at(&self) -> Option<Instant> {
+        self.waiting_since.filter(|_| !self.has_credit()).map(|since| since + STALL)
+    }
+
+    pub fn is_stalled(&self, now: Instant) -> bool {
+        self.stall_at().is_some_and(|at| at <= now)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    /// Notes who waits for the append that has just been added to the batch.
+    #[inline]
+    pub fn wait(&mut self, peer: &Peer, request: Head, Admitted { queue, unique_key }: Admitted) {
+        let waiter = Waiter { slot: peer.slot, peer: peer.id, request, queue, unique_key };
+        self.waiters.push_back((!request.is_one_way()).then_some(waiter));
+    }
+
+    pub fn push_change(&mut self, change: Change) {
+        self.batch.push_change(change);
+        self.waiters.push_back(None);
+    }
+
+    /// Hands the open batch to the log. If the lane is full it stays open, and the return of an
+    /// earlier batch brings another turn.
+    pub fn flush(&mut self, log: &Doorbell, now: Instant) {
+        if self.batch.is_empty() || self.lane.is_full() {
+            return;
+        }
+        let batch = std::mem::replace(&mut self.batch, self.spare.pop().unwrap_or_default());
+        self.in_flight_bytes += batch.bytes().len();
+        self.waiting_since.get_or_insert(now);
+        self.lane.push(batch).expect("the lane has room");
+        log.ring();
+    }
+
+    /// Replies to those who waited for `batch`.
+    pub fn answer(
+        &mut self,
+        mut batch: Batch,
+        connections: &mut Connections,
+        offsets: &mut Offsets,
+        now: Instant,
+    ) {
+        let outcomes = batch.outcomes();
+        for (at, (outcome, waiter)) in
+            outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()
+        {
+            let Some(waiter) = waiter else {
+                if let (Err(_), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
+                    lost.iter().for_each(|lost| offsets.log_later(lost.queue, lost.group, now));
+                }
+                continue;
+            };
+            let Some(connection) = connections.for_output(waiter.slot, waiter.peer) else {
+                continue;
+            };
+            match outcome {
+                Ok(placed) => Stored {
+                    id_prefix: &self.id_prefix,
+                    log_offsets: batch.log_offsets(at, placed.log_offset),
+                    queue: waiter.queue,
+                    queue_offset: placed.queue_offset,
+                    unique_key: &batch.bytes()[waiter.unique_key],
+                }
+                .write(waiter.request, &mut connection.output),
+                Err(refused) => {
+                    Refusal::from(refused).write(waiter.request, &mut connection.output)
+                }
+            }
+        }
+        self.in_flight_bytes -= batch.bytes().len();
+        self.waiting_since = (self.in_flight_bytes > 0).then_some(now);
+        if self.spare.len() < KEPT_BATCHES {
+            batch.clear(KEPT_BATCH_BYTES);
+            self.spare.push(batch);
+        }
+    }
+}
+
+pub fn stalled() -> Refusal {
+    let remark = format_args!("the disk has finished no write for {} s", STALL.as_secs());
+    Refusal::new(Status::UNAVAILABLE, remark)
+}
+
+impl From<&Refused> for Refusal {
+    fn from(refused: &Refused) -> Self {
+        let status = match refused {
+            Refused::TopicDeleted => Status::NO_TOPIC,
+            Refused::TooLarge => Status::MESSAGE_ILLEGAL,
+            Refused::NoSegment(_) => Status::UNAVAILABLE,
+        };
+        Self::new(status, refused)
+    }
+}

@@ -1,0 +1,276 @@
+//! A shard: one pinned thread that owns some connections and some queues, in a plain completion
+//! loop. Nothing in it blocks.
+
+mod appends;
+mod connection;
+mod connections;
+mod requests;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::appends::Appends;
+use self::connections::Connections;
+use self::requests::{Requests, Stop};
+use super::caller::PeerId;
+use super::exchange::{ControlLetter, Exchange, ShardLetter};
+use super::log_role::LogRole;
+use super::queues::{Effect, Queues};
+use super::wire::{self, Tables};
+use super::{Config, Now};
+use crate::protocol::Decoder;
+use crate::runtime::driver::{Completion, Driver};
+use crate::store::Reader;
+use crate::store::commit_log::{Batch, IoId};
+
+/// How long a shutdown waits for clients to read their last replies.
+const LAST_REPLIES: Duration = Duration::from_secs(2);
+/// The most connections that one turn serves, so that replies and writes are not held up.
+const CONNECTIONS_PER_TURN: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Token {
+    Received(usize, PeerId),
+    Sent(usize, PeerId),
+    Log(IoId),
+}
+
+impl From<IoId> for Token {
+    fn from(id: IoId) -> Self {
+        Self::Log(id)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    /// Shutting down: no request is read, but those from other shards are still served.
+    Deaf,
+    /// Waiting for its appends, and until this time for its replies to leave.
+    Finishing(Instant),
+}
+
+/// What a shard starts with.
+pub struct Parts {
+    pub index: usize,
+    pub lane: rtrb::Producer<Batch>,
+    pub queues: Queues,
+    pub log: Option<LogRole>,
+}
+
+pub struct Shard {
+    index: usize,
+    exchange: Arc<Exchange>,
+    reader: Arc<Reader>,
+    auto_create_groups: bool,
+    driver: Driver<Token>,
+    connections: Connections,
+    decoder: Decoder,
+    requests: Requests,
+    appends: Appends,
+    queues: Queues,
+    effects: Vec<Effect>,
+    log: Option<LogRole>,
+    phase: Phase,
+}
+
+impl Shard {
+    pub fn new(
+        parts: Parts,
+        driver: Driver<Token>,
+        exchange: Arc<Exchange>,
+        reader: Arc<Reader>,
+        config: &Config,
+    ) -> Self {
+        let Parts { index, lane, queues, log } = parts;
+        Self {
+            index,
+            reader,
+            auto_create_groups: config.auto_create_groups,
+            driver,
+            connections: Connections::new(index, exchange.clone()),
+            decoder: Decoder::default(),
+            requests: Requests::new(index, exchange.clone(), config),
+            appends: Appends::new(lane, config),
+            queues,
+            effects: Vec::new(),
+            log,
+            phase: Phase::Serving,
+            exchange,
+        }
+    }
+
+    pub fn run(mut self) {
+        let mut completions = Vec::new();
+        loop {
+            let now = Now::read();
+            self.complete(&mut completions, now);
+            // Letters come before requests, so a pull sees every message that was acknowledged.
+            self.read_letters(now);
+            self.queues.poll(now.instant, &mut self.effects);
+            self.apply_effects();
+            if self.phase == Phase::Serving {
+                self.serve_connections(now);
+            }
+            self.fire_deadlines(now);
+            self.appends.flush(self.exchange.log.bell(), now.instant);
+            self.step_log(now);
+            self.connections.flush(&mut self.driver);
+            self.wait(&mut completions, now.instant);
+        }
+    }
+
+    fn complete(&mut self, completions: &mut Vec<Completion<Token>>, now: Now) {
+        for done in completions.drain(..) {
+            match (done.token, &mut self.log) {
+                (Token::Log(id), Some(log)) => log.complete(id, done.result, now),
+                _ => self.connections.complete(done, &mut self.driver, now.instant),
+            }
+        }
+        self.step_log(now);
+    }
+
+    fn step_log(&mut self, now: Now) {
+        if let Some(log) = &mut self.log {
+            log.step(&mut self.driver, now);
+        }
+    }
+
+    fn read_letters(&mut self, now: Now) {
+        let Self { connections, queues, effects, .. } = self;
+        for letter in self.exchange.shards[self.index].drain() {
+            match letter {
+                ShardLetter::Connect { stream, id, address } => {
+                    connections.add(stream, id, address, now.instant)
+                }
+                ShardLetter::Appended(batch) => {
+                    self.appends.answer(batch, connections, &mut queues.offsets, now.instant)
+                }
+                ShardLetter::Reply(reply) => connections.deliver(reply),
+                ShardLetter::Created(peer, result) => connections.created(&peer, result),
+                ShardLetter::Notify(peer, group) => {
+                    if let Some(connection) = connections.for_output(peer.slot, peer.id) {
+                        wire::write_members_changed(&group, &mut connection.output);
+                    }
+                }
+                ShardLetter::Committed { offset, blocks, messages } => {
+                    queues.commit(offset, blocks, &messages)
+                }
+                ShardLetter::Evict(below) => queues.evict(below, self.reader.indexed()),
+                ShardLetter::Minimums(minimums) => queues.set_minimums(&minimums),
+                ShardLetter::TopicDeleted(topic) => queues.remove_topic(topic, effects),
+                ShardLetter::Request(caller, request) => {
+                    queues.serve(caller, request, self.reader.indexed(), now, effects)
+                }
+                ShardLetter::StopReading => {
+                    self.phase = Phase::Deaf;
+                    self.exchange.to_control(ControlLetter::StepDone);
+                }
+                ShardLetter::Finish => {
+                    self.phase = Phase::Finishing(now.instant + LAST_REPLIES);
+                    queues
+                        .offsets
+                        .take_changes()
+                        .into_iter()
+                        .for_each(|change| self.appends.push_change(change));
+                }
+            }
+        }
+    }
+
+    fn serve_connections(&mut self, now: Now) {
+        if !self.connections.has_work(self.takes_sends(now.instant)) {
+            return;
+        }
+        let (catalog, subscriptions) =
+            (self.exchange.catalog.load(), self.exchange.subscriptions.load());
+        let auto_create_groups = self.auto_create_groups;
+        let tables =
+            Tables { catalog: &catalog, subscriptions: &subscriptions, auto_create_groups };
+        for _ in 0..CONNECTIONS_PER_TURN {
+            let takes_sends = self.takes_sends(now.instant);
+            let Some(connection) = self.connections.next_to_serve(takes_sends) else { break };
+            let slot = connection.peer.slot;
+            match self.requests.serve(
+                connection,
+                &mut self.decoder,
+                &tables,
+                &mut self.appends,
+                now.instant,
+            ) {
+                Ok(Stop::NeedsInput) => connection.receive(&mut self.driver),
+                Ok(Stop::NeedsCredit) => self.connections.starve(slot),
+                Ok(Stop::Blocked) => {}
+                Err(error) => {
+                    tracing::warn!(
+                        "closing the connection from {}: {error}",
+                        connection.peer.address
+                    );
+                    self.connections.close(slot, error);
+                }
+            }
+            for (caller, request) in self.requests.local.drain(..) {
+                self.queues.serve(caller, request, self.reader.indexed(), now, &mut self.effects);
+            }
+            self.apply_effects();
+        }
+    }
+
+    /// Whether a send would be served now, if only by refusing it.
+    fn takes_sends(&self, now: Instant) -> bool {
+        self.appends.has_credit() || self.appends.is_stalled(now)
+    }
+
+    fn apply_effects(&mut self) {
+        for effect in self.effects.drain(..) {
+            match effect {
+                Effect::Reply(reply) if reply.caller.peer.shard == self.index => {
+                    self.connections.deliver(reply)
+                }
+                Effect::Reply(reply) => self.exchange.reply(reply),
+                Effect::Read(job) => self.exchange.readers.send(job).expect("readers never stop"),
+            }
+        }
+    }
+
+    fn fire_deadlines(&mut self, now: Now) {
+        self.connections.sweep(now.instant);
+        if self.queues.offsets.deadline().is_some_and(|at| at <= now.instant) {
+            self.queues
+                .offsets
+                .take_changes()
+                .into_iter()
+                .for_each(|change| self.appends.push_change(change));
+        }
+        if let Phase::Finishing(give_up_at) = self.phase
+            && self.appends.is_idle()
+            && (self.connections.all_sent() || give_up_at <= now.instant)
+        {
+            self.phase = Phase::Deaf;
+            self.exchange.to_control(ControlLetter::StepDone);
+        }
+    }
+
+    /// Submits the turn's operations, and sleeps if there is nothing else to do.
+    fn wait(&mut self, completions: &mut Vec<Completion<Token>>, now: Instant) {
+        let deadlines = [
+            self.connections.deadline(),
+            self.queues.deadline(),
+            self.queues.offsets.deadline(),
+            self.log.as_ref().and_then(LogRole::deadline),
+            self.appends.stall_at().filter(|at| *at > now),
+            if let Phase::Finishing(at) = self.phase {
+                Some(at).filter(|at| *at > now)
+            } else {
+                None
+            },
+            (self.phase == Phase::Serving && self.connections.has_work(self.takes_sends(now)))
+                .then_some(now),
+        ];
+        let timeout =
+            deadlines.into_iter().flatten().min().map(|at| at.saturating_duration_since(now));
+        let mailbox = &self.exchange.shards[self.index];
+        let has_work = || !mailbox.is_empty() || self.log.as_ref().is_some_and(LogRole::has_work);
+        self.driver.turn(timeout, has_work, completions);
+    }
+}

@@ -1,0 +1,185 @@
+//! Opens the store, and starts and connects the broker's threads.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::{fmt, io, thread};
+
+use arc_swap::ArcSwap;
+
+use super::Config;
+use super::control::Control;
+use super::exchange::{Exchange, LANE_BATCHES};
+use super::log_role::{LogRole, run_upkeep};
+use super::queues::{Offsets, Queues};
+use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
+use super::shard::{Parts, Shard};
+use crate::runtime::driver::Driver;
+use crate::runtime::mailbox::{Doorbell, Mailbox};
+use crate::runtime::{cpus, host};
+use crate::store::disk::Directory;
+use crate::store::{self, Opened};
+
+/// Clients with `vipChannelEnabled` connect this far below the advertised port.
+const VIP_DISTANCE: u16 = 2;
+
+/// The CPU of each pinned thread.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub shards: Vec<usize>,
+    /// Without a thread of its own, the log role runs inside shard 0.
+    pub log: Option<usize>,
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut cores = self.shards.clone();
+        cores.sort_unstable();
+        cores.dedup();
+        let cores: Vec<_> = cores.iter().map(usize::to_string).collect();
+        write!(f, "{} shard(s) on cores {}, ", self.shards.len(), cores.join(","))?;
+        match self.log {
+            Some(cpu) => write!(f, "the log on core {cpu}"),
+            None => write!(f, "the log in shard 0"),
+        }
+    }
+}
+
+/// A running broker. Its threads end with the process.
+pub struct Broker(Rc<Control>);
+
+impl Broker {
+    /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
+    pub async fn start(mut config: Config) -> io::Result<Self> {
+        let listeners = listen(config.listen)?;
+        config.listen = listeners[0].local_addr()?;
+        if config.advertise.port() == 0 {
+            config.advertise.set_port(config.listen.port());
+        }
+        let config = Arc::new(config);
+        let Opened { writer, upkeep, reader, catalog, offsets, queues } = open_store(&config)?;
+
+        let bells = config
+            .placement
+            .shards
+            .iter()
+            .map(|_| Doorbell::new())
+            .collect::<io::Result<Vec<_>>>()?;
+        let log_bell =
+            if config.placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
+        let (control, letters) = tokio::sync::mpsc::unbounded_channel();
+        let (readers, jobs) = crossbeam::channel::unbounded();
+        let exchange = Arc::new(Exchange {
+            shards: bells.into_iter().map(Mailbox::new).collect(),
+            log: Mailbox::new(log_bell),
+            control,
+            readers,
+            catalog: ArcSwap::from_pointee(catalog),
+            subscriptions: ArcSwap::default(),
+        });
+
+        let reader = Arc::new(reader);
+        for index in 0..READER_THREADS {
+            let (jobs, reader, exchange) = (jobs.clone(), reader.clone(), exchange.clone());
+            spawn(format!("reader-{index}"), move || readers::run(&jobs, &reader, &exchange))?;
+        }
+        for index in 0..READ_AHEAD_THREADS {
+            let reader = reader.clone();
+            spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
+        }
+        let (to_upkeep, chores) = crossbeam::channel::unbounded();
+        let for_upkeep = exchange.clone();
+        spawn("upkeep".into(), move || run_upkeep(upkeep, &chores, &for_upkeep))?;
+
+        let (lanes, mut log_ends): (Vec<_>, Vec<_>) =
+            exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
+        let (control_lane, log_end) = rtrb::RingBuffer::new(1);
+        log_ends.push(log_end);
+        let mut log =
+            Some(LogRole::new(writer, log_ends, exchange.clone(), to_upkeep, config.cache_bytes));
+        if let Some(cpu) = config.placement.log
+            && let Some(log) = log.take()
+        {
+            spawn_pinned("log".into(), cpu, exchange.log.bell(), |driver| log.run(driver))?;
+        }
+
+        let queues = exchange.by_owner(queues.into_iter(), |(queue, _)| *queue);
+        let offsets = exchange.by_owner(offsets.into_iter(), |((queue, _), _)| *queue);
+        for (index, (lane, (queues, offsets))) in
+            lanes.into_iter().zip(queues.into_iter().zip(offsets)).enumerate()
+        {
+            let parts = Parts {
+                index,
+                lane,
+                queues: Queues::new(queues, Offsets::new(offsets)),
+                log: log.take(),
+            };
+            let (cpu, bell) = (config.placement.shards[index], exchange.shards[index].bell());
+            let (exchange, reader, config) = (exchange.clone(), reader.clone(), config.clone());
+            spawn_pinned(format!("shard-{index}"), cpu, bell, move |driver| {
+                Shard::new(parts, driver, exchange, reader, &config).run();
+            })?;
+        }
+
+        announce(&config);
+        Control::start(config, exchange, letters, control_lane, listeners).await.map(Self)
+    }
+
+    pub async fn shut_down(self) {
+        self.0.shut_down().await;
+    }
+}
+
+/// The listeners on the broker's port and on its VIP port.
+fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
+    let attempt = || {
+        let main = host::listen(address, "--listen")?;
+        let vip_port = main.local_addr()?.port().saturating_sub(VIP_DISTANCE);
+        let vip = SocketAddr::new(address.ip(), vip_port);
+        Ok([main, host::listen(vip, "--listen (this is the VIP port, 2 below that one)")?])
+    };
+    // When the kernel chooses the port, the one below it may happen to be taken.
+    let retries = if address.port() == 0 { 8 } else { 0 };
+    (0..retries).fold(attempt(), |result, _| result.or_else(|_: io::Error| attempt()))
+}
+
+fn open_store(config: &Config) -> io::Result<Opened> {
+    let disk = Arc::new(Directory::lock(&config.data_dir)?);
+    // Each `RandomState` has its own key, derived from the operating system's randomness.
+    store::open(disk, config.store, &mut || RandomState::new().hash_one(0)).map_err(|error| {
+        let directory = config.data_dir.display();
+        io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
+    })
+}
+
+fn announce(config: &Config) {
+    let Config { name, cluster, placement, listen, advertise, .. } = config;
+    let directory = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
+    tracing::info!("broker {name} of cluster {cluster}: {placement}");
+    tracing::info!("data directory {}, flush {}", directory.display(), config.store.flush);
+    let vip = listen.port() - VIP_DISTANCE;
+    tracing::info!("listening on {listen} and VIP port {vip}, advertised as {advertise}");
+}
+
+fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name).spawn(work).map(drop)
+}
+
+/// Starts a pinned thread with a ring of its own, and waits to hear that it has both.
+fn spawn_pinned<T>(
+    name: String,
+    cpu: usize,
+    bell: &Arc<Doorbell>,
+    work: impl FnOnce(Driver<T>) + Send + 'static,
+) -> io::Result<()> {
+    let (bell, (report, outcome)) = (bell.clone(), mpsc::channel());
+    spawn(name, move || match cpus::pin(cpu).and_then(|()| Driver::new(bell)) {
+        Ok(driver) => {
+            drop(report);
+            work(driver);
+        }
+        Err(error) => drop(report.send(error)),
+    })?;
+    outcome.recv().map_or(Ok(()), Err)
+}

@@ -1,0 +1,188 @@
+//! The rules for creating, changing and deleting topics and groups. Each function looks at the
+//! catalog and returns the change to log, if one is needed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Config;
+use crate::message::Timestamp;
+use crate::message::names::{self, TEMPLATE_TOPIC, TRACE_TOPIC};
+use crate::protocol::bodies::GroupConfig;
+use crate::protocol::perm::{INHERIT, READ, WRITE};
+use crate::protocol::{Refusal, Status};
+use crate::store::catalog::{Catalog, Change, Group, Topic};
+
+const MAX_QUEUES: u32 = 65_536;
+const MAX_TOPICS: usize = 200_000;
+const MAX_GROUPS: usize = 100_000;
+
+/// The group of RocketMQ's tools, which exists even when groups are not created automatically.
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
+pub type Decision = Result<Option<Change>, Refusal>;
+
+/// Something that a request names, and that may be created for it.
+#[derive(Debug)]
+pub enum Wanted {
+    Topic { name: Arc<str>, template: String, queues: i32 },
+    Group(Arc<str>),
+}
+
+pub fn plain_topic(name: &str, queues: u32, perm: u8) -> Topic {
+    Topic { name: name.into(), read_queues: queues, write_queues: queues, perm, ..Topic::default() }
+}
+
+/// The topics whose routes applications ask for.
+pub fn built_in(config: &Config) -> Vec<Topic> {
+    let all = READ | WRITE | INHERIT;
+    let topics = [
+        plain_topic(TEMPLATE_TOPIC, 8, all),
+        plain_topic(&config.cluster, 16, all),
+        plain_topic(&config.name, 1, all),
+        plain_topic(&format!("{}_REPLY_TOPIC", config.cluster), 1, READ | WRITE),
+        plain_topic(TRACE_TOPIC, 1, READ | WRITE),
+    ];
+    // A broker may be named after its host, with dots, which no topic can be.
+    topics.into_iter().filter(|topic| names::topic(topic.name.as_bytes()).is_ok()).collect()
+}
+
+pub fn no_topic(name: &str, why: &str) -> Refusal {
+    Refusal::new(Status::NO_TOPIC, format_args!("topic {name} does not exist{why}"))
+}
+
+pub fn no_group(name: &str) -> Refusal {
+    let remark = format_args!("group {name} does not exist, and --auto-create-groups is off");
+    Refusal::new(Status::NO_GROUP, remark)
+}
+
+/// Creates `topic`, unless one of its name exists.
+pub fn ensure_topic(catalog: &Catalog, topic: Topic) -> Decision {
+    if catalog.topic(&topic.name).is_some() { Ok(None) } else { write_topic(catalog, topic) }
+}
+
+/// Creates the topic of a send, as a copy of a template.
+pub fn inherit_topic(catalog: &Catalog, name: &str, template: &str, queues: i32) -> Decision {
+    if catalog.topic(name).is_some() {
+        return Ok(None);
+    }
+    let Some(template) = catalog.topic(template).filter(|topic| topic.perm & INHERIT != 0) else {
+        return Err(no_topic(name, ", and the send names no template to create it from"));
+    };
+    let queues = (queues.max(1) as u32).min(template.write_queues);
+    let topic = plain_topic(name, queues, template.perm & !INHERIT);
+    write_topic(catalog, Topic { multi_tag: template.multi_tag, ..topic })
+}
+
+/// Creates or changes a topic by request. `edits` is `+key=value,-key`.
+pub fn put_topic(catalog: &Catalog, mut topic: Topic, edits: &str) -> Decision {
+    refuse_system(&topic.name)?;
+    if topic.perm > READ | WRITE | INHERIT {
+        return Err(Refusal::invalid(format_args!("perm {} is not from 0 to 7", topic.perm)));
+    }
+    topic.attributes =
+        catalog.topic(&topic.name).map(|old| old.attributes.clone()).unwrap_or_default();
+    edit_attributes(&mut topic.attributes, edits)?;
+    write_topic(catalog, topic)
+}
+
+fn write_topic(catalog: &Catalog, mut topic: Topic) -> Decision {
+    check_queue_count(topic.read_queues.max(topic.write_queues))?;
+    let old = catalog.topic(&topic.name);
+    if old.is_none() && catalog.topics().len() >= MAX_TOPICS {
+        return Err(at_limit("topics", MAX_TOPICS));
+    }
+    topic.id = old.map_or(catalog.next_topic_id(), |old| old.id);
+    Ok(old.is_none_or(|old| **old != topic).then(|| Change::PutTopic(topic.into())))
+}
+
+fn check_queue_count(queues: u32) -> Result<(), Refusal> {
+    if queues > MAX_QUEUES {
+        return Err(Refusal::invalid(format_args!(
+            "a topic has at most {MAX_QUEUES} queues, not {queues}"
+        )));
+    }
+    Ok(())
+}
+
+fn at_limit(what: &str, limit: usize) -> Refusal {
+    Refusal::new(Status::SYSTEM_ERROR, format_args!("the broker has its limit of {limit} {what}"))
+}
+
+fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Result<(), Refusal> {
+    for edit in edits.split(',').map(str::trim).filter(|edit| !edit.is_empty()) {
+        if let Some(key) = edit.strip_prefix('-') {
+            attributes.remove(key);
+            continue;
+        }
+        match edit.strip_prefix('+').and_then(|pair| pair.split_once('=')) {
+            Some(("message.type", "MIXED")) => {
+                return Err(Refusal::invalid("a topic cannot have message.type=MIXED"));
+            }
+            Some(
+                pair @ ((
+                    "message.type",
+                    "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION",
+                )
+                | ("queue.type", "SimpleCQ")
+                | ("cleanup.policy", "DELETE")),
+            ) => drop(attributes.insert(pair.0.into(), pair.1.into())),
+            _ => {
+                let remark = format_args!("the topic attribute {edit:?} is not supported");
+                return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn delete_topic(catalog: &Catalog, name: &str) -> Decision {
+    refuse_system(name)?;
+    Ok(catalog
+        .topic(name)
+        .map(|topic| Change::DeleteTopic { id: topic.id, name: topic.name.clone() }))
+}
+
+fn refuse_system(name: &str) -> Result<(), Refusal> {
+    if names::is_system(name) {
+        return Err(Refusal::invalid(format_args!("{name} is a system topic")));
+    }
+    Ok(())
+}
+
+/// Creates a group with the default settings, unless it exists.
+pub fn ensure_group(catalog: &Catalog, name: &str, now: Timestamp) -> Decision {
+    if catalog.group(name).is_some() {
+        return Ok(None);
+    }
+    put_group(catalog, &GroupConfig { group_name: name.into(), ..GroupConfig::default() }, now)
+}
+
+pub fn put_group(catalog: &Catalog, config: &GroupConfig, now: Timestamp) -> Decision {
+    let name = names::group(config.group_name.as_bytes())?;
+    let retry_queues = config.retry_queue_nums.max(0) as u32;
+    check_queue_count(retry_queues)?;
+    let old = catalog.group(name);
+    if old.is_none() && catalog.groups().len() >= MAX_GROUPS {
+        return Err(at_limit("groups", MAX_GROUPS));
+    }
+    let group = Group {
+        id: old.map_or(catalog.next_group_id(), |old| old.id),
+        name: name.into(),
+        created_at: old.map_or(now, |old| old.created_at),
+        may_consume: config.consume_enable,
+        may_broadcast: config.consume_broadcast_enable,
+        notify_members: config.notify_consumer_ids_changed_enable,
+        retry_queues,
+        max_retries: config.retry_max_times,
+    };
+    Ok(old.is_none_or(|old| **old != group).then(|| Change::PutGroup(group.into())))
+}
+
+/// Creates the retry topic of a group that exists. Consumers subscribe to it from the start.
+pub fn ensure_retry_topic(catalog: &Catalog, group: &str) -> Decision {
+    let Some(group) = catalog.group(group) else { return Ok(None) };
+    ensure_topic(
+        catalog,
+        plain_topic(&names::retry_topic(&group.name), group.retry_queues, READ | WRITE),
+    )
+}

@@ -1,0 +1,152 @@
+//! The broker's flags, and the configuration that they amount to.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, ValueEnum};
+
+use super::values::{self, NameServers};
+use crate::broker::{Config, Placement};
+use crate::protocol::MAX_FRAME_BYTES;
+use crate::runtime::buffers::BLOCK;
+use crate::runtime::cpus::CpuList;
+use crate::store::{self, FlushMode};
+
+pub const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
+pub const DEFAULT_DATA_DIR: &str = "ringmq-data";
+
+const MIB: u64 = 1 << 20;
+/// With more cores than this, the log is worth one of its own.
+const SMALL_MACHINE_CORES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum LogThread {
+    /// `own` with more than 4 cores, otherwise `shared`
+    Auto,
+    /// Inside shard 0
+    Shared,
+    /// On the first core, with the shards on the others
+    Own,
+}
+
+#[derive(Debug, Args)]
+pub struct BrokerFlags {
+    /// Where the broker listens. It also takes the port 2 below, RocketMQ's VIP port
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10911", value_parser = values::address)]
+    listen: SocketAddr,
+
+    /// The address that clients are told to use [default: the one listened on]
+    #[arg(long, value_name = "ADDR", value_parser = values::address_or_ip)]
+    advertise: Option<SocketAddr>,
+
+    /// The name servers to register with, as 'A;B' [default: 127.0.0.1:9876, or standalone's own]
+    #[arg(long, value_name = "ADDRS", value_parser = values::name_servers)]
+    namesrv: Option<NameServers>,
+
+    /// Where messages are stored
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+
+    /// The broker's name, unique in its cluster
+    #[arg(long, default_value = "broker-a", value_parser = values::name)]
+    name: String,
+
+    /// The cluster's name
+    #[arg(long, value_name = "NAME", default_value = "DefaultCluster", value_parser = values::name)]
+    cluster: String,
+
+    /// When a message is acknowledged
+    #[arg(long, value_name = "MODE", default_value = "sync")]
+    flush: FlushMode,
+
+    /// The CPUs to pin to, as for taskset: 0,2,4-7 [default: all that are allowed]
+    #[arg(long, value_name = "LIST")]
+    cores: Option<CpuList>,
+
+    /// How many shards are dealt over those cores [default: one each]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    shards: Option<u16>,
+
+    /// Where the log's writer runs
+    #[arg(long, value_name = "WHERE", default_value = "auto")]
+    log_thread: LogThread,
+
+    /// The size of new CommitLog segments
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = |text: &str| values::size(text, MIB..=MIB << 20))]
+    segment_size: u64,
+
+    /// Memory for the newest messages. Older ones are read from the disk
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = |text: &str| values::size(text, 8 * MIB..=MIB << 20))]
+    cache_size: u64,
+
+    /// The largest body of a message or a batch. The protocol allows almost 16MiB
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = |text: &str| values::size(text, 1..=MAX_FRAME_BYTES as u64))]
+    max_message_size: u64,
+
+    /// Whether a send may create its topic
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    auto_create_topics: bool,
+
+    /// Whether a consumer may create its group
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    auto_create_groups: bool,
+}
+
+impl BrokerFlags {
+    /// `own_name_server` is the one in this process, if there is one.
+    pub fn into_config(self, own_name_server: Option<String>) -> io::Result<Config> {
+        let advertise = self.advertise.unwrap_or(self.listen);
+        if advertise.ip().is_unspecified() {
+            return Err(no_advertised_address(advertise));
+        }
+        let cores = self.cores.map_or_else(CpuList::allowed, Ok)?;
+        let mut name_servers = self.namesrv.map_or(Vec::new(), |list| list.0);
+        name_servers.extend(own_name_server);
+        if name_servers.is_empty() {
+            name_servers.push(DEFAULT_NAME_SERVER.into());
+        }
+        // Two connections to one name server would each take the other's registration away.
+        name_servers.sort();
+        name_servers.dedup();
+        Ok(Config {
+            listen: self.listen,
+            advertise,
+            name_servers,
+            data_dir: self.data_dir,
+            name: self.name,
+            cluster: self.cluster,
+            placement: place(cores.as_slice(), self.shards, self.log_thread),
+            store: store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64)),
+            cache_bytes: self.cache_size,
+            max_body_bytes: self.max_message_size as usize,
+            auto_create_topics: self.auto_create_topics,
+            auto_create_groups: self.auto_create_groups,
+        })
+    }
+}
+
+fn place(cores: &[usize], shards: Option<u16>, log_thread: LogThread) -> Placement {
+    let own = match log_thread {
+        LogThread::Auto => cores.len() > SMALL_MACHINE_CORES,
+        choice => choice == LogThread::Own,
+    };
+    let for_shards = if own && cores.len() > 1 { &cores[1..] } else { cores };
+    let count = shards.map_or(for_shards.len(), usize::from);
+    Placement {
+        shards: for_shards.iter().copied().cycle().take(count).collect(),
+        log: own.then_some(cores[0]),
+    }
+}
+
+fn no_advertised_address(wildcard: SocketAddr) -> io::Error {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    let candidates =
+        interfaces.iter().map(|interface| SocketAddr::new(interface.ip(), wildcard.port()));
+    let candidates = candidates.filter(|candidate| candidate.is_ipv4() || wildcard.is_ipv6());
+    io::Error::other(format!(
+        "clients cannot be told to connect to {wildcard}; pass --advertise with the address that \
+         they should use, such as one of this host's: {}",
+        candidates.map(|candidate| candidate.to_string()).collect::<Vec<_>>().join(", ")
+    ))
+}

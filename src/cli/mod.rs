@@ -1,0 +1,78 @@
+//! The `ringmq` command line.
+
+mod broker_flags;
+mod serve;
+mod values;
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
+
+/// A message broker and NameServer for Apache RocketMQ's clients.
+#[derive(Debug, Parser)]
+#[command(name = "ringmq", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a name server and a broker in one process
+    Standalone {
+        /// Where the name server listens
+        #[arg(long, value_name = "ADDR", default_value = DEFAULT_NAME_SERVER, value_parser = values::address)]
+        namesrv_listen: SocketAddr,
+
+        #[command(flatten)]
+        broker: BrokerFlags,
+    },
+    /// Run a name server
+    Namesrv {
+        /// Where the name server listens
+        #[arg(long, value_name = "ADDR", default_value = DEFAULT_NAME_SERVER, value_parser = values::address)]
+        listen: SocketAddr,
+
+        /// Its data directory. Routes come from the brokers, so nothing is written there
+        #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+        data_dir: PathBuf,
+    },
+    /// Run a broker
+    Broker(BrokerFlags),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    // A thread that has panicked leaves its connections or the log unattended.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+
+    let result = match cli.command {
+        Command::Standalone { namesrv_listen, broker } => {
+            serve::serve(Some((namesrv_listen, "--namesrv-listen")), Some(broker))
+        }
+        Command::Namesrv { listen, .. } => serve::serve(Some((listen, "--listen")), None),
+        Command::Broker(broker) => serve::serve(None, Some(broker)),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

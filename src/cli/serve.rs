@@ -1,0 +1,59 @@
+//! Runs a name server, a broker or both, until a signal ends them.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::broker_flags::BrokerFlags;
+use crate::broker::Broker;
+use crate::namesrv::NameServer;
+use crate::runtime::host;
+
+/// `name_server` is its address, and the flag that sets it.
+pub fn serve(
+    name_server: Option<(SocketAddr, &str)>,
+    broker: Option<BrokerFlags>,
+) -> io::Result<()> {
+    host::raise_file_limit();
+    host::uring_runtime()?.block_on(async {
+        let name_server =
+            name_server.map(|(address, flag)| NameServer::bind(address, flag)).transpose()?;
+        let address = name_server.as_ref().map(NameServer::local_addr);
+        let config = broker.map(|flags| flags.into_config(address.map(reachable))).transpose()?;
+        name_server.map(|server| tokio_uring::spawn(server.serve()));
+        let broker = match config {
+            Some(config) => Some(Broker::start(config).await?),
+            None => None,
+        };
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        if let Some(address) = address {
+            tracing::info!("name server listening on {address}");
+        }
+        tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
+
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        if let Some(broker) = broker {
+            tracing::info!("shutting down");
+            broker.shut_down().await;
+        }
+        tracing::info!("stopped");
+        Ok(())
+    })
+}
+
+/// How this host reaches a server that listens on `address`.
+fn reachable(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address.to_string()
+}

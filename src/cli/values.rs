@@ -1,0 +1,84 @@
+//! Reads the values of flags as people write them.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+
+use bytesize::ByteSize;
+
+/// A size such as `16MiB`, `1g` or `4096`. A bare `k`, `m` or `g` is binary, as in Java's flags.
+pub fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let text = text.trim();
+    let binary = text.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']);
+    let size = format!("{text}{}", if binary { "iB" } else { "" }).parse::<ByteSize>();
+    let size = size.map_err(|_| "write a size such as 512KiB, 16MiB or 1GiB")?.as_u64();
+    match (*range.start(), *range.end()) {
+        (least, _) if size < least => Err(format!("it must be at least {}", ByteSize(least))),
+        (_, most) if size > most => Err(format!("it must be at most {}", ByteSize(most))),
+        _ => Ok(size),
+    }
+}
+
+/// `host:port`, resolved now.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let mut addresses = text.to_socket_addrs().map_err(|error| {
+        format!("{error}; write an address with its port, such as 127.0.0.1:10911 or [::1]:10911")
+    })?;
+    addresses.next().ok_or_else(|| "the name has no address".into())
+}
+
+/// As [`address`], or a bare IP address, which gets port 0.
+pub fn address_or_ip(text: &str) -> Result<SocketAddr, String> {
+    text.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0)).or_else(|_| address(text))
+}
+
+/// Name servers as RocketMQ lists them: `host:port;host:port`. They are resolved when called.
+#[derive(Clone, Debug)]
+pub struct NameServers(pub Vec<String>);
+
+pub fn name_servers(text: &str) -> Result<NameServers, String> {
+    let list: Vec<_> =
+        text.split([';', ',']).map(str::trim).filter(|one| !one.is_empty()).collect();
+    let valid = |one: &str| {
+        one.rsplit_once(':')
+            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+    };
+    if list.is_empty() || !list.iter().all(|one| valid(one)) {
+        return Err(
+            "write addresses with their ports, such as '10.0.0.1:9876;10.0.0.2:9876'".into()
+        );
+    }
+    Ok(NameServers(list.into_iter().map(String::from).collect()))
+}
+
+/// A broker's or a cluster's name. Clients put these into JSON that they split by hand.
+pub fn name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if (1..=100).contains(&text.len()) && text.chars().all(allowed) {
+        Ok(text.into())
+    } else {
+        Err("a name has 1 to 100 letters, digits, dots, hyphens and underscores".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_read_as_people_write_them() {
+        let table = [
+            ("16MiB", 16 << 20),
+            ("16 mib", 16 << 20),
+            ("1g", 1 << 30),
+            ("1.5KiB", 1536),
+            ("2MB", 2_000_000),
+            ("77", 77),
+        ];
+        for (text, bytes) in table {
+            assert_eq!(size(text, 0..=u64::MAX), Ok(bytes), "{text}");
+        }
+        for text in ["", "big", "-1", "1XB", "5"] {
+            assert!(size(text, 10..=u64::MAX).is_err(), "{text}");
+        }
+    }
+}
