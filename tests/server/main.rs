@@ -1,0 +1,16 @@
+//! The `ringmq` binary as its users meet it: over sockets, through its files and in `/proc`.
+
+mod bad_input;
+mod commands;
+mod crashes;
+mod files;
+mod groups;
+mod name_server;
+mod offsets;
+mod pulling;
+mod registration;
+mod resources;
+mod sending;
+mod shards;
+mod support;
+mod topics;

@@ -1,0 +1,81 @@
+//! Threads, memory, processor time and open files, as `/proc` shows them.
+
+use std::time::{Duration, Instant};
+
+use ringmq::runtime::cpus::CpuList;
+
+use crate::support::request::*;
+use crate::support::{Launch, MIB, Sandbox, Server, procfs};
+
+/// Linux's default.
+const MEMLOCK: Sandbox = Sandbox::Memlock(8192);
+
+/// Leaves the server alone for a while, and returns its memory and its share of one core.
+fn idle(server: &Server) -> (usize, f64) {
+    // The first segment is still being prepared when the server turns ready.
+    std::thread::sleep(Duration::from_secs(1));
+    let (start, used) = (Instant::now(), procfs::cpu_time(&server.process));
+    std::thread::sleep(Duration::from_secs(3));
+    let share = (procfs::cpu_time(&server.process) - used).div_duration_f64(start.elapsed());
+    (procfs::resident_bytes(&server.process), share)
+}
+
+#[test]
+fn an_idle_broker_takes_under_64_mib_and_a_hundredth_of_a_core() {
+    let server = Launch::standalone().without("--segment-size").inside(MEMLOCK).start();
+    let (memory, share) = idle(&server);
+    assert!(memory < 64 * MIB && share < 0.01, "{memory} bytes and {share} of a core");
+}
+
+#[test]
+fn an_idle_name_server_takes_under_16_mib_and_a_hundredth_of_a_core() {
+    let (memory, share) = idle(&Launch::name_server().inside(MEMLOCK).start());
+    assert!(memory < 16 * MIB && share < 0.01, "{memory} bytes and {share} of a core");
+}
+
+#[test]
+fn sixty_four_shards_fit_the_memlock_limit_and_a_mib_each() {
+    let [one, many] =
+        [1, 64].map(|n| Launch::standalone().set("--shards", n).inside(MEMLOCK).start());
+    let (memory, _) = idle(&many);
+    let baseline = procfs::resident_bytes(&one.process);
+    assert!(memory <= baseline + 63 * MIB, "{memory} bytes against {baseline}");
+    assert!(procfs::affinities(&many.process).contains_key("shard-63"));
+
+    let mut consumer = many.create_topic(64);
+    for queue in 0..64 {
+        many.broker().ok(send("T", 63 - queue, "x"));
+        assert_eq!(consumer.ok(pull("T", 63 - queue, 0)).texts(), ["x"]);
+    }
+}
+
+/// The CPUs of each shard, in order, and of the log's thread if there is one.
+fn placement(launch: Launch) -> (Vec<Vec<usize>>, Option<Vec<usize>>) {
+    let mut threads = procfs::affinities(&launch.start().process);
+    let shards = (0..).map_while(|n| threads.remove(&format!("shard-{n}"))).collect();
+    (shards, threads.remove("log"))
+}
+
+#[test]
+fn by_default_each_allowed_cpu_has_a_shard_pinned_to_it() {
+    let cpus = CpuList::allowed().unwrap();
+    let expected = cpus.as_slice().iter().map(|&cpu| vec![cpu]).collect();
+    let launch = Launch::standalone().without("--shards").with("--log-thread shared");
+    assert_eq!(placement(launch), (expected, None));
+}
+
+#[test]
+fn shards_and_log_keep_to_the_cores_that_they_are_given() {
+    let cpu = *CpuList::allowed().unwrap().as_slice().last().unwrap();
+    let launch = Launch::standalone().set("--cores", cpu).with("--shards 3 --log-thread own");
+    assert_eq!(placement(launch), (vec![vec![cpu]; 3], Some(vec![cpu])));
+}
+
+#[test]
+fn the_log_is_written_with_direct_io() {
+    let (server, mut client) = Server::with_topic("", 1);
+    client.ok(send("T", 0, "x"));
+    let flags = procfs::writers_flags(&server.process, &server.launch.segment(0));
+    assert!(!flags.is_empty(), "the segment is not open for writing");
+    assert!(flags.iter().all(|flags| flags & libc::O_DIRECT != 0), "{flags:?}");
+}

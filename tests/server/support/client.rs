@@ -1,0 +1,180 @@
+//! A blocking connection that can have many requests in flight.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
+
+use ringmq::protocol::{Decoder, frame_len};
+
+use super::{PATIENCE, Record, Reply, Request, request};
+
+/// How many requests `call_all` sends before it reads.
+const WINDOW: usize = 256;
+
+pub struct Client {
+    stream: BufReader<TcpStream>,
+    decoder: Decoder,
+    last_opaque: i32,
+    /// Replies that came while another was awaited.
+    early_replies: HashMap<i32, Reply>,
+    notices: VecDeque<Reply>,
+}
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        Self {
+            stream: BufReader::with_capacity(64 << 10, stream),
+            decoder: Decoder::default(),
+            last_opaque: 0,
+            early_replies: HashMap::new(),
+            notices: VecDeque::new(),
+        }
+    }
+
+    pub fn local_address(&self) -> SocketAddr {
+        self.stream.get_ref().local_addr().unwrap()
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.get_mut().write_all(bytes)
+    }
+
+    /// Sends the requests in one write, and returns their opaques.
+    pub fn post_all(
+        &mut self,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> io::Result<Range<i32>> {
+        let (first, mut frames) = (self.last_opaque + 1, Vec::new());
+        for request in requests {
+            self.last_opaque += 1;
+            request.write(self.last_opaque, &mut frames);
+        }
+        self.write(&frames).map(|()| first..self.last_opaque + 1)
+    }
+
+    pub fn post(&mut self, request: Request) -> i32 {
+        self.post_all([request]).unwrap().start
+    }
+
+    pub fn try_reply_to(&mut self, opaque: i32) -> io::Result<Reply> {
+        loop {
+            match self.early_replies.remove(&opaque) {
+                Some(reply) => return Ok(reply),
+                None => self.receive()?,
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn reply_to(&mut self, opaque: i32) -> Reply {
+        self.try_reply_to(opaque).expect("a reply")
+    }
+
+    /// Whether the reply has come by the end of a round trip that starts now.
+    pub fn is_answered(&mut self, opaque: i32) -> bool {
+        self.call(request::max_offset("T", 0));
+        self.early_replies.contains_key(&opaque)
+    }
+
+    /// The next request from the server.
+    #[track_caller]
+    pub fn notice(&mut self) -> Reply {
+        loop {
+            match self.notices.pop_front() {
+                Some(notice) => return notice,
+                None => self.receive().expect("a notice"),
+            }
+        }
+    }
+
+    /// Forgets the notices that have come by the end of a round trip that starts now.
+    pub fn discard_notices(&mut self) {
+        self.call(request::members("G"));
+        self.notices.clear();
+    }
+
+    /// Whether the server closes the connection rather than say any more.
+    pub fn is_closed(&mut self) -> bool {
+        self.receive().is_err_and(|error| {
+            matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
+        })
+    }
+
+    #[track_caller]
+    pub fn call(&mut self, request: Request) -> Reply {
+        let opaque = self.post(request);
+        self.reply_to(opaque)
+    }
+
+    #[track_caller]
+    pub fn ok(&mut self, request: Request) -> Reply {
+        self.call(request).expect(0)
+    }
+
+    /// Checks for a refusal with this code, and a remark that has `cause` in any case.
+    #[track_caller]
+    pub fn refused(&mut self, request: Request, code: i32, cause: &str) {
+        let Reply { head, remark, .. } = self.call(request);
+        assert!(
+            head.code == code && remark.to_lowercase().contains(&cause.to_lowercase()),
+            "expected {code} about {cause:?}, and got {} {remark:?}",
+            head.code
+        );
+    }
+
+    /// Pipelines requests that must all succeed.
+    #[track_caller]
+    pub fn call_all(&mut self, requests: impl IntoIterator<Item = Request>) -> Vec<Reply> {
+        let (mut requests, mut replies) = (requests.into_iter().peekable(), Vec::new());
+        while requests.peek().is_some() {
+            for opaque in self.post_all(requests.by_ref().take(WINDOW)).unwrap() {
+                replies.push(self.reply_to(opaque).expect(0));
+            }
+        }
+        replies
+    }
+
+    /// The `offset` in the reply to a request that must succeed.
+    #[track_caller]
+    pub fn offset(&mut self, request: Request) -> u64 {
+        self.ok(request).number("offset")
+    }
+
+    /// Pulls a whole queue, checking that its offsets run from 0 to its end without a gap.
+    #[track_caller]
+    pub fn read_queue(&mut self, topic: &str, queue: u32) -> Vec<Record> {
+        let end = self.offset(request::max_offset(topic, queue));
+        let mut records = Vec::new();
+        while (records.len() as u64) < end {
+            let reply = self.ok(request::pull(topic, queue, records.len() as u64));
+            assert!(!reply.body.is_empty(), "a successful pull has a record");
+            for record in reply.records() {
+                let place = (record.topic.as_str(), record.queue, record.queue_offset);
+                assert_eq!(place, (topic, queue, records.len() as u64));
+                records.push(record);
+            }
+            assert_eq!(reply.number("nextBeginOffset"), records.len() as u64);
+        }
+        records
+    }
+
+    fn receive(&mut self) -> io::Result<()> {
+        let mut frame = vec![0; 4];
+        self.stream.read_exact(&mut frame)?;
+        frame.resize(frame_len(&frame).unwrap().unwrap(), 0);
+        self.stream.read_exact(&mut frame[4..])?;
+        let reply = Reply::from(self.decoder.decode(&frame).unwrap());
+        if reply.head.is_reply() {
+            let repeated = self.early_replies.insert(reply.head.opaque, reply);
+            assert!(repeated.is_none(), "a request was answered twice");
+        } else {
+            self.notices.push_back(reply);
+        }
+        Ok(())
+    }
+}

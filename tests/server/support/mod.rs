@@ -1,0 +1,43 @@
+//! Starts servers and talks to them.
+
+mod client;
+mod launch;
+mod ports;
+mod process;
+pub mod procfs;
+mod record;
+mod reply;
+pub mod request;
+mod sandbox;
+
+use std::time::{Duration, Instant};
+
+pub use client::Client;
+pub use launch::{Launch, Server};
+pub use process::Process;
+pub use record::Record;
+pub use reply::Reply;
+pub use request::Request;
+pub use sandbox::Sandbox;
+
+/// How long anything may take before a test fails. It detects hangs, and is no measure of speed.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+pub const MIB: usize = 1 << 20;
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Bytes that differ from seed to seed and from place to place, so that a mix-up shows.
+pub fn payload(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}

@@ -1,0 +1,84 @@
+//! A child process that cannot outlive its test.
+
+use std::process::{Child, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use super::{Sandbox, eventually};
+
+pub struct Process {
+    child: Child,
+    output: NamedTempFile,
+}
+
+impl Process {
+    /// Runs `ringmq` with these arguments.
+    pub fn spawn(arguments: &[&str], sandbox: Sandbox) -> Self {
+        let output = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let to_output = || output.as_file().try_clone().unwrap();
+        let mut command = sandbox.command();
+        // Settings and log filters in the developer's environment must not reach the server.
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.args(arguments).stdin(Stdio::null()).stdout(to_output()).stderr(to_output());
+        Self { child: sandbox.spawn(&mut command), output }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.output.path()).unwrap()).into()
+    }
+
+    /// Waits for one line that has all these parts.
+    #[track_caller]
+    pub fn await_line(&self, parts: &[&str]) {
+        eventually(&format!("a line of the log has {parts:?}"), || {
+            self.log().lines().any(|line| parts.iter().all(|part| line.contains(part)))
+        });
+    }
+
+    /// Waits until it serves or has exited, and tells which.
+    pub fn becomes_ready(&mut self) -> bool {
+        let mut ready = false;
+        eventually("the server is ready or gone", || {
+            ready = self.log().split(|c: char| !c.is_alphabetic()).any(|word| word == "ready");
+            ready || self.child.try_wait().unwrap().is_some()
+        });
+        ready
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn await_exit(&mut self) -> ExitStatus {
+        eventually("the process exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+
+    /// Checks that it gives up with exit code 1 and one message, and returns that.
+    #[track_caller]
+    pub fn into_failure(mut self) -> String {
+        assert!(!self.becomes_ready(), "the server started");
+        assert_eq!(self.await_exit().code(), Some(1));
+        let log = self.log();
+        let complaints: Vec<_> = log.lines().filter(|line| !line.contains("INFO")).collect();
+        assert_eq!(complaints.len(), 1, "one message is expected");
+        complaints[0].into()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it has been reaped already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- output of process {} ---\n{}", self.id(), self.log());
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Hosts less forgiving than the one that runs the tests.
+
+use std::process::{Child, Command};
+
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_ringmq");
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sandbox {
+    None,
+    /// The memlock limit is at most this many KiB, and binds root too.
+    Memlock(u32),
+    /// `io_uring_setup` fails with this error number.
+    RingsFail(i32),
+    /// Opening with O_DIRECT fails, as on a file system that lacks it.
+    NoDirectIo,
+}
+
+impl Sandbox {
+    pub(super) fn command(self) -> Command {
+        let Self::Memlock(kib) = self else { return Command::new(BINARY) };
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit -l {kib} 2>/dev/null; exec "$0" "$@""#), BINARY]);
+        shell
+    }
+
+    /// Filters and capabilities belong to a thread and pass to its children, so a thread is
+    /// spent on each start and the test's own stays free.
+    pub(super) fn spawn(self, command: &mut Command) -> Child {
+        let start = || {
+            self.confine_thread();
+            command.spawn().expect("the binary starts")
+        };
+        std::thread::scope(|scope| scope.spawn(start).join().unwrap())
+    }
+
+    fn confine_thread(self) {
+        match self {
+            Self::None => {}
+            // This fails for an ordinary user, who has no such capability to lose.
+            Self::Memlock(_) => _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK),
+            Self::RingsFail(errno) => fail_call(libc::SYS_io_uring_setup, Vec::new(), errno),
+            Self::NoDirectIo => fail_call(libc::SYS_openat, asks_direct_io(), libc::EINVAL),
+        }
+    }
+}
+
+fn asks_direct_io() -> Vec<SeccompRule> {
+    const FLAGS_ARGUMENT: u8 = 2;
+    let bit = libc::O_DIRECT as u64;
+    let is_set = SeccompCmpOp::MaskedEq(bit);
+    let condition = SeccompCondition::new(FLAGS_ARGUMENT, SeccompCmpArgLen::Dword, is_set, bit);
+    vec![SeccompRule::new(vec![condition.unwrap()]).unwrap()]
+}
+
+/// Fails a system call when one of `rules` matches, or always if there are none.
+fn fail_call(call: i64, rules: Vec<SeccompRule>, errno: i32) {
+    let calls = [(call, rules)];
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let failure = SeccompAction::Errno(errno as u32);
+    let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, failure, architecture);
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
