@@ -53,7 +53,7 @@ impl Subscriptions {
             )),
             None => Err(Refusal::new(
                 Status::NO_SUBSCRIPTION,
-                format_args!("no heartbeat has subscribed group {group} to topic {topic}"),
+                format_args!("no heartbeat of group {group} has a subscription to topic {topic}"),
             )),
         }
     }

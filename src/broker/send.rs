@@ -86,7 +86,7 @@ impl Admission {
         }
         if send.body.len() > self.max_body_bytes {
             return Err(illegal(format_args!(
-                "the body is {} bytes long, and the broker's --max-message-size is {}",
+                "the body is {} bytes long, and the limit is {} (--max-message-size)",
                 send.body.len(),
                 self.max_body_bytes
             )));

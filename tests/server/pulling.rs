@@ -176,7 +176,10 @@ fn a_consumer_that_does_not_read_holds_up_nobody_else() {
     let pulls = stalled.post_all((0..200).map(|_| pull("T", 0, 0).with("maxMsgNums", 1))).unwrap();
     client.ok(send("T", 0, "meanwhile"));
     assert_eq!(client.ok(pull("T", 0, 1)).texts(), ["meanwhile"]);
-    for opaque in pulls {
-        assert_eq!(stalled.reply_to(opaque).expect(0).records().len(), 1);
-    }
+    // The broker holds only so much for one peer. The other pulls are told to ask again.
+    let (found, put_off): (Vec<_>, Vec<_>) =
+        pulls.map(|opaque| stalled.reply_to(opaque)).partition(|reply| reply.head.code == 0);
+    assert!(!found.is_empty() && found.iter().all(|reply| reply.records().len() == 1));
+    assert!(put_off.into_iter().all(|reply| reply.expect(20).number("nextBeginOffset") == 0));
+    assert_eq!(stalled.ok(pull("T", 0, 0).with("maxMsgNums", 1)).records().len(), 1);
 }

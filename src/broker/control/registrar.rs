@@ -76,7 +76,9 @@ impl Registrar {
 
     /// Tells the name servers of a new or changed topic.
     pub fn announce(&self, topic: &Arc<str>) {
-        self.links.iter().for_each(|link| drop(link.changed.borrow_mut().insert(topic.clone())));
+        for link in &self.links {
+            link.changed.borrow_mut().insert(topic.clone());
+        }
         self.next_round();
     }
 

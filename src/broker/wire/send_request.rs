@@ -28,6 +28,9 @@ pub fn send_request<'a>(command: &Command<'a>) -> Result<Send<'a>, Refusal> {
             _ => {}
         }
     }
+    if send.topic.is_empty() {
+        return Err(Refusal::missing("topic"));
+    }
     send.queue = queue.ok_or_else(|| Refusal::missing("queueId"))?;
     Ok(send)
 }
