@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod crashes;
 mod files;
+mod golden;
 mod groups;
 mod name_server;
 mod offsets;
