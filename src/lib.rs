@@ -13,6 +13,9 @@ pub mod protocol;
 pub mod runtime;
 
 #[doc(hidden)]
+pub mod metrics;
+
+#[doc(hidden)]
 pub mod store;
 
 #[doc(hidden)]
@@ -20,6 +23,9 @@ pub mod broker;
 
 #[doc(hidden)]
 pub mod namesrv;
+
+#[doc(hidden)]
+pub mod bench;
 
 #[doc(hidden)]
 pub mod cli;

@@ -1,0 +1,3 @@
+//! The load generator, which drives any Remoting broker, and its reports.
+
+pub mod result;

@@ -1,0 +1,160 @@
+//! What a run measured, as `--json` prints it. Scripts rely on these names.
+
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::{Distribution, Histogram};
+
+/// The contents of one JSON file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Results {
+    Sweep(Sweep),
+    Run(Box<Run>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sweep {
+    /// The highest offered rate before latency takes off. `None` if even the lowest was too high.
+    pub knee_messages_per_second: Option<u64>,
+    /// A peak run, unless the rates were given, and then the fixed rates in rising order.
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    /// Names the run in reports. Runs with one label form one curve of latency against rate.
+    pub label: String,
+    /// Of the load generator.
+    pub version: String,
+    /// In RFC 3339's form.
+    pub started_at: String,
+    pub hardware: Hardware,
+    pub settings: Settings,
+    pub broker: BrokerFacts,
+
+    /// The length of the measured period, which follows the warm-up.
+    pub seconds: f64,
+    /// Acknowledged in that period.
+    pub messages: u64,
+    pub messages_per_second: f64,
+    /// Of bodies.
+    pub bytes_per_second: f64,
+    /// By each group, on average.
+    pub consumed_per_second: f64,
+    pub ack_us: Option<Latency>,
+    pub end_to_end_us: Option<Latency>,
+    /// At a fixed rate, how late the generator itself was. The latencies include this.
+    pub generator_lag_us: Option<Distribution>,
+    /// The share of a core that the busiest generator thread used.
+    pub generator_load: f64,
+    pub replay: Option<Replay>,
+
+    #[serde(flatten)]
+    pub faults: Faults,
+    pub warnings: Vec<String>,
+    pub timeline: Vec<Interval>,
+}
+
+/// Counts of messages over the whole run, warm-up included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Faults {
+    /// Refused or never answered, and failed pulls.
+    pub errors: u64,
+    /// Acknowledged, and never delivered to a group. With no group, missing from the queues' lengths.
+    pub lost: u64,
+    pub duplicates: u64,
+    /// Delivered after one that the same connection sent later to the same queue.
+    pub reordered: u64,
+    /// Due at the fixed rate, and still not sent at the end.
+    pub unsent: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Latency {
+    #[serde(flatten)]
+    pub figures: Distribution,
+    /// Pairs of a quantile, from 0 to 1, and its value. They get denser towards 1.
+    pub curve: Vec<(f64, u64)>,
+}
+
+impl Latency {
+    pub fn of(histogram: &Histogram) -> Option<Self> {
+        let steps = histogram.iter_quantiles(3);
+        let curve = steps.map(|step| (step.quantile_iterated_to(), step.value_iterated_to()));
+        Distribution::of(histogram).map(|figures| Self { figures, curve: curve.collect() })
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Replay {
+    pub messages: u64,
+    /// Of whole records, as the broker stores and sends them.
+    pub bytes_per_second: f64,
+}
+
+/// About a second of the measured period.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Interval {
+    /// When it ended, counted from the end of the warm-up.
+    pub second: f64,
+    pub messages_per_second: f64,
+    pub consumed_per_second: f64,
+    /// Messages acknowledged and not yet consumed, for each group on average.
+    pub lag: u64,
+    pub ack_p99_us: Option<u64>,
+    pub end_to_end_p99_us: Option<u64>,
+}
+
+/// The generator's machine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hardware {
+    pub cpu: String,
+    pub cpus: usize,
+    pub memory_bytes: u64,
+    pub kernel: String,
+}
+
+/// What is known of the broker under test. Most is known only of the benchmark's own broker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BrokerFacts {
+    pub addresses: Vec<String>,
+    pub flush: Option<String>,
+    pub cores: Option<String>,
+    pub retention_bytes: Option<u64>,
+    pub file_system: Option<String>,
+    /// Whether an acknowledgement meant that the message survives power loss. Never on tmpfs.
+    pub durable: Option<bool>,
+    /// The process's user and system time in the measured period, for each message acknowledged.
+    pub cpu_us_per_message: Option<f64>,
+    /// The most that a sample, taken each second, showed.
+    pub peak_resident_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub namesrv: String,
+    /// Messages a second, from all connections together. `None` is peak mode.
+    pub rate: Option<u64>,
+    pub size: usize,
+    pub batch: usize,
+    /// The name of a topic that is kept. Otherwise each run makes its own, and deletes them.
+    pub topic: Option<String>,
+    pub topics: u32,
+    /// For each topic on each broker.
+    pub queues: u32,
+    /// Producer connections to each broker.
+    pub connections: usize,
+    /// Requests, for each connection.
+    pub in_flight: usize,
+    pub groups: usize,
+    pub threads: usize,
+    /// The CPUs that the threads are pinned to, if they are.
+    pub cores: Option<Vec<usize>>,
+    pub warmup_seconds: f64,
+    /// `None` runs until `messages` are sent or, with no connections, until the replay ends.
+    pub duration_seconds: Option<f64>,
+    pub messages: Option<u64>,
+    /// An existing topic to read from its oldest message, beside the rest.
+    pub replay: Option<String>,
+    pub replay_bytes_per_second: Option<u64>,
+}
