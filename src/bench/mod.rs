@@ -1,3 +1,27 @@
 //! The load generator, which drives any Remoting broker, and its reports.
 
+// Logic. It takes replies and the time, and writes requests to a buffer.
+mod consumer;
+mod producer;
+mod stamp;
+mod tally;
+
+// Sockets, threads and processes.
+mod cluster;
+mod fleet;
+mod host;
+mod own_broker;
+pub mod remote;
+mod run;
+mod worker;
+
+// Results.
+mod files;
 pub mod result;
+pub mod sweep;
+mod warnings;
+
+pub use files::{Recording, write_file};
+pub use own_broker::{OwnBroker, OwnBrokerOptions};
+pub use run::{Bench, Progress};
+pub use stamp::BYTES as MIN_BODY_BYTES;

@@ -1,15 +1,36 @@
 //! What a run measured, as `--json` prints it. Scripts rely on these names.
 
+use std::io;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::{Distribution, Histogram};
 
 /// The contents of one JSON file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Results {
     Sweep(Sweep),
     Run(Box<Run>),
+}
+
+impl Results {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let text = std::fs::read_to_string(path)?;
+        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        Ok(match json.get("runs") {
+            Some(_) => Self::Sweep(serde_json::from_value(json)?),
+            None => Self::Run(serde_json::from_value(json)?),
+        })
+    }
+
+    pub fn runs(&self) -> &[Run] {
+        match self {
+            Self::Sweep(sweep) => &sweep.runs,
+            Self::Run(run) => std::slice::from_ref(run),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -76,6 +76,10 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = |text: &str| values::size(text, MIB..=MIB << 20))]
     segment_size: u64,
 
+    /// Delete the oldest messages, read or not, to keep the log within this size and two segments
+    #[arg(long, value_name = "SIZE", value_parser = values::retention_size)]
+    retention_size: Option<u64>,
+
     /// Memory for the newest messages. Older ones are read from the disk
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = |text: &str| values::size(text, 8 * MIB..=MIB << 20))]
     cache_size: u64,
@@ -117,7 +121,10 @@ impl BrokerFlags {
             name: self.name,
             cluster: self.cluster,
             placement: place(cores.as_slice(), self.shards, self.log_thread),
-            store: store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64)),
+            store: store::Config {
+                retention_bytes: self.retention_size,
+                ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))
+            },
             cache_bytes: self.cache_size,
             max_body_bytes: self.max_message_size as usize,
             auto_create_topics: self.auto_create_topics,

@@ -1,7 +1,9 @@
 //! The `ringmq` command line.
 
+mod bench;
 mod broker_flags;
 mod serve;
+mod table;
 mod values;
 
 use std::io::{self, IsTerminal};
@@ -11,6 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
@@ -44,6 +47,8 @@ enum Command {
     },
     /// Run a broker
     Broker(BrokerFlags),
+    /// Measure the throughput and latency of any RocketMQ broker, or of one of its own
+    Bench(Box<BenchCommand>),
 }
 
 pub fn main() -> ExitCode {
@@ -67,9 +72,12 @@ pub fn main() -> ExitCode {
         }
         Command::Namesrv { listen, .. } => serve::serve(Some((listen, "--listen")), None),
         Command::Broker(broker) => serve::serve(None, Some(broker)),
+        Command::Bench(bench) => bench.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output, such as `head`, has had enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE

@@ -2,8 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use bytesize::ByteSize;
+
+use crate::message::names::{self, NameError};
 
 /// A size such as `16MiB`, `1g` or `4096`. A bare `k`, `m` or `g` is binary, as in Java's flags.
 pub fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
@@ -16,6 +19,39 @@ pub fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
         (_, most) if size > most => Err(format!("it must be at most {}", ByteSize(most))),
         _ => Ok(size),
     }
+}
+
+pub fn retention_size(text: &str) -> Result<u64, String> {
+    size(text, 1 << 20..=u64::MAX)
+}
+
+/// A time such as `500ms`, `10s` or `72h`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    let time = humantime::parse_duration(text.trim()).ok().filter(|time| *time <= CENTURY);
+    time.ok_or_else(|| "write a time with its unit, such as 500ms, 10s or 72h".into())
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
+}
+
+/// A whole number above 0, such as `10000`, `10_000`, `10k` or `1.5M`.
+pub fn count(text: &str) -> Result<u64, String> {
+    let text = text.trim().replace('_', "");
+    let (digits, unit) = match (text.strip_suffix(['k', 'K']), text.strip_suffix(['m', 'M'])) {
+        (Some(digits), _) => (digits, 1e3),
+        (_, Some(digits)) => (digits, 1e6),
+        _ => (&*text, 1.0),
+    };
+    let count = digits.parse::<f64>().ok().map(|number| number * unit);
+    let whole = |count: &f64| (1.0..=1e15).contains(count) && (count - count.round()).abs() < 1e-3;
+    let count = count.filter(whole).ok_or("write a whole number above 0, such as 10000 or 10k")?;
+    Ok(count.round() as u64)
+}
+
+pub fn topic(text: &str) -> Result<String, NameError> {
+    names::topic(text.as_bytes()).map(String::from)
 }
 
 /// `host:port`, resolved now.

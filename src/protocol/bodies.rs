@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -119,6 +120,48 @@ pub struct TopicConfig {
     pub perm: i32,
     pub topic_sys_flag: i32,
     pub order: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterInfo {
+    pub broker_addr_table: BTreeMap<String, BrokerData>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerData {
+    /// By broker id. The master's is 0.
+    pub broker_addrs: BTreeMap<i64, String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Route {
+    pub queue_datas: Vec<QueueData>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueData {
+    pub broker_name: String,
+    pub read_queue_nums: u32,
+}
+
+/// Reads JSON in which integer keys may be bare, as Java's fastjson writes them: `{0:"a"}`.
+pub fn from_fastjson<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+    let (mut json, mut in_string, mut escaped) = (Vec::new(), false, false);
+    for &byte in text {
+        if !in_string && byte == b':' && json.last().is_some_and(u8::is_ascii_digit) {
+            let digits = json.iter().rev().take_while(|byte| matches!(byte, b'0'..=b'9' | b'-'));
+            json.insert(json.len() - digits.count(), b'"');
+            json.push(b'"');
+        }
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        json.push(byte);
+    }
+    serde_json::from_slice(&json)
 }
 
 /// The masked CRC-32 that a registration carries for its body.

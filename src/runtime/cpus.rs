@@ -21,6 +21,17 @@ impl CpuList {
     pub fn as_slice(&self) -> &[usize] {
         &self.0
     }
+
+    /// With the middle one, if their number is odd.
+    pub fn first_half(&self) -> Self {
+        Self(self.0[..self.0.len().div_ceil(2)].to_vec())
+    }
+
+    /// `None` if no CPU is left.
+    pub fn without(&self, others: &Self) -> Option<Self> {
+        let rest: Vec<_> = self.0.iter().copied().filter(|cpu| !others.0.contains(cpu)).collect();
+        (!rest.is_empty()).then_some(Self(rest))
+    }
 }
 
 /// Pins the calling thread. This may leave the inherited mask, as isolated cores require.

@@ -2,9 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 use socket2::{Domain, Socket, Type};
 
 /// A killed server's sockets and locks outlive it briefly, while the kernel winds up its rings.
@@ -91,4 +95,12 @@ pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // Staying under the old limit is no reason not to start.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// Keeps the child from outliving the thread that spawns it, however that ends. The terminal's
+/// Ctrl-C does not reach it.
+pub fn tie_to_parent(command: &mut Command) -> &mut Command {
+    let tie = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+    unsafe { command.process_group(0).pre_exec(tie) }
 }

@@ -1,0 +1,115 @@
+//! Finds the brokers, and makes, measures and deletes a run's topics.
+
+use std::io;
+use std::sync::Arc;
+
+use super::remote::Remote;
+use crate::message::QueueOffset;
+use crate::protocol::RequestCode;
+use crate::protocol::bodies::{self, ClusterInfo, Route};
+
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub topic: Arc<str>,
+    pub id: u32,
+}
+
+/// Queues `0..count` of each topic.
+pub fn queues_of(topics: &[Arc<str>], count: u32) -> Arc<[Queue]> {
+    let queue = |id, topic: &Arc<str>| Queue { topic: topic.clone(), id };
+    (0..count).flat_map(|id| topics.iter().map(move |topic| queue(id, topic))).collect()
+}
+
+pub struct Master {
+    pub name: Arc<str>,
+    pub address: String,
+}
+
+/// Each request makes a new connection, because a run may outlast an idle one.
+pub struct Cluster {
+    name_server: String,
+    pub masters: Vec<Master>,
+}
+
+impl Cluster {
+    /// Asks the first of `name_servers` that takes a connection.
+    pub fn discover(name_servers: &str) -> io::Result<Self> {
+        let mut remote = Err(io::ErrorKind::NotFound.into());
+        for address in name_servers.split(';') {
+            remote = remote.or_else(|_| Remote::connect(address));
+        }
+        let mut remote = remote?;
+        let info: ClusterInfo =
+            bodies::from_fastjson(&remote.call(RequestCode::CLUSTER_INFO, &[])?)?;
+        let masters = info.broker_addr_table.into_iter().filter_map(|(name, mut broker)| {
+            Some(Master { name: name.into(), address: broker.broker_addrs.remove(&0)? })
+        });
+        let masters: Vec<_> = masters.collect();
+        if masters.is_empty() {
+            let problem = format!("no master broker is registered with {}", remote.address);
+            return Err(io::Error::other(problem));
+        }
+        Ok(Self { name_server: remote.address, masters })
+    }
+
+    /// The queues of an existing topic on each master, in the order of the masters.
+    pub fn route(&self, topic: &str) -> io::Result<Vec<Arc<[Queue]>>> {
+        let body =
+            Remote::connect(&self.name_server)?.call(RequestCode::ROUTE, &[("topic", topic)])?;
+        let route: Route = bodies::from_fastjson(&body)?;
+        let count = |master: &Master| {
+            let share = route.queue_datas.iter().find(|share| *share.broker_name == *master.name);
+            share.map_or(0, |share| share.read_queue_nums)
+        };
+        Ok(self.masters.iter().map(|master| queues_of(&[topic.into()], count(master))).collect())
+    }
+
+    pub fn create(&self, topics: &[Arc<str>], queues: u32) -> io::Result<()> {
+        let queues = queues.to_string();
+        for master in &self.masters {
+            let mut remote = Remote::connect(&master.address)?;
+            for topic in topics {
+                let fields = [
+                    ("topic", &**topic),
+                    ("defaultTopic", "TBW102"),
+                    ("readQueueNums", &queues),
+                    ("writeQueueNums", &queues),
+                    ("perm", "6"),
+                    ("topicFilterType", "SINGLE_TAG"),
+                    ("order", "false"),
+                ];
+                remote.call(RequestCode::PUT_TOPIC, &fields)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete(&self, topics: &[Arc<str>]) -> io::Result<()> {
+        let masters =
+            self.masters.iter().map(|master| (&master.address, RequestCode::DELETE_TOPIC));
+        for (address, code) in masters.chain([(&self.name_server, RequestCode::DELETE_ROUTE)]) {
+            let mut remote = Remote::connect(address)?;
+            for topic in topics {
+                remote.call(code, &[("topic", topic)])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Master {
+    /// `code` asks for the minimum or the maximum.
+    pub fn offsets(&self, code: RequestCode, queues: &[Queue]) -> io::Result<Vec<QueueOffset>> {
+        let mut offsets = vec![QueueOffset(0); queues.len()];
+        Remote::connect(&self.address)?.call_each(
+            code,
+            queues,
+            |queue, frame| frame.text("topic", &queue.topic).int("queueId", queue.id),
+            |at, reply| {
+                offsets[at] = QueueOffset(reply.int("offset").map_err(io::Error::other)?);
+                Ok(())
+            },
+        )?;
+        Ok(offsets)
+    }
+}

@@ -1,0 +1,144 @@
+//! All the producers and consumers of one run, dealt over its threads.
+
+use std::io;
+use std::sync::Arc;
+
+use super::cluster::{Cluster, Queue};
+use super::consumer::{Consumer, Ledger, Purpose};
+use super::producer::{Producer, Share};
+use super::remote;
+use super::result::{Faults, Settings};
+use super::tally::Tally;
+use super::worker::{Link, Role, Worker};
+use crate::message::{QueueOffset, Timestamp};
+use crate::protocol::RequestCode;
+
+/// An offset for each of the run's queues, on each master.
+pub type Offsets = Vec<Vec<QueueOffset>>;
+
+pub struct Fleet<'a> {
+    pub workers: Vec<Worker>,
+    cluster: &'a Cluster,
+    queues: Arc<[Queue]>,
+    starts: Offsets,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn connect(
+        cluster: &'a Cluster,
+        queues: Arc<[Queue]>,
+        settings: &Settings,
+    ) -> io::Result<Self> {
+        let mut fleet = Self { workers: Vec::new(), cluster, queues, starts: Vec::new() };
+        fleet.starts = fleet.ends()?;
+        let mut roles = fleet.senders_and_followers(settings);
+        if let Some(topic) = &settings.replay {
+            roles.extend(fleet.replayers(topic, settings)?);
+        }
+        fleet.workers.resize_with(settings.threads.min(roles.len()), Worker::default);
+        for ((master, role), worker) in roles.into_iter().zip(fleet.workers.iter().cycle()) {
+            let socket = remote::connect(&cluster.masters[master].address)?;
+            worker.lock().links.push(Link::new(role, master, socket));
+        }
+        Ok(fleet)
+    }
+
+    fn senders_and_followers(&self, settings: &Settings) -> Vec<(usize, Role)> {
+        let (run, connections, mut roles) = (fastrand::u32(..), settings.connections, Vec::new());
+        let producers = connections * self.cluster.masters.len();
+        for (at, master) in self.cluster.masters.iter().enumerate() {
+            for producer in 0..connections {
+                let share = Share {
+                    run,
+                    producer: producer as u32,
+                    broker_name: master.name.clone(),
+                    queues: self.queues.clone(),
+                    place: ((at * connections + producer) as u64, producers as u64),
+                    started_at: Timestamp::now(),
+                };
+                roles.push((at, Role::Producer(Producer::new(share, settings))));
+            }
+            for group in (0..settings.groups).map(|group| format!("ringmq-bench-{group}")) {
+                let purpose = Purpose::Follow(Ledger::new(run, self.queues.len(), connections));
+                let (queues, starts) = (self.queues.clone(), self.starts[at].clone());
+                roles.push((at, Role::Consumer(Consumer::new(group, queues, starts, purpose))));
+            }
+        }
+        roles
+    }
+
+    fn replayers(&self, topic: &str, settings: &Settings) -> io::Result<Vec<(usize, Role)>> {
+        let masters = &self.cluster.masters;
+        let rate = settings.replay_bytes_per_second.map(|rate| rate.div_ceil(masters.len() as u64));
+        let shares = masters.iter().zip(self.cluster.route(topic)?).enumerate();
+        shares
+            .map(|(at, (master, queues))| {
+                let starts = master.offsets(RequestCode::MIN_OFFSET, &queues)?;
+                let ends = master.offsets(RequestCode::MAX_OFFSET, &queues)?;
+                let purpose = Purpose::Replay { ends, bytes_per_second: rate };
+                let group = "ringmq-bench-replay".into();
+                Ok((at, Role::Consumer(Consumer::new(group, queues, starts, purpose))))
+            })
+            .collect()
+    }
+
+    /// Asks the brokers where the run's queues end.
+    pub fn ends(&self) -> io::Result<Offsets> {
+        let masters = self.cluster.masters.iter();
+        masters.map(|master| master.offsets(RequestCode::MAX_OFFSET, &self.queues)).collect()
+    }
+
+    /// How many messages the queues have gained in the run.
+    pub fn growth(&self, ends: &Offsets) -> u64 {
+        let bounds = ends.iter().flatten().zip(self.starts.iter().flatten());
+        bounds.map(|(end, start)| *end - *start).sum()
+    }
+
+    /// What has happened since the last call.
+    pub fn take_tally(&self) -> Tally {
+        let mut sum = Tally::default();
+        for worker in &self.workers {
+            let fresh = Tally::default();
+            let taken = std::mem::replace(&mut worker.lock().tally, fresh);
+            sum.add(&taken);
+        }
+        sum
+    }
+
+    /// Adds up a count over all connections.
+    pub fn sum(&self, mut count: impl FnMut(&mut Role, usize) -> u64) -> u64 {
+        let mut of_worker = |worker: &Worker| -> u64 {
+            worker.lock().links.iter_mut().map(|link| count(&mut link.role, link.master)).sum()
+        };
+        self.workers.iter().map(&mut of_worker).sum()
+    }
+
+    /// Compares what was acknowledged with what was delivered or, with no group, with the growth
+    /// of the queues up to `ends`.
+    pub fn audit(&self, ends: &Offsets) -> Faults {
+        let states: Vec<_> = self.workers.iter().map(Worker::lock).collect();
+        let links = || states.iter().flat_map(|state| &state.links);
+        let (mut faults, mut ledgers) = (Faults::default(), Vec::new());
+        for link in links() {
+            if let Role::Consumer(Consumer { purpose: Purpose::Follow(ledger), .. }) = &link.role {
+                faults.duplicates += ledger.duplicates;
+                faults.reordered += ledger.reordered;
+                ledgers.push((link.master, ledger));
+            }
+        }
+        let mut acknowledged = 0;
+        for link in links() {
+            let Role::Producer(producer) = &link.role else { continue };
+            faults.errors += producer.unanswered();
+            acknowledged += producer.acknowledged.count_ones(..) as u64;
+            for (_, ledger) in ledgers.iter().filter(|(master, _)| *master == link.master) {
+                let seen = &ledger.seen[producer.number()];
+                faults.lost += producer.acknowledged.difference_count(seen) as u64;
+            }
+        }
+        if ledgers.is_empty() {
+            faults.lost = acknowledged.saturating_sub(self.growth(ends));
+        }
+        faults
+    }
+}

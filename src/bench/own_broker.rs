@@ -1,0 +1,104 @@
+//! The broker that a benchmark starts for itself when it is given none.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::host;
+use super::result::BrokerFacts;
+use crate::runtime::cpus::CpuList;
+use crate::runtime::host::tie_to_parent;
+use crate::store::FlushMode;
+
+pub struct OwnBrokerOptions {
+    /// Where its temporary directory goes.
+    pub parent_dir: Option<PathBuf>,
+    pub flush: FlushMode,
+    pub cores: CpuList,
+    pub retention_bytes: u64,
+}
+
+/// Dropping it kills the broker, and removes its directory.
+pub struct OwnBroker {
+    pub name_server: String,
+    pub facts: BrokerFacts,
+    child: Child,
+    _dir: TempDir,
+}
+
+fn is_in_memory(dir: &Path) -> bool {
+    host::file_system(dir).is_some_and(|kind| kind == "tmpfs" || kind == "ramfs")
+}
+
+impl OwnBroker {
+    pub fn start(options: &OwnBrokerOptions) -> io::Result<Self> {
+        let dir = temporary_dir(options.parent_dir.as_deref())?;
+        let (flush, cores) = (options.flush.to_string(), options.cores.to_string());
+        let mut child = tie_to_parent(&mut Command::new(std::env::current_exe()?))
+            .args(["standalone", "--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"])
+            .args(["--flush", &flush, "--cores", &cores])
+            .args(["--retention-size", &options.retention_bytes.to_string(), "--data-dir"])
+            .arg(dir.path())
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut log = BufReader::new(child.stderr.take().expect("it is piped")).lines();
+        let facts = BrokerFacts {
+            flush: Some(flush),
+            cores: Some(cores),
+            retention_bytes: Some(options.retention_bytes),
+            file_system: host::file_system(dir.path()),
+            durable: Some(options.flush == FlushMode::Sync && !is_in_memory(dir.path())),
+            ..BrokerFacts::default()
+        };
+        let mut broker = Self { name_server: String::new(), facts, child, _dir: dir };
+        while broker.name_server.is_empty() {
+            let line =
+                log.next().ok_or(io::Error::other("the benchmark's broker did not start"))??;
+            pass_on(&line);
+            if let Some((_, address)) = line.split_once("name server listening on ") {
+                broker.name_server = address.into();
+            }
+        }
+        std::thread::spawn(move || log.map_while(Result::ok).for_each(|line| pass_on(&line)));
+        Ok(broker)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+}
+
+impl Drop for OwnBroker {
+    fn drop(&mut self) {
+        // Both fail only if it has ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Unless told where, it prefers a real disk to the usual place.
+fn temporary_dir(parent: Option<&Path>) -> io::Result<TempDir> {
+    let create = |parent: &Path| {
+        TempDir::with_prefix_in("ringmq-bench-", parent).map_err(|error| {
+            io::Error::other(format!("cannot make a directory in {}: {error}", parent.display()))
+        })
+    };
+    let usual = std::env::temp_dir();
+    let on_disk = [&usual, Path::new("/var/tmp"), Path::new(".")]
+        .into_iter()
+        .filter(|dir| !is_in_memory(dir));
+    match parent {
+        Some(parent) => create(parent),
+        None => on_disk.map(create).find(Result::is_ok).unwrap_or_else(|| create(&usual)),
+    }
+}
+
+fn pass_on(line: &str) {
+    if !line.contains(" INFO ") {
+        eprintln!("broker: {line}");
+    }
+}

@@ -1,0 +1,310 @@
+//! Conducts one run: warm-up, measured period, and the wait for what is still on its way.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::cluster::{Cluster, queues_of};
+use super::consumer::{Consumer, Purpose};
+use super::files::Recording;
+use super::fleet::{Fleet, Offsets};
+use super::result::{BrokerFacts, Faults, Interval, Latency, Replay, Run, Settings};
+use super::tally::Tally;
+use super::worker::Role;
+use super::{host, warnings};
+use crate::metrics::Distribution;
+use crate::runtime::cpus;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// How often the coordinator looks whether a wait is over.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// At a fixed rate, sends that were due in the measured period may leave this long after it.
+const GRACE: Duration = Duration::from_secs(1);
+/// Replies and deliveries are given up on when none has come for this long.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What all the runs of one command share.
+pub struct Bench<'a> {
+    pub label: String,
+    pub broker: BrokerFacts,
+    /// The broker's process, if it is on this machine.
+    pub broker_pid: Option<u32>,
+    /// Set to end the measured period early.
+    pub interrupted: Arc<AtomicBool>,
+    pub progress: &'a dyn Fn(&Progress),
+}
+
+/// The second that has just ended. In the warm-up, `interval.second` is not above 0.
+pub struct Progress<'a> {
+    pub interval: &'a Interval,
+    pub replayed_bytes_per_second: f64,
+    pub errors: u64,
+}
+
+impl Bench<'_> {
+    pub fn run(&self, settings: &Settings) -> io::Result<(Run, Recording)> {
+        let cluster = Cluster::discover(&settings.namesrv)?;
+        let topics = topic_names(settings);
+        let outcome = cluster.create(&topics, settings.queues).and_then(|()| {
+            let fleet = Fleet::connect(&cluster, queues_of(&topics, settings.queues), settings)?;
+            self.drive(&fleet, settings)
+        });
+        let deleted = if settings.topic.is_none() { cluster.delete(&topics) } else { Ok(()) };
+        let (mut run, recording) = outcome?;
+        run.broker.addresses = cluster.masters.into_iter().map(|master| master.address).collect();
+        run.warnings.extend(deleted.err().map(|error| format!("The topics remain: {error}.")));
+        Ok((run, recording))
+    }
+
+    fn drive(&self, fleet: &Fleet, settings: &Settings) -> io::Result<(Run, Recording)> {
+        let (start, quit, failure) = (Instant::now(), &AtomicBool::new(false), &OnceLock::new());
+        thread::scope(|scope| {
+            let (report, ids) = mpsc::channel();
+            for (at, worker) in fleet.workers.iter().enumerate() {
+                let cpu = settings.cores.as_ref().map(|cores| cores[at % cores.len()]);
+                let report = report.clone();
+                scope.spawn(move || {
+                    let _ = report.send(rustix::thread::gettid().as_raw_nonzero());
+                    let outcome =
+                        cpu.map_or(Ok(()), cpus::pin).and_then(|()| worker.run(start, quit));
+                    outcome.unwrap_or_else(|error| drop(failure.set(error.to_string())));
+                });
+            }
+            let threads = ids.iter().take(fleet.workers.len()).map(|id| format!("self/task/{id}"));
+            let conductor = Conductor {
+                bench: self,
+                fleet,
+                settings,
+                start,
+                failure,
+                threads: threads.collect(),
+                whole: Tally::default(),
+                recording: Recording::default(),
+                run: Run::default(),
+            };
+            let outcome = conductor.conduct();
+            quit.store(true, Ordering::Relaxed);
+            outcome
+        })
+    }
+}
+
+fn topic_names(settings: &Settings) -> Vec<Arc<str>> {
+    let stem = settings.topic.clone().unwrap_or(format!("ringmq-bench-{:08x}", fastrand::u32(..)));
+    match settings.topics {
+        _ if settings.connections == 0 => Vec::new(),
+        1 => vec![stem.into()],
+        count => (0..count).map(|number| format!("{stem}-{number}").into()).collect(),
+    }
+}
+
+struct Conductor<'a> {
+    bench: &'a Bench<'a>,
+    fleet: &'a Fleet<'a>,
+    settings: &'a Settings,
+    start: Instant,
+    failure: &'a OnceLock<String>,
+    /// The workers, as `/proc` names them.
+    threads: Vec<String>,
+    /// From the very start. The recording begins after the warm-up.
+    whole: Tally,
+    recording: Recording,
+    run: Run,
+}
+
+impl Conductor<'_> {
+    fn conduct(mut self) -> io::Result<(Run, Recording)> {
+        let started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let warmup = Duration::from_secs_f64(self.settings.warmup_seconds);
+        let from = self.period(Duration::ZERO, warmup, false)?;
+        self.recording.started_at = Some(SystemTime::now());
+        let cpu_before = self.cpu_times()?;
+        let length = self.settings.duration_seconds.map_or(Duration::MAX, Duration::from_secs_f64);
+        let seconds =
+            (self.period(from, warmup.saturating_add(length), true)? - from).as_secs_f64();
+        let cpu: Vec<_> =
+            self.cpu_times()?.into_iter().zip(cpu_before).map(|(to, from)| to - from).collect();
+        let (threads, broker) = cpu.split_at(self.threads.len());
+        let measured = self.recording.total.clone();
+        let faults = self.finish()?;
+
+        let (per_second, total) = (|count| count as f64 / seconds.max(1e-9), &self.recording.total);
+        let mut run = Run {
+            label: self.bench.label.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at,
+            hardware: host::hardware(),
+            settings: self.settings.clone(),
+            broker: BrokerFacts {
+                cpu_us_per_message: (broker.first().filter(|_| measured.acknowledged > 0))
+                    .map(|time| time.as_secs_f64() * 1e6 / measured.acknowledged as f64),
+                peak_resident_bytes: self.run.broker.peak_resident_bytes,
+                ..self.bench.broker.clone()
+            },
+            seconds,
+            messages: measured.acknowledged,
+            messages_per_second: per_second(measured.acknowledged),
+            bytes_per_second: per_second(measured.acknowledged * self.settings.size as u64),
+            consumed_per_second: per_second(measured.consumed / self.settings.groups.max(1) as u64),
+            ack_us: Latency::of(&total.ack.0),
+            end_to_end_us: Latency::of(&total.end_to_end.0),
+            generator_lag_us: Distribution::of(&total.generator_lag.0),
+            generator_load: threads.iter().max().map_or(0.0, Duration::as_secs_f64)
+                / seconds.max(1e-9),
+            replay: self.settings.replay.is_some().then(|| Replay {
+                messages: measured.replayed,
+                bytes_per_second: per_second(measured.replayed_bytes),
+            }),
+            faults,
+            ..self.run
+        };
+        let expired = self.fleet.sum(|role, _| match role {
+            Role::Consumer(consumer) => consumer.expired,
+            Role::Producer(_) => 0,
+        });
+        run.warnings = warnings::about(&run, self.whole.first_error, expired);
+        Ok((run, self.recording))
+    }
+
+    /// Shows each second from `from` until `until`, or until the work is done, and returns the time.
+    fn period(&mut self, from: Duration, until: Duration, measured: bool) -> io::Result<Duration> {
+        let (mut last, mut goal, mut over) = (from, from, false);
+        while goal < until && !over {
+            goal = if until - goal < INTERVAL * 3 / 2 { until } else { goal + INTERVAL };
+            over = self.wait(|this, now| now >= goal || this.is_over(now), goal)? < goal;
+            let (tally, now) = (self.fleet.take_tally(), self.start.elapsed());
+            self.whole.add(&tally);
+            let groups = self.settings.groups as u64;
+            let per_second = |count: u64| count as f64 / (now - last).as_secs_f64();
+            let consumed = self.whole.consumed.checked_div(groups);
+            let interval = Interval {
+                second: ((now.as_secs_f64() - self.settings.warmup_seconds) * 10.0).round() / 10.0,
+                messages_per_second: per_second(tally.acknowledged),
+                consumed_per_second: per_second(tally.consumed / groups.max(1)),
+                lag: consumed
+                    .map_or(0, |consumed| self.whole.acknowledged.saturating_sub(consumed)),
+                ack_p99_us: tally.ack.p99(),
+                end_to_end_p99_us: tally.end_to_end.p99(),
+            };
+            let replayed_bytes_per_second = per_second(tally.replayed_bytes);
+            let errors = tally.errors;
+            (self.bench.progress)(&Progress {
+                interval: &interval,
+                replayed_bytes_per_second,
+                errors,
+            });
+            if measured {
+                self.run.timeline.push(interval);
+                self.recording.add(now - last, &tally);
+                let peak = &mut self.run.broker.peak_resident_bytes;
+                *peak = self.bench.broker_pid.and_then(host::resident_bytes).max(*peak);
+            }
+            last = now;
+        }
+        Ok(last)
+    }
+
+    /// Whether the run was interrupted, or had a fixed amount of work and has done it.
+    fn is_over(&self, now: Duration) -> bool {
+        let replay_only = self.settings.connections == 0;
+        let work_left = |role: &mut Role, _| match role {
+            Role::Producer(producer) => {
+                producer.unanswered() + u64::from(producer.has_more_to_send(now))
+            }
+            Role::Consumer(consumer @ Consumer { purpose: Purpose::Replay { .. }, .. }) => {
+                u64::from(replay_only && !consumer.has_replayed())
+            }
+            Role::Consumer(_) => 0,
+        };
+        self.bench.interrupted.load(Ordering::Relaxed)
+            || ((replay_only || self.settings.messages.is_some()) && self.fleet.sum(work_left) == 0)
+    }
+
+    /// Sleeps until `done`, looking at it no later than at `goal`, and returns the time.
+    fn wait(
+        &self,
+        mut done: impl FnMut(&Self, Duration) -> bool,
+        goal: Duration,
+    ) -> io::Result<Duration> {
+        loop {
+            let now = self.start.elapsed();
+            if let Some(failure) = self.failure.get() {
+                return Err(io::Error::other(failure.clone()));
+            }
+            if done(self, now) {
+                return Ok(now);
+            }
+            thread::sleep(LOOK_EVERY.min(goal.saturating_sub(now)));
+        }
+    }
+
+    /// Waits until `left` is 0, or has not changed for `PATIENCE`.
+    fn wait_for_none(&self, left: impl Fn(&mut Role, usize) -> u64) -> io::Result<Duration> {
+        let mut last = (u64::MAX, Duration::ZERO);
+        let done = |this: &Self, now| {
+            let count = this.fleet.sum(&left);
+            last = if count == last.0 { last } else { (count, now) };
+            count == 0 || now - last.1 >= PATIENCE
+        };
+        self.wait(done, Duration::MAX)
+    }
+
+    /// Waits for the last acknowledgements and deliveries, whose latencies count too.
+    fn finish(&mut self) -> io::Result<Faults> {
+        let (from, mut stopping) = (self.start.elapsed(), Tally::default());
+        let behind = |this: &Self| {
+            this.fleet.sum(|role, _| {
+                u64::from(matches!(role, Role::Producer(it) if it.has_more_to_send(from)))
+            })
+        };
+        let interrupted = self.bench.interrupted.load(Ordering::Relaxed);
+        let now = self.wait(
+            |this, now| interrupted || behind(this) == 0 || now >= from + GRACE,
+            Duration::MAX,
+        )?;
+        let unsent = self.fleet.sum(|role, _| match role {
+            Role::Producer(producer) => producer.stop(now, &mut stopping),
+            Role::Consumer(_) => 0,
+        });
+        self.wait_for_none(|role, _| match role {
+            Role::Producer(producer) => producer.unanswered(),
+            Role::Consumer(_) => 0,
+        })?;
+        let ends = self.settled_ends()?;
+        let now = self.wait_for_none(|role, master| match role {
+            Role::Consumer(consumer @ Consumer { purpose: Purpose::Follow(_), .. }) => {
+                consumer.distance_to(&ends[master])
+            }
+            _ => 0,
+        })?;
+        stopping.add(&self.fleet.take_tally());
+        self.whole.add(&stopping);
+        self.recording.add(now - from, &stopping);
+        let faults = self.fleet.audit(&ends);
+        Ok(Faults { unsent, errors: faults.errors + self.whole.errors, ..faults })
+    }
+
+    /// Apache's broker indexes a message after it has acknowledged it, so its queues still grow.
+    fn settled_ends(&mut self) -> io::Result<Offsets> {
+        let acknowledged = self.fleet.sum(|role, _| match role {
+            Role::Producer(producer) => producer.acknowledged.count_ones(..) as u64,
+            Role::Consumer(_) => 0,
+        });
+        let (mut ends, mut changed_at) = (self.fleet.ends()?, Instant::now());
+        while self.fleet.growth(&ends) < acknowledged && changed_at.elapsed() < PATIENCE {
+            thread::sleep(LOOK_EVERY);
+            if std::mem::replace(&mut ends, self.fleet.ends()?) != ends {
+                changed_at = Instant::now();
+            }
+        }
+        Ok(ends)
+    }
+
+    /// Of each worker, and then of the broker if it is known.
+    fn cpu_times(&self) -> io::Result<Vec<Duration>> {
+        let broker = self.bench.broker_pid.map(|pid| pid.to_string());
+        self.threads.iter().chain(&broker).map(|task| host::cpu_time(task)).collect()
+    }
+}

@@ -1,0 +1,63 @@
+//! What happened in a stretch of time.
+
+use std::time::Duration;
+
+use crate::metrics::Histogram;
+use crate::protocol::Command;
+
+/// Latencies in microseconds, to three significant digits.
+#[derive(Clone)]
+pub struct Micros(pub Histogram);
+
+impl Default for Micros {
+    fn default() -> Self {
+        const HOUR: u64 = 3_600_000_000;
+        Self(Histogram::new_with_bounds(1, HOUR, 3).expect("the bounds are valid"))
+    }
+}
+
+impl Micros {
+    #[inline]
+    pub fn record(&mut self, latency: Duration, count: u64) {
+        self.0.saturating_record_n(latency.as_micros() as u64, count);
+    }
+
+    pub fn p99(&self) -> Option<u64> {
+        (!self.0.is_empty()).then(|| self.0.value_at_quantile(0.99))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub acknowledged: u64,
+    pub consumed: u64,
+    pub replayed: u64,
+    pub replayed_bytes: u64,
+    pub errors: u64,
+    pub first_error: Option<String>,
+    pub ack: Micros,
+    pub end_to_end: Micros,
+    pub generator_lag: Micros,
+}
+
+impl Tally {
+    #[cold]
+    pub fn refused(&mut self, what: &str, reply: &Command, count: u64) {
+        self.errors += count;
+        self.first_error.get_or_insert_with(|| {
+            format!("a {what} was answered with code {}, {:?}", reply.head.code, reply.remark())
+        });
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.acknowledged += other.acknowledged;
+        self.consumed += other.consumed;
+        self.replayed += other.replayed;
+        self.replayed_bytes += other.replayed_bytes;
+        self.errors += other.errors;
+        self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
+        self.ack.0 += &other.ack.0;
+        self.end_to_end.0 += &other.end_to_end.0;
+        self.generator_lag.0 += &other.generator_lag.0;
+    }
+}

@@ -1,0 +1,164 @@
+//! A generator thread: one completion loop for some producers and consumers.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::consumer::Consumer;
+use super::producer::Producer;
+use super::tally::Tally;
+use crate::protocol::{Decoder, frame_len};
+use crate::runtime::driver::{Completion, Driver};
+use crate::runtime::mailbox::Doorbell;
+
+const RECEIVE_BYTES: usize = 256 << 10;
+/// How soon an idle thread notices that the run is over.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+pub enum Role {
+    Producer(Producer),
+    Consumer(Consumer),
+}
+
+/// One connection.
+pub struct Link {
+    pub role: Role,
+    /// The index of its broker.
+    pub master: usize,
+    socket: Arc<TcpStream>,
+    output: Vec<u8>,
+    spare_output: Vec<u8>,
+    /// What is left of the send in flight.
+    sending_bytes: usize,
+}
+
+enum Token {
+    Received(usize),
+    Sent(usize),
+}
+
+#[derive(Default)]
+pub struct State {
+    pub links: Vec<Link>,
+    /// Since the coordinator last took it.
+    pub tally: Tally,
+}
+
+/// The thread holds the lock except while it is in the kernel. The coordinator takes it about
+/// once a second.
+#[derive(Default)]
+pub struct Worker(Mutex<State>);
+
+impl Worker {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    pub fn run(&self, start: Instant, quit: &AtomicBool) -> io::Result<()> {
+        let mut driver = Driver::new(Doorbell::new()?)?;
+        let (mut decoder, mut completions) = (Decoder::default(), Vec::new());
+        for (at, link) in self.lock().links.iter().enumerate() {
+            link.receive(at, Vec::new(), &mut driver);
+        }
+        while !quit.load(Ordering::Relaxed) {
+            let mut state = self.lock();
+            let State { links, tally } = &mut *state;
+            for Completion { token, result, mut buffer } in completions.drain(..) {
+                let (Token::Received(at) | Token::Sent(at)) = token;
+                let link = &mut links[at];
+                let length = result.and_then(not_closed).map_err(connection_failed)?;
+                if let Token::Sent(_) = token {
+                    link.sent(at, buffer, length, &mut driver);
+                } else {
+                    link.read_replies(&mut buffer, &mut decoder, start.elapsed(), tally)?;
+                    link.receive(at, buffer, &mut driver);
+                }
+            }
+            let now = start.elapsed();
+            let mut wake_at = now + LONGEST_SLEEP;
+            for (at, link) in links.iter_mut().enumerate() {
+                wake_at =
+                    link.poll(at, now, tally, &mut driver).map_or(wake_at, |due| due.min(wake_at));
+            }
+            drop(state);
+            driver.turn(Some(wake_at.saturating_sub(start.elapsed())), || false, &mut completions);
+        }
+        Ok(())
+    }
+}
+
+impl Link {
+    pub fn new(role: Role, master: usize, socket: TcpStream) -> Self {
+        let (output, spare_output) = Default::default();
+        Self { role, master, socket: Arc::new(socket), output, spare_output, sending_bytes: 0 }
+    }
+
+    fn receive(&self, at: usize, mut buffer: Vec<u8>, driver: &mut Driver<Token>) {
+        buffer.reserve(RECEIVE_BYTES);
+        driver.receive(self.socket.clone(), buffer, false, Token::Received(at));
+    }
+
+    fn read_replies(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        decoder: &mut Decoder,
+        now: Duration,
+        tally: &mut Tally,
+    ) -> io::Result<()> {
+        let mut rest = &buffer[..];
+        while let Some(length) = frame_len(rest).map_err(io::Error::other)?
+            && let Some(frame) = rest.split_off(..length)
+        {
+            let reply = decoder.decode(frame).map_err(io::Error::other)?;
+            match &mut self.role {
+                _ if !reply.head.is_reply() => {}
+                Role::Producer(producer) => producer.reply(&reply, now, tally),
+                Role::Consumer(consumer) => consumer.reply(&reply, now, tally),
+            }
+        }
+        buffer.drain(..buffer.len() - rest.len());
+        Ok(())
+    }
+
+    fn poll(
+        &mut self,
+        at: usize,
+        now: Duration,
+        tally: &mut Tally,
+        driver: &mut Driver<Token>,
+    ) -> Option<Duration> {
+        let wake_at = match &mut self.role {
+            Role::Producer(producer) => producer.poll(now, tally, &mut self.output),
+            Role::Consumer(consumer) => consumer.poll(now, &mut self.output),
+        };
+        if self.sending_bytes == 0 && !self.output.is_empty() {
+            let buffer =
+                std::mem::replace(&mut self.output, std::mem::take(&mut self.spare_output));
+            self.sending_bytes = buffer.len();
+            self.sent(at, buffer, 0, driver);
+        }
+        wake_at
+    }
+
+    /// Sends what is left of `buffer`, now that `length` more bytes of it have gone.
+    fn sent(&mut self, at: usize, mut buffer: Vec<u8>, length: usize, driver: &mut Driver<Token>) {
+        self.sending_bytes -= length;
+        if self.sending_bytes > 0 {
+            let from = buffer.len() - self.sending_bytes;
+            driver.send(self.socket.clone(), buffer, from, Token::Sent(at));
+        } else {
+            buffer.clear();
+            self.spare_output = buffer;
+        }
+    }
+}
+
+fn not_closed(length: usize) -> io::Result<usize> {
+    if length == 0 { Err(io::Error::other("the broker closed it")) } else { Ok(length) }
+}
+
+fn connection_failed(error: io::Error) -> io::Error {
+    io::Error::other(format!("a connection to the broker failed during the run: {error}"))
+}

@@ -1,0 +1,189 @@
+//! `ringmq bench` and `ringmq bench report`.
+
+mod flags;
+mod text;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::{Args, Subcommand};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use self::flags::BenchFlags;
+use super::table::{grouped, print};
+use crate::bench::result::{Results, Run, Settings, Sweep};
+use crate::bench::{Bench, OwnBroker, sweep, write_file};
+
+#[derive(Debug, Args)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    after_help = "\
+Examples:
+  ringmq bench                                   peak throughput of a broker of its own
+  ringmq bench --rate 10000 --size 1KiB          latency at a fixed rate
+  ringmq bench --namesrv 127.0.0.1:9876 --sweep --output knee
+  ringmq bench report knee.json
+
+It exits with 1 if a message was lost, or if none was acknowledged."
+)]
+pub struct BenchCommand {
+    #[command(subcommand)]
+    report: Option<Report>,
+    #[command(flatten)]
+    flags: BenchFlags,
+}
+
+#[derive(Debug, Subcommand)]
+enum Report {
+    /// Turn the JSON of one or several runs into one HTML page
+    Report {
+        /// Files written by --output or --json
+        #[arg(value_name = "RUN.json", required = true)]
+        runs: Vec<PathBuf>,
+
+        /// The page to write
+        #[arg(short, long, value_name = "FILE", default_value = "report.html")]
+        output: PathBuf,
+    },
+}
+
+impl BenchCommand {
+    pub fn run(self) -> io::Result<()> {
+        match self.report {
+            Some(Report::Report { runs, output }) => report(&runs, &output),
+            None => bench(&self.flags),
+        }
+    }
+}
+
+fn report(paths: &[PathBuf], output: &Path) -> io::Result<()> {
+    let read = |path: &PathBuf| {
+        Results::read(path).map_err(|error| {
+            io::Error::other(format!(
+                "cannot read a benchmark's result from {}: {error}",
+                path.display()
+            ))
+        })
+    };
+    let results = paths.iter().map(read).collect::<io::Result<Vec<_>>>()?;
+    write_file(output, format!("{}", results.len()).as_bytes())?;
+    eprintln!("wrote {}", output.display());
+    Ok(())
+}
+
+fn bench(flags: &BenchFlags) -> io::Result<()> {
+    crate::runtime::host::raise_file_limit();
+    let options = flags.own_broker()?;
+    let mut settings = flags.settings(options.as_ref())?;
+    let json_path = flags.output.as_ref().map(|prefix| PathBuf::from(format!("{prefix}.json")));
+    // A mistyped path should not cost a whole run.
+    json_path.as_deref().map_or(Ok(()), check_directory)?;
+    let interrupted = interruption()?;
+    let own = options.as_ref().map(OwnBroker::start).transpose()?;
+    if let Some(own) = &own {
+        settings.namesrv.clone_from(&own.name_server);
+    }
+    let label =
+        options.map_or(settings.namesrv.clone(), |own| format!("RingMQ --flush {}", own.flush));
+    let bench = Bench {
+        label: flags.label.clone().unwrap_or(label),
+        broker: own.as_ref().map(|own| own.facts.clone()).unwrap_or_default(),
+        broker_pid: own.as_ref().map(OwnBroker::pid).or(flags.broker_pid),
+        interrupted,
+        progress: &|progress| eprintln!("{}", text::live_line(progress)),
+    };
+    let results = match &flags.sweep {
+        None => Results::Run(run_once(&bench, &settings, flags.output.clone())?.into()),
+        Some(rates) => {
+            Results::Sweep(run_sweep(&bench, &settings, rates, flags.output.as_deref())?)
+        }
+    };
+
+    let json = serde_json::to_string_pretty(&results)? + "\n";
+    json_path.map_or(Ok(()), |path| write_file(&path, json.as_bytes()))?;
+    let printed = if flags.json {
+        eprint!("{}", text::closing(&results));
+        print(&json)
+    } else {
+        print(&text::closing(&results))
+    };
+    results.runs().iter().try_for_each(verdict).and(printed)
+}
+
+fn check_directory(file: &Path) -> io::Result<()> {
+    match file.parent().filter(|parent| !parent.as_os_str().is_empty() && !parent.is_dir()) {
+        Some(parent) => {
+            Err(io::Error::other(format!("--output: there is no directory {}", parent.display())))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The first signal ends the run in good order, and the second at once.
+fn interruption() -> io::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(
+            signal,
+            128 + signal,
+            interrupted.clone(),
+        )?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
+fn run_once(bench: &Bench, settings: &Settings, prefix: Option<String>) -> io::Result<Run> {
+    let (run, recording) = bench.run(settings)?;
+    prefix.map_or(Ok(()), |prefix| recording.write(&prefix))?;
+    run.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(run)
+}
+
+/// It stops after the first rate that the broker does not keep up with.
+fn run_sweep(
+    bench: &Bench,
+    settings: &Settings,
+    rates: &[u64],
+    prefix: Option<&str>,
+) -> io::Result<Sweep> {
+    let run_at = |rate: Option<u64>| {
+        let name = rate.map_or("peak".into(), |rate| rate.to_string());
+        eprintln!("rate: {name}");
+        run_once(
+            bench,
+            &Settings { rate, ..settings.clone() },
+            prefix.map(|it| format!("{it}-{name}")),
+        )
+    };
+    let (mut runs, mut rates) = (Vec::new(), rates.to_vec());
+    if rates.is_empty() {
+        runs.push(run_at(None)?);
+        rates = sweep::rates_up_to(&runs[0]);
+    }
+    rates.sort_unstable();
+    for rate in rates {
+        let overloaded =
+            runs.last().is_some_and(|run| run.settings.rate.is_some() && !sweep::kept_up(run));
+        if overloaded || bench.interrupted.load(Ordering::Relaxed) {
+            break;
+        }
+        runs.push(run_at(Some(rate))?);
+    }
+    Ok(Sweep { knee_messages_per_second: sweep::knee(&runs), runs })
+}
+
+fn verdict(run: &Run) -> io::Result<()> {
+    if run.faults.lost > 0 {
+        return Err(io::Error::other(format!(
+            "{} acknowledged messages were lost",
+            grouped(run.faults.lost)
+        )));
+    }
+    if run.messages == 0 && run.settings.connections > 0 {
+        return Err(io::Error::other("no message was acknowledged in the measured period"));
+    }
+    Ok(())
+}

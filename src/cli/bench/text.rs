@@ -1,0 +1,136 @@
+//! A benchmark's live lines and closing tables.
+
+use bytesize::ByteSize;
+
+use crate::bench::Progress;
+use crate::bench::result::{Faults, Latency, Results, Run, Sweep};
+use crate::cli::table::{grouped, table};
+use crate::metrics::Distribution;
+
+fn rate(per_second: f64) -> String {
+    grouped(per_second.round() as u64)
+}
+
+fn micros(value: Option<u64>) -> String {
+    value.map_or("-".into(), grouped)
+}
+
+pub fn live_line(&Progress { interval, replayed_bytes_per_second, errors }: &Progress) -> String {
+    let time =
+        if interval.second > 0.0 { format!("{} s", interval.second) } else { "warm-up".into() };
+    let (sent, p99) = (rate(interval.messages_per_second), micros(interval.ack_p99_us));
+    let mut line = format!("{time:>7}  sent {sent:>9}/s  p99 {p99:>6} µs");
+    if interval.end_to_end_p99_us.is_some() || interval.lag > 0 {
+        let (consumed, p99) =
+            (rate(interval.consumed_per_second), micros(interval.end_to_end_p99_us));
+        line += &format!(
+            "  consumed {consumed:>9}/s  p99 {p99:>6} µs  lag {:>5}",
+            grouped(interval.lag)
+        );
+    }
+    if replayed_bytes_per_second > 0.0 {
+        line += &format!("  replayed {}/s", ByteSize(replayed_bytes_per_second as u64));
+    }
+    if errors > 0 {
+        line += &format!("  errors {}", grouped(errors));
+    }
+    line
+}
+
+pub fn closing(results: &Results) -> String {
+    match results {
+        Results::Run(run) => {
+            format!("\n{}\n{}\n{}", conditions(run), throughput(run), latencies(run))
+        }
+        Results::Sweep(sweep) => sweep_table(sweep),
+    }
+}
+
+fn conditions(Run { label, settings, broker, hardware, .. }: &Run) -> String {
+    let mut text = format!(
+        "{label}: {} bodies, {} to a request, {} queues, {} connection(s) with {} in flight, {} group(s)\n",
+        ByteSize(settings.size as u64),
+        settings.batch,
+        grouped(u64::from(settings.topics) * u64::from(settings.queues)),
+        settings.connections,
+        settings.in_flight,
+        settings.groups,
+    );
+    text += &format!("{}, {} CPUs, Linux {}", hardware.cpu, hardware.cpus, hardware.kernel);
+    if let (Some(cores), Some(kind)) = (&broker.cores, &broker.file_system) {
+        let durable = if broker.durable == Some(true) { "durable" } else { "not durable" };
+        text += &format!("; broker on cores {cores} and {kind}, {durable}");
+    }
+    text + "\n"
+}
+
+fn throughput(run: &Run) -> String {
+    let offered =
+        run.settings.rate.map_or("peak".into(), |rate| format!("{} offered", grouped(rate)));
+    let (sent, bytes) = (rate(run.messages_per_second), ByteSize(run.bytes_per_second as u64));
+    let mut text = format!(
+        "Acknowledged  {sent} messages/s ({offered}), {bytes}/s, for {:.1} s\n",
+        run.seconds
+    );
+    if run.settings.groups > 0 {
+        text += &format!("Consumed      {} messages/s\n", rate(run.consumed_per_second));
+    }
+    if let Some(replay) = &run.replay {
+        let bytes = ByteSize(replay.bytes_per_second as u64);
+        text += &format!("Replayed      {} messages, {bytes}/s\n", grouped(replay.messages));
+    }
+    if let (Some(cpu), Some(memory)) =
+        (run.broker.cpu_us_per_message, run.broker.peak_resident_bytes)
+    {
+        text +=
+            &format!("Broker        {cpu:.2} µs of CPU a message, {} resident\n", ByteSize(memory));
+    }
+    let Faults { errors, lost, duplicates, reordered, .. } = run.faults;
+    let [errors, lost, duplicates, reordered] = [errors, lost, duplicates, reordered].map(grouped);
+    text + &format!(
+        "Faults        {errors} errors, {lost} lost, {duplicates} duplicates, {reordered} reordered\n"
+    )
+}
+
+fn figures(latency: &Option<Latency>) -> Option<&Distribution> {
+    latency.as_ref().map(|latency| &latency.figures)
+}
+
+fn latencies(run: &Run) -> String {
+    let rows = [
+        ("Send to ack", figures(&run.ack_us)),
+        ("Send to consumer", figures(&run.end_to_end_us)),
+        ("Generator's lag", run.generator_lag_us.as_ref()),
+    ];
+    let rows = rows.into_iter().filter_map(|(name, figures)| {
+        Some([name.into()].into_iter().chain(figures?.percentiles().map(grouped)).collect())
+    });
+    table(&[&["Latency, µs"][..], &Distribution::HEADINGS].concat(), rows)
+}
+
+fn sweep_table(sweep: &Sweep) -> String {
+    let headings =
+        ["Offered", "Acknowledged", "p50 µs", "p99", "p99.9", "To consumer p99", "Errors", "Lost"];
+    let rows = sweep.runs.iter().map(|run| {
+        let ack = |pick: fn(&Distribution) -> u64| micros(figures(&run.ack_us).map(pick));
+        vec![
+            run.settings.rate.map_or("peak".into(), grouped),
+            rate(run.messages_per_second),
+            ack(|it| it.p50),
+            ack(|it| it.p99),
+            ack(|it| it.p999),
+            micros(figures(&run.end_to_end_us).map(|it| it.p99)),
+            grouped(run.faults.errors),
+            grouped(run.faults.lost),
+        ]
+    });
+    let knee = match sweep.knee_messages_per_second {
+        Some(knee) => format!("The knee is at {} messages/s.", grouped(knee)),
+        None => "The broker kept up with none of these rates.".into(),
+    };
+    format!(
+        "\n{}\n{}\n{knee}\n",
+        sweep.runs.first().map(conditions).unwrap_or_default(),
+        table(&headings, rows)
+    )
+}
