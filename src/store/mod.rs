@@ -10,6 +10,7 @@ pub mod commit_log;
 pub mod consume_queue;
 pub mod disk;
 mod reader;
+mod rebuild;
 mod recovery;
 mod state;
 mod upkeep;

@@ -4,7 +4,6 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
 use super::checkpoint::{self, Checkpoint, Checkpoints};
@@ -13,7 +12,7 @@ use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Writer};
 use super::consume_queue::{self, Index};
 use super::disk::Disk;
 use super::state::State;
-use super::{Config, OffsetTable, Reader, Upkeep, damaged, list_numbered};
+use super::{Config, OffsetTable, Reader, Upkeep, damaged, list_numbered, rebuild};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 
 /// A recovered store, and what it held.
@@ -59,10 +58,11 @@ pub fn open(
     let outdated = checkpoints.fell_back() && checkpoint.log_start < headers[0].base;
     match_segments(&*disk, &checkpoint, outdated, &mut headers)?;
 
-    let (state, mut scanner, rebuilt) = replay(&disk, &headers, checkpoint, outdated)?;
-    let (tail, tail_block) = (scanner.segment()?, scanner.tail_block()?);
+    let (state, scanner, rebuilt) = replay(&disk, &headers, checkpoint, outdated)?;
+    let tail = Segment::open(&*disk, scanner.segment()?)?;
+    let tail_block = scanner.cut_tail(&*tail.file)?;
     // Later segments hold at most the rest of a torn write.
-    while let Some(unused) = headers.pop_if(|header| header.base > tail.base) {
+    while let Some(unused) = headers.pop_if(|header| header.base > tail.header.base) {
         disk.remove(&segment::path(unused.base))?;
         disk.sync_dir(segment::DIRECTORY)?;
     }
@@ -72,7 +72,7 @@ pub fn open(
     segments.settle(state.position.offset);
     let queues = state.index.all_bounds();
     let framer = Framer::new(
-        Segment::open(&*disk, tail)?,
+        tail,
         state.position.offset,
         state.catalog.topics().map(|topic| topic.id),
         queues.iter().map(|(key, bounds)| (*key, bounds.end)),
@@ -85,6 +85,7 @@ pub fn open(
         Upkeep { disk, config, log, segments, state, checkpoints, checkpointed, wanted, starved };
     if rebuilt {
         upkeep.checkpoint(config.riding_entries, headers[0].base)?;
+        rebuild::finish(&*upkeep.disk)?;
     }
     Ok(Opened { writer, upkeep, reader, catalog, offsets, queues })
 }
@@ -139,7 +140,7 @@ fn replay<'a>(
     }
     let Checkpoint { position, catalog, offsets, queues, .. } = checkpoint;
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
-    let incomplete = index.incomplete();
+    let incomplete = index.mark_incomplete();
     let mut state = State { position, catalog, offsets, index };
     let mut scanner = Scanner::new(&**disk, headers, position);
     while let Some(frame) = scanner.next_frame()? {
@@ -148,32 +149,10 @@ fn replay<'a>(
     scanner.expect_end()?;
 
     // Files that went with a topic deleted after the checkpoint are not missed.
-    let rebuild = outdated || incomplete.iter().any(|key| state.index.has_topic(key.topic));
-    if rebuild {
-        state.index = Arc::new(rebuild_index(disk, headers, &state)?);
+    let missed = incomplete.iter().any(|key| state.index.has_topic(key.topic));
+    let rebuilt = outdated || missed || rebuild::was_interrupted(&**disk)?;
+    if rebuilt {
+        state.index = Arc::new(rebuild::index(disk, headers, &state)?);
     }
-    Ok((state, scanner, rebuild))
-}
-
-fn rebuild_index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> io::Result<Index> {
-    const PROGRESS_EVERY: Duration = Duration::from_secs(2);
-    tracing::warn!("the index is incomplete; rebuilding it from the log");
-    // Entries are written over the old ones with the same values, so a crash here harms nothing.
-    let index = Index::new(disk.clone(), &state.catalog, Vec::new());
-    let (start, end) = (headers[0].base, state.position.offset);
-    let mut scanner = Scanner::new(&**disk, headers, Position::start_of(start));
-    let mut shown = Instant::now();
-    while scanner.position().offset < end {
-        let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
-        index.append(&frame.messages)?;
-        if shown.elapsed() >= PROGRESS_EVERY {
-            shown = Instant::now();
-            tracing::info!(
-                "rebuilding the index: {}%",
-                (frame.end.offset - start) * 100 / (end - start)
-            );
-        }
-    }
-    index.add_empty(state.index.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
-    Ok(index)
+    Ok((state, scanner, rebuilt))
 }

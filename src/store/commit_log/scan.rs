@@ -112,9 +112,23 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// The block that holds the current position.
-    pub fn tail_block(&mut self) -> io::Result<Bytes> {
-        Ok(Bytes::copy_from_slice(self.read(block_floor(self.position.offset), BLOCK)?))
+    /// Ends the log for good at the current position, which is in `file`, and returns its block.
+    ///
+    /// The header of a torn frame is erased. Otherwise a second torn write could supply the very
+    /// sectors that it lacks, and it would return, perhaps leading into a removed segment.
+    pub fn cut_tail(mut self, file: &dyn File) -> io::Result<Bytes> {
+        let (end, base) = (self.position.offset, self.segment()?.base);
+        let start = block_floor(end);
+        let header = (end - start) as usize..(end - start) as usize + HEADER_BYTES;
+        let found = self.read(start, header.end.next_multiple_of(BLOCK))?;
+        let mut blocks = buffers::zeroed(found.len());
+        blocks.copy_from_slice(found);
+        if blocks[header.clone()] != [0; HEADER_BYTES] {
+            blocks[header].fill(0);
+            file.write_at(&blocks, start - base)?;
+            file.sync()?;
+        }
+        Ok(blocks.freeze().slice(..BLOCK))
     }
 
     /// `length` bytes from `offset`, or as many as its segment has.

@@ -25,7 +25,7 @@ const MAX_SEPARATE_SYNCS: usize = 64;
 /// A search reads about a page of entries at a time.
 const SEARCH_ENTRIES: u64 = 200;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueIndex {
     /// The first entry whose record is retained.
     min: QueueOffset,
@@ -40,13 +40,15 @@ pub struct QueueIndex {
     /// The first entry written since the last sync.
     #[serde(skip)]
     dirty_from: Option<QueueOffset>,
+    /// The files lack entries. Writing later ones would make them long enough to pass for whole.
+    #[serde(skip)]
+    incomplete: bool,
 }
 
 impl QueueIndex {
     /// A queue with no entries, whose next message gets `offset`.
     pub fn empty_at(offset: QueueOffset) -> Self {
-        let (oldest, unwritten) = (LogOffset(0), Vec::new());
-        Self { min: offset, oldest, written: offset, unwritten, named: false, dirty_from: None }
+        Self { min: offset, written: offset, ..Self::default() }
     }
 
     pub fn bounds(&self) -> Range<QueueOffset> {
@@ -109,7 +111,9 @@ impl Index {
         tables.queues.retain(|key, _| key.topic != topic);
         let Some(name) = tables.topics.remove(&topic) else { return Ok(()) };
         drop(tables);
-        self.disk.remove(&files::topic_directory(&name))
+        self.disk.remove(&files::topic_directory(&name))?;
+        // Once a checkpoint has passed the deletion, nothing would remove the files again.
+        self.disk.sync_dir(files::DIRECTORY)
     }
 
     /// Adds entries in memory. Those of deleted topics are dropped. A queue that is new to the
@@ -133,7 +137,7 @@ impl Index {
                 return Err(damaged("the log", format_args!("skips a queue offset at {at}")));
             }
             queue.unwritten.push(message.entry);
-            if queue.unwritten.len() % WRITE_BEHIND_ENTRIES == 0 {
+            if queue.unwritten.len() % WRITE_BEHIND_ENTRIES == 0 && !queue.incomplete {
                 full.push(message.queue);
             }
         }
@@ -196,13 +200,16 @@ impl Index {
         self.tables().queues.get(&key).map(QueueIndex::bounds).unwrap_or_default()
     }
 
-    /// The queues whose files are missing or too short.
-    pub fn incomplete(&self) -> Vec<QueueKey> {
+    /// The queues whose files are missing or too short. They are no longer written behind.
+    pub fn mark_incomplete(&self) -> Vec<QueueKey> {
         let tables = self.tables();
         let queues = tables.queues.iter();
         let short = queues
             .filter(|(key, queue)| !self.files(&tables, **key).hold(queue.min..queue.written));
-        short.map(|(key, _)| *key).collect()
+        let short: Vec<_> = short.map(|(key, _)| *key).collect();
+        drop(tables);
+        short.iter().for_each(|&key| self.update(key, |queue| queue.incomplete = true));
+        short
     }
 
     /// Adds the queues that have no entry left, so that their offsets go on where they were.
