@@ -1,0 +1,150 @@
+//! A disk in memory that keeps only the promises a real one makes.
+
+mod content;
+mod faults;
+mod file;
+mod ring;
+mod tree;
+mod versions;
+
+use std::fmt::Display;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fastrand::Rng;
+use ringmq::store::disk::{Access, Disk, File};
+
+pub use faults::Ignored;
+use faults::{Faults, Operation};
+use file::SimulatedFile;
+use ring::InFlight;
+use tree::{Node, Tree, missing};
+use versions::Luck;
+
+struct Device {
+    tree: Tree,
+    in_flight: Vec<InFlight>,
+    faults: Faults,
+    ignored: Option<Ignored>,
+    trace: Vec<String>,
+}
+
+impl Device {
+    fn admit(&mut self, operation: Operation, subject: impl Display) -> io::Result<()> {
+        self.faults.admit(operation)?;
+        self.trace.push(format!("{operation:?} {subject}"));
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct SimulatedDisk(Arc<Mutex<Device>>);
+
+impl SimulatedDisk {
+    pub fn new(ignored: Option<Ignored>) -> Self {
+        let (tree, in_flight, trace) = (Tree::new(), Vec::new(), Vec::new());
+        let device = Device { tree, in_flight, faults: Faults::default(), ignored, trace };
+        Self(Arc::new(Mutex::new(device)))
+    }
+
+    /// The trace is wanted most after a panic.
+    fn device(&self) -> MutexGuard<'_, Device> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets so many operations change the disk, and fails all that follow.
+    pub fn stop_after(&self, operations: Option<u32>) {
+        self.device().faults = Faults::stop_after(operations);
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.device().faults.has_stopped()
+    }
+
+    /// The cache outlives the process, and is no more durable than it was.
+    pub fn end_process(&self, random: &mut Rng) {
+        self.stop_after(None);
+        self.device().abandon_in_flight(random);
+    }
+
+    pub fn cut_power(&self, random: &mut Rng) {
+        self.device().tree.cut_power(&mut Luck::new(random));
+    }
+
+    /// Adds an event to the trace of operations.
+    pub fn note(&self, event: impl Display) {
+        self.device().trace.push(event.to_string());
+    }
+
+    pub fn take_trace(&self) -> Vec<String> {
+        std::mem::take(&mut self.device().trace)
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>> {
+        let mut device = self.device();
+        let number = match (device.tree.find(path), access) {
+            (Some(Node::File(number)), _) => number,
+            (None, Access::Write | Access::WriteLog) => {
+                device.admit(Operation::Create, path)?;
+                device.tree.create_file(path)?
+            }
+            _ => return Err(missing(path)),
+        };
+        Ok(Arc::new(SimulatedFile { disk: self.clone(), number, path: path.into(), access }))
+    }
+
+    fn list(&self, directory: &str) -> io::Result<Vec<String>> {
+        Ok(self.device().tree.list(directory))
+    }
+
+    fn create_dir(&self, directory: &str) -> io::Result<()> {
+        let mut device = self.device();
+        let parents = directory.match_indices('/').map(|(slash, _)| &directory[..slash]);
+        for path in parents.chain([directory]) {
+            if device.tree.find(path).is_none() {
+                device.admit(Operation::Create, path)?;
+                device.tree.create_directory(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut device = self.device();
+        let node = device.tree.find(from).ok_or_else(|| missing(from))?;
+        device.admit(Operation::Rename, format_args!("{from} to {to}"))?;
+        device.tree.link(to, Some(node))?;
+        device.tree.link(from, None)
+    }
+
+    /// A directory goes name by name, so that a crash can leave part of it.
+    fn remove(&self, path: &str) -> io::Result<()> {
+        for name in self.list(path)? {
+            self.remove(&format!("{path}/{name}"))?;
+        }
+        let mut device = self.device();
+        if device.tree.find(path).is_none() {
+            return Ok(());
+        }
+        device.admit(Operation::Remove, path)?;
+        device.tree.link(path, None)
+    }
+
+    fn sync_dir(&self, directory: &str) -> io::Result<()> {
+        let mut device = self.device();
+        device.admit(Operation::Sync, format_args!("{directory}/"))?;
+        if device.ignored == Some(Ignored::DirectorySyncs) {
+            return Ok(());
+        }
+        device.tree.sync_directory(directory)
+    }
+
+    fn sync_everything(&self) -> io::Result<()> {
+        let mut device = self.device();
+        device.admit(Operation::Sync, "everything")?;
+        device.tree.sync_everything();
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! A value that the disk holds: what is durable, and what has been written over it since.
+
+use fastrand::Rng;
+
+/// Orders the changes to one file, so that a sync covers only those made before it began.
+pub type Moment = u64;
+
+/// Decides, for one power cut, which unsynced changes reached the medium.
+pub struct Luck {
+    random: Rng,
+    percent_kept: u32,
+}
+
+impl Luck {
+    /// The odds differ from cut to cut: at even odds a large write would never survive whole.
+    pub fn new(random: &mut Rng) -> Self {
+        let odds = [0, 20, 50, 50, 80, 95, 99, 100];
+        Self { percent_kept: odds[random.usize(..odds.len())], random: random.fork() }
+    }
+
+    fn keeps(&mut self) -> bool {
+        self.random.u32(..100) < self.percent_kept
+    }
+}
+
+#[derive(Default)]
+pub struct Versions<T> {
+    durable: T,
+    pending: Vec<(Moment, T)>,
+}
+
+impl<T> Versions<T> {
+    pub fn current(&self) -> &T {
+        self.pending.last().map_or(&self.durable, |(_, value)| value)
+    }
+
+    pub fn set(&mut self, value: T, moment: Moment) {
+        self.pending.push((moment, value));
+    }
+
+    pub fn sync(&mut self, up_to: Moment) {
+        let covered = self.pending.partition_point(|(moment, _)| *moment <= up_to);
+        if let Some((_, value)) = self.pending.drain(..covered).next_back() {
+            self.durable = value;
+        }
+    }
+
+    /// Leaves the durable value, or any one of those that followed it.
+    pub fn cut_power(&mut self, luck: &mut Luck) {
+        if let Some((_, value)) = self.pending.drain(..).rfind(|_| luck.keeps()) {
+            self.durable = value;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Runs the real store on a simulated disk, crashes it anywhere, and checks it against a model.
+//!
+//! A seed decides everything, so a failure replays exactly. `RINGMQ_SEEDS=first..last` picks the
+//! seeds, both ends included. When it names just one, a failure prints the whole trace.
+
+mod audit;
+mod disk;
+mod ledger;
+mod model;
+mod process;
+mod run;
+mod verdict;
+mod workload;
+
+use std::ops::RangeInclusive;
+use std::panic::catch_unwind;
+
+use disk::{Ignored, SimulatedDisk};
+use verdict::Verdict;
+
+const USUAL_SEEDS: RangeInclusive<u64> = 1..=400;
+const TRACE_LINES_SHOWN: usize = 30;
+
+fn chosen_seeds() -> RangeInclusive<u64> {
+    let Ok(text) = std::env::var("RINGMQ_SEEDS") else { return USUAL_SEEDS };
+    let (first, last) = text.split_once("..").unwrap_or((&text, &text));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if first <= last => first..=last,
+        _ => panic!("RINGMQ_SEEDS is {text:?}, and should be like 7 or 1..5000"),
+    }
+}
+
+/// The verdict on a seed, and the trace of all that reached the disk.
+fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<String>) {
+    let disk = SimulatedDisk::new(ignored);
+    let verdict = catch_unwind(|| run::run(seed, disk.clone()));
+    (verdict.unwrap_or_else(|_| Err("the run panicked".into())), disk.take_trace())
+}
+
+#[test]
+fn the_store_keeps_its_promises_through_crashes() {
+    let seeds = chosen_seeds();
+    let shown = if seeds.start() == seeds.end() { usize::MAX } else { TRACE_LINES_SHOWN };
+    for seed in seeds {
+        if let (Err(failure), trace) = simulate(seed, None) {
+            panic!(
+                "{}\n\nseed {seed}: {failure}\n\
+                 replay it with: RINGMQ_SEEDS={seed} cargo test --test simulation promises",
+                trace[trace.len().saturating_sub(shown)..].join("\n")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let trace = |seed| simulate(seed, None).1;
+    for seed in 1..=10 {
+        assert!(trace(seed) == trace(seed), "seed {seed} took two courses");
+    }
+    assert!(trace(1) != trace(2));
+}
+
+#[test]
+fn the_usual_seeds_reach_the_rare_paths() {
+    let mut unseen = vec![
+        "recovery is cut short",
+        "Create rebuilding-index",
+        "Remove consumequeue/",
+        "Rename commitlog/",
+        "Sync everything",
+        "Sync Sync(",
+        "Write Zeros",
+    ];
+    let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
+        let (_, trace) = simulate(seed, None);
+        unseen.retain(|event| !trace.iter().any(|line| line.starts_with(event)));
+        unseen.is_empty()
+    });
+    assert!(all_seen, "no trace has {unseen:?}");
+}
+
+#[test]
+fn a_disk_that_ignores_any_kind_of_sync_is_caught() {
+    use Ignored::*;
+    for ignored in [DurableFlag, LogSyncs, IndexSyncs, DirectorySyncs] {
+        let caught = USUAL_SEEDS
+            .into_iter()
+            .any(|seed| simulate(seed, Some(ignored)).0.is_err() && simulate(seed, None).0.is_ok());
+        assert!(caught, "no seed notices a disk that ignores {ignored:?}");
+    }
+}

@@ -1,0 +1,131 @@
+//! What the store has promised so far, and so what a recovery may come back with.
+
+use std::collections::VecDeque;
+
+use ringmq::message::record::Record;
+use ringmq::message::{LogOffset, QueueOffset};
+use ringmq::store::commit_log::{Batch, Commit, Placed, Refused};
+
+use crate::audit::check_record;
+use crate::ledger::{Append, Ledger, Summary};
+use crate::verdict::{Verdict, ensure};
+
+struct Accepted {
+    append: Append,
+    queue_offset: QueueOffset,
+}
+
+#[derive(Default)]
+pub struct Model {
+    /// What the last recovery found.
+    recovered: Ledger,
+    /// That, and every append since.
+    pub latest: Ledger,
+    /// The appends since the last recovery, in the order of the log.
+    accepted: Vec<Accepted>,
+    /// How many of them survive a kill, and how many a power cut.
+    committed: usize,
+    durable: usize,
+    /// The end of each committed frame that is not durable, and `committed` as of that frame.
+    unsynced: VecDeque<(LogOffset, usize)>,
+    /// For each append of each unanswered batch, its place in `accepted`, unless it is refused.
+    unanswered: VecDeque<Vec<Option<usize>>>,
+}
+
+impl Model {
+    pub fn submit(&mut self, appends: Vec<Append>) {
+        let places = appends.into_iter().map(|append| {
+            let queue_offset = self.latest.apply(&append)?;
+            self.accepted.push(Accepted { append, queue_offset });
+            Some(self.accepted.len() - 1)
+        });
+        self.unanswered.push_back(places.collect());
+    }
+
+    /// A commit is what consumers are shown. It must hold the next appends, each of them whole.
+    pub fn commit(&mut self, Commit { offset, blocks, contents }: &Commit) -> Verdict {
+        let (mut shown, mut changes) = (contents.messages.iter(), contents.changes.iter());
+        while shown.len() + changes.len() > 0 {
+            let next = self.accepted.get(self.committed).ok_or("a commit invents a record")?;
+            match &next.append {
+                Append::Change(change) => {
+                    ensure!(changes.next() == Some(change), "a commit skips {change:?}");
+                }
+                Append::Messages(queue, messages) => {
+                    for (at, message) in (next.queue_offset.0..).map(QueueOffset).zip(messages) {
+                        let found = shown.next().ok_or("a commit splits a client's batch")?;
+                        ensure!(
+                            (found.queue, found.queue_offset) == (*queue, at),
+                            "{found:?} is committed in place of message {at} of {queue:?}"
+                        );
+                        let bytes = &blocks[(found.entry.log_offset - *offset) as usize..];
+                        let record = Record::parse(bytes).ok_or("a commit garbles a record")?;
+                        check_record(message, at, found.entry, record.as_bytes())?;
+                    }
+                }
+            }
+            self.committed += 1;
+        }
+        self.unsynced.push_back((contents.end.offset, self.committed));
+        Ok(())
+    }
+
+    pub fn answer(&mut self, batch: &Batch) -> Verdict {
+        let places = self.unanswered.pop_front().ok_or("a batch is answered twice")?;
+        ensure!(places.len() == batch.outcomes().len(), "an answer has outcomes too many or few");
+        for (place, outcome) in places.into_iter().zip(batch.outcomes()) {
+            match (place, outcome) {
+                (None, Err(Refused::TopicDeleted)) => {}
+                (Some(place), Ok(placed)) => {
+                    ensure!(place < self.committed, "{placed:?} is acknowledged before its commit");
+                    ensure!(self.accepted[place].lies_at(placed), "{placed:?} is the wrong place");
+                }
+                _ => return Err(format!("an append is wrongly answered {outcome:?}").into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The committed frames that end at or before `offset` must now survive a power cut.
+    pub fn synced(&mut self, offset: LogOffset) {
+        while let Some((_, committed)) = self.unsynced.pop_front_if(|(end, _)| *end <= offset) {
+            self.durable = committed;
+        }
+    }
+
+    pub fn is_all_durable(&self) -> bool {
+        self.unanswered.is_empty() && self.durable == self.accepted.len()
+    }
+
+    pub fn cut_power(&mut self) {
+        self.committed = self.durable;
+    }
+
+    /// A recovery must find what was promised and then, at most, some of the appends that came
+    /// next. It settles the matter: what it found is durable, and what it did not never returns.
+    pub fn recover(&mut self, found: &Summary) -> Verdict {
+        let mut ledger = std::mem::take(&mut self.recovered);
+        let (promised, possible) = self.accepted.split_at(self.committed);
+        for accepted in promised {
+            ledger.apply(&accepted.append);
+        }
+        let (least, mut possible) = (ledger.summary.clone(), possible.iter());
+        while ledger.summary != *found {
+            let next = possible.next().ok_or_else(|| {
+                format!("recovery lost or invented appends\npromised: {least:?}\nfound: {found:?}")
+            })?;
+            ledger.apply(&next.append);
+        }
+        *self = Self { latest: ledger.clone(), recovered: ledger, ..Self::default() };
+        Ok(())
+    }
+}
+
+impl Accepted {
+    fn lies_at(&self, placed: &Placed) -> bool {
+        let Append::Messages(_, messages) = &self.append else { return true };
+        messages[0].stamps.get().is_some_and(|stamps| {
+            (stamps.queue_offset, stamps.log_offset) == (placed.queue_offset, placed.log_offset)
+        })
+    }
+}
