@@ -30,7 +30,8 @@ pub struct Subscription {
 pub struct Subscriptions(HashMap<Arc<str>, Arc<[Subscription]>>);
 
 impl Subscriptions {
-    /// The subscription for a pull: its connection's own or, failing that, the group's newest.
+    /// The subscription for a pull: the group's newest if all members want the same, and otherwise
+    /// only its connection's own, since another's filter would pass over its messages.
     pub fn find(
         &self,
         group: &str,
@@ -39,10 +40,11 @@ impl Subscriptions {
         version: i64,
     ) -> Result<&Subscription, Refusal> {
         let all = self.0.get(group).map_or(&[][..], |all| all);
-        let best = all
-            .iter()
-            .filter(|known| *known.topic == *topic)
-            .max_by_key(|known| (known.version >= version, known.member == peer, known.version));
+        let of_topic = || all.iter().filter(|known| *known.topic == *topic);
+        let agreed = of_topic().zip(of_topic().skip(1)).all(|(a, b)| a.filter == b.filter);
+        let best = of_topic()
+            .filter(|known| agreed || known.member == peer)
+            .max_by_key(|known| (known.version >= version, known.member == peer));
         match best {
             Some(best) if best.version >= version => Ok(best),
             Some(_) => Err(Refusal::new(
@@ -53,7 +55,9 @@ impl Subscriptions {
             )),
             None => Err(Refusal::new(
                 Status::NO_SUBSCRIPTION,
-                format_args!("no heartbeat of group {group} has a subscription to topic {topic}"),
+                format_args!(
+                    "no heartbeat of this member of {group} has a subscription to {topic}"
+                ),
             )),
         }
     }

@@ -34,6 +34,13 @@ pub struct Send<'a> {
     pub body: &'a [u8],
 }
 
+impl Send<'_> {
+    /// Admission checks them too. This is for a send that would first create its topic.
+    pub fn check_properties(&self) -> Result<(), Refusal> {
+        scan(self.properties).map(drop)
+    }
+}
+
 pub struct Admitted {
     pub queue: u32,
     /// Where the producer's id for the message lies in the batch's bytes. Empty without one.

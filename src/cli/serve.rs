@@ -17,6 +17,8 @@ pub fn serve(
 ) -> io::Result<()> {
     host::raise_file_limit();
     host::uring_runtime()?.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let name_server =
             name_server.map(|(address, flag)| NameServer::bind(address, flag)).transpose()?;
         let address = name_server.as_ref().map(NameServer::local_addr);
@@ -26,8 +28,6 @@ pub fn serve(
             Some(config) => Some(Broker::start(config).await?),
             None => None,
         };
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         if let Some(address) = address {
             tracing::info!("name server listening on {address}");
         }

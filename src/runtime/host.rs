@@ -1,7 +1,8 @@
 //! Start-up steps that depend on the host, with errors that name the cause and the cure.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -84,6 +85,14 @@ pub fn listen(address: SocketAddr, flag: &str) -> io::Result<TcpListener> {
             format!("cannot listen on {address}: {error}; {cure} with {flag}"),
         )
     })
+}
+
+/// Whether the peer has yet to confirm some of what was sent. Closing a socket that has unread
+/// input resets it, which would drop that.
+pub fn has_undelivered(socket: &TcpStream) -> bool {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`, and is given one.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) == 0 && bytes > 0 }
 }
 
 /// Raises the limit on open files as far as this process may.

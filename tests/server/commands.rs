@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use crate::support::eventually;
 use crate::support::request::*;
 use crate::support::{Launch, Process, Sandbox, Server, payload, procfs};
 
@@ -142,4 +143,20 @@ fn sigterm_answers_every_send_that_it_stores() {
     let replies = sends.filter_map(|opaque| client.try_reply_to(opaque).ok());
     let acknowledged = 1 + replies.filter(|reply| reply.head.code == 0).count();
     assert_eq!(launch.start().broker().read_queue("T", 0).len(), acknowledged);
+}
+
+#[test]
+fn sigterm_waits_for_a_producer_that_is_behind_on_its_replies() {
+    let (server, mut client) = Server::with_topic("", 1);
+    let mut observer = server.broker();
+    let mut sends = client.post_all((0..5000).map(|_| send("T", 0, "x"))).unwrap();
+    eventually("all are stored", || observer.offset(max_offset("T", 0)) == 5000);
+    server.process.signal(rustix::process::Signal::TERM);
+    server.process.await_line(&["shutting down"]);
+    // Input that is never read turns the closing of the socket into a reset.
+    for _ in 0..20 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        client.post(send("T", 0, "late"));
+    }
+    assert!(sends.all(|opaque| client.reply_to(opaque).head.code == 0));
 }

@@ -83,6 +83,19 @@ fn members_with_different_subscriptions_keep_their_own_and_are_reported() {
 }
 
 #[test]
+fn a_pull_is_never_filtered_by_a_member_that_wants_something_else() {
+    let (server, mut stranger) = Server::with_topic("", 1);
+    stranger.ok(send("T", 0, "a").tagged("a"));
+    let (mut behind, mut ahead) = (join(&server, "behind", "T", "a"), server.broker());
+    let mut newer = subscription("T", "b");
+    newer["subVersion"] = 3.into();
+    ahead.ok(heartbeat_as("ahead", "G", "CLUSTERING", newer));
+    let pull = pull("T", 0, 0).by_heartbeat().with("subVersion", 2);
+    behind.refused(pull.clone(), 25, "subscription");
+    stranger.refused(pull, 24, "subscription");
+}
+
+#[test]
 fn a_pull_needs_a_subscription_as_new_as_its_own_version() {
     let (_server, mut client) = Server::with_topic("", 1);
     client.call_all(["a", "b"].map(|tag| send("T", 0, tag).tagged(tag)));

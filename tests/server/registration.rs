@@ -103,3 +103,14 @@ fn routes_and_message_ids_hold_the_advertised_address() {
     broker.process.await_line(&["127.0.0.9:4660"]);
     broker.process.await_line(&[&broker.launch.broker_address().to_string()]);
 }
+
+#[test]
+fn a_broker_comes_back_after_another_has_used_its_name() {
+    let name_server = Launch::name_server().start();
+    let first = broker_for(&name_server).start();
+    first.create_topic(1);
+    let usurper = broker_for(&name_server).start();
+    name_server.process.await_line(&["WARN", "both claim", "broker-a"]);
+    usurper.terminate();
+    eventually("the route is back", || brokers_of(&name_server, "T") == ["broker-a"]);
+}

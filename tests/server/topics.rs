@@ -162,3 +162,10 @@ fn the_longest_names_work_and_longer_ones_are_refused_up_front() {
     client.refused(put_group(json!({ "groupName": group })), 29, "120");
     client.refused(heartbeat("c", &group), 29, "120");
 }
+
+#[test]
+fn a_refused_send_creates_no_topic() {
+    let (server, mut client) = Server::with_topic("", 1);
+    client.refused(send("U", 0, "x").properties(&[("__LITE_TOPIC", "a")]), 13, "lite");
+    server.name_server().call(route("U")).expect(17);
+}

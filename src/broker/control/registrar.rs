@@ -35,6 +35,8 @@ struct Link {
     wake: Notify,
     /// The latest round that this name server has been told of, or has failed to hear.
     round: watch::Sender<u64>,
+    /// It has kept a reply waiting in vain, and keeps no other until it answers again.
+    slow: Cell<bool>,
 }
 
 pub struct Registrar {
@@ -53,6 +55,7 @@ impl Registrar {
             changed: RefCell::default(),
             wake: Notify::new(),
             round: watch::Sender::new(0),
+            slow: Cell::new(false),
         };
         let links = config.name_servers.iter().map(link).collect();
         Rc::new(Self {
@@ -96,10 +99,12 @@ impl Registrar {
     /// Waits until every name server that answers promptly has heard all that was announced.
     pub async fn settled(&self) {
         let (round, since) = self.round.get();
-        for link in &self.links {
+        for link in self.links.iter().filter(|link| !link.slow.get()) {
             let mut heard = link.round.subscribe();
-            // A slow name server catches up later.
-            let _ = timeout_at(since + ROUTE_WAIT, heard.wait_for(|&heard| heard >= round)).await;
+            let wait = timeout_at(since + ROUTE_WAIT, heard.wait_for(|&heard| heard >= round));
+            if wait.await.is_err() {
+                link.slow.set(true);
+            }
         }
     }
 }
@@ -141,6 +146,7 @@ impl<'a> Session<'a> {
                 }
                 _ => {}
             }
+            self.link.slow.set(self.link.slow.get() && result.is_err());
             self.link.round.send_replace(round);
             let _ = timeout(CHECK_EVERY, self.link.wake.notified()).await;
         }
@@ -154,6 +160,8 @@ impl<'a> Session<'a> {
         if self.connection.is_none() {
             self.connection = Some(timeout(CALL_LIMIT, connect(&self.link.address)).await??);
             self.register_all_at = Instant::now();
+        } else if changed.is_empty() && self.is_forgotten().await? {
+            self.register_all_at = Instant::now();
         }
         let catalog = self.registrar.exchange.catalog.load_full();
         let mut topics: Vec<_> = if self.register_all_at <= Instant::now() {
@@ -166,21 +174,24 @@ impl<'a> Session<'a> {
         topics.retain(|topic| {
             self.registrar.config.auto_create_topics || *topic.name != *TEMPLATE_TOPIC
         });
-        if topics.is_empty() {
-            // Any reply shows that the connection, and with it the registration, still stands.
-            return self.call(RequestCode::BROKER_HEARTBEAT, &[]).await.map(drop);
-        }
         for topics in topics.chunks(TOPICS_PER_REQUEST) {
             // A name server overwrites what it knows only under a new version.
-            self.version.counter += i64::from(!changed.is_empty());
+            self.version.counter += 1;
             let body = serde_json::to_vec(&registration(topics, self.version))?;
-            self.call(RequestCode::REGISTER_BROKER, &body).await??;
+            self.call(RequestCode::REGISTER_BROKER, &body).await?;
         }
         Ok(())
     }
 
-    /// The outer error is the connection's, and the inner one the name server's refusal.
-    async fn call(&mut self, code: RequestCode, body: &[u8]) -> io::Result<io::Result<()>> {
+    /// Asks whether the name server lacks the latest registration. This also renews it.
+    async fn is_forgotten(&mut self) -> io::Result<bool> {
+        let version = serde_json::to_vec(&self.version)?;
+        let frame = self.call(RequestCode::QUERY_DATA_VERSION, &version).await?;
+        Ok(Decoder::default().decode(&frame).is_ok_and(|reply| reply.bool_or("changed", true)))
+    }
+
+    /// The frame of a successful reply.
+    async fn call(&mut self, code: RequestCode, body: &[u8]) -> io::Result<Vec<u8>> {
         let config = &self.registrar.config;
         let mut request = Vec::new();
         FrameWriter::new(&mut request, Head::request(code, 0))
@@ -198,10 +209,10 @@ impl<'a> Session<'a> {
             timeout(CALL_LIMIT, connection.read()).await??.ok_or(io::ErrorKind::UnexpectedEof)?;
         let mut decoder = Decoder::default();
         let reply = decoder.decode(&frame).map_err(io::Error::other)?;
-        Ok(match reply.status() {
-            Status::SUCCESS => Ok(()),
+        match reply.status() {
+            Status::SUCCESS => Ok(frame),
             Status(code) => Err(io::Error::other(format!("code {code}, {:?}", reply.remark()))),
-        })
+        }
     }
 }
 

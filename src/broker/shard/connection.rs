@@ -11,6 +11,7 @@ use crate::broker::caller::Peer;
 use crate::message::record::Host;
 use crate::protocol::{Refusal, frame_len};
 use crate::runtime::driver::Driver;
+use crate::runtime::host;
 
 /// The receive buffer follows the traffic between these sizes, and passes them for a large frame.
 const MIN_RECEIVE_BYTES: usize = 2 << 10;
@@ -154,7 +155,11 @@ impl Connection {
         self.peer.unsent.store(self.unsent_bytes(), Relaxed);
     }
 
-    pub fn unsent_bytes(&self) -> usize {
+    pub fn has_delivered_all(&self) -> bool {
+        self.unsent_bytes() == 0 && !host::has_undelivered(&self.socket)
+    }
+
+    fn unsent_bytes(&self) -> usize {
         self.sending_bytes + self.output.len()
     }
 

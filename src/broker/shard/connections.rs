@@ -133,8 +133,8 @@ impl Connections {
         }
     }
 
-    pub fn all_sent(&self) -> bool {
-        self.table.iter().all(|(_, connection)| connection.unsent_bytes() == 0)
+    pub fn all_delivered(&self) -> bool {
+        self.table.iter().all(|(_, connection)| connection.has_delivered_all())
     }
 
     pub fn close(&mut self, slot: usize, why: impl Display) {

@@ -25,6 +25,8 @@ use crate::store::commit_log::{Batch, IoId};
 
 /// How long a shutdown waits for clients to read their last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
+/// Nothing announces that they have, so it looks this often.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// The most connections that one turn serves, so that replies and writes are not held up.
 const CONNECTIONS_PER_TURN: usize = 64;
 
@@ -244,7 +246,7 @@ impl Shard {
         }
         if let Phase::Finishing(give_up_at) = self.phase
             && self.appends.is_idle()
-            && (self.connections.all_sent() || give_up_at <= now.instant)
+            && (self.connections.all_delivered() || give_up_at <= now.instant)
         {
             self.phase = Phase::Deaf;
             self.exchange.to_control(ControlLetter::StepDone);
@@ -259,11 +261,7 @@ impl Shard {
             self.queues.offsets.deadline(),
             self.log.as_ref().and_then(LogRole::deadline),
             self.appends.stall_at().filter(|at| *at > now),
-            if let Phase::Finishing(at) = self.phase {
-                Some(at).filter(|at| *at > now)
-            } else {
-                None
-            },
+            matches!(self.phase, Phase::Finishing(_)).then(|| now + LOOK_EVERY),
             (self.phase == Phase::Serving && self.connections.has_work(self.takes_sends(now)))
                 .then_some(now),
         ];

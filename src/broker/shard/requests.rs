@@ -147,6 +147,7 @@ impl Requests {
         let Some(topic) =
             str::from_utf8(send.topic).ok().and_then(|name| tables.catalog.topic(name))
         else {
+            send.check_properties()?;
             return wire::wanted_topic(command, send.topic, self.auto_create_topics)
                 .map(Step::Create);
         };

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::protocol::bodies::{DataVersion, TopicConfig, TopicTable};
 
@@ -86,7 +86,10 @@ impl RouteTable {
             heard_at: now,
             timeout: applicant.timeout.unwrap_or(DEFAULT_TIMEOUT),
         };
-        let previous = broker.replicas.insert(id, replica).filter(|old| old.address == address);
+        let mut previous = broker.replicas.insert(id, replica);
+        if let Some(old) = previous.take_if(|old| old.address != address) {
+            warn!("{:?} and {address:?} both claim to be id {id} of broker {name:?}", old.address);
+        }
         if previous.is_none() {
             info!("broker {name:?} of cluster {cluster:?} registered id {id} at {address:?}");
         }
