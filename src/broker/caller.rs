@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -55,6 +56,9 @@ pub struct Caller {
     pub request: Head,
     /// What the request holds of its connection's credit.
     pub credit_bytes: usize,
+    /// When it was read or, if it was parked, woken.
+    pub since: Instant,
+    pub from_disk: bool,
 }
 
 #[derive(Debug, PartialEq)]

@@ -2,15 +2,18 @@
 
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use tokio::sync::oneshot;
 
 use super::caller::{Caller, Peer, PeerId, Reply};
 use super::members::Subscriptions;
 use super::queues::{Job, Request};
 use super::topics::Wanted;
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
+use crate::metrics::Snapshot;
 use crate::protocol::Refusal;
 use crate::runtime::mailbox::Mailbox;
 use crate::store::Descriptor;
@@ -41,12 +44,15 @@ pub enum ShardLetter {
         offset: LogOffset,
         blocks: Bytes,
         messages: Vec<Descriptor>,
+        at: Instant,
     },
     /// The log below this offset leaves the cache.
     Evict(LogOffset),
     Minimums(Vec<(QueueKey, QueueOffset)>),
     TopicDeleted(TopicId),
     Request(Caller, Request),
+
+    Measure(oneshot::Sender<Snapshot>),
 
     // The steps of a shutdown. The shard confirms each with `ControlLetter::StepDone`.
     StopReading,
@@ -55,6 +61,7 @@ pub enum ShardLetter {
 
 pub enum LogLetter {
     Segment(Result<Arc<Segment>, Arc<str>>),
+    Measure(oneshot::Sender<Snapshot>),
     Close,
 }
 

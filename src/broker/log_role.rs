@@ -11,6 +11,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
 use super::{Now, halt};
 use crate::message::LogOffset;
+use crate::metrics::{Recorder, Stage};
 use crate::runtime::driver::{Completion, Driver};
 use crate::store::catalog::Change;
 use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
@@ -32,6 +33,8 @@ pub struct LogRole {
     steps: VecDeque<LogOffset>,
     step_bytes: u64,
     cache_bytes: u64,
+    recorder: Recorder,
+    sync_started: Option<Instant>,
 }
 
 impl LogRole {
@@ -52,6 +55,8 @@ impl LogRole {
             steps,
             step_bytes: 0,
             cache_bytes,
+            recorder: Recorder::default(),
+            sync_started: None,
         }
     }
 
@@ -64,12 +69,17 @@ impl LogRole {
                 self.complete(token, result, now);
             }
             self.step(&mut driver, now);
-            let timeout = self.deadline().map(|at| at.saturating_duration_since(now.instant));
+            let end = Instant::now();
+            self.recorder.time(Stage::Turn, end - now.instant, 1);
+            let timeout = self.deadline().map(|at| at.saturating_duration_since(end));
             driver.turn(timeout, || self.has_work(), &mut completions);
         }
     }
 
     pub fn complete(&mut self, id: IoId, result: io::Result<usize>, now: Now) {
+        if let Some(started) = self.sync_started.take_if(|_| matches!(id, IoId::Sync(_))) {
+            self.recorder.time(Stage::Sync, now.instant - started, 1);
+        }
         if let Err(error) = self.writer.complete(id, result, now.instant, &mut self.effects) {
             halt(error);
         }
@@ -88,6 +98,7 @@ impl LogRole {
         for letter in self.exchange.log.drain() {
             match letter {
                 LogLetter::Segment(segment) => self.writer.next_segment(segment, now.wall),
+                LogLetter::Measure(asker) => drop(asker.send(self.recorder.snapshot())),
                 LogLetter::Close => self.writer.close(),
             }
         }
@@ -100,9 +111,9 @@ impl LogRole {
         let mut effects = std::mem::take(&mut self.effects);
         for effect in effects.drain(..) {
             match effect {
-                Effect::Io(io) => start(driver, io),
+                Effect::Io(io) => self.start(driver, io, now.instant),
                 // The owners hear before any sender does, so an acknowledged message is readable.
-                Effect::Commit(commit) => self.publish(commit),
+                Effect::Commit(commit) => self.publish(commit, now.instant),
                 Effect::Answer(origin, batch) => match self.exchange.shards.get(origin) {
                     Some(shard) => shard.post(ShardLetter::Appended(batch)),
                     None => self.exchange.to_control(ControlLetter::Appended(batch)),
@@ -116,12 +127,16 @@ impl LogRole {
         }
     }
 
-    fn publish(&mut self, Commit { offset, blocks, contents }: Commit) {
+    fn publish(&mut self, Commit { offset, blocks, contents }: Commit, at: Instant) {
+        if !contents.messages.is_empty() {
+            self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
+            self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);
+        }
         let lots =
             self.exchange.by_owner(contents.messages.iter().copied(), |message| message.queue);
         for (shard, messages) in self.exchange.shards.iter().zip(lots) {
             if !messages.is_empty() {
-                shard.post(ShardLetter::Committed { offset, blocks: blocks.clone(), messages });
+                shard.post(ShardLetter::Committed { offset, blocks: blocks.clone(), messages, at });
             }
         }
         for change in &contents.changes {
@@ -140,15 +155,18 @@ impl LogRole {
             }
         }
     }
-}
 
-fn start<T: From<IoId>>(driver: &mut Driver<T>, Io { id, segment, kind }: Io) {
-    let file = segment.file.handle().expect("the broker runs on real files");
-    match kind {
-        IoKind::Write { position, data, durable } => {
-            driver.write(file, data, position, durable, id.into())
+    fn start<T: From<IoId>>(&mut self, driver: &mut Driver<T>, io: Io, now: Instant) {
+        let file = io.segment.file.handle().expect("the broker runs on real files");
+        match io.kind {
+            IoKind::Write { position, data, durable } => {
+                driver.write(file, data, position, durable, io.id.into())
+            }
+            IoKind::Sync => {
+                self.sync_started = Some(now);
+                driver.sync_data(file, io.id.into());
+            }
         }
-        IoKind::Sync => driver.sync_data(file, id.into()),
     }
 }
 

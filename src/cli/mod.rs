@@ -2,6 +2,7 @@
 
 mod bench;
 mod broker_flags;
+mod latency;
 mod serve;
 mod table;
 mod values;
@@ -15,6 +16,7 @@ use clap::{Parser, Subcommand};
 
 use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
+use self::latency::LatencyCommand;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
 #[derive(Debug, Parser)]
@@ -49,6 +51,8 @@ enum Command {
     Broker(BrokerFlags),
     /// Measure the throughput and latency of any RocketMQ broker, or of one of its own
     Bench(Box<BenchCommand>),
+    /// Show where the time goes inside a running broker
+    Latency(LatencyCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -73,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Namesrv { listen, .. } => serve::serve(Some((listen, "--listen")), None),
         Command::Broker(broker) => serve::serve(None, Some(broker)),
         Command::Bench(bench) => bench.run(),
+        Command::Latency(latency) => latency.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -26,6 +26,8 @@ impl RequestCode {
     pub const SEND_COMPACT: Self = Self(310);
     pub const SEND_BATCH: Self = Self(320);
     pub const LITE_PULL: Self = Self(361);
+    /// RingMQ's own, far from Apache's codes.
+    pub const STAGE_HISTOGRAMS: Self = Self(30_001);
 
     // Requests to a name server.
     pub const REGISTER_BROKER: Self = Self(103);

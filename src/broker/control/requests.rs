@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::json;
+use tokio::sync::oneshot;
 
 use super::Control;
 use crate::broker::caller::{Answer, Peer};
+use crate::broker::exchange::{LogLetter, ShardLetter};
 use crate::broker::filter::Filter;
 use crate::broker::topics::{self, Wanted};
 use crate::message::{Timestamp, names};
@@ -70,6 +72,7 @@ impl Control {
                     .edit(|catalog| topics::put_group(catalog, &config, Timestamp::now()))
                     .await?;
             }
+            RequestCode::STAGE_HISTOGRAMS => return Ok(self.histograms().await),
             code => return Err(Refusal::unsupported(code)),
         }
         Ok(Answer::Done)
@@ -125,6 +128,24 @@ impl Control {
             self.registrar.settled().await;
         }
         result
+    }
+
+    async fn histograms(&self) -> Answer {
+        let mut asked = Vec::new();
+        let mut ask = |name: String| {
+            let (asker, snapshot) = oneshot::channel();
+            asked.push((name, snapshot));
+            asker
+        };
+        for (index, shard) in self.exchange.shards.iter().enumerate() {
+            shard.post(ShardLetter::Measure(ask(format!("shard-{index}"))));
+        }
+        self.exchange.log.post(LogLetter::Measure(ask("log".into())));
+        let mut threads = Vec::new();
+        for (name, snapshot) in asked {
+            threads.push((name, snapshot.await.expect("these threads end with the process")));
+        }
+        json_answer(&json!(threads))
     }
 
     fn list_members(&self, group: &str) -> Result<Answer, Refusal> {

@@ -222,7 +222,7 @@ impl Queues {
             queue.entries_from(from).into_iter().flatten().take(count).copied().collect();
         let recent_start = if recent.is_empty() { queue.bounds.end } else { from };
         Effect::Read(Job {
-            caller,
+            caller: Caller { from_disk: true, ..caller },
             queue: key,
             bounds: queue.bounds.clone(),
             recent,
@@ -303,7 +303,8 @@ impl Queues {
         while let Some(key) = self.woken.pop() {
             let Some(queue) = self.queues.get_mut(&key) else { continue };
             queue.woken = false;
-            for waiter in std::mem::take(&mut queue.parked) {
+            for mut waiter in std::mem::take(&mut queue.parked) {
+                waiter.caller.since = now;
                 self.parked -= 1;
                 if !waiter.caller.peer.is_closed() {
                     self.pull(key, waiter, true, now, effects);

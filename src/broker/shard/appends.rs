@@ -87,7 +87,14 @@ impl Appends {
 
     /// Notes who waits for the append that has just been added to the batch.
     #[inline]
-    pub fn wait(&mut self, peer: &Peer, request: Head, Admitted { queue, unique_key }: Admitted) {
+    pub fn wait(
+        &mut self,
+        peer: &Peer,
+        request: Head,
+        Admitted { queue, unique_key }: Admitted,
+        now: Instant,
+    ) {
+        self.batch.timeline.read.get_or_insert(now);
         let waiter = Waiter { slot: peer.slot, peer: peer.id, request, queue, unique_key };
         self.waiters.push_back((!request.is_one_way()).then_some(waiter));
     }
@@ -103,6 +110,7 @@ impl Appends {
         if self.batch.is_empty() || self.lane.is_full() {
             return;
         }
+        self.batch.timeline.queued = Some(now);
         let batch = std::mem::replace(&mut self.batch, self.spare.pop().unwrap_or_default());
         self.in_flight_bytes += batch.bytes().len();
         self.waiting_since.get_or_insert(now);

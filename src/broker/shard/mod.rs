@@ -4,6 +4,7 @@
 mod appends;
 mod connection;
 mod connections;
+mod meter;
 mod requests;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use self::appends::Appends;
 use self::connections::Connections;
+use self::meter::Meter;
 use self::requests::{Requests, Stop};
 use super::caller::PeerId;
 use super::exchange::{ControlLetter, Exchange, ShardLetter};
@@ -25,6 +27,8 @@ use crate::store::commit_log::{Batch, IoId};
 
 /// How long a shutdown waits for clients to read their last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
+/// Nothing announces that they have, so it looks this often.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// The most connections that one turn serves, so that replies and writes are not held up.
 const CONNECTIONS_PER_TURN: usize = 64;
 
@@ -71,6 +75,7 @@ pub struct Shard {
     queues: Queues,
     effects: Vec<Effect>,
     log: Option<LogRole>,
+    meter: Meter,
     phase: Phase,
 }
 
@@ -95,6 +100,7 @@ impl Shard {
             queues,
             effects: Vec::new(),
             log,
+            meter: Meter::default(),
             phase: Phase::Serving,
             exchange,
         }
@@ -113,10 +119,15 @@ impl Shard {
                 self.serve_connections(now);
             }
             self.fire_deadlines(now);
-            self.appends.flush(self.exchange.log.bell(), now.instant);
-            self.step_log(now);
+            if !self.appends.batch.is_empty() {
+                let served = Now { instant: Instant::now(), ..now };
+                self.appends.flush(self.exchange.log.bell(), served.instant);
+                self.step_log(served);
+            }
             self.connections.flush(&mut self.driver);
-            self.wait(&mut completions, now.instant);
+            let end = Instant::now();
+            self.meter.end_turn(now.instant, end);
+            self.wait(&mut completions, end);
         }
     }
 
@@ -137,23 +148,25 @@ impl Shard {
     }
 
     fn read_letters(&mut self, now: Now) {
-        let Self { connections, queues, effects, .. } = self;
+        let Self { connections, queues, effects, meter, .. } = self;
         for letter in self.exchange.shards[self.index].drain() {
             match letter {
                 ShardLetter::Connect { stream, id, address } => {
                     connections.add(stream, id, address, now.instant)
                 }
                 ShardLetter::Appended(batch) => {
+                    meter.sends_committed(batch.timeline, batch.outcomes().len() as u64);
                     self.appends.answer(batch, connections, &mut queues.offsets, now.instant)
                 }
-                ShardLetter::Reply(reply) => connections.deliver(reply),
+                ShardLetter::Reply(reply) => effects.push(Effect::Reply(reply)),
                 ShardLetter::Created(peer, result) => connections.created(&peer, result),
                 ShardLetter::Notify(peer, group) => {
                     if let Some(connection) = connections.for_output(peer.slot, peer.id) {
                         wire::write_members_changed(&group, &mut connection.output);
                     }
                 }
-                ShardLetter::Committed { offset, blocks, messages } => {
+                ShardLetter::Committed { offset, blocks, messages, at } => {
+                    meter.indexed(at, messages.len());
                     queues.commit(offset, blocks, &messages)
                 }
                 ShardLetter::Evict(below) => queues.evict(below, self.reader.indexed()),
@@ -162,6 +175,7 @@ impl Shard {
                 ShardLetter::Request(caller, request) => {
                     queues.serve(caller, request, self.reader.indexed(), now, effects)
                 }
+                ShardLetter::Measure(asker) => drop(asker.send(meter.snapshot())),
                 ShardLetter::StopReading => {
                     self.phase = Phase::Deaf;
                     self.exchange.to_control(ControlLetter::StepDone);
@@ -225,6 +239,7 @@ impl Shard {
         for effect in self.effects.drain(..) {
             match effect {
                 Effect::Reply(reply) if reply.caller.peer.shard == self.index => {
+                    self.meter.replied(&reply);
                     self.connections.deliver(reply)
                 }
                 Effect::Reply(reply) => self.exchange.reply(reply),
@@ -244,7 +259,7 @@ impl Shard {
         }
         if let Phase::Finishing(give_up_at) = self.phase
             && self.appends.is_idle()
-            && (self.connections.all_sent() || give_up_at <= now.instant)
+            && (self.connections.all_delivered() || give_up_at <= now.instant)
         {
             self.phase = Phase::Deaf;
             self.exchange.to_control(ControlLetter::StepDone);
@@ -259,11 +274,7 @@ impl Shard {
             self.queues.offsets.deadline(),
             self.log.as_ref().and_then(LogRole::deadline),
             self.appends.stall_at().filter(|at| *at > now),
-            if let Phase::Finishing(at) = self.phase {
-                Some(at).filter(|at| *at > now)
-            } else {
-                None
-            },
+            matches!(self.phase, Phase::Finishing(_)).then(|| now + LOOK_EVERY),
             (self.phase == Phase::Serving && self.connections.has_work(self.takes_sends(now)))
                 .then_some(now),
         ];

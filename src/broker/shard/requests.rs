@@ -104,7 +104,7 @@ impl Requests {
             return self.send(connection, command, tables, appends, now);
         }
         if !wire::is_queue_request(command.code()) {
-            let caller = caller(connection, command, frame.len());
+            let caller = caller(connection, command, frame.len(), now);
             self.exchange.to_control(ControlLetter::Request(caller, frame.to_vec()));
             return Ok(Step::Served);
         }
@@ -114,7 +114,7 @@ impl Requests {
                 wire::write_answer(command.head, &answer, &mut connection.output)
             }
             Route::Owner(request) => {
-                let caller = caller(connection, command, frame.len() / 8);
+                let caller = caller(connection, command, frame.len() / 8, now);
                 match self.exchange.owner(request.queue) {
                     owner if owner == self.shard => self.local.push((caller, request)),
                     owner => {
@@ -147,17 +147,29 @@ impl Requests {
         let Some(topic) =
             str::from_utf8(send.topic).ok().and_then(|name| tables.catalog.topic(name))
         else {
+            send.check_properties()?;
             return wire::wanted_topic(command, send.topic, self.auto_create_topics)
                 .map(Step::Create);
         };
         let admitted = self.admission.admit(&send, topic, &connection.host, &mut appends.batch)?;
-        appends.wait(&connection.peer, command.head, admitted);
+        appends.wait(&connection.peer, command.head, admitted, now);
         Ok(Step::Served)
     }
 }
 
-fn caller(connection: &mut Connection, command: &Command, held_bytes: usize) -> Caller {
+fn caller(
+    connection: &mut Connection,
+    command: &Command,
+    held_bytes: usize,
+    now: Instant,
+) -> Caller {
     let credit_bytes = REQUEST_BYTES + held_bytes;
     connection.credit_used += credit_bytes;
-    Caller { peer: connection.peer.clone(), request: command.head, credit_bytes }
+    Caller {
+        peer: connection.peer.clone(),
+        request: command.head,
+        credit_bytes,
+        since: now,
+        from_disk: false,
+    }
 }

@@ -2,6 +2,7 @@
 //! outcome for each append once they are all committed.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::envelope;
 use crate::message::record::Draft;
@@ -50,8 +51,19 @@ pub(super) struct Slot {
     pub tag: TagHash,
 }
 
+/// When a batch passed each point on its way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timeline {
+    /// When its first send was read.
+    pub read: Option<Instant>,
+    pub queued: Option<Instant>,
+    pub submitted: Option<Instant>,
+    pub committed: Option<Instant>,
+}
+
 #[derive(Debug, Default)]
 pub struct Batch {
+    pub timeline: Timeline,
     pub(super) bytes: Vec<u8>,
     pub(super) slots: Vec<Slot>,
     pub(super) appends: Vec<Append>,
@@ -133,6 +145,7 @@ impl Batch {
         if self.bytes.capacity() > kept_bytes {
             *self = Self::default();
         }
+        self.timeline = Timeline::default();
         self.bytes.clear();
         self.slots.clear();
         self.appends.clear();

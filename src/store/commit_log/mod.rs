@@ -15,7 +15,7 @@ mod zeroing;
 
 use serde::{Deserialize, Serialize};
 
-pub use batch::{Batch, Outcome, Placed, Refused};
+pub use batch::{Batch, Outcome, Placed, Refused, Timeline};
 pub(super) use cold::{ColdLog, Window};
 pub(super) use framer::Framer;
 pub use framer::max_append_bytes;

@@ -245,9 +245,10 @@ impl Writer {
         while let Some(frame) = self.next_frame() {
             self.submit(frame, now, effects);
         }
-        while let Some((_, origin, batch)) =
+        while let Some((_, origin, mut batch)) =
             self.unanswered.pop_front_if(|(end, ..)| *end <= self.committed)
         {
+            batch.timeline.committed = Some(now);
             effects.push(Effect::Answer(origin, batch));
         }
         self.sync(now, effects);
@@ -291,6 +292,10 @@ impl Writer {
         if header.payload_bytes > 0 {
             self.unmarked = Some((header.next(), now));
         }
+        let waiting = self.unanswered.partition_point(|(end, ..)| *end <= header.offset);
+        let sent =
+            self.unanswered.range_mut(waiting..).take_while(|(end, ..)| *end <= header.next());
+        sent.for_each(|(.., batch)| batch.timeline.submitted = Some(now));
 
         let blocks = frame.blocks.freeze();
         self.tail_block = blocks.slice(blocks.len() - BLOCK..);

@@ -1,0 +1,61 @@
+//! Times a shard's work. All that a turn produces leaves at its end, so one reading of the clock
+//! there closes every stage, and a batch costs the same however many sends it holds.
+
+use std::time::Instant;
+
+use crate::broker::caller::{Answer, PullResult, Pulled, Reply};
+use crate::metrics::{Recorder, Snapshot, Stage};
+use crate::store::commit_log::Timeline;
+
+#[derive(Default)]
+pub struct Meter {
+    recorder: Recorder,
+    /// The stages that end with this turn: when each began, and for how many messages.
+    ending: Vec<(Stage, Instant, u64)>,
+}
+
+impl Meter {
+    pub fn sends_committed(&mut self, timeline: Timeline, sends: u64) {
+        let Timeline {
+            read: Some(read),
+            queued: Some(queued),
+            submitted: Some(submitted),
+            committed: Some(committed),
+        } = timeline
+        else {
+            return;
+        };
+        self.recorder.time(Stage::Parse, queued - read, sends);
+        self.recorder.time(Stage::Ring, submitted - queued, sends);
+        self.recorder.time(Stage::Write, committed - submitted, sends);
+        self.ending.extend([(Stage::Reply, committed, sends), (Stage::Send, read, sends)]);
+    }
+
+    pub fn indexed(&mut self, committed: Instant, messages: usize) {
+        self.ending.push((Stage::Index, committed, messages as u64));
+    }
+
+    pub fn replied(&mut self, Reply { caller, answer }: &Reply) {
+        let Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) = answer else {
+            return;
+        };
+        let (stage, counter) = if caller.from_disk {
+            (Stage::DiskPull, &mut self.recorder.cache_misses)
+        } else {
+            (Stage::Pull, &mut self.recorder.cache_hits)
+        };
+        *counter += records.len() as u64;
+        self.ending.push((stage, caller.since, 1));
+    }
+
+    pub fn end_turn(&mut self, start: Instant, end: Instant) {
+        self.recorder.time(Stage::Turn, end - start, 1);
+        for (stage, since, count) in self.ending.drain(..) {
+            self.recorder.time(stage, end - since, count);
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.recorder.snapshot()
+    }
+}
