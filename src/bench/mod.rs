@@ -17,6 +17,7 @@ mod worker;
 
 // Results.
 mod files;
+pub mod report;
 pub mod result;
 pub mod sweep;
 mod warnings;

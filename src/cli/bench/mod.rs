@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::flags::BenchFlags;
 use super::table::{grouped, print};
 use crate::bench::result::{Results, Run, Settings, Sweep};
-use crate::bench::{Bench, OwnBroker, sweep, write_file};
+use crate::bench::{Bench, OwnBroker, report, sweep, write_file};
 
 #[derive(Debug, Args)]
 #[command(
@@ -68,7 +68,7 @@ fn report(paths: &[PathBuf], output: &Path) -> io::Result<()> {
         })
     };
     let results = paths.iter().map(read).collect::<io::Result<Vec<_>>>()?;
-    write_file(output, format!("{}", results.len()).as_bytes())?;
+    write_file(output, report::render(&results).as_bytes())?;
     eprintln!("wrote {}", output.display());
     Ok(())
 }
