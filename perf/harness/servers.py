@@ -1,0 +1,119 @@
+"""Starts the brokers under test, and runs the load generator against them."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .scenarios import SCENARIOS
+
+ROOT = Path(__file__).resolve().parents[2]
+DISK_CAP = "16GiB"
+
+Run = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Server:
+    label: str
+    namesrv: str
+    pid: int
+    # Where the generator is pinned, if it is.
+    generator_cores: str | None
+
+
+@dataclass(frozen=True)
+class Rig:
+    generator: Path
+    data_dir: Path
+    output: Path
+    seconds: int
+
+    def load(self, server: Server, flags: str, *more: str) -> Run:
+        command = [str(self.generator), "bench", "--json", "--namesrv", server.namesrv]
+        command += ["--broker-pid", str(server.pid), *flags.split(), *more]
+        if server.generator_cores:
+            command += ["--cores", server.generator_cores]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+        run: Run = json.loads(done.stdout)
+        return run
+
+    def measure(self, server: Server, scenario: str, turn: int) -> Run:
+        name = f"{scenario}.{server.label.replace(' ', '-').replace('/', '-')}.{turn}"
+        flags = f"{SCENARIOS[scenario]} --duration {self.seconds}s"
+        if scenario != "replay":
+            flags += f" --warmup {1 if self.seconds < 5 else 2}s"
+        run = self.load(server, flags, "--label", server.label, "--output", str(self.output / name))
+        p99 = run["ack_us"]["p99"] if run["ack_us"] else "-"
+        print(f"{name}: {run['messages_per_second']:,.0f}/s, p99 {p99} µs", file=sys.stderr)
+        return run
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        directory = Path(tempfile.mkdtemp(dir=self.data_dir))
+        try:
+            yield directory
+        finally:
+            shutil.rmtree(directory)
+            # Freeing the blocks must not fall into the next run.
+            os.sync()
+
+    @contextmanager
+    def ringmq(self, binary: Path, label: str, flush: str = "sync") -> Iterator[Server]:
+        """A fresh broker on the first half of the CPUs. The generator gets the others."""
+        cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
+        half = (len(cpus) + 1) // 2
+        with self.scratch() as directory, (directory / "log").open("w") as log:
+            command = [str(binary), "standalone", "--data-dir", str(directory / "store")]
+            command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"]
+            command += ["--flush", flush, "--cores", ",".join(cpus[:half])]
+            with subprocess.Popen([*command, "--retention-size", DISK_CAP], stderr=log) as broker:
+                try:
+                    namesrv = await_name_server(broker, directory / "log")
+                    yield Server(label, namesrv, broker.pid, ",".join(cpus[half:]) or None)
+                finally:
+                    broker.kill()
+
+    @contextmanager
+    def apache(self, flush: str) -> Iterator[Server]:
+        """Apache's broker on all CPUs, which is its best placement."""
+        with self.scratch() as directory:
+            command = [str(ROOT / "perf/apache"), str(directory), flush]
+            pipe = subprocess.PIPE
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as script:
+                words = script.stdout.readline().split() if script.stdout else []
+                if not words:
+                    sys.exit("Apache's broker did not start")
+                yield Server(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None)
+
+
+def await_name_server(broker: subprocess.Popen[bytes], log: Path) -> str:
+    while "is ready" not in (text := log.read_text()):
+        if broker.poll() is not None:
+            sys.exit(f"RingMQ did not start:\n{text}")
+        time.sleep(0.02)
+    return text.split("name server listening on ")[1].split()[0]
+
+
+@contextmanager
+def paused(server: Server) -> Iterator[None]:
+    """Keeps a warm broker, and its dirty pages, out of another's measurements."""
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        os.sync()
+        yield
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
+        # It registers again as soon as it runs, if its name server has given up on it.
+        time.sleep(2)
