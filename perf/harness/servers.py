@@ -60,6 +60,23 @@ class Rig:
         return run
 
     @contextmanager
+    def paused(self, server: Server) -> Iterator[None]:
+        """Keeps a warm broker, and its dirty pages, out of another's measurements."""
+        os.kill(server.pid, signal.SIGSTOP)
+        try:
+            os.sync()
+            yield
+        finally:
+            os.kill(server.pid, signal.SIGCONT)
+        # Its name server may have given up on it meanwhile, and it registers every 30 s.
+        probe = [str(self.generator), "bench", "--namesrv", server.namesrv, "--duration", "1s"]
+        for _ in range(60):
+            time.sleep(1)
+            if subprocess.run(probe, capture_output=True, check=False).returncode == 0:
+                return
+        sys.exit(f"{server.label} did not come back")
+
+    @contextmanager
     def scratch(self) -> Iterator[Path]:
         directory = Path(tempfile.mkdtemp(dir=self.data_dir))
         try:
@@ -71,17 +88,17 @@ class Rig:
 
     @contextmanager
     def ringmq(self, binary: Path, label: str, flush: str = "sync") -> Iterator[Server]:
-        """A fresh broker on the first half of the CPUs. The generator gets the others."""
+        """A fresh broker on the second half of the CPUs. The generator gets the others."""
         cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
-        half = (len(cpus) + 1) // 2
+        half = len(cpus) // 2
         with self.scratch() as directory, (directory / "log").open("w") as log:
             command = [str(binary), "standalone", "--data-dir", str(directory / "store")]
             command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"]
-            command += ["--flush", flush, "--cores", ",".join(cpus[:half])]
+            command += ["--flush", flush, "--cores", ",".join(cpus[half:])]
             with subprocess.Popen([*command, "--retention-size", DISK_CAP], stderr=log) as broker:
                 try:
                     namesrv = await_name_server(broker, directory / "log")
-                    yield Server(label, namesrv, broker.pid, ",".join(cpus[half:]) or None)
+                    yield Server(label, namesrv, broker.pid, ",".join(cpus[:half]) or None)
                 finally:
                     broker.kill()
 
@@ -104,16 +121,3 @@ def await_name_server(broker: subprocess.Popen[bytes], log: Path) -> str:
             sys.exit(f"RingMQ did not start:\n{text}")
         time.sleep(0.02)
     return text.split("name server listening on ")[1].split()[0]
-
-
-@contextmanager
-def paused(server: Server) -> Iterator[None]:
-    """Keeps a warm broker, and its dirty pages, out of another's measurements."""
-    os.kill(server.pid, signal.SIGSTOP)
-    try:
-        os.sync()
-        yield
-    finally:
-        os.kill(server.pid, signal.SIGCONT)
-        # It registers again as soon as it runs, if its name server has given up on it.
-        time.sleep(2)

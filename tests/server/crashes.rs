@@ -87,3 +87,8 @@ fn async_flush_loses_no_acknowledged_message() {
 fn a_log_on_its_own_thread_loses_no_acknowledged_message() {
     kill_under_load("--flush async --log-thread own");
 }
+
+#[test]
+fn busy_polling_loses_no_acknowledged_message() {
+    kill_under_load("--busy-poll 200us --log-thread own");
+}

@@ -1,6 +1,7 @@
 //! The `ringmq` binary as its users meet it: over sockets, through its files and in `/proc`.
 
 mod bad_input;
+mod bench;
 mod commands;
 mod crashes;
 mod files;
@@ -11,6 +12,7 @@ mod offsets;
 mod pulling;
 mod registration;
 mod resources;
+mod retention;
 mod sending;
 mod shards;
 mod support;

@@ -9,6 +9,7 @@ mod record;
 mod reply;
 pub mod request;
 mod sandbox;
+mod tool;
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ pub use record::Record;
 pub use reply::Reply;
 pub use request::Request;
 pub use sandbox::Sandbox;
+pub use tool::{Finished, ringmq};
 
 /// How long anything may take before a test fails. It detects hangs, and is no measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(40);
