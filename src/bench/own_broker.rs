@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -17,6 +18,7 @@ pub struct OwnBrokerOptions {
     pub parent_dir: Option<PathBuf>,
     pub flush: FlushMode,
     pub cores: CpuList,
+    pub busy_poll: Duration,
     pub retention_bytes: u64,
 }
 
@@ -39,6 +41,7 @@ impl OwnBroker {
         let mut child = tie_to_parent(&mut Command::new(std::env::current_exe()?))
             .args(["standalone", "--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"])
             .args(["--flush", &flush, "--cores", &cores])
+            .args(["--busy-poll", &humantime::format_duration(options.busy_poll).to_string()])
             .args(["--retention-size", &options.retention_bytes.to_string(), "--data-dir"])
             .arg(dir.path())
             .stdin(Stdio::null())
@@ -49,6 +52,7 @@ impl OwnBroker {
         let facts = BrokerFacts {
             flush: Some(flush),
             cores: Some(cores),
+            busy_poll_us: Some(options.busy_poll.as_micros() as u64),
             retention_bytes: Some(options.retention_bytes),
             file_system: host::file_system(dir.path()),
             durable: Some(options.flush == FlushMode::Sync && !is_in_memory(dir.path())),

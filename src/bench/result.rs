@@ -141,6 +141,7 @@ pub struct BrokerFacts {
     pub addresses: Vec<String>,
     pub flush: Option<String>,
     pub cores: Option<String>,
+    pub busy_poll_us: Option<u64>,
     pub retention_bytes: Option<u64>,
     pub file_system: Option<String>,
     /// Whether an acknowledgement meant that the message survives power loss. Never on tmpfs.

@@ -28,7 +28,7 @@ mod start;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use start::{Broker, Placement};
 
@@ -46,6 +46,8 @@ pub struct Config {
     pub name: String,
     pub cluster: String,
     pub placement: Placement,
+    /// How long a pinned thread looks for work before it sleeps.
+    pub busy_poll: Duration,
     pub store: store::Config,
     /// Memory for the newest frames of the log.
     pub cache_bytes: u64,

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{fmt, io, thread};
 
 use arc_swap::ArcSwap;
@@ -101,7 +102,9 @@ impl Broker {
         if let Some(cpu) = config.placement.log
             && let Some(log) = log.take()
         {
-            spawn_pinned("log".into(), cpu, exchange.log.bell(), |driver| log.run(driver))?;
+            spawn_pinned("log".into(), cpu, exchange.log.bell(), config.busy_poll, |driver| {
+                log.run(driver)
+            })?;
         }
 
         let queues = exchange.by_owner(queues.into_iter(), |(queue, _)| *queue);
@@ -117,7 +120,7 @@ impl Broker {
             };
             let (cpu, bell) = (config.placement.shards[index], exchange.shards[index].bell());
             let (exchange, reader, config) = (exchange.clone(), reader.clone(), config.clone());
-            spawn_pinned(format!("shard-{index}"), cpu, bell, move |driver| {
+            spawn_pinned(format!("shard-{index}"), cpu, bell, config.busy_poll, move |driver| {
                 Shard::new(parts, driver, exchange, reader, &config).run();
             })?;
         }
@@ -171,11 +174,13 @@ fn spawn_pinned<T>(
     name: String,
     cpu: usize,
     bell: &Arc<Doorbell>,
+    busy_poll: Duration,
     work: impl FnOnce(Driver<T>) + Send + 'static,
 ) -> io::Result<()> {
     let (bell, (report, outcome)) = (bell.clone(), mpsc::channel());
     spawn(name, move || match cpus::pin(cpu).and_then(|()| Driver::new(bell)) {
-        Ok(driver) => {
+        Ok(mut driver) => {
+            driver.busy_poll = busy_poll;
             drop(report);
             work(driver);
         }

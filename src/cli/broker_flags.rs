@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
 
@@ -72,6 +73,10 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "WHERE", default_value = "auto")]
     log_thread: LogThread,
 
+    /// Spin this long before sleeping, such as 1ms: lower latency, on cores that run nothing else
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = values::duration)]
+    busy_poll: Duration,
+
     /// The size of new CommitLog segments
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = |text: &str| values::size(text, MIB..=MIB << 20))]
     segment_size: u64,
@@ -121,6 +126,7 @@ impl BrokerFlags {
             name: self.name,
             cluster: self.cluster,
             placement: place(cores.as_slice(), self.shards, self.log_thread),
+            busy_poll: self.busy_poll,
             store: store::Config {
                 retention_bytes: self.retention_size,
                 ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))

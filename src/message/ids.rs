@@ -98,8 +98,19 @@ impl TagHash {
 }
 
 /// A number as the 16 upper-case hexadecimal digits that message ids are made of.
+#[inline(always)]
 pub fn hex(number: u64) -> [u8; 16] {
-    std::array::from_fn(|digit| b"0123456789ABCDEF"[(number >> (60 - 4 * digit)) as usize & 15])
+    const ONES: u64 = u64::MAX / 255;
+    // Spreads eight nibbles over eight bytes, and turns them all into digits at once.
+    let digits = |half: u32| {
+        let half = u64::from(half);
+        let quarters = (half | half << 16) & 0x0000_FFFF_0000_FFFF;
+        let bytes = (quarters | quarters << 8) & 0x00FF_00FF_00FF_00FF;
+        let nibbles = (bytes | bytes << 4) & (ONES * 15);
+        let is_letter = (nibbles + ONES * 6) >> 4 & ONES;
+        u128::from(nibbles + ONES * u64::from(b'0') + is_letter * 7)
+    };
+    (digits((number >> 32) as u32) << 64 | digits(number as u32)).to_be_bytes()
 }
 
 #[cfg(test)]
@@ -118,5 +129,6 @@ mod tests {
     #[test]
     fn hex_is_padded_and_upper_case() {
         assert_eq!(&hex(0x2a9f), b"0000000000002A9F");
+        assert_eq!(&hex(0xFEDC_BA98_7654_3210), b"FEDCBA9876543210");
     }
 }

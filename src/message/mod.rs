@@ -4,5 +4,6 @@ pub mod ids;
 pub mod names;
 pub mod properties;
 pub mod record;
+pub mod search;
 
 pub use ids::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};

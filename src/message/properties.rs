@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::search;
+
 /// Clients read the length of the properties as a signed 16-bit number.
 pub const MAX_BYTES: usize = i16::MAX as usize;
 
@@ -21,17 +23,21 @@ pub struct Pair<'a> {
 #[inline]
 pub fn pairs(text: &[u8]) -> impl Iterator<Item = Pair<'_>> {
     let mut start = 0;
-    std::iter::from_fn(move || {
-        while start < text.len() {
-            let end = memchr::memchr(PAIR_END, &text[start..]).map_or(text.len(), |at| start + at);
-            let pair = &text[std::mem::replace(&mut start, end + 1)..end];
-            if let Some(split) = pair.iter().position(|&byte| byte == NAME_END) {
-                let (name, value) = (&pair[..split], &pair[split + 1..]);
-                return Some(Pair { name, value, value_at: end - value.len()..end });
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while start < text.len() {
+                let split = search::either(text, start, NAME_END, PAIR_END)?;
+                let name = &text[std::mem::replace(&mut start, split + 1)..split];
+                if text[split] == NAME_END {
+                    let end = search::either(text, start, PAIR_END, PAIR_END).unwrap_or(text.len());
+                    let value_at = std::mem::replace(&mut start, end + 1)..end;
+                    return Some(Pair { name, value: &text[value_at.clone()], value_at });
+                }
             }
-        }
-        None
-    })
+            None
+        },
+    )
 }
 
 /// The value of a property. As in Java's map, the last of several wins.

@@ -5,8 +5,8 @@ use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 
-use super::decode::Span;
-use super::{FrameWriter, RequestCode, Status, VERSION};
+use super::decode::{LETTERS, Span};
+use super::{Decoder, FrameWriter, RequestCode, Status, VERSION};
 use crate::message::names::NameError;
 
 const REPLY_BIT: i32 = 1;
@@ -55,15 +55,13 @@ impl Head {
     }
 }
 
-/// A request or a reply, borrowed from its frame and its [`Decoder`](super::Decoder).
+/// A request or a reply, borrowed from its frame and its [`Decoder`].
 #[derive(Clone, Copy, Debug)]
 pub struct Command<'a> {
     pub head: Head,
     pub body: &'a [u8],
     pub(super) header: &'a [u8],
-    pub(super) unescaped: &'a [u8],
-    pub(super) remark: Span,
-    pub(super) fields: &'a [(Span, Span)],
+    pub(super) decoder: &'a Decoder,
 }
 
 impl<'a> Command<'a> {
@@ -76,21 +74,42 @@ impl<'a> Command<'a> {
     }
 
     pub fn remark(&self) -> Cow<'a, str> {
-        String::from_utf8_lossy(self.remark.resolve(self.header, self.unescaped))
+        String::from_utf8_lossy(self.resolve(self.decoder.remark))
+    }
+
+    #[inline(always)]
+    fn resolve(&self, span: Span) -> &'a [u8] {
+        span.resolve(self.header, &self.decoder.unescaped)
     }
 
     /// Names and values of the fields. An empty field counts as absent and is left out.
-    #[inline]
-    pub fn fields(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let (header, unescaped) = (self.header, self.unescaped);
-        self.fields.iter().map(move |(name, value)| {
-            (name.resolve(header, unescaped), value.resolve(header, unescaped))
-        })
+    pub fn fields(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let letters = LETTERS.chunks(1).zip(self.decoder.letters);
+        let others = self.decoder.fields.iter().map(|(name, value)| (self.resolve(*name), *value));
+        let all = letters.chain(others).map(|(name, value)| (name, self.resolve(value)));
+        all.filter(|(_, value)| !value.is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field(&self, name: &str) -> Option<&'a [u8]> {
-        self.fields().find(|(key, _)| *key == name.as_bytes()).map(|(_, value)| value)
+        match name.as_bytes() {
+            &[letter @ b'a'..=b'n'] => {
+                let value = self.decoder.letters[usize::from(letter - b'a')];
+                (value.start != value.end).then(|| self.resolve(value))
+            }
+            name => self.named(name),
+        }
+    }
+
+    fn named(&self, wanted: &[u8]) -> Option<&'a [u8]> {
+        let is_wanted = |name: Span| {
+            (name.end - name.start) as usize == wanted.len() && self.resolve(name) == wanted
+        };
+        self.decoder
+            .fields
+            .iter()
+            .find(|(name, _)| is_wanted(*name))
+            .map(|(_, value)| self.resolve(*value))
     }
 
     /// A field that the request must have.
@@ -132,7 +151,7 @@ pub fn parse_bool(value: &[u8]) -> bool {
     value.eq_ignore_ascii_case(b"true") || value == b"1"
 }
 
-#[inline]
+#[inline(always)]
 pub fn parse_int<T: TryFrom<i64>>(name: &str, value: &[u8]) -> Result<T, Refusal> {
     decimal(value).and_then(|number| T::try_from(number).ok()).ok_or_else(|| bad_int(name, value))
 }
@@ -143,9 +162,10 @@ fn bad_int(name: &str, value: &[u8]) -> Refusal {
     Refusal::invalid(format_args!("the field {name} is {shown:?}, not a whole number in its range"))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn decimal(text: &[u8]) -> Option<i64> {
     let (negative, digits) = match text {
+        &[digit @ b'0'..=b'9'] => return Some((digit - b'0').into()),
         [b'-', digits @ ..] => (true, digits),
         _ => (false, text),
     };

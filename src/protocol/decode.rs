@@ -2,11 +2,13 @@
 
 use bytes::Buf;
 
-use super::{Command, Encoding, Head, MAX_FRAME_BYTES, json};
+use super::{Command, Encoding, Head, MAX_FRAME_BYTES, compact, json};
 use crate::message::record::be_u32;
 
 /// Real requests have under 30 fields.
 const MAX_FIELDS: usize = 256;
+/// The names of a compact send's fields. Each has a place of its own, and needs no search.
+pub(super) const LETTERS: &[u8; 14] = b"abcdefghijklmn";
 /// Room for unescaped text that a decoder keeps between frames.
 const KEPT_BYTES: usize = 64 << 10;
 
@@ -62,37 +64,65 @@ impl Span {
 /// Scratch space that is reused from frame to frame.
 #[derive(Debug, Default)]
 pub struct Decoder {
-    fields: Vec<(Span, Span)>,
+    pub(super) letters: [Span; LETTERS.len()],
+    pub(super) fields: Vec<(Span, Span)>,
     pub(super) unescaped: Vec<u8>,
     pub(super) remark: Span,
 }
 
 impl Decoder {
     /// Decodes one whole frame, as measured by [`frame_len`].
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&'a mut self, frame: &'a [u8]) -> Result<Command<'a>, FrameError> {
         let rest = frame.get(8..).ok_or(FrameError::Length(frame.len() as u64))?;
         let header_len = (be_u32(frame, 4) & 0x00FF_FFFF) as usize;
         let (header, body) = rest.split_at_checked(header_len).ok_or(FrameError::HeaderLength)?;
+        self.clear();
+        let head = match frame[4] {
+            0 => match compact::parse(header, self) {
+                Some(head) => head,
+                None => {
+                    self.clear();
+                    json::parse(header, self)?
+                }
+            },
+            1 => self.binary(header)?,
+            other => return Err(FrameError::Encoding(other)),
+        };
+        Ok(self.command(head, header, body))
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        self.letters = Default::default();
         self.fields.clear();
         self.unescaped.clear();
         self.unescaped.shrink_to(KEPT_BYTES);
         self.remark = Span::default();
-        let head = match frame[4] {
-            0 => json::parse(header, self)?,
-            1 => self.binary(header)?,
-            other => return Err(FrameError::Encoding(other)),
-        };
-        let Self { fields, unescaped, remark } = self;
-        Ok(Command { head, body, header, unescaped, remark: *remark, fields })
     }
 
     #[inline]
-    pub(super) fn push_field(&mut self, name: Span, value: Span) -> Result<(), FrameError> {
-        if self.fields.len() == MAX_FIELDS {
+    pub(super) fn command<'a>(
+        &'a self,
+        head: Head,
+        header: &'a [u8],
+        body: &'a [u8],
+    ) -> Command<'a> {
+        Command { head, body, header, decoder: self }
+    }
+
+    #[inline]
+    pub(super) fn push_field(
+        &mut self,
+        header: &[u8],
+        name: Span,
+        value: Span,
+    ) -> Result<(), FrameError> {
+        if let &[letter @ b'a'..=b'n'] = name.resolve(header, &self.unescaped) {
+            self.letters[usize::from(letter - b'a')] = value;
+        } else if self.fields.len() == MAX_FIELDS {
             return Err(FrameError::TooManyFields);
-        }
-        if value.start != value.end {
+        } else if value.start != value.end {
             self.fields.push((name, value));
         }
         Ok(())
@@ -109,7 +139,7 @@ impl Decoder {
         while at < fields.end {
             let name = prefixed(header, at, 2)?;
             let value = prefixed(header, name.end, 4)?;
-            self.push_field(name, value)?;
+            self.push_field(header, name, value)?;
             at = value.end;
         }
         let (code, version) = (code.into(), version.into());

@@ -1,9 +1,10 @@
-//! The JSON header parser. It is written by hand because it runs once per message: it records
-//! where the fields lie, and copies only strings that hold escapes.
+//! The general parser of JSON headers, as lenient as Apache's. It records where the fields lie,
+//! and copies only strings that hold escapes.
 
 use super::command::decimal;
 use super::decode::Span;
 use super::{Decoder, FrameError, Head};
+use crate::message::search;
 
 /// How deeply an unknown value may nest.
 const MAX_DEPTH: usize = 16;
@@ -40,13 +41,11 @@ impl Parser<'_> {
         FrameError::Json(self.at)
     }
 
-    #[inline(always)]
     fn resolve(&self, span: Span) -> &[u8] {
         span.resolve(self.text, &self.decoder.unescaped)
     }
 
     /// Skips white space, and returns the next byte without taking it.
-    #[inline(always)]
     fn peek(&mut self) -> Parsed<u8> {
         loop {
             match self.text.get(self.at) {
@@ -57,20 +56,17 @@ impl Parser<'_> {
         }
     }
 
-    #[inline(always)]
     fn eat(&mut self, byte: u8) -> Parsed<bool> {
         let found = self.peek()? == byte;
         self.at += usize::from(found);
         Ok(found)
     }
 
-    #[inline(always)]
     fn expect(&mut self, byte: u8) -> Parsed<()> {
         if self.eat(byte)? { Ok(()) } else { Err(self.error()) }
     }
 
     /// Calls `member` with each name, to take the value that follows it.
-    #[inline(always)]
     fn object(&mut self, mut member: impl FnMut(&mut Self, Span) -> Parsed<()>) -> Parsed<()> {
         self.expect(b'{')?;
         if self.eat(b'}')? {
@@ -87,18 +83,16 @@ impl Parser<'_> {
         }
     }
 
-    #[inline(always)]
     fn fields(&mut self) -> Parsed<()> {
         if self.peek()? != b'{' {
             return self.value(0).map(drop);
         }
         self.object(|parser, name| {
             let value = parser.value(0)?;
-            parser.decoder.push_field(name, value)
+            parser.decoder.push_field(parser.text, name, value)
         })
     }
 
-    #[inline(always)]
     fn int(&mut self) -> Parsed<i32> {
         let span = self.value(0)?;
         decimal(self.resolve(span)).and_then(|n| n.try_into().ok()).ok_or_else(|| self.error())
@@ -106,7 +100,6 @@ impl Parser<'_> {
 
     /// A value as text: C++ sends bare numbers where Java sends strings. Null, arrays and objects
     /// read as empty.
-    #[inline(always)]
     fn value(&mut self, depth: usize) -> Parsed<Span> {
         match self.peek()? {
             b'"' => {
@@ -118,7 +111,6 @@ impl Parser<'_> {
         }
     }
 
-    #[cold]
     fn skip_nested(&mut self, depth: usize) -> Parsed<()> {
         if depth == MAX_DEPTH {
             return Err(self.error());
@@ -135,7 +127,6 @@ impl Parser<'_> {
         Ok(())
     }
 
-    #[inline]
     fn bare_word(&mut self) -> Parsed<Span> {
         let start = self.at;
         let in_word =
@@ -151,7 +142,6 @@ impl Parser<'_> {
     }
 
     /// Takes the rest of a string whose opening quote has been taken.
-    #[inline(always)]
     fn string(&mut self) -> Parsed<Span> {
         let start = self.at;
         if self.pass_plain_text()? == b'"' {
@@ -161,33 +151,12 @@ impl Parser<'_> {
         }
     }
 
-    /// Moves past the next quote or backslash, eight bytes at a time, and returns it.
-    #[inline(always)]
+    /// Moves past the next quote or backslash, and returns it.
     fn pass_plain_text(&mut self) -> Parsed<u8> {
-        const ONES: u64 = u64::MAX / 255;
-        // The lowest set bit of the result marks the first byte of `word` that equals `byte`.
-        let find = |word: u64, byte: u8| {
-            let zeroed = word ^ (ONES * u64::from(byte));
-            zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
-        };
-        while let Some(chunk) = self.text.get(self.at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*chunk);
-            let found = find(word, b'"') | find(word, b'\\');
-            if found != 0 {
-                let bit = found.trailing_zeros() & !7;
-                self.at += bit as usize / 8 + 1;
-                return Ok((word >> bit) as u8);
-            }
-            self.at += 8;
-        }
-        loop {
-            if let byte @ (b'"' | b'\\') = self.take()? {
-                return Ok(byte);
-            }
-        }
+        self.at = search::either(self.text, self.at, b'"', b'\\').unwrap_or(self.text.len());
+        self.take()
     }
 
-    #[inline(always)]
     fn take(&mut self) -> Parsed<u8> {
         let byte = *self.text.get(self.at).ok_or_else(|| self.error())?;
         self.at += 1;
@@ -215,7 +184,6 @@ impl Parser<'_> {
         }
     }
 
-    #[inline(always)]
     fn escape(&mut self) -> Parsed<char> {
         Ok(match self.take()? {
             b'u' => match self.code_unit()? {
@@ -233,7 +201,6 @@ impl Parser<'_> {
     }
 
     /// Joins a surrogate pair. A lone half becomes `?`, as it does in Java's UTF-8.
-    #[cold]
     fn wide_character(&mut self, unit: u16) -> Parsed<char> {
         if (0xD800..0xDC00).contains(&unit) && self.text[self.at..].starts_with(b"\\u") {
             self.at += 2;
@@ -245,14 +212,9 @@ impl Parser<'_> {
         Ok(char::from_u32(unit.into()).unwrap_or('?'))
     }
 
-    #[inline(always)]
     fn code_unit(&mut self) -> Parsed<u16> {
         let digits = self.text.get(self.at..self.at + 4).ok_or_else(|| self.error())?;
         self.at += 4;
-        // The two separators of message properties are nearly all the escapes there are.
-        if let [b'0', b'0', b'0', digit @ b'0'..=b'9'] = digits {
-            return Ok((digit - b'0').into());
-        }
         let push = |unit: u16, &byte| Some(unit << 4 | char::from(byte).to_digit(16)? as u16);
         digits.iter().try_fold(0, push).ok_or_else(|| self.error())
     }

@@ -3,6 +3,7 @@
 pub mod bodies;
 mod code;
 mod command;
+mod compact;
 mod decode;
 mod encode;
 mod json;

@@ -23,8 +23,8 @@ impl CpuList {
     }
 
     /// With the middle one, if their number is odd.
-    pub fn first_half(&self) -> Self {
-        Self(self.0[..self.0.len().div_ceil(2)].to_vec())
+    pub fn second_half(&self) -> Self {
+        Self(self.0[self.0.len() / 2..].to_vec())
     }
 
     /// `None` if no CPU is left.

@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
@@ -54,6 +54,8 @@ pub struct Driver<T> {
     operations: Slab<Operation<T>>,
     bell: Arc<Doorbell>,
     bell_armed: bool,
+    /// How long it looks for work before it sleeps.
+    pub busy_poll: Duration,
     /// Where the kernel puts the doorbell's count. Nobody reads it.
     bell_count: Box<[u8; 8]>,
 }
@@ -69,7 +71,14 @@ impl<T> Driver<T> {
             .build(SUBMISSION_ENTRIES)
             .map_err(host::explain_ring_error)?;
         let bell_count = Box::default();
-        Ok(Self { ring, operations: Slab::new(), bell, bell_armed: false, bell_count })
+        Ok(Self {
+            ring,
+            operations: Slab::new(),
+            bell,
+            bell_armed: false,
+            busy_poll: Duration::ZERO,
+            bell_count,
+        })
     }
 
     /// Receives into the spare capacity of `buffer`. `drained` says that the socket is
@@ -123,8 +132,8 @@ impl<T> Driver<T> {
     /// sleeps until a completion arrives, the doorbell rings or `timeout` passes.
     pub fn turn(
         &mut self,
-        timeout: Option<Duration>,
-        has_work: impl FnOnce() -> bool,
+        mut timeout: Option<Duration>,
+        has_work: impl Fn() -> bool,
         done: &mut Vec<Completion<T>>,
     ) {
         if !self.bell_armed {
@@ -133,6 +142,13 @@ impl<T> Driver<T> {
             // SAFETY: the driver holds the doorbell, and never frees the count while it is armed.
             unsafe { self.push(&entry.build().user_data(DOORBELL)) };
             self.bell_armed = true;
+        }
+        if !self.busy_poll.is_zero() {
+            let start = Instant::now();
+            if self.poll(start + self.busy_poll.min(timeout.unwrap_or(self.busy_poll)), &has_work) {
+                return self.collect(done);
+            }
+            timeout = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
         }
         let sleep = timeout != Some(Duration::ZERO) && {
             self.bell.flag.announce();
@@ -154,9 +170,17 @@ impl<T> Driver<T> {
         self.collect(done);
     }
 
-    /// Submits what has been started, now, ahead of the rest of the turn's work.
-    pub fn submit(&mut self) {
-        expect_entered(self.ring.submit());
+    /// Whether there is a completion or other work before `until`.
+    fn poll(&mut self, until: Instant, has_work: impl Fn() -> bool) -> bool {
+        while Instant::now() < until {
+            expect_entered(self.submit_and_reap());
+            if !self.ring.completion().is_empty() || has_work() {
+                return true;
+            }
+            // A durable write completes through kernel workers, which may need this very core.
+            std::thread::yield_now();
+        }
+        false
     }
 
     /// Deferred completions are posted only when the kernel is asked for events.

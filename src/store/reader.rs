@@ -79,7 +79,7 @@ impl Reader {
             _ => false,
         };
         let mut window = Window::default();
-        for &(queue_offset, entry) in messages {
+        for (at, &(queue_offset, entry)) in messages.iter().enumerate() {
             let start = entry.log_offset.0.checked_sub(envelope::BYTES as u64);
             let end = entry.log_offset.0.checked_add(entry.size.into());
             let (Some(start), Some(end), ..=MAX_FRAME_BYTES) = (start, end, entry.size as usize)
@@ -89,6 +89,7 @@ impl Reader {
             let range = LogOffset(start)..LogOffset(end);
             if window.get(&range).is_none() {
                 window = self.log.read(&range, dense)?;
+                window.prefetch(messages[at..].iter().map(|(_, entry)| entry));
             }
             let opened =
                 window.get(&range).and_then(|bytes| envelope::open(bytes, range.start, self.salt));

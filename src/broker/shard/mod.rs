@@ -31,6 +31,9 @@ const LAST_REPLIES: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// The most connections that one turn serves, so that replies and writes are not held up.
 const CONNECTIONS_PER_TURN: usize = 64;
+/// A turn that has read this much leaves the other connections to the next, so that the disk works
+/// on one part while the shard parses another.
+const SEND_BYTES_PER_TURN: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Token {
@@ -199,9 +202,17 @@ impl Shard {
         let (catalog, subscriptions) =
             (self.exchange.catalog.load(), self.exchange.subscriptions.load());
         let auto_create_groups = self.auto_create_groups;
-        let tables =
-            Tables { catalog: &catalog, subscriptions: &subscriptions, auto_create_groups };
+        let tables = Tables {
+            catalog: &catalog,
+            subscriptions: &subscriptions,
+            auto_create_groups,
+            last_topic: None.into(),
+        };
+        let held_over = self.appends.batch.bytes().len();
         for _ in 0..CONNECTIONS_PER_TURN {
+            if self.appends.batch.bytes().len() - held_over >= SEND_BYTES_PER_TURN {
+                break;
+            }
             let takes_sends = self.takes_sends(now.instant);
             let Some(connection) = self.connections.next_to_serve(takes_sends) else { break };
             let slot = connection.peer.slot;

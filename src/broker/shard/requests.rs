@@ -144,9 +144,7 @@ impl Requests {
         }
         let send = wire::send_request(command)?;
         self.admission.check(&send)?;
-        let Some(topic) =
-            str::from_utf8(send.topic).ok().and_then(|name| tables.catalog.topic(name))
-        else {
+        let Some(topic) = tables.topic(send.topic) else {
             send.check_properties()?;
             return wire::wanted_topic(command, send.topic, self.auto_create_topics)
                 .map(Step::Create);

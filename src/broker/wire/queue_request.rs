@@ -1,5 +1,6 @@
 //! Reads the requests that concern one queue, and resolves their names for the queue's owner.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,19 @@ pub struct Tables<'a> {
     pub catalog: &'a Catalog,
     pub subscriptions: &'a Subscriptions,
     pub auto_create_groups: bool,
+    /// Requests come in runs for one topic.
+    pub last_topic: Cell<Option<&'a Topic>>,
+}
+
+impl<'a> Tables<'a> {
+    #[inline]
+    pub fn topic(&self, name: &[u8]) -> Option<&'a Topic> {
+        if self.last_topic.get().is_none_or(|topic| topic.name.as_bytes() != name) {
+            let found = str::from_utf8(name).ok().and_then(|name| self.catalog.topic(name));
+            self.last_topic.set(found.map(Arc::as_ref));
+        }
+        self.last_topic.get()
+    }
 }
 
 pub enum Route {
@@ -54,7 +68,7 @@ pub fn route(command: &Command, peer: PeerId, tables: &Tables) -> Route {
 
 fn try_route(command: &Command, peer: PeerId, tables: &Tables) -> Result<Route, Refusal> {
     let (name, queue) = (command.text("topic")?, command.int::<u32>("queueId")?);
-    let topic = tables.catalog.topic(name);
+    let topic = tables.topic(name.as_bytes());
     let queue = QueueKey { topic: topic.map_or(NO_TOPIC, |topic| topic.id), queue };
     let mut commit = None;
     let ask = match command.code() {

@@ -2,7 +2,7 @@
 
 use crate::broker::caller::{Answer, PullResult, Pulled};
 use crate::message::{LogOffset, QueueOffset, ids};
-use crate::protocol::{FrameWriter, Head, RequestCode, Status};
+use crate::protocol::{Encoding, FrameWriter, Head, RequestCode, Status, VERSION};
 
 /// A send that is committed.
 pub struct Stored<'a, I> {
@@ -16,29 +16,64 @@ pub struct Stored<'a, I> {
 
 impl<I: Iterator<Item = LogOffset>> Stored<'_, I> {
     #[inline]
-    pub fn write(self, request: Head, out: &mut Vec<u8>) {
+    pub fn write(mut self, request: Head, out: &mut Vec<u8>) {
+        if request.encoding == Encoding::Json && is_plain(self.unique_key) {
+            return self.write_usual(request.opaque, out);
+        }
         let mut reply = FrameWriter::new(out, request.reply(Status::SUCCESS))
-            .plain_with("msgId", |out| {
-                for offset in self.log_offsets {
-                    out.extend_from_slice(self.id_prefix);
-                    out.extend_from_slice(&ids::hex(offset.0));
-                    out.push(b',');
-                }
-                out.pop();
-            })
-            .int("queueId", self.queue)
-            .int("queueOffset", self.queue_offset.0)
             .plain("MSG_REGION", b"DefaultRegion")
-            .plain("TRACE_ON", b"true");
-        // Without an early exit this check is a few vector instructions.
-        let plain = |plain, byte: &u8| plain & (b'#'..b'\x7f').contains(byte) & (*byte != b'\\');
-        if !self.unique_key.iter().fold(true, plain) {
+            .plain("TRACE_ON", b"true")
+            .plain_with("msgId", |out| self.write_ids(out))
+            .int("queueId", self.queue)
+            .int("queueOffset", self.queue_offset.0);
+        if !self.unique_key.is_empty() {
             reply = reply.text("transactionId", &String::from_utf8_lossy(self.unique_key));
-        } else if !self.unique_key.is_empty() {
-            reply = reply.plain("transactionId", self.unique_key);
         }
         reply.finish(&[]);
     }
+
+    /// The same reply with its constant text joined, which takes a third of the time.
+    #[inline(always)]
+    fn write_usual(mut self, opaque: i32, out: &mut Vec<u8>) {
+        const { assert!(VERSION == 513) };
+        let (start, mut number) = (out.len(), itoa::Buffer::new());
+        out.extend_from_slice(
+            br#"LLLLHHHH{"code":0,"flag":1,"language":"JAVA","version":513,"opaque":"#,
+        );
+        out.extend_from_slice(number.format(opaque).as_bytes());
+        out.extend_from_slice(
+            br#","extFields":{"MSG_REGION":"DefaultRegion","TRACE_ON":"true","msgId":""#,
+        );
+        self.write_ids(out);
+        out.extend_from_slice(br#"","queueId":""#);
+        out.extend_from_slice(number.format(self.queue).as_bytes());
+        out.extend_from_slice(br#"","queueOffset":""#);
+        out.extend_from_slice(number.format(self.queue_offset.0).as_bytes());
+        if !self.unique_key.is_empty() {
+            out.extend_from_slice(br#"","transactionId":""#);
+            out.extend_from_slice(self.unique_key);
+        }
+        out.extend_from_slice(br#""}}"#);
+        let header_len = (out.len() - start - 8) as u64;
+        out[start..start + 8].copy_from_slice(&((header_len + 4) << 32 | header_len).to_be_bytes());
+    }
+
+    #[inline(always)]
+    fn write_ids(&mut self, out: &mut Vec<u8>) {
+        for offset in &mut self.log_offsets {
+            out.extend_from_slice(self.id_prefix);
+            out.extend_from_slice(&ids::hex(offset.0));
+            out.push(b',');
+        }
+        out.pop();
+    }
+}
+
+/// Whether JSON takes `text` as it is. With no early exit, this is a few vector instructions.
+#[inline(always)]
+fn is_plain(text: &[u8]) -> bool {
+    let is_odd = |byte: u8| u8::from(!(b'#'..b'\x7f').contains(&byte)) | u8::from(byte == b'\\');
+    text.iter().fold(0, |odd, &byte| odd | is_odd(byte)) == 0
 }
 
 pub fn write_answer(request: Head, answer: &Answer, out: &mut Vec<u8>) {

@@ -10,29 +10,36 @@ pub fn is_send(code: RequestCode) -> bool {
     matches!(code, RequestCode::SEND | RequestCode::SEND_COMPACT | RequestCode::SEND_BATCH)
 }
 
-/// Fields have long names under code 10, and letters under the other two.
-#[inline]
+#[inline(always)]
 pub fn send_request<'a>(command: &Command<'a>) -> Result<Send<'a>, Refusal> {
-    let mut send = Send { body: command.body, ..Send::default() };
-    let mut queue = None;
-    for (name, value) in command.fields() {
-        match name {
-            b"b" | b"topic" => send.topic = value,
-            b"e" | b"queueId" => queue = Some(parse_int("queueId", value)?),
-            b"f" | b"sysFlag" => send.sys_flag = parse_int::<i32>("sysFlag", value)? as u32,
-            b"g" | b"bornTimestamp" => send.born_at = parse_int("bornTimestamp", value)?,
-            b"h" | b"flag" => send.flag = parse_int("flag", value)?,
-            b"i" | b"properties" => send.properties = value,
-            b"j" | b"reconsumeTimes" => send.reconsume_times = parse_int("reconsumeTimes", value)?,
-            b"m" | b"batch" => send.is_batch = parse_bool(value),
-            _ => {}
-        }
+    Ok(Send {
+        topic: field(command, "b", "topic").ok_or_else(|| Refusal::missing("topic"))?,
+        queue: int(command, "e", "queueId")?.ok_or_else(|| Refusal::missing("queueId"))?,
+        sys_flag: int::<i32>(command, "f", "sysFlag")?.unwrap_or(0) as u32,
+        born_at: int(command, "g", "bornTimestamp")?.unwrap_or(0),
+        flag: int(command, "h", "flag")?.unwrap_or(0),
+        properties: field(command, "i", "properties").unwrap_or_default(),
+        reconsume_times: int(command, "j", "reconsumeTimes")?.unwrap_or(0),
+        is_batch: field(command, "m", "batch").is_some_and(parse_bool),
+        body: command.body,
+    })
+}
+
+/// Fields have long names under code 10, and letters under the other two.
+#[inline(always)]
+fn field<'a>(command: &Command<'a>, letter: &str, name: &str) -> Option<&'a [u8]> {
+    match command.field(letter) {
+        None => command.field(name),
+        found => found,
     }
-    if send.topic.is_empty() {
-        return Err(Refusal::missing("topic"));
+}
+
+#[inline(always)]
+fn int<T: TryFrom<i64>>(command: &Command, letter: &str, name: &str) -> Result<Option<T>, Refusal> {
+    match field(command, letter, name) {
+        Some(value) => parse_int(name, value).map(Some),
+        None => Ok(None),
     }
-    send.queue = queue.ok_or_else(|| Refusal::missing("queueId"))?;
-    Ok(send)
 }
 
 /// What to create for a send to a topic that does not exist.
@@ -46,9 +53,8 @@ pub fn wanted_topic(command: &Command, topic: &[u8], auto_create: bool) -> Resul
     if !auto_create {
         return Err(no_topic(name, ", and --auto-create-topics is off"));
     }
-    let either = |short, long| command.field(short).or_else(|| command.field(long));
-    let template = String::from_utf8_lossy(either("c", "defaultTopic").unwrap_or_default()).into();
-    let queues =
-        parse_int("defaultTopicQueueNums", either("d", "defaultTopicQueueNums").unwrap_or(b"4"))?;
+    let template =
+        String::from_utf8_lossy(field(command, "c", "defaultTopic").unwrap_or_default()).into();
+    let queues = int(command, "d", "defaultTopicQueueNums")?.unwrap_or(4);
     Ok(Wanted::Topic { name: name.into(), template, queues })
 }

@@ -105,9 +105,14 @@ pub struct BenchFlags {
     )]
     flush: FlushMode,
 
-    /// Its CPUs [default: the first half]
+    /// Its CPUs [default: the second half]
     #[arg(long, value_name = "LIST", conflicts_with = "namesrv", help_heading = "Its own broker")]
     broker_cores: Option<CpuList>,
+
+    /// How long it spins before it sleeps
+    #[arg(long, value_name = "TIME", default_value = "0s", conflicts_with = "namesrv", help_heading = "Its own broker",
+          value_parser = values::duration)]
+    busy_poll: Duration,
 
     /// Where its temporary directory goes [default: the usual place, unless that is in memory]
     #[arg(long, value_name = "DIR", conflicts_with = "namesrv", help_heading = "Its own broker")]
@@ -143,7 +148,8 @@ impl BenchFlags {
         Ok(self.namesrv.is_none().then(|| OwnBrokerOptions {
             parent_dir: self.data_dir.clone(),
             flush: self.flush,
-            cores: self.broker_cores.clone().or(rest).unwrap_or(allowed.first_half()),
+            busy_poll: self.busy_poll,
+            cores: self.broker_cores.clone().or(rest).unwrap_or(allowed.second_half()),
             retention_bytes: self.retention_size,
         }))
     }

@@ -15,15 +15,16 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use super::segment::{self, Table};
 use super::{block_ceiling, block_floor};
 use crate::message::LogOffset;
-use crate::runtime::buffers;
+use crate::runtime::buffers::{self, HUGE_PAGE, PagePool};
 use crate::store::ReadError;
+use crate::store::consume_queue::Entry;
 use crate::store::disk::{Access, Disk};
 
-const SPAN_BYTES: u64 = 1 << 20;
+const SPAN_BYTES: u64 = HUGE_PAGE as u64 - OVERLAP_BYTES;
 /// Spans overlap, so that a small record that starts in one also ends in it.
 const OVERLAP_BYTES: u64 = 16 << 10;
-const CACHED_SPANS: usize = 64;
-const SPANS_AHEAD: u64 = 4;
+const CACHED_SPANS: usize = 24;
+const SPANS_AHEAD: u64 = 3;
 
 /// Consecutive bytes of the log.
 #[derive(Clone, Default)]
@@ -36,6 +37,18 @@ impl Window {
     pub fn get(&self, range: &Range<LogOffset>) -> Option<&[u8]> {
         let start = range.start.0.checked_sub(self.offset.0)? as usize;
         self.bytes.get(start..(range.end - self.offset) as usize)
+    }
+
+    /// What the disk has delivered is in no CPU cache. Touching these records all at once lets
+    /// their misses overlap.
+    pub fn prefetch<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
+        const LINE: usize = 64;
+        let records = entries.map_while(|entry| {
+            let start = entry.log_offset.0.checked_sub(self.offset.0)? as usize;
+            self.bytes.get(start..)?.get(..entry.size as usize)
+        });
+        let touch = |record: &[u8]| record.iter().step_by(LINE).fold(0, |sum, byte| sum ^ byte);
+        std::hint::black_box(records.fold(0, |sum, record| sum ^ touch(record)));
     }
 
     /// Keeps `part` of the window alive, without a copy.
@@ -56,11 +69,13 @@ pub struct ColdLog {
     /// Least recently used first.
     spans: Mutex<VecDeque<Arc<Span>>>,
     wanted: (Sender<Arc<Span>>, Receiver<Arc<Span>>),
+    pool: PagePool,
 }
 
 impl ColdLog {
     pub fn new(disk: Arc<dyn Disk>, segments: Arc<Table>) -> Self {
-        Self { disk, segments, spans: Mutex::default(), wanted: bounded(CACHED_SPANS / 4) }
+        let (wanted, pool) = (bounded(CACHED_SPANS / 4), PagePool::new(CACHED_SPANS / 4));
+        Self { disk, segments, spans: Mutex::default(), wanted, pool }
     }
 
     /// A window that covers `range`. `dense` says that much around it will be read too.
@@ -127,10 +142,17 @@ impl ColdLog {
             .ok_or_else(|| {
                 io::Error::other(format!("no segment holds log offset {}", range.start))
             })?;
-        let mut bytes = buffers::zeroed((range.end - range.start) as usize);
         let file = self.disk.open(&segment::path(segment.start), Access::ReadLog)?;
-        file.read_at(&mut bytes, range.start - segment.start)?;
-        Ok(Window { offset: range.start, bytes: bytes.freeze() })
+        let fill = |buffer: &mut [u8]| file.read_at(buffer, range.start - segment.start);
+        let length = (range.end - range.start) as usize;
+        let bytes = if (HUGE_PAGE / 2..=HUGE_PAGE).contains(&length) {
+            self.pool.filled(length, fill)?
+        } else {
+            let mut bytes = buffers::zeroed(length);
+            fill(&mut bytes)?;
+            bytes.freeze()
+        };
+        Ok(Window { offset: range.start, bytes })
     }
 
     /// The file that holds `offset`, for an error message.

@@ -12,7 +12,7 @@ use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
 use super::{Batch, Outcome, Placed, Refused, Segment, block_ceiling, block_floor, envelope};
 use crate::message::record::Stamps;
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
-use crate::runtime::buffers::{BLOCK, ChunkPool};
+use crate::runtime::buffers::{BLOCK, ChunkPool, Pages};
 use crate::store::catalog::Change;
 use crate::store::consume_queue::Entry;
 use crate::store::{Applied, Descriptor};
@@ -22,6 +22,8 @@ const FULL_BYTES: usize = 1 << 20;
 /// A frame this large is padded to a block boundary, so that the next write need not wait for it.
 /// Smaller ones are packed, since padding would multiply the size of a lightly used log.
 pub(super) const PADDED_BYTES: usize = 32 << 10;
+/// Frames this large are the sign of a heavy load.
+const LARGE_BYTES: usize = 64 << 10;
 
 /// The most that one append may take in a log with segments of this size, envelopes included.
 pub fn max_append_bytes(segment_bytes: u64) -> usize {
@@ -72,6 +74,8 @@ pub struct Framer {
     /// Store times never go back within a run, so that a queue can be searched by time.
     clock: Timestamp,
     pool: ChunkPool,
+    /// Huge while frames are large and bandwidth counts, small while latency does.
+    pages: Pages,
     /// The unused rest of the current chunk, while no frame is open.
     spare: BytesMut,
     open: Option<Frame>,
@@ -99,6 +103,7 @@ impl Framer {
             queue_ends,
             clock: Timestamp(0),
             pool: ChunkPool::default(),
+            pages: Pages::Small,
             spare: BytesMut::new(),
             open: None,
             sealed_end: end,
@@ -217,7 +222,7 @@ impl Framer {
         let needed = (records_at + payload_bytes).next_multiple_of(BLOCK);
         let mut blocks = std::mem::take(&mut self.spare);
         if blocks.capacity() < needed {
-            blocks = self.pool.take(needed);
+            blocks = self.pool.take(needed, self.pages);
         }
         blocks.resize(records_at, 0);
         let header = Header { offset, ..Header::default() };
@@ -245,6 +250,7 @@ impl Framer {
         frame.header.stride = (next - frame.header.offset) as u32;
         let length = frame.blocks.len().next_multiple_of(BLOCK);
         frame.blocks.resize(length, 0);
+        self.pages = if length >= LARGE_BYTES { Pages::Huge } else { Pages::Small };
         self.spare = frame.blocks.split_off(length);
         self.sealed_end = next;
         self.sealed.push_back(frame);

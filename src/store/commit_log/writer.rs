@@ -326,12 +326,14 @@ impl Writer {
 
     fn zero_ahead(&mut self, effects: &mut Vec<Effect>) {
         let Some((segment, blocks)) = &self.last_write else { return };
-        if self.flush == FlushMode::Sync
-            && !self.closing
+        if !self.closing
             && let Some((offset, data)) = self.zeroing.start(segment, blocks)
         {
-            let kind =
-                IoKind::Write { position: offset - segment.header.base, data, durable: true };
+            let kind = IoKind::Write {
+                position: offset - segment.header.base,
+                data,
+                durable: self.flush == FlushMode::Sync,
+            };
             effects.push(Effect::Io(Io { id: IoId::Zeros, segment: segment.clone(), kind }));
         }
     }

@@ -1,7 +1,7 @@
 //! Keeps a window of zeros ahead of the writer.
 //!
-//! The first durable write to a block that was only fallocated also commits the file system's
-//! journal, and takes twice as long. Zeros written ahead pay that once for many frames. They
+//! The first write to a block that was only fallocated also changes the file system's metadata,
+//! and takes up to twice as long. Zeros written ahead pay that once for many frames. They
 //! double the bytes written, so they pause while frames are large and bandwidth is the limit.
 
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::runtime::buffers::{self, BLOCK};
 const PIECE_BYTES: u64 = 256 << 10;
 const WINDOW_PIECES: u64 = 16;
 /// With frames this large, the journal commit is a small part of each write.
-const LARGE_FRAME_BYTES: usize = 128 << 10;
+const LARGE_FRAME_BYTES: u64 = 256 << 10;
 
 pub(super) struct Zeroing {
     zeros: Bytes,
@@ -39,7 +39,7 @@ impl Zeroing {
         let piece = self.zeros.len() as u64;
         if self.in_flight.is_some()
             || segment.recycled
-            || frame.end - frame.start >= LARGE_FRAME_BYTES as u64
+            || frame.end - frame.start >= LARGE_FRAME_BYTES
             || self.done_to - frame.end >= piece * WINDOW_PIECES
         {
             return None;
