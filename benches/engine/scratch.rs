@@ -92,5 +92,6 @@ fn run_chore(Opened { writer, upkeep, .. }: &mut Opened, chore: Chore) {
             writer.next_segment(segment, Timestamp::now());
         }
     };
-    upkeep.run(chore, &mut report).unwrap();
+    upkeep.take(chore);
+    upkeep.work(Instant::now(), Timestamp::now(), &mut report).unwrap();
 }

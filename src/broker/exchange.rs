@@ -61,6 +61,8 @@ pub enum ShardLetter {
 
 pub enum LogLetter {
     Segment(Result<Arc<Segment>, Arc<str>>),
+    Admission(Result<(), Arc<str>>),
+    EndSegment(LogOffset),
     Measure(oneshot::Sender<Snapshot>),
     Close,
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 
@@ -19,7 +19,6 @@ use crate::store::{Chore, Report, Upkeep};
 
 /// The cache is given up in this many steps, each announced to all shards.
 const CACHE_STEPS: usize = 8;
-const RETRY_FULL_DISK: Duration = Duration::from_secs(1);
 
 pub struct LogRole {
     writer: Writer,
@@ -98,6 +97,8 @@ impl LogRole {
         for letter in self.exchange.log.drain() {
             match letter {
                 LogLetter::Segment(segment) => self.writer.next_segment(segment, now.wall),
+                LogLetter::Admission(admission) => self.writer.admit(admission, now.wall),
+                LogLetter::EndSegment(base) => self.writer.end_segment(base),
                 LogLetter::Measure(asker) => drop(asker.send(self.recorder.snapshot())),
                 LogLetter::Close => self.writer.close(),
             }
@@ -174,6 +175,8 @@ impl LogRole {
 pub fn run_upkeep(mut upkeep: Upkeep, chores: &Receiver<Chore>, exchange: &Exchange) {
     let mut report = |report| match report {
         Report::Segment(segment) => exchange.log.post(LogLetter::Segment(segment)),
+        Report::Admission(admission) => exchange.log.post(LogLetter::Admission(admission)),
+        Report::EndSegment(base) => exchange.log.post(LogLetter::EndSegment(base)),
         Report::Minimums(minimums) => {
             let lots = exchange.by_owner(minimums.into_iter(), |(queue, _)| *queue);
             exchange
@@ -183,23 +186,16 @@ pub fn run_upkeep(mut upkeep: Upkeep, chores: &Receiver<Chore>, exchange: &Excha
                 .for_each(|(shard, lot)| shard.post(ShardLetter::Minimums(lot)));
         }
     };
-    let mut retry_at = None;
     loop {
-        let next = match retry_at {
-            Some(at) => chores.recv_deadline(at),
-            None => chores.recv().map_err(RecvTimeoutError::from),
-        };
-        let result = match next {
-            Ok(chore) => upkeep.run(chore, &mut report),
-            Err(RecvTimeoutError::Timeout) => {
-                retry_at = None;
-                upkeep.retry(&mut report)
-            }
+        let now = Now::read();
+        let again_at = upkeep.work(now.instant, now.wall, &mut report);
+        match chores.recv_deadline(again_at.unwrap_or_else(|error| halt(error))) {
+            Ok(chore) => upkeep.take(chore),
+            Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
-        };
-        result.unwrap_or_else(|error| halt(error));
-        retry_at =
-            upkeep.is_starved().then(|| retry_at.unwrap_or(Instant::now() + RETRY_FULL_DISK));
+        }
+        // A segment that is asked for does not wait behind a round of work for each older chore.
+        chores.try_iter().for_each(|chore| upkeep.take(chore));
     }
     upkeep.close().unwrap_or_else(|error| halt(error));
     exchange.to_control(ControlLetter::StepDone);

@@ -31,6 +31,19 @@ enum LogThread {
     Own,
 }
 
+/// How long messages are kept, unless that is for ever.
+#[derive(Clone, Copy, Debug)]
+struct Retention(Option<Duration>);
+
+fn retention(text: &str) -> Result<Retention, String> {
+    if text.trim().eq_ignore_ascii_case("forever") {
+        return Ok(Retention(None));
+    }
+    let time = values::positive_duration(text);
+    time.map(|time| Retention(Some(time)))
+        .map_err(|problem| format!("{problem}; 'forever' keeps all"))
+}
+
 #[derive(Debug, Args)]
 pub struct BrokerFlags {
     /// Where the broker listens. It also takes the port 2 below, RocketMQ's VIP port
@@ -81,6 +94,10 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = |text: &str| values::size(text, MIB..=MIB << 20))]
     segment_size: u64,
 
+    /// Delete a segment, read or not, once its newest message is this old; or 'forever'
+    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = retention)]
+    retention: Retention,
+
     /// Delete the oldest messages, read or not, to keep the log within this size and two segments
     #[arg(long, value_name = "SIZE", value_parser = values::retention_size)]
     retention_size: Option<u64>,
@@ -128,6 +145,7 @@ impl BrokerFlags {
             placement: place(cores.as_slice(), self.shards, self.log_thread),
             busy_poll: self.busy_poll,
             store: store::Config {
+                retention: self.retention.0,
                 retention_bytes: self.retention_size,
                 ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))
             },

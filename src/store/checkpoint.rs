@@ -8,6 +8,7 @@ use super::catalog::Catalog;
 use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
 use super::disk::{Access, Disk};
+use super::retention::Ages;
 use super::{FORMAT_VERSION, OffsetTable, check_version, damaged, list_numbered, numbered};
 use crate::message::record::be_u32;
 use crate::message::{LogOffset, QueueKey};
@@ -27,6 +28,7 @@ pub(super) struct Checkpoint {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
+    pub ages: Ages,
 }
 
 /// The checkpoint files, numbered in the order of their writing.

@@ -3,16 +3,23 @@
 use std::any::Any;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::num::NonZeroU64;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::fs::{FallocateFlags, fallocate, syncfs};
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstatvfs, syncfs};
 use rustix::io::Errno;
 
+use super::shortage::{failure, sync_failure};
 use crate::runtime::driver::Handle;
 use crate::runtime::host;
+
+/// A buffered write of this size starts on its way to the disk at once.
+const WRITE_BACK_BYTES: u64 = 64 << 10;
+/// The unit of `st_blocks`.
+const STAT_BLOCK_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -26,7 +33,8 @@ pub enum Access {
     WriteLog,
 }
 
-/// A data directory. Paths are relative to it, and errors name them.
+/// A data directory. Paths are relative to it, and errors name them. Errors come from
+/// [`failure`] or [`sync_failure`], which mark those that will pass.
 pub trait Disk: Send + Sync {
     fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>>;
     /// The names in a directory; none if it does not exist.
@@ -143,11 +151,12 @@ impl Disk for Directory {
 
     fn sync_dir(&self, directory: &str) -> io::Result<()> {
         let path = self.root.join(directory);
-        fs::File::open(&path).and_then(|file| file.sync_all()).map_err(failed("sync", &path))
+        let file = fs::File::open(&path).map_err(failed("open", &path))?;
+        file.sync_all().map_err(|error| sync_failure(path.display(), error))
     }
 
     fn sync_everything(&self) -> io::Result<()> {
-        syncfs(&self.lock).map_err(io::Error::from).map_err(failed("sync", &self.root))
+        syncfs(&self.lock).map_err(|error| sync_failure(self.root.display(), error.into()))
     }
 }
 
@@ -156,26 +165,53 @@ struct OpenFile {
     path: PathBuf,
 }
 
+impl OpenFile {
+    /// Asks only for what the file lacks: XFS wants free space even for a range that it has.
+    fn reserve(&self, size: u64) -> io::Result<()> {
+        let file = self.file.metadata()?;
+        let is_sparse = file.blocks() * STAT_BLOCK_BYTES < file.len();
+        let from = if is_sparse && size >= file.len() { 0 } else { file.len() };
+        if from >= size {
+            return Ok(());
+        }
+        // An attempt that cannot succeed would first take all the space that is left.
+        let volume = fstatvfs(&self.file)?;
+        let is_root = rustix::process::geteuid().is_root();
+        let free = if is_root { volume.f_bfree } else { volume.f_bavail } * volume.f_frsize;
+        if volume.f_blocks > 0 && free + file.blocks() * STAT_BLOCK_BYTES < size {
+            return Err(Errno::NOSPC.into());
+        }
+        match fallocate(&self.file, FallocateFlags::empty(), from, size - from) {
+            // A file system that cannot reserve space gets a sparse file.
+            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
 impl File for OpenFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         self.file.read_exact_at(buffer, position).map_err(failed("read", &self.path))
     }
 
     fn write_at(&self, data: &[u8], position: u64) -> io::Result<()> {
-        self.file.write_all_at(data, position).map_err(failed("write", &self.path))
+        self.file.write_all_at(data, position).map_err(failed("write", &self.path))?;
+        // Left to the next checkpoint's sync, many megabytes of index would get in the log's way
+        // together. This advice starts the write-back without waiting, and may well be ignored.
+        if data.len() as u64 >= WRITE_BACK_BYTES {
+            let length = NonZeroU64::new(data.len() as u64);
+            let _ = fadvise(&self.file, position, length, Advice::DontNeed);
+        }
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data().map_err(failed("sync", &self.path))
+        self.file.sync_data().map_err(|error| sync_failure(self.path.display(), error))
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
-        match fallocate(&self.file, FallocateFlags::empty(), 0, size) {
-            // A file system that cannot reserve space gets a sparse file.
-            Ok(()) | Err(Errno::OPNOTSUPP) => self.file.set_len(size),
-            Err(error) => Err(error.into()),
-        }
-        .map_err(failed("reserve space for", &self.path))
+        let resized = self.reserve(size).and_then(|()| self.file.set_len(size));
+        resized.map_err(failed("reserve space for", &self.path))
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -188,9 +224,7 @@ impl File for OpenFile {
 }
 
 fn failed(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| {
-        io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
-    }
+    move |error| failure(action, path.display(), error)
 }
 
 fn or_default_if_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {

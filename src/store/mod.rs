@@ -9,14 +9,20 @@ mod checkpoint;
 pub mod commit_log;
 pub mod consume_queue;
 pub mod disk;
+mod expiry;
 mod reader;
 mod rebuild;
 mod recovery;
+mod reserve;
+mod retention;
+pub mod shortage;
+mod spares;
 mod state;
 mod upkeep;
 
 use std::fmt::Display;
 use std::io;
+use std::time::Duration;
 
 pub use reader::{ReadError, Reader};
 pub use recovery::{Opened, open};
@@ -49,8 +55,16 @@ pub struct Config {
     pub flush: FlushMode,
     /// The size of new segments, a multiple of the block size.
     pub segment_bytes: u64,
-    /// How much log the full segments may hold.
+    /// How long a segment is kept after its newest message.
+    pub retention: Option<Duration>,
+    /// The log's files take at most this much, and two segments.
     pub retention_bytes: Option<u64>,
+    /// How much log one round of expiry takes, if that is more than a segment.
+    pub expiry_bytes: u64,
+    /// How much of an expired segment goes back to the file system at a time.
+    pub release_bytes: u64,
+    /// The least that is set aside for checkpoints on a full disk.
+    pub reserve_bytes: u64,
     /// How much log lies between checkpoints, and so how much a restart replays.
     pub checkpoint_bytes: u64,
     /// A queue with fewer unwritten index entries than this keeps them in the checkpoint.
@@ -62,7 +76,11 @@ impl Config {
         Self {
             flush,
             segment_bytes,
+            retention: None,
             retention_bytes: None,
+            expiry_bytes: 2 << 30,
+            release_bytes: 16 << 20,
+            reserve_bytes: (segment_bytes / 16).clamp(256 << 10, 64 << 20),
             checkpoint_bytes: 512 << 20,
             riding_entries: 256,
         }

@@ -11,7 +11,9 @@ use super::commit_log::segment::{self, Header, LogIdentity, Table};
 use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Writer};
 use super::consume_queue::{self, Index};
 use super::disk::Disk;
+use super::reserve::{self, Reserve};
 use super::state::State;
+use super::upkeep::Recovered;
 use super::{Config, OffsetTable, Reader, Upkeep, damaged, list_numbered, rebuild};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 
@@ -53,12 +55,11 @@ pub fn open(
     let position = Position::start_of(LogOffset(0));
     let checkpoint =
         checkpoint.unwrap_or(Checkpoint { log_id: log.id, position, ..Default::default() });
-    let checkpointed = checkpoint.position.offset;
     // An older checkpoint may index segments that have expired since.
     let outdated = checkpoints.fell_back() && checkpoint.log_start < headers[0].base;
-    match_segments(&*disk, &checkpoint, outdated, &mut headers)?;
+    let expired = match_segments(&checkpoint, outdated, &mut headers)?;
 
-    let (state, scanner, rebuilt) = replay(&disk, &headers, checkpoint, outdated)?;
+    let (recovered, scanner) = replay(&disk, &config, &headers, checkpoint, outdated)?;
     let tail = Segment::open(&*disk, scanner.segment()?)?;
     let tail_block = scanner.cut_tail(&*tail.file)?;
     // Later segments hold at most the rest of a torn write.
@@ -67,6 +68,7 @@ pub fn open(
         disk.sync_dir(segment::DIRECTORY)?;
     }
 
+    let Recovered { state, ages, .. } = &recovered;
     let segments = Arc::new(Table::default());
     segments.write().extend(headers.iter().map(|header| (header.base, header.end())));
     segments.settle(state.position.offset);
@@ -74,19 +76,15 @@ pub fn open(
     let framer = Framer::new(
         tail,
         state.position.offset,
+        ages.newest(),
         state.catalog.topics().map(|topic| topic.id),
         queues.iter().map(|(key, bounds)| (*key, bounds.end)),
     );
     let writer = Writer::new(&config, random(), framer, state.position, tail_block);
     let reader = Reader::new(disk.clone(), segments.clone(), state.index.clone(), log.salt);
     let (catalog, offsets) = (state.catalog.clone(), state.offsets.clone());
-    let (wanted, starved) = (None, false);
-    let mut upkeep =
-        Upkeep { disk, config, log, segments, state, checkpoints, checkpointed, wanted, starved };
-    if rebuilt {
-        upkeep.checkpoint(config.riding_entries, headers[0].base)?;
-        rebuild::finish(&*upkeep.disk)?;
-    }
+    let mut upkeep = Upkeep::new(disk, config, log, segments, checkpoints, recovered)?;
+    upkeep.spares.extend(expired.iter().map(|header| header.base..header.end()));
     Ok(Opened { writer, upkeep, reader, catalog, offsets, queues })
 }
 
@@ -96,13 +94,12 @@ fn read_headers(disk: &dyn Disk) -> io::Result<Vec<Header>> {
     bases.into_iter().map(|base| Header::read(disk, LogOffset(base))).collect()
 }
 
-/// Checks that the segments are the ones the checkpoint needs, and finishes an interrupted expiry.
+/// Checks that the segments are the ones the checkpoint needs, and takes out the expired.
 fn match_segments(
-    disk: &dyn Disk,
     checkpoint: &Checkpoint,
     outdated: bool,
     headers: &mut Vec<Header>,
-) -> io::Result<()> {
+) -> io::Result<Vec<Header>> {
     if let Some(foreign) = headers.iter().find(|header| header.log.id != checkpoint.log_id) {
         return Err(damaged(&segment::path(foreign.base), "belongs to another broker's log"));
     }
@@ -124,27 +121,34 @@ fn match_segments(
     {
         return Err(damaged(&segment::path(expected), "is missing"));
     }
-    headers.drain(..expired).try_for_each(|header| disk.remove(&segment::path(header.base)))
+    Ok(headers.drain(..expired).collect())
 }
 
-/// The state at the end of the log, a scanner that stands there, and whether the index was rebuilt.
+/// The state at the end of the log, and a scanner that stands there.
 fn replay<'a>(
     disk: &'a Arc<dyn Disk>,
+    config: &Config,
     headers: &'a [Header],
     checkpoint: Checkpoint,
     outdated: bool,
-) -> io::Result<(State, Scanner<'a>, bool)> {
+) -> io::Result<(Recovered, Scanner<'a>)> {
     // Only durable records may be indexed or served. This also waits out a killed writer.
     for &header in headers.iter().filter(|header| header.end() > checkpoint.position.offset) {
         Segment::open(&**disk, header)?.file.sync()?;
     }
-    let Checkpoint { position, catalog, offsets, queues, .. } = checkpoint;
+    let mut reserve = Reserve::new(config.reserve_bytes);
+    reserve.count_from(&checkpoint);
+    let Checkpoint { position, catalog, offsets, queues, mut ages, .. } = checkpoint;
+    ages.forget_before(headers[0].base);
+    let extents = headers.iter().map(|header| (header.base, header.end())).collect();
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
     let incomplete = index.mark_incomplete();
     let mut state = State { position, catalog, offsets, index };
     let mut scanner = Scanner::new(&**disk, headers, position);
     while let Some(frame) = scanner.next_frame()? {
         state.apply(&frame)?;
+        ages.note(&frame, &extents);
+        reserve.count(frame.messages.len());
     }
     scanner.expect_end()?;
 
@@ -152,7 +156,9 @@ fn replay<'a>(
     let missed = incomplete.iter().any(|key| state.index.has_topic(key.topic));
     let rebuilt = outdated || missed || rebuild::was_interrupted(&**disk)?;
     if rebuilt {
+        // On a full disk the new index files get its space.
+        disk.remove(reserve::PATH)?;
         state.index = Arc::new(rebuild::index(disk, headers, &state)?);
     }
-    Ok((state, scanner, rebuilt))
+    Ok((Recovered { state, ages, reserve, checkpointed: position.offset, rebuilt }, scanner))
 }

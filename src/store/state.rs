@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::catalog::{Catalog, Change};
 use super::commit_log::Position;
 use super::consume_queue::{Entry, Index};
-use crate::message::{GroupId, QueueKey, QueueOffset};
+use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp};
 
 /// Where one message is, in its queue and in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub struct Descriptor {
 pub struct Applied {
     pub messages: Vec<Descriptor>,
     pub changes: Vec<Change>,
+    /// The store time of the last message, if there is one.
+    pub stored_at: Timestamp,
     /// Where the log goes on.
     pub end: Position,
 }

@@ -1,18 +1,29 @@
 //! The store's blocking work: index files, checkpoints, new segments and the expiry of old ones.
 //!
 //! The upkeep builds its own copy of the state from durable records, so a checkpoint is
-//! consistent without pausing any other thread.
+//! consistent without pausing any other thread. It reads no clock, and never sleeps.
 
-use std::io::{self, ErrorKind};
+use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use super::catalog::{Change, Topic};
 use super::checkpoint::{Checkpoint, Checkpoints};
 use super::commit_log::Segment;
 use super::commit_log::segment::{self, LogIdentity, Table};
 use super::disk::Disk;
+use super::expiry::Expiry;
+use super::reserve::Reserve;
+use super::retention::{Ages, span};
+use super::shortage::{Shortage, lacks_space};
+use super::spares::Spares;
 use super::state::State;
-use super::{Applied, Config};
-use crate::message::{LogOffset, QueueKey, QueueOffset};
+use super::{Applied, Config, rebuild};
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
+
+/// Nothing announces that a shortage has passed, or that the wall clock has been set.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub enum Chore {
     /// Frames that are durable, in order.
@@ -24,129 +35,268 @@ pub enum Chore {
 pub enum Report {
     /// The next segment, or why there is none for now.
     Segment(Result<Arc<Segment>, Arc<str>>),
+    /// Whether the log may take messages from now on, or why not.
+    Admission(Result<(), Arc<str>>),
+    /// The segment at this base is in use, and holds only messages that are due to expire.
+    EndSegment(LogOffset),
     /// The new minimum offsets of queues whose oldest messages are about to expire.
     Minimums(Vec<(QueueKey, QueueOffset)>),
+}
+
+/// What the log adds up to at a start.
+pub(super) struct Recovered {
+    pub state: State,
+    pub ages: Ages,
+    pub reserve: Reserve,
+    /// The position of the checkpoint that was loaded.
+    pub checkpointed: LogOffset,
+    pub rebuilt: bool,
 }
 
 pub struct Upkeep {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) config: Config,
-    pub(super) log: LogIdentity,
+    log: LogIdentity,
     pub(super) segments: Arc<Table>,
+    unapplied: VecDeque<Arc<Applied>>,
     pub(super) state: State,
-    pub(super) checkpoints: Checkpoints,
+
+    checkpoints: Checkpoints,
     /// The position of the newest checkpoint.
     pub(super) checkpointed: LogOffset,
+    /// The index has been rebuilt, and no checkpoint has it yet.
+    rebuilt: bool,
+
     /// The base of a segment that the writer is waiting for.
     pub(super) wanted: Option<LogOffset>,
-    /// The disk was full, and work waits for [`retry`](Self::retry).
-    pub(super) starved: bool,
+    /// That segment, while its name is not durable.
+    built: Option<Arc<Segment>>,
+
+    pub(super) ages: Ages,
+    pub(super) expiry: Option<Expiry>,
+    /// The end of the last segment that the writer was told to leave.
+    pub(super) ended: LogOffset,
+    pub(super) spares: Spares,
+    pub(super) release_at: Option<Instant>,
+    pub(super) dropped_unread: u64,
+
+    reserve: Reserve,
+    is_short: bool,
+    /// During a shortage, work that would only fail again waits until then.
+    retry_at: Option<Instant>,
+    admitting: bool,
+}
+
+/// The first shortage of a round of work, and its remark.
+#[derive(Default)]
+struct Setback(Option<(Shortage, Arc<str>)>);
+
+impl Setback {
+    /// Passes on only the errors that are final.
+    fn absorb<T>(&mut self, result: io::Result<T>) -> io::Result<Option<T>> {
+        result.map(Some).or_else(|error| {
+            let Some(shortage) = Shortage::of(&error) else { return Err(error) };
+            self.0.get_or_insert_with(|| (shortage, format!("{shortage}: {error}").into()));
+            Ok(None)
+        })
+    }
+
+    fn is(&self, shortage: Shortage) -> bool {
+        self.0.as_ref().is_some_and(|(kind, _)| *kind == shortage)
+    }
 }
 
 impl Upkeep {
-    /// An error is final. A full disk is not an error: it is reported to the writer.
-    pub fn run(&mut self, chore: Chore, report: &mut dyn FnMut(Report)) -> io::Result<()> {
+    pub(super) fn new(
+        disk: Arc<dyn Disk>,
+        config: Config,
+        log: LogIdentity,
+        segments: Arc<Table>,
+        checkpoints: Checkpoints,
+        Recovered { state, ages, reserve, checkpointed, rebuilt }: Recovered,
+    ) -> io::Result<Self> {
+        let mut upkeep = Self {
+            disk,
+            config,
+            log,
+            segments,
+            unapplied: VecDeque::new(),
+            state,
+            checkpoints,
+            checkpointed,
+            rebuilt,
+            wanted: None,
+            built: None,
+            ages,
+            expiry: None,
+            ended: LogOffset(0),
+            spares: Spares::default(),
+            release_at: None,
+            dropped_unread: 0,
+            reserve,
+            is_short: false,
+            retry_at: None,
+            admitting: true,
+        };
+        if rebuilt {
+            Setback::default().absorb(upkeep.checkpoint())?;
+        }
+        Ok(upkeep)
+    }
+
+    /// Notes a chore for the next [`work`](Self::work).
+    pub fn take(&mut self, chore: Chore) {
         match chore {
-            Chore::Prepare(base) => self.wanted = Some(base),
-            Chore::Apply(frames) => {
-                frames.iter().try_for_each(|frame| self.state.apply(frame))?;
-                self.segments.settle(self.state.position.offset);
-            }
+            Chore::Prepare(base) => (self.wanted, self.retry_at) = (Some(base), None),
+            Chore::Apply(frames) => self.unapplied.extend(frames),
         }
-        if self.starved { Ok(()) } else { self.retry(report) }
     }
 
-    /// Whether [`retry`](Self::retry) should be called from time to time.
-    pub fn is_starved(&self) -> bool {
-        self.starved
+    /// Does what is due, and says when to call again if no chore comes first.
+    ///
+    /// An error is final. A shortage is not an error: the writer is told, and the work goes on
+    /// later. One job's shortage does not hold up the others, since they may end it.
+    pub fn work(
+        &mut self,
+        now: Instant,
+        wall: Timestamp,
+        report: &mut dyn FnMut(Report),
+    ) -> io::Result<Instant> {
+        let (mut setback, mut of_reserve) = (Setback::default(), Setback::default());
+        setback.absorb(self.apply())?;
+        if let Some(at) = self.retry_at.filter(|&at| now < at) {
+            return Ok(at);
+        }
+        setback.absorb(self.prepare(wall, report))?;
+        setback.absorb(self.expire(wall, report))?;
+        // Until an expiry ends, the index lacks entries whose segments are still retained.
+        if self.expiry.is_none() && (self.rebuilt || self.lag() >= self.config.checkpoint_bytes) {
+            setback.absorb(self.checkpoint())?;
+        }
+        of_reserve.absorb(self.reserve.fill(&*self.disk))?;
+        let is_reserve_short = of_reserve.is(Shortage::Space);
+        if is_reserve_short || setback.0.is_none() {
+            setback = of_reserve;
+        }
+        let released = self.release(now, setback.is(Shortage::Space));
+        let again_at = setback.absorb(released)?.flatten().unwrap_or(now + LOOK_EVERY);
+
+        let why = setback.0.map(|(_, why)| why);
+        self.announce(why.as_ref(), is_reserve_short, report);
+        self.retry_at = why.map(|_| again_at);
+        Ok(again_at)
     }
 
-    /// Does what is due.
-    pub fn retry(&mut self, report: &mut dyn FnMut(Report)) -> io::Result<()> {
-        let result = self.prepare(report).and_then(|()| {
-            let due =
-                self.state.position.offset - self.checkpointed >= self.config.checkpoint_bytes;
-            if due { self.checkpoint(self.config.riding_entries, self.log_start()) } else { Ok(()) }
-        });
-        let was_starved = std::mem::take(&mut self.starved);
-        match result {
-            Err(error) if is_passing(&error) => {
-                if !was_starved {
-                    tracing::error!("{error}; trying again every second");
-                }
-                if self.wanted.is_some() {
-                    report(Report::Segment(Err(error.to_string().into())));
-                }
-                self.starved = true;
-                Ok(())
-            }
-            result => result,
+    fn announce(
+        &mut self,
+        shortage: Option<&Arc<str>>,
+        is_reserve_short: bool,
+        report: &mut dyn FnMut(Report),
+    ) {
+        match (shortage, std::mem::replace(&mut self.is_short, shortage.is_some())) {
+            (Some(why), false) => tracing::error!("{why}; trying again every second"),
+            (None, true) => tracing::info!("the store has the space and descriptors it needs"),
+            _ => {}
         }
+        if let Some(why) = shortage.filter(|_| self.wanted.is_some()) {
+            report(Report::Segment(Err(why.clone())));
+        }
+        // All that no checkpoint has takes memory now, and time at the next start.
+        let is_overdue = self.lag() / 5 >= self.config.checkpoint_bytes / 4;
+        let refusal = shortage.filter(|_| is_reserve_short || is_overdue);
+        if std::mem::replace(&mut self.admitting, refusal.is_none()) != refusal.is_none() {
+            report(Report::Admission(refusal.cloned().map_or(Ok(()), Err)));
+        }
+    }
+
+    /// How much durable log follows the newest checkpoint.
+    fn lag(&self) -> u64 {
+        self.unapplied.back().map_or(self.state.position, |last| last.end).offset
+            - self.checkpointed
     }
 
     /// Writes every index entry to its file, and a checkpoint that leaves nothing to replay.
+    /// A shortage only makes the next start slower, since the log holds everything.
     pub fn close(&mut self) -> io::Result<()> {
-        self.checkpoint(0, self.log_start())
-    }
-
-    fn prepare(&mut self, report: &mut dyn FnMut(Report)) -> io::Result<()> {
-        let Some(base) = self.wanted else { return Ok(()) };
-        let log_start = self.start_within_retention();
-        if log_start > self.state.position.offset {
-            // The records that would expire are not all durable yet. They soon will be.
-            return Ok(());
+        let mut setback = Setback::default();
+        let caught_up = self.finish_expiry(&mut drop);
+        if setback.absorb(caught_up)?.is_some()
+            && setback.absorb(self.save(0, self.log_start()))?.is_none()
+        {
+            setback.absorb(self.checkpoint())?;
         }
-        if log_start > self.log_start() {
-            self.expire(log_start, report)?;
+        if let Some((_, why)) = setback.0 {
+            tracing::warn!("{why}; nothing is lost, and the next start does what is left");
         }
-        let header = segment::Header { log: self.log, base, size: self.config.segment_bytes };
-        let segment = Segment::create(&*self.disk, header)?;
-        self.segments.write().insert(base, header.end());
-        self.wanted = None;
-        report(Report::Segment(Ok(segment)));
         Ok(())
     }
 
-    fn log_start(&self) -> LogOffset {
-        self.segments.read().keys().next().copied().unwrap_or_default()
-    }
-
-    /// The oldest segment that keeps all but the newest within the size limit.
-    fn start_within_retention(&self) -> LogOffset {
-        let segments = self.segments.read();
-        let newest = segments.keys().next_back().copied().unwrap_or_default();
-        let limit = self.config.retention_bytes.unwrap_or(u64::MAX);
-        segments.keys().copied().find(|&base| newest - base <= limit).unwrap_or(newest)
-    }
-
-    /// Drops the log before `log_start`. Both checkpoints are first moved past it, because either
-    /// may be the one that a restart replays from.
-    fn expire(&mut self, log_start: LogOffset, report: &mut dyn FnMut(Report)) -> io::Result<()> {
-        if self.checkpointed < log_start {
-            self.checkpoint(self.config.riding_entries, self.log_start())?;
+    pub(super) fn apply(&mut self) -> io::Result<()> {
+        while let Some(frame) = self.unapplied.front() {
+            if let Err(error) = self.state.apply(frame) {
+                // The frame will be applied again, and only a known topic has its files removed.
+                for change in &frame.changes {
+                    if let Change::DeleteTopic { id, name } = change {
+                        let topic = Topic { id: *id, name: name.clone(), ..Topic::default() };
+                        self.state.index.add_topic(&topic);
+                    }
+                }
+                return Err(error);
+            }
+            self.ages.note(frame, &self.segments.read());
+            self.reserve.count(frame.messages.len());
+            self.segments.settle(self.state.position.offset);
+            self.unapplied.pop_front();
         }
-        let moved = self.state.index.expire(log_start)?;
-        report(Report::Minimums(moved.iter().map(|(key, mins)| (*key, mins.end)).collect()));
-        self.checkpoint(self.config.riding_entries, log_start)?;
-
-        let expired = {
-            let mut segments = self.segments.write();
-            let kept = segments.split_off(&log_start);
-            std::mem::replace(&mut *segments, kept)
-        };
-        for &base in expired.keys() {
-            // Each replaces the one before, and the last is recycled.
-            self.disk.rename(&segment::path(base), segment::SPARE)?;
-            self.disk.sync_dir(segment::DIRECTORY)?;
-        }
-        self.state.index.remove_expired_files(&moved)
+        Ok(())
     }
 
-    pub(super) fn checkpoint(&mut self, riding: usize, log_start: LogOffset) -> io::Result<()> {
+    fn prepare(&mut self, wall: Timestamp, report: &mut dyn FnMut(Report)) -> io::Result<()> {
+        let Some(base) = self.wanted else { return Ok(()) };
+        let header = segment::Header { log: self.log, base, size: self.config.segment_bytes };
+        if self.built.is_none() {
+            // Recycling takes no more of the disk, so it need not wait for a backlog to clear.
+            if !self.spares.has_backlog() && self.start_by_size() > self.log_start() {
+                self.expire(wall, report)?;
+                if !self.spares.has_backlog() {
+                    // The records that would expire are not all durable yet. They soon will be.
+                    return Ok(());
+                }
+            }
+            self.reserve.fill(&*self.disk)?;
+            self.built = Some(self.spares.recycle(&*self.disk, header)?);
+        }
+        self.disk.sync_dir(segment::DIRECTORY)?;
+        self.segments.write().insert(base, header.end());
+        self.wanted = None;
+        report(Report::Segment(Ok(self.built.take().expect("it has just been built"))));
+        Ok(())
+    }
+
+    pub(super) fn log_start(&self) -> LogOffset {
+        span(&self.segments.read()).start
+    }
+
+    pub(super) fn checkpoint(&mut self) -> io::Result<()> {
+        self.checkpoint_from(self.log_start())
+    }
+
+    /// On a full disk it takes the reserve's space, and gives back what is left.
+    pub(super) fn checkpoint_from(&mut self, log_start: LogOffset) -> io::Result<()> {
+        match self.save(self.config.riding_entries, log_start) {
+            Err(error) if lacks_space(&error) => self.reserve.release(&*self.disk)?,
+            result => return result,
+        }
+        self.save(self.config.riding_entries, log_start)?;
+        Setback::default().absorb(self.reserve.fill(&*self.disk)).map(drop)
+    }
+
+    fn save(&mut self, riding: usize, log_start: LogOffset) -> io::Result<()> {
+        // A frame that a shortage has stopped halfway would be in the checkpoint in part.
+        self.apply()?;
         let State { position, catalog, offsets, index } = &self.state;
         index.write_all(riding)?;
-        // A failed sync is never passing: the kernel may have dropped the pages.
-        index.sync().map_err(io::Error::other)?;
+        index.sync()?;
         let checkpoint = Checkpoint {
             log_id: self.log.id,
             log_start,
@@ -154,17 +304,15 @@ impl Upkeep {
             catalog: catalog.clone(),
             offsets: offsets.clone(),
             queues: index.snapshot(),
+            ages: self.ages.clone(),
         };
         self.checkpoints.save(&*self.disk, &checkpoint)?;
         self.checkpointed = position.offset;
+        self.reserve.count_from(&checkpoint);
+        if self.rebuilt {
+            rebuild::finish(&*self.disk)?;
+            self.rebuilt = false;
+        }
         Ok(())
     }
-}
-
-/// Whether an error is a shortage, which an operator or time can mend.
-fn is_passing(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
-    )
 }

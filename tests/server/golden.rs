@@ -59,7 +59,7 @@ fn check_round(client: &mut Client, round: u64) {
 #[test]
 fn a_store_of_every_format_version_opens_whole() {
     for version in 1..=FORMAT_VERSION {
-        let launch = Launch::standalone();
+        let launch = Launch::standalone().with("--retention forever");
         copy_tree(&golden(version), launch.dir());
         let server = launch.start();
         (0..2).for_each(|round| check_round(&mut server.broker(), round));
@@ -77,5 +77,6 @@ fn write_the_current_version() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     let (launch, golden) = (server.kill(), golden(FORMAT_VERSION));
     assert!(!golden.exists(), "{} exists: delete it only if it is unreleased", golden.display());
+    fs::remove_file(launch.dir().join("reserve")).unwrap();
     copy_tree(launch.dir(), &golden);
 }

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use ringmq::message::record::{Record, Stamps};
-use ringmq::message::{LogOffset, QueueKey, QueueOffset};
-use ringmq::store::Reader;
+use ringmq::message::{QueueKey, QueueOffset};
 use ringmq::store::consume_queue::Entry;
+use ringmq::store::{ReadError, Reader};
 
 use crate::ledger::{Ledger, Message};
+use crate::policy::Policy;
 use crate::verdict::{Verdict, ensure};
 
 const PULL_MESSAGES: u64 = 32;
@@ -49,15 +50,44 @@ pub fn check_range(
     Ok(())
 }
 
-/// Every message reads back, unless it lay before `log_start`.
-pub fn check_all(reader: &Reader, ledger: &Ledger, log_start: LogOffset) -> Verdict {
+/// A pull that has read its index entries, and gets to the log only much later.
+pub struct SlowPull {
+    queue: QueueKey,
+    wanted: Vec<(QueueOffset, Entry)>,
+    sent: Vec<Rc<Message>>,
+}
+
+impl SlowPull {
+    /// It asks for the oldest messages, which are the next to expire.
+    pub fn begin(reader: &Reader, queue: QueueKey, sent: &[Rc<Message>]) -> Verdict<Self> {
+        let from = reader.bounds(queue).start;
+        let wanted: Vec<_> =
+            (from.0..).map(QueueOffset).zip(reader.entries(queue, from, 4)?).collect();
+        let sent = sent.iter().skip(from.0 as usize).take(wanted.len()).cloned().collect();
+        Ok(Self { queue, wanted, sent })
+    }
+
+    /// It gets its messages, or hears that they have expired, whatever became of their file.
+    pub fn finish(self, reader: &Reader) -> Verdict {
+        let mut records = Vec::new();
+        match reader.records(self.queue, &self.wanted, |record| records.push(record)) {
+            Err(ReadError::Expired) => {}
+            result => result?,
+        }
+        let mut found = self.wanted.iter().zip(&self.sent).zip(&records);
+        found.try_for_each(|((&(at, entry), sent), record)| check_record(sent, at, entry, record))
+    }
+}
+
+/// Every message reads back, unless the policy let it expire.
+pub fn check_all(reader: &Reader, ledger: &Ledger, policy: &Policy) -> Verdict {
     for (&queue, sent) in &ledger.queues {
         let bounds = reader.bounds(queue);
         ensure!(bounds.end.0 == sent.len() as u64, "{queue:?} is read as {bounds:?}");
         let mut expired = sent[..bounds.start.0 as usize].iter();
         ensure!(
-            expired.all(|old| old.stamps.get().is_some_and(|at| at.log_offset < log_start)),
-            "{queue:?} starts at {}, and hides messages that the log retains",
+            expired.all(|old| old.stamps.get().is_some_and(|at| policy.lets_expire(at))),
+            "{queue:?} starts at {}, and has lost messages before their time",
             bounds.start
         );
         check_range(reader, queue, bounds, sent)?;

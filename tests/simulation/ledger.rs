@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringmq::message::record::Stamps;
-use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, TopicId};
+use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, Topic};
 use ringmq::store::{OffsetTable, Opened};
 
@@ -53,6 +53,8 @@ pub struct Ledger {
     pub summary: Summary,
     /// Every message of every live queue, expired or not, by queue offset.
     pub queues: BTreeMap<QueueKey, Vec<Rc<Message>>>,
+    /// The latest store time that any of its messages is known to have had.
+    pub newest: Timestamp,
 }
 
 impl Ledger {
@@ -64,6 +66,8 @@ impl Ledger {
                 let queue = self.queues.entry(*key).or_default();
                 let first = QueueOffset(queue.len() as u64);
                 queue.extend_from_slice(messages);
+                let stamps = messages.iter().filter_map(|message| message.stamps.get());
+                self.newest = stamps.map(|stamps| stamps.stored_at).fold(self.newest, Ord::max);
                 self.summary.ends.insert(*key, first + messages.len() as u64);
                 Some(first)
             }

@@ -1,4 +1,4 @@
-//! Runs the real store on a simulated disk, crashes it anywhere, and checks it against a model.
+//! Runs the real store on a simulated disk, starves and crashes it, and checks it against a model.
 //!
 //! A seed decides everything, so a failure replays exactly. `RINGMQ_SEEDS=first..last` picks the
 //! seeds, both ends included. When it names just one, a failure prints the whole trace.
@@ -7,6 +7,7 @@ mod audit;
 mod disk;
 mod ledger;
 mod model;
+mod policy;
 mod process;
 mod run;
 mod verdict;
@@ -71,6 +72,19 @@ fn the_usual_seeds_reach_the_rare_paths() {
         "Sync everything",
         "Sync Sync(",
         "Write Zeros",
+        "end the segment",
+        "Allocate spare-segment 0",
+        "Allocate reserve 0",
+        "admission Err",
+        "no space for spare-segment",
+        "no space for checkpoint/",
+        "no space for consumequeue/",
+        "no descriptor for commitlog",
+        "no descriptor for consumequeue/",
+        "failed sync of the log",
+        "failed sync of commitlog/0",
+        "failed sync of consumequeue/",
+        "failed sync of checkpoint/",
     ];
     let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
         let (_, trace) = simulate(seed, None);

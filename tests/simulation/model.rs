@@ -15,6 +15,13 @@ struct Accepted {
     queue_offset: QueueOffset,
 }
 
+/// A batch that is not answered yet.
+struct Submitted {
+    /// For each append that has an outcome, its place in `accepted`, unless it is refused.
+    places: Vec<Option<usize>>,
+    waiting: VecDeque<Append>,
+}
+
 #[derive(Default)]
 pub struct Model {
     /// What the last recovery found.
@@ -28,18 +35,46 @@ pub struct Model {
     durable: usize,
     /// The end of each committed frame that is not durable, and `committed` as of that frame.
     unsynced: VecDeque<(LogOffset, usize)>,
-    /// For each append of each unanswered batch, its place in `accepted`, unless it is refused.
-    unanswered: VecDeque<Vec<Option<usize>>>,
+    unanswered: VecDeque<Submitted>,
 }
 
 impl Model {
     pub fn submit(&mut self, appends: Vec<Append>) {
-        let places = appends.into_iter().map(|append| {
-            let queue_offset = self.latest.apply(&append)?;
-            self.accepted.push(Accepted { append, queue_offset });
-            Some(self.accepted.len() - 1)
-        });
-        self.unanswered.push_back(places.collect());
+        self.unanswered.push_back(Submitted { places: Vec::new(), waiting: appends.into() });
+    }
+
+    /// Whether a change has yet to be accepted or refused.
+    pub fn awaits_change(&self) -> bool {
+        let mut waiting = self.unanswered.iter().flat_map(|batch| &batch.waiting);
+        waiting.any(|append| matches!(append, Append::Change(_)))
+    }
+
+    /// Learns the new outcomes of the unanswered batches. Whether a shortage refuses an append is
+    /// the store's choice, if the disk gave it cause. All else is the ledger's.
+    pub fn place<'a>(
+        &mut self,
+        batches: impl Iterator<Item = &'a Batch>,
+        was_short: bool,
+    ) -> Verdict {
+        for (Submitted { places, waiting }, batch) in self.unanswered.iter_mut().zip(batches) {
+            for outcome in &batch.outcomes()[places.len()..] {
+                let append = waiting.pop_front().ok_or("a batch has too many outcomes")?;
+                if let Err(Refused::Shortage(why)) = outcome {
+                    ensure!(was_short, "an append is refused without cause: {why}");
+                    places.push(None);
+                    continue;
+                }
+                match (self.latest.apply(&append), outcome) {
+                    (None, Err(Refused::TopicDeleted)) => places.push(None),
+                    (Some(queue_offset), Ok(_)) => {
+                        places.push(Some(self.accepted.len()));
+                        self.accepted.push(Accepted { append, queue_offset });
+                    }
+                    _ => return Err(format!("an append is wrongly given {outcome:?}").into()),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A commit is what consumers are shown. It must hold the next appends, each of them whole.
@@ -61,6 +96,9 @@ impl Model {
                         let bytes = &blocks[(found.entry.log_offset - *offset) as usize..];
                         let record = Record::parse(bytes).ok_or("a commit garbles a record")?;
                         check_record(message, at, found.entry, record.as_bytes())?;
+                        let time = record.stamps().stored_at;
+                        let before = std::mem::replace(&mut self.latest.newest, time);
+                        ensure!(before <= time, "store times go back from {before} to {time}");
                     }
                 }
             }
@@ -71,11 +109,12 @@ impl Model {
     }
 
     pub fn answer(&mut self, batch: &Batch) -> Verdict {
-        let places = self.unanswered.pop_front().ok_or("a batch is answered twice")?;
-        ensure!(places.len() == batch.outcomes().len(), "an answer has outcomes too many or few");
+        let Submitted { places, waiting } =
+            self.unanswered.pop_front().ok_or("a batch is answered twice")?;
+        ensure!(waiting.is_empty(), "an answer lacks outcomes");
         for (place, outcome) in places.into_iter().zip(batch.outcomes()) {
             match (place, outcome) {
-                (None, Err(Refused::TopicDeleted)) => {}
+                (None, Err(_)) => {}
                 (Some(place), Ok(placed)) => {
                     ensure!(place < self.committed, "{placed:?} is acknowledged before its commit");
                     ensure!(self.accepted[place].lies_at(placed), "{placed:?} is the wrong place");

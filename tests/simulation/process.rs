@@ -4,16 +4,19 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use ringmq::message::{LogOffset, QueueOffset, Timestamp};
+use ringmq::message::QueueOffset;
 use ringmq::store::commit_log::{Effect, IoId, Writer};
-use ringmq::store::{Chore, FlushMode, Opened, Reader, Report, Upkeep};
+use ringmq::store::shortage::Shortage;
+use ringmq::store::{Chore, FlushMode, Opened, ReadError, Reader, Report, Upkeep};
 
-use crate::audit::check_range;
+use crate::audit::{SlowPull, check_all, check_range};
 use crate::run::World;
-use crate::verdict::{Verdict, ensure};
+use crate::verdict::{Failure, Verdict, ensure};
 
 /// Under `async`, what is written is synced within this time.
 const SYNC_PROMISE: Duration = Duration::from_millis(500);
+/// An upkeep that asks to be called sooner than this is in the middle of something.
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// A store with no new input that is still busy after this many turns never will be idle.
 const MAX_IDLE_TURNS: usize = 10_000;
 
@@ -26,17 +29,31 @@ pub struct Process<'a> {
     effects: Vec<Effect>,
     chores: VecDeque<Chore>,
     reports: VecDeque<Report>,
-    /// Only distances from it reach the store, so it does not spoil a replay.
-    started: Instant,
+    slow_pull: Option<SlowPull>,
+    /// Only distances between instants reach the store, so they do not spoil a replay.
     now: Instant,
+    upkeep_at: Instant,
+    is_upkeep_busy: bool,
 }
 
 impl<'a> Process<'a> {
     pub fn new(world: &'a mut World, flush: FlushMode, opened: Opened) -> Self {
         let Opened { writer, upkeep, reader, .. } = opened;
-        let (effects, chores, reports, now) =
-            (Vec::new(), VecDeque::new(), VecDeque::new(), Instant::now());
-        Self { world, flush, writer, upkeep, reader, effects, chores, reports, started: now, now }
+        let now = Instant::now();
+        Self {
+            world,
+            flush,
+            writer,
+            upkeep,
+            reader,
+            effects: Vec::new(),
+            chores: VecDeque::new(),
+            reports: VecDeque::new(),
+            slow_pull: None,
+            now,
+            upkeep_at: now,
+            is_upkeep_busy: false,
+        }
     }
 
     /// The shares of the turns differ from life to life, so any party may fall far behind.
@@ -48,6 +65,9 @@ impl<'a> Process<'a> {
             lots.extend(std::iter::repeat_n(party, self.world.random.usize(1..=most)));
         }
         for _ in 0..turns {
+            if self.world.has_shortages && self.world.random.u8(..24) == 0 {
+                self.world.change_supply();
+            }
             lots[self.world.random.usize(..lots.len())](self)?;
             // The log role may take several inputs before it polls.
             if self.world.random.u8(..4) != 0 {
@@ -66,9 +86,54 @@ impl<'a> Process<'a> {
             }
             let deadline = self.writer.deadline().ok_or("the store is stuck")?;
             ensure!(deadline <= self.now + SYNC_PROMISE, "a sync is put off for too long");
-            self.now = self.now.max(deadline);
+            self.wait_until(deadline);
         }
         Err("the store never syncs".into())
+    }
+
+    /// Once the shortages end, the store must take appends again, and keep within its size.
+    pub fn relieve(&mut self) -> Verdict {
+        self.world.end_shortages();
+        self.rest()?;
+        let World { disk, policy, .. } = self.world;
+        disk.faults(|faults| faults.was_short = false);
+        let bytes = (disk.bytes("commitlog") + disk.bytes("spare-segment")) as u64;
+        ensure!(bytes <= policy.most_bytes(), "the log takes {bytes} bytes, and exceeds its limit");
+        self.append()?;
+        self.settle()
+    }
+
+    /// An idle store must drop all that is too old. On a full disk it may lack a new segment, and
+    /// so keep the one in use.
+    pub fn outwait_retention(&mut self, on_full_disk: bool) -> Verdict {
+        let Some(time) = self.world.policy.time else { return Ok(()) };
+        self.relieve()?;
+        self.rest()?;
+        if on_full_disk {
+            self.world.disk.fill(0);
+        }
+        self.world.set_clock(self.world.policy.latest + time.as_millis() as u64 + 1);
+        self.rest()?;
+        let World { model, policy, .. } = self.world;
+        let in_use = policy.base_of(self.reader.indexed());
+        for (&queue, sent) in &model.latest.queues {
+            let oldest = sent.get(self.reader.bounds(queue).start.0 as usize);
+            let oldest = oldest.and_then(|message| message.stamps.get());
+            let is_due = oldest.is_some_and(|at| !on_full_disk || at.log_offset < in_use);
+            ensure!(!is_due, "{queue:?} keeps the message with {oldest:?} past its time");
+        }
+        check_all(&self.reader, &model.latest, policy)
+    }
+
+    /// Lets time pass until the store has nothing left to do.
+    fn rest(&mut self) -> Verdict {
+        self.wait_until(self.upkeep_at);
+        for _ in 0..MAX_IDLE_TURNS {
+            self.finish_work()?;
+            let Some(deadline) = self.writer.deadline() else { return Ok(()) };
+            self.wait_until(deadline);
+        }
+        Err("the writer never rests".into())
     }
 
     pub fn shut_down(&mut self) -> Verdict {
@@ -76,22 +141,26 @@ impl<'a> Process<'a> {
         self.finish_work()?;
         ensure!(self.writer.is_closed(), "the writer does not close");
         ensure!(self.world.model.is_all_durable(), "the writer closed with work undone");
-        Ok(self.upkeep.close()?)
+        self.upkeep.close()?;
+        self.world.check_syncs()
     }
 
-    /// Does all that needs no time to pass.
+    /// Does all that needs no time to pass but the pauses within the upkeep's work.
     fn finish_work(&mut self) -> Verdict {
         for _ in 0..MAX_IDLE_TURNS {
             self.poll()?;
             if !(self.complete()? | self.chore()? | self.report()?) {
-                return Ok(());
+                if !self.is_upkeep_busy {
+                    return Ok(());
+                }
+                self.wait_until(self.upkeep_at);
             }
         }
         Err("the store never comes to rest".into())
     }
 
     fn poll(&mut self) -> Verdict {
-        let World { disk, model, log_reach, .. } = self.world;
+        let World { disk, model, policy, .. } = self.world;
         self.writer.poll(self.now, &mut self.effects);
         for effect in self.effects.drain(..) {
             match effect {
@@ -106,7 +175,7 @@ impl<'a> Process<'a> {
                 Effect::Answer(_, batch) => model.answer(&batch)?,
                 Effect::Chore(chore) => {
                     if let Chore::Prepare(base) = chore {
-                        *log_reach = LogOffset::max(*log_reach, base);
+                        policy.add_segment(base);
                     }
                     self.chores.push_back(chore);
                 }
@@ -115,16 +184,25 @@ impl<'a> Process<'a> {
         Ok(())
     }
 
-    fn wall_clock(&self) -> Timestamp {
-        Timestamp(1_700_000_000_000) + (self.now - self.started).as_millis() as u64
+    fn wait_until(&mut self, at: Instant) {
+        let pause = at.saturating_duration_since(self.now);
+        self.now += pause;
+        self.world.set_clock(self.world.wall + pause.as_millis() as u64);
+    }
+
+    fn learn_outcomes(&mut self) -> Verdict {
+        let was_short = self.world.disk.faults(|faults| faults.was_short);
+        self.world.model.place(self.writer.batches(), was_short)
     }
 
     // Each party says whether it had anything to do.
 
     fn append(&mut self) -> Verdict<bool> {
-        let (batch, appends) = self.world.workload.batch(&self.world.model.latest.summary);
-        self.world.model.submit(appends);
-        self.writer.append(0, batch, self.wall_clock());
+        let World { workload, model, wall, .. } = self.world;
+        let (batch, appends) = workload.batch(&model.latest.summary, model.awaits_change());
+        model.submit(appends);
+        self.writer.append(0, batch, *wall);
+        self.learn_outcomes()?;
         Ok(true)
     }
 
@@ -135,19 +213,35 @@ impl<'a> Process<'a> {
         if let IoId::Sync(offset) = id {
             model.synced(offset);
         }
+        self.world.check_syncs()?;
         Ok(true)
     }
 
     fn chore(&mut self) -> Verdict<bool> {
-        let Some(chore) = self.chores.pop_front() else { return Ok(false) };
-        self.upkeep.run(chore, &mut |report| self.reports.push_back(report))?;
+        if self.chores.is_empty() && self.now < self.upkeep_at {
+            return Ok(false);
+        }
+        let count = self.chores.len().min(self.world.random.usize(1..=3));
+        self.chores.drain(..count).for_each(|chore| self.upkeep.take(chore));
+        let mut report = |report| self.reports.push_back(report);
+        self.upkeep_at = self.upkeep.work(self.now, self.world.wall, &mut report)?;
+        self.is_upkeep_busy = self.upkeep_at < self.now + IDLE_PAUSE;
+        self.world.check_syncs()?;
         Ok(true)
     }
 
     fn report(&mut self) -> Verdict<bool> {
         match self.reports.pop_front() {
             None => return Ok(false),
-            Some(Report::Segment(segment)) => self.writer.next_segment(segment, self.wall_clock()),
+            Some(Report::Segment(segment)) => self.writer.next_segment(segment, self.world.wall),
+            Some(Report::Admission(admission)) => {
+                self.world.disk.note(format_args!("admission {admission:?}"));
+                self.writer.admit(admission, self.world.wall);
+            }
+            Some(Report::EndSegment(base)) => {
+                self.world.disk.note(format_args!("end the segment at {base}"));
+                self.writer.end_segment(base);
+            }
             Some(Report::Minimums(minimums)) => {
                 for (queue, min) in minimums {
                     // A queue that has been deleted since has no bounds.
@@ -159,22 +253,38 @@ impl<'a> Process<'a> {
                 }
             }
         }
+        self.learn_outcomes()?;
         Ok(true)
     }
 
     fn wait(&mut self) -> Verdict<bool> {
         let random = &mut self.world.random;
         let longest = if random.u8(..8) == 0 { 3000 } else { 150 };
-        self.now += Duration::from_millis(random.u64(..longest));
+        let (pause, sets_clock) =
+            (Duration::from_millis(random.u64(..longest)), random.u8(..32) == 0);
+        self.wait_until(self.now + pause);
+        if sets_clock {
+            self.world.jolt_clock();
+        }
         Ok(true)
     }
 
     fn read(&mut self) -> Verdict<bool> {
+        match self.pull() {
+            Err(Failure::Read(ReadError::Io(error)))
+                if Shortage::of(&error) == Some(Shortage::Descriptors) => {}
+            result => result?,
+        }
+        Ok(true)
+    }
+
+    fn pull(&mut self) -> Verdict {
         let World { model, random, .. } = self.world;
-        let Some((&queue, sent)) = random.choice(&model.latest.queues) else { return Ok(false) };
+        self.slow_pull.take().map_or(Ok(()), |pull| pull.finish(&self.reader))?;
+        let Some((&queue, sent)) = random.choice(&model.latest.queues) else { return Ok(()) };
+        self.slow_pull = Some(SlowPull::begin(&self.reader, queue, sent)?);
         let bounds = self.reader.bounds(queue);
         let from = QueueOffset(random.u64(bounds.start.0..=bounds.end.0));
-        check_range(&self.reader, queue, from..bounds.end.min(from + 8), sent)?;
-        Ok(true)
+        check_range(&self.reader, queue, from..bounds.end.min(from + 8), sent)
     }
 }

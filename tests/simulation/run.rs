@@ -3,20 +3,23 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ringmq::message::LogOffset;
+use ringmq::message::Timestamp;
 use ringmq::store::commit_log::max_append_bytes;
 use ringmq::store::disk::Disk;
+use ringmq::store::shortage::Shortage;
 use ringmq::store::{self, Config, FlushMode, Opened};
 
 use crate::audit::check_all;
-use crate::disk::SimulatedDisk;
+use crate::disk::{Faults, SimulatedDisk};
 use crate::ledger::Summary;
 use crate::model::Model;
+use crate::policy::Policy;
 use crate::process::Process;
 use crate::verdict::{Failure, Verdict, ensure};
 use crate::workload::Workload;
 
 const INDEX: &str = "consumequeue";
+const REBUILD_MARKER: &str = "rebuilding-index";
 
 /// All that outlives a process.
 pub struct World {
@@ -24,11 +27,10 @@ pub struct World {
     pub disk: SimulatedDisk,
     pub model: Model,
     pub workload: Workload,
-    /// The furthest segment that was ever asked for. Retention is measured back from there.
-    pub log_reach: LogOffset,
-    /// Each start picks one, as an operator may change the size. They are in order.
-    segment_sizes: [u64; 2],
-    retention_bytes: Option<u64>,
+    pub policy: Policy,
+    pub wall: Timestamp,
+    /// Whether space and descriptors come and go.
+    pub has_shortages: bool,
     index_removed: bool,
 }
 
@@ -44,27 +46,30 @@ pub fn run(seed: u64, disk: SimulatedDisk) -> Verdict {
         world.live_and_crash(most_turns)?;
     }
     // Whatever came before, the store takes new messages, and keeps them.
-    let config = world.config();
+    world.end_shortages();
+    let (config, on_full_disk) = (world.config(), world.random.bool());
     let opened = world.start(config)?;
     let mut process = Process::new(&mut world, config.flush, opened);
     process.serve(30)?;
-    process.settle()?;
+    process.relieve()?;
+    process.outwait_retention(on_full_disk)?;
     process.shut_down()?;
+    world.end_process();
     world.cut_power();
     world.start(config).map(drop)
 }
 
 impl World {
     fn new(mut random: Rng, disk: SimulatedDisk) -> Self {
-        let smallest = [64 << 10, 64 << 10, 100 << 10, 256 << 10][random.usize(..4)];
-        let largest = if random.u8(..4) == 0 { smallest + (32 << 10) } else { smallest };
+        let wall = Timestamp(1_700_000_000_000);
+        let policy = Policy::new(&mut random, wall);
         Self {
             disk,
             model: Model::default(),
-            workload: Workload::new(random.fork(), max_append_bytes(smallest)),
-            log_reach: LogOffset(0),
-            segment_sizes: [smallest, largest],
-            retention_bytes: random.bool().then(|| random.u64(..4 * smallest)),
+            workload: Workload::new(random.fork(), max_append_bytes(policy.segment_sizes[0])),
+            policy,
+            wall,
+            has_shortages: random.bool(),
             index_removed: false,
             random,
         }
@@ -74,43 +79,114 @@ impl World {
         let random = &mut self.random;
         Config {
             flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
-            segment_bytes: self.segment_sizes[random.usize(..2)],
-            retention_bytes: self.retention_bytes,
+            segment_bytes: self.policy.segment_sizes[random.usize(..2)],
+            retention: self.policy.time,
+            retention_bytes: self.policy.bytes,
+            expiry_bytes: 1 << random.u32(15..21),
+            release_bytes: 1 << random.u32(14..20),
+            reserve_bytes: 16 << 10,
             checkpoint_bytes: 1 << random.u32(11..20),
             riding_entries: [0, 2, 8, 256][random.usize(..4)],
         }
     }
 
+    pub fn set_clock(&mut self, wall: Timestamp) {
+        self.wall = wall;
+        self.policy.latest = self.policy.latest.max(wall);
+    }
+
+    /// Someone sets the wall clock, back more often than forward.
+    pub fn jolt_clock(&mut self) {
+        let wall = Timestamp(self.wall.0 - 20_000 + self.random.u64(..30_000));
+        self.disk.note(format_args!("the clock is set to {wall}"));
+        self.set_clock(wall);
+    }
+
+    /// Other programs take space, other threads take descriptors, or either is given back.
+    pub fn change_supply(&mut self) {
+        match self.random.u8(..8) {
+            0 | 1 => self.disk.fill(0),
+            2 => self.disk.fill(1 << self.random.u32(4..19)),
+            3 | 4 => {
+                let percent = [5, 20, 50, 100][self.random.usize(..4)];
+                self.disk.faults(|faults| faults.no_descriptor_percent = percent);
+            }
+            _ => self.end_shortages(),
+        }
+    }
+
+    pub fn end_shortages(&mut self) {
+        self.disk.free();
+        self.disk.faults(|faults| faults.no_descriptor_percent = 0);
+    }
+
+    /// Call this after each step that the store takes without an error.
+    pub fn check_syncs(&self) -> Verdict {
+        let failed = self.disk.faults(|faults| faults.sync_failed);
+        ensure!(!failed, "the store goes on after a failed sync");
+        Ok(())
+    }
+
     fn live_and_crash(&mut self, most_turns: u32) -> Verdict {
         // Small counts are as likely as large ones, so that many crashes strike recovery.
         let scale = 1 << self.random.u32(3..10);
-        let operations = (self.random.u8(..4) != 0).then(|| self.random.u32(..scale));
-        self.disk.stop_after(operations);
+        let mut armed = Faults { random: self.random.fork(), ..Faults::none() };
+        match self.random.u8(..8) {
+            0 | 1 => {}
+            2 | 3 => armed.syncs_left = Some(self.random.u32(..scale / 2)),
+            _ => armed.operations_left = Some(self.random.u32(..scale)),
+        }
+        self.disk.faults(|faults| *faults = armed);
         match self.live(most_turns) {
-            Err(Failure::Store(_)) if self.disk.has_stopped() => self.disk.note("stopped"),
+            Err(Failure::Store(_)) if self.disk.faults(|it| it.stopped || it.sync_failed) => {
+                self.disk.note("stopped")
+            }
             result => result?,
         }
-        self.disk.end_process(&mut self.random);
+        self.end_process();
         if self.random.u8(..3) != 0 {
             self.cut_power();
         }
         if self.random.u8(..16) == 0 {
             self.remove_index()?;
         }
+        if self.random.u8(..8) == 0 {
+            self.jolt_clock();
+        }
+        if self.has_shortages && self.random.u8(..4) == 0 {
+            self.disk.fill(0);
+        }
         Ok(())
     }
 
     fn live(&mut self, most_turns: u32) -> Verdict {
         let config = self.config();
-        let opened = self.start(config)?;
-        let (turns, ending) = (self.random.u32(..most_turns), self.random.u8(..8));
+        // Only a first start and a rebuild may fail for lack of space.
+        let needs_space = self.index_removed || self.numbered("commitlog")?.is_empty();
+        let opened = match self.start(config) {
+            Err(Failure::Store(error)) if needs_space && Shortage::of(&error).is_some() => {
+                self.disk.free();
+                return Ok(());
+            }
+            result => result?,
+        };
+        let (turns, ending) = (self.random.u32(..most_turns), self.random.u8(..12));
         let mut process = Process::new(self, config.flush, opened);
         process.serve(turns)?;
         match ending {
             0 => process.settle(),
             1 => process.shut_down(),
+            2 => process.relieve(),
+            3 => process.outwait_retention(turns % 2 == 0),
             _ => Ok(()),
         }
+    }
+
+    fn end_process(&mut self) {
+        if self.disk.faults(|faults| faults.log_forgotten) {
+            self.model.cut_power();
+        }
+        self.disk.end_process(&mut self.random);
     }
 
     fn cut_power(&mut self) {
@@ -135,30 +211,21 @@ impl World {
         let opened = store::open(disk, config, &mut || self.random.u64(..))
             .inspect_err(|_| self.disk.note("recovery is cut short"))?;
         self.disk.note(format_args!("recovered up to {}", opened.reader.indexed()));
+        self.check_syncs()?;
+        self.policy.cut_at(opened.reader.indexed());
 
         // Only a rebuild makes recovery write a checkpoint, and it would hide a lost index file.
-        let rebuilt = self.numbered("checkpoint")?.pop() != checkpoint;
-        let had_cause = std::mem::take(&mut self.index_removed);
+        let is_unsaved = self.disk.list("")?.iter().any(|name| name == REBUILD_MARKER);
+        let rebuilt = is_unsaved || self.numbered("checkpoint")?.pop() != checkpoint;
+        let had_cause = std::mem::replace(&mut self.index_removed, is_unsaved);
         ensure!(had_cause || !rebuilt, "a crash alone made recovery rebuild the index");
 
         self.model.recover(&Summary::of(&opened))?;
-        check_all(&opened.reader, &self.model.latest, self.check_log_start()?)?;
+        check_all(&opened.reader, &self.model.latest, &self.policy)?;
         for topic in self.disk.list(INDEX)? {
             ensure!(opened.catalog.topic(&topic).is_some(), "the index of {topic} outlives it");
         }
         Ok(opened)
-    }
-
-    /// The start of the log, which has lost no segment that retention had room for.
-    fn check_log_start(&self) -> Verdict<LogOffset> {
-        let start = LogOffset(self.numbered("commitlog")?[0]);
-        let [smallest, largest] = self.segment_sizes;
-        let held = self.log_reach - start + (largest - smallest);
-        ensure!(
-            start.0 == 0 || self.retention_bytes.is_some_and(|limit| held > limit),
-            "the log before {start} expired too soon"
-        );
-        Ok(start)
     }
 
     fn numbered(&self, directory: &str) -> Verdict<Vec<u64>> {

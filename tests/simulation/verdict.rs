@@ -8,7 +8,7 @@ pub type Verdict<T = ()> = Result<T, Failure>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// Expected of a process that is being stopped, and of no other.
+    /// Expected of a process that is being stopped or whose sync has failed, and of no other.
     #[error("the store failed: {0}")]
     Store(#[from] io::Error),
     #[error("a read failed: {0}")]

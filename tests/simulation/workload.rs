@@ -52,7 +52,7 @@ impl Workload {
     }
 
     /// One turn's appends, both as the store and as the model take them.
-    pub fn batch(&mut self, known: &Summary) -> (Batch, Vec<Append>) {
+    pub fn batch(&mut self, known: &Summary, is_editing: bool) -> (Batch, Vec<Append>) {
         let mut batch = Batch::default();
         let mut appends = Vec::new();
         for _ in 0..self.random.usize(1..=self.max_appends) {
@@ -60,7 +60,8 @@ impl Workload {
             let changing = self.random.u32(..100) < self.change_percent;
             // The catalog has one editor, which makes a change at a time. Senders lag behind it,
             // so the rest of this batch may go to a topic that has just been deleted.
-            let edited = appends.iter().any(|append| matches!(append, Append::Change(_)));
+            let edited =
+                is_editing || appends.iter().any(|append| matches!(append, Append::Change(_)));
             if !edited && (changing || topic.is_none()) {
                 let change = self.change(known);
                 batch.push_change(change.clone());

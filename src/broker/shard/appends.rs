@@ -172,7 +172,7 @@ impl From<&Refused> for Refusal {
         let status = match refused {
             Refused::TopicDeleted => Status::NO_TOPIC,
             Refused::TooLarge => Status::MESSAGE_ILLEGAL,
-            Refused::NoSegment(_) => Status::UNAVAILABLE,
+            Refused::Shortage(_) => Status::UNAVAILABLE,
         };
         Self::new(status, refused)
     }

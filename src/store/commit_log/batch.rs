@@ -23,8 +23,9 @@ pub enum Refused {
     TopicDeleted,
     #[error("it does not fit in a log segment")]
     TooLarge,
-    #[error("the log is full and the disk has no room for another segment: {0}")]
-    NoSegment(Arc<str>),
+    /// The store lacks space or descriptors for now. The remark names the file.
+    #[error("{0}")]
+    Shortage(Arc<str>),
 }
 
 pub type Outcome = Result<Placed, Refused>;

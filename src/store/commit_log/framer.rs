@@ -24,6 +24,10 @@ const FULL_BYTES: usize = 1 << 20;
 pub(super) const PADDED_BYTES: usize = 32 << 10;
 /// Frames this large are the sign of a heavy load.
 const LARGE_BYTES: usize = 64 << 10;
+/// Until the next segment exists, an eighth of the current one, up to this, is kept for changes.
+/// An eighth of that in turn is kept for deletions, which offsets could otherwise crowd out.
+const MAX_KEPT_BYTES: u64 = 64 << 20;
+const KEPT_SHARE: u64 = 8;
 
 /// The most that one append may take in a log with segments of this size, envelopes included.
 pub fn max_append_bytes(segment_bytes: u64) -> usize {
@@ -69,9 +73,11 @@ enum Room {
 pub struct Framer {
     pub(super) segment: Arc<Segment>,
     pub(super) next_segment: NextSegment,
+    /// Whether messages are taken, or why not. Changes always are.
+    pub(super) admission: Result<(), Arc<str>>,
     /// The next offset of each queue of each live topic.
     queue_ends: FxHashMap<TopicId, Vec<QueueOffset>>,
-    /// Store times never go back within a run, so that a queue can be searched by time.
+    /// Store times never go back with the wall clock, so that a queue can be searched by time.
     clock: Timestamp,
     pool: ChunkPool,
     /// Huge while frames are large and bandwidth counts, small while latency does.
@@ -88,6 +94,7 @@ impl Framer {
     pub fn new(
         segment: Arc<Segment>,
         end: LogOffset,
+        clock: Timestamp,
         topics: impl Iterator<Item = TopicId>,
         queues: impl Iterator<Item = (QueueKey, QueueOffset)>,
     ) -> Self {
@@ -100,8 +107,9 @@ impl Framer {
         Self {
             segment,
             next_segment: NextSegment::Awaited,
+            admission: Ok(()),
             queue_ends,
-            clock: Timestamp(0),
+            clock,
             pool: ChunkPool::default(),
             pages: Pages::Small,
             spare: BytesMut::new(),
@@ -126,7 +134,7 @@ impl Framer {
         for at in batch.outcomes.len()..batch.appends.len() {
             let (append, (slots_start, bytes_start)) = (&batch.appends[at], batch.start_of(at));
             let bytes = &batch.bytes[bytes_start..append.bytes_end as usize];
-            let outcome = match (self.make_room(bytes.len()), &append.target) {
+            let outcome = match (self.admit(bytes.len(), &append.target), &append.target) {
                 (Room::NotYet, _) => return false,
                 (Room::Refused(refused), _) => Err(refused),
                 (Room::Made, Target::State(change)) => Ok(self.place_change(bytes, change)),
@@ -142,7 +150,29 @@ impl Framer {
 
     /// Opens a frame with no records, if there is room. Its header records what is durable.
     pub(super) fn place_mark(&mut self) {
-        self.make_room(0);
+        self.make_room(0, 0);
+    }
+
+    /// Leaves the rest of the segment unused, if the next is ready and a stride can reach it.
+    pub(super) fn roll_early(&mut self) {
+        let from = self.open.as_ref().map_or(self.sealed_end, |frame| frame.header.offset);
+        if let NextSegment::Ready(next) = &self.next_segment
+            && u32::try_from(next.header.base + BLOCK as u64 - from).is_ok()
+        {
+            self.roll(next.clone());
+        }
+    }
+
+    #[inline]
+    fn admit(&mut self, length: usize, target: &Target) -> Room {
+        let for_changes = (self.segment.header.size / KEPT_SHARE).min(MAX_KEPT_BYTES);
+        let kept = match (target, &self.admission) {
+            (Target::Queue(_), Ok(())) => for_changes,
+            (Target::Queue(_), Err(why)) => return Room::Refused(Refused::Shortage(why.clone())),
+            (Target::State(change), _) if matches!(**change, Change::DeleteTopic { .. }) => 0,
+            (Target::State(_), _) => for_changes / KEPT_SHARE,
+        };
+        self.make_room(length, kept)
     }
 
     #[inline]
@@ -153,6 +183,7 @@ impl Framer {
         let placed = Placed { log_offset, queue_offset: *next };
         let mut at = frame.blocks.len();
         frame.blocks.extend_from_slice(bytes);
+        frame.contents.stored_at = self.clock;
         for &Slot { size, tag } in slots {
             let stamps = Stamps { queue_offset: *next, log_offset, stored_at: self.clock };
             let salt = self.segment.header.log.salt;
@@ -184,16 +215,19 @@ impl Framer {
         Placed { log_offset, ..Placed::default() }
     }
 
-    /// Sees to it that a frame is open and can take `length` more bytes.
+    /// Sees to it that a frame is open and can take `length` more bytes, which leave
+    /// `kept_bytes` of the segment free unless the next is ready.
     #[inline]
-    fn make_room(&mut self, length: usize) -> Room {
+    fn make_room(&mut self, length: usize, kept_bytes: u64) -> Room {
         loop {
             let end = self.open.as_ref().map_or(self.sealed_end + HEADER_BYTES as u64, Frame::end);
-            if end + (length + BLOCK) as u64 > self.segment.header.end() {
+            let is_last = !matches!(self.next_segment, NextSegment::Ready(_));
+            let kept_bytes = if is_last { kept_bytes } else { 0 };
+            if end + (length + BLOCK) as u64 + kept_bytes > self.segment.header.end() {
                 match &self.next_segment {
                     NextSegment::Awaited => return Room::NotYet,
                     NextSegment::Failed(why) => {
-                        return Room::Refused(Refused::NoSegment(why.clone()));
+                        return Room::Refused(Refused::Shortage(why.clone()));
                     }
                     NextSegment::Ready(next) if length > max_append_bytes(next.header.size) => {
                         return Room::Refused(Refused::TooLarge);

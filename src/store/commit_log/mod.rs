@@ -5,6 +5,7 @@
 
 mod batch;
 mod cold;
+mod effect;
 pub(super) mod envelope;
 mod frame;
 mod framer;
@@ -17,11 +18,12 @@ use serde::{Deserialize, Serialize};
 
 pub use batch::{Batch, Outcome, Placed, Refused, Timeline};
 pub(super) use cold::{ColdLog, Window};
+pub use effect::{Commit, Effect, Io, IoId, IoKind};
 pub(super) use framer::Framer;
 pub use framer::max_append_bytes;
 pub(super) use scan::Scanner;
 pub use segment::Segment;
-pub use writer::{Commit, Effect, Io, IoId, IoKind, Writer};
+pub use writer::Writer;
 
 use crate::message::LogOffset;
 use crate::runtime::buffers::BLOCK;

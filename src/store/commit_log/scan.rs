@@ -165,6 +165,7 @@ fn contents(mut payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Ap
         match opened.content {
             Content::Message(topic, record) => {
                 let stamps = record.stamps();
+                contents.stored_at = stamps.stored_at;
                 let size = record.as_bytes().len() as u32;
                 contents.messages.push(Descriptor {
                     queue: QueueKey { topic, queue: record.queue() },

@@ -12,6 +12,7 @@ use super::Salt;
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::disk::{Access, Disk, File};
+use crate::store::shortage::lacks_space;
 use crate::store::{FORMAT_VERSION, check_version, damaged, numbered};
 
 pub const DIRECTORY: &str = "commitlog";
@@ -99,17 +100,26 @@ impl Segment {
 
     /// Makes a durable segment, out of the spare if there is one.
     pub(in crate::store) fn create(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
+        let segment = Self::build(disk, header)?;
+        disk.sync_dir(DIRECTORY)?;
+        Ok(segment)
+    }
+
+    /// All of [`create`](Self::create) but the sync of the name. A lack of space leaves no spare.
+    pub(in crate::store) fn build(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
         let file = disk.open(SPARE, Access::WriteLog)?;
         let recycled = file.size()? == header.size;
-        if let Err(error) = file.allocate(header.size).and_then(|()| header.write(&*file)) {
+        let complete = || {
+            file.allocate(header.size)?;
+            header.write(&*file)?;
+            file.sync()?;
+            disk.rename(SPARE, &path(header.base))
+        };
+        match complete() {
             // Half a segment would keep the last free space from indexes and checkpoints.
-            disk.remove(SPARE)?;
-            return Err(error);
+            Err(error) if lacks_space(&error) => disk.remove(SPARE).and(Err(error)),
+            result => result.map(|()| Arc::new(Self { header, file, recycled })),
         }
-        file.sync()?;
-        disk.rename(SPARE, &path(header.base))?;
-        disk.sync_dir(DIRECTORY)?;
-        Ok(Arc::new(Self { header, file, recycled }))
     }
 
     pub fn path(&self) -> String {

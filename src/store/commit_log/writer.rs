@@ -14,7 +14,7 @@ use bytes::{Buf, Bytes};
 use super::frame::HEADER_BYTES;
 use super::framer::{Frame, NextSegment, PADDED_BYTES};
 use super::zeroing::Zeroing;
-use super::{Batch, Framer, Position, Segment, block_floor};
+use super::{Batch, Commit, Effect, Framer, Io, IoId, IoKind, Position, Segment, block_floor};
 use crate::message::{LogOffset, Timestamp};
 use crate::runtime::buffers::BLOCK;
 use crate::store::{Applied, Chore, Config, FlushMode};
@@ -30,49 +30,6 @@ const MARK_AFTER: Duration = Duration::from_secs(2);
 /// Durable records go to the upkeep in lots, so that it is not woken for each frame.
 const HAND_OVER_AFTER: Duration = Duration::from_millis(100);
 const HAND_OVER_MESSAGES: usize = 16_384;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IoId {
-    /// The write of the frame at this offset.
-    Frame(LogOffset),
-    /// The sync that makes the log durable up to this offset.
-    Sync(LogOffset),
-    Zeros,
-}
-
-pub enum IoKind {
-    /// With `durable`, the write completes only once it would survive power loss.
-    Write {
-        position: u64,
-        data: Bytes,
-        durable: bool,
-    },
-    Sync,
-}
-
-/// An operation to perform, and then to report to [`Writer::complete`].
-pub struct Io {
-    pub id: IoId,
-    pub segment: Arc<Segment>,
-    pub kind: IoKind,
-}
-
-/// A frame that may now be acknowledged and read.
-pub struct Commit {
-    /// The log offset of `blocks`.
-    pub offset: LogOffset,
-    pub blocks: Bytes,
-    pub contents: Arc<Applied>,
-}
-
-pub enum Effect {
-    Io(Io),
-    Commit(Commit),
-    /// A batch whose appends are all committed or refused, and the origin it was given with.
-    /// It follows the commits of its frames.
-    Answer(usize, Batch),
-    Chore(Chore),
-}
 
 /// A submitted frame that is not yet committed.
 struct Flight {
@@ -100,6 +57,8 @@ pub struct Writer {
     unanswered: VecDeque<(LogOffset, usize, Batch)>,
     /// The base of the last segment that was asked for.
     requested: LogOffset,
+    /// The base of a segment to leave before it is full, so that it can expire.
+    ending: Option<LogOffset>,
 
     /// The end of the chain of submitted frames.
     submitted: Position,
@@ -138,6 +97,7 @@ impl Writer {
             unplaced: VecDeque::new(),
             unanswered: VecDeque::new(),
             requested: LogOffset(0),
+            ending: None,
             submitted: end,
             tail_block,
             last_write: None,
@@ -164,6 +124,27 @@ impl Writer {
     pub fn next_segment(&mut self, segment: Result<Arc<Segment>, Arc<str>>, now: Timestamp) {
         self.framer.next_segment = segment.map_or_else(NextSegment::Failed, NextSegment::Ready);
         self.place(now);
+    }
+
+    /// Takes the upkeep's word on whether messages may be stored.
+    pub fn admit(&mut self, admission: Result<(), Arc<str>>, now: Timestamp) {
+        self.framer.admission = admission;
+        self.place(now);
+    }
+
+    /// Goes on in the next segment as soon as there is one, if it is still in the one at `base`.
+    pub fn end_segment(&mut self, base: LogOffset) {
+        self.ending = Some(base);
+    }
+
+    fn is_ending(&self) -> bool {
+        !self.closing && self.ending == Some(self.framer.segment.header.base)
+    }
+
+    /// The batches that are not answered yet, oldest first, with the outcomes that they have.
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        let placed = self.unanswered.iter().map(|(.., batch)| batch);
+        placed.chain(self.unplaced.iter().map(|(_, batch)| batch))
     }
 
     fn place(&mut self, now: Timestamp) {
@@ -242,6 +223,9 @@ impl Writer {
             self.unmarked = None;
             self.framer.place_mark();
         }
+        if self.is_ending() {
+            self.framer.roll_early();
+        }
         while let Some(frame) = self.next_frame() {
             self.submit(frame, now, effects);
         }
@@ -274,7 +258,9 @@ impl Writer {
                 self.framer.seal();
             }
         }
-        self.framer.sealed.pop_front_if(|frame| !self.zeroing.blocks(frame.end()))
+        // A segment's last frame waits for all its zeros, since the file may be recycled after it.
+        let reach = |frame: &Frame| frame.end().max(frame.header.next());
+        self.framer.sealed.pop_front_if(|frame| !self.zeroing.blocks(reach(frame)))
     }
 
     fn submit(&mut self, mut frame: Frame, now: Instant, effects: &mut Vec<Effect>) {
@@ -299,7 +285,9 @@ impl Writer {
 
         let blocks = frame.blocks.freeze();
         self.tail_block = blocks.slice(blocks.len() - BLOCK..);
-        self.last_write = Some((frame.segment.clone(), offset..offset + blocks.len() as u64));
+        // Holding on to a finished segment would keep it locked, and so from being recycled.
+        self.last_write = (self.submitted.offset < frame.segment.header.end())
+            .then(|| (frame.segment.clone(), offset..offset + blocks.len() as u64));
         let contents = Arc::new(Applied { end: self.submitted, ..frame.contents });
         let flight = Flight {
             segment: frame.segment,
@@ -346,8 +334,8 @@ impl Writer {
         }
         // The next segment is asked for early, but not by a log that has hardly been used.
         let current = &self.framer.segment.header;
-        let in_use =
-            self.framer.end() - current.base > current.size / 16 || !self.unplaced.is_empty();
+        let is_awaited = !self.unplaced.is_empty() || self.is_ending();
+        let in_use = is_awaited || self.framer.end() - current.base > current.size / 16;
         if in_use && self.requested < current.end() {
             self.requested = current.end();
             effects.push(Effect::Chore(Chore::Prepare(current.end())));

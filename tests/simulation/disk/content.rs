@@ -76,6 +76,11 @@ impl Content {
         self.sectors.iter_mut().for_each(|sector| sector.sync(up_to));
     }
 
+    /// The kernel takes the pages that it failed to write for clean.
+    pub fn strand(&mut self) {
+        self.sectors.iter_mut().for_each(Versions::strand);
+    }
+
     pub fn cut_power(&mut self, luck: &mut Luck) {
         self.size.cut_power(luck);
         self.sectors.iter_mut().for_each(|sector| sector.cut_power(luck));

@@ -63,13 +63,22 @@ impl File for SimulatedFile {
         self.check_write(&device, data, position);
         let (path, length, crc) = (&self.path, data.len(), crc32fast::hash(data));
         device.admit(Operation::Write, format_args!("{path} {position}+{length} {crc:08x}"))?;
-        device.tree.files[self.number].write(data, position as usize, false);
-        Ok(())
+        // A write that runs out of space is short.
+        let reach = device.tree.files[self.number].size().saturating_add(device.free_bytes());
+        let fitting = length.min(reach.saturating_sub(position as usize));
+        if fitting > 0 {
+            device.tree.files[self.number].write(&data[..fitting], position as usize, false);
+        }
+        if fitting < length { Err(device.no_space(path)) } else { Ok(()) }
     }
 
     fn sync(&self) -> io::Result<()> {
         let mut device = self.disk.device();
         device.admit(Operation::Sync, &self.path)?;
+        device.try_sync(&self.path).inspect_err(|_| match self.access {
+            Access::Read | Access::Write => device.tree.files[self.number].strand(),
+            Access::ReadLog | Access::WriteLog => device.forget_log(self.number),
+        })?;
         if device.ignored != Some(Ignored::IndexSyncs) || !self.path.starts_with("consumequeue/") {
             device.tree.files[self.number].sync(Moment::MAX);
         }
@@ -79,6 +88,10 @@ impl File for SimulatedFile {
     fn allocate(&self, size: u64) -> io::Result<()> {
         let mut device = self.disk.device();
         device.admit(Operation::Allocate, format_args!("{} {size}", self.path))?;
+        let growth = (size as usize).saturating_sub(device.tree.files[self.number].size());
+        if growth > device.free_bytes() {
+            return Err(device.no_space(&self.path));
+        }
         device.tree.files[self.number].resize(size as usize);
         Ok(())
     }

@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use fastrand::Rng;
 use ringmq::store::disk::{Access, Disk, File};
 
-pub use faults::Ignored;
-use faults::{Faults, Operation};
+use faults::Operation;
+pub use faults::{Faults, Ignored};
 use file::SimulatedFile;
 use ring::InFlight;
 use tree::{Node, Tree, missing};
@@ -25,15 +25,17 @@ struct Device {
     tree: Tree,
     in_flight: Vec<InFlight>,
     faults: Faults,
+    /// What other programs leave for the store's files.
+    capacity: Option<usize>,
     ignored: Option<Ignored>,
     trace: Vec<String>,
 }
 
 impl Device {
-    fn admit(&mut self, operation: Operation, subject: impl Display) -> io::Result<()> {
-        self.faults.admit(operation)?;
-        self.trace.push(format!("{operation:?} {subject}"));
-        Ok(())
+    /// What a failed sync does to a segment, which is read past the kernel's cache.
+    fn forget_log(&mut self, file: usize) {
+        self.faults.log_forgotten = true;
+        self.tree.files[file].cut_power(&mut Luck::new(&mut self.faults.random));
     }
 }
 
@@ -43,7 +45,8 @@ pub struct SimulatedDisk(Arc<Mutex<Device>>);
 impl SimulatedDisk {
     pub fn new(ignored: Option<Ignored>) -> Self {
         let (tree, in_flight, trace) = (Tree::new(), Vec::new(), Vec::new());
-        let device = Device { tree, in_flight, faults: Faults::default(), ignored, trace };
+        let device =
+            Device { tree, in_flight, faults: Faults::none(), capacity: None, ignored, trace };
         Self(Arc::new(Mutex::new(device)))
     }
 
@@ -52,18 +55,29 @@ impl SimulatedDisk {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Lets so many operations change the disk, and fails all that follow.
-    pub fn stop_after(&self, operations: Option<u32>) {
-        self.device().faults = Faults::stop_after(operations);
+    pub fn faults<T>(&self, visit: impl FnOnce(&mut Faults) -> T) -> T {
+        visit(&mut self.device().faults)
     }
 
-    pub fn has_stopped(&self) -> bool {
-        self.device().faults.has_stopped()
+    /// Another program takes all the space but this much.
+    pub fn fill(&self, free_bytes: usize) {
+        self.note(format_args!("the disk fills but for {free_bytes}"));
+        self.device().capacity = Some(self.bytes("") + free_bytes);
+    }
+
+    pub fn free(&self) {
+        self.note("the disk is freed");
+        self.device().capacity = None;
+    }
+
+    /// The size of a file, or of all those under a directory.
+    pub fn bytes(&self, path: &str) -> usize {
+        self.device().tree.bytes(path)
     }
 
     /// The cache outlives the process, and is no more durable than it was.
     pub fn end_process(&self, random: &mut Rng) {
-        self.stop_after(None);
+        self.device().faults = Faults::none();
         self.device().abandon_in_flight(random);
     }
 
@@ -84,10 +98,12 @@ impl SimulatedDisk {
 impl Disk for SimulatedDisk {
     fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>> {
         let mut device = self.device();
+        device.take_descriptor(path)?;
         let number = match (device.tree.find(path), access) {
             (Some(Node::File(number)), _) => number,
             (None, Access::Write | Access::WriteLog) => {
                 device.admit(Operation::Create, path)?;
+                device.take_name(path)?;
                 device.tree.create_file(path)?
             }
             _ => return Err(missing(path)),
@@ -96,7 +112,9 @@ impl Disk for SimulatedDisk {
     }
 
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
-        Ok(self.device().tree.list(directory))
+        let mut device = self.device();
+        device.take_descriptor(directory)?;
+        Ok(device.tree.list(directory))
     }
 
     fn create_dir(&self, directory: &str) -> io::Result<()> {
@@ -105,6 +123,7 @@ impl Disk for SimulatedDisk {
         for path in parents.chain([directory]) {
             if device.tree.find(path).is_none() {
                 device.admit(Operation::Create, path)?;
+                device.take_name(path)?;
                 device.tree.create_directory(path)?;
             }
         }
@@ -115,26 +134,27 @@ impl Disk for SimulatedDisk {
         let mut device = self.device();
         let node = device.tree.find(from).ok_or_else(|| missing(from))?;
         device.admit(Operation::Rename, format_args!("{from} to {to}"))?;
+        device.take_name(to)?;
         device.tree.link(to, Some(node))?;
         device.tree.link(from, None)
     }
 
     /// A directory goes name by name, so that a crash can leave part of it.
     fn remove(&self, path: &str) -> io::Result<()> {
-        for name in self.list(path)? {
-            self.remove(&format!("{path}/{name}"))?;
+        let Some(node) = self.device().tree.find(path) else { return Ok(()) };
+        if let Node::Directory(_) = node {
+            self.list(path)?.iter().try_for_each(|name| self.remove(&format!("{path}/{name}")))?;
         }
         let mut device = self.device();
-        if device.tree.find(path).is_none() {
-            return Ok(());
-        }
         device.admit(Operation::Remove, path)?;
         device.tree.link(path, None)
     }
 
     fn sync_dir(&self, directory: &str) -> io::Result<()> {
         let mut device = self.device();
+        device.take_descriptor(directory)?;
         device.admit(Operation::Sync, format_args!("{directory}/"))?;
+        device.try_sync(format_args!("{directory}/"))?;
         if device.ignored == Some(Ignored::DirectorySyncs) {
             return Ok(());
         }
@@ -144,6 +164,7 @@ impl Disk for SimulatedDisk {
     fn sync_everything(&self) -> io::Result<()> {
         let mut device = self.device();
         device.admit(Operation::Sync, "everything")?;
+        device.try_sync("everything")?;
         device.tree.sync_everything();
         Ok(())
     }

@@ -36,15 +36,18 @@ impl SimulatedDisk {
     pub fn complete(&self, random: &mut Rng) -> Option<(IoId, io::Result<usize>)> {
         let mut device = self.device();
         let at = random.choice(0..device.in_flight.len())?;
-        let id = device.in_flight[at].id;
-        let operation = match device.in_flight[at].kind {
-            IoKind::Write { .. } => Operation::Write,
-            IoKind::Sync => Operation::Sync,
+        let InFlight { id, file, .. } = device.in_flight[at];
+        let (operation, syncs) = match device.in_flight[at].kind {
+            IoKind::Write { durable, .. } => (Operation::Write, durable),
+            IoKind::Sync => (Operation::Sync, true),
         };
-        // An operation that the crash overtakes is still in flight, and may yet land.
-        let result = device.admit(operation, format_args!("{id:?}")).map(|()| {
+        // An operation that fails, or that the crash overtakes, may yet land.
+        let result = device.admit(operation, format_args!("{id:?}")).and_then(|()| {
+            if syncs {
+                device.try_sync("the log").inspect_err(|_| device.forget_log(file))?;
+            }
             let flight = device.in_flight.remove(at);
-            device.perform(flight, random)
+            Ok(device.perform(flight, random))
         });
         Some((id, result))
     }

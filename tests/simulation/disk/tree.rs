@@ -47,6 +47,21 @@ impl Tree {
         names.filter(|(_, node)| node.current().is_some()).map(|(name, _)| name.clone()).collect()
     }
 
+    /// The size of a file, or of all those under a directory.
+    pub fn bytes(&self, path: &str) -> usize {
+        self.find(path).map_or(0, |node| self.bytes_under(node))
+    }
+
+    fn bytes_under(&self, node: Node) -> usize {
+        match node {
+            Node::File(file) => self.files[file].size(),
+            Node::Directory(at) => {
+                let nodes = self.directories[at].values().filter_map(|name| *name.current());
+                nodes.map(|node| self.bytes_under(node)).sum()
+            }
+        }
+    }
+
     /// Points `path` at a node, or at nothing.
     pub fn link(&mut self, path: &str, node: Option<Node>) -> io::Result<()> {
         let (parent, name) = split(path);

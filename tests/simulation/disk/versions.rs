@@ -26,12 +26,15 @@ impl Luck {
 #[derive(Default)]
 pub struct Versions<T> {
     durable: T,
+    /// What a failed sync left in the cache. Reads see it, and no later sync writes it.
+    stranded: Option<T>,
     pending: Vec<(Moment, T)>,
 }
 
 impl<T> Versions<T> {
     pub fn current(&self) -> &T {
-        self.pending.last().map_or(&self.durable, |(_, value)| value)
+        let pending = self.pending.last().map(|(_, value)| value);
+        pending.or(self.stranded.as_ref()).unwrap_or(&self.durable)
     }
 
     pub fn set(&mut self, value: T, moment: Moment) {
@@ -41,12 +44,19 @@ impl<T> Versions<T> {
     pub fn sync(&mut self, up_to: Moment) {
         let covered = self.pending.partition_point(|(moment, _)| *moment <= up_to);
         if let Some((_, value)) = self.pending.drain(..covered).next_back() {
-            self.durable = value;
+            (self.durable, self.stranded) = (value, None);
+        }
+    }
+
+    pub fn strand(&mut self) {
+        if let Some((_, value)) = self.pending.drain(..).next_back() {
+            self.stranded = Some(value);
         }
     }
 
     /// Leaves the durable value, or any one of those that followed it.
     pub fn cut_power(&mut self, luck: &mut Luck) {
+        self.stranded = None;
         if let Some((_, value)) = self.pending.drain(..).rfind(|_| luck.keeps()) {
             self.durable = value;
         }

@@ -1,0 +1,52 @@
+//! What the writer asks of whoever drives it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Batch, Segment};
+use crate::message::LogOffset;
+use crate::store::{Applied, Chore};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoId {
+    /// The write of the frame at this offset.
+    Frame(LogOffset),
+    /// The sync that makes the log durable up to this offset.
+    Sync(LogOffset),
+    Zeros,
+}
+
+pub enum IoKind {
+    /// With `durable`, the write completes only once it would survive power loss.
+    Write {
+        position: u64,
+        data: Bytes,
+        durable: bool,
+    },
+    Sync,
+}
+
+/// An operation to perform, and then to report to [`complete`](super::Writer::complete).
+pub struct Io {
+    pub id: IoId,
+    pub segment: Arc<Segment>,
+    pub kind: IoKind,
+}
+
+/// A frame that may now be acknowledged and read.
+pub struct Commit {
+    /// The log offset of `blocks`.
+    pub offset: LogOffset,
+    pub blocks: Bytes,
+    pub contents: Arc<Applied>,
+}
+
+pub enum Effect {
+    Io(Io),
+    Commit(Commit),
+    /// A batch whose appends are all committed or refused, and the origin it was given with.
+    /// It follows the commits of its frames.
+    Answer(usize, Batch),
+    Chore(Chore),
+}
