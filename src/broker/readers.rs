@@ -14,12 +14,19 @@ use crate::store::{ReadError, Reader};
 
 pub const READER_THREADS: usize = 4;
 pub const READ_AHEAD_THREADS: usize = 2;
+/// A job that has healed this many index entries fails, and its client asks again.
+const MAX_HEALED: usize = 1000;
 
 pub fn run(jobs: &Receiver<Job>, reader: &Reader, exchange: &Exchange) {
     for mut job in jobs.iter().filter(|job| !job.caller.peer.is_closed()) {
+        let mut healed = 0;
         let answer = loop {
             let error = match answer(&job, reader) {
                 Ok(answer) => break answer,
+                Err(ReadError::Healed) if healed < MAX_HEALED => {
+                    healed += 1;
+                    continue;
+                }
                 Err(error) => error,
             };
             // Retention may have overtaken the job. If so, it starts again from the new minimum.
@@ -45,7 +52,11 @@ fn answer(job: &Job, reader: &Reader) -> Result<Answer, ReadError> {
         Task::Search { time, last_before: false } => Answer::Offset(search(job, reader, time)?),
         Task::Search { time, last_before: true } => {
             let after = search(job, reader, time + 1)?;
-            Answer::Offset(QueueOffset(after.0.saturating_sub(1)).max(min))
+            let last = QueueOffset(after.0.saturating_sub(1)).max(min);
+            Answer::Offset(match entries(job, reader, last, 1)?.pop() {
+                Some(entry) => reader.last_intact(job.queue, last, entry)?.0,
+                None => last,
+            })
         }
         Task::EarliestTime => Answer::StoreTime(earliest_time(job, reader)?),
         Task::ZeroIfSince(horizon)
@@ -75,12 +86,23 @@ fn read_messages(
     job: &Job,
     reader: &Reader,
     pull: &Pull,
-    offset: QueueOffset,
+    mut offset: QueueOffset,
 ) -> Result<Answer, ReadError> {
-    let selection = pull.select(offset, entries(job, reader, offset, pull.reach())?.iter());
+    let mut ahead = entries(job, reader, offset, pull.reach())?;
+    // A lost segment may have held millions, too many to pass one reply at a time.
+    if let Some(&lost) = ahead.first().filter(|entry| entry.is_lost()) {
+        offset = reader.end_of_loss(job.queue, offset, lost)?.min(job.bounds.end);
+        ahead = entries(job, reader, offset, pull.reach())?;
+    }
+    let selection = pull.select(offset, ahead.iter());
     let mut records = Vec::with_capacity(selection.messages.len());
-    reader.records(job.queue, &selection.messages, |record| records.push(record))?;
-    Ok(pull::found(records, selection.next, job.bounds.clone()))
+    let next = match reader.records(job.queue, &selection.messages, |record| records.push(record)) {
+        Ok(()) => selection.next,
+        // The messages before a damaged one are served, and the next pull gets the error.
+        Err(ReadError::Io(_)) if !records.is_empty() => selection.messages[records.len()].0,
+        Err(error) => return Err(error),
+    };
+    Ok(pull::found(records, next, job.bounds.clone()))
 }
 
 fn earliest_time(job: &Job, reader: &Reader) -> Result<Option<Timestamp>, ReadError> {

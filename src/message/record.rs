@@ -179,6 +179,10 @@ impl<'a> Record<'a> {
         &self.bytes[self.body.clone()]
     }
 
+    pub fn topic(&self) -> &'a [u8] {
+        &self.bytes[self.body.end + 1..self.properties_at - 2]
+    }
+
     pub fn properties(&self) -> &'a [u8] {
         &self.bytes[self.properties_at..]
     }

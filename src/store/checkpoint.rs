@@ -1,22 +1,28 @@
 //! A snapshot of all state at one durable log offset, from which a restart replays.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
 use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
-use super::disk::{Access, Disk};
-use super::{FORMAT_VERSION, OffsetTable, check_version, damaged, list_numbered, numbered};
+use super::disk::{Access, Disk, File};
+use super::{FORMAT_VERSION, OffsetTable, check_version, list_numbered, numbered};
 use crate::message::record::be_u32;
-use crate::message::{LogOffset, QueueKey};
+use crate::message::{LogOffset, QueueKey, names};
 
 pub(super) const DIRECTORY: &str = "checkpoint";
 const TEMPORARY: &str = "checkpoint/next.tmp";
 const MAGIC: &[u8; 8] = b"RINGMQCP";
 /// The magic, the format version, and at the very end a CRC-32 of all before it.
 const HEADER_BYTES: usize = 12;
+const CHECKSUM_BYTES: u64 = 4;
+const READ_BYTES: u64 = 1 << 20;
+/// No log or queue gets this far, and sums of smaller offsets cannot overflow.
+const MAX_OFFSET: u64 = 1 << 59;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
@@ -27,6 +33,19 @@ pub(super) struct Checkpoint {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
+}
+
+impl Checkpoint {
+    /// Whether it keeps the invariants that its users rely on.
+    fn is_coherent(&self) -> bool {
+        let topics: FxHashSet<_> = self.catalog.topics().map(|topic| topic.id).collect();
+        (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
+            && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
+            && self.queues.iter().all(|(key, queue)| {
+                let Range { start, end } = queue.in_files();
+                topics.contains(&key.topic) && start <= end && end.0 < MAX_OFFSET
+            })
+    }
 }
 
 /// The checkpoint files, numbered in the order of their writing.
@@ -52,6 +71,12 @@ impl Checkpoints {
             }
         }
         Ok((Self { newest: None, next }, None))
+    }
+
+    /// For a writer that replaces every checkpoint there is.
+    pub fn unread(disk: &dyn Disk) -> io::Result<Self> {
+        let last = list_numbered(disk, DIRECTORY)?.pop();
+        Ok(Self { newest: None, next: last.map_or(0, |last| last.saturating_add(1)) })
     }
 
     /// Whether any checkpoint file exists, intact or not.
@@ -88,17 +113,34 @@ impl Checkpoints {
     }
 }
 
-fn read(disk: &dyn Disk, path: &str) -> io::Result<Checkpoint> {
+/// Damage is an error of the kind `InvalidData`.
+pub(super) fn read(disk: &dyn Disk, path: &str) -> io::Result<Checkpoint> {
+    let invalid = |problem| io::Error::new(ErrorKind::InvalidData, format!("{path} {problem}"));
     let file = disk.open(path, Access::Read)?;
-    let mut bytes = vec![0; file.size()? as usize];
-    file.read_at(&mut bytes, 0)?;
-    let intact = bytes.split_last_chunk().filter(|(content, checksum)| {
-        content.len() >= HEADER_BYTES
-            && content.starts_with(MAGIC)
-            && crc32fast::hash(content) == u32::from_be_bytes(**checksum)
-    });
-    let (content, _) = intact.ok_or_else(|| damaged(path, "fails its checksum"))?;
-    check_version(path, be_u32(content, MAGIC.len()))?;
-    postcard::from_bytes(&content[HEADER_BYTES..])
-        .map_err(|error| damaged(path, format_args!("cannot be decoded: {error}")))
+    let length = file.size()?.saturating_sub(CHECKSUM_BYTES);
+    if length < HEADER_BYTES as u64 || !passes_checksum(&*file, length)? {
+        return Err(invalid("fails its checksum"));
+    }
+    let mut content = vec![0; length as usize];
+    file.read_at(&mut content, 0)?;
+    if !content.starts_with(MAGIC) {
+        return Err(invalid("is not a checkpoint"));
+    }
+    check_version(path, be_u32(&content, MAGIC.len()))?;
+    let checkpoint = postcard::from_bytes(&content[HEADER_BYTES..]).ok();
+    checkpoint.filter(Checkpoint::is_coherent).ok_or_else(|| invalid("cannot be decoded"))
+}
+
+/// Reads in pieces, because the length of a damaged file says nothing about the memory to spend.
+fn passes_checksum(file: &dyn File, length: u64) -> io::Result<bool> {
+    let mut hasher = crc32fast::Hasher::new();
+    let mut buffer = vec![0; length.min(READ_BYTES) as usize];
+    for position in (0..length).step_by(READ_BYTES as usize) {
+        let piece = &mut buffer[..(length - position).min(READ_BYTES) as usize];
+        file.read_at(piece, position)?;
+        hasher.update(piece);
+    }
+    let mut stored = [0; CHECKSUM_BYTES as usize];
+    file.read_at(&mut stored, length)?;
+    Ok(hasher.finalize() == u32::from_be_bytes(stored))
 }

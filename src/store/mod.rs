@@ -9,6 +9,7 @@ mod checkpoint;
 pub mod commit_log;
 pub mod consume_queue;
 pub mod disk;
+mod healing;
 mod reader;
 mod rebuild;
 mod recovery;
@@ -84,7 +85,8 @@ fn list_numbered(disk: &dyn disk::Disk, directory: &str) -> io::Result<Vec<u64>>
 }
 
 fn damaged(path: &str, problem: impl Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{path} {problem}"))
+    let cure = "`ringmq store repair` keeps all that is intact, and says what is lost";
+    io::Error::new(io::ErrorKind::InvalidData, format!("{path} {problem}; {cure}"))
 }
 
 fn check_version(path: &str, version: u32) -> io::Result<()> {

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::commit_log::envelope::{self, Content};
-use super::commit_log::segment::Table;
+use super::commit_log::segment::{self, Table};
 use super::commit_log::{ColdLog, Salt, Window};
 use super::consume_queue::{Entry, Index};
-use super::damaged;
 use super::disk::Disk;
+use super::healing::Healer;
+use super::{Descriptor, damaged};
 use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
-use crate::protocol::MAX_FRAME_BYTES;
 
 /// Records that lie closer together than this, on average, are read in large spans.
 const DENSE_GAP_BYTES: u64 = 128 << 10;
@@ -24,11 +24,15 @@ const DENSE_GAP_BYTES: u64 = 128 << 10;
 pub enum ReadError {
     #[error("the message has expired")]
     Expired,
+    /// The entry that was read is out of date. Reading it again will do.
+    #[error("the index was damaged, and is being corrected")]
+    Healed,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 pub struct Reader {
+    disk: Arc<dyn Disk>,
     index: Arc<Index>,
     segments: Arc<Table>,
     log: ColdLog,
@@ -42,7 +46,7 @@ impl Reader {
         index: Arc<Index>,
         salt: Salt,
     ) -> Self {
-        Self { index, log: ColdLog::new(disk, segments.clone()), segments, salt }
+        Self { index, log: ColdLog::new(disk.clone(), segments.clone()), disk, segments, salt }
     }
 
     /// Every message below this log offset is in the index that this reader sees.
@@ -79,47 +83,102 @@ impl Reader {
             _ => false,
         };
         let mut window = Window::default();
-        for (at, &(queue_offset, entry)) in messages.iter().enumerate() {
-            let start = entry.log_offset.0.checked_sub(envelope::BYTES as u64);
-            let end = entry.log_offset.0.checked_add(entry.size.into());
-            let (Some(start), Some(end), ..=MAX_FRAME_BYTES) = (start, end, entry.size as usize)
-            else {
-                return Err(self.mismatch(queue, queue_offset, entry));
+        for (at, &(offset, entry)) in messages.iter().enumerate() {
+            let Some(range) = Self::extent(entry) else {
+                return Err(self.mismatch(queue, offset, entry));
             };
-            let range = LogOffset(start)..LogOffset(end);
             if window.get(&range).is_none() {
-                window = self.log.read(&range, dense)?;
+                window = self.log.read(&range, dense).map_err(|error| {
+                    if self.is_retained(&range) {
+                        error
+                    } else {
+                        self.mismatch(queue, offset, entry)
+                    }
+                })?;
                 window.prefetch(messages[at..].iter().map(|(_, entry)| entry));
             }
             let opened =
                 window.get(&range).and_then(|bytes| envelope::open(bytes, range.start, self.salt));
             match opened.map(|opened| opened.content) {
                 Some(Content::Message(topic, record))
-                    if QueueKey { topic, queue: record.queue() } == queue
-                        && record.stamps().queue_offset == queue_offset =>
+                    if Descriptor::of(topic, &record)
+                        == (Descriptor { queue, queue_offset: offset, entry }) =>
                 {
                     visit(window.share(record.as_bytes()));
                 }
-                _ => return Err(self.mismatch(queue, queue_offset, entry)),
+                _ => return Err(self.mismatch(queue, offset, entry)),
             }
         }
         Ok(())
     }
 
-    fn mismatch(&self, queue: QueueKey, offset: QueueOffset, entry: Entry) -> ReadError {
-        let problem = format!(
-            "does not hold message {offset} of queue {} intact at log offset {}",
-            queue.queue, entry.log_offset
-        );
-        damaged(&self.log.path_of(entry.log_offset), problem).into()
+    /// Where `entry` has its record and envelope, unless none can be there.
+    #[inline]
+    fn extent(entry: Entry) -> Option<Range<LogOffset>> {
+        let start = entry.log_offset.0.checked_sub(envelope::BYTES as u64)?;
+        let possible = entry.is_plausible() && i64::try_from(start).is_ok();
+        possible.then(|| LogOffset(start)..entry.log_offset + entry.size.into())
     }
 
+    fn is_retained(&self, range: &Range<LogOffset>) -> bool {
+        let segment = segment::holding(&self.segments.read(), range.start);
+        segment.is_some_and(|segment| range.end <= segment.end)
+    }
+
+    /// Finds out why `entry` does not lead to its message, and heals it if it is at fault.
+    #[cold]
+    fn mismatch(&self, queue: QueueKey, offset: QueueOffset, entry: Entry) -> ReadError {
+        let healer = Healer::new(&*self.disk, &self.segments, &self.index, self.salt, queue);
+        match healer.heal(offset, entry) {
+            _ if offset < self.bounds(queue).start => ReadError::Expired,
+            Ok(true) => ReadError::Healed,
+            Err(error) => error.into(),
+            Ok(false) => {
+                let (path, byte) = self.log.place_of(entry.log_offset);
+                let problem = format!(
+                    "is damaged at byte {byte} (log offset {}), in message {offset} of queue {}",
+                    entry.log_offset, queue.queue
+                );
+                damaged(&path, problem).into()
+            }
+        }
+    }
+
+    /// The message at `offset`, whose entry is `entry`, or the last before it that is not lost.
+    pub fn last_intact(
+        &self,
+        queue: QueueKey,
+        offset: QueueOffset,
+        entry: Entry,
+    ) -> Result<(QueueOffset, Entry), ReadError> {
+        if !entry.is_lost() {
+            return Ok((offset, entry));
+        }
+        let earlier = self.bounds(queue).start..offset;
+        let before = |_, other: &Entry| Ok(other.log_offset < entry.log_offset);
+        let found = self.index.partition_point(queue, earlier, before)?;
+        Ok((found, self.entries(queue, found, 1)?.pop().ok_or(ReadError::Expired)?))
+    }
+
+    /// The end of the run of lost messages that `offset`, whose entry is `lost`, belongs to.
+    pub fn end_of_loss(
+        &self,
+        queue: QueueKey,
+        offset: QueueOffset,
+        lost: Entry,
+    ) -> Result<QueueOffset, ReadError> {
+        let later = offset..self.bounds(queue).end;
+        self.index.partition_point(queue, later, |_, entry| Ok(*entry == lost))
+    }
+
+    /// A lost message counts as stored with the last intact one before it.
     pub fn stored_at(
         &self,
         queue: QueueKey,
         offset: QueueOffset,
         entry: Entry,
     ) -> Result<Timestamp, ReadError> {
+        let (offset, entry) = self.last_intact(queue, offset, entry)?;
         let mut time = Timestamp(0);
         self.records(queue, &[(offset, entry)], |bytes| {
             time = Record::parse(&bytes).map_or(time, |record| record.stamps().stored_at);

@@ -1,4 +1,4 @@
-//! Makes the index anew from the log, when its files are missing or short.
+//! Makes the index anew from the log, when its files are missing, short or wrong.
 
 use std::io;
 use std::sync::Arc;
@@ -9,38 +9,61 @@ use super::commit_log::{Position, Scanner};
 use super::consume_queue::Index;
 use super::disk::{Access, Disk};
 use super::state::State;
+use crate::message::LogOffset;
 
 /// Exists for the length of a rebuild. Files that a crash leaves half made can be long enough
 /// and still have holes, so only this tells the next start not to trust them.
-const MARKER: &str = "rebuilding-index";
+pub(super) const MARKER: &str = "rebuilding-index";
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+/// After this many entries, those of all but the quietest queues leave memory.
+const WRITE_EVERY_ENTRIES: usize = 2_000_000;
+const QUIET_ENTRIES: usize = 256;
 
 pub(super) fn was_interrupted(disk: &dyn Disk) -> io::Result<bool> {
     Ok(disk.list("")?.iter().any(|name| name == MARKER))
 }
 
+/// Has every start rebuild the index, until one gets to [`finish`].
+pub(super) fn arrange(disk: &dyn Disk) -> io::Result<()> {
+    disk.open(MARKER, Access::Write)?;
+    disk.sync_dir("")
+}
+
 /// The index of all that `headers` hold up to `state`. Checkpoint it, and then call [`finish`].
 pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> io::Result<Index> {
     tracing::warn!("the index is incomplete; rebuilding it from the log");
-    disk.open(MARKER, Access::Write)?;
-    disk.sync_dir("")?;
-
-    let index = Index::new(disk.clone(), &state.catalog, Vec::new());
     let (start, end) = (headers[0].base, state.position.offset);
-    let mut scanner = Scanner::new(&**disk, headers, Position::start_of(start));
     let mut shown = Instant::now();
-    while scanner.position().offset < end {
-        let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
-        index.append(&frame.messages)?;
+    index_watched(disk, headers, state, &mut |reached| {
         if shown.elapsed() >= PROGRESS_EVERY {
             shown = Instant::now();
-            tracing::info!(
-                "rebuilding the index: {}%",
-                (frame.end.offset - start) * 100 / (end - start)
-            );
+            tracing::info!("rebuilding the index: {}%", (reached - start) * 100 / (end - start));
         }
+    })
+}
+
+/// As [`index`], and tells `watch` how far it has got.
+pub(super) fn index_watched(
+    disk: &Arc<dyn Disk>,
+    headers: &[Header],
+    state: &State,
+    watch: &mut dyn FnMut(LogOffset),
+) -> io::Result<Index> {
+    arrange(&**disk)?;
+    let index = Index::new(disk.clone(), &state.catalog, Vec::new());
+    let mut scanner = Scanner::new(&**disk, headers, Position::start_of(headers[0].base));
+    let mut added = 0;
+    while scanner.position().offset < state.position.offset {
+        let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
+        index.append_across_losses(&frame.messages)?;
+        added += frame.messages.len();
+        if added >= WRITE_EVERY_ENTRIES {
+            index.write_all(QUIET_ENTRIES)?;
+            added = 0;
+        }
+        watch(frame.end.offset);
     }
-    index.add_empty(state.index.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
+    index.extend_to(state.index.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
     Ok(index)
 }
 

@@ -5,9 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use super::catalog::{Catalog, Change};
-use super::commit_log::Position;
+use super::commit_log::{Position, segment};
 use super::consume_queue::{Entry, Index};
-use crate::message::{GroupId, QueueKey, QueueOffset};
+use super::damaged;
+use crate::message::record::Record;
+use crate::message::{GroupId, QueueKey, QueueOffset, TopicId};
 
 /// Where one message is, in its queue and in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +17,18 @@ pub struct Descriptor {
     pub queue: QueueKey,
     pub queue_offset: QueueOffset,
     pub entry: Entry,
+}
+
+impl Descriptor {
+    #[inline]
+    pub(super) fn of(topic: TopicId, record: &Record) -> Self {
+        let (stamps, size) = (record.stamps(), record.as_bytes().len() as u32);
+        Self {
+            queue: QueueKey { topic, queue: record.queue() },
+            queue_offset: stamps.queue_offset,
+            entry: Entry { log_offset: stamps.log_offset, size, tag: record.tag_hash() },
+        }
+    }
 }
 
 /// The contents of one or more consecutive frames.
@@ -40,6 +54,14 @@ impl State {
     /// Changes go first, whatever their place among the messages. That is sound because topic ids
     /// are never reused: a message follows its topic's creation, and dies with its deletion.
     pub fn apply(&mut self, applied: &Applied) -> io::Result<()> {
+        // Only a mended frame leaves the chain open. What was lost in it, such as a topic or the
+        // end of a queue, is made up for in the repair's checkpoints and nowhere else.
+        if applied.end.previous.is_none() {
+            let at = self.position.offset;
+            let problem =
+                format!("was mended at log offset {at}, and no later checkpoint is intact");
+            return Err(damaged(segment::DIRECTORY, problem));
+        }
         for change in &applied.changes {
             self.catalog.apply(change);
             match change {

@@ -52,7 +52,13 @@ impl Pull {
         let limit = self.max_records.clamp(1, MAX_RECORDS);
         let (mut messages, mut next, mut bytes) = (Vec::with_capacity(limit), from, 0);
         for entry in entries.take(MAX_EXAMINED) {
-            if self.filter.matches(entry.tag) {
+            // The tag of a damaged entry means nothing. Reading its record heals it.
+            let wanted = if entry.is_plausible() {
+                self.filter.matches(entry.tag)
+            } else {
+                !entry.is_lost()
+            };
+            if wanted {
                 bytes += u64::from(entry.size);
                 if bytes > MAX_BYTES && !messages.is_empty() {
                     break;

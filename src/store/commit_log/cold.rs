@@ -155,9 +155,11 @@ impl ColdLog {
         Ok(Window { offset: range.start, bytes })
     }
 
-    /// The file that holds `offset`, for an error message.
-    pub fn path_of(&self, offset: LogOffset) -> String {
-        let segment = segment::holding(&self.segments.read(), offset);
-        segment.map_or(segment::DIRECTORY.into(), |segment| segment::path(segment.start))
+    /// The file that holds `offset`, and the byte in it, for an error message.
+    pub fn place_of(&self, offset: LogOffset) -> (String, u64) {
+        match segment::holding(&self.segments.read(), offset) {
+            Some(segment) => (segment::path(segment.start), offset - segment.start),
+            None => (segment::DIRECTORY.into(), offset.0),
+        }
     }
 }

@@ -4,9 +4,11 @@
 //! The shard computes a CRC-32 of the record with its stamps blank. The log then folds in the
 //! stamps and the salt, in constant time.
 
+use std::ops::Range;
+
 use super::Salt;
-use crate::message::record::{Draft, MAX_HEAD_BYTES, Record, Stamps, be_u32};
-use crate::message::{LogOffset, TopicId};
+use crate::message::record::{Draft, MAX_HEAD_BYTES, Record, Stamps, be_u32, be_u64};
+use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::catalog::Change;
 
 pub const BYTES: usize = 12;
@@ -15,6 +17,22 @@ const MAX_LENGTH: usize = 0xFF_FFFF;
 
 const MESSAGE: u8 = 1;
 const CHANGE: u8 = 2;
+/// What a repair leaves in place of a lost record that was too small for a frame's header.
+const FILLER: u8 = 3;
+
+/// A search takes nothing longer for a change, so that no body makes it hash megabytes at each
+/// byte. The longest that is written, a lot of offsets, has half of this.
+const MAX_SOUGHT_CHANGE_BYTES: usize = 64 << 10;
+/// Where a message's record has its queue, its queue offset and its log offset.
+const QUEUE_AT: usize = BYTES + 12;
+const QUEUE_OFFSET_AT: usize = BYTES + 20;
+const LOG_OFFSET_AT: usize = BYTES + 28;
+/// How much of a record tells whether it is worth opening.
+pub const GLANCE_BYTES: usize = LOG_OFFSET_AT + 8;
+
+const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
+const ODD_INVERSE: u64 = 0xF1DE_83E1_9937_733D;
+const _: () = assert!(ODD.wrapping_mul(ODD_INVERSE) == 1);
 
 /// Appends a message in its envelope, not yet sealed.
 #[inline]
@@ -36,6 +54,18 @@ pub fn push_change(out: &mut Vec<u8>, change: &Change) {
     out.extend_from_slice(&payload);
     let content = crc32fast::hash(&out[start + CHECKSUM_BYTES..]);
     out[start..][..CHECKSUM_BYTES].copy_from_slice(&content.to_be_bytes());
+}
+
+/// A sealed filler that takes up `place`, and its checksum. `None` if no envelope fits there.
+pub fn filler(place: Range<LogOffset>, salt: Salt) -> Option<(Vec<u8>, u32)> {
+    let length = ((place.end - place.start) as usize).checked_sub(BYTES)?;
+    let mut bytes = blank(FILLER, length, TopicId(0)).to_vec();
+    bytes.resize(BYTES + length, 0);
+    let content = crc32fast::hash(&bytes[CHECKSUM_BYTES..]);
+    bytes[..CHECKSUM_BYTES].copy_from_slice(&content.to_be_bytes());
+    let stamps = Stamps { log_offset: place.start + BYTES as u64, ..Stamps::default() };
+    let checksum = seal(&mut bytes, &stamps, salt);
+    Some((bytes, checksum))
 }
 
 #[inline]
@@ -77,14 +107,54 @@ fn fold(stamps: &Stamps, salt: Salt) -> u32 {
 /// One step of a fast hash in which every bit of `word` reaches the upper half of the result.
 #[inline]
 pub fn mix(state: u64, word: u64) -> u64 {
-    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
     let product = (state ^ word).wrapping_mul(ODD);
     (product ^ product >> 32).wrapping_mul(ODD)
+}
+
+/// The state that [`mix`] turns into `result`.
+#[inline]
+pub fn unmix(result: u64, word: u64) -> u64 {
+    let folded = result.wrapping_mul(ODD_INVERSE);
+    (folded ^ folded >> 32).wrapping_mul(ODD_INVERSE) ^ word
+}
+
+/// The length, with the envelope, that the record at the start of `bytes` claims to have.
+#[inline]
+pub fn claimed_length(bytes: &[u8]) -> Option<usize> {
+    Some(BYTES + (be_u32(bytes.get(..BYTES)?, 4) as usize & MAX_LENGTH))
+}
+
+/// What the start of a record says of it. No checksum vouches for this.
+pub struct Glance {
+    /// `None` for a change.
+    pub message: Option<(QueueKey, QueueOffset)>,
+}
+
+/// Whether `bytes`, which lies at `at`, starts like a message or a change.
+#[inline]
+pub fn glance(bytes: &[u8], at: LogOffset) -> Option<Glance> {
+    let length = claimed_length(bytes)?;
+    let topic = TopicId(be_u32(bytes, 8));
+    let message = match bytes[4] {
+        CHANGE if topic.0 == 0 && length <= MAX_SOUGHT_CHANGE_BYTES => None,
+        MESSAGE if be_u64(bytes.get(..GLANCE_BYTES)?, LOG_OFFSET_AT) == at.0 + BYTES as u64 => {
+            let queue = QueueKey { topic, queue: be_u32(bytes, QUEUE_AT) };
+            Some((queue, QueueOffset(be_u64(bytes, QUEUE_OFFSET_AT))))
+        }
+        _ => return None,
+    };
+    Some(Glance { message })
+}
+
+/// The places in `bytes` that are worth a [`glance`].
+pub fn candidates(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr2_iter(MESSAGE, CHANGE, bytes.get(CHECKSUM_BYTES..).unwrap_or_default())
 }
 
 pub enum Content<'a> {
     Message(TopicId, Record<'a>),
     Change(&'a [u8]),
+    Filler,
     /// An intact record of a kind that a later release added.
     Unknown(u8),
 }
@@ -119,6 +189,7 @@ pub fn open(bytes: &[u8], at: LogOffset, salt: Salt) -> Option<Opened<'_>> {
     } else {
         let content = match envelope[4] {
             CHANGE => Content::Change(payload),
+            FILLER => Content::Filler,
             kind => Content::Unknown(kind),
         };
         let stamps = Stamps { log_offset, ..Stamps::default() };
@@ -132,7 +203,7 @@ mod tests {
     use std::net::SocketAddr;
 
     use super::*;
-    use crate::message::{QueueOffset, Timestamp};
+    use crate::message::Timestamp;
 
     #[test]
     fn any_flipped_bit_wrong_place_or_wrong_salt_is_caught() {
@@ -160,6 +231,8 @@ mod tests {
         seal(&mut bytes, &stamps, salt);
 
         assert!(open(&bytes, at, salt).is_some());
+        let place = (QueueKey { topic: TopicId(7), queue: 1 }, QueueOffset(3));
+        assert_eq!(glance(&bytes, at).unwrap().message, Some(place));
         assert!(open(&bytes, at + 1, salt).is_none());
         assert!(open(&bytes, at, Salt(98)).is_none());
         for bit in 0..bytes.len() * 8 {

@@ -1,14 +1,20 @@
 //! The header of a frame: the records of one write.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 
-use super::{Salt, envelope};
+use super::envelope::{self, Opened};
+use super::{Position, Salt};
 use crate::message::LogOffset;
+use crate::message::record::{be_u32, be_u64};
 
 pub const MAGIC: &[u8; 4] = b"RQFR";
 pub const HEADER_BYTES: usize = 60;
 /// The most that the records of one frame can take: the largest message, and to spare.
 pub const MAX_PAYLOAD_BYTES: usize = 17 << 20;
+/// The run id of the frames that a repair writes.
+pub const REPAIR_RUN: u64 = 0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Header {
@@ -73,10 +79,64 @@ impl Header {
     pub fn next(&self) -> LogOffset {
         self.offset + self.stride.into()
     }
+
+    pub fn payload(&self) -> Range<LogOffset> {
+        let start = self.offset + HEADER_BYTES as u64;
+        start..start + self.payload_bytes.into()
+    }
+
+    /// A repair cannot restore the checksums that the chain had, so the chain passes its frames
+    /// unchecked and starts anew behind them.
+    pub fn is_mended(&self) -> bool {
+        self.run_id == REPAIR_RUN
+    }
+
+    pub fn continues(&self, chain: Position) -> bool {
+        self.is_mended() || chain.previous.is_none_or(|previous| previous == self.previous)
+    }
+
+    /// The chain with this frame, whose checksum is `checksum`, at its end.
+    pub fn extend(&self, checksum: u32) -> Position {
+        let previous = (!self.is_mended()).then_some(checksum);
+        Position { offset: self.next(), previous, term: self.term }
+    }
+
+    /// Passes the records of `payload` to `visit`, with the offsets of their envelopes. What it
+    /// has seen counts only if the result is true, which means that the frame is whole.
+    pub fn open_records<'a>(
+        &self,
+        mut payload: &'a [u8],
+        salt: Salt,
+        mut visit: impl FnMut(LogOffset, Opened<'a>),
+    ) -> bool {
+        let (mut at, mut sum) = (self.payload().start, 0);
+        while let Some(opened) = envelope::open(payload, at, salt) {
+            let length = opened.length;
+            sum = digest(sum, opened.checksum);
+            visit(at, opened);
+            (payload, at) = (&payload[length..], at + length as u64);
+        }
+        payload.is_empty() && sum == self.digest
+    }
+}
+
+/// Whether `bytes` starts like a header that was written at `at`, intact or not.
+pub fn is_placed(bytes: &[u8], at: LogOffset) -> bool {
+    bytes.len() >= HEADER_BYTES && bytes.starts_with(MAGIC) && be_u64(bytes, 8) == at.0
+}
+
+/// What the salt contributed to the checksum of the intact header that `bytes` starts with.
+pub fn seasoning_in(bytes: &[u8]) -> u32 {
+    be_u32(bytes, 4) ^ crc32fast::hash(&bytes[8..HEADER_BYTES])
+}
+
+#[inline]
+pub fn seasoning(salt: Salt, at: LogOffset) -> u32 {
+    (envelope::mix(salt.0, at.0) >> 32) as u32
 }
 
 fn checksum(fields: &[u8], at: LogOffset, salt: Salt) -> u32 {
-    crc32fast::hash(fields) ^ (envelope::mix(salt.0, at.0) >> 32) as u32
+    crc32fast::hash(fields) ^ seasoning(salt, at)
 }
 
 /// Adds a record's checksum to a frame's digest, which starts at 0.

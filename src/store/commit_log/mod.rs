@@ -6,8 +6,9 @@
 mod batch;
 mod cold;
 pub(super) mod envelope;
-mod frame;
+pub(super) mod frame;
 mod framer;
+mod raw;
 mod scan;
 pub(super) mod segment;
 mod writer;
@@ -19,6 +20,7 @@ pub use batch::{Batch, Outcome, Placed, Refused, Timeline};
 pub(super) use cold::{ColdLog, Window};
 pub(super) use framer::Framer;
 pub use framer::max_append_bytes;
+pub(super) use raw::RawLog;
 pub(super) use scan::Scanner;
 pub use segment::Segment;
 pub use writer::{Commit, Effect, Io, IoId, IoKind, Writer};

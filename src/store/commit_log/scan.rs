@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use super::envelope::{self, Content};
+use super::envelope::Content;
 use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
 use super::{Position, Salt, block_floor, segment};
-use crate::message::{LogOffset, QueueKey};
+use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
-use crate::store::consume_queue::Entry;
 use crate::store::disk::{Access, Disk, File};
 use crate::store::{Applied, Descriptor, damaged};
 
@@ -28,12 +27,15 @@ pub struct Scanner<'a> {
     buffer: BytesMut,
     buffer_offset: LogOffset,
     filled: usize,
+    /// Frames lie beyond the end of the chain.
+    torn: bool,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(disk: &'a dyn Disk, segments: &'a [segment::Header], from: Position) -> Self {
         let (buffer, buffer_offset) = (BytesMut::new(), LogOffset(0));
-        Self { disk, segments, position: from, file: None, buffer, buffer_offset, filled: 0 }
+        let (file, filled, torn) = (None, 0, false);
+        Self { disk, segments, position: from, file, buffer, buffer_offset, filled, torn }
     }
 
     pub fn position(&self) -> Position {
@@ -62,23 +64,26 @@ impl<'a> Scanner<'a> {
         let Some((header, checksum)) = Header::read(self.read(at, HEADER_BYTES)?, at, salt) else {
             return Ok(None);
         };
-        if self.position.previous.is_some_and(|previous| previous != header.previous) {
+        if !header.continues(self.position) {
             return Ok(None);
         }
         let payload = self.read(at + HEADER_BYTES as u64, header.payload_bytes as usize)?;
         let contents = contents(payload, &header, salt).map_err(|problem| {
-            damaged(&segment::path(segment.base), format_args!("at log offset {at} {problem}"))
+            let path = segment::path(segment.base);
+            io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!("{path} at log offset {at} {problem}"),
+            )
         })?;
         let Some(contents) = contents else { return Ok(None) };
-        self.position =
-            Position { offset: header.next(), previous: Some(checksum), term: header.term };
+        self.position = header.extend(checksum);
         Ok(Some(Applied { end: self.position, ..contents }))
     }
 
     /// Fails if a later frame says that the log was durable beyond the current position.
     /// Otherwise whatever follows is a torn write, which nobody was told about.
     pub fn expect_end(&mut self) -> io::Result<()> {
-        let end = self.position.offset;
+        let (end, mut torn) = (self.position.offset, false);
         for segment in self.segments.iter().filter(|segment| segment.end() > end) {
             let mut at = end.max(segment.base);
             let mut limit = at + MAX_GAP_BYTES;
@@ -87,13 +92,14 @@ impl<'a> Scanner<'a> {
                 for found in memchr::memmem::find_iter(bytes, frame::MAGIC) {
                     match Header::read(&bytes[found..], at + found as u64, segment.log.salt) {
                         Some((header, _)) if header.durable > end => return Err(self.damage()),
-                        Some((header, _)) => limit = header.next() + MAX_GAP_BYTES,
+                        Some((header, _)) => (limit, torn) = (header.next() + MAX_GAP_BYTES, true),
                         None => {}
                     }
                 }
                 at += (bytes.len() - HEADER_BYTES + 1) as u64;
             }
         }
+        self.torn = torn;
         Ok(())
     }
 
@@ -123,6 +129,15 @@ impl<'a> Scanner<'a> {
         let found = self.read(start, header.end.next_multiple_of(BLOCK))?;
         let mut blocks = buffers::zeroed(found.len());
         blocks.copy_from_slice(found);
+        // A write fills its last block with zeros, but a recycled block may hold anything.
+        let litter = end != start && blocks[header.start..BLOCK].iter().any(|&byte| byte != 0);
+        if self.torn || litter || frame::is_placed(&blocks[header.clone()], end) {
+            tracing::warn!(
+                "{} ends in a torn write, which is cut at byte {} (log offset {end})",
+                segment::path(base),
+                end - base
+            );
+        }
         if blocks[header.clone()] != [0; HEADER_BYTES] {
             blocks[header].fill(0);
             file.write_at(&blocks, start - base)?;
@@ -156,32 +171,18 @@ impl<'a> Scanner<'a> {
 }
 
 /// What a frame holds, or `None` if any of it is not intact.
-fn contents(mut payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Applied>, String> {
-    let mut contents = Applied::default();
-    let mut at = header.offset + HEADER_BYTES as u64;
-    let mut digest = 0;
-    while !payload.is_empty() {
-        let Some(opened) = envelope::open(payload, at, salt) else { return Ok(None) };
-        match opened.content {
-            Content::Message(topic, record) => {
-                let stamps = record.stamps();
-                let size = record.as_bytes().len() as u32;
-                contents.messages.push(Descriptor {
-                    queue: QueueKey { topic, queue: record.queue() },
-                    queue_offset: stamps.queue_offset,
-                    entry: Entry { log_offset: stamps.log_offset, size, tag: record.tag_hash() },
-                });
-            }
-            Content::Change(bytes) => contents.changes.push(
-                postcard::from_bytes(bytes)
-                    .map_err(|_| "holds a change that only a later release can read")?,
-            ),
-            Content::Unknown(kind) => {
-                return Err(format!("holds a record of kind {kind}, from a later release"));
-            }
+fn contents(payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Applied>, String> {
+    let (mut contents, mut unreadable) = (Applied::default(), None);
+    let whole = header.open_records(payload, salt, |_, opened| match opened.content {
+        Content::Message(topic, record) => contents.messages.push(Descriptor::of(topic, &record)),
+        Content::Change(bytes) => match postcard::from_bytes(bytes) {
+            Ok(change) => contents.changes.push(change),
+            Err(_) => unreadable = Some("holds a change that only a later release can read".into()),
+        },
+        Content::Filler => {}
+        Content::Unknown(kind) => {
+            unreadable = Some(format!("holds a record of kind {kind}, from a later release"));
         }
-        digest = frame::digest(digest, opened.checksum);
-        (payload, at) = (&payload[opened.length..], at + opened.length as u64);
-    }
-    Ok((digest == header.digest).then_some(contents))
+    });
+    unreadable.map_or(Ok(whole.then_some(contents)), Err)
 }

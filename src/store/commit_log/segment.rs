@@ -65,11 +65,21 @@ impl Header {
         Ok(header)
     }
 
+    /// The fields of a header that may be damaged, and its version if its checksum holds.
+    pub(in crate::store) fn parse_unchecked(block: &[u8; BLOCK]) -> (Self, Option<u32>) {
+        let mut rest = &block[MAGIC.len()..];
+        let version = rest.get_u32();
+        let log = LogIdentity { id: rest.get_u64(), salt: Salt(rest.get_u64()) };
+        let header = Self { log, base: LogOffset(rest.get_u64()), size: rest.get_u64() };
+        let intact = rest.get_u32() == crc32fast::hash(&block[..CHECKED_BYTES]);
+        (header, (intact && block.starts_with(MAGIC)).then_some(version))
+    }
+
     pub fn end(&self) -> LogOffset {
         self.base + self.size
     }
 
-    fn write(&self, file: &dyn File) -> io::Result<()> {
+    pub(in crate::store) fn write(&self, file: &dyn File) -> io::Result<()> {
         let mut block = buffers::zeroed(BLOCK);
         let mut rest = &mut block[..];
         rest.put_slice(MAGIC);

@@ -33,6 +33,36 @@ fn pieces(mut range: Range<QueueOffset>) -> impl Iterator<Item = Range<QueueOffs
     })
 }
 
+fn encode(entries: &[Entry]) -> Vec<u8> {
+    let mut bytes = vec![0; entries.len() * ENTRY_BYTES as usize];
+    for (entry, mut out) in entries.iter().zip(bytes.chunks_exact_mut(ENTRY_BYTES as usize)) {
+        out.put_u64(entry.log_offset.0);
+        out.put_u32(entry.size);
+        out.put_i64(entry.tag.0.into());
+    }
+    bytes
+}
+
+/// How a stored entry differs from the right one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Absent,
+    LogOffset,
+    Size,
+    Tag,
+}
+
+impl Flaw {
+    fn between(right: &[u8], stored: Option<&[u8]>) -> Option<Self> {
+        let Some(stored) = stored else { return Some(Self::Absent) };
+        Some(match right.iter().zip(stored).position(|(right, stored)| right != stored)? {
+            0..8 => Self::LogOffset,
+            8..12 => Self::Size,
+            _ => Self::Tag,
+        })
+    }
+}
+
 pub struct QueueFiles<'a> {
     disk: &'a dyn Disk,
     directory: String,
@@ -43,7 +73,7 @@ impl<'a> QueueFiles<'a> {
         Self { disk, directory: format!("{DIRECTORY}/{topic}/{queue}") }
     }
 
-    fn place(&self, offset: QueueOffset) -> (String, u64) {
+    pub fn place(&self, offset: QueueOffset) -> (String, u64) {
         let (number, position) = locate(offset);
         (numbered(&self.directory, number), position)
     }
@@ -51,13 +81,6 @@ impl<'a> QueueFiles<'a> {
     pub fn write(&self, first: QueueOffset, entries: &[Entry]) -> io::Result<()> {
         for piece in pieces(first..first + entries.len() as u64) {
             let entries = &entries[(piece.start - first) as usize..(piece.end - first) as usize];
-            let mut bytes = vec![0; entries.len() * ENTRY_BYTES as usize];
-            for (entry, mut out) in entries.iter().zip(bytes.chunks_exact_mut(ENTRY_BYTES as usize))
-            {
-                out.put_u64(entry.log_offset.0);
-                out.put_u32(entry.size);
-                out.put_i64(entry.tag.0.into());
-            }
             let (path, position) = self.place(piece.start);
             let file = match self.disk.open(&path, Access::Write) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -66,7 +89,7 @@ impl<'a> QueueFiles<'a> {
                 }
                 opened => opened,
             };
-            file?.write_at(&bytes, position)?;
+            file?.write_at(&encode(entries), position)?;
         }
         Ok(())
     }
@@ -83,6 +106,42 @@ impl<'a> QueueFiles<'a> {
             tag: TagHash(bytes.get_i64() as i32),
         });
         Ok(entries.collect())
+    }
+
+    /// Compares the files with the `right` entries from `first` on, byte for byte.
+    pub fn compare(&self, first: QueueOffset, right: &[Entry]) -> io::Result<Vec<Option<Flaw>>> {
+        let mut flaws = Vec::with_capacity(right.len());
+        for piece in pieces(first..first + right.len() as u64) {
+            let right = encode(&right[flaws.len()..(piece.end - first) as usize]);
+            let (path, position) = self.place(piece.start);
+            let mut stored = Vec::new();
+            match self.disk.open(&path, Access::Read) {
+                Ok(file) => {
+                    let held = file.size()?.saturating_sub(position);
+                    stored.resize(held.min(right.len() as u64) as usize, 0);
+                    file.read_at(&mut stored, position)?;
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+            let mut stored = stored.chunks_exact(ENTRY_BYTES as usize);
+            let right = right.chunks_exact(ENTRY_BYTES as usize);
+            flaws.extend(right.map(|right| Flaw::between(right, stored.next())));
+        }
+        Ok(flaws)
+    }
+
+    /// The last whole entry in the files, whatever a checkpoint says of them.
+    pub fn last(&self) -> io::Result<Option<(QueueOffset, Entry)>> {
+        let numbers = list_numbered(self.disk, &self.directory)?;
+        for number in numbers.into_iter().rev().filter(|number| number % FILE_BYTES == 0) {
+            let size = self.disk.open(&numbered(&self.directory, number), Access::Read)?.size()?;
+            if let Some(last) = (size.min(FILE_BYTES) / ENTRY_BYTES).checked_sub(1) {
+                let offset = QueueOffset(number / ENTRY_BYTES + last);
+                return Ok(self.read(offset..offset + 1)?.pop().map(|entry| (offset, entry)));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the files exist, and are long enough to hold `range`.

@@ -1,5 +1,6 @@
 //! All ConsumeQueues: their files, and the newest entries, which are written behind.
-//! The upkeep is the only thread that changes the index. Readers share it.
+//! The upkeep is the only thread that changes the index. Readers share it, and only correct
+//! entries that the disk has spoiled.
 
 use std::collections::hash_map;
 use std::io;
@@ -7,10 +8,9 @@ use std::ops::Range;
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::Entry;
 use super::files::{self, QueueFiles, locate};
+use super::{Entry, QueueIndex};
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::catalog::{Catalog, Topic};
 use crate::store::disk::Disk;
@@ -25,35 +25,11 @@ const MAX_SEPARATE_SYNCS: usize = 64;
 /// A search reads about a page of entries at a time.
 const SEARCH_ENTRIES: u64 = 200;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct QueueIndex {
-    /// The first entry whose record is retained.
-    min: QueueOffset,
-    /// At or before that record, so that expiry can pass over the queue without reading it.
-    oldest: LogOffset,
-    /// The files hold the entries from `min` up to here.
-    written: QueueOffset,
-    unwritten: Vec<Entry>,
-    /// Whether this run has made the names of the directories and the last file durable.
-    #[serde(skip)]
-    named: bool,
-    /// The first entry written since the last sync.
-    #[serde(skip)]
-    dirty_from: Option<QueueOffset>,
-    /// The files lack entries. Writing later ones would make them long enough to pass for whole.
-    #[serde(skip)]
-    incomplete: bool,
-}
-
-impl QueueIndex {
-    /// A queue with no entries, whose next message gets `offset`.
-    pub fn empty_at(offset: QueueOffset) -> Self {
-        Self { min: offset, written: offset, ..Self::default() }
-    }
-
-    pub fn bounds(&self) -> Range<QueueOffset> {
-        self.min..self.written + self.unwritten.len() as u64
-    }
+/// What becomes of queue offsets that the log skips.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gaps {
+    Refused,
+    Lost,
 }
 
 struct Tables {
@@ -119,6 +95,15 @@ impl Index {
     /// Adds entries in memory. Those of deleted topics are dropped. A queue that is new to the
     /// index starts at its first entry, as it does when a log that has expired in part is read.
     pub fn append(&self, messages: &[Descriptor]) -> io::Result<()> {
+        self.add(messages, Gaps::Refused)
+    }
+
+    /// As [`append`](Self::append), for a log in which a repair may have given up messages.
+    pub fn append_across_losses(&self, messages: &[Descriptor]) -> io::Result<()> {
+        self.add(messages, Gaps::Lost)
+    }
+
+    fn add(&self, messages: &[Descriptor], gaps: Gaps) -> io::Result<()> {
         let mut full = Vec::new();
         let mut guard = self.tables_mut();
         let Tables { topics, queues } = &mut *guard;
@@ -132,11 +117,15 @@ impl Index {
                     new.insert(QueueIndex::empty_at(message.queue_offset))
                 }
             };
+            if gaps == Gaps::Lost {
+                queue.lose_until(message.queue_offset);
+            }
             if queue.bounds().end != message.queue_offset {
                 let at = message.entry.log_offset;
                 return Err(damaged("the log", format_args!("skips a queue offset at {at}")));
             }
             queue.unwritten.push(message.entry);
+            queue.newest = message.entry.log_offset;
             if queue.unwritten.len() % WRITE_BEHIND_ENTRIES == 0 && !queue.incomplete {
                 full.push(message.queue);
             }
@@ -212,11 +201,33 @@ impl Index {
         short
     }
 
-    /// Adds the queues that have no entry left, so that their offsets go on where they were.
-    pub fn add_empty(&self, ends: impl Iterator<Item = (QueueKey, QueueOffset)>) {
+    /// Makes queues go on where they were, though their last messages have expired or are lost.
+    pub fn extend_to(&self, ends: impl Iterator<Item = (QueueKey, QueueOffset)>) {
         let mut tables = self.tables_mut();
         for (key, end) in ends {
-            tables.queues.entry(key).or_insert_with(|| QueueIndex::empty_at(end));
+            tables.queues.entry(key).or_insert_with(|| QueueIndex::empty_at(end)).lose_until(end);
+        }
+    }
+
+    /// Whether this entry is read from a file, where it may have been spoiled.
+    pub fn is_in_file(&self, key: QueueKey, offset: QueueOffset) -> bool {
+        self.tables().queues.get(&key).is_some_and(|queue| queue.in_files().contains(&offset))
+    }
+
+    /// An entry's file, and its position there.
+    pub fn place(&self, key: QueueKey, offset: QueueOffset) -> Option<(String, u64)> {
+        let tables = self.tables();
+        tables.topics.contains_key(&key.topic).then(|| self.files(&tables, key).place(offset))
+    }
+
+    /// Overwrites an entry in its file. The lock keeps that file from being removed meanwhile.
+    pub fn correct(&self, key: QueueKey, offset: QueueOffset, entry: Entry) -> io::Result<()> {
+        let tables = self.tables();
+        match tables.queues.get(&key) {
+            Some(queue) if queue.in_files().contains(&offset) => {
+                self.files(&tables, key).write(offset, &[entry])
+            }
+            _ => Ok(()),
         }
     }
 
@@ -238,8 +249,12 @@ impl Index {
         }
         let (files, end) = (self.files(&tables, key), queue.written.min(from + count));
         drop(tables);
-        files.read(from..end).map_err(|error| {
-            if from < self.bounds(key).start { ReadError::Expired } else { error.into() }
+        files.read(from..end).map_err(|error| match error.kind() {
+            _ if from < self.bounds(key).start => ReadError::Expired,
+            kind @ (io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => {
+                io::Error::new(kind, format!("{error}; the next start rebuilds the index")).into()
+            }
+            _ => error.into(),
         })
     }
 
@@ -278,13 +293,8 @@ impl Index {
     pub fn expire(&self, log_start: LogOffset) -> io::Result<Vec<(QueueKey, Range<QueueOffset>)>> {
         let mut moved = Vec::new();
         for key in self.select(|queue| queue.oldest < log_start && !queue.bounds().is_empty()) {
-            let (bounds, mut oldest) = (self.bounds(key), LogOffset(0));
-            let min = self.partition_point(key, bounds.clone(), |_, entry| {
-                let expired = entry.log_offset < log_start;
-                oldest = if expired { oldest } else { entry.log_offset };
-                Ok(expired)
-            });
-            let min = min.map_err(io::Error::other)?;
+            let bounds = self.bounds(key);
+            let (min, oldest) = self.first_retained(key, log_start).map_err(io::Error::other)?;
             self.update(key, |queue| {
                 queue.unwritten.drain(..(min - queue.written) as usize);
                 if min >= queue.written {
@@ -300,6 +310,33 @@ impl Index {
             }
         }
         Ok(moved)
+    }
+
+    /// A queue's first entry at or after `log_start`, and a log offset at or before its record.
+    fn first_retained(
+        &self,
+        key: QueueKey,
+        log_start: LogOffset,
+    ) -> Result<(QueueOffset, LogOffset), ReadError> {
+        // A damaged entry must not take the messages before it along: one that no record fits
+        // counts as retained, and one that points back is believed only with the one before it.
+        let expired = |entry: &Entry| {
+            entry.log_offset < log_start && (entry.is_plausible() || entry.is_lost())
+        };
+        let (mut range, mut oldest) = (self.bounds(key), LogOffset(0));
+        loop {
+            let min = self.partition_point(key, range.clone(), |_, entry| {
+                oldest = if expired(entry) { oldest } else { entry.log_offset };
+                Ok(expired(entry))
+            })?;
+            if min - range.start < 2 {
+                return Ok((min, oldest));
+            }
+            range.end = QueueOffset(min.0 - 1);
+            if self.read(key, QueueOffset(min.0 - 2), 1)?.iter().all(expired) {
+                return Ok((min, oldest));
+            }
+        }
     }
 
     /// Removes the files that [`expire`](Self::expire) left without a live entry.

@@ -1,0 +1,57 @@
+//! What memory and checkpoints hold of one ConsumeQueue.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Entry;
+use crate::message::{LogOffset, QueueOffset};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct QueueIndex {
+    /// The first entry whose record is retained.
+    pub(super) min: QueueOffset,
+    /// At or before that record, so that expiry can pass over the queue without reading it.
+    pub(super) oldest: LogOffset,
+    /// The files hold the entries from `min` up to here.
+    pub(super) written: QueueOffset,
+    pub(super) unwritten: Vec<Entry>,
+    /// Whether this run has made the names of the directories and the last file durable.
+    #[serde(skip)]
+    pub(super) named: bool,
+    /// The first entry written since the last sync.
+    #[serde(skip)]
+    pub(super) dirty_from: Option<QueueOffset>,
+    /// The files lack entries. Writing later ones would make them long enough to pass for whole.
+    #[serde(skip)]
+    pub(super) incomplete: bool,
+    /// The log offset of the last entry that this run has added.
+    #[serde(skip)]
+    pub(super) newest: LogOffset,
+}
+
+impl QueueIndex {
+    /// A queue with no entries, whose next message gets `offset`.
+    pub fn empty_at(offset: QueueOffset) -> Self {
+        Self { min: offset, written: offset, ..Self::default() }
+    }
+
+    pub fn bounds(&self) -> Range<QueueOffset> {
+        self.min..self.written + self.unwritten.len() as u64
+    }
+
+    pub fn in_files(&self) -> Range<QueueOffset> {
+        self.min..self.written
+    }
+
+    /// The entries that follow those in the files.
+    pub fn unwritten(&self) -> &[Entry] {
+        &self.unwritten
+    }
+
+    /// Marks the offsets from the queue's end up to `end` as lost.
+    pub(super) fn lose_until(&mut self, end: QueueOffset) {
+        let count = (end - self.bounds().end) as usize;
+        self.unwritten.extend(std::iter::repeat_n(Entry::lost(self.newest), count));
+    }
+}
