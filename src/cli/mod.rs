@@ -4,10 +4,11 @@ mod bench;
 mod broker_flags;
 mod latency;
 mod serve;
+mod store;
 mod table;
 mod values;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ use clap::{Parser, Subcommand};
 use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 use self::latency::LatencyCommand;
+use self::store::StoreCommand;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
 #[derive(Debug, Parser)]
@@ -53,6 +55,8 @@ enum Command {
     Bench(Box<BenchCommand>),
     /// Show where the time goes inside a running broker
     Latency(LatencyCommand),
+    /// Check, print or repair the data directory of a stopped broker
+    Store(StoreCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -78,13 +82,15 @@ pub fn main() -> ExitCode {
         Command::Broker(broker) => serve::serve(None, Some(broker)),
         Command::Bench(bench) => bench.run(),
         Command::Latency(latency) => latency.run(),
+        Command::Store(store) => store.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever read the output, such as `head`, has had enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            // Unlike `eprintln!`, this does not panic on a closed pipe.
+            let _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::FAILURE
         }
     }

@@ -14,6 +14,7 @@ mod reader;
 mod rebuild;
 mod recovery;
 mod state;
+pub mod tools;
 mod upkeep;
 
 use std::fmt::Display;

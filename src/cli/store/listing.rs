@@ -1,0 +1,112 @@
+//! Records as lines of text or JSON. Producers choose their bytes, so none reaches a terminal raw.
+
+use std::fmt::Write;
+
+use serde_json::{Map, Value, json};
+
+use crate::message::record::Record;
+use crate::message::{LogOffset, properties};
+use crate::store::tools::Listed;
+
+/// How much of a body a line of text shows.
+const PREVIEW_BYTES: usize = 64;
+
+type Fields = Vec<(&'static str, Value)>;
+
+/// The log offset, the kind, and `name=value` for each field.
+pub fn text(at: LogOffset, listed: &Listed) -> String {
+    let (kind, mut fields) = describe(listed);
+    let mut preview = String::new();
+    if let Listed::Message(record) = listed {
+        let body = record.body();
+        fields.push(("body_bytes", body.len().into()));
+        let start = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]);
+        preview = format!(
+            " body={}{}",
+            json!(start),
+            if body.len() > PREVIEW_BYTES { "..." } else { "" }
+        );
+    }
+    let fields: String = fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+    escape(&format!("{at} {kind}{fields}{preview}"))
+}
+
+pub fn json(at: LogOffset, listed: &Listed) -> String {
+    let (kind, mut fields) = describe(listed);
+    fields.extend([("log_offset", at.0.into()), ("kind", kind.into())]);
+    if let Listed::Message(record) = listed {
+        fields.push(match str::from_utf8(record.body()) {
+            Ok(text) => ("body", text.into()),
+            Err(_) => ("body_hex", hex(record.body()).into()),
+        });
+    }
+    escape(&Value::from_iter(fields).to_string())
+}
+
+fn describe(listed: &Listed) -> (&'static str, Fields) {
+    match *listed {
+        Listed::Message(record) => ("message", message(record)),
+        Listed::Topic(topic) => {
+            let fields = vec![
+                ("topic", json!(topic.name)),
+                ("read_queues", topic.read_queues.into()),
+                ("write_queues", topic.write_queues.into()),
+                ("perm", topic.perm.into()),
+                ("attributes", json!(topic.attributes)),
+            ];
+            ("topic", fields)
+        }
+        Listed::DeletedTopic(name) => ("delete-topic", vec![("topic", name.into())]),
+        Listed::Group(group) => {
+            let fields = vec![
+                ("group", json!(group.name)),
+                ("may_consume", group.may_consume.into()),
+                ("may_broadcast", group.may_broadcast.into()),
+                ("retry_queues", group.retry_queues.into()),
+                ("max_retries", group.max_retries.into()),
+            ];
+            ("group", fields)
+        }
+        Listed::Offset { group, topic, queue, offset } => {
+            let fields = vec![
+                ("group", group.into()),
+                ("topic", topic.into()),
+                ("queue", queue.into()),
+                ("queue_offset", offset.0.into()),
+            ];
+            ("offset", fields)
+        }
+        Listed::Damage(fault) => ("damage", vec![("fault", fault.to_string().into())]),
+    }
+}
+
+fn message(record: &Record) -> Fields {
+    let lossy = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let pairs = properties::pairs(record.properties());
+    let pairs: Map<_, _> = pairs.map(|pair| (lossy(pair.name), lossy(pair.value).into())).collect();
+    vec![
+        ("topic", lossy(record.topic()).into()),
+        ("queue", record.queue().into()),
+        ("queue_offset", record.stamps().queue_offset.0.into()),
+        ("stored_at", record.stamps().stored_at.0.into()),
+        ("properties", pairs.into()),
+    ]
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+}
+
+/// JSON escapes only the control characters below the space.
+fn escape(line: &str) -> String {
+    let mut escaped = String::with_capacity(line.len());
+    for character in line.chars() {
+        if character.is_control() {
+            write!(escaped, "\\u{:04x}", u32::from(character)).expect("a string takes any text");
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}

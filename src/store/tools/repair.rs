@@ -1,0 +1,132 @@
+//! Acts on a survey. Every step leaves either the fault that it mends or another one that leads
+//! to the same repair, so an interrupted repair is simply run again.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use super::fault::{Debris, span};
+use super::layout::Slot;
+use super::{Progress, Survey, Watch};
+use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
+use crate::store::commit_log::frame::HEADER_BYTES;
+use crate::store::commit_log::segment;
+use crate::store::consume_queue::{self, Index, QueueIndex};
+use crate::store::disk::{Access, Disk, File};
+use crate::store::state::State;
+use crate::store::{list_numbered, numbered, rebuild};
+
+const DIRECTORY: &str = "repairs";
+const COPY_BYTES: u64 = 1 << 20;
+
+impl Survey {
+    /// Saves the report and the damaged bytes in a new directory, and returns its path.
+    pub fn set_aside(&self) -> io::Result<String> {
+        let disk = &*self.disk;
+        let last = list_numbered(disk, DIRECTORY)?.pop();
+        let directory = numbered(DIRECTORY, last.map_or(0, |last| last.saturating_add(1)));
+        disk.create_dir(&directory)?;
+        let kept = disk.open(&format!("{directory}/damaged-bytes"), Access::Write)?;
+        let (mut report, mut position) = (self.findings() + &self.losses(), 0);
+        for debris in self.debris() {
+            let length = copy(disk, &debris, &*kept, position)?;
+            if length > 0 {
+                let bytes = span(debris.bytes.start, debris.bytes.start + length);
+                report += &format!("kept: byte {bytes} of {}, from byte {position}\n", debris.path);
+            }
+            position += length;
+        }
+        let text = disk.open(&format!("{directory}/report.txt"), Access::Write)?;
+        text.write_at(report.as_bytes(), 0)?;
+        [kept, text].iter().try_for_each(|file| file.sync())?;
+        [&directory, DIRECTORY, ""].iter().try_for_each(|name| disk.sync_dir(name))?;
+        Ok(directory)
+    }
+
+    fn debris(&self) -> impl Iterator<Item = Debris> {
+        let holes = self.mends.iter().flat_map(|mend| {
+            let (slot, start) = (mend.breach.slot, mend.breach.extent.start);
+            let replaced = mend.breach.header_is_intact.then(|| start..start + HEADER_BYTES as u64);
+            replaced.into_iter().chain(mend.holes()).map(move |hole| Debris {
+                path: slot.path(),
+                bytes: hole.start - slot.header.base..hole.end - slot.header.base,
+            })
+        });
+        let headers = self.layout.slots.iter().flat_map(Slot::debris);
+        self.layout.debris.iter().cloned().chain(headers).chain(holes)
+    }
+
+    /// Mends the log, and makes the index and both checkpoints anew.
+    pub fn repair(self, watch: Watch) -> io::Result<()> {
+        let disk = &*self.disk;
+        rebuild::arrange(disk)?;
+        for directory in [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY] {
+            disk.create_dir(directory)?;
+        }
+        self.layout.slots.iter().try_for_each(|slot| self.mend_segment(slot))?;
+        disk.sync_dir(segment::DIRECTORY)?;
+        disk.sync_dir("")?;
+        self.rebuild(watch)
+    }
+
+    fn mend_segment(&self, slot: &Slot) -> io::Result<()> {
+        let durable = self.mends.last().map(|last| last.breach.extent.end).unwrap_or_default();
+        let base = slot.header.base;
+        let mends = &self.mends[self.mends.partition_point(|it| it.breach.extent.start < base)..];
+        let file = self.disk.open(&slot.path(), Access::Write)?;
+        for mend in mends.iter().take_while(|mend| mend.breach.slot.header.base == base) {
+            mend.write(&*file, durable)?;
+        }
+        // The frames go first: a short file that is only filled up would pass for a torn tail.
+        // And the checkpoint will call the whole log durable, which a killed broker's may not be.
+        file.sync()?;
+        if !slot.is_whole() {
+            file.allocate(slot.header.size)?;
+            slot.header.write(&*file)?;
+            file.sync()?;
+        }
+        Ok(())
+    }
+
+    fn rebuild(self, watch: Watch) -> io::Result<()> {
+        let Self { disk, layout, ledger, end: position, .. } = self;
+        let ends = ledger.queues.iter().map(|(key, it)| (*key, QueueIndex::empty_at(it.end())));
+        let index = Arc::new(Index::new(disk.clone(), &ledger.catalog, ends.collect()));
+        let state = State { position, catalog: ledger.catalog, offsets: ledger.offsets, index };
+        let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
+        let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
+        let index = rebuild::index_watched(&disk, &headers, &state, &mut |reached| {
+            watch(Progress { pass: "indexing", done_bytes: reached - log_start, total_bytes });
+        })?;
+        index.write_all(0)?;
+        index.sync()?;
+
+        let State { catalog, offsets, .. } = state;
+        let (log_id, queues) = (layout.log.id, index.snapshot());
+        let checkpoint = Checkpoint { log_id, log_start, position, catalog, offsets, queues };
+        // No start can replay a mended log, so the one to fall back on must be new too.
+        let mut checkpoints = Checkpoints::unread(&*disk)?;
+        (0..2).try_for_each(|_| checkpoints.save(&*disk, &checkpoint))?;
+        for name in disk.list(consume_queue::DIRECTORY)? {
+            if checkpoint.catalog.topic(&name).is_none() {
+                disk.remove(&consume_queue::topic_directory(&name))?;
+            }
+        }
+        disk.sync_dir(consume_queue::DIRECTORY)?;
+        rebuild::finish(&*disk)
+    }
+}
+
+/// Copies as much of `debris` as exists, and returns how much that is.
+fn copy(disk: &dyn Disk, debris: &Debris, to: &dyn File, position: u64) -> io::Result<u64> {
+    let from = match disk.open(&debris.path, Access::Read) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
+        opened => opened?,
+    };
+    let length = debris.bytes.end.min(from.size()?).saturating_sub(debris.bytes.start);
+    for done in (0..length).step_by(COPY_BYTES as usize) {
+        let mut piece = vec![0; (length - done).min(COPY_BYTES) as usize];
+        from.read_at(&mut piece, debris.bytes.start + done)?;
+        to.write_at(&piece, position + done)?;
+    }
+    Ok(length)
+}

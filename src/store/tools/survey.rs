@@ -1,0 +1,210 @@
+//! One pass over a store that finds every fault, and all that a repair needs to know.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::fault::Fault;
+use super::index_check::IndexCheck;
+use super::kinds::{Intact, Meaning};
+use super::layout::{Layout, Slot};
+use super::ledger::Ledger;
+use super::mend::{Kept, Mend};
+use super::walk::{Met, Walk};
+use super::{Progress, Stopped, Watch};
+use crate::message::record::Record;
+use crate::message::{LogOffset, QueueKey, QueueOffset};
+use crate::store::checkpoint::{self, Checkpoint};
+use crate::store::commit_log::{Position, segment};
+use crate::store::consume_queue::Entry;
+use crate::store::disk::Disk;
+use crate::store::{Descriptor, rebuild};
+
+pub struct Survey {
+    pub faults: Vec<Fault>,
+    pub index_entries: u64,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) layout: Layout,
+    pub(super) ledger: Ledger,
+    pub(super) mends: Vec<Mend>,
+    pub(super) end: Position,
+    pub(super) torn: bool,
+    /// Records are missing whose effects no checkpoint has.
+    pub(super) uncertain: bool,
+}
+
+/// The state of a survey while the walk goes on.
+struct Surveyor<'a> {
+    ledger: Ledger,
+    index: IndexCheck<'a>,
+    mends: Vec<Mend>,
+    /// The checkpoint has the effects of all records before this.
+    checkpointed: LogOffset,
+    uncertain: bool,
+    /// The first frame of an earlier repair that the checkpoint does not cover.
+    unsettled: Option<LogOffset>,
+}
+
+impl Stopped {
+    /// Reads the whole store, and changes nothing.
+    pub fn survey(self, watch: Watch) -> io::Result<Survey> {
+        let Self { disk, mut layout } = self;
+        let (start, total_bytes) = (layout.start(), layout.end() - layout.start());
+        let mut surveyor = Surveyor::new(&*disk, &layout);
+        let mut faults = start_faults(&layout, surveyor.checkpointed);
+        let mut walk = Walk::new(&*disk, &mut layout, start);
+        while walk.step(&mut |met| surveyor.meet(met))? {
+            watch(Progress {
+                pass: "checking",
+                done_bytes: walk.position.offset - start,
+                total_bytes,
+            });
+        }
+        let (end, torn) = (walk.position, walk.torn);
+        if surveyor.uncertain {
+            surveyor.ledger.consult_index(&*disk, end.offset)?;
+        }
+        let index_faults = surveyor.close_queues()?;
+
+        faults.extend(layout.slots.iter().flat_map(Slot::faults));
+        faults.extend(surveyor.mends.iter().filter_map(|mend| mend.breach.fault()));
+        faults.extend(surveyor.unsettled.map(|at| {
+            let problem =
+                format!("was mended at log offset {at}, and no later checkpoint is intact");
+            Fault::primary(&layout.slot_at(at).path(), problem)
+        }));
+        faults.append(&mut layout.faults);
+        faults.extend(index_faults);
+        if rebuild::was_interrupted(&*disk)? {
+            let marker = rebuild::MARKER;
+            faults.push(Fault::derived(format!("{marker} says that the index must be rebuilt")));
+        }
+        let index_entries = surveyor.index.compared;
+        let Surveyor { ledger, mends, uncertain, .. } = surveyor;
+        Ok(Survey { faults, index_entries, disk, layout, ledger, mends, end, torn, uncertain })
+    }
+}
+
+fn start_faults(layout: &Layout, checkpointed: LogOffset) -> Vec<Fault> {
+    let start = layout.start();
+    let missing = layout.rightful_start.filter(|&rightful| rightful < start).map(|rightful| {
+        Fault::primary(
+            &segment::path(rightful),
+            format_args!("is missing, up to log offset {start}"),
+        )
+    });
+    let unreached = (checkpointed < start).then(|| {
+        let problem = format!("has no intact file that reaches the log, which starts at {start}");
+        Fault::primary(checkpoint::DIRECTORY, problem)
+    });
+    missing.into_iter().chain(unreached).collect()
+}
+
+impl<'a> Surveyor<'a> {
+    fn new(disk: &'a dyn Disk, layout: &Layout) -> Self {
+        let empty = Checkpoint::default();
+        let checkpoint = layout.checkpoint.as_ref().unwrap_or(&empty);
+        let checkpointed = checkpoint.position.offset;
+        Self {
+            ledger: Ledger::new(checkpoint, layout.rightful_start.is_some()),
+            index: IndexCheck::new(disk, checkpoint),
+            mends: Vec::new(),
+            checkpointed,
+            uncertain: checkpointed < layout.start(),
+            unsettled: None,
+        }
+    }
+
+    fn meet(&mut self, met: Met) -> io::Result<()> {
+        match met {
+            Met::Record(intact) => return self.record(&intact),
+            Met::Mended(at) if at >= self.checkpointed => {
+                self.unsettled.get_or_insert(at);
+                self.uncertain = true;
+            }
+            Met::Mended(_) => {}
+            Met::Breach(breach) => {
+                self.uncertain |= breach.extent.end > self.checkpointed;
+                self.mends.push(Mend { breach, kept: Vec::new() });
+            }
+            Met::Remains(queue, offset) => self.ledger.count_remains(queue, offset),
+            Met::Salvaged(intact) => return self.salvaged(&intact),
+        }
+        Ok(())
+    }
+
+    fn salvaged(&mut self, intact: &Intact) -> io::Result<()> {
+        let message = match intact.meaning {
+            Meaning::Message(message, _) => Some((message.queue, message.queue_offset)),
+            _ => None,
+        };
+        if message.is_some_and(|(queue, offset)| self.is_taken(queue, offset)) {
+            return Ok(());
+        }
+        let kept = Kept { place: intact.place.clone(), checksum: intact.checksum, message };
+        self.mends.last_mut().expect("a breach precedes its records").kept.push(kept);
+        self.record(intact)
+    }
+
+    /// Two messages have one offset only if one is left from a torn write that a start has cut.
+    fn is_taken(&self, queue: QueueKey, offset: QueueOffset) -> bool {
+        self.ledger.queues.get(&queue).is_some_and(|it| it.newest.0 > 0 && Some(offset) < it.next)
+    }
+
+    fn record(&mut self, intact: &Intact) -> io::Result<()> {
+        let at = intact.place.start;
+        match &intact.meaning {
+            Meaning::Message(message, record) => return self.message(at, *message, record),
+            Meaning::Change(change) if at >= self.checkpointed => self.ledger.apply(at, change),
+            Meaning::Change(_) | Meaning::Inert => {}
+        }
+        Ok(())
+    }
+
+    fn message(&mut self, at: LogOffset, message: Descriptor, record: &Record) -> io::Result<()> {
+        let Descriptor { queue, queue_offset: offset, entry } = message;
+        if self.uncertain && at >= self.checkpointed {
+            self.ledger.restore(at, queue, record.topic());
+        }
+        if !self.mends.is_empty() && self.is_taken(queue, offset) {
+            // This one is in the chain, so those that were salvaged are the leftovers.
+            let stands = |kept: &Kept| kept.message.is_none_or(|it| it.0 != queue || it.1 < offset);
+            self.mends.iter_mut().for_each(|mend| mend.kept.retain(stands));
+        }
+        let Some((lost, before)) = self.ledger.count(&message) else { return Ok(()) };
+        if !lost.is_empty() {
+            self.index.expect(queue, lost, Entry::lost(before))?;
+        }
+        self.index.expect(queue, offset..offset + 1, entry)
+    }
+
+    /// Counts what each queue lacks at its end as lost, and returns the faults of the index.
+    fn close_queues(&mut self) -> io::Result<Vec<Fault>> {
+        for (&queue, tally) in &mut self.ledger.queues {
+            let lost = tally.skip_to(tally.end());
+            self.index.expect(queue, lost, Entry::lost(tally.newest))?;
+        }
+        self.index.finish(|queue| self.ledger.topics.contains_key(&queue.topic))
+    }
+}
+
+impl Survey {
+    /// Whether the log itself is whole, so that rebuilding the index mends every fault.
+    pub fn log_is_intact(&self) -> bool {
+        self.faults.iter().all(|fault| fault.derived)
+    }
+
+    /// The parts of the log that are destroyed, in order.
+    pub(super) fn lost_bytes(&self) -> Vec<Range<LogOffset>> {
+        let front = self.layout.rightful_start.map(|start| start..self.layout.start());
+        let holes = front.into_iter().chain(self.mends.iter().flat_map(Mend::holes));
+        let mut merged: Vec<Range<LogOffset>> = Vec::new();
+        for hole in holes.filter(|hole| !hole.is_empty()) {
+            match merged.last_mut() {
+                Some(last) if last.end == hole.start => last.end = hole.end,
+                _ => merged.push(hole),
+            }
+        }
+        merged
+    }
+}
