@@ -4,6 +4,7 @@ mod bad_input;
 mod bench;
 mod commands;
 mod crashes;
+mod damage;
 mod files;
 mod golden;
 mod groups;
