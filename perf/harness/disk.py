@@ -1,7 +1,11 @@
 """What the disk can do, according to fio."""
 
 import json
+import os
 import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +21,32 @@ class Limits:
     small_write_us: float
 
 
-def file_system(directory: Path) -> str:
+def real_file_system(directory: Path) -> str:
+    """The type of the file system that holds `directory`, which must not be in memory."""
+    directory.mkdir(parents=True, exist_ok=True)
     command = ["findmnt", "--noheadings", "--output", "FSTYPE", "--target", str(directory)]
-    return subprocess.check_output(command, text=True).split()[-1]
+    kind = subprocess.check_output(command, text=True).split()[-1]
+    if kind in ["tmpfs", "ramfs"]:
+        sys.exit(f"{directory} is in memory, where nothing is durable; choose a --data-dir")
+    return kind
+
+
+@contextmanager
+def throttled(directory: Path, bytes_per_second: int) -> Iterator[Path]:
+    """A new cgroup, whose members write only so fast to the disk that holds `directory`."""
+    number = directory.stat().st_dev
+    device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    whole = (device.parent if (device / "partition").exists() else device) / "dev"
+    root, file, value = Path("/sys/fs/cgroup"), "io.max", f"wbps={bytes_per_second}"
+    if (root / "blkio").is_dir():
+        root, file, value = root / "blkio", "blkio.throttle.write_bps_device", str(bytes_per_second)
+    group = root / f"ringmq-perf-{os.getpid()}"
+    group.mkdir()
+    try:
+        (group / file).write_text(f"{whole.read_text().strip()} {value}")
+        yield group
+    finally:
+        group.rmdir()
 
 
 def fio(file: Path, direction: str, *options: str) -> tuple[float, float]:

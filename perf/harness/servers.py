@@ -22,6 +22,23 @@ DISK_CAP = "16GiB"
 Run = dict[str, Any]
 
 
+def build(revision: str | None) -> Path:
+    """The release binary of the working tree or of a git revision, or the binary at that path."""
+    if revision and Path(revision).is_file():
+        return Path(revision).resolve()
+    source, target = ROOT, ROOT / "target"
+    if revision:
+        source, target = ROOT / "target/perf-old/source", ROOT / "target/perf-old"
+        archive = subprocess.run(["git", "archive", revision], cwd=ROOT, stdout=subprocess.PIPE)
+        if archive.returncode != 0:
+            sys.exit(f"{revision} is neither a binary nor a git revision")
+        shutil.rmtree(source, ignore_errors=True)
+        source.mkdir(parents=True)
+        subprocess.run(["tar", "-xm"], cwd=source, input=archive.stdout, check=True)
+    subprocess.run(["cargo", "build", "--release", "--target-dir", target], cwd=source, check=True)
+    return target / "release/ringmq"
+
+
 @dataclass(frozen=True)
 class Server:
     label: str
@@ -87,32 +104,44 @@ class Rig:
             os.sync()
 
     @contextmanager
-    def ringmq(self, binary: Path, label: str, flush: str = "sync") -> Iterator[Server]:
-        """A fresh broker on the second half of the CPUs. The generator gets the others."""
+    def ringmq(self, binary: Path, label: str, flags: str = "") -> Iterator[Server]:
+        with self.scratch() as directory, self.ringmq_in(directory, binary, label, flags) as server:
+            yield server
+
+    @contextmanager
+    def ringmq_in(
+        self, directory: Path, binary: Path, label: str, flags: str = "", open_files: int = 0
+    ) -> Iterator[Server]:
+        """A broker on the second half of the CPUs. The generator gets the others."""
         cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
         half = len(cpus) // 2
-        with self.scratch() as directory, (directory / "log").open("w") as log:
-            command = [str(binary), "standalone", "--data-dir", str(directory / "store")]
-            command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"]
-            command += ["--flush", flush, "--cores", ",".join(cpus[half:])]
-            with subprocess.Popen([*command, "--retention-size", DISK_CAP], stderr=log) as broker:
-                try:
-                    namesrv = await_name_server(broker, directory / "log")
-                    yield Server(label, namesrv, broker.pid, ",".join(cpus[:half]) or None)
-                finally:
-                    broker.kill()
+        command = ["prlimit", f"--nofile={open_files}"] if open_files else []
+        command += [str(binary), "standalone", "--data-dir", str(directory / "store")]
+        command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"]
+        command += ["--cores", ",".join(cpus[half:]), *flags.split()]
+        if "--retention-size" not in flags:
+            command += ["--retention-size", DISK_CAP]
+        with (directory / "log").open("w") as log, subprocess.Popen(command, stderr=log) as broker:
+            try:
+                namesrv = await_name_server(broker, directory / "log")
+                yield Server(label, namesrv, broker.pid, ",".join(cpus[:half]) or None)
+            finally:
+                broker.kill()
 
     @contextmanager
     def apache(self, flush: str) -> Iterator[Server]:
+        with self.scratch() as directory, self.apache_in(directory, flush) as server:
+            yield server
+
+    @contextmanager
+    def apache_in(self, directory: Path, flush: str) -> Iterator[Server]:
         """Apache's broker on all CPUs, which is its best placement."""
-        with self.scratch() as directory:
-            command = [str(ROOT / "perf/apache"), str(directory), flush]
-            pipe = subprocess.PIPE
-            with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as script:
-                words = script.stdout.readline().split() if script.stdout else []
-                if not words:
-                    sys.exit("Apache's broker did not start")
-                yield Server(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None)
+        command, pipe = [str(ROOT / "perf/apache"), str(directory), flush], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as script:
+            words = script.stdout.readline().split() if script.stdout else []
+            if not words:
+                sys.exit("Apache's broker did not start")
+            yield Server(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None)
 
 
 def await_name_server(broker: subprocess.Popen[bytes], log: Path) -> str:

@@ -7,6 +7,7 @@ from .disk import Limits
 from .servers import Run
 
 OURS, OURS_ASYNC = "RingMQ sync", "RingMQ async"
+OURS_BESIDE = "RingMQ sync beside the generator"
 APACHE, APACHE_SYNC = "Apache ASYNC_FLUSH", "Apache SYNC_FLUSH"
 MIB = 1 << 20
 
@@ -21,6 +22,7 @@ COLUMNS = [
     ("Resident MiB", MEMORY, MIB, ",.0f"),
     ("Replay MiB/s", REPLAYED, MIB, ",.0f"),
     ("Errors", "errors", 1, ",.0f"),
+    ("CPU stolen", "stolen_share", 1, ".0%"),
 ]
 
 
@@ -35,7 +37,7 @@ class Results:
         values = []
         for run in self.runs[scenario, label]:
             outer, _, inner = path.partition(".")
-            value = run[outer][inner] if inner and run[outer] else run[outer]
+            value = run[outer][inner] if inner and run[outer] else run.get(outer)
             if value is not None:
                 values.append(float(value))
         return values

@@ -53,3 +53,25 @@ pub fn cpu_time(task: &str) -> io::Result<Duration> {
 pub fn resident_bytes(pid: u32) -> Option<u64> {
     kibibytes(&format!("/proc/{pid}/status"), "VmRSS")
 }
+
+/// The time of all CPUs since the machine started, and how much of it a hypervisor withheld.
+#[derive(Clone, Copy)]
+pub struct Ticks {
+    all: u64,
+    stolen: u64,
+}
+
+impl Ticks {
+    pub fn read() -> Self {
+        // After the line's name come seven kinds of time, and then the stolen.
+        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+        let kinds = stat.split_whitespace().skip(1).take(8).filter_map(|it| it.parse().ok());
+        let kinds: Vec<u64> = kinds.collect();
+        Self { all: kinds.iter().sum(), stolen: kinds.get(7).copied().unwrap_or(0) }
+    }
+
+    pub fn stolen_since(self, earlier: Self) -> f64 {
+        let all = self.all.saturating_sub(earlier.all).max(1);
+        self.stolen.saturating_sub(earlier.stolen) as f64 / all as f64
+    }
+}

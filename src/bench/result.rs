@@ -68,6 +68,9 @@ pub struct Run {
     pub generator_lag_us: Option<Distribution>,
     /// The share of a core that the busiest generator thread used.
     pub generator_load: f64,
+    /// The share of this machine's CPU time that its hypervisor withheld.
+    #[serde(default)]
+    pub stolen_share: f64,
     pub replay: Option<Replay>,
 
     #[serde(flatten)]

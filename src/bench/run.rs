@@ -120,12 +120,13 @@ impl Conductor<'_> {
         let warmup = Duration::from_secs_f64(self.settings.warmup_seconds);
         let from = self.period(Duration::ZERO, warmup, false)?;
         self.recording.started_at = Some(SystemTime::now());
-        let cpu_before = self.cpu_times()?;
+        let (cpu_before, ticks_before) = (self.cpu_times()?, host::Ticks::read());
         let length = self.settings.duration_seconds.map_or(Duration::MAX, Duration::from_secs_f64);
         let seconds =
             (self.period(from, warmup.saturating_add(length), true)? - from).as_secs_f64();
         let cpu: Vec<_> =
             self.cpu_times()?.into_iter().zip(cpu_before).map(|(to, from)| to - from).collect();
+        let stolen_share = host::Ticks::read().stolen_since(ticks_before);
         let (threads, broker) = cpu.split_at(self.threads.len());
         let measured = self.recording.total.clone();
         let faults = self.finish()?;
@@ -153,6 +154,7 @@ impl Conductor<'_> {
             generator_lag_us: Distribution::of(&total.generator_lag.0),
             generator_load: threads.iter().max().map_or(0.0, Duration::as_secs_f64)
                 / seconds.max(1e-9),
+            stolen_share,
             replay: self.settings.replay.is_some().then(|| Replay {
                 messages: measured.replayed,
                 bytes_per_second: per_second(measured.replayed_bytes),

@@ -6,6 +6,8 @@ use super::result::Run;
 const SATURATED: f64 = 0.9;
 /// Lateness counts when it is this long, and over half of the latency that it is part of.
 const LATE_MICROS: u64 = 1000;
+/// Pauses that add up to this share of the time decide the 99th percentile.
+const STOLEN: f64 = 0.02;
 
 pub fn about(run: &Run, first_error: Option<String>, expired: u64) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -23,6 +25,13 @@ pub fn about(run: &Run, first_error: Option<String>, expired: u64) -> Vec<String
             "The generator could not keep up: 1% of its sends left {} µs late or more, which the \
              latencies include. Give it --cores of its own.",
             lag.p99
+        ));
+    }
+    if run.stolen_share >= STOLEN {
+        warnings.push(format!(
+            "The hypervisor withheld {:.0}% of this machine's CPU time. The latencies include \
+             those pauses.",
+            run.stolen_share * 100.0
         ));
     }
     if run.faults.unsent > 0 {

@@ -9,14 +9,19 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use super::budget::Budget;
 use crate::message::{QueueOffset, Timestamp};
 use crate::protocol::{Head, Refusal};
+use crate::runtime::memory::Charge;
 
-/// A peer with this much waiting to be sent to it is given no more messages, and is not read.
-const CONGESTED_BYTES: usize = 8 << 20;
+/// A peer's share of a pool shrinks as the pool fills, so one that holds little is served however
+/// much others hold. It may always hold this much.
+const LEAST_SHARE_BYTES: usize = 2 << 10;
+/// Its unsent replies may take this part of what is free.
+const OUTPUT_SHARE: usize = 8;
 
 /// Numbers a connection. None is used twice, so a late answer cannot reach a stranger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u64);
 
 /// What other threads may know of a connection.
@@ -31,17 +36,55 @@ pub struct Peer {
     pub in_transit: AtomicUsize,
     /// Bytes that its shard has not yet been able to send.
     pub unsent: AtomicUsize,
+    /// What its unanswered requests hold.
+    pub request_bytes: AtomicUsize,
     pub closed: AtomicBool,
+    pub budget: &'static Budget,
 }
 
 impl Peer {
-    pub fn new(id: PeerId, address: SocketAddr, shard: usize, slot: usize) -> Arc<Self> {
-        let (in_transit, unsent, closed) = Default::default();
-        Arc::new(Self { id, address, shard, slot, in_transit, unsent, closed })
+    pub fn new(
+        id: PeerId,
+        address: SocketAddr,
+        shard: usize,
+        slot: usize,
+        budget: &'static Budget,
+    ) -> Arc<Self> {
+        let (in_transit, unsent, request_bytes, closed) = Default::default();
+        Arc::new(Self {
+            id,
+            address,
+            shard,
+            slot,
+            in_transit,
+            unsent,
+            request_bytes,
+            closed,
+            budget,
+        })
     }
 
-    pub fn is_congested(&self) -> bool {
-        self.in_transit.load(Relaxed) + self.unsent.load(Relaxed) > CONGESTED_BYTES
+    #[inline]
+    fn is_congested(&self) -> bool {
+        let waiting = self.in_transit.load(Relaxed) + self.unsent.load(Relaxed);
+        waiting > LEAST_SHARE_BYTES && waiting > self.budget.output.free() / OUTPUT_SHARE
+    }
+
+    /// Otherwise it holds something, whose end will bring its shard back to it.
+    #[inline]
+    pub fn may_be_read(&self) -> bool {
+        let held = self.request_bytes.load(Relaxed);
+        !self.is_congested()
+            && (held <= LEAST_SHARE_BYTES || held / 2 <= self.budget.requests.free())
+    }
+
+    pub fn may_be_given_messages(&self) -> bool {
+        !self.is_congested() && self.budget.output.free() > 0
+    }
+
+    /// This share is half of the one for being read, so parked pulls alone never block a peer.
+    pub fn may_park(&self) -> bool {
+        self.request_bytes.load(Relaxed) <= self.budget.requests.free()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -49,13 +92,12 @@ impl Peer {
     }
 }
 
-/// The return address of one request. Each is answered exactly once, which returns its credit.
+/// The return address of one request. Each is answered exactly once.
 #[derive(Debug)]
 pub struct Caller {
     pub peer: Arc<Peer>,
     pub request: Head,
-    /// What the request holds of its connection's credit.
-    pub credit_bytes: usize,
+    pub charge: Charge,
     /// When it was read or, if it was parked, woken.
     pub since: Instant,
     pub from_disk: bool,
@@ -100,7 +142,7 @@ pub enum PullResult {
 
 impl Answer {
     /// The bytes of records in the answer.
-    pub fn record_bytes(&self) -> usize {
+    fn record_bytes(&self) -> usize {
         match self {
             Self::Pulled(Pulled { result: PullResult::Found(records), .. }) => {
                 records.iter().map(Bytes::len).sum()
@@ -115,12 +157,21 @@ impl Answer {
 pub struct Reply {
     pub caller: Caller,
     pub answer: Answer,
+    pub in_transit: Charge,
 }
 
 impl Caller {
+    /// `bytes` is what the request holds in memory while it is away.
+    pub fn new(peer: Arc<Peer>, request: Head, bytes: usize, now: Instant) -> Self {
+        peer.request_bytes.fetch_add(bytes, Relaxed);
+        let charge = peer.budget.requests.charge(bytes);
+        Self { peer, request, charge, since: now, from_disk: false }
+    }
+
     pub fn answer(self, answer: impl Into<Answer>) -> Reply {
         let answer = answer.into();
-        self.peer.in_transit.fetch_add(answer.record_bytes(), Relaxed);
-        Reply { caller: self, answer }
+        let in_transit = self.peer.budget.output.charge(answer.record_bytes());
+        self.peer.in_transit.fetch_add(in_transit.bytes(), Relaxed);
+        Reply { caller: self, answer, in_transit }
     }
 }

@@ -15,6 +15,7 @@ use super::topics::Wanted;
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::metrics::Snapshot;
 use crate::protocol::Refusal;
+use crate::runtime::listener::Permit;
 use crate::runtime::mailbox::Mailbox;
 use crate::store::Descriptor;
 use crate::store::catalog::Catalog;
@@ -24,13 +25,16 @@ use crate::store::commit_log::{Batch, Segment};
 /// next batch just grows.
 pub const LANE_BATCHES: usize = 64;
 
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub permit: Permit,
+    pub id: PeerId,
+    pub address: SocketAddr,
+}
+
 pub enum ShardLetter {
     // For the shard as the owner of connections.
-    Connect {
-        stream: TcpStream,
-        id: PeerId,
-        address: SocketAddr,
-    },
+    Connect(Accepted),
     /// The shard's oldest batch, committed.
     Appended(Batch),
     Reply(Reply),
@@ -51,6 +55,8 @@ pub enum ShardLetter {
     Minimums(Vec<(QueueKey, QueueOffset)>),
     TopicDeleted(TopicId),
     Request(Caller, Request),
+    /// A connection has closed, and some of its pulls may still be parked.
+    PeerLeft,
 
     Measure(oneshot::Sender<Snapshot>),
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::message::TagHash;
 use crate::protocol::{Refusal, Status};
 
+const MAX_EXPRESSION_BYTES: usize = 64 << 10;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Filter {
     All,
@@ -19,6 +21,10 @@ impl Filter {
         if !matches!(kind, "" | "TAG") {
             let remark = format_args!("{kind} filters are not supported; filter by TAG");
             return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+        }
+        if expression.len() > MAX_EXPRESSION_BYTES {
+            let remark = format_args!("a subscription has a limit of {MAX_EXPRESSION_BYTES} bytes");
+            return Err(Refusal::new(Status::BAD_SUBSCRIPTION, remark));
         }
         if matches!(expression.trim(), "" | "*") {
             return Ok(Self::All);

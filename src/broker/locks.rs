@@ -6,6 +6,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::topics::at_limit;
+use crate::message::names;
+use crate::protocol::Refusal;
 use crate::protocol::bodies::{LockRequest, MessageQueue};
 
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -20,8 +23,25 @@ pub struct Locks(HashMap<(String, MessageQueue), Lock>);
 
 impl Locks {
     /// Takes or renews what it can, and returns the queues that the client now holds.
-    pub fn lock(&mut self, request: LockRequest, now: Instant) -> Vec<MessageQueue> {
+    pub fn lock(
+        &mut self,
+        request: LockRequest,
+        limit: usize,
+        now: Instant,
+    ) -> Result<Vec<MessageQueue>, Refusal> {
         let LockRequest { consumer_group, client_id, mut mq_set } = request;
+        names::group(consumer_group.as_bytes())?;
+        names::client_id(&client_id)?;
+        for queue in &mq_set {
+            names::topic(queue.topic.as_bytes())?;
+        }
+        // Those that are held may always be renewed.
+        let is_new = |queue: &&MessageQueue| {
+            !self.0.contains_key(&(consumer_group.clone(), (*queue).clone()))
+        };
+        if self.0.len() + mq_set.iter().filter(is_new).count() > limit {
+            return Err(at_limit("queue locks, set by --memory", limit));
+        }
         mq_set.retain(|queue| {
             let key = (consumer_group.clone(), queue.clone());
             let free = self
@@ -33,7 +53,7 @@ impl Locks {
             }
             free
         });
-        mq_set
+        Ok(mq_set)
     }
 
     pub fn unlock(&mut self, request: LockRequest) {
@@ -71,13 +91,15 @@ mod tests {
             (110, "G", "b", true),
         ];
         for (second, group, client, granted) in table {
-            let held = locks.lock(request(group, client), start + Duration::from_secs(second));
+            let held =
+                locks.lock(request(group, client), 2, start + Duration::from_secs(second)).unwrap();
             assert_eq!(held.len(), usize::from(granted), "{client} at {second} s");
         }
         let now = start + Duration::from_secs(111);
         locks.unlock(request("G", "a"));
-        assert!(locks.lock(request("G", "a"), now).is_empty());
+        assert!(locks.lock(request("G", "a"), 2, now).unwrap().is_empty());
+        assert!(locks.lock(request("third", "a"), 2, now).is_err());
         locks.unlock(request("G", "b"));
-        assert_eq!(locks.lock(request("G", "a"), now).len(), 1);
+        assert_eq!(locks.lock(request("G", "a"), 2, now).unwrap().len(), 1);
     }
 }

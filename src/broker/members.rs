@@ -3,17 +3,21 @@
 //! A member is a connection. Its subscriptions are its own, so one member's heartbeat cannot
 //! erase another's, and two connections with one client id come and go independently.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::caller::{Peer, PeerId};
 use super::filter::Filter;
+use crate::message::names;
 use crate::protocol::bodies::ConsumerData;
 use crate::protocol::{Refusal, Status};
+use crate::runtime::memory::Charge;
 
 /// A member that sends no heartbeat for this long has left.
 const SILENCE: Duration = Duration::from_secs(120);
+/// What a member or a subscription is taken to hold, beside its text.
+const ENTRY_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
@@ -27,7 +31,7 @@ pub struct Subscription {
 
 /// The subscriptions of all groups, as the shards see them.
 #[derive(Clone, Debug, Default)]
-pub struct Subscriptions(HashMap<Arc<str>, Arc<[Subscription]>>);
+pub struct Subscriptions(imbl::HashMap<Arc<str>, Arc<[Subscription]>>);
 
 impl Subscriptions {
     /// The subscription for a pull: the group's newest if all members want the same, and otherwise
@@ -70,6 +74,7 @@ struct Member {
     broadcasting: bool,
     /// Sorted by topic.
     subscriptions: Vec<Subscription>,
+    charge: Charge,
 }
 
 impl Member {
@@ -91,6 +96,8 @@ pub enum Effect {
 #[derive(Default)]
 pub struct Members {
     groups: HashMap<Arc<str>, Vec<Member>>,
+    /// The groups that each open connection has joined.
+    joined: HashMap<PeerId, HashSet<Arc<str>>>,
     subscriptions: Subscriptions,
 }
 
@@ -110,7 +117,19 @@ impl Members {
         data: &ConsumerData,
         now: Instant,
         effects: &mut Vec<Effect>,
-    ) {
+    ) -> Result<(), Refusal> {
+        let texts =
+            data.subscription_data_set.iter().map(|it| it.topic.len() + it.sub_string.len());
+        let bytes =
+            texts.chain([names::client_id(client_id)?.len()]).map(|text| ENTRY_BYTES + text).sum();
+        let same = |old: &Member| old.peer.id == peer.id && *old.client_id == *client_id;
+        let known =
+            self.groups.get(&*data.group_name).and_then(|members| members.iter().position(same));
+        let held = known.map_or(0, |at| self.groups[&*data.group_name][at].charge.bytes());
+        if bytes > held && peer.budget.requests.is_short() {
+            let remark = "the broker's --memory has no room for more members and subscriptions";
+            return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+        }
         let subscriptions = data.subscription_data_set.iter().map(|sent| Subscription {
             member: peer.id,
             topic: sent.topic.as_str().into(),
@@ -124,13 +143,13 @@ impl Members {
             heard_at: now,
             broadcasting: data.broadcasting,
             subscriptions: subscriptions.collect(),
+            charge: peer.budget.requests.charge(bytes),
         };
         new.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
 
         let group: Arc<str> = data.group_name.as_str().into();
         let members = self.groups.entry(group.clone()).or_default();
-        let known =
-            members.iter().position(|old| old.peer.id == peer.id && old.client_id == new.client_id);
+        self.joined.entry(peer.id).or_default().insert(group.clone());
         let old = known.map(|at| members.remove(at));
         let republish = old.as_ref().is_none_or(|old| old.subscriptions != new.subscriptions);
         let rebalance = old.is_none_or(|old| !old.interests().eq(new.interests()));
@@ -141,6 +160,7 @@ impl Members {
         if republish {
             self.changed(&group, rebalance, effects);
         }
+        Ok(())
     }
 
     pub fn unregister(
@@ -158,15 +178,14 @@ impl Members {
     }
 
     pub fn disconnected(&mut self, peer: PeerId, effects: &mut Vec<Effect>) {
-        self.remove(|member| member.peer.id == peer, effects);
+        for group in self.joined.remove(&peer).unwrap_or_default() {
+            self.remove_from(&group, &|member| member.peer.id == peer, effects);
+        }
     }
 
     pub fn expire(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        self.remove(|member| member.heard_at + SILENCE <= now, effects);
-    }
-
-    fn remove(&mut self, gone: impl Fn(&Member) -> bool, effects: &mut Vec<Effect>) {
-        let touched = self.groups.iter().filter(|(_, members)| members.iter().any(&gone));
+        let gone = |member: &Member| member.heard_at + SILENCE <= now;
+        let touched = self.groups.iter().filter(|(_, members)| members.iter().any(gone));
         for group in touched.map(|(group, _)| group.clone()).collect::<Vec<_>>() {
             self.remove_from(&group, &gone, effects);
         }
@@ -226,10 +245,18 @@ mod tests {
     #[test]
     fn a_silent_member_leaves_and_the_rest_are_told() {
         let data = serde_json::from_str(r#"{"groupName":"G"}"#).unwrap();
-        let peer = |id| Peer::new(PeerId(id), ([127, 0, 0, 1], 1).into(), 0, 0);
+        let peer = |id| {
+            Peer::new(
+                PeerId(id),
+                ([127, 0, 0, 1], 1).into(),
+                0,
+                0,
+                crate::broker::Budget::new(1 << 20),
+            )
+        };
         let (mut members, mut effects, start) = (Members::default(), Vec::new(), Instant::now());
-        members.heartbeat(&peer(1), "silent", &data, start, &mut effects);
-        members.heartbeat(&peer(2), "alive", &data, start + SILENCE / 2, &mut effects);
+        members.heartbeat(&peer(1), "silent", &data, start, &mut effects).unwrap();
+        members.heartbeat(&peer(2), "alive", &data, start + SILENCE / 2, &mut effects).unwrap();
 
         effects.clear();
         members.expire(start + SILENCE / 2, &mut effects);

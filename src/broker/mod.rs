@@ -6,6 +6,7 @@
 //! ```
 
 // Logic. It takes an input and the time, and holds no socket, file or clock.
+mod budget;
 mod filter;
 mod locks;
 mod members;
@@ -30,6 +31,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use budget::Budget;
 pub use start::{Broker, Placement};
 
 use crate::message::Timestamp;
@@ -49,8 +51,7 @@ pub struct Config {
     /// How long a pinned thread looks for work before it sleeps.
     pub busy_poll: Duration,
     pub store: store::Config,
-    /// Memory for the newest frames of the log.
-    pub cache_bytes: u64,
+    pub budget: &'static Budget,
     pub max_body_bytes: usize,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,

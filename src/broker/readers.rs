@@ -38,7 +38,7 @@ fn answer(job: &Job, reader: &Reader) -> Result<Answer, ReadError> {
     let (min, max) = (job.bounds.start, job.bounds.end);
     Ok(match job.task {
         Task::Pull(_, offset) if offset < min => pulled(PullResult::Moved, min, min..max),
-        Task::Pull(_, offset) if job.caller.peer.is_congested() => {
+        Task::Pull(_, offset) if !job.caller.peer.may_be_given_messages() => {
             pulled(PullResult::Again, offset, min..max)
         }
         Task::Pull(ref pull, offset) => read_messages(job, reader, pull, offset)?,

@@ -17,6 +17,7 @@ use super::queues::{Offsets, Queues};
 use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
 use super::shard::{Parts, Shard};
 use crate::runtime::driver::Driver;
+use crate::runtime::listener::{Listener, Places};
 use crate::runtime::mailbox::{Doorbell, Mailbox};
 use crate::runtime::{cpus, host};
 use crate::store::disk::Directory;
@@ -52,7 +53,7 @@ pub struct Broker(Rc<Control>);
 
 impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
-    pub async fn start(mut config: Config) -> io::Result<Self> {
+    pub async fn start(mut config: Config, places: &Places) -> io::Result<Self> {
         let listeners = listen(config.listen)?;
         config.listen = listeners[0].local_addr()?;
         if config.advertise.port() == 0 {
@@ -97,8 +98,13 @@ impl Broker {
             exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
         let (control_lane, log_end) = rtrb::RingBuffer::new(1);
         log_ends.push(log_end);
-        let mut log =
-            Some(LogRole::new(writer, log_ends, exchange.clone(), to_upkeep, config.cache_bytes));
+        let mut log = Some(LogRole::new(
+            writer,
+            log_ends,
+            exchange.clone(),
+            to_upkeep,
+            config.budget.cache_bytes(),
+        ));
         if let Some(cpu) = config.placement.log
             && let Some(log) = log.take()
         {
@@ -115,7 +121,10 @@ impl Broker {
             let parts = Parts {
                 index,
                 lane,
-                queues: Queues::new(queues, Offsets::new(offsets)),
+                queues: Queues::new(
+                    queues,
+                    Offsets::new(offsets, config.budget.max_offsets() / exchange.shards.len()),
+                ),
                 log: log.take(),
             };
             let (cpu, bell) = (config.placement.shards[index], exchange.shards[index].bell());
@@ -126,6 +135,8 @@ impl Broker {
         }
 
         announce(&config);
+        let listeners = listeners.into_iter().map(|socket| Listener::new(socket, places.clone()));
+        let listeners = listeners.collect::<io::Result<_>>()?;
         Control::start(config, exchange, letters, control_lane, listeners).await.map(Self)
     }
 
@@ -160,7 +171,8 @@ fn announce(config: &Config) {
     let Config { name, cluster, placement, listen, advertise, .. } = config;
     let directory = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
     tracing::info!("broker {name} of cluster {cluster}: {placement}");
-    tracing::info!("data directory {}, flush {}", directory.display(), config.store.flush);
+    let (flush, memory) = (config.store.flush, bytesize::ByteSize(config.budget.bytes as u64));
+    tracing::info!("data directory {}, flush {flush}, memory {memory}", directory.display());
     let vip = listen.port() - VIP_DISTANCE;
     tracing::info!("listening on {listen} and VIP port {vip}, advertised as {advertise}");
 }

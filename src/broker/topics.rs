@@ -104,7 +104,38 @@ fn check_queue_count(queues: u32) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn at_limit(what: &str, limit: usize) -> Refusal {
+/// The queues of all topics together.
+#[derive(Clone, Copy)]
+pub struct QueueCount {
+    count: usize,
+    limit: usize,
+}
+
+impl QueueCount {
+    fn in_topic(topic: &Arc<Topic>) -> usize {
+        topic.read_queues.max(topic.write_queues).max(1) as usize
+    }
+
+    pub fn of(catalog: &Catalog, limit: usize) -> Self {
+        Self { count: catalog.topics().map(Self::in_topic).sum(), limit }
+    }
+
+    /// A store that is over a lowered limit may still shrink.
+    pub fn after(self, catalog: &Catalog, change: &Change) -> Result<Self, Refusal> {
+        let (name, added) = match change {
+            Change::PutTopic(topic) => (&topic.name, Self::in_topic(topic)),
+            Change::DeleteTopic { name, .. } => (name, 0),
+            _ => return Ok(self),
+        };
+        let count = self.count + added - catalog.topic(name).map_or(0, Self::in_topic);
+        if count > self.limit.max(self.count) {
+            return Err(at_limit("queues, set by --memory", self.limit));
+        }
+        Ok(Self { count, ..self })
+    }
+}
+
+pub fn at_limit(what: &str, limit: usize) -> Refusal {
     Refusal::new(Status::SYSTEM_ERROR, format_args!("the broker has its limit of {limit} {what}"))
 }
 

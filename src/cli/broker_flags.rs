@@ -5,19 +5,23 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::values::{self, NameServers};
-use crate::broker::{Config, Placement};
+use crate::broker::{Budget, Config, Placement};
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::buffers::BLOCK;
 use crate::runtime::cpus::CpuList;
+use crate::runtime::memory;
 use crate::store::{self, FlushMode};
 
 pub const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
 pub const DEFAULT_DATA_DIR: &str = "ringmq-data";
 
 const MIB: u64 = 1 << 20;
+const USUAL_MEMORY: u64 = 512 * MIB;
+const LEAST_MEMORY: u64 = 64 * MIB;
 /// With more cores than this, the log is worth one of its own.
 const SMALL_MACHINE_CORES: usize = 4;
 
@@ -85,9 +89,9 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "SIZE", value_parser = values::retention_size)]
     retention_size: Option<u64>,
 
-    /// Memory for the newest messages. Older ones are read from the disk
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = |text: &str| values::size(text, 8 * MIB..=MIB << 20))]
-    cache_size: u64,
+    /// The budget for caches, buffers and tables [default: 512MiB, or 3/4 of a lower cgroup limit]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| values::size(text, LEAST_MEMORY..=MIB << 20))]
+    memory: Option<u64>,
 
     /// The largest body of a message or a batch. The protocol allows almost 16MiB
     #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = |text: &str| values::size(text, 1..=MAX_FRAME_BYTES as u64))]
@@ -118,6 +122,7 @@ impl BrokerFlags {
         // Two connections to one name server would each take the other's registration away.
         name_servers.sort();
         name_servers.dedup();
+        let memory = memory_budget(self.memory, memory::host_limit())?;
         Ok(Config {
             listen: self.listen,
             advertise,
@@ -131,12 +136,26 @@ impl BrokerFlags {
                 retention_bytes: self.retention_size,
                 ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))
             },
-            cache_bytes: self.cache_size,
+            budget: Budget::new(memory as usize),
             max_body_bytes: self.max_message_size as usize,
             auto_create_topics: self.auto_create_topics,
             auto_create_groups: self.auto_create_groups,
         })
     }
+}
+
+/// The default leaves room for the kernel's socket buffers and the index files' pages, which
+/// count against a cgroup too.
+fn memory_budget(chosen: Option<u64>, host_limit: u64) -> io::Result<u64> {
+    let budget = chosen.unwrap_or((host_limit / 4 * 3).clamp(LEAST_MEMORY, USUAL_MEMORY));
+    if budget > host_limit {
+        let (budget, limit) = (ByteSize(budget), ByteSize(host_limit));
+        return Err(io::Error::other(format!(
+            "a --memory of {budget} is more than the {limit} that this machine and cgroup allow; \
+             lower the one, to no less than 64MiB, or raise the other"
+        )));
+    }
+    Ok(budget)
 }
 
 fn place(cores: &[usize], shards: Option<u16>, log_thread: LogThread) -> Placement {
@@ -162,4 +181,25 @@ fn no_advertised_address(wildcard: SocketAddr) -> io::Error {
          they should use, such as one of this host's: {}",
         candidates.map(|candidate| candidate.to_string()).collect::<Vec<_>>().join(", ")
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_memory_budget_keeps_within_the_hosts_limit() {
+        let table = [
+            (None, 4096),
+            (None, 256),
+            (None, 70),
+            (None, 60),
+            (Some(900), 4096),
+            (Some(900), 800),
+        ];
+        let budgets = table.map(|(chosen, limit): (Option<u64>, u64)| {
+            memory_budget(chosen.map(|it| it * MIB), limit * MIB).ok().map(|budget| budget / MIB)
+        });
+        assert_eq!(budgets, [Some(512), Some(192), Some(64), None, Some(900), None]);
+    }
 }

@@ -9,6 +9,7 @@ use super::broker_flags::BrokerFlags;
 use crate::broker::Broker;
 use crate::namesrv::NameServer;
 use crate::runtime::host;
+use crate::runtime::listener::Places;
 
 /// `name_server` is its address, and the flag that sets it.
 pub fn serve(
@@ -23,9 +24,15 @@ pub fn serve(
             name_server.map(|(address, flag)| NameServer::bind(address, flag)).transpose()?;
         let address = name_server.as_ref().map(NameServer::local_addr);
         let config = broker.map(|flags| flags.into_config(address.map(reachable))).transpose()?;
-        name_server.map(|server| tokio_uring::spawn(server.serve()));
+        // A shard has a ring and a doorbell.
+        let places = config.as_ref().map_or(Places::new(usize::MAX, 0), |config| {
+            Places::new(config.budget.max_connections(), 2 * config.placement.shards.len())
+        });
+        if let Some(server) = name_server {
+            server.start(places.clone())?;
+        }
         let broker = match config {
-            Some(config) => Some(Broker::start(config).await?),
+            Some(config) => Some(Broker::start(config, &places).await?),
             None => None,
         };
         if let Some(address) = address {

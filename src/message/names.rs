@@ -4,6 +4,7 @@
 pub const MAX_TOPIC_BYTES: usize = 127;
 /// The longest group whose retry topic is still a valid topic.
 pub const MAX_GROUP_BYTES: usize = MAX_TOPIC_BYTES - RETRY_PREFIX.len();
+const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 /// The topic that producers copy when they ask for a new one.
@@ -37,6 +38,14 @@ pub fn topic(name: &[u8]) -> Result<&str, NameError> {
 
 pub fn group(name: &[u8]) -> Result<&str, NameError> {
     check("group", name, MAX_GROUP_BYTES)
+}
+
+/// Clients build it from an address and an instance name, so it may hold anything.
+pub fn client_id(id: &str) -> Result<&str, NameError> {
+    match id.len() {
+        ..=MAX_CLIENT_ID_BYTES => Ok(id),
+        length => Err(NameError::TooLong { kind: "client", length, limit: MAX_CLIENT_ID_BYTES }),
+    }
 }
 
 pub fn retry_topic(group: &str) -> String {

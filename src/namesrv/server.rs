@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
-use tokio_uring::net::{TcpListener, TcpStream};
+use tokio_uring::net::TcpStream;
 use tracing::{debug, warn};
 
 use super::requests;
@@ -15,12 +15,11 @@ use super::table::{ConnectionId, RouteTable};
 use crate::protocol::{Decoder, RequestCode};
 use crate::runtime::framed::Framed;
 use crate::runtime::host;
+use crate::runtime::listener::{Listener, Permit, Places};
 
 /// A connection is closed when it takes this long to send a frame or to take a reply.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const EXPIRY_SCAN_PERIOD: Duration = Duration::from_secs(1);
-/// Accepting fails for as long as the process is out of descriptors, so it must not spin.
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 type SharedTable = Rc<RefCell<RouteTable>>;
 
@@ -41,23 +40,18 @@ impl NameServer {
         self.address
     }
 
-    /// Serves forever. It must run on a `tokio-uring` runtime.
-    pub async fn serve(self) {
-        let listener = TcpListener::from_std(self.listener);
-        let table = SharedTable::default();
+    /// Serves from now on, on the calling thread's `tokio-uring` runtime.
+    pub fn start(self, places: Places) -> io::Result<()> {
+        let (mut listener, table) = (Listener::new(self.listener, places)?, SharedTable::default());
         tokio_uring::spawn(expire_brokers(table.clone()));
-        for id in (0..).map(ConnectionId) {
-            match listener.accept().await {
-                Ok((stream, peer)) => {
-                    let connection = Connection { id, table: table.clone(), of_broker: false };
-                    tokio_uring::spawn(connection.serve(stream, peer));
-                }
-                Err(error) => {
-                    warn!("the name server cannot accept a connection: {error}");
-                    sleep(ACCEPT_RETRY_DELAY).await;
-                }
+        tokio_uring::spawn(async move {
+            for id in (0..).map(ConnectionId) {
+                let (stream, peer, _permit) = listener.accept().await;
+                let connection = Connection { id, table: table.clone(), of_broker: false, _permit };
+                tokio_uring::spawn(connection.serve(TcpStream::from_std(stream), peer));
             }
-        }
+        });
+        Ok(())
     }
 }
 
@@ -73,6 +67,7 @@ struct Connection {
     table: SharedTable,
     /// Spares clients' connections the search for brokers to remove when they close.
     of_broker: bool,
+    _permit: Permit,
 }
 
 impl Connection {

@@ -20,11 +20,16 @@ const SUBMISSION_ENTRIES: u32 = 128;
 const COMPLETION_ENTRIES: u32 = 1024;
 
 const DOORBELL: u64 = u64::MAX;
+const CANCELLATION: u64 = u64::MAX - 1;
 /// `IORING_RECVSEND_POLL_FIRST`: wait for data without trying to read first.
 const POLL_FIRST: u16 = 1;
 
 /// A socket or a file that stays open while an operation on it is in flight.
 pub type Handle = Arc<dyn AsFd + Send + Sync>;
+
+/// Names an operation until its completion has been collected.
+#[derive(Clone, Copy, Debug)]
+pub struct OperationId(u64);
 
 /// A finished operation.
 #[derive(Debug)]
@@ -83,11 +88,17 @@ impl<T> Driver<T> {
 
     /// Receives into the spare capacity of `buffer`. `drained` says that the socket is
     /// probably empty, which saves the attempt to read it now.
-    pub fn receive(&mut self, socket: Handle, mut buffer: Vec<u8>, drained: bool, token: T) {
+    pub fn receive(
+        &mut self,
+        socket: Handle,
+        mut buffer: Vec<u8>,
+        drained: bool,
+        token: T,
+    ) -> OperationId {
         let spare = buffer.spare_capacity_mut();
         let entry = opcode::Recv::new(fd(&socket), spare.as_mut_ptr().cast(), spare.len() as u32)
             .ioprio(if drained { POLL_FIRST } else { 0 });
-        self.start(entry.build(), token, Memory::Receive(buffer), socket);
+        self.start(entry.build(), token, Memory::Receive(buffer), socket)
     }
 
     /// Sends `buffer[from..]`, perhaps only in part.
@@ -112,11 +123,25 @@ impl<T> Driver<T> {
         self.start(entry.build(), token, Memory::None, file);
     }
 
-    fn start(&mut self, entry: squeue::Entry, token: T, memory: Memory, handle: Handle) {
+    /// Makes the operation fail with `ECANCELED`, unless it completes first.
+    pub fn cancel(&mut self, operation: OperationId) {
+        let entry = opcode::AsyncCancel::new(operation.0).build().user_data(CANCELLATION);
+        // SAFETY: the entry names no memory and no file.
+        unsafe { self.push(&entry) };
+    }
+
+    fn start(
+        &mut self,
+        entry: squeue::Entry,
+        token: T,
+        memory: Memory,
+        handle: Handle,
+    ) -> OperationId {
         let key = self.operations.insert(Operation { token, memory, _handle: handle });
         // SAFETY: the entry points into heap memory that the operation owns. Moving the
         // operation does not move that memory, and it leaves the slab only on completion.
         unsafe { self.push(&entry.user_data(key as u64)) };
+        OperationId(key as u64)
     }
 
     /// # Safety
@@ -193,8 +218,8 @@ impl<T> Driver<T> {
 
     fn collect(&mut self, done: &mut Vec<Completion<T>>) {
         for entry in self.ring.completion() {
-            if entry.user_data() == DOORBELL {
-                self.bell_armed = false;
+            if entry.user_data() >= CANCELLATION {
+                self.bell_armed &= entry.user_data() != DOORBELL;
                 continue;
             }
             let Operation { token, memory, .. } =

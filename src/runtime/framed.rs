@@ -2,13 +2,19 @@
 
 use std::io;
 use std::net::Shutdown;
+use std::time::Duration;
 
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
+use super::memory::Pool;
 use crate::protocol::frame_len;
 
 const MIN_READ_BYTES: usize = 2048;
+/// A frame that has begun must go on within this time, so that nobody sits on the pool.
+const REST_WITHIN: Duration = Duration::from_secs(5);
+/// What all connections together may hold of frames, beyond a small one each.
+static LARGE_FRAMES: Pool = Pool::new(48 << 20);
 
 /// A connection that is read a frame at a time.
 ///
@@ -27,6 +33,7 @@ impl Framed {
 
     /// The next frame, or `None` once the peer has closed the connection.
     pub async fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut charge = LARGE_FRAMES.charge(0);
         loop {
             let length = frame_len(&self.unread).map_err(io::Error::other)?;
             if let Some(length) = length.filter(|&length| length <= self.unread.len()) {
@@ -35,9 +42,24 @@ impl Framed {
             }
             // The buffer grows with what has arrived, never with what was merely announced.
             let mut buffer = std::mem::take(&mut self.unread);
-            buffer.reserve(MIN_READ_BYTES);
+            let large = buffer.len() >= MIN_READ_BYTES;
+            if buffer.len() == buffer.capacity() {
+                let more = buffer
+                    .len()
+                    .min(length.unwrap_or(0).saturating_sub(buffer.len()))
+                    .max(MIN_READ_BYTES);
+                if large && more > LARGE_FRAMES.free() {
+                    return Err(io::Error::other("too many large frames are arriving at once"));
+                }
+                buffer.reserve_exact(more);
+                charge.set(buffer.capacity().saturating_sub(MIN_READ_BYTES));
+            }
             let spare = buffer.len()..buffer.capacity();
-            let (received, buffer) = self.stream.read(buffer.slice(spare)).await;
+            let (received, buffer) = tokio::time::timeout(
+                if large { REST_WITHIN } else { Duration::MAX },
+                self.stream.read(buffer.slice(spare)),
+            )
+            .await?;
             self.unread = buffer.into_inner();
             if received? == 0 {
                 return Ok(None);

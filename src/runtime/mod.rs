@@ -7,7 +7,9 @@ pub mod cpus;
 pub mod driver;
 pub mod framed;
 pub mod host;
+pub mod listener;
 pub mod mailbox;
+pub mod memory;
 mod sleep_flag;
 
 use std::sync::atomic;

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use imbl::shared_ptr::DefaultSharedPtr;
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
@@ -53,11 +54,14 @@ pub enum Change {
     Offsets(Vec<GroupOffset>),
 }
 
+/// A copy shares all that it does not change, so each change can publish a new catalog.
+type ByName<T> = imbl::GenericHashMap<Arc<str>, Arc<T>, FxBuildHasher, DefaultSharedPtr>;
+
 /// All topics and groups, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
-    topics: FxHashMap<Arc<str>, Arc<Topic>>,
-    groups: FxHashMap<Arc<str>, Arc<Group>>,
+    topics: ByName<Topic>,
+    groups: ByName<Group>,
     /// The highest ids ever used. None is used twice.
     last_topic_id: u32,
     last_group_id: u32,

@@ -7,6 +7,7 @@ mod crashes;
 mod files;
 mod golden;
 mod groups;
+mod limits;
 mod name_server;
 mod offsets;
 mod pulling;

@@ -162,7 +162,7 @@ fn a_backlog_beyond_the_cache_is_read_from_disk_before_and_after_a_restart() {
             assert!(bodies.eq((queue.into()..MESSAGES).step_by(3).map(body)), "queue {queue}");
         }
     };
-    let (server, mut client) = Server::with_topic("--cache-size 8MiB --segment-size 4MiB", 3);
+    let (server, mut client) = Server::with_topic("--memory 64MiB --segment-size 4MiB", 3);
     client.call_all((0..MESSAGES).map(|n| send("T", n % 3, body(n))));
     check(&mut client);
     check(&mut server.terminate().start().broker());

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use crate::support::request::*;
 use crate::support::{Client, Launch, MIB, Server, eventually, payload};
 
-const SMALL: &str = "--segment-size 1MiB --retention-size 3MiB --cache-size 8MiB";
+const SMALL: &str = "--segment-size 1MiB --retention-size 3MiB --memory 64MiB";
 
 /// The inodes of the segments and the spare.
 fn log_files(launch: &Launch) -> Vec<u64> {

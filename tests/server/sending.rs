@@ -172,7 +172,7 @@ fn a_message_that_no_segment_can_hold_is_refused() {
 
 #[test]
 fn producers_that_outrun_the_disk_are_slowed_and_not_refused() {
-    let (server, mut client) = Server::with_topic("--cache-size 8MiB", 4);
+    let (server, mut client) = Server::with_topic("--memory 64MiB", 4);
     std::thread::scope(|scope| {
         for queue in 0..4 {
             let mut producer = server.broker();

@@ -1,5 +1,6 @@
 //! The only writer of the catalog. A change is logged and committed before anyone sees it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::registrar::Registrar;
 use crate::broker::exchange::Exchange;
-use crate::broker::topics::Decision;
+use crate::broker::topics::{Decision, QueueCount};
 use crate::protocol::Refusal;
 use crate::store::catalog::{Catalog, Change};
 use crate::store::commit_log::Batch;
@@ -23,11 +24,18 @@ pub struct Editor {
     registrar: Rc<Registrar>,
     /// Held from a decision until its change is published, so each sees all those before it.
     lane: Mutex<Lane>,
+    queues: Cell<QueueCount>,
 }
 
 impl Editor {
-    pub fn new(exchange: Arc<Exchange>, registrar: Rc<Registrar>, lane: Lane) -> Self {
-        Self { exchange, registrar, lane: Mutex::new(lane) }
+    pub fn new(
+        exchange: Arc<Exchange>,
+        registrar: Rc<Registrar>,
+        lane: Lane,
+        max_queues: usize,
+    ) -> Self {
+        let queues = QueueCount::of(&exchange.catalog.load(), max_queues).into();
+        Self { exchange, registrar, lane: Mutex::new(lane), queues }
     }
 
     /// Commits and publishes the change that `decide` asks for, if any.
@@ -39,6 +47,7 @@ impl Editor {
         let mut lane = self.lane.lock().await;
         let current = self.exchange.catalog.load_full();
         let Some(change) = decide(&current)? else { return Ok(()) };
+        let queues = self.queues.get().after(&current, &change)?;
 
         let mut batch = Batch::default();
         batch.push_change(change.clone());
@@ -47,6 +56,7 @@ impl Editor {
         let batch = lane.returns.recv().await.expect("the log answers every batch");
         batch.outcomes()[0].as_ref()?;
 
+        self.queues.set(queues);
         let mut next = Catalog::clone(&current);
         next.apply(&change);
         self.exchange.catalog.store(Arc::new(next));

@@ -10,7 +10,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
@@ -18,16 +17,15 @@ use self::editor::{Editor, Lane};
 use self::registrar::Registrar;
 use super::Config;
 use super::caller::{Answer, Caller, PeerId};
-use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
+use super::exchange::{Accepted, ControlLetter, Exchange, LogLetter, ShardLetter};
 use super::locks::Locks;
 use super::members::{Effect, Members};
 use super::topics;
 use crate::protocol::{Decoder, Refusal};
+use crate::runtime::listener::Listener;
 use crate::store::commit_log::Batch;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(5);
-/// The pause after a failed accept, as when there is no file descriptor to spare.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Control {
     config: Arc<Config>,
@@ -49,11 +47,16 @@ impl Control {
         exchange: Arc<Exchange>,
         letters: mpsc::UnboundedReceiver<ControlLetter>,
         to_log: rtrb::Producer<Batch>,
-        listeners: [std::net::TcpListener; 2],
+        listeners: Vec<Listener>,
     ) -> io::Result<Rc<Self>> {
         let (appended, returns) = mpsc::unbounded_channel();
         let registrar = Registrar::new(config.clone(), exchange.clone());
-        let editor = Editor::new(exchange.clone(), registrar.clone(), Lane { to_log, returns });
+        let editor = Editor::new(
+            exchange.clone(),
+            registrar.clone(),
+            Lane { to_log, returns },
+            config.budget.max_queues(),
+        );
         let (members, locks, accepted, acceptors) = Default::default();
         let steps_done = Semaphore::new(0);
         let control = Rc::new(Self {
@@ -72,8 +75,7 @@ impl Control {
 
         control.create_built_ins().await.map_err(io::Error::other)?;
         for listener in listeners {
-            listener.set_nonblocking(true)?;
-            let accepting = control.clone().accept_forever(TcpListener::from_std(listener)?);
+            let accepting = control.clone().accept_forever(listener);
             control.acceptors.borrow_mut().push(tokio_uring::spawn(accepting));
         }
         control.registrar.start();
@@ -107,25 +109,12 @@ impl Control {
     }
 
     /// Connections are dealt round-robin, and never move.
-    async fn accept_forever(self: Rc<Self>, listener: TcpListener) {
+    async fn accept_forever(self: Rc<Self>, mut listener: Listener) {
         loop {
-            let accepted = listener.accept().await.and_then(|(stream, address)| {
-                let stream = stream.into_std()?;
-                stream.set_nonblocking(false)?;
-                stream.set_nodelay(true)?;
-                Ok((stream, address))
-            });
-            match accepted {
-                Ok((stream, address)) => {
-                    let id = self.accepted.replace(self.accepted.get() + 1);
-                    let shard = &self.exchange.shards[id as usize % self.exchange.shards.len()];
-                    shard.post(ShardLetter::Connect { stream, id: PeerId(id), address });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
+            let (stream, address, permit) = listener.accept().await;
+            let id = self.accepted.replace(self.accepted.get() + 1);
+            let shard = &self.exchange.shards[id as usize % self.exchange.shards.len()];
+            shard.post(ShardLetter::Connect(Accepted { stream, permit, id: PeerId(id), address }));
         }
     }
 
@@ -177,9 +166,9 @@ impl Control {
     }
 
     /// Changes the members, and carries out what follows.
-    fn with_members(&self, change: impl FnOnce(&mut Members, &mut Vec<Effect>)) {
+    fn with_members<T>(&self, change: impl FnOnce(&mut Members, &mut Vec<Effect>) -> T) -> T {
         let (mut members, mut effects) = (self.members.borrow_mut(), Vec::new());
-        change(&mut members, &mut effects);
+        let outcome = change(&mut members, &mut effects);
         if effects.iter().any(|effect| matches!(effect, Effect::Publish)) {
             self.exchange.subscriptions.store(Arc::new(members.subscriptions().clone()));
         }
@@ -195,5 +184,6 @@ impl Control {
                 Effect::Notify(..) | Effect::Publish => {}
             }
         }
+        outcome
     }
 }

@@ -38,10 +38,11 @@ impl Control {
             }
             RequestCode::LIST_MEMBERS => return self.list_members(command.text("consumerGroup")?),
             RequestCode::LOCK_QUEUES => {
-                let held = self
-                    .locks
-                    .borrow_mut()
-                    .lock(command.json_body("a lock request")?, Instant::now());
+                let held = self.locks.borrow_mut().lock(
+                    command.json_body("a lock request")?,
+                    self.config.budget.max_queues(),
+                    Instant::now(),
+                )?;
                 return Ok(json_answer(&json!({ "lockOKMQSet": held })));
             }
             RequestCode::UNLOCK_QUEUES => {
@@ -106,16 +107,13 @@ impl Control {
                     if self.config.auto_create_groups
                         || self.exchange.catalog.load().group(name).is_some() =>
                 {
-                    self.with_members(|members, effects| {
-                        members.heartbeat(
-                            peer,
-                            &heartbeat.client_id,
-                            data,
-                            Instant::now(),
-                            effects,
-                        );
-                    });
-                    joined.push(name);
+                    let (id, now) = (&heartbeat.client_id, Instant::now());
+                    match self
+                        .with_members(|all, effects| all.heartbeat(peer, id, data, now, effects))
+                    {
+                        Ok(()) => joined.push(name),
+                        Err(refusal) => result = Err(refusal),
+                    }
                 }
                 Ok(_) => {}
             }

@@ -1,5 +1,6 @@
 //! One shard's partition of the queues: their newest entries, parked pulls and group offsets.
 
+mod alarms;
 mod cache;
 mod offsets;
 pub mod pull;
@@ -9,8 +10,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use self::alarms::Alarms;
 use self::cache::FrameCache;
 pub use self::offsets::Offsets;
 pub use self::pull::Pull;
@@ -23,11 +25,8 @@ use crate::protocol::{Refusal, Status};
 use crate::store::Descriptor;
 use crate::store::consume_queue::Entry;
 
-const MAX_PARKED: usize = 250_000;
 /// Clients give up on a pull after 30 s.
 const MAX_HOLD: Duration = Duration::from_secs(60);
-/// Parked pulls are searched for expired ones at most this often.
-const SWEEP_GAP: Duration = Duration::from_millis(20);
 
 /// What a client asks of one queue.
 #[derive(Debug)]
@@ -92,10 +91,7 @@ pub struct Queues {
     /// Entries from this log offset on stay in the tails.
     keep_from: LogOffset,
     long_tails: Vec<QueueKey>,
-    /// The queues that have had a parked pull since the last sweep.
-    waited_on: FxHashSet<QueueKey>,
-    parked: usize,
-    sweep_at: Option<Instant>,
+    pub alarms: Alarms,
     woken: Vec<QueueKey>,
 }
 
@@ -107,9 +103,7 @@ impl Queues {
             cache: FrameCache::default(),
             keep_from: LogOffset(0),
             long_tails: Vec::new(),
-            waited_on: FxHashSet::default(),
-            parked: 0,
-            sweep_at: None,
+            alarms: Alarms::default(),
             woken: Vec::new(),
         }
     }
@@ -154,7 +148,6 @@ impl Queues {
         for parked in
             self.queues.extract_if(|key, _| key.topic == topic).flat_map(|(_, queue)| queue.parked)
         {
-            self.parked -= 1;
             let refusal = Refusal::new(Status::NO_TOPIC, "the topic has been deleted");
             effects.push(Effect::Reply(parked.caller.answer(refusal)));
         }
@@ -171,8 +164,11 @@ impl Queues {
     ) {
         let Request { queue: key, commit, ask } = request;
         let bounds = self.queues.get(&key).map(|queue| queue.bounds.clone()).unwrap_or_default();
-        if let Some((group, offset)) = commit {
-            self.offsets.commit(key, group, offset.min(bounds.end), now.instant);
+        if let Some((group, offset)) = commit
+            && let Err(refusal) =
+                self.offsets.commit(key, group, offset.min(bounds.end), now.instant)
+        {
+            return effects.push(Effect::Reply(caller.answer(refusal)));
         }
         let task = match ask {
             Ask::Pull(pull) => {
@@ -249,10 +245,10 @@ impl Queues {
                 pulled(PullResult::Moved, offset.clamp(bounds.start, bounds.end), bounds)
             }
             Some(offset) if offset == bounds.end && may_wait => {
-                return self.park(key, waiter, effects);
+                return self.park(key, waiter, was_parked, now, effects);
             }
             Some(offset) if offset == bounds.end => pulled(PullResult::Nothing, offset, bounds),
-            Some(offset) if waiter.caller.peer.is_congested() => {
+            Some(offset) if !waiter.caller.peer.may_be_given_messages() => {
                 pulled(PullResult::Again, offset, bounds)
             }
             Some(offset) => {
@@ -268,7 +264,7 @@ impl Queues {
                         if records.is_empty() && next == bounds.end && was_parked && may_wait =>
                     {
                         waiter.pull.offset = Some(next);
-                        return self.park(key, waiter, effects);
+                        return self.park(key, waiter, was_parked, now, effects);
                     }
                     Some((records, next)) => pull::found(records, next, bounds),
                     None => {
@@ -282,43 +278,49 @@ impl Queues {
         effects.push(Effect::Reply(waiter.caller.answer(answer)));
     }
 
-    fn park(&mut self, key: QueueKey, waiter: Parked, effects: &mut Vec<Effect>) {
-        if self.parked >= MAX_PARKED {
-            let remark = format_args!("this shard already holds {MAX_PARKED} pulls");
+    fn park(
+        &mut self,
+        key: QueueKey,
+        waiter: Parked,
+        again: bool,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        if !again && !waiter.caller.peer.may_park() {
+            let remark = "this connection has its share of the broker's --memory in waiting pulls";
             let refusal = Refusal::new(Status::POLLING_FULL, remark);
             return effects.push(Effect::Reply(waiter.caller.answer(refusal)));
         }
-        self.parked += 1;
-        self.sweep_at = Some(self.sweep_at.map_or(waiter.until, |at| at.min(waiter.until)));
-        self.waited_on.insert(key);
-        self.queues.entry(key).or_default().parked.push(waiter);
+        let queue = self.queues.entry(key).or_default();
+        self.alarms.set(key, queue, waiter.until, now);
+        if queue.parked.is_empty() {
+            queue.parked.reserve_exact(1);
+        }
+        queue.parked.push(waiter);
     }
 
     /// Looks again at the parked pulls that have new messages, or have waited long enough.
     pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        let sweep = self.sweep_at.take_if(|at| *at <= now).is_some();
-        if sweep {
-            self.woken.extend(self.waited_on.drain());
+        for key in self.alarms.to_purge(now) {
+            if let Some(queue) = self.queues.get_mut(&key) {
+                queue.parked.retain(|waiter| !waiter.caller.peer.is_closed());
+                queue.parked.shrink_to_fit();
+            }
+        }
+        while let Some((at, key)) = self.alarms.pop_due(now) {
+            let rung = self.queues.get_mut(&key).and_then(|it| it.alarm.take_if(|set| *set == at));
+            self.woken.extend(rung.map(|_| key));
         }
         while let Some(key) = self.woken.pop() {
             let Some(queue) = self.queues.get_mut(&key) else { continue };
             queue.woken = false;
             for mut waiter in std::mem::take(&mut queue.parked) {
                 waiter.caller.since = now;
-                self.parked -= 1;
                 if !waiter.caller.peer.is_closed() {
                     self.pull(key, waiter, true, now, effects);
                 }
             }
         }
-        if sweep {
-            self.sweep_at = self.sweep_at.map(|at| at.max(now + SWEEP_GAP));
-        }
-    }
-
-    /// When [`poll`](Self::poll) next has something to do by itself.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.sweep_at
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::protocol::{Refusal, Status};
 use crate::store::catalog::{Change, GroupOffset};
 
 const LOG_AFTER: Duration = Duration::from_millis(500);
@@ -17,21 +18,39 @@ pub struct Offsets {
     current: FxHashMap<(QueueKey, GroupId), QueueOffset>,
     unlogged: FxHashSet<(QueueKey, GroupId)>,
     log_at: Option<Instant>,
+    limit: usize,
 }
 
 impl Offsets {
-    pub fn new(recovered: impl IntoIterator<Item = ((QueueKey, GroupId), QueueOffset)>) -> Self {
-        Self { current: recovered.into_iter().collect(), ..Self::default() }
+    pub fn new(
+        recovered: impl IntoIterator<Item = ((QueueKey, GroupId), QueueOffset)>,
+        limit: usize,
+    ) -> Self {
+        Self { current: recovered.into_iter().collect(), limit, ..Self::default() }
     }
 
     pub fn get(&self, queue: QueueKey, group: GroupId) -> Option<QueueOffset> {
         self.current.get(&(queue, group)).copied()
     }
 
-    pub fn commit(&mut self, queue: QueueKey, group: GroupId, offset: QueueOffset, now: Instant) {
+    pub fn commit(
+        &mut self,
+        queue: QueueKey,
+        group: GroupId,
+        offset: QueueOffset,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        if self.current.len() >= self.limit && self.get(queue, group).is_none() {
+            let remark = format_args!(
+                "this shard has its limit of {} group offsets, set by --memory",
+                self.limit
+            );
+            return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+        }
         if self.current.insert((queue, group), offset) != Some(offset) {
             self.log_later(queue, group, now);
         }
+        Ok(())
     }
 
     /// Also for an offset whose record the log refused.

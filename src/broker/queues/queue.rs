@@ -11,7 +11,7 @@ use crate::store::consume_queue::Entry;
 
 /// A tail with room for more than this is trimmed whenever the cache is. A shorter one is trimmed
 /// only when it is full, so that an eviction need not visit every queue.
-pub const SHORT_TAIL: usize = 64;
+pub const SHORT_TAIL: usize = 16;
 
 /// A pull that waits at the end of its queue.
 pub struct Parked {
@@ -28,6 +28,8 @@ pub struct Queue {
     pub parked: Vec<Parked>,
     /// It is on the list of queues whose parked pulls are to be looked at.
     pub woken: bool,
+    /// When they will be looked at, at the latest.
+    pub alarm: Option<Instant>,
 }
 
 impl Queue {

@@ -16,9 +16,8 @@ use crate::runtime::mailbox::Doorbell;
 use crate::store::catalog::Change;
 use crate::store::commit_log::{Batch, Refused};
 
-/// What all shards together may have on the way to the disk. Beyond it, senders are not read.
-const CREDIT_BYTES: usize = 32 << 20;
-const MIN_SHARD_CREDIT_BYTES: usize = 1 << 20;
+/// A shard stops reading from senders when it has its share of the budget on the way to the disk.
+const MIN_CREDIT_BYTES: usize = 256 << 10;
 /// When the log has finished nothing for this long, sends are refused rather than held, so that
 /// the other requests on their connections get through.
 const STALL: Duration = Duration::from_secs(3);
@@ -55,8 +54,8 @@ impl Appends {
             lane,
             spare: Vec::new(),
             waiters: VecDeque::new(),
-            credit_bytes: (CREDIT_BYTES / config.placement.shards.len())
-                .max(MIN_SHARD_CREDIT_BYTES),
+            credit_bytes: (config.budget.append_bytes() / config.placement.shards.len())
+                .max(MIN_CREDIT_BYTES),
             in_flight_bytes: 0,
             waiting_since: None,
             id_prefix: host
@@ -147,16 +146,16 @@ impl Appends {
                     queue_offset: placed.queue_offset,
                     unique_key: &batch.bytes()[waiter.unique_key],
                 }
-                .write(waiter.request, &mut connection.output),
+                .write(waiter.request, &mut connection.output.bytes),
                 Err(refused) => {
-                    Refusal::from(refused).write(waiter.request, &mut connection.output)
+                    Refusal::from(refused).write(waiter.request, &mut connection.output.bytes)
                 }
             }
         }
         self.in_flight_bytes -= batch.bytes().len();
         self.waiting_since = (self.in_flight_bytes > 0).then_some(now);
         if self.spare.len() < KEPT_BATCHES {
-            batch.clear(KEPT_BATCH_BYTES);
+            batch.clear(KEPT_BATCH_BYTES.min(self.credit_bytes / 4));
             self.spare.push(batch);
         }
     }

@@ -1,8 +1,8 @@
 //! A shard's connections, and the lists of those that need attention this turn.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::fmt::Display;
-use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -10,36 +10,53 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::Token;
-use super::connection::{Connection, Creation};
+use super::connection::{Connection, Creation, Dismissal};
+use super::input::NoMemory;
+use crate::broker::budget::Budget;
 use crate::broker::caller::{Peer, PeerId, Reply};
-use crate::broker::exchange::{ControlLetter, Exchange};
+use crate::broker::exchange::{Accepted, ControlLetter, Exchange, ShardLetter};
 use crate::broker::wire;
 use crate::protocol::Refusal;
 use crate::runtime::driver::{Completion, Driver};
 
-const IDLE_LIMIT: Duration = Duration::from_secs(120);
-const SWEEP_EVERY: Duration = Duration::from_secs(5);
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
+/// Memory is freed by any shard without notice, so those that wait for it try this often.
+const RETRY_MEMORY_EVERY: Duration = Duration::from_millis(1);
 
 pub struct Connections {
     shard: usize,
     exchange: Arc<Exchange>,
+    budget: &'static Budget,
     table: Slab<Connection>,
     to_serve: VecDeque<(usize, PeerId)>,
     /// Those whose next request is a send that the log has no credit for, in order of arrival.
     starved: VecDeque<(usize, PeerId)>,
+    /// Those that wait for memory to receive a frame into, shortest frame first.
+    cramped: BinaryHeap<Reverse<(usize, PeerId, usize)>>,
     to_flush: Vec<(usize, PeerId)>,
     sweep_at: Option<Instant>,
 }
 
 impl Connections {
-    pub fn new(shard: usize, exchange: Arc<Exchange>) -> Self {
-        let (table, to_serve, starved, to_flush) = Default::default();
-        Self { shard, exchange, table, to_serve, starved, to_flush, sweep_at: None }
+    pub fn new(shard: usize, exchange: Arc<Exchange>, budget: &'static Budget) -> Self {
+        let (table, to_serve, starved, cramped, to_flush) = Default::default();
+        Self {
+            shard,
+            exchange,
+            budget,
+            table,
+            to_serve,
+            starved,
+            cramped,
+            to_flush,
+            sweep_at: None,
+        }
     }
 
-    pub fn add(&mut self, socket: TcpStream, id: PeerId, address: SocketAddr, now: Instant) {
+    pub fn add(&mut self, Accepted { stream, permit, id, address }: Accepted, now: Instant) {
         let slot = self.table.vacant_key();
-        self.table.insert(Connection::new(socket, Peer::new(id, address, self.shard, slot), now));
+        let peer = Peer::new(id, address, self.shard, slot, self.budget);
+        self.table.insert(Connection::new(stream, permit, peer, now));
         self.serve_soon(slot, id);
         self.sweep_at.get_or_insert(now + SWEEP_EVERY);
     }
@@ -87,6 +104,25 @@ impl Connections {
         self.starved.push_back((slot, self.table[slot].peer.id));
     }
 
+    /// Asks for more input, once all the whole frames have been served. False if that must wait.
+    pub fn receive(&mut self, slot: usize, driver: &mut Driver<Token>, now: Instant) -> bool {
+        let connection = &mut self.table[slot];
+        let outcome = connection.receive(driver, now);
+        connection.to_serve = outcome.is_err();
+        if let Err(NoMemory(frame_len)) = outcome {
+            self.cramped.push(Reverse((frame_len, connection.peer.id, slot)));
+        }
+        outcome.is_ok()
+    }
+
+    pub fn retry_cramped(&mut self, driver: &mut Driver<Token>, now: Instant) {
+        while let Some(Reverse((_, id, slot))) = self.cramped.pop() {
+            if self.get(slot, id).is_some() && !self.receive(slot, driver, now) {
+                return;
+            }
+        }
+    }
+
     pub fn has_work(&self, log_has_credit: bool) -> bool {
         !self.to_serve.is_empty() || (log_has_credit && !self.starved.is_empty())
     }
@@ -97,6 +133,9 @@ impl Connections {
         connection.active_at = now;
         match (done.result, done.token) {
             (Ok(0), _) => return self.close(slot, "the peer closed it"),
+            (Err(error), _) if error.raw_os_error() == Some(libc::ECANCELED) => {
+                connection.received(done.buffer, 0)
+            }
             (Err(error), _) => return self.close(slot, error),
             (Ok(length), Token::Received(..)) => connection.received(done.buffer, length),
             (Ok(length), _) => {
@@ -107,13 +146,13 @@ impl Connections {
         self.serve_soon(slot, id);
     }
 
-    pub fn deliver(&mut self, Reply { caller, answer }: Reply) {
+    pub fn deliver(&mut self, Reply { caller, answer, in_transit }: Reply) {
         let (slot, id) = (caller.peer.slot, caller.peer.id);
         let Some(connection) = self.for_output(slot, id) else { return };
-        wire::write_answer(caller.request, &answer, &mut connection.output);
-        connection.credit_used -= caller.credit_bytes;
+        wire::write_answer(caller.request, &answer, &mut connection.output.bytes);
+        caller.peer.request_bytes.fetch_sub(caller.charge.bytes(), Relaxed);
         connection.publish_unsent();
-        caller.peer.in_transit.fetch_sub(answer.record_bytes(), Relaxed);
+        caller.peer.in_transit.fetch_sub(in_transit.bytes(), Relaxed);
         self.serve_soon(slot, id);
     }
 
@@ -124,11 +163,11 @@ impl Connections {
         }
     }
 
-    pub fn flush(&mut self, driver: &mut Driver<Token>) {
+    pub fn flush(&mut self, driver: &mut Driver<Token>, now: Instant) {
         while let Some((slot, id)) = self.to_flush.pop() {
             if let Some(connection) = self.get(slot, id) {
                 connection.to_flush = false;
-                connection.flush(driver);
+                connection.flush(driver, now);
             }
         }
     }
@@ -141,28 +180,31 @@ impl Connections {
         let connection = self.table.remove(slot);
         tracing::debug!("the connection from {} has ended: {why}", connection.peer.address);
         self.exchange.to_control(ControlLetter::Disconnected(connection.peer.id));
+        if connection.peer.request_bytes.load(Relaxed) > 0 {
+            self.exchange.to_all_shards(|| ShardLetter::PeerLeft);
+        }
         // It fails only if the peer has already gone.
         let _ = connection.close();
     }
 
-    /// Closes the idle connections, when it is time to look.
-    pub fn sweep(&mut self, now: Instant) {
+    /// Takes back spare memory, and closes the connections that must go, when it is time to look.
+    pub fn sweep(&mut self, driver: &mut Driver<Token>, now: Instant) {
         if self.sweep_at.take_if(|at| *at <= now).is_none() {
             return;
         }
-        let mut idle = Vec::new();
-        for (slot, connection) in &mut self.table {
-            match now - connection.active_at {
-                quiet if quiet >= IDLE_LIMIT => idle.push(slot),
-                quiet if quiet >= SWEEP_EVERY => connection.shrink(),
-                _ => {}
-            }
+        let inspected = self.table.iter_mut().map(|(slot, it)| (slot, it.inspect(driver, now)));
+        let dismissed: Vec<_> =
+            inspected.filter_map(|(slot, it)| Some((slot, it.err()?))).collect();
+        let mut hoarders = dismissed.iter().filter(|(_, why)| !matches!(why, Dismissal::Idle));
+        if let Some((slot, why)) = hoarders.next() {
+            let (address, more) = (self.table[*slot].peer.address, hoarders.count());
+            tracing::warn!("closing the connection from {address}, and {more} more: {why}");
         }
-        idle.into_iter().for_each(|slot| self.close(slot, "it was idle"));
+        dismissed.into_iter().for_each(|(slot, why)| self.close(slot, why));
         self.sweep_at = (!self.table.is_empty()).then_some(now + SWEEP_EVERY);
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.sweep_at
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        if self.cramped.is_empty() { self.sweep_at } else { Some(now + RETRY_MEMORY_EVERY) }
     }
 }

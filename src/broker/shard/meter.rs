@@ -35,7 +35,7 @@ impl Meter {
         self.ending.push((Stage::Index, committed, messages as u64));
     }
 
-    pub fn replied(&mut self, Reply { caller, answer }: &Reply) {
+    pub fn replied(&mut self, Reply { caller, answer, .. }: &Reply) {
         let Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) = answer else {
             return;
         };

@@ -4,7 +4,9 @@
 mod appends;
 mod connection;
 mod connections;
+mod input;
 mod meter;
+mod output;
 mod requests;
 
 use std::sync::Arc;
@@ -96,7 +98,7 @@ impl Shard {
             reader,
             auto_create_groups: config.auto_create_groups,
             driver,
-            connections: Connections::new(index, exchange.clone()),
+            connections: Connections::new(index, exchange.clone(), config.budget),
             decoder: Decoder::default(),
             requests: Requests::new(index, exchange.clone(), config),
             appends: Appends::new(lane, config),
@@ -127,7 +129,7 @@ impl Shard {
                 self.appends.flush(self.exchange.log.bell(), served.instant);
                 self.step_log(served);
             }
-            self.connections.flush(&mut self.driver);
+            self.connections.flush(&mut self.driver, now.instant);
             let end = Instant::now();
             self.meter.end_turn(now.instant, end);
             self.wait(&mut completions, end);
@@ -154,9 +156,7 @@ impl Shard {
         let Self { connections, queues, effects, meter, .. } = self;
         for letter in self.exchange.shards[self.index].drain() {
             match letter {
-                ShardLetter::Connect { stream, id, address } => {
-                    connections.add(stream, id, address, now.instant)
-                }
+                ShardLetter::Connect(accepted) => connections.add(accepted, now.instant),
                 ShardLetter::Appended(batch) => {
                     meter.sends_committed(batch.timeline, batch.outcomes().len() as u64);
                     self.appends.answer(batch, connections, &mut queues.offsets, now.instant)
@@ -165,7 +165,7 @@ impl Shard {
                 ShardLetter::Created(peer, result) => connections.created(&peer, result),
                 ShardLetter::Notify(peer, group) => {
                     if let Some(connection) = connections.for_output(peer.slot, peer.id) {
-                        wire::write_members_changed(&group, &mut connection.output);
+                        wire::write_members_changed(&group, &mut connection.output.bytes);
                     }
                 }
                 ShardLetter::Committed { offset, blocks, messages, at } => {
@@ -178,6 +178,7 @@ impl Shard {
                 ShardLetter::Request(caller, request) => {
                     queues.serve(caller, request, self.reader.indexed(), now, effects)
                 }
+                ShardLetter::PeerLeft => queues.alarms.purge_soon(now.instant),
                 ShardLetter::Measure(asker) => drop(asker.send(meter.snapshot())),
                 ShardLetter::StopReading => {
                     self.phase = Phase::Deaf;
@@ -223,7 +224,9 @@ impl Shard {
                 &mut self.appends,
                 now.instant,
             ) {
-                Ok(Stop::NeedsInput) => connection.receive(&mut self.driver),
+                Ok(Stop::NeedsInput) => {
+                    _ = self.connections.receive(slot, &mut self.driver, now.instant)
+                }
                 Ok(Stop::NeedsCredit) => self.connections.starve(slot),
                 Ok(Stop::Blocked) => {}
                 Err(error) => {
@@ -260,7 +263,8 @@ impl Shard {
     }
 
     fn fire_deadlines(&mut self, now: Now) {
-        self.connections.sweep(now.instant);
+        self.connections.sweep(&mut self.driver, now.instant);
+        self.connections.retry_cramped(&mut self.driver, now.instant);
         if self.queues.offsets.deadline().is_some_and(|at| at <= now.instant) {
             self.queues
                 .offsets
@@ -280,8 +284,8 @@ impl Shard {
     /// Submits the turn's operations, and sleeps if there is nothing else to do.
     fn wait(&mut self, completions: &mut Vec<Completion<Token>>, now: Instant) {
         let deadlines = [
-            self.connections.deadline(),
-            self.queues.deadline(),
+            self.connections.deadline(now),
+            self.queues.alarms.deadline(),
             self.queues.offsets.deadline(),
             self.log.as_ref().and_then(LogRole::deadline),
             self.appends.stall_at().filter(|at| *at > now),

@@ -15,8 +15,13 @@ use crate::broker::topics::Wanted;
 use crate::broker::wire::{self, Route, Tables};
 use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
 
-/// What a request is taken to hold in memory while it is away, beyond its frame.
-const REQUEST_BYTES: usize = 256;
+/// What a request about a queue holds while it is away, if its frame is of the usual size.
+const QUEUE_REQUEST_BYTES: usize = 256;
+const USUAL_FRAME_BYTES: usize = 512;
+/// What a task on the control thread holds beside its frame.
+const TASK_BYTES: usize = 2 << 10;
+/// Bodies there are JSON, which takes many times its size once it is parsed.
+const MAX_CONTROL_FRAME_BYTES: usize = 2 << 20;
 
 /// Why serving a connection stopped.
 pub enum Stop {
@@ -56,9 +61,9 @@ impl Requests {
         appends: &mut Appends,
         now: Instant,
     ) -> Result<Stop, FrameError> {
-        let input = std::mem::take(&mut connection.input);
+        let input = std::mem::take(&mut connection.input.bytes);
         let stop = loop {
-            let rest = &input[connection.taken..];
+            let rest = &input[connection.input.taken..];
             if !connection.may_serve() {
                 break Stop::Blocked;
             }
@@ -75,11 +80,11 @@ impl Requests {
                         .to_control(ControlLetter::Create(connection.peer.clone(), wanted));
                     break Stop::Blocked;
                 }
-                Err(refusal) => refusal.write(command.head, &mut connection.output),
+                Err(refusal) => refusal.write(command.head, &mut connection.output.bytes),
             }
-            connection.taken += frame.len();
+            connection.input.taken += frame.len();
         };
-        connection.input = input;
+        connection.input.bytes = input;
         Ok(stop)
     }
 
@@ -103,18 +108,23 @@ impl Requests {
         if wire::is_send(command.code()) {
             return self.send(connection, command, tables, appends, now);
         }
+        let caller = |bytes| Caller::new(connection.peer.clone(), command.head, bytes, now);
         if !wire::is_queue_request(command.code()) {
-            let caller = caller(connection, command, frame.len(), now);
+            if frame.len() > MAX_CONTROL_FRAME_BYTES {
+                return Err(Refusal::invalid("a request that is not a send has a limit of 2 MiB"));
+            }
+            let caller = caller(TASK_BYTES + frame.len());
             self.exchange.to_control(ControlLetter::Request(caller, frame.to_vec()));
             return Ok(Step::Served);
         }
         match wire::route(command, connection.peer.id, tables) {
             Route::Create(wanted) => return Ok(Step::Create(wanted)),
             Route::Answer(answer) => {
-                wire::write_answer(command.head, &answer, &mut connection.output)
+                wire::write_answer(command.head, &answer, &mut connection.output.bytes)
             }
             Route::Owner(request) => {
-                let caller = caller(connection, command, frame.len() / 8, now);
+                let caller =
+                    caller(QUEUE_REQUEST_BYTES + frame.len().saturating_sub(USUAL_FRAME_BYTES));
                 match self.exchange.owner(request.queue) {
                     owner if owner == self.shard => self.local.push((caller, request)),
                     owner => {
@@ -152,22 +162,5 @@ impl Requests {
         let admitted = self.admission.admit(&send, topic, &connection.host, &mut appends.batch)?;
         appends.wait(&connection.peer, command.head, admitted, now);
         Ok(Step::Served)
-    }
-}
-
-fn caller(
-    connection: &mut Connection,
-    command: &Command,
-    held_bytes: usize,
-    now: Instant,
-) -> Caller {
-    let credit_bytes = REQUEST_BYTES + held_bytes;
-    connection.credit_used += credit_bytes;
-    Caller {
-        peer: connection.peer.clone(),
-        request: command.head,
-        credit_bytes,
-        since: now,
-        from_disk: false,
     }
 }

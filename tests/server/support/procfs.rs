@@ -24,7 +24,15 @@ fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
 }
 
 pub fn resident_bytes(process: &Process) -> usize {
-    let size = value(&root(process).join("status"), "VmRSS").unwrap();
+    memory(process, "VmRSS")
+}
+
+pub fn peak_resident_bytes(process: &Process) -> usize {
+    memory(process, "VmHWM")
+}
+
+fn memory(process: &Process, name: &str) -> usize {
+    let size = value(&root(process).join("status"), name).unwrap();
     size.trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 

@@ -15,6 +15,8 @@ pub enum Sandbox {
     None,
     /// The memlock limit is at most this many KiB, and binds root too.
     Memlock(u32),
+    /// The limit on open files.
+    OpenFiles(u32),
     /// `io_uring_setup` fails with this error number.
     RingsFail(i32),
     /// Opening with O_DIRECT fails, as on a file system that lacks it.
@@ -23,9 +25,13 @@ pub enum Sandbox {
 
 impl Sandbox {
     pub(super) fn command(self) -> Command {
-        let Self::Memlock(kib) = self else { return Command::new(BINARY) };
+        let limit = match self {
+            Self::Memlock(kib) => format!("-l {kib}"),
+            Self::OpenFiles(count) => format!("-n {count}"),
+            _ => return Command::new(BINARY),
+        };
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!(r#"ulimit -l {kib} 2>/dev/null; exec "$0" "$@""#), BINARY]);
+        shell.args(["-c", &format!(r#"ulimit {limit} 2>/dev/null; exec "$0" "$@""#), BINARY]);
         shell
     }
 
@@ -41,7 +47,7 @@ impl Sandbox {
 
     fn confine_thread(self) {
         match self {
-            Self::None => {}
+            Self::None | Self::OpenFiles(_) => {}
             // This fails for an ordinary user, who has no such capability to lose.
             Self::Memlock(_) => _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK),
             Self::RingsFail(errno) => fail_call(libc::SYS_io_uring_setup, Vec::new(), errno),

@@ -1,0 +1,47 @@
+//! How `--memory` is divided. What these shares leave, about a third, is for the tables of
+//! topics, queues and offsets, whose limits follow the budget too.
+
+use crate::runtime::memory::Pool;
+
+#[derive(Debug)]
+pub struct Budget {
+    pub bytes: usize,
+    /// Receive buffers.
+    pub input: Pool,
+    /// Replies that have not left yet.
+    pub output: Pool,
+    /// Requests that are parked or on another thread, and group members.
+    pub requests: Pool,
+}
+
+impl Budget {
+    /// It lasts as long as the process.
+    pub fn new(bytes: usize) -> &'static Self {
+        let [input, output, requests] = [(); 3].map(|()| Pool::new(bytes / 8));
+        Box::leak(Box::new(Self { bytes, input, output, requests }))
+    }
+
+    /// The newest frames of the log.
+    pub fn cache_bytes(&self) -> u64 {
+        self.bytes as u64 / 4
+    }
+
+    /// Sends on their way to the disk. Each is held twice, in its batch and in its frame.
+    pub fn append_bytes(&self) -> usize {
+        self.bytes / 32
+    }
+
+    pub fn max_connections(&self) -> usize {
+        self.bytes / (16 << 10)
+    }
+
+    /// Of all topics together. It is also the limit on queue locks.
+    pub fn max_queues(&self) -> usize {
+        self.bytes / (2 << 10)
+    }
+
+    /// One for each queue that each group has consumed from.
+    pub fn max_offsets(&self) -> usize {
+        self.bytes / (1 << 10)
+    }
+}

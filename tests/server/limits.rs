@@ -1,0 +1,156 @@
+//! Peers that ask for too much, or sit on what they have, against the memory budget and the limits.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::thread;
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use serde_json::json;
+
+use crate::support::request::*;
+use crate::support::{Client, Launch, MIB, Sandbox, Server, eventually, payload, procfs};
+
+const BUDGET: &str = "--memory 96MiB";
+
+#[track_caller]
+fn assert_within_budget(server: &Server) {
+    let peak = procfs::peak_resident_bytes(&server.process);
+    assert!(peak < 96 * MIB, "it has taken {} MiB", peak / MIB);
+}
+
+/// Sends a message, and pulls it for as long as the broker says to ask again.
+#[track_caller]
+fn round_trip(client: &mut Client, queue: u32, length: usize) {
+    let offset = client.ok(send("T", queue, payload(1, length))).number("queueOffset");
+    eventually("the message is pulled", || {
+        let reply = client.call(pull("T", queue, offset));
+        reply.head.code != 20 && reply.expect(0).records()[0].body == payload(1, length)
+    });
+}
+
+#[test]
+fn frames_that_are_announced_or_half_sent_take_nothing_from_others() {
+    let (server, mut client) = Server::with_topic(BUDGET, 1);
+    let mut half = vec![0; 8 * MIB];
+    half[..4].copy_from_slice(&(16 * MIB as u32 - 4).to_be_bytes());
+    // Each sends what the kernel takes of its part: together, many times the budget.
+    let _stalled = Vec::from_iter([4, 3000, half.len()].repeat(100).into_iter().map(|length| {
+        let mut stream = TcpStream::connect(server.launch.broker_address()).unwrap();
+        stream.set_nonblocking(true).unwrap();
+        assert!(stream.write(&half[..length]).unwrap() > 0);
+        stream
+    }));
+    for length in [100, 30_000, 3 * MIB] {
+        round_trip(&mut client, 0, length);
+    }
+    server.process.await_line(&["does not send the rest"]);
+    assert_within_budget(&server);
+}
+
+#[test]
+fn consumers_that_never_read_take_nothing_from_others() {
+    let (server, mut client) = Server::with_topic(BUDGET, 2);
+    client.ok(send("T", 0, payload(0, MIB)));
+    client.ok(pull("T", 0, 0));
+    let _stalled = Vec::from_iter((0..100).map(|_| {
+        let mut consumer = server.broker();
+        consumer.post_all((0..50).map(|_| pull("T", 0, 0))).unwrap();
+        consumer
+    }));
+    for length in [100, 3 * MIB] {
+        round_trip(&mut client, 1, length);
+    }
+    assert_within_budget(&server);
+}
+
+#[test]
+fn large_sends_that_do_not_fit_at_once_take_turns() {
+    let (server, mut client) = Server::with_topic(BUDGET, 1);
+    thread::scope(|scope| {
+        for mut producer in (0..40).map(|_| server.broker()) {
+            scope.spawn(move || producer.ok(send("T", 0, vec![7; 3 * MIB])));
+        }
+    });
+    assert_eq!(client.offset(max_offset("T", 0)), 40);
+    assert_within_budget(&server);
+}
+
+#[test]
+fn a_connection_parks_only_its_share_of_pulls() {
+    let (server, mut client) = Server::with_topic(BUDGET, 2);
+    let mut greedy = server.broker();
+    greedy.ok(commit_offset("G", "T", 0, 0));
+    let waiting = |queue| pull("T", queue, 0).waiting(60_000);
+    let refused = (0..500).any(|_| {
+        let last = greedy.post_all((0..100).map(|_| waiting(0))).unwrap().end - 1;
+        greedy.is_answered(last) && greedy.reply_to(last).expect(209).remark.contains("--memory")
+    });
+    assert!(refused, "50,000 pulls were parked");
+    let parked = client.post(waiting(1));
+    greedy.ok(send("T", 1, "wakes it"));
+    assert_eq!(client.reply_to(parked).expect(0).texts(), ["wakes it"]);
+    assert_within_budget(&server);
+}
+
+#[test]
+fn each_limit_has_a_refusal_that_names_it() {
+    let (_server, mut client) = Server::with_topic("--memory 64MiB", 32_000);
+    client.refused(put_topic("U", 1000), 1, "limit of 32768 queues");
+    client.refused(put_topic("U", 65_537), 29, "65536");
+    client.refused(pull("T", 0, 0).with("subscription", "a".repeat(70_000)), 23, "limit");
+    client.refused(heartbeat(&"c".repeat(2000), "G"), 29, "limit");
+    client.refused(heartbeat("c", "G").body(vec![b' '; 2 * MIB]), 29, "2 MiB");
+
+    let lock = |group: &str| {
+        let queue = |id| json!({ "brokerName": "broker-a", "topic": "T", "queueId": id });
+        let queues = Vec::from_iter((0..20_000).map(queue));
+        let body = json!({ "consumerGroup": group, "clientId": "c", "mqSet": queues });
+        Request::new(41).body(body.to_string())
+    };
+    client.call_all([lock("G"), lock("G")]);
+    client.refused(lock("H"), 1, "limit of 32768 queue locks");
+
+    // The even queues are all one shard's.
+    let commits = |group| (0..16_000).map(move |n| commit_offset(group, "T", 2 * n, 0));
+    client.call_all(commits("G").chain(commits("H")).chain(commits("I").take(768)));
+    client.refused(commit_offset("J", "T", 0, 0), 1, "limit of 32768 group offsets");
+    client.ok(commit_offset("G", "T", 0, 0));
+
+    client.ok(delete_topic("T"));
+    client.ok(put_topic("U", 1000));
+}
+
+#[test]
+fn surplus_connections_are_told_so_and_leave_the_store_its_files() {
+    let launch = Launch::standalone().with("--segment-size 1MiB").inside(Sandbox::OpenFiles(200));
+    let server = launch.start();
+    let mut client = server.create_topic(1);
+    let mut others = Vec::new();
+    let refusal = (0..200).find_map(|_| {
+        others.push(server.broker());
+        Some(others.last_mut()?.call(max_offset("T", 0))).filter(|reply| reply.head.code != 0)
+    });
+    assert!(refusal.unwrap().expect(1).remark.contains("connections, set by ulimit -n"));
+    client.call_all((0..50).map(|n| send("T", 0, payload(n, 100_000))));
+    drop(others);
+    eventually("there is room again", || server.broker().call(max_offset("T", 0)).head.code == 0);
+}
+
+#[test]
+fn running_out_of_descriptors_is_survived() {
+    let (server, mut client) = Server::with_topic("--segment-size 1MiB", 1);
+    let (pid, limit) = (Pid::from_raw(server.process.id() as i32), getrlimit(Resource::Nofile));
+    let none = Rlimit { current: Some(3), ..limit };
+    let before = prlimit(pid, Resource::Nofile, none).unwrap();
+    let mut waiting = server.broker();
+    let sends = (0..30).map(|n| client.call(send("T", 0, payload(n, 100_000))));
+    let (stored, refused): (Vec<_>, Vec<_>) = sends.partition(|reply| reply.head.code == 0);
+    assert!(
+        refused.iter().all(|reply| reply.head.code == 14 && reply.remark.contains("open files"))
+    );
+    assert!(!stored.is_empty() && !refused.is_empty());
+
+    prlimit(pid, Resource::Nofile, before).unwrap();
+    eventually("sends resume", || waiting.call(send("T", 0, payload(0, 100_000))).head.code == 0);
+    assert_eq!(server.terminate().start().broker().read_queue("T", 0).len(), stored.len() + 1);
+}
