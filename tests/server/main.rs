@@ -8,6 +8,7 @@ mod damage;
 mod files;
 mod golden;
 mod groups;
+mod limits;
 mod name_server;
 mod offsets;
 mod pulling;
