@@ -1,4 +1,4 @@
-//! How `--memory` is divided. What these shares leave, about a third, is for the tables of
+//! How `--memory` is divided. What these shares leave, about a quarter, is for the tables of
 //! topics, queues and offsets, whose limits follow the budget too.
 
 use crate::runtime::memory::Pool;
@@ -12,13 +12,21 @@ pub struct Budget {
     pub output: Pool,
     /// Requests that are parked or on another thread, and group members.
     pub requests: Pool,
+    /// What is durable, and waits for the upkeep.
+    pub unapplied: Pool,
 }
 
 impl Budget {
     /// It lasts as long as the process.
     pub fn new(bytes: usize) -> &'static Self {
         let [input, output, requests] = [(); 3].map(|()| Pool::new(bytes / 8));
-        Box::leak(Box::new(Self { bytes, input, output, requests }))
+        Box::leak(Box::new(Self {
+            bytes,
+            input,
+            output,
+            requests,
+            unapplied: Pool::new(bytes / 16),
+        }))
     }
 
     /// The newest frames of the log.

@@ -4,21 +4,24 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
-use super::{Now, halt};
+use super::{Budget, Now, halt};
 use crate::message::LogOffset;
 use crate::metrics::{Recorder, Stage};
 use crate::runtime::driver::{Completion, Driver};
+use crate::runtime::memory::Charge;
 use crate::store::catalog::Change;
 use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
 use crate::store::{Chore, Report, Upkeep};
 
 /// The cache is given up in this many steps, each announced to all shards.
 const CACHE_STEPS: usize = 8;
+/// The upkeep does not say when it has caught up, so a log that waits for it looks this often.
+const AWAIT_UPKEEP: Duration = Duration::from_millis(1);
 
 pub struct LogRole {
     writer: Writer,
@@ -26,12 +29,12 @@ pub struct LogRole {
     lanes: Vec<rtrb::Consumer<Batch>>,
     exchange: Arc<Exchange>,
     /// Dropped once the log is closed, which tells the upkeep to finish.
-    upkeep: Option<Sender<Chore>>,
+    upkeep: Option<Sender<(Chore, Charge)>>,
     effects: Vec<Effect>,
     /// Where each cached step starts, and how much memory the current one has taken.
     steps: VecDeque<LogOffset>,
     step_bytes: u64,
-    cache_bytes: u64,
+    budget: &'static Budget,
     recorder: Recorder,
     sync_started: Option<Instant>,
 }
@@ -41,8 +44,8 @@ impl LogRole {
         writer: Writer,
         lanes: Vec<rtrb::Consumer<Batch>>,
         exchange: Arc<Exchange>,
-        upkeep: Sender<Chore>,
-        cache_bytes: u64,
+        upkeep: Sender<(Chore, Charge)>,
+        budget: &'static Budget,
     ) -> Self {
         let (effects, steps) = (Vec::new(), VecDeque::new());
         Self {
@@ -53,7 +56,7 @@ impl LogRole {
             effects,
             steps,
             step_bytes: 0,
-            cache_bytes,
+            budget,
             recorder: Recorder::default(),
             sync_started: None,
         }
@@ -85,11 +88,21 @@ impl LogRole {
     }
 
     pub fn has_work(&self) -> bool {
-        self.lanes.iter().any(|lane| !lane.is_empty()) || !self.exchange.log.is_empty()
+        (self.has_batches() && self.takes_batches()) || !self.exchange.log.is_empty()
+    }
+
+    fn has_batches(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.is_empty())
+    }
+
+    /// The log does not run further ahead of the upkeep than memory allows.
+    fn takes_batches(&self) -> bool {
+        self.budget.unapplied.free() > 0
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.writer.deadline()
+        let retry = self.has_batches().then(|| Instant::now() + AWAIT_UPKEEP);
+        self.writer.deadline().into_iter().chain(retry).min()
     }
 
     /// Takes what has arrived, and does all that follows from it and from the completions.
@@ -103,7 +116,8 @@ impl LogRole {
                 LogLetter::Close => self.writer.close(),
             }
         }
-        for (origin, lane) in self.lanes.iter_mut().enumerate() {
+        let takes_batches = self.takes_batches();
+        for (origin, lane) in self.lanes.iter_mut().enumerate().filter(|_| takes_batches) {
             while let Ok(batch) = lane.pop() {
                 self.writer.append(origin, batch, now.wall);
             }
@@ -119,7 +133,10 @@ impl LogRole {
                     Some(shard) => shard.post(ShardLetter::Appended(batch)),
                     None => self.exchange.to_control(ControlLetter::Appended(batch)),
                 },
-                Effect::Chore(chore) => drop(self.upkeep.as_ref().map(|upkeep| upkeep.send(chore))),
+                Effect::Chore(chore) => {
+                    let charge = self.budget.unapplied.charge(chore.weight());
+                    drop(self.upkeep.as_ref().map(|upkeep| upkeep.send((chore, charge))))
+                }
             }
         }
         self.effects = effects;
@@ -146,8 +163,8 @@ impl LogRole {
             }
         }
         self.step_bytes += blocks.len() as u64;
-        while self.step_bytes >= self.cache_bytes / CACHE_STEPS as u64 {
-            self.step_bytes -= self.cache_bytes / CACHE_STEPS as u64;
+        while self.step_bytes >= self.budget.cache_bytes() / CACHE_STEPS as u64 {
+            self.step_bytes -= self.budget.cache_bytes() / CACHE_STEPS as u64;
             self.steps.push_back(contents.end.offset);
             if self.steps.len() == CACHE_STEPS
                 && let Some(below) = self.steps.pop_front()
@@ -172,7 +189,7 @@ impl LogRole {
 }
 
 /// Does the log's chores until the log is closed, and then closes the store.
-pub fn run_upkeep(mut upkeep: Upkeep, chores: &Receiver<Chore>, exchange: &Exchange) {
+pub fn run_upkeep(mut upkeep: Upkeep, chores: &Receiver<(Chore, Charge)>, exchange: &Exchange) {
     let mut report = |report| match report {
         Report::Segment(segment) => exchange.log.post(LogLetter::Segment(segment)),
         Report::Admission(admission) => exchange.log.post(LogLetter::Admission(admission)),
@@ -186,16 +203,20 @@ pub fn run_upkeep(mut upkeep: Upkeep, chores: &Receiver<Chore>, exchange: &Excha
                 .for_each(|(shard, lot)| shard.post(ShardLetter::Minimums(lot)));
         }
     };
+    let mut charges = Vec::new();
     loop {
         let now = Now::read();
         let again_at = upkeep.work(now.instant, now.wall, &mut report);
-        match chores.recv_deadline(again_at.unwrap_or_else(|error| halt(error))) {
-            Ok(chore) => upkeep.take(chore),
-            Err(RecvTimeoutError::Timeout) => {}
+        charges.clear();
+        let first = match chores.recv_deadline(again_at.unwrap_or_else(|error| halt(error))) {
             Err(RecvTimeoutError::Disconnected) => break,
-        }
+            first => first.ok(),
+        };
         // A segment that is asked for does not wait behind a round of work for each older chore.
-        chores.try_iter().for_each(|chore| upkeep.take(chore));
+        for (chore, charge) in first.into_iter().chain(chores.try_iter()) {
+            upkeep.take(chore);
+            charges.push(charge);
+        }
     }
     upkeep.close().unwrap_or_else(|error| halt(error));
     exchange.to_control(ControlLetter::StepDone);

@@ -98,13 +98,8 @@ impl Broker {
             exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
         let (control_lane, log_end) = rtrb::RingBuffer::new(1);
         log_ends.push(log_end);
-        let mut log = Some(LogRole::new(
-            writer,
-            log_ends,
-            exchange.clone(),
-            to_upkeep,
-            config.budget.cache_bytes(),
-        ));
+        let mut log =
+            Some(LogRole::new(writer, log_ends, exchange.clone(), to_upkeep, config.budget));
         if let Some(cpu) = config.placement.log
             && let Some(log) = log.take()
         {

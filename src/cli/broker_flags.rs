@@ -153,6 +153,7 @@ impl BrokerFlags {
                 retention: self.retention.0,
                 retention_bytes: self.retention_size,
                 ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))
+                    .within(memory)
             },
             budget: Budget::new(memory as usize),
             max_body_bytes: self.max_message_size as usize,

@@ -45,8 +45,15 @@ impl Reader {
         segments: Arc<Table>,
         index: Arc<Index>,
         salt: Salt,
+        cache_bytes: usize,
     ) -> Self {
-        Self { index, log: ColdLog::new(disk.clone(), segments.clone()), disk, segments, salt }
+        Self {
+            index,
+            log: ColdLog::new(disk.clone(), segments.clone(), cache_bytes),
+            disk,
+            segments,
+            salt,
+        }
     }
 
     /// Every message below this log offset is in the index that this reader sees.

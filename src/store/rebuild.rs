@@ -4,12 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Applied;
 use super::commit_log::segment::Header;
 use super::commit_log::{Position, Scanner};
 use super::consume_queue::Index;
 use super::disk::{Access, Disk};
 use super::state::State;
-use crate::message::LogOffset;
 
 /// Exists for the length of a rebuild. Files that a crash leaves half made can be long enough
 /// and still have holes, so only this tells the next start not to trust them.
@@ -34,20 +34,23 @@ pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> 
     tracing::warn!("the index is incomplete; rebuilding it from the log");
     let (start, end) = (headers[0].base, state.position.offset);
     let mut shown = Instant::now();
-    index_watched(disk, headers, state, &mut |reached| {
+    index_watched(disk, headers, state, &mut |frame| {
         if shown.elapsed() >= PROGRESS_EVERY {
             shown = Instant::now();
-            tracing::info!("rebuilding the index: {}%", (reached - start) * 100 / (end - start));
+            tracing::info!(
+                "rebuilding the index: {}%",
+                (frame.end.offset - start) * 100 / (end - start)
+            );
         }
     })
 }
 
-/// As [`index`], and tells `watch` how far it has got.
+/// As [`index`], and shows `watch` each frame.
 pub(super) fn index_watched(
     disk: &Arc<dyn Disk>,
     headers: &[Header],
     state: &State,
-    watch: &mut dyn FnMut(LogOffset),
+    watch: &mut dyn FnMut(&Applied),
 ) -> io::Result<Index> {
     arrange(&**disk)?;
     let index = Index::new(disk.clone(), &state.catalog, Vec::new());
@@ -61,7 +64,7 @@ pub(super) fn index_watched(
             index.write_all(QUIET_ENTRIES)?;
             added = 0;
         }
-        watch(frame.end.offset);
+        watch(&frame);
     }
     index.extend_to(state.index.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
     Ok(index)

@@ -81,7 +81,13 @@ pub fn open(
         queues.iter().map(|(key, bounds)| (*key, bounds.end)),
     );
     let writer = Writer::new(&config, random(), framer, state.position, tail_block);
-    let reader = Reader::new(disk.clone(), segments.clone(), state.index.clone(), log.salt);
+    let reader = Reader::new(
+        disk.clone(),
+        segments.clone(),
+        state.index.clone(),
+        log.salt,
+        config.backlog_cache_bytes,
+    );
     let (catalog, offsets) = (state.catalog.clone(), state.offsets.clone());
     let mut upkeep = Upkeep::new(disk, config, log, segments, checkpoints, recovered)?;
     upkeep.spares.extend(expired.iter().map(|header| header.base..header.end()));

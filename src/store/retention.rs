@@ -27,7 +27,7 @@ impl Ages {
         if let Some(extent) = last.and_then(|last| segment::holding(extents, last.entry.log_offset))
         {
             self.newest = self.newest.max(frame.stored_at);
-            self.segments.insert(extent.end, self.newest);
+            self.segments.insert(extent.end, frame.stored_at);
         }
     }
 

@@ -42,6 +42,13 @@ pub struct Applied {
     pub end: Position,
 }
 
+impl Applied {
+    /// About how much memory it keeps in use until it has been applied.
+    pub fn weight(&self) -> usize {
+        256 + 64 * self.messages.len()
+    }
+}
+
 /// Each group's next offset in each queue.
 pub type OffsetTable = BTreeMap<(QueueKey, GroupId), QueueOffset>;
 

@@ -32,6 +32,16 @@ pub enum Chore {
     Prepare(LogOffset),
 }
 
+impl Chore {
+    /// The memory that it holds.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Apply(frames) => frames.iter().map(|frame| frame.weight()).sum(),
+            Self::Prepare(_) => 0,
+        }
+    }
+}
+
 pub enum Report {
     /// The next segment, or why there is none for now.
     Segment(Result<Arc<Segment>, Arc<str>>),

@@ -78,6 +78,7 @@ impl World {
     fn config(&mut self) -> Config {
         let random = &mut self.random;
         Config {
+            backlog_cache_bytes: 48 << 20,
             flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
             segment_bytes: self.policy.segment_sizes[random.usize(..2)],
             retention: self.policy.time,

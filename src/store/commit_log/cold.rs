@@ -23,8 +23,9 @@ use crate::store::disk::{Access, Disk};
 const SPAN_BYTES: u64 = HUGE_PAGE as u64 - OVERLAP_BYTES;
 /// Spans overlap, so that a small record that starts in one also ends in it.
 const OVERLAP_BYTES: u64 = 16 << 10;
-const CACHED_SPANS: usize = 24;
-const SPANS_AHEAD: u64 = 3;
+/// A span is looked for by a linear search.
+const MAX_CACHED_SPANS: usize = 256;
+const SPANS_AHEAD: usize = 3;
 
 /// Consecutive bytes of the log.
 #[derive(Clone, Default)]
@@ -68,14 +69,16 @@ pub struct ColdLog {
     segments: Arc<Table>,
     /// Least recently used first.
     spans: Mutex<VecDeque<Arc<Span>>>,
+    max_spans: usize,
     wanted: (Sender<Arc<Span>>, Receiver<Arc<Span>>),
     pool: PagePool,
 }
 
 impl ColdLog {
-    pub fn new(disk: Arc<dyn Disk>, segments: Arc<Table>) -> Self {
-        let (wanted, pool) = (bounded(CACHED_SPANS / 4), PagePool::new(CACHED_SPANS / 4));
-        Self { disk, segments, spans: Mutex::default(), wanted, pool }
+    pub fn new(disk: Arc<dyn Disk>, segments: Arc<Table>, cache_bytes: usize) -> Self {
+        let max_spans = (cache_bytes / HUGE_PAGE).clamp(SPANS_AHEAD, MAX_CACHED_SPANS);
+        let (wanted, pool) = (bounded(max_spans.div_ceil(4)), PagePool::new(max_spans.div_ceil(4)));
+        Self { disk, segments, spans: Mutex::default(), max_spans, wanted, pool }
     }
 
     /// A window that covers `range`. `dense` says that much around it will be read too.
@@ -99,7 +102,7 @@ impl ColdLog {
     }
 
     fn want_spans_after(&self, start: LogOffset) {
-        for ahead in 1..=SPANS_AHEAD {
+        for ahead in 1..=SPANS_AHEAD.min(self.max_spans / 2) as u64 {
             if let Some((span, true)) = self.span_at(start + ahead * SPAN_BYTES, true) {
                 // When the threads are behind, the reader that needs the span reads it.
                 let _ = self.wanted.0.try_send(span);
@@ -125,7 +128,7 @@ impl ColdLog {
             return None;
         }
         let span = known.unwrap_or_else(|| Arc::new(Span { range, window: OnceLock::new() }));
-        if spans.len() == CACHED_SPANS {
+        if spans.len() == self.max_spans {
             spans.pop_front();
         }
         spans.push_back(span.clone());

@@ -94,15 +94,22 @@ impl Survey {
         let state = State { position, catalog: ledger.catalog, offsets: ledger.offsets, index };
         let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
-        let index = rebuild::index_watched(&disk, &headers, &state, &mut |reached| {
-            watch(Progress { pass: "indexing", done_bytes: reached - log_start, total_bytes });
+        let extents = headers.iter().map(|header| (header.base, header.end())).collect();
+        let mut ages = layout.checkpoint.as_ref().map(|old| old.ages.clone()).unwrap_or_default();
+        let index = rebuild::index_watched(&disk, &headers, &state, &mut |frame| {
+            ages.note(frame, &extents);
+            watch(Progress {
+                pass: "indexing",
+                done_bytes: frame.end.offset - log_start,
+                total_bytes,
+            });
         })?;
         index.write_all(0)?;
         index.sync()?;
 
         let State { catalog, offsets, .. } = state;
         let (log_id, queues) = (layout.log.id, index.snapshot());
-        let checkpoint = Checkpoint { log_id, log_start, position, catalog, offsets, queues };
+        let checkpoint = Checkpoint { log_id, log_start, position, catalog, offsets, queues, ages };
         // No start can replay a mended log, so the one to fall back on must be new too.
         let mut checkpoints = Checkpoints::unread(&*disk)?;
         (0..2).try_for_each(|_| checkpoints.save(&*disk, &checkpoint))?;
