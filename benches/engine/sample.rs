@@ -47,6 +47,7 @@ impl Message {
                 born_host: &self.host,
                 store_host: &self.host,
                 reconsume_times: 0,
+                half_offset: Default::default(),
                 body: &self.body,
                 properties: [self.properties.as_bytes(), ADDED_PROPERTIES],
             };

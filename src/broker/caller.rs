@@ -111,6 +111,8 @@ pub enum Answer {
     Pulled(Pulled),
     /// Success, with this body.
     Body(Vec<u8>),
+    /// Success, with these fields and this body.
+    Fields(Vec<(&'static str, String)>, Vec<u8>),
     Refused(Refusal),
 }
 
@@ -147,6 +149,7 @@ impl Answer {
             Self::Pulled(Pulled { result: PullResult::Found(records), .. }) => {
                 records.iter().map(Bytes::len).sum()
             }
+            Self::Body(body) | Self::Fields(_, body) => body.len(),
             _ => 0,
         }
     }

@@ -1,15 +1,19 @@
 //! The letters that the broker's threads send each other, and where to send them.
 
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use crossbeam::utils::CachePadded;
 use tokio::sync::oneshot;
 
 use super::caller::{Caller, Peer, PeerId, Reply};
+use super::holding::{Asker, Errand};
 use super::members::Subscriptions;
+use super::producers::Producers;
 use super::queues::{Job, Request};
 use super::topics::Wanted;
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
@@ -17,9 +21,9 @@ use crate::metrics::Snapshot;
 use crate::protocol::Refusal;
 use crate::runtime::listener::Permit;
 use crate::runtime::mailbox::Mailbox;
-use crate::store::Descriptor;
 use crate::store::catalog::Catalog;
 use crate::store::commit_log::{Batch, Segment};
+use crate::store::{Applied, Descriptor};
 
 /// Batches that one thread may have waiting for the log. While its lane is full, the thread's
 /// next batch just grows.
@@ -40,8 +44,8 @@ pub enum ShardLetter {
     Reply(Reply),
     /// What the connection's next request was waiting for now exists, or cannot.
     Created(Arc<Peer>, Result<(), Refusal>),
-    /// The members of a group have changed.
-    Notify(Arc<Peer>, Arc<str>),
+    /// A request of the broker's own, as its frame.
+    Push(Arc<Peer>, Vec<u8>),
 
     // For the shard as the owner of queues.
     Committed {
@@ -77,20 +81,35 @@ pub enum ControlLetter {
     /// A request off the hot path, as its frame.
     Request(Caller, Vec<u8>),
     Create(Arc<Peer>, Wanted),
+    /// The connection has sent a half message of this producer group.
+    Transacting(Arc<Peer>, String),
     Disconnected(PeerId),
     Appended(Batch),
     /// A thread has done its part of the current step of the shutdown.
     StepDone,
 }
 
+pub enum KeeperLetter {
+    /// A frame that has holds.
+    Committed(Arc<Applied>),
+    Appended(Batch),
+    Errand(Errand, Asker),
+    ProducerJoined,
+    Stop,
+}
+
 pub struct Exchange {
     pub shards: Vec<Mailbox<ShardLetter>>,
     pub log: Mailbox<LogLetter>,
     pub control: tokio::sync::mpsc::UnboundedSender<ControlLetter>,
+    pub keeper: crossbeam::channel::Sender<KeeperLetter>,
     pub readers: crossbeam::channel::Sender<Job>,
     /// Immutable, and replaced by the control thread before it answers the request that changed it.
     pub catalog: ArcSwap<Catalog>,
     pub subscriptions: ArcSwap<Subscriptions>,
+    /// Only the control thread and the keeper take this lock.
+    pub producers: Mutex<Producers>,
+    pub committed: CachePadded<AtomicU64>,
 }
 
 impl Exchange {
@@ -118,6 +137,25 @@ impl Exchange {
 
     pub fn reply(&self, reply: Reply) {
         self.shards[reply.caller.peer.shard].post(ShardLetter::Reply(reply));
+    }
+
+    pub fn push(&self, peer: Arc<Peer>, frame: Vec<u8>) {
+        peer.in_transit.fetch_add(frame.len(), Ordering::Relaxed);
+        self.shards[peer.shard].post(ShardLetter::Push(peer, frame));
+    }
+
+    pub fn producers(&self) -> MutexGuard<'_, Producers> {
+        self.producers.lock().expect("a panic ends the process")
+    }
+
+    /// It has passed every message that has been acknowledged or pulled.
+    pub fn committed(&self) -> LogOffset {
+        LogOffset(self.committed.load(Ordering::Acquire))
+    }
+
+    pub fn to_keeper(&self, letter: KeeperLetter) {
+        // The keeper stops before the log does. The next start finds what it has missed.
+        let _ = self.keeper.send(letter);
     }
 
     pub fn to_all_shards(&self, letter: impl Fn() -> ShardLetter) {

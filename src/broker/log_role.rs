@@ -4,11 +4,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
+use super::exchange::{ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
 use super::{Budget, Now, halt};
 use crate::message::LogOffset;
 use crate::metrics::{Recorder, Stage};
@@ -25,7 +26,7 @@ const AWAIT_UPKEEP: Duration = Duration::from_millis(1);
 
 pub struct LogRole {
     writer: Writer,
-    /// One for each shard, and a last for the control thread.
+    /// One for each shard, then one for the control thread and one for the keeper.
     lanes: Vec<rtrb::Consumer<Batch>>,
     exchange: Arc<Exchange>,
     /// Dropped once the log is closed, which tells the upkeep to finish.
@@ -131,7 +132,10 @@ impl LogRole {
                 Effect::Commit(commit) => self.publish(commit, now.instant),
                 Effect::Answer(origin, batch) => match self.exchange.shards.get(origin) {
                     Some(shard) => shard.post(ShardLetter::Appended(batch)),
-                    None => self.exchange.to_control(ControlLetter::Appended(batch)),
+                    None if origin == self.exchange.shards.len() => {
+                        self.exchange.to_control(ControlLetter::Appended(batch))
+                    }
+                    None => self.exchange.to_keeper(KeeperLetter::Appended(batch)),
                 },
                 Effect::Chore(chore) => {
                     let charge = self.budget.unapplied.charge(chore.weight());
@@ -146,6 +150,10 @@ impl LogRole {
     }
 
     fn publish(&mut self, Commit { offset, blocks, contents }: Commit, at: Instant) {
+        self.exchange.committed.store(contents.end.offset.0, Ordering::Release);
+        if !contents.holds.is_empty() {
+            self.exchange.to_keeper(KeeperLetter::Committed(contents.clone()));
+        }
         if !contents.messages.is_empty() {
             self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
             self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);

@@ -15,9 +15,9 @@ use crate::protocol::{Refusal, Status};
 use crate::runtime::memory::Charge;
 
 /// A member that sends no heartbeat for this long has left.
-const SILENCE: Duration = Duration::from_secs(120);
+pub const SILENCE: Duration = Duration::from_secs(120);
 /// What a member or a subscription is taken to hold, beside its text.
-const ENTRY_BYTES: usize = 256;
+pub const ENTRY_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
@@ -127,8 +127,7 @@ impl Members {
             self.groups.get(&*data.group_name).and_then(|members| members.iter().position(same));
         let held = known.map_or(0, |at| self.groups[&*data.group_name][at].charge.bytes());
         if bytes > held && peer.budget.requests.is_short() {
-            let remark = "the broker's --memory has no room for more members and subscriptions";
-            return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+            return Err(no_room());
         }
         let subscriptions = data.subscription_data_set.iter().map(|sent| Subscription {
             member: peer.id,
@@ -217,6 +216,11 @@ impl Members {
             self.subscriptions.0.insert(group.clone(), all.collect());
         }
     }
+}
+
+pub fn no_room() -> Refusal {
+    let remark = "the broker's --memory has no room for more members and subscriptions";
+    Refusal::new(Status::SYSTEM_ERROR, remark)
 }
 
 /// Members divide the queues on the assumption that all are distinct and want the same messages.

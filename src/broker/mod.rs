@@ -8,9 +8,12 @@
 // Logic. It takes an input and the time, and holds no socket, file or clock.
 mod budget;
 mod filter;
+pub mod holding;
 mod locks;
 mod members;
+mod producers;
 mod queues;
+mod retry;
 mod send;
 mod topics;
 
@@ -21,6 +24,7 @@ mod wire;
 
 // Threads.
 mod control;
+mod keeper_role;
 mod log_role;
 mod readers;
 mod shard;
@@ -52,6 +56,7 @@ pub struct Config {
     pub busy_poll: Duration,
     pub store: store::Config,
     pub budget: &'static Budget,
+    pub holding: holding::Policy,
     pub max_body_bytes: usize,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,

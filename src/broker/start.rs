@@ -3,19 +3,21 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
 use arc_swap::ArcSwap;
 
-use super::Config;
 use super::control::Control;
 use super::exchange::{Exchange, LANE_BATCHES};
+use super::holding::Keeper;
 use super::log_role::{LogRole, run_upkeep};
 use super::queues::{Offsets, Queues};
 use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
 use super::shard::{Parts, Shard};
+use super::{Config, keeper_role};
 use crate::runtime::driver::Driver;
 use crate::runtime::listener::{Listener, Places};
 use crate::runtime::mailbox::{Doorbell, Mailbox};
@@ -60,7 +62,8 @@ impl Broker {
             config.advertise.set_port(config.listen.port());
         }
         let config = Arc::new(config);
-        let Opened { writer, upkeep, reader, catalog, offsets, queues } = open_store(&config)?;
+        let Opened { writer, upkeep, reader, held, catalog, offsets, queues } =
+            open_store(&config)?;
 
         let bells = config
             .placement
@@ -72,7 +75,11 @@ impl Broker {
             if config.placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
         let (control, letters) = tokio::sync::mpsc::unbounded_channel();
         let (readers, jobs) = crossbeam::channel::unbounded();
+        let (keeper, for_keeper) = crossbeam::channel::unbounded();
         let exchange = Arc::new(Exchange {
+            keeper,
+            producers: Default::default(),
+            committed: AtomicU64::new(reader.indexed().0).into(),
             shards: bells.into_iter().map(Mailbox::new).collect(),
             log: Mailbox::new(log_bell),
             control,
@@ -97,6 +104,8 @@ impl Broker {
         let (lanes, mut log_ends): (Vec<_>, Vec<_>) =
             exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
         let (control_lane, log_end) = rtrb::RingBuffer::new(1);
+        log_ends.push(log_end);
+        let (keeper_lane, log_end) = rtrb::RingBuffer::new(1);
         log_ends.push(log_end);
         let mut log =
             Some(LogRole::new(writer, log_ends, exchange.clone(), to_upkeep, config.budget));
@@ -129,10 +138,16 @@ impl Broker {
             })?;
         }
 
+        let keeper = Keeper::new(held, config.advertise.into(), config.holding.checks);
+        let shared = (exchange.clone(), config.clone());
+        spawn("keeper".into(), move || {
+            keeper_role::run(keeper, &for_keeper, keeper_lane, &shared.0, &shared.1)
+        })?;
+
         announce(&config);
         let listeners = listeners.into_iter().map(|socket| Listener::new(socket, places.clone()));
         let listeners = listeners.collect::<io::Result<_>>()?;
-        Control::start(config, exchange, letters, control_lane, listeners).await.map(Self)
+        Control::start(config, exchange, reader, letters, control_lane, listeners).await.map(Self)
     }
 
     pub async fn shut_down(self) {

@@ -24,8 +24,15 @@ pub type Decision = Result<Option<Change>, Refusal>;
 /// Something that a request names, and that may be created for it.
 #[derive(Debug)]
 pub enum Wanted {
-    Topic { name: Arc<str>, template: String, queues: i32 },
+    Topic {
+        name: Arc<str>,
+        template: String,
+        queues: i32,
+    },
     Group(Arc<str>),
+    /// A group's retry topic, and its topic of dead letters.
+    Retries(Arc<str>),
+    DeadLetters(Arc<str>),
 }
 
 pub fn plain_topic(name: &str, queues: u32, perm: u8) -> Topic {
@@ -41,6 +48,7 @@ pub fn built_in(config: &Config) -> Vec<Topic> {
         plain_topic(&config.name, 1, all),
         plain_topic(&format!("{}_REPLY_TOPIC", config.cluster), 1, READ | WRITE),
         plain_topic(TRACE_TOPIC, 1, READ | WRITE),
+        plain_topic(names::ABANDONED_TOPIC, 1, READ),
     ];
     // A broker may be named after its host, with dots, which no topic can be.
     topics.into_iter().filter(|topic| names::topic(topic.name.as_bytes()).is_ok()).collect()
@@ -216,4 +224,8 @@ pub fn ensure_retry_topic(catalog: &Catalog, group: &str) -> Decision {
         catalog,
         plain_topic(&names::retry_topic(&group.name), group.retry_queues, READ | WRITE),
     )
+}
+
+pub fn ensure_dead_letter_topic(catalog: &Catalog, group: &str) -> Decision {
+    ensure_topic(catalog, plain_topic(&names::dead_letter_topic(group), 1, READ | WRITE))
 }

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::values::{self, NameServers};
+use crate::broker::holding::{CheckPolicy, DelayLevels, Policy};
 use crate::broker::{Budget, Config, Placement};
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::buffers::BLOCK;
@@ -114,6 +115,22 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = |text: &str| values::size(text, 1..=MAX_FRAME_BYTES as u64))]
     max_message_size: u64,
 
+    /// The delays that a message's delay level chooses among. Retries start at the third
+    #[arg(long, value_name = "TIMES", default_value = DelayLevels::USUAL)]
+    delay_levels: DelayLevels,
+
+    /// How long a transaction may be undecided before its producer is asked about it
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = values::duration)]
+    transaction_timeout: Duration,
+
+    /// The time from one such check to the next
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
+    transaction_check_interval: Duration,
+
+    /// After this many checks, the message moves to TRANS_CHECK_MAX_TIME_TOPIC
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    transaction_checks: u32,
+
     /// Whether a send may create its topic
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     auto_create_topics: bool,
@@ -156,6 +173,14 @@ impl BrokerFlags {
                     .within(memory)
             },
             budget: Budget::new(memory as usize),
+            holding: Policy {
+                levels: self.delay_levels,
+                checks: CheckPolicy {
+                    timeout: self.transaction_timeout,
+                    interval: self.transaction_check_interval.max(Duration::from_millis(1)),
+                    limit: self.transaction_checks,
+                },
+            },
             max_body_bytes: self.max_message_size as usize,
             auto_create_topics: self.auto_create_topics,
             auto_create_groups: self.auto_create_groups,

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::record::Host;
+
 macro_rules! position {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -61,6 +63,10 @@ impl Timestamp {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
         Self(since_epoch.as_secs() * 1000 + u64::from(since_epoch.subsec_millis()))
     }
+
+    pub fn after(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
 }
 
 /// One generation of a topic. A topic that is deleted and created again gets a new id.
@@ -95,6 +101,12 @@ impl TagHash {
             String::from_utf8_lossy(tag).encode_utf16().fold(0, step)
         })
     }
+}
+
+/// The id by which clients find a record: the broker's address and the log offset.
+pub fn offset_id(host: &Host, offset: LogOffset) -> String {
+    let bytes = host.as_bytes().iter().copied().chain(offset.0.to_be_bytes());
+    bytes.map(|byte| format!("{byte:02X}")).collect()
 }
 
 /// A number as the 16 upper-case hexadecimal digits that message ids are made of.

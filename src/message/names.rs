@@ -7,6 +7,9 @@ pub const MAX_GROUP_BYTES: usize = MAX_TOPIC_BYTES - RETRY_PREFIX.len();
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
+const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Where half messages go that no check has settled.
+pub const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 /// The topic that producers copy when they ask for a new one.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
@@ -16,7 +19,7 @@ const INTERNAL_TOPICS: [&str; 6] = [
     "SCHEDULE_TOPIC_XXXX",
     "RMQ_SYS_TRANS_HALF_TOPIC",
     "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-    "TRANS_CHECK_MAX_TIME_TOPIC",
+    ABANDONED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];
@@ -50,6 +53,10 @@ pub fn client_id(id: &str) -> Result<&str, NameError> {
 
 pub fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
+}
+
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
 /// Whether clients are barred from sending to this topic.

@@ -52,6 +52,17 @@ pub fn push(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     text.push(PAIR_END);
 }
 
+/// `text` with these properties set, or removed where the value is empty.
+pub fn amended(text: &[u8], changes: &[(&str, &str)]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len() + 128);
+    let is_kept = |pair: &Pair| changes.iter().all(|(name, _)| name.as_bytes() != pair.name);
+    pairs(text).filter(is_kept).for_each(|pair| push(&mut out, pair.name, pair.value));
+    for (name, value) in changes.iter().filter(|(_, value)| !value.is_empty()) {
+        push(&mut out, name.as_bytes(), value.as_bytes());
+    }
+    out
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

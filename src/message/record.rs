@@ -6,6 +6,8 @@ use std::ops::Range;
 use super::{LogOffset, QueueOffset, TagHash, Timestamp, properties};
 
 const MAGIC: u32 = 0xDAA3_20A7;
+pub const TRANSACTION_BITS: u32 = 0xC;
+pub const COMMITTED: u32 = 0x8;
 const BORN_HOST_V6: u32 = 0x10;
 const STORE_HOST_V6: u32 = 0x20;
 
@@ -17,6 +19,17 @@ const BORN_HOST_AT: usize = 48;
 
 /// The most bytes that come before the body: both hosts IPv6.
 pub const MAX_HEAD_BYTES: usize = 112;
+
+/// The largest record that still leaves room for the header of the 16 MiB frame that carries it.
+const MAX_BYTES: usize = (16 << 20) - 512;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TooLarge {
+    #[error("the properties take {0} bytes, and the limit is {limit}", limit = properties::MAX_BYTES)]
+    Properties(usize),
+    #[error("a record of {0} bytes would not fit in a 16 MiB pull reply")]
+    Record(usize),
+}
 
 /// A socket address as a record holds it: 4 or 16 bytes of IP, then 4 of port.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +73,8 @@ pub struct Draft<'a> {
     pub born_host: &'a Host,
     pub store_host: &'a Host,
     pub reconsume_times: i32,
+    /// Of the half message that this one commits, or 0.
+    pub half_offset: LogOffset,
     pub body: &'a [u8],
     /// The producer's properties, then the broker's. They are joined as they are.
     pub properties: [&'a [u8]; 2],
@@ -76,6 +91,15 @@ impl Draft<'_> {
 
     pub fn encoded_len(&self) -> usize {
         self.head_len() + self.body.len() + 1 + self.topic.len() + 2 + self.properties_len()
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<(), TooLarge> {
+        match (self.properties_len(), self.encoded_len()) {
+            (length, _) if length > properties::MAX_BYTES => Err(TooLarge::Properties(length)),
+            (_, length) if length > MAX_BYTES => Err(TooLarge::Record(length)),
+            _ => Ok(()),
+        }
     }
 
     /// Appends the record with blank stamps, and returns the full CRC-32 of the body.
@@ -101,6 +125,7 @@ impl Draft<'_> {
         put(BORN_HOST_AT + host_len(self.born_host.v6) + 8, &self.store_host.bytes);
         let head_len = self.head_len();
         put(head_len - 16, &self.reconsume_times.to_be_bytes());
+        put(head_len - 12, &self.half_offset.0.to_be_bytes());
         put(head_len - 4, &(self.body.len() as u32).to_be_bytes());
 
         out.reserve(self.encoded_len());
@@ -191,8 +216,53 @@ impl<'a> Record<'a> {
         be_u32(self.bytes, QUEUE_ID_AT)
     }
 
+    /// Empty if it is not text, which a stored record's always is.
+    pub fn topic_name(&self) -> &'a str {
+        str::from_utf8(self.topic()).unwrap_or_default()
+    }
+
+    pub fn property(&self, name: &str) -> Option<&'a [u8]> {
+        properties::get(self.properties(), name)
+    }
+
+    pub fn reconsume_times(&self) -> i32 {
+        be_u32(self.bytes, self.body.start - 16) as i32
+    }
+
+    pub fn born_host(&self) -> Host {
+        self.host(BORN_HOST_AT, BORN_HOST_V6)
+    }
+
+    pub fn store_host(&self) -> Host {
+        self.host(stored_at_position(be_u32(self.bytes, SYS_FLAG_AT)) + 8, STORE_HOST_V6)
+    }
+
+    fn host(&self, at: usize, v6_bit: u32) -> Host {
+        let mut host = Host { bytes: [0; 20], v6: be_u32(self.bytes, SYS_FLAG_AT) & v6_bit != 0 };
+        let length = host_len(host.v6);
+        host.bytes[..length].copy_from_slice(&self.bytes[at..at + length]);
+        host
+    }
+
+    /// The message, to be stored anew.
+    pub fn draft(&self, born_host: &'a Host, store_host: &'a Host) -> Draft<'a> {
+        Draft {
+            topic: self.topic_name(),
+            queue: self.queue(),
+            flag: be_u32(self.bytes, 16) as i32,
+            sys_flag: be_u32(self.bytes, SYS_FLAG_AT),
+            born_at: be_u64(self.bytes, 40) as i64,
+            born_host,
+            store_host,
+            reconsume_times: self.reconsume_times(),
+            half_offset: LogOffset(be_u64(self.bytes, self.body.start - 12)),
+            body: self.body(),
+            properties: [self.properties(), &[]],
+        }
+    }
+
     pub fn tag_hash(&self) -> TagHash {
-        TagHash::of(properties::get(self.properties(), "TAGS").unwrap_or_default())
+        TagHash::of(self.property("TAGS").unwrap_or_default())
     }
 
     pub fn stamps(&self) -> Stamps {
@@ -232,6 +302,7 @@ mod tests {
             born_host: &host(born),
             store_host: &host(store),
             reconsume_times: 2,
+            half_offset: Default::default(),
             body: b"123456789",
             properties: [b"TAGS\x01TagA\x02", b"k\x01v\x02"],
         };

@@ -14,6 +14,15 @@ pub struct Heartbeat {
     pub client_id: String,
     #[serde(default, deserialize_with = "or_default")]
     pub consumer_data_set: Vec<ConsumerData>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub producer_data_set: Vec<ProducerData>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProducerData {
+    #[serde(default, deserialize_with = "or_default")]
+    pub group_name: String,
 }
 
 #[derive(Debug, Deserialize)]

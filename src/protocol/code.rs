@@ -16,7 +16,10 @@ impl RequestCode {
     pub const EARLIEST_STORE_TIME: Self = Self(32);
     pub const HEARTBEAT: Self = Self(34);
     pub const UNREGISTER_CLIENT: Self = Self(35);
+    pub const SEND_BACK: Self = Self(36);
+    pub const END_TRANSACTION: Self = Self(37);
     pub const LIST_MEMBERS: Self = Self(38);
+    pub const CHECK_TRANSACTION: Self = Self(39);
     pub const MEMBERS_CHANGED: Self = Self(40);
     pub const LOCK_QUEUES: Self = Self(41);
     pub const UNLOCK_QUEUES: Self = Self(42);
@@ -25,7 +28,11 @@ impl RequestCode {
     pub const DELETE_TOPIC: Self = Self(215);
     pub const SEND_COMPACT: Self = Self(310);
     pub const SEND_BATCH: Self = Self(320);
+    pub const SEND_REPLY: Self = Self(324);
+    pub const SEND_REPLY_COMPACT: Self = Self(325);
+    pub const PUSH_REPLY: Self = Self(326);
     pub const LITE_PULL: Self = Self(361);
+    pub const RECALL: Self = Self(370);
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
 
@@ -63,5 +70,7 @@ impl Status {
     pub const STALE_SUBSCRIPTION: Self = Self(25);
     pub const NO_GROUP: Self = Self(26);
     pub const INVALID_PARAMETER: Self = Self(29);
+    pub const CLIENT_TIMEOUT: Self = Self(207);
     pub const POLLING_FULL: Self = Self(209);
+    pub const ILLEGAL_OPERATION: Self = Self(604);
 }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::decode::{LETTERS, Span};
 use super::{Decoder, FrameWriter, RequestCode, Status, VERSION};
 use crate::message::names::NameError;
+use crate::message::record::TooLarge;
 
 const REPLY_BIT: i32 = 1;
 const ONE_WAY_BIT: i32 = 2;
@@ -219,6 +220,12 @@ impl Refusal {
         if !request.is_one_way() {
             FrameWriter::with_remark(out, request.reply(self.status), &self.remark).finish(&[]);
         }
+    }
+}
+
+impl From<TooLarge> for Refusal {
+    fn from(error: TooLarge) -> Self {
+        Self::new(Status::MESSAGE_ILLEGAL, error)
     }
 }
 

@@ -10,6 +10,7 @@ use imbl::shared_ptr::DefaultSharedPtr;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
+use super::held::{Hold, Ticket};
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,13 +46,21 @@ pub struct GroupOffset {
     pub offset: QueueOffset,
 }
 
-/// A log record that is not a message.
+/// A log record that is not a message in a queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     PutTopic(Arc<Topic>),
-    DeleteTopic { id: TopicId, name: Arc<str> },
+    DeleteTopic {
+        id: TopicId,
+        name: Arc<str>,
+    },
     PutGroup(Arc<Group>),
     Offsets(Vec<GroupOffset>),
+    Hold(Hold),
+    /// A held message has been delivered, by the record before this one, or dropped.
+    Finish(Ticket),
+    /// A producer has been asked about a half message.
+    Checked(Ticket),
 }
 
 /// A copy shares all that it does not change, so each change can publish a new catalog.
@@ -104,7 +113,7 @@ impl Catalog {
                 self.last_group_id = self.last_group_id.max(group.id.0);
                 self.groups.insert(group.name.clone(), group.clone());
             }
-            Change::Offsets(_) => {}
+            Change::Offsets(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
         }
     }
 }

@@ -10,6 +10,7 @@ use super::catalog::Catalog;
 use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
 use super::disk::{Access, Disk, File};
+use super::held::Shelf;
 use super::retention::Ages;
 use super::{FORMAT_VERSION, OffsetTable, check_version, list_numbered, numbered};
 use crate::message::record::be_u32;
@@ -35,6 +36,7 @@ pub(super) struct Checkpoint {
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
     pub ages: Ages,
+    pub held: Shelf,
 }
 
 impl Checkpoint {

@@ -11,6 +11,7 @@ pub mod consume_queue;
 pub mod disk;
 mod expiry;
 mod healing;
+pub mod held;
 mod reader;
 mod rebuild;
 mod recovery;
@@ -26,7 +27,7 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
-pub use reader::{ReadError, Reader};
+pub use reader::{Located, ReadError, Reader};
 pub use recovery::{Opened, open};
 pub use state::{Applied, Descriptor, OffsetTable};
 pub use upkeep::{Chore, Report, Upkeep};
@@ -73,6 +74,8 @@ pub struct Config {
     pub riding_entries: usize,
     /// The memory for the parts of a backlog that several queues will read.
     pub backlog_cache_bytes: usize,
+    /// Held messages that take this much memory bring a checkpoint, which moves them to a file.
+    pub held_bytes: usize,
 }
 
 impl Config {
@@ -88,6 +91,7 @@ impl Config {
             checkpoint_bytes: 512 << 20,
             riding_entries: 256,
             backlog_cache_bytes: 48 << 20,
+            held_bytes: 32 << 20,
         }
     }
 
@@ -96,6 +100,7 @@ impl Config {
         Self {
             checkpoint_bytes: self.checkpoint_bytes.min(memory_bytes),
             backlog_cache_bytes: (memory_bytes / 32 * 3) as usize,
+            held_bytes: (memory_bytes / 16).min(128 << 20) as usize,
             ..self
         }
     }

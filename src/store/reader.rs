@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::catalog::Change;
 use super::commit_log::envelope::{self, Content};
 use super::commit_log::segment::{self, Table};
 use super::commit_log::{ColdLog, Salt, Window};
 use super::consume_queue::{Entry, Index};
 use super::disk::Disk;
 use super::healing::Healer;
+use super::held::Hold;
 use super::{Descriptor, damaged};
-use crate::message::record::Record;
-use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
+use crate::message::record::{Record, Stamps};
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 
 /// Records that lie closer together than this, on average, are read in large spans.
 const DENSE_GAP_BYTES: u64 = 128 << 10;
@@ -29,6 +31,14 @@ pub enum ReadError {
     Healed,
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// A message that was found by its log offset.
+pub struct Located {
+    pub topic: TopicId,
+    pub record: Bytes,
+    /// It was held back when it was stored there, and may still be.
+    pub is_held: bool,
 }
 
 pub struct Reader {
@@ -117,6 +127,45 @@ impl Reader {
             }
         }
         Ok(())
+    }
+
+    /// The message whose record starts at `offset` and ends by `committed`. The offset may be made
+    /// up: nothing else passes a checksum that covers the log's salt and the place.
+    pub fn message_at(
+        &self,
+        offset: LogOffset,
+        committed: LogOffset,
+    ) -> Result<Option<Located>, ReadError> {
+        let Some(start) = offset.0.checked_sub(envelope::BYTES as u64).map(LogOffset) else {
+            return Ok(None);
+        };
+        let read = |range: &Range<LogOffset>| {
+            (range.end <= committed && self.is_retained(range))
+                .then(|| self.log.read(range, false))
+                .transpose()
+        };
+        let Some(mut window) = read(&(start..offset))? else { return Ok(None) };
+        let length = window.get(&(start..offset)).and_then(envelope::claimed_length);
+        let range = start..start + length.unwrap_or(0) as u64;
+        if window.get(&range).is_none() || range.end > committed {
+            let Some(whole) = read(&range)? else { return Ok(None) };
+            window = whole;
+        }
+        let opened = window.get(&range).and_then(|bytes| envelope::open(bytes, start, self.salt));
+        Ok(match opened.map(|opened| opened.content) {
+            Some(Content::Message(topic, record)) => Some(Located {
+                topic,
+                record: Bytes::copy_from_slice(record.as_bytes()),
+                is_held: false,
+            }),
+            Some(Content::Change(bytes)) => postcard::from_bytes(bytes).ok().and_then(|change| {
+                let Change::Hold(Hold { parcel, .. }) = change else { return None };
+                let (stamps, mut record) = (parcel.record()?.stamps(), parcel.record.to_vec());
+                Stamps { log_offset: offset, ..stamps }.write(&mut record);
+                Some(Located { topic: parcel.topic, record: record.into(), is_held: true })
+            }),
+            _ => None,
+        })
     }
 
     /// Where `entry` has its record and envelope, unless none can be there.

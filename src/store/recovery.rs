@@ -11,6 +11,7 @@ use super::commit_log::segment::{self, Header, LogIdentity, Table};
 use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Writer};
 use super::consume_queue::{self, Index};
 use super::disk::Disk;
+use super::held::{self, Held};
 use super::reserve::{self, Reserve};
 use super::state::State;
 use super::upkeep::Recovered;
@@ -22,6 +23,7 @@ pub struct Opened {
     pub writer: Writer,
     pub upkeep: Upkeep,
     pub reader: Reader,
+    pub held: Arc<Held>,
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, Range<QueueOffset>)>,
@@ -35,7 +37,9 @@ pub fn open(
 ) -> io::Result<Opened> {
     let mut headers = read_headers(&*disk)?;
     // A killed process may have left names that only memory holds, and they are about to be trusted.
-    for directory in [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY] {
+    for directory in
+        [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY, held::DIRECTORY]
+    {
         disk.create_dir(directory)?;
         disk.sync_dir(directory)?;
     }
@@ -88,10 +92,11 @@ pub fn open(
         log.salt,
         config.backlog_cache_bytes,
     );
-    let (catalog, offsets) = (state.catalog.clone(), state.offsets.clone());
+    let (catalog, offsets, held) =
+        (state.catalog.clone(), state.offsets.clone(), state.held.clone());
     let mut upkeep = Upkeep::new(disk, config, log, segments, checkpoints, recovered)?;
     upkeep.spares.extend(expired.iter().map(|header| header.base..header.end()));
-    Ok(Opened { writer, upkeep, reader, catalog, offsets, queues })
+    Ok(Opened { writer, upkeep, reader, held, catalog, offsets, queues })
 }
 
 /// Nothing is changed before this has passed, so another program's store stays untouched.
@@ -144,17 +149,19 @@ fn replay<'a>(
     }
     let mut reserve = Reserve::new(config.reserve_bytes);
     reserve.count_from(&checkpoint);
-    let Checkpoint { position, catalog, offsets, queues, mut ages, .. } = checkpoint;
+    let Checkpoint { position, catalog, offsets, queues, mut ages, held, .. } = checkpoint;
+    held.check_files(&**disk)?;
+    let held = Arc::new(Held::new(disk.clone(), held));
     ages.forget_before(headers[0].base);
     let extents = headers.iter().map(|header| (header.base, header.end())).collect();
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
     let incomplete = index.mark_incomplete();
-    let mut state = State { position, catalog, offsets, index };
+    let mut state = State { position, catalog, offsets, index, held };
     let mut scanner = Scanner::new(&**disk, headers, position);
     while let Some(frame) = scanner.next_frame()? {
         state.apply(&frame)?;
         ages.note(&frame, &extents);
-        reserve.count(frame.messages.len());
+        reserve.count(&frame);
     }
     scanner.expect_end()?;
 

@@ -7,6 +7,7 @@
 use std::io;
 use std::sync::Arc;
 
+use super::Applied;
 use super::checkpoint::Checkpoint;
 use super::disk::{Access, Disk, File};
 use super::shortage::lacks_space;
@@ -37,8 +38,10 @@ impl Reserve {
         self.needed_bytes = self.least_bytes + CHECKPOINTS * size as u64;
     }
 
-    pub fn count(&mut self, messages: usize) {
-        self.needed_bytes += BYTES_PER_MESSAGE * messages as u64;
+    pub fn count(&mut self, frame: &Applied) {
+        let held: usize = frame.holds.iter().map(|(_, parcel)| parcel.weight()).sum();
+        self.needed_bytes +=
+            BYTES_PER_MESSAGE * frame.messages.len() as u64 + CHECKPOINTS * held as u64;
     }
 
     /// If the disk has too little, this takes what there is before another program does.

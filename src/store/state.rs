@@ -8,8 +8,9 @@ use super::catalog::{Catalog, Change};
 use super::commit_log::{Position, segment};
 use super::consume_queue::{Entry, Index};
 use super::damaged;
+use super::held::{Held, Parcel, Ticket};
 use crate::message::record::Record;
-use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 
 /// Where one message is, in its queue and in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,9 @@ impl Descriptor {
 #[derive(Clone, Debug, Default)]
 pub struct Applied {
     pub messages: Vec<Descriptor>,
+    /// All but the holds, which need their offsets.
     pub changes: Vec<Change>,
+    pub holds: Vec<(Ticket, Parcel)>,
     /// The store time of the last message, if there is one.
     pub stored_at: Timestamp,
     /// Where the log goes on.
@@ -45,7 +48,15 @@ pub struct Applied {
 impl Applied {
     /// About how much memory it keeps in use until it has been applied.
     pub fn weight(&self) -> usize {
-        256 + 64 * self.messages.len()
+        let held: usize = self.holds.iter().map(|(_, parcel)| parcel.weight()).sum();
+        256 + 64 * (self.messages.len() + self.changes.len()) + held
+    }
+
+    pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
+        match change {
+            Change::Hold(hold) => self.holds.push((hold.ticket(at), hold.parcel)),
+            change => self.changes.push(change),
+        }
     }
 }
 
@@ -57,6 +68,7 @@ pub(super) struct State {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub index: Arc<Index>,
+    pub held: Arc<Held>,
 }
 
 impl State {
@@ -79,7 +91,7 @@ impl State {
                     self.offsets.retain(|(queue, _), _| queue.topic != *id);
                     self.index.remove_topic(*id)?;
                 }
-                Change::PutGroup(_) => {}
+                Change::PutGroup(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
                 Change::Offsets(offsets) => {
                     let live = offsets.iter().filter(|new| self.index.has_topic(new.queue.topic));
                     self.offsets.extend(live.map(|new| ((new.queue, new.group), new.offset)));
@@ -87,6 +99,7 @@ impl State {
             }
         }
         self.index.append(&applied.messages)?;
+        self.held.apply(applied);
         self.position = applied.end;
         Ok(())
     }

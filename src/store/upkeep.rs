@@ -74,6 +74,8 @@ pub struct Upkeep {
     checkpoints: Checkpoints,
     /// The position of the newest checkpoint.
     pub(super) checkpointed: LogOffset,
+    /// The files of held messages that it needs.
+    held_files: Vec<u64>,
     /// The index has been rebuilt, and no checkpoint has it yet.
     rebuilt: bool,
 
@@ -125,7 +127,9 @@ impl Upkeep {
         checkpoints: Checkpoints,
         Recovered { state, ages, reserve, checkpointed, rebuilt }: Recovered,
     ) -> io::Result<Self> {
+        let held_files = state.held.shelf().files().collect();
         let mut upkeep = Self {
+            held_files,
             disk,
             config,
             log,
@@ -180,7 +184,7 @@ impl Upkeep {
         setback.absorb(self.prepare(wall, report))?;
         setback.absorb(self.expire(wall, report))?;
         // Until an expiry ends, the index lacks entries whose segments are still retained.
-        if self.expiry.is_none() && (self.rebuilt || self.lag() >= self.config.checkpoint_bytes) {
+        if self.expiry.is_none() && (self.rebuilt || self.checkpoint_need() >= 1.0) {
             setback.absorb(self.checkpoint())?;
         }
         of_reserve.absorb(self.reserve.fill(&*self.disk))?;
@@ -212,17 +216,18 @@ impl Upkeep {
             report(Report::Segment(Err(why.clone())));
         }
         // All that no checkpoint has takes memory now, and time at the next start.
-        let is_overdue = self.lag() / 5 >= self.config.checkpoint_bytes / 4;
+        let is_overdue = self.checkpoint_need() >= 1.25;
         let refusal = shortage.filter(|_| is_reserve_short || is_overdue);
         if std::mem::replace(&mut self.admitting, refusal.is_none()) != refusal.is_none() {
             report(Report::Admission(refusal.cloned().map_or(Ok(()), Err)));
         }
     }
 
-    /// How much durable log follows the newest checkpoint.
-    fn lag(&self) -> u64 {
-        self.unapplied.back().map_or(self.state.position, |last| last.end).offset
-            - self.checkpointed
+    /// At 1 a checkpoint is due, for the log that follows the newest or for the memory it frees.
+    fn checkpoint_need(&self) -> f64 {
+        let end = self.unapplied.back().map_or(self.state.position, |last| last.end).offset;
+        let by_log = (end - self.checkpointed) as f64 / self.config.checkpoint_bytes as f64;
+        by_log.max(self.state.held.shelf().weight() as f64 / self.config.held_bytes as f64)
     }
 
     /// Writes every index entry to its file, and a checkpoint that leaves nothing to replay.
@@ -254,7 +259,7 @@ impl Upkeep {
                 return Err(error);
             }
             self.ages.note(frame, &self.segments.read());
-            self.reserve.count(frame.messages.len());
+            self.reserve.count(frame);
             self.segments.settle(self.state.position.offset);
             self.unapplied.pop_front();
         }
@@ -304,7 +309,7 @@ impl Upkeep {
     fn save(&mut self, riding: usize, log_start: LogOffset) -> io::Result<()> {
         // A frame that a shortage has stopped halfway would be in the checkpoint in part.
         self.apply()?;
-        let State { position, catalog, offsets, index } = &self.state;
+        let State { position, catalog, offsets, index, held } = &self.state;
         index.write_all(riding)?;
         index.sync()?;
         let checkpoint = Checkpoint {
@@ -315,6 +320,7 @@ impl Upkeep {
             offsets: offsets.clone(),
             queues: index.snapshot(),
             ages: self.ages.clone(),
+            held: held.settle(&self.config)?,
         };
         self.checkpoints.save(&*self.disk, &checkpoint)?;
         self.checkpointed = position.offset;
@@ -323,6 +329,7 @@ impl Upkeep {
             rebuild::finish(&*self.disk)?;
             self.rebuilt = false;
         }
-        Ok(())
+        let older = std::mem::replace(&mut self.held_files, checkpoint.held.files().collect());
+        self.state.held.remove_files_but(&[older, self.held_files.clone()].concat())
     }
 }

@@ -50,13 +50,9 @@ fn a_batch_with_one_bad_entry_is_refused_whole() {
 
 #[test]
 fn a_message_that_asks_for_a_missing_feature_is_refused() {
-    let with = |name, value| message().properties(&[(name, value)]);
     expect_refusals([
-        (with("DELAY", "3"), 13, "delay"),
-        (with("TIMER_DELAY_SEC", "10"), 13, "time"),
-        (with("TIMER_DELAY_MS", "10000"), 13, "time"),
-        (with("TIMER_DELIVER_MS", "9999999999999"), 13, "time"),
-        (with("TRAN_MSG", "true"), 13, "transaction"),
+        (message().properties(&[("__LITE_TOPIC", "lite")]), 13, "lite topics"),
+        (message().with("f", 0xC0), 13, "BatchCQ"),
     ]);
 }
 

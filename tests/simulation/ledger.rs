@@ -92,6 +92,7 @@ impl Ledger {
                 ends.retain(|queue, _| queue.topic != *id);
                 self.queues.retain(|queue, _| queue.topic != *id);
             }
+            Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
             Change::PutGroup(group) => {
                 *last_group_id = group.id.0.max(*last_group_id);
                 groups.insert(group.id, group.clone());

@@ -79,6 +79,7 @@ impl World {
         let random = &mut self.random;
         Config {
             backlog_cache_bytes: 48 << 20,
+            held_bytes: 1 << random.u32(11..18),
             flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
             segment_bytes: self.policy.segment_sizes[random.usize(..2)],
             retention: self.policy.time,

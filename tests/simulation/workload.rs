@@ -110,6 +110,7 @@ impl Workload {
             born_host: &host,
             store_host: &host,
             reconsume_times: 0,
+            half_offset: Default::default(),
             body: &[],
             properties: [properties.as_bytes(), &[]],
         };

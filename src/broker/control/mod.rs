@@ -1,7 +1,10 @@
 //! The control thread: accepts connections, and owns all that is off the hot path.
 
+mod calls;
 mod editor;
+mod messages;
 mod registrar;
+mod replies;
 mod requests;
 
 use std::cell::{Cell, RefCell};
@@ -13,23 +16,29 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
+use self::calls::Calls;
 use self::editor::{Editor, Lane};
 use self::registrar::Registrar;
 use super::Config;
-use super::caller::{Answer, Caller, PeerId};
-use super::exchange::{Accepted, ControlLetter, Exchange, LogLetter, ShardLetter};
+use super::caller::{Answer, Caller, Peer, PeerId};
+use super::exchange::{Accepted, ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
 use super::locks::Locks;
 use super::members::{Effect, Members};
-use super::topics;
+use super::{topics, wire};
 use crate::protocol::{Decoder, Refusal};
 use crate::runtime::listener::Listener;
+use crate::store::Reader;
 use crate::store::commit_log::Batch;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(5);
+const READS_AT_ONCE: usize = 4;
 
 pub struct Control {
     config: Arc<Config>,
     exchange: Arc<Exchange>,
+    reader: Arc<Reader>,
+    reads: Semaphore,
+    calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
     members: RefCell<Members>,
@@ -45,6 +54,7 @@ impl Control {
     pub async fn start(
         config: Arc<Config>,
         exchange: Arc<Exchange>,
+        reader: Arc<Reader>,
         letters: mpsc::UnboundedReceiver<ControlLetter>,
         to_log: rtrb::Producer<Batch>,
         listeners: Vec<Listener>,
@@ -62,6 +72,9 @@ impl Control {
         let control = Rc::new(Self {
             config,
             exchange,
+            reader,
+            reads: Semaphore::new(READS_AT_ONCE),
+            calls: Calls::default(),
             editor,
             registrar,
             members,
@@ -90,6 +103,10 @@ impl Control {
         // Two steps, because an offset that one shard has read is stored and logged by another.
         self.exchange.to_all_shards(|| ShardLetter::StopReading);
         self.await_steps(self.exchange.shards.len()).await;
+        // Tasks that have only just been spawned get their errands to the keeper first.
+        tokio_uring::spawn(async {}).await.expect("it cannot fail");
+        self.exchange.to_keeper(KeeperLetter::Stop);
+        self.await_steps(1).await;
         self.editor.close().await;
         self.exchange.to_all_shards(|| ShardLetter::Finish);
         self.await_steps(self.exchange.shards.len()).await;
@@ -138,8 +155,14 @@ impl Control {
                             .post(ShardLetter::Created(peer, result));
                     });
                 }
+                ControlLetter::Transacting(peer, group) => {
+                    // Without room for it, checks wait for its heartbeat.
+                    tokio_uring::spawn(async move { control.add_producer(&peer, &group, None) });
+                }
                 ControlLetter::Disconnected(peer) => {
                     tokio_uring::spawn(async move {
+                        control.exchange.producers().disconnected(peer);
+                        control.calls.disconnected(peer);
                         control
                             .with_members(|members, effects| members.disconnected(peer, effects));
                     });
@@ -161,8 +184,21 @@ impl Control {
         loop {
             tokio::time::sleep(EXPIRE_EVERY).await;
             self.locks.borrow_mut().expire(Instant::now());
+            self.exchange.producers().expire(Instant::now());
             self.with_members(|members, effects| members.expire(Instant::now(), effects));
         }
+    }
+
+    fn add_producer(
+        &self,
+        peer: &Arc<Peer>,
+        group: &str,
+        client_id: Option<&str>,
+    ) -> Result<(), Refusal> {
+        if self.exchange.producers().join(peer, group, client_id, Instant::now())? {
+            self.exchange.to_keeper(KeeperLetter::ProducerJoined);
+        }
+        Ok(())
     }
 
     /// Changes the members, and carries out what follows.
@@ -178,7 +214,7 @@ impl Control {
                 Effect::Notify(peer, group)
                     if catalog.group(&group).is_none_or(|group| group.notify_members) =>
                 {
-                    self.exchange.shards[peer.shard].post(ShardLetter::Notify(peer, group));
+                    self.exchange.push(peer, wire::members_changed(&group));
                 }
                 Effect::Warn(warning) => tracing::warn!("{warning}"),
                 Effect::Notify(..) | Effect::Publish => {}

@@ -14,7 +14,7 @@ use crate::broker::topics::{self, Wanted};
 use crate::message::{Timestamp, names};
 use crate::protocol::bodies::{GroupConfig, Heartbeat, SubscriptionCheck};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
-use crate::store::catalog::Topic;
+use crate::store::catalog::{Group, Topic};
 
 impl Control {
     /// All that concerns members and locks happens before the first `await`, and so in the order
@@ -24,12 +24,19 @@ impl Control {
         peer: &Arc<Peer>,
         command: &Command<'_>,
     ) -> Result<Answer, Refusal> {
+        if command.head.is_reply() {
+            self.calls.answered(peer.id, command);
+            return Ok(Answer::Done);
+        }
         match command.code() {
             RequestCode::HEARTBEAT => {
                 self.heartbeat(peer, &command.json_body("a heartbeat")?).await?
             }
             RequestCode::UNREGISTER_CLIENT => {
                 let client_id = command.text("clientID")?;
+                if let Ok(group) = command.text("producerGroup") {
+                    self.exchange.producers().leave(peer.id, group);
+                }
                 if let Ok(group) = command.text("consumerGroup") {
                     self.with_members(|members, effects| {
                         members.unregister(peer.id, client_id, group, effects)
@@ -73,6 +80,12 @@ impl Control {
                     .edit(|catalog| topics::put_group(catalog, &config, Timestamp::now()))
                     .await?;
             }
+            RequestCode::SEND_BACK => self.send_back(command).await?,
+            RequestCode::END_TRANSACTION => self.end_transaction(command).await?,
+            RequestCode::RECALL => return self.recall(command).await,
+            RequestCode::SEND_REPLY | RequestCode::SEND_REPLY_COMPACT => {
+                return self.pass_reply_on(peer, command).await;
+            }
             RequestCode::STAGE_HISTOGRAMS => return Ok(self.histograms().await),
             code => return Err(Refusal::unsupported(code)),
         }
@@ -82,15 +95,31 @@ impl Control {
     /// Creates what a shard needs in order to serve a request.
     pub(super) async fn create(&self, wanted: &Wanted) -> Result<(), Refusal> {
         match wanted {
-            Wanted::Group(name) => self.ensure_group(name).await,
+            Wanted::Group(name) => return self.ensure_group(name).await,
             Wanted::Topic { name, template, queues } => {
                 self.editor
                     .edit(|catalog| topics::inherit_topic(catalog, name, template, *queues))
-                    .await?;
-                self.registrar.settled().await;
-                Ok(())
+                    .await?
+            }
+            Wanted::Retries(group) => {
+                self.group(group).await?;
+                self.editor.edit(|catalog| topics::ensure_retry_topic(catalog, group)).await?
+            }
+            Wanted::DeadLetters(group) => {
+                self.group(group).await?;
+                self.editor.edit(|catalog| topics::ensure_dead_letter_topic(catalog, group)).await?
             }
         }
+        self.registrar.settled().await;
+        Ok(())
+    }
+
+    /// The group, which is created if that is allowed.
+    pub(super) async fn group(&self, name: &str) -> Result<Arc<Group>, Refusal> {
+        if self.config.auto_create_groups {
+            self.ensure_group(name).await?;
+        }
+        self.exchange.catalog.load().group(name).cloned().ok_or_else(|| topics::no_group(name))
     }
 
     pub(super) async fn ensure_group(&self, name: &str) -> Result<(), Refusal> {
@@ -100,6 +129,10 @@ impl Control {
     /// One client's groups share a heartbeat, so a bad one does not keep the others out.
     async fn heartbeat(&self, peer: &Arc<Peer>, heartbeat: &Heartbeat) -> Result<(), Refusal> {
         let (mut joined, mut result) = (Vec::new(), Ok(()));
+        let client_id = names::client_id(&heartbeat.client_id)?;
+        for data in &heartbeat.producer_data_set {
+            result = result.and(self.add_producer(peer, &data.group_name, Some(client_id)));
+        }
         for data in &heartbeat.consumer_data_set {
             match names::group(data.group_name.as_bytes()) {
                 Err(error) => result = Err(error.into()),

@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::connections::Connections;
 use crate::broker::Config;
 use crate::broker::caller::{Peer, PeerId};
 use crate::broker::queues::Offsets;
-use crate::broker::send::Admitted;
-use crate::broker::wire::Stored;
+use crate::broker::send::{Admitted, Receipt};
+use crate::broker::wire::{Stored, write_held};
 use crate::message::record::Host;
 use crate::protocol::{Head, Refusal, Status};
 use crate::runtime::mailbox::Doorbell;
@@ -31,6 +32,7 @@ struct Waiter {
     request: Head,
     queue: u32,
     unique_key: Range<usize>,
+    held: Option<Box<Receipt>>,
 }
 
 pub struct Appends {
@@ -44,10 +46,11 @@ pub struct Appends {
     /// Since when the batches in flight have made no progress.
     waiting_since: Option<Instant>,
     id_prefix: Vec<u8>,
+    config: Arc<Config>,
 }
 
 impl Appends {
-    pub fn new(lane: rtrb::Producer<Batch>, config: &Config) -> Self {
+    pub fn new(lane: rtrb::Producer<Batch>, config: &Arc<Config>) -> Self {
         let host = Host::from(config.advertise);
         Self {
             batch: Batch::default(),
@@ -58,6 +61,7 @@ impl Appends {
                 .max(MIN_CREDIT_BYTES),
             in_flight_bytes: 0,
             waiting_since: None,
+            config: config.clone(),
             id_prefix: host
                 .as_bytes()
                 .iter()
@@ -90,11 +94,11 @@ impl Appends {
         &mut self,
         peer: &Peer,
         request: Head,
-        Admitted { queue, unique_key }: Admitted,
+        Admitted { queue, unique_key, held }: Admitted,
         now: Instant,
     ) {
         self.batch.timeline.read.get_or_insert(now);
-        let waiter = Waiter { slot: peer.slot, peer: peer.id, request, queue, unique_key };
+        let waiter = Waiter { slot: peer.slot, peer: peer.id, request, queue, unique_key, held };
         self.waiters.push_back((!request.is_one_way()).then_some(waiter));
     }
 
@@ -139,6 +143,17 @@ impl Appends {
                 continue;
             };
             match outcome {
+                Ok(placed) if let Some(receipt) = &waiter.held => {
+                    let out = &mut connection.output.bytes;
+                    write_held(
+                        waiter.request,
+                        receipt,
+                        waiter.queue,
+                        placed.log_offset,
+                        &self.config,
+                        out,
+                    )
+                }
                 Ok(placed) => Stored {
                     id_prefix: &self.id_prefix,
                     log_offsets: batch.log_offsets(at, placed.log_offset),

@@ -156,6 +156,14 @@ impl Connections {
         self.serve_soon(slot, id);
     }
 
+    pub fn push(&mut self, peer: &Peer, frame: &[u8]) {
+        let Some(connection) = self.for_output(peer.slot, peer.id) else { return };
+        connection.output.bytes.extend_from_slice(frame);
+        connection.publish_unsent();
+        peer.in_transit.fetch_sub(frame.len(), Relaxed);
+        self.serve_soon(peer.slot, peer.id);
+    }
+
     pub fn created(&mut self, peer: &Peer, result: Result<(), Refusal>) {
         if let Some(connection) = self.get(peer.slot, peer.id) {
             connection.creation = result.map_or_else(Creation::Failed, |()| Creation::None);

@@ -20,7 +20,7 @@ use super::caller::PeerId;
 use super::exchange::{ControlLetter, Exchange, ShardLetter};
 use super::log_role::LogRole;
 use super::queues::{Effect, Queues};
-use super::wire::{self, Tables};
+use super::wire::Tables;
 use super::{Config, Now};
 use crate::protocol::Decoder;
 use crate::runtime::driver::{Completion, Driver};
@@ -90,7 +90,7 @@ impl Shard {
         driver: Driver<Token>,
         exchange: Arc<Exchange>,
         reader: Arc<Reader>,
-        config: &Config,
+        config: &Arc<Config>,
     ) -> Self {
         let Parts { index, lane, queues, log } = parts;
         Self {
@@ -163,11 +163,7 @@ impl Shard {
                 }
                 ShardLetter::Reply(reply) => effects.push(Effect::Reply(reply)),
                 ShardLetter::Created(peer, result) => connections.created(&peer, result),
-                ShardLetter::Notify(peer, group) => {
-                    if let Some(connection) = connections.for_output(peer.slot, peer.id) {
-                        wire::write_members_changed(&group, &mut connection.output.bytes);
-                    }
-                }
+                ShardLetter::Push(peer, frame) => connections.push(&peer, &frame),
                 ShardLetter::Committed { offset, blocks, messages, at } => {
                     meter.indexed(at, messages.len());
                     queues.commit(offset, blocks, &messages)
@@ -222,7 +218,7 @@ impl Shard {
                 &mut self.decoder,
                 &tables,
                 &mut self.appends,
-                now.instant,
+                now,
             ) {
                 Ok(Stop::NeedsInput) => {
                     _ = self.connections.receive(slot, &mut self.driver, now.instant)

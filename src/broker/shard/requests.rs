@@ -2,18 +2,20 @@
 //! queue to its owner, and the rest to the control thread.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::appends::{self, Appends};
 use super::connection::{Connection, Creation};
-use crate::broker::Config;
 use crate::broker::caller::Caller;
 use crate::broker::exchange::{ControlLetter, Exchange, ShardLetter};
 use crate::broker::queues::Request;
-use crate::broker::send::Admission;
+use crate::broker::send::{Admission, Send};
 use crate::broker::topics::Wanted;
 use crate::broker::wire::{self, Route, Tables};
-use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
+use crate::broker::{Config, Now, retry};
+use crate::message::record::TRANSACTION_BITS;
+use crate::message::{names, properties};
+use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
+use crate::store::catalog::Topic;
 
 /// What a request about a queue holds while it is away, if its frame is of the usual size.
 const QUEUE_REQUEST_BYTES: usize = 256;
@@ -59,7 +61,7 @@ impl Requests {
         decoder: &mut Decoder,
         tables: &Tables,
         appends: &mut Appends,
-        now: Instant,
+        now: Now,
     ) -> Result<Stop, FrameError> {
         let input = std::mem::take(&mut connection.input.bytes);
         let stop = loop {
@@ -96,21 +98,21 @@ impl Requests {
         frame: &[u8],
         tables: &Tables,
         appends: &mut Appends,
-        now: Instant,
+        now: Now,
     ) -> Result<Step, Refusal> {
         if let Creation::Failed(refusal) = std::mem::take(&mut connection.creation) {
             return Err(refusal);
         }
-        if command.head.is_reply() {
-            // Go answers even one-way requests, and the broker sends no others.
-            return Ok(Step::Served);
-        }
-        if wire::is_send(command.code()) {
+        let is_request = !command.head.is_reply();
+        if is_request && wire::is_send(command.code()) {
             return self.send(connection, command, tables, appends, now);
         }
-        let caller = |bytes| Caller::new(connection.peer.clone(), command.head, bytes, now);
-        if !wire::is_queue_request(command.code()) {
-            if frame.len() > MAX_CONTROL_FRAME_BYTES {
+        let caller = |bytes| Caller::new(connection.peer.clone(), command.head, bytes, now.instant);
+        if !is_request || !wire::is_queue_request(command.code()) {
+            if frame.len() > MAX_CONTROL_FRAME_BYTES
+                && is_request
+                && !wire::is_reply_message(command.code())
+            {
                 return Err(Refusal::invalid("a request that is not a send has a limit of 2 MiB"));
             }
             let caller = caller(TASK_BYTES + frame.len());
@@ -143,10 +145,10 @@ impl Requests {
         command: &Command,
         tables: &Tables,
         appends: &mut Appends,
-        now: Instant,
+        now: Now,
     ) -> Result<Step, Refusal> {
         if !appends.has_credit() {
-            return if appends.is_stalled(now) {
+            return if appends.is_stalled(now.instant) {
                 Err(appends::stalled())
             } else {
                 Ok(Step::NeedsCredit)
@@ -154,13 +156,51 @@ impl Requests {
         }
         let send = wire::send_request(command)?;
         self.admission.check(&send)?;
+        if let Some(group) = send.topic.strip_prefix(names::RETRY_PREFIX.as_bytes())
+            && let Some(group) = tables.catalog.group(names::group(group)?)
+        {
+            let most = wire::max_retries(command)?.unwrap_or(group.max_retries);
+            if !send.is_batch
+                && retry::has_given_up(send.reconsume_times, most, command.head.version)
+            {
+                let name = names::dead_letter_topic(&group.name);
+                let Some(topic) = tables.topic(name.as_bytes()) else {
+                    return Ok(Step::Create(Wanted::DeadLetters(group.name.clone())));
+                };
+                let text = properties::amended(send.properties, &[("DELAY", ""), ("TRAN_MSG", "")]);
+                let send = Send {
+                    queue: -1,
+                    properties: &text,
+                    sys_flag: send.sys_flag & !TRANSACTION_BITS,
+                    ..send
+                };
+                return self.admit(connection, command.head, &send, topic, appends, now);
+            }
+        }
         let Some(topic) = tables.topic(send.topic) else {
-            send.check_properties()?;
+            self.admission.check_properties(&send, now.wall)?;
             return wire::wanted_topic(command, send.topic, self.auto_create_topics)
                 .map(Step::Create);
         };
-        let admitted = self.admission.admit(&send, topic, &connection.host, &mut appends.batch)?;
-        appends.wait(&connection.peer, command.head, admitted, now);
+        self.admit(connection, command.head, &send, topic, appends, now)
+    }
+
+    #[inline]
+    fn admit(
+        &mut self,
+        connection: &Connection,
+        request: Head,
+        send: &Send,
+        topic: &Topic,
+        appends: &mut Appends,
+        now: Now,
+    ) -> Result<Step, Refusal> {
+        let admitted =
+            self.admission.admit(send, topic, &connection.host, &mut appends.batch, now.wall)?;
+        if let Some(group) = admitted.held.as_ref().and_then(|held| held.producer_group.clone()) {
+            self.exchange.to_control(ControlLetter::Transacting(connection.peer.clone(), group));
+        }
+        appends.wait(&connection.peer, request, admitted, now.instant);
         Ok(Step::Served)
     }
 }

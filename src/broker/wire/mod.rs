@@ -1,9 +1,11 @@
 //! The Remoting front end: turns requests into the broker's own terms, and answers into replies.
 
+mod held;
 mod queue_request;
 mod reply;
 mod send_request;
 
+pub use held::{check_request, decision, recall_request, write_held};
 pub use queue_request::{Route, Tables, is_queue_request, route};
-pub use reply::{Stored, write_answer, write_members_changed};
-pub use send_request::{is_send, send_request, wanted_topic};
+pub use reply::{Stored, members_changed, write_answer};
+pub use send_request::{is_reply_message, is_send, max_retries, send_request, wanted_topic};

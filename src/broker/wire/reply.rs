@@ -1,4 +1,4 @@
-//! Writes the broker's replies, and the one request that it sends to clients.
+//! Writes the broker's replies, and the notice that a group's members have changed.
 
 use crate::broker::caller::{Answer, PullResult, Pulled};
 use crate::message::{LogOffset, QueueOffset, ids};
@@ -77,13 +77,17 @@ fn is_plain(text: &[u8]) -> bool {
 }
 
 pub fn write_answer(request: Head, answer: &Answer, out: &mut Vec<u8>) {
-    if request.is_one_way() {
+    if request.is_one_way() || request.is_reply() {
         return;
     }
     let success = request.reply(Status::SUCCESS);
     match answer {
         Answer::Done => FrameWriter::new(out, success).finish(&[]),
         Answer::Body(body) => FrameWriter::new(out, success).finish(body),
+        Answer::Fields(fields, body) => {
+            let frame = FrameWriter::new(out, success);
+            fields.iter().fold(frame, |frame, (name, value)| frame.text(name, value)).finish(body)
+        }
         Answer::Offset(offset) => {
             FrameWriter::new(out, success).int("offset", offset.0).finish(&[])
         }
@@ -113,8 +117,10 @@ fn write_pulled(request: Head, pulled: &Pulled, out: &mut Vec<u8>) {
         .finish_with(|out| records.iter().for_each(|record| out.extend_from_slice(record)));
 }
 
-pub fn write_members_changed(group: &str, out: &mut Vec<u8>) {
-    FrameWriter::new(out, Head::one_way(RequestCode::MEMBERS_CHANGED))
+pub fn members_changed(group: &str) -> Vec<u8> {
+    let mut frame = Vec::new();
+    FrameWriter::new(&mut frame, Head::one_way(RequestCode::MEMBERS_CHANGED))
         .text("consumerGroup", group)
         .finish(&[]);
+    frame
 }

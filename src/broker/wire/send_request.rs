@@ -1,13 +1,22 @@
 //! Reads the three kinds of send.
 
-use crate::broker::send::Send;
+use crate::broker::send::{Send, refuse_internal};
 use crate::broker::topics::{Wanted, no_topic};
 use crate::message::names;
-use crate::protocol::{Command, Refusal, RequestCode, Status, parse_bool, parse_int};
+use crate::protocol::{Command, Refusal, RequestCode, parse_bool, parse_int};
 
 #[inline]
 pub fn is_send(code: RequestCode) -> bool {
     matches!(code, RequestCode::SEND | RequestCode::SEND_COMPACT | RequestCode::SEND_BATCH)
+}
+
+pub fn is_reply_message(code: RequestCode) -> bool {
+    matches!(code, RequestCode::SEND_REPLY | RequestCode::SEND_REPLY_COMPACT)
+}
+
+/// The limit that a consumer gives when it sends to its retry topic.
+pub fn max_retries(command: &Command) -> Result<Option<i32>, Refusal> {
+    int(command, "l", "maxReconsumeTimes")
 }
 
 #[inline(always)]
@@ -46,9 +55,9 @@ fn int<T: TryFrom<i64>>(command: &Command, letter: &str, name: &str) -> Result<O
 #[cold]
 pub fn wanted_topic(command: &Command, topic: &[u8], auto_create: bool) -> Result<Wanted, Refusal> {
     let name = names::topic(topic)?;
-    if names::is_internal(name) {
-        let remark = format_args!("{name} is a system topic, which clients cannot send to");
-        return Err(Refusal::new(Status::NO_PERMISSION, remark));
+    refuse_internal(name)?;
+    if let Some(group) = name.strip_prefix(names::RETRY_PREFIX) {
+        return Ok(Wanted::Retries(names::group(group.as_bytes())?.into()));
     }
     if !auto_create {
         return Err(no_topic(name, ", and --auto-create-topics is off"));

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use super::envelope;
 use crate::message::record::Draft;
-use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, TopicId};
+use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, TopicId, properties};
 use crate::store::catalog::Change;
+use crate::store::held::Ticket;
 
 /// Where an append's first record went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +34,8 @@ pub type Outcome = Result<Placed, Refused>;
 #[derive(Debug)]
 pub(super) enum Target {
     Queue(QueueKey),
+    /// A message, and then the change that finishes the held one that it was.
+    Release(QueueKey, Box<Ticket>),
     State(Box<Change>),
 }
 
@@ -82,6 +85,18 @@ impl Batch {
     #[inline]
     pub fn finish_append(&mut self, queue: QueueKey) {
         self.push_append(Target::Queue(queue));
+    }
+
+    /// As [`push_message`](Self::push_message), for a draft that has not been scanned.
+    pub fn push_whole_message(&mut self, topic: TopicId, draft: &Draft) {
+        let tag = properties::get(draft.properties[0], "TAGS").unwrap_or_default();
+        self.push_message(topic, draft, TagHash::of(tag));
+    }
+
+    /// Completes an append that delivers a held message.
+    pub fn finish_release(&mut self, queue: QueueKey, ticket: Ticket) {
+        envelope::push_change(&mut self.bytes, &Change::Finish(ticket));
+        self.push_append(Target::Release(queue, ticket.into()));
     }
 
     /// Drops the messages pushed since the last complete append.
@@ -137,7 +152,7 @@ impl Batch {
     pub fn change(&self, append: usize) -> Option<&Change> {
         match &self.appends[append].target {
             Target::State(change) => Some(change),
-            Target::Queue(_) => None,
+            Target::Queue(_) | Target::Release(..) => None,
         }
     }
 

@@ -217,6 +217,7 @@ mod tests {
             born_host: &host,
             store_host: &host,
             reconsume_times: 0,
+            half_offset: Default::default(),
             body: b"body",
             properties: [b"k\x01v\x02", b""],
         };

@@ -15,6 +15,7 @@ use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::runtime::buffers::{BLOCK, ChunkPool, Pages};
 use crate::store::catalog::Change;
 use crate::store::consume_queue::Entry;
+use crate::store::held::{Kind, Ticket};
 use crate::store::{Applied, Descriptor};
 
 /// A frame takes no further append once it would pass this size.
@@ -142,6 +143,9 @@ impl Framer {
                     let slots = &batch.slots[slots_start..append.slots_end as usize];
                     self.place_messages(bytes, slots, queue)
                 }
+                (Room::Made, Target::Release(queue, ticket)) => {
+                    self.place_release(bytes, batch.slots[slots_start], *queue, **ticket)
+                }
             };
             batch.outcomes.push(outcome);
         }
@@ -166,11 +170,15 @@ impl Framer {
     #[inline]
     fn admit(&mut self, length: usize, target: &Target) -> Room {
         let for_changes = (self.segment.header.size / KEPT_SHARE).min(MAX_KEPT_BYTES);
-        let kept = match (target, &self.admission) {
-            (Target::Queue(_), Ok(())) => for_changes,
-            (Target::Queue(_), Err(why)) => return Room::Refused(Refused::Shortage(why.clone())),
-            (Target::State(change), _) if matches!(**change, Change::DeleteTopic { .. }) => 0,
-            (Target::State(_), _) => for_changes / KEPT_SHARE,
+        let kept = match target {
+            Target::State(change) if matches!(**change, Change::DeleteTopic { .. }) => 0,
+            Target::State(change) if !matches!(**change, Change::Hold(_)) => {
+                for_changes / KEPT_SHARE
+            }
+            _ => match &self.admission {
+                Ok(()) => for_changes,
+                Err(why) => return Room::Refused(Refused::Shortage(why.clone())),
+            },
         };
         self.make_room(length, kept)
     }
@@ -197,11 +205,28 @@ impl Framer {
         Ok(placed)
     }
 
+    fn place_release(
+        &mut self,
+        bytes: &[u8],
+        slot: Slot,
+        queue: QueueKey,
+        ticket: Ticket,
+    ) -> Outcome {
+        if ticket.kind == Kind::Timer {
+            // The log may have read its clock just before the keeper did.
+            self.clock = self.clock.max(ticket.due);
+        }
+        let (message, finish) = bytes.split_at(envelope::BYTES + slot.size as usize);
+        let placed = self.place_messages(message, &[slot], queue)?;
+        self.place_change(finish, &Change::Finish(ticket));
+        Ok(placed)
+    }
+
     fn place_change(&mut self, bytes: &[u8], change: &Change) -> Placed {
         match change {
             Change::PutTopic(topic) => drop(self.queue_ends.entry(topic.id).or_default()),
             Change::DeleteTopic { id, .. } => drop(self.queue_ends.remove(id)),
-            Change::PutGroup(_) | Change::Offsets(_) => {}
+            _ => {}
         }
         let frame = self.open.as_mut().expect("room was made");
         let log_offset = frame.end() + envelope::BYTES as u64;
@@ -211,7 +236,7 @@ impl Framer {
         let checksum =
             envelope::seal(&mut frame.blocks[at..], &stamps, self.segment.header.log.salt);
         frame.header.digest = frame::digest(frame.header.digest, checksum);
-        frame.contents.changes.push(change.clone());
+        frame.contents.push_change(log_offset, change.clone());
         Placed { log_offset, ..Placed::default() }
     }
 

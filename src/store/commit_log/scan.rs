@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use super::envelope::Content;
+use super::envelope::{self, Content};
 use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
 use super::{Position, Salt, block_floor, segment};
 use crate::message::LogOffset;
@@ -173,13 +173,13 @@ impl<'a> Scanner<'a> {
 /// What a frame holds, or `None` if any of it is not intact.
 fn contents(payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Applied>, String> {
     let (mut contents, mut unreadable) = (Applied::default(), None);
-    let whole = header.open_records(payload, salt, |_, opened| match opened.content {
+    let whole = header.open_records(payload, salt, |at, opened| match opened.content {
         Content::Message(topic, record) => {
             contents.messages.push(Descriptor::of(topic, &record));
             contents.stored_at = record.stamps().stored_at;
         }
         Content::Change(bytes) => match postcard::from_bytes(bytes) {
-            Ok(change) => contents.changes.push(change),
+            Ok(change) => contents.push_change(at + envelope::BYTES as u64, change),
             Err(_) => unreadable = Some("holds a change that only a later release can read".into()),
         },
         Content::Filler => {}

@@ -29,7 +29,7 @@ const MAX_UNSYNCED_BYTES: u64 = 256 << 20;
 const MARK_AFTER: Duration = Duration::from_secs(2);
 /// Durable records go to the upkeep in lots, so that it is not woken for each frame.
 const HAND_OVER_AFTER: Duration = Duration::from_millis(100);
-const HAND_OVER_MESSAGES: usize = 16_384;
+const HAND_OVER_BYTES: usize = 1 << 20;
 
 /// A submitted frame that is not yet committed.
 struct Flight {
@@ -75,7 +75,7 @@ pub struct Writer {
     /// The end of the last records that no later header calls durable, and when they were sent.
     unmarked: Option<(LogOffset, Instant)>,
     for_upkeep: Vec<Arc<Applied>>,
-    for_upkeep_messages: usize,
+    for_upkeep_bytes: usize,
     hand_over_at: Option<Instant>,
     closing: bool,
 }
@@ -108,7 +108,7 @@ impl Writer {
             durable: end.offset,
             unmarked: None,
             for_upkeep: Vec::new(),
-            for_upkeep_messages: 0,
+            for_upkeep_bytes: 0,
             hand_over_at: None,
             closing: false,
         }
@@ -211,7 +211,7 @@ impl Writer {
         while let Some(frame) =
             self.unsynced.pop_front_if(|frame| frame.contents.end.offset <= offset)
         {
-            self.for_upkeep_messages += frame.contents.messages.len();
+            self.for_upkeep_bytes += frame.contents.weight();
             self.for_upkeep.push(frame.contents);
             self.hand_over_at.get_or_insert(now + HAND_OVER_AFTER);
         }
@@ -327,9 +327,9 @@ impl Writer {
     }
 
     fn call_upkeep(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        let urgent = self.closing || self.for_upkeep_messages >= HAND_OVER_MESSAGES;
+        let urgent = self.closing || self.for_upkeep_bytes >= HAND_OVER_BYTES;
         if self.hand_over_at.is_some_and(|at| urgent || at <= now) {
-            (self.hand_over_at, self.for_upkeep_messages) = (None, 0);
+            (self.hand_over_at, self.for_upkeep_bytes) = (None, 0);
             effects.push(Effect::Chore(Chore::Apply(std::mem::take(&mut self.for_upkeep))));
         }
         // The next segment is asked for early, but not by a log that has hardly been used.

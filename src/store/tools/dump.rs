@@ -14,6 +14,7 @@ use crate::message::record::Record;
 use crate::message::{GroupId, LogOffset, QueueOffset, TopicId};
 use crate::store::catalog::{Change, Group, Topic};
 use crate::store::commit_log::envelope;
+use crate::store::held::Ticket;
 
 pub struct Selection {
     pub topic: Option<String>,
@@ -32,6 +33,9 @@ pub enum Listed<'a> {
         queue: u32,
         offset: QueueOffset,
     },
+    Held(Ticket, &'a Record<'a>),
+    Finished(Ticket),
+    Checked(Ticket),
     Damage(&'a Fault),
 }
 
@@ -106,6 +110,11 @@ impl Lister<'_> {
                 self.groups.insert(group.id, group.name.clone());
                 self.offer(at, None, Listed::Group(group))
             }
+            Change::Hold(hold) => hold.parcel.record().map_or(Ok(()), |record| {
+                self.offer(at, Some(record.topic()), Listed::Held(hold.ticket(at), &record))
+            }),
+            Change::Finish(ticket) => self.offer(at, None, Listed::Finished(*ticket)),
+            Change::Checked(ticket) => self.offer(at, None, Listed::Checked(*ticket)),
             Change::Offsets(offsets) => offsets.iter().try_for_each(|new| {
                 let name = |known: Option<&Arc<str>>, id: u32| {
                     known.cloned().unwrap_or_else(|| format!("#{id}").into())

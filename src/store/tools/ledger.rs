@@ -11,8 +11,10 @@ use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId, names};
 use crate::protocol::perm::{READ, WRITE};
 use crate::store::catalog::{Catalog, Change, Topic};
 use crate::store::checkpoint::Checkpoint;
+use crate::store::commit_log::ENVELOPE_BYTES;
 use crate::store::consume_queue::{self, QueueFiles};
 use crate::store::disk::Disk;
+use crate::store::held::Shelf;
 use crate::store::{Descriptor, OffsetTable};
 
 /// No message takes less of the log.
@@ -50,6 +52,7 @@ impl Tally {
 pub struct Ledger {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
+    pub held: Shelf,
     pub queues: BTreeMap<QueueKey, Tally>,
     /// The live topics.
     pub topics: FxHashMap<TopicId, Arc<Topic>>,
@@ -73,6 +76,7 @@ impl Ledger {
         Self {
             catalog: catalog.clone(),
             offsets: offsets.clone(),
+            held: checkpoint.held.clone(),
             queues: tallies.collect(),
             topics: catalog.topics().map(|topic| (topic.id, topic.clone())).collect(),
             groups: catalog.groups().map(|group| group.id).collect(),
@@ -101,6 +105,10 @@ impl Ledger {
             }
             Change::DeleteTopic { name, .. } => self.delete(at, name),
             Change::PutGroup(group) => drop(self.groups.insert(group.id)),
+            Change::Hold(hold) => {
+                self.held.hold(hold.ticket(at + ENVELOPE_BYTES as u64), hold.parcel.clone())
+            }
+            Change::Finish(_) | Change::Checked(_) => self.held.note(change),
             Change::Offsets(offsets) => {
                 for new in offsets {
                     self.note_used(new.queue, new.offset);

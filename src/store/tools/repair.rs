@@ -12,6 +12,7 @@ use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::segment;
 use crate::store::consume_queue::{self, Index, QueueIndex};
 use crate::store::disk::{Access, Disk, File};
+use crate::store::held::Held;
 use crate::store::state::State;
 use crate::store::{list_numbered, numbered, rebuild};
 
@@ -91,7 +92,9 @@ impl Survey {
         let Self { disk, layout, ledger, end: position, .. } = self;
         let ends = ledger.queues.iter().map(|(key, it)| (*key, QueueIndex::empty_at(it.end())));
         let index = Arc::new(Index::new(disk.clone(), &ledger.catalog, ends.collect()));
-        let state = State { position, catalog: ledger.catalog, offsets: ledger.offsets, index };
+        let held = Arc::new(Held::new(disk.clone(), ledger.held));
+        let state =
+            State { position, catalog: ledger.catalog, offsets: ledger.offsets, index, held };
         let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
         let extents = headers.iter().map(|header| (header.base, header.end())).collect();
@@ -107,9 +110,11 @@ impl Survey {
         index.write_all(0)?;
         index.sync()?;
 
+        let held = state.held.shelf().clone();
         let State { catalog, offsets, .. } = state;
         let (log_id, queues) = (layout.log.id, index.snapshot());
-        let checkpoint = Checkpoint { log_id, log_start, position, catalog, offsets, queues, ages };
+        let checkpoint =
+            Checkpoint { log_id, log_start, position, catalog, offsets, queues, ages, held };
         // No start can replay a mended log, so the one to fall back on must be new too.
         let mut checkpoints = Checkpoints::unread(&*disk)?;
         (0..2).try_for_each(|_| checkpoints.save(&*disk, &checkpoint))?;

@@ -29,7 +29,7 @@ impl Survey {
     /// How many messages the retained queues lack, those of earlier repairs included.
     pub fn lost_messages(&self) -> u64 {
         let lost = self.ledger.queues.values().flat_map(|tally| &tally.lost);
-        lost.map(|offsets| offsets.end - offsets.start).sum()
+        lost.map(|offsets| offsets.end - offsets.start).sum::<u64>() + self.lost_held
     }
 
     /// All that a repair cannot bring back.
@@ -46,6 +46,9 @@ impl Survey {
                 )
             }));
         }
+        if self.lost_held > 0 {
+            lines.push(format!("lost: {} delayed or half message(s)", self.lost_held));
+        }
         lines.extend(self.ledger.restored.iter().map(|id| {
             let topic = &self.ledger.topics[id];
             format!(
@@ -55,8 +58,8 @@ impl Survey {
         }));
         if self.uncertain {
             lines.push(
-                "note: no checkpoint covers all that is gone. A topic, group or offset record may \
-                 have been among it, and so may last messages of a queue that left no trace"
+                "note: no checkpoint covers all that is gone. A topic, group, offset or held \
+                 message may have been among it, and so may last messages of a queue that left no trace"
                     .into(),
             );
         } else if !bytes.is_empty() {

@@ -29,6 +29,8 @@ pub struct Survey {
     pub(super) mends: Vec<Mend>,
     pub(super) end: Position,
     pub(super) torn: bool,
+    /// Timers and half messages whose files are damaged.
+    pub(super) lost_held: u64,
     /// Records are missing whose effects no checkpoint has.
     pub(super) uncertain: bool,
 }
@@ -74,6 +76,11 @@ impl Stopped {
             Fault::primary(&layout.slot_at(at).path(), problem)
         }));
         faults.append(&mut layout.faults);
+        let held_losses = surveyor.ledger.held.salvage(&*disk)?;
+        faults.extend(held_losses.iter().map(|(error, count)| {
+            Fault::primary(&error.to_string(), format_args!("({count} held message(s))"))
+        }));
+        let lost_held = held_losses.iter().map(|(_, count)| count).sum();
         faults.extend(index_faults);
         if rebuild::was_interrupted(&*disk)? {
             let marker = rebuild::MARKER;
@@ -81,7 +88,18 @@ impl Stopped {
         }
         let index_entries = surveyor.index.compared;
         let Surveyor { ledger, mends, uncertain, .. } = surveyor;
-        Ok(Survey { faults, index_entries, disk, layout, ledger, mends, end, torn, uncertain })
+        Ok(Survey {
+            faults,
+            index_entries,
+            disk,
+            layout,
+            ledger,
+            mends,
+            end,
+            torn,
+            uncertain,
+            lost_held,
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ringmq::protocol::{Decoder, frame_len};
 
-use super::{PATIENCE, Record, Reply, Request, request};
+use super::{PATIENCE, Record, Reply, Request, eventually, request};
 
 /// How many requests `call_all` sends before it reads.
 const WINDOW: usize = 256;
@@ -160,6 +160,16 @@ impl Client {
             }
             assert_eq!(reply.number("nextBeginOffset"), records.len() as u64);
         }
+        records
+    }
+
+    /// Waits until a queue has this many messages, and reads them. It must have no more.
+    #[track_caller]
+    pub fn await_queue(&mut self, topic: &str, queue: u32, count: usize) -> Vec<Record> {
+        let what = format!("{topic} has {count} message(s)");
+        eventually(&what, || self.offset(request::max_offset(topic, queue)) >= count as u64);
+        let records = self.read_queue(topic, queue);
+        assert_eq!(records.len(), count);
         records
     }
 

@@ -43,3 +43,8 @@ pub fn payload(seed: u64, length: usize) -> Vec<u8> {
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
+
+/// The wall clock, in milliseconds since the Unix epoch.
+pub fn wall_clock() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
+}

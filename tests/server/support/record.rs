@@ -18,6 +18,7 @@ pub struct Record {
     pub stored_at: u64,
     pub store_host: SocketAddr,
     pub reconsume_times: i32,
+    pub half_offset: u64,
     pub body: Vec<u8>,
     pub topic: String,
     pub properties: BTreeMap<String, String>,
@@ -36,7 +37,7 @@ impl Record {
         let (born_at, born_host) = (bytes.get_u64(), host(bytes, sys_flag & 0x10 != 0));
         let (stored_at, store_host) = (bytes.get_u64(), host(bytes, sys_flag & 0x20 != 0));
         let reconsume_times = bytes.get_i32();
-        assert_eq!(bytes.get_u64(), 0, "the offset of a half message");
+        let half_offset = bytes.get_u64();
         let body = prefixed(bytes, 4).to_vec();
         let topic = str::from_utf8(prefixed(bytes, 1)).unwrap().into();
         let pairs = str::from_utf8(prefixed(bytes, 2)).unwrap().split('\u{2}');
@@ -56,6 +57,7 @@ impl Record {
             stored_at,
             store_host,
             reconsume_times,
+            half_offset,
             body,
             topic,
             properties,

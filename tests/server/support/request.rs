@@ -196,6 +196,11 @@ pub fn heartbeat(client: &str, group: &str) -> Request {
     heartbeat_as(client, group, "CLUSTERING", subscription("T", "*"))
 }
 
+pub fn producer_heartbeat(client: &str, group: &str) -> Request {
+    let body = json!({ "clientID": client, "producerDataSet": [{ "groupName": group }] });
+    Request::new(34).body(body.to_string())
+}
+
 pub fn members(group: &str) -> Request {
     Request::new(38).with("consumerGroup", group)
 }

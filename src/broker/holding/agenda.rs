@@ -1,0 +1,59 @@
+//! Goes through the tickets of one kind as they fall due, with only the next ones in memory.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::pending::Pending;
+use crate::message::Timestamp;
+use crate::store::held::{Kind, Listing, Ticket};
+
+const MAX_UPCOMING: usize = 1 << 16;
+
+pub struct Agenda {
+    /// All that have not been taken and sort before `horizon`. Some may have ended since.
+    upcoming: BTreeSet<Ticket>,
+    horizon: Ticket,
+}
+
+impl Agenda {
+    pub fn new(kind: Kind) -> Self {
+        Self { upcoming: BTreeSet::new(), horizon: Ticket::first(kind) }
+    }
+
+    pub fn add(&mut self, ticket: Ticket) {
+        if ticket < self.horizon {
+            self.upcoming.insert(ticket);
+            self.trim();
+        }
+    }
+
+    pub fn remove(&mut self, ticket: Ticket) {
+        self.upcoming.remove(&ticket);
+    }
+
+    fn trim(&mut self) {
+        while self.upcoming.len() > MAX_UPCOMING {
+            self.horizon = self.upcoming.pop_last().unwrap_or(self.horizon);
+        }
+    }
+
+    /// The next ticket, if it is due. It stays the next until it is removed.
+    pub fn due(&mut self, pending: &Pending, now: Timestamp) -> io::Result<Option<Ticket>> {
+        while self.upcoming.is_empty() && !self.has_all() {
+            let Listing { tickets, end } = pending.list(self.horizon)?;
+            (self.upcoming, self.horizon) = (tickets.into_iter().collect(), end);
+            self.trim();
+        }
+        Ok(self.upcoming.first().copied().filter(|ticket| ticket.due <= now))
+    }
+
+    fn has_all(&self) -> bool {
+        self.horizon == Ticket::end(self.horizon.kind)
+    }
+
+    /// When to ask [`due`](Self::due) again.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let next = self.upcoming.first().map(|ticket| ticket.due);
+        next.or((!self.has_all()).then_some(Timestamp(0)))
+    }
+}

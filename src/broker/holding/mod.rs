@@ -1,0 +1,13 @@
+//! Timers and transactions. A shard logs such a message as held instead of adding it to a queue.
+//! The [`Keeper`] hears of it once it is committed, and later ends it: one append both delivers
+//! the message and marks it finished, so that a crash can neither lose nor repeat it.
+
+mod agenda;
+mod checks;
+mod keeper;
+mod pending;
+mod policy;
+
+pub use checks::CheckPolicy;
+pub use keeper::{Asker, Errand, Keeper, Outlets, Verdict};
+pub use policy::{DelayLevels, Policy, Wish};

@@ -1,0 +1,92 @@
+//! The held messages as of now. The store knows them as of the durable log; this adds those that
+//! have been committed since, and takes away those whose end has been submitted.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::message::LogOffset;
+use crate::store::held::{Held, Listing, Parcel, Ticket};
+
+const LISTED_FRESH: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Submitted,
+    Committed,
+}
+
+pub struct Pending {
+    store: Arc<Held>,
+    fresh: BTreeMap<Ticket, Parcel>,
+    ending: FxHashMap<Ticket, End>,
+    /// The keys of those two in log order, to be forgotten once the store has got so far.
+    held_in_order: VecDeque<Ticket>,
+    ended_in_order: VecDeque<(LogOffset, Ticket)>,
+}
+
+impl Pending {
+    pub fn new(store: Arc<Held>) -> Self {
+        let (fresh, ending, held_in_order, ended_in_order) = Default::default();
+        Self { store, fresh, ending, held_in_order, ended_in_order }
+    }
+
+    pub fn add(&mut self, ticket: Ticket, parcel: Parcel) {
+        self.fresh.insert(ticket, parcel);
+        self.held_in_order.push_back(ticket);
+    }
+
+    pub fn get(&self, ticket: Ticket) -> io::Result<Option<Parcel>> {
+        match self.fresh.get(&ticket) {
+            _ if self.ending.contains_key(&ticket) => Ok(None),
+            Some(parcel) => Ok(Some(parcel.clone())),
+            None => self.store.get(ticket),
+        }
+    }
+
+    /// The first tickets from `from` on. One may be listed twice, or be ending.
+    pub fn list(&self, from: Ticket) -> io::Result<Listing> {
+        let Listing { mut tickets, end } = self.store.list(from)?;
+        let mut fresh = self.fresh.range(from..end).map(|(ticket, _)| *ticket);
+        tickets.extend(fresh.by_ref().take(LISTED_FRESH));
+        let end = fresh.next().unwrap_or(end);
+        tickets.retain(|ticket| *ticket < end);
+        Ok(Listing { tickets, end })
+    }
+
+    pub fn checks(&self, ticket: Ticket) -> u32 {
+        self.store.checks(ticket)
+    }
+
+    /// From now on it is not pending, so the first decision about it stands.
+    pub fn submit_end(&mut self, ticket: Ticket) {
+        self.ending.insert(ticket, End::Submitted);
+    }
+
+    pub fn is_end_submitted(&self, ticket: Ticket) -> bool {
+        self.ending.get(&ticket) == Some(&End::Submitted)
+    }
+
+    pub fn commit_end(&mut self, ticket: Ticket, at: LogOffset) {
+        self.ending.insert(ticket, End::Committed);
+        self.ended_in_order.push_back((at, ticket));
+    }
+
+    pub fn withdraw_end(&mut self, ticket: Ticket) {
+        self.ending.remove(&ticket);
+    }
+
+    /// Forgets what the store knows by now. False if nothing is left to forget.
+    pub fn catch_up(&mut self) -> bool {
+        let known = self.store.position();
+        while let Some(ticket) = self.held_in_order.pop_front_if(|ticket| ticket.id < known) {
+            self.fresh.remove(&ticket);
+        }
+        while let Some((_, ticket)) = self.ended_in_order.pop_front_if(|(at, _)| *at < known) {
+            self.ending.remove(&ticket);
+        }
+        !self.held_in_order.is_empty() || !self.ended_in_order.is_empty()
+    }
+}

@@ -1,0 +1,58 @@
+//! The keeper's thread. It may block on the files of held messages, which no shard may.
+
+use std::time::Duration;
+
+use crossbeam::channel::Receiver;
+
+use super::exchange::{ControlLetter, Exchange, KeeperLetter};
+use super::holding::{Keeper, Outlets};
+use super::{Config, wire};
+use crate::message::Timestamp;
+use crate::message::record::Record;
+use crate::store::commit_log::Batch;
+
+/// Due times are by the wall clock, and nothing announces that it has been set.
+const LONGEST_SLEEP_MS: u64 = 1000;
+
+pub fn run(
+    mut keeper: Keeper,
+    letters: &Receiver<KeeperLetter>,
+    mut lane: rtrb::Producer<Batch>,
+    exchange: &Exchange,
+    config: &Config,
+) {
+    let mut check = |ticket, record: &Record| {
+        let group = record.property("PGROUP").and_then(|group| str::from_utf8(group).ok());
+        let producer = group.and_then(|group| exchange.producers().any_of(group));
+        producer
+            .map(|peer| exchange.push(peer, wire::check_request(ticket, record, config)))
+            .is_some()
+    };
+    let mut is_stopping = false;
+    while !(is_stopping && keeper.is_idle()) {
+        let sleep_ms = keeper.deadline().map(|at| LONGEST_SLEEP_MS.min(at - Timestamp::now()));
+        let first = match sleep_ms {
+            Some(ms) => letters.recv_timeout(Duration::from_millis(ms)).ok(),
+            None => letters.recv().ok(),
+        };
+        for letter in first.into_iter().chain(letters.try_iter().take(letters.len())) {
+            match letter {
+                KeeperLetter::Committed(frame) => keeper.held(&frame.holds),
+                KeeperLetter::Appended(batch) => keeper.appended(batch, Timestamp::now()),
+                KeeperLetter::Errand(..) if is_stopping => {}
+                KeeperLetter::Errand(errand, asker) => keeper.ask(errand, asker),
+                KeeperLetter::ProducerJoined => keeper.producer_joined(Timestamp::now()),
+                KeeperLetter::Stop => {
+                    keeper.stop();
+                    is_stopping = true;
+                }
+            }
+        }
+        let mut outlets = Outlets { catalog: &exchange.catalog.load(), check: &mut check };
+        if let Some(batch) = keeper.step(Timestamp::now(), &mut outlets) {
+            lane.push(batch).expect("the lane holds one batch at a time");
+            exchange.log.bell().ring();
+        }
+    }
+    exchange.to_control(ControlLetter::StepDone);
+}

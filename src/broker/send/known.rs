@@ -1,0 +1,64 @@
+//! The one pass over a send's properties, and the rewriting that a few sends need.
+
+use std::ops::Range;
+
+use super::illegal;
+use crate::message::{TagHash, ids, properties};
+use crate::protocol::{Refusal, parse_int};
+
+/// What the broker needs to know of a message's properties.
+#[derive(Default)]
+pub struct Known {
+    pub tag: TagHash,
+    pub unique_key: Range<usize>,
+    pub priority: Option<u32>,
+    /// Some are the broker's to set, as when a consumed message is sent again.
+    pub has_reserved: bool,
+    /// Some may ask for a delay or a transaction.
+    pub may_be_held: bool,
+}
+
+fn is_reserved(name: &[u8]) -> bool {
+    matches!(name, b"CLUSTER" | b"MSG_REGION" | b"TRACE_ON" | b"POP_CK")
+}
+
+/// A message that asks for what the broker cannot do is refused, rather than delivered as an
+/// ordinary one.
+#[inline]
+pub fn scan(text: &[u8]) -> Result<Known, Refusal> {
+    let mut known = Known::default();
+    for pair in properties::pairs(text) {
+        match pair.name {
+            b"TAGS" => known.tag = TagHash::of(pair.value),
+            b"UNIQ_KEY" => known.unique_key = pair.value_at,
+            b"_SYS_MSG_PRIORITY_" => known.priority = parse_int("", pair.value).ok(),
+            b"DELAY" | b"TIMER_DELAY_SEC" | b"TIMER_DELAY_MS" | b"TIMER_DELIVER_MS"
+            | b"TRAN_MSG" => known.may_be_held = true,
+            b"__LITE_TOPIC" if !pair.value.is_empty() => {
+                return Err(illegal("lite topics (property __LITE_TOPIC) are not supported"));
+            }
+            name => known.has_reserved |= is_reserved(name),
+        }
+    }
+    Ok(known)
+}
+
+/// Copies `text` without the reserved properties, and with a unique key. Returns where the key
+/// lies, if it is the producer's own.
+#[cold]
+pub fn rewrite(text: &[u8], out: &mut Vec<u8>, random: &mut fastrand::Rng) -> Range<usize> {
+    out.clear();
+    out.shrink_to(properties::MAX_BYTES);
+    let mut unique_key = 0..0;
+    for pair in properties::pairs(text).filter(|pair| !is_reserved(pair.name)) {
+        properties::push(out, pair.name, pair.value);
+        if pair.name == b"UNIQ_KEY" {
+            unique_key = out.len() - 1 - pair.value.len()..out.len() - 1;
+        }
+    }
+    if unique_key.is_empty() {
+        let key = [ids::hex(random.u64(..)), ids::hex(random.u64(..))];
+        properties::push(out, b"UNIQ_KEY", key.as_flattened());
+    }
+    unique_key
+}

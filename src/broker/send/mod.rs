@@ -1,0 +1,326 @@
+//! Admits a send: checks it, and encodes its records into the shard's batch.
+
+mod known;
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Buf;
+
+use self::known::{Known, rewrite, scan};
+use super::Config;
+use super::holding::{Policy, Wish};
+use crate::message::record::{Draft, Host, TRANSACTION_BITS};
+use crate::message::{LogOffset, QueueKey, Timestamp, names, properties};
+use crate::protocol::{Refusal, Status, perm};
+use crate::store::catalog::{Change, Topic};
+use crate::store::commit_log::{Batch, ENVELOPE_BYTES, max_append_bytes};
+use crate::store::held::{Hold, Kind, Parcel};
+
+/// A held message leaves room for what the broker may add when it ends.
+const HELD_ROOM_BYTES: usize = 400;
+
+const MULTI_TAG: u32 = 0x2;
+const INNER_BATCH_BITS: u32 = 0xC0;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Send<'a> {
+    pub topic: &'a [u8],
+    /// Negative for any queue.
+    pub queue: i32,
+    pub sys_flag: u32,
+    pub flag: i32,
+    pub born_at: i64,
+    pub reconsume_times: i32,
+    pub properties: &'a [u8],
+    /// The body holds several messages.
+    pub is_batch: bool,
+    pub body: &'a [u8],
+}
+
+impl<'a> Send<'a> {
+    #[inline]
+    pub fn check_body(&self, max_bytes: usize) -> Result<(), Refusal> {
+        if self.body.len() > max_bytes {
+            return Err(illegal(format_args!(
+                "the body is {} bytes long, and the limit is {max_bytes} (--max-message-size)",
+                self.body.len()
+            )));
+        }
+        if self.sys_flag & INNER_BATCH_BITS != 0 {
+            return Err(illegal("batches that consumers unpack (BatchCQ) are not supported"));
+        }
+        Ok(())
+    }
+
+    /// For other topics it is the route that keeps producers away, as with Apache's broker.
+    #[inline]
+    pub fn check_topic(&self, topic: &Topic) -> Result<(), Refusal> {
+        if topic.perm & perm::WRITE == 0 { refuse_internal(&topic.name) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn draft(
+        &self,
+        topic: &'a Topic,
+        queue: u32,
+        born_host: &'a Host,
+        store_host: &'a Host,
+    ) -> Draft<'a> {
+        Draft {
+            topic: &topic.name,
+            queue,
+            flag: self.flag,
+            sys_flag: self.sys_flag & !TRANSACTION_BITS
+                | if topic.multi_tag { MULTI_TAG } else { 0 },
+            born_at: self.born_at,
+            born_host,
+            store_host,
+            reconsume_times: self.reconsume_times,
+            half_offset: LogOffset(0),
+            body: self.body,
+            properties: [self.properties, &[]],
+        }
+    }
+}
+
+pub struct Admitted {
+    pub queue: u32,
+    /// Where the producer's id for the message lies in the batch's bytes. Empty without one.
+    pub unique_key: Range<usize>,
+    pub held: Option<Box<Receipt>>,
+}
+
+/// What the reply to a held message is made of.
+pub struct Receipt {
+    pub topic: Arc<str>,
+    pub due: Timestamp,
+    pub unique_key: String,
+    pub is_timer: bool,
+    /// Of a half message.
+    pub producer_group: Option<String>,
+}
+
+/// The properties that the broker gives each single message.
+pub fn own_properties(config: &Config) -> [(&'static str, &str); 3] {
+    [("CLUSTER", &config.cluster), ("MSG_REGION", "DefaultRegion"), ("TRACE_ON", "true")]
+}
+
+pub struct Admission {
+    store_host: Host,
+    max_body_bytes: usize,
+    max_append_bytes: usize,
+    holding: Policy,
+    /// The broker's own properties, after a separator for producers that end theirs without one.
+    added: Vec<u8>,
+    /// A producer's properties, when they cannot be stored as they came.
+    rewritten: Vec<u8>,
+    random: fastrand::Rng,
+}
+
+impl Admission {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            store_host: config.advertise.into(),
+            max_body_bytes: config.max_body_bytes,
+            max_append_bytes: max_append_bytes(config.store.segment_bytes),
+            holding: config.holding.clone(),
+            added: [vec![properties::PAIR_END], properties::amended(&[], &own_properties(config))]
+                .concat(),
+            rewritten: Vec::new(),
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    /// The quick checks that need no topic.
+    #[inline]
+    pub fn check(&self, send: &Send) -> Result<(), Refusal> {
+        if send.body.is_empty() {
+            return Err(Refusal::new(Status::SYSTEM_ERROR, "the message body is empty"));
+        }
+        send.check_body(self.max_body_bytes)
+    }
+
+    /// Admission checks them too. This is so that a send that fails creates no topic.
+    pub fn check_properties(&self, send: &Send, now: Timestamp) -> Result<(), Refusal> {
+        self.wish(send, &scan(send.properties)?, now).map(drop)
+    }
+
+    #[inline]
+    fn wish(&self, send: &Send, known: &Known, now: Timestamp) -> Result<Wish, Refusal> {
+        if !known.may_be_held && send.sys_flag & TRANSACTION_BITS == 0 {
+            return Ok(Wish::AtOnce);
+        }
+        match self.holding.wish(send.properties, send.reconsume_times, now)? {
+            Wish::AtOnce if send.sys_flag & TRANSACTION_BITS == 0 => Ok(Wish::AtOnce),
+            Wish::AtOnce => Err(illegal("a transactional message needs the property TRAN_MSG")),
+            _ if send.is_batch => Err(not_in_batch()),
+            wish => Ok(wish),
+        }
+    }
+
+    /// Adds `send` to `batch` as one append, or leaves the batch as it was.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        send: &Send,
+        topic: &Topic,
+        born_host: &Host,
+        batch: &mut Batch,
+        now: Timestamp,
+    ) -> Result<Admitted, Refusal> {
+        send.check_topic(topic)?;
+        let mut known = scan(send.properties)?;
+        let (wish, queue) =
+            (self.wish(send, &known, now)?, self.choose_queue(send, topic, &known)?);
+        let mut draft = send.draft(topic, queue, born_host, &self.store_host);
+        let mut unique_key = 0..0;
+        if send.is_batch {
+            self.push_entries(draft, topic, batch, now).inspect_err(|_| batch.abandon_append())?;
+        } else {
+            if known.has_reserved || known.unique_key.is_empty() {
+                known.unique_key = rewrite(send.properties, &mut self.rewritten, &mut self.random);
+                draft.properties[0] = &self.rewritten;
+            }
+            let terminated = draft.properties[0].last() == Some(&properties::PAIR_END);
+            draft.properties[1] = &self.added[usize::from(terminated)..];
+            if wish != Wish::AtOnce {
+                return self.hold(draft, topic, wish, batch, now);
+            }
+            self.check_size(&draft, 0)?;
+            batch.push_message(topic.id, &draft, known.tag);
+            let at = batch.bytes().len() - draft.properties_len();
+            unique_key = at + known.unique_key.start..at + known.unique_key.end;
+        }
+        batch.finish_append(QueueKey { topic: topic.id, queue });
+        Ok(Admitted { queue, unique_key, held: None })
+    }
+
+    #[inline(never)]
+    fn hold(
+        &self,
+        draft: Draft,
+        topic: &Topic,
+        wish: Wish,
+        batch: &mut Batch,
+        now: Timestamp,
+    ) -> Result<Admitted, Refusal> {
+        let sent = draft.properties.concat();
+        let get = |name| String::from_utf8_lossy(properties::get(&sent, name).unwrap_or_default());
+        let (unique_key, queue) = (get("UNIQ_KEY"), draft.queue.to_string());
+        let (kind, due, text) = match wish {
+            Wish::Half { first_check } => (
+                Kind::Half,
+                first_check,
+                properties::amended(&sent, &[("__transactionId__", &unique_key)]),
+            ),
+            Wish::Level { due } | Wish::Timer { due } => {
+                let out =
+                    if wish == (Wish::Timer { due }) { due.to_string() } else { String::new() };
+                let added =
+                    [("REAL_TOPIC", draft.topic), ("REAL_QID", &queue), ("TIMER_OUT_MS", &out)];
+                (Kind::Timer, due, properties::amended(&sent, &added))
+            }
+            Wish::AtOnce => unreachable!("it is not held"),
+        };
+        let producer_group = (kind == Kind::Half).then(|| get("PGROUP").into_owned());
+        self.check_size(&Draft { properties: [&text, &[0; HELD_ROOM_BYTES]], ..draft }, 0)?;
+        let parcel = Parcel::of(topic.id, &Draft { properties: [&text, &[]], ..draft }, now);
+        batch.push_change(Change::Hold(Hold { kind, due, parcel }));
+        let is_timer = matches!(wish, Wish::Timer { .. });
+        let receipt = Receipt {
+            topic: topic.name.clone(),
+            due,
+            unique_key: unique_key.into(),
+            is_timer,
+            producer_group,
+        };
+        Ok(Admitted { queue: draft.queue, unique_key: 0..0, held: Some(receipt.into()) })
+    }
+
+    #[inline]
+    fn choose_queue(&mut self, send: &Send, topic: &Topic, known: &Known) -> Result<u32, Refusal> {
+        let queues = topic.read_queues.max(topic.write_queues);
+        match (known.priority, u32::try_from(send.queue)) {
+            (_, Ok(queue)) if queue >= queues => Err(Refusal::invalid(format_args!(
+                "there is no queue {queue}: topic {} has {queues}",
+                topic.name
+            ))),
+            (None, Ok(queue)) => Ok(queue),
+            _ if topic.write_queues == 0 => {
+                Err(Refusal::invalid(format_args!("topic {} has no write queue", topic.name)))
+            }
+            (Some(priority), _) => Ok(priority.min(topic.write_queues - 1)),
+            (None, Err(_)) => Ok(self.random.u32(..topic.write_queues)),
+        }
+    }
+
+    /// Each entry of a batch body becomes an ordinary record.
+    fn push_entries(
+        &self,
+        shared: Draft,
+        topic: &Topic,
+        batch: &mut Batch,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        if topic.name.starts_with(names::RETRY_PREFIX) {
+            return Err(illegal("a batch cannot be sent to a retry topic"));
+        }
+        let (mut rest, start) = (shared.body, batch.bytes().len());
+        while !rest.is_empty() {
+            let at = shared.body.len() - rest.len();
+            let draft = next_entry(&mut rest, shared).ok_or_else(|| {
+                illegal(format_args!("the batch entry at byte {at} is malformed"))
+            })?;
+            let known = scan(draft.properties[0])?;
+            if known.may_be_held && self.holding.wish(draft.properties[0], 0, now)? != Wish::AtOnce
+            {
+                return Err(not_in_batch());
+            }
+            self.check_size(&draft, batch.bytes().len() - start)?;
+            batch.push_message(topic.id, &draft, known.tag);
+        }
+        Ok(())
+    }
+
+    /// `earlier_bytes` is what the same append already holds.
+    #[inline]
+    fn check_size(&self, draft: &Draft, earlier_bytes: usize) -> Result<(), Refusal> {
+        draft.check()?;
+        let limit = self.max_append_bytes;
+        if earlier_bytes + ENVELOPE_BYTES + draft.encoded_len() > limit {
+            return Err(illegal(format_args!(
+                "it takes more than the {limit} bytes that one write to a log segment can hold"
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub fn refuse_internal(topic: &str) -> Result<(), Refusal> {
+    if names::is_internal(topic) {
+        let remark = format_args!("{topic} is a system topic, which clients cannot send to");
+        return Err(Refusal::new(Status::NO_PERMISSION, remark));
+    }
+    Ok(())
+}
+
+fn not_in_batch() -> Refusal {
+    illegal("a delayed or transactional message cannot be sent in a batch")
+}
+
+fn illegal(remark: impl Display) -> Refusal {
+    Refusal::new(Status::MESSAGE_ILLEGAL, remark)
+}
+
+/// Takes one entry: size, magic, CRC, flag, body and properties.
+fn next_entry<'a>(rest: &mut &'a [u8], shared: Draft<'a>) -> Option<Draft<'a>> {
+    rest.split_off(..12)?;
+    let flag = rest.try_get_i32().ok()?;
+    let body_len = rest.try_get_u32().ok()? as usize;
+    let body = rest.split_off(..body_len)?;
+    let properties_len = rest.try_get_u16().ok()?.into();
+    let properties = rest.split_off(..properties_len)?;
+    Some(Draft { flag, body, properties: [properties, &[]], ..shared })
+}

@@ -1,0 +1,105 @@
+//! How held messages are named and asked about on the wire.
+//!
+//! A client hands back a half message's log offset and its "queue offset". A half message is in no
+//! queue, so the second is its time of first check, and together they make its ticket.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
+
+use crate::broker::Config;
+use crate::broker::holding::{Errand, Verdict};
+use crate::broker::send::Receipt;
+use crate::message::record::{Record, Stamps};
+use crate::message::{LogOffset, QueueOffset, Timestamp, ids};
+use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, Status};
+use crate::store::held::{Kind, Ticket};
+
+/// The reply to a send that is held at log offset `id`.
+pub fn write_held(
+    request: Head,
+    receipt: &Receipt,
+    queue: u32,
+    id: LogOffset,
+    config: &Config,
+    out: &mut Vec<u8>,
+) {
+    let mut reply = FrameWriter::new(out, request.reply(Status::SUCCESS))
+        .plain("MSG_REGION", b"DefaultRegion")
+        .plain("TRACE_ON", b"true")
+        .text("msgId", &ids::offset_id(&config.advertise.into(), id))
+        .int("queueId", queue)
+        .int("queueOffset", if receipt.producer_group.is_some() { receipt.due.0 } else { 0 })
+        .text("transactionId", &receipt.unique_key);
+    if receipt.is_timer {
+        reply = reply.text("recallHandle", &recall_handle(receipt, id, &config.name));
+    }
+    reply.finish(&[]);
+}
+
+/// Apache's handle, which Java's client reads, with the timer's log offset as one word more.
+fn recall_handle(receipt: &Receipt, id: LogOffset, broker: &str) -> String {
+    let Receipt { topic, due, unique_key, .. } = receipt;
+    URL_SAFE.encode(format!("v1 {topic} {broker} {} {unique_key} {id}", *due + 1))
+}
+
+/// The timer that a request to recall names, and its unique key.
+pub fn recall_request(command: &Command, broker: &str) -> Result<(Ticket, String), Refusal> {
+    let refuse =
+        |why| Refusal::new(Status::ILLEGAL_OPERATION, format_args!("the recall handle {why}"));
+    let malformed = || refuse("is not one that this broker has given");
+    let handle = URL_SAFE.decode(command.bytes("recallHandle")?).ok();
+    let handle = handle.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(malformed)?;
+    let ["v1", topic, given_by, after_due, ref key @ .., id] =
+        handle.split(' ').collect::<Vec<_>>()[..]
+    else {
+        return Err(malformed());
+    };
+    if topic != command.text("topic")? || given_by != broker {
+        return Err(refuse("is for another topic or broker"));
+    }
+    let due = after_due.parse::<u64>().ok().and_then(|time| time.checked_sub(1));
+    let (due, id) = due.zip(id.parse().ok()).filter(|_| !key.is_empty()).ok_or_else(malformed)?;
+    Ok((Ticket { kind: Kind::Timer, due: Timestamp(due), id: LogOffset(id) }, key.join(" ")))
+}
+
+/// A producer's word on its transaction. None if it does not know yet.
+pub fn decision(command: &Command) -> Result<Option<Errand>, Refusal> {
+    let verdict = match command.int::<i32>("commitOrRollback")? {
+        0 => return Ok(None),
+        8 => Verdict::Commit,
+        12 => Verdict::Rollback,
+        other => {
+            return Err(Refusal::invalid(format_args!(
+                "commitOrRollback is {other}, not 0, 8 or 12"
+            )));
+        }
+    };
+    let half = Ticket {
+        kind: Kind::Half,
+        due: Timestamp(command.int("tranStateTableOffset")?),
+        id: LogOffset(command.int("commitLogOffset")?),
+    };
+    Ok(Some(Errand::Decide { half, group: command.text("producerGroup")?.into(), verdict }))
+}
+
+/// The frame that asks a producer what has become of a transaction.
+pub fn check_request(half: Ticket, record: &Record, config: &Config) -> Vec<u8> {
+    let unique_key = String::from_utf8_lossy(record.property("UNIQ_KEY").unwrap_or_default());
+    let stamps =
+        Stamps { queue_offset: QueueOffset(half.due.0), log_offset: half.id, ..record.stamps() };
+    let mut frame = Vec::new();
+    FrameWriter::new(&mut frame, Head::one_way(RequestCode::CHECK_TRANSACTION))
+        .int("commitLogOffset", half.id.0)
+        .int("tranStateTableOffset", half.due.0)
+        .text("msgId", &unique_key)
+        .text("transactionId", &unique_key)
+        .text("offsetMsgId", &ids::offset_id(&config.advertise.into(), half.id))
+        .text("bname", &config.name)
+        .text("topic", record.topic_name())
+        .finish_with(|out| {
+            let start = out.len();
+            out.extend_from_slice(record.as_bytes());
+            stamps.write(&mut out[start..]);
+        });
+    frame
+}

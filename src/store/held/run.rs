@@ -1,0 +1,162 @@
+//! A file of held messages in ticket order. It never changes: which of them are still pending is
+//! kept in the checkpoint, beside the place and the checksum of each page of its index.
+
+use std::io;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Parcel, Ticket};
+use crate::message::{LogOffset, TopicId};
+use crate::store::disk::{Access, Disk, File};
+use crate::store::{damaged, numbered};
+
+pub const DIRECTORY: &str = "held";
+const PAGE_SLOTS: usize = u128::BITS as usize;
+const WRITE_BYTES: usize = 1 << 20;
+
+pub fn path(number: u64) -> String {
+    numbered(DIRECTORY, number)
+}
+
+/// Checked bytes of the file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Extent {
+    position: u64,
+    length: u32,
+    checksum: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Slot {
+    pub ticket: Ticket,
+    topic: TopicId,
+    record: Extent,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page {
+    pub first: Ticket,
+    slots: Extent,
+    /// A bit for each slot.
+    pub pending: u128,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub number: u64,
+    pub bytes: u64,
+    pub written: u64,
+    pub ids: RangeInclusive<LogOffset>,
+    /// Those that still have a pending message.
+    pub pages: Vec<Page>,
+}
+
+impl Run {
+    /// Writes `messages`, which are in order and at least one, and makes them durable.
+    pub fn write(disk: &dyn Disk, number: u64, messages: &[(Ticket, &Parcel)]) -> io::Result<Self> {
+        disk.remove(&path(number))?;
+        let file = disk.open(&path(number), Access::Write)?;
+        let mut out = Appender { file, buffer: Vec::new(), flushed: 0 };
+        let mut pages = Vec::new();
+        for chunk in messages.chunks(PAGE_SLOTS) {
+            let mut slots = Vec::with_capacity(chunk.len());
+            for &(ticket, parcel) in chunk {
+                slots.push(Slot { ticket, topic: parcel.topic, record: out.push(&parcel.record)? });
+            }
+            let slots = out.push(&postcard::to_stdvec(&slots).map_err(io::Error::other)?)?;
+            let pending = u128::MAX >> (PAGE_SLOTS - chunk.len());
+            pages.push(Page { first: chunk[0].0, slots, pending });
+        }
+        out.flush()?;
+        out.file.sync()?;
+        disk.sync_dir(DIRECTORY)?;
+        let ids = || messages.iter().map(|(ticket, _)| ticket.id);
+        let ids = ids().min().unwrap_or_default()..=ids().max().unwrap_or_default();
+        Ok(Self { number, bytes: out.flushed, written: messages.len() as u64, ids, pages })
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.pages.iter().map(|page| u64::from(page.pending.count_ones())).sum()
+    }
+
+    /// An estimate, by the average size of its messages.
+    pub fn pending_bytes(&self) -> u64 {
+        (self.bytes / self.written.max(1)).saturating_mul(self.pending())
+    }
+
+    /// The page that would have `ticket`, or the first if all start after it.
+    pub fn page_of(&self, ticket: Ticket) -> usize {
+        self.pages.partition_point(|page| page.first <= ticket).saturating_sub(1)
+    }
+
+    /// The pages that may have tickets in `range`.
+    pub fn pages_in(&self, range: &Range<Ticket>) -> impl Iterator<Item = &Page> {
+        self.pages[self.page_of(range.start)..].iter().take_while(|page| page.first < range.end)
+    }
+
+    pub fn open(&self, disk: &dyn Disk) -> io::Result<OpenRun> {
+        let path = path(self.number);
+        let file = disk.open(&path, Access::Read).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => damaged(&path, "is missing, with its delayed messages"),
+            _ => error,
+        })?;
+        Ok(OpenRun { size: file.size()?, file, path })
+    }
+}
+
+pub struct OpenRun {
+    file: Arc<dyn File>,
+    size: u64,
+    path: String,
+}
+
+impl OpenRun {
+    /// The pending slots of a page, each with its bit.
+    pub fn slots(&self, page: &Page) -> io::Result<Vec<(u128, Slot)>> {
+        let slots: Vec<Slot> = postcard::from_bytes(&self.read(page.slots)?)
+            .map_err(|error| damaged(&self.path, format_args!("cannot be decoded: {error}")))?;
+        let bits = (0..PAGE_SLOTS).map(|at| 1 << at);
+        Ok(bits.zip(slots).filter(|(bit, _)| page.pending & bit != 0).collect())
+    }
+
+    pub fn parcel(&self, slot: &Slot) -> io::Result<Parcel> {
+        Ok(Parcel { topic: slot.topic, record: self.read(slot.record)?.into() })
+    }
+
+    fn read(&self, Extent { position, length, checksum }: Extent) -> io::Result<Vec<u8>> {
+        if position.saturating_add(length.into()) <= self.size {
+            let mut bytes = vec![0; length as usize];
+            self.file.read_at(&mut bytes, position)?;
+            if crc32fast::hash(&bytes) == checksum {
+                return Ok(bytes);
+            }
+        }
+        Err(damaged(&self.path, format_args!("is damaged at byte {position}")))
+    }
+}
+
+struct Appender {
+    file: Arc<dyn File>,
+    buffer: Vec<u8>,
+    flushed: u64,
+}
+
+impl Appender {
+    fn push(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        if self.buffer.len() >= WRITE_BYTES {
+            self.flush()?;
+        }
+        let position = self.flushed + self.buffer.len() as u64;
+        self.buffer.extend_from_slice(bytes);
+        Ok(Extent { position, length: bytes.len() as u32, checksum: crc32fast::hash(bytes) })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.write_at(&self.buffer, self.flushed)?;
+        self.flushed += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! The held messages in memory and in runs, as one sorted collection.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+
+use serde::{Deserialize, Serialize};
+
+use super::run::{self, Run};
+use super::{Listing, Parcel, Ticket};
+use crate::message::LogOffset;
+use crate::store::Config;
+use crate::store::catalog::Change;
+use crate::store::disk::Disk;
+
+/// One listing takes at most this many pages of each run, and this many tickets from memory.
+const LISTED_PAGES: usize = 4;
+const LISTED_RECENT: usize = 1024;
+/// What a ticket takes in a set.
+const TICKET_BYTES: usize = 48;
+/// A run is rewritten once no more than this part of it is pending.
+const SPARSE: u64 = 4;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Shelf {
+    pub(super) position: LogOffset,
+    recent: BTreeMap<Ticket, Parcel>,
+    recent_bytes: usize,
+    runs: Vec<Run>,
+    next_run: u64,
+    /// Those that are done with, but that their runs still count as pending.
+    finished: BTreeSet<Ticket>,
+    pub(super) checks: BTreeMap<Ticket, u32>,
+}
+
+/// The bits to clear, as run, page and mask, and the tickets whose page could not be read.
+pub struct Fold(Vec<(usize, usize, u128)>, BTreeSet<Ticket>);
+
+/// A new run, and the numbers of those that it replaces.
+pub struct Spill(Run, Vec<u64>);
+
+impl Shelf {
+    /// The memory that the next checkpoint can free.
+    pub fn weight(&self) -> usize {
+        self.recent_bytes + self.finished.len() * TICKET_BYTES
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = u64> {
+        self.runs.iter().map(|run| run.number)
+    }
+
+    /// Fails if a file is missing. Unlike an index, it cannot be made again.
+    pub fn check_files(&self, disk: &dyn Disk) -> io::Result<()> {
+        self.runs.iter().try_for_each(|run| run.open(disk).map(drop))
+    }
+
+    pub fn hold(&mut self, ticket: Ticket, parcel: Parcel) {
+        self.recent_bytes = self.recent_bytes.saturating_add(parcel.weight());
+        self.recent.insert(ticket, parcel);
+    }
+
+    /// Takes note of a change that concerns a message already held.
+    pub fn note(&mut self, change: &Change) {
+        match *change {
+            Change::Finish(ticket) => self.finish(ticket),
+            Change::Checked(ticket) => *self.checks.entry(ticket).or_default() += 1,
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self, ticket: Ticket) {
+        self.checks.remove(&ticket);
+        match self.recent.remove(&ticket) {
+            Some(parcel) => self.recent_bytes = self.recent_bytes.saturating_sub(parcel.weight()),
+            None => _ = self.finished.insert(ticket),
+        }
+    }
+
+    pub(super) fn get(&self, disk: &dyn Disk, ticket: Ticket) -> io::Result<Option<Parcel>> {
+        if let Some(parcel) = self.recent.get(&ticket) {
+            return Ok(Some(parcel.clone()));
+        }
+        let mut outcome = Ok(None);
+        let is_finished = self.finished.contains(&ticket);
+        for run in self.runs.iter().filter(|run| !is_finished && run.ids.contains(&ticket.id)) {
+            let Some(page) = run.pages.get(run.page_of(ticket)) else { continue };
+            let file = run.open(disk)?;
+            match file.slots(page).map(|all| all.into_iter().find(|(_, it)| it.ticket == ticket)) {
+                Ok(Some((_, slot))) => return file.parcel(&slot).map(Some),
+                Ok(None) => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// A damaged page is reported and passed over, so that it holds up no other message.
+    pub(super) fn list(&self, disk: &dyn Disk, from: Ticket) -> io::Result<Listing> {
+        let unread =
+            self.runs.iter().filter_map(|run| run.pages.get(run.page_of(from) + LISTED_PAGES));
+        let unread = unread.map(|page| page.first);
+        let unlisted = self.recent.range(from..).nth(LISTED_RECENT).map(|(ticket, _)| *ticket);
+        let range = from..unread.chain(unlisted).fold(Ticket::end(from.kind), Ticket::min);
+        let mut tickets = Vec::from_iter(self.recent.range(range.clone()).map(|(it, _)| *it));
+        for run in &self.runs {
+            for page in run.pages_in(&range) {
+                let slots = unless_damaged(run.open(disk).and_then(|file| file.slots(page)))?;
+                let all = slots.into_iter().flatten().map(|(_, slot)| slot.ticket);
+                tickets.extend(all.filter(|it| range.contains(it) && !self.finished.contains(it)));
+            }
+        }
+        Ok(Listing { tickets, end: range.end })
+    }
+
+    /// Finds the finished tickets in the runs.
+    pub(super) fn fold(&self, disk: &dyn Disk) -> io::Result<Fold> {
+        let (mut bits, mut unreadable) = (Vec::new(), BTreeSet::new());
+        for (run_at, run) in self.runs.iter().enumerate() {
+            let own = self.finished.iter().filter(|ticket| run.ids.contains(&ticket.id));
+            let own = Vec::from_iter(own.map(|&ticket| (run.page_of(ticket), ticket)));
+            for tickets in own.chunk_by(|a, b| a.0 == b.0) {
+                let page_at = tickets[0].0;
+                let Some(page) = run.pages.get(page_at) else { continue };
+                let Some(slots) = unless_damaged(run.open(disk).and_then(|file| file.slots(page)))?
+                else {
+                    unreadable.extend(tickets.iter().map(|(_, ticket)| ticket));
+                    continue;
+                };
+                let done = slots.iter().filter(|(_, slot)| self.finished.contains(&slot.ticket));
+                bits.push((run_at, page_at, done.map(|(bit, _)| bit).sum()));
+            }
+        }
+        Ok(Fold(bits, unreadable))
+    }
+
+    pub(super) fn take_fold(&mut self, Fold(bits, unreadable): Fold) {
+        bits.into_iter().for_each(|(run, page, mask)| self.runs[run].pages[page].pending &= !mask);
+        self.runs.iter_mut().for_each(|run| run.pages.retain(|page| page.pending != 0));
+        self.runs.retain(|run| !run.pages.is_empty());
+        self.finished = unreadable;
+    }
+
+    /// Writes the messages in memory to a run, if they are too many for a checkpoint. Sparse runs
+    /// join them, and so do small ones, which keeps the number of files low.
+    pub(super) fn spill(&self, disk: &dyn Disk, config: &Config) -> io::Result<Option<Spill>> {
+        let is_sparse = |run: &Run| run.pending() * SPARSE <= run.written;
+        let mut candidates = Vec::from_iter(&self.runs);
+        candidates.sort_by_cached_key(|run| run.pending_bytes());
+        let (mut merged, mut replaced) = (Vec::new(), Vec::new());
+        let (mut bytes, most) = (self.recent_bytes as u64, config.held_bytes as u64 / 2);
+        let is_heavy = self.recent_bytes > config.held_bytes / 32;
+        for run in candidates {
+            let is_small = is_heavy && run.pending_bytes() <= 2 * bytes;
+            if (is_small || is_sparse(run))
+                && bytes + run.pending_bytes() <= most
+                && let Some(messages) = unless_damaged(self.read_all(disk, run))?
+            {
+                bytes += run.pending_bytes();
+                merged.extend(messages);
+                replaced.push(run.number);
+            }
+        }
+        let recent = self.recent.iter().map(|(ticket, parcel)| (*ticket, parcel));
+        let mut all = Vec::from_iter(recent.chain(merged.iter().map(|(it, parcel)| (*it, parcel))));
+        if all.is_empty() || (!is_heavy && replaced.is_empty()) {
+            return Ok(None);
+        }
+        all.sort_by_key(|(ticket, _)| *ticket);
+        let run = Run::write(disk, self.next_run, &all);
+        // A disk that is full needs the space more than ever.
+        let run = run.inspect_err(|_| drop(disk.remove(&run::path(self.next_run))))?;
+        Ok(Some(Spill(run, replaced)))
+    }
+
+    fn read_all(&self, disk: &dyn Disk, run: &Run) -> io::Result<Vec<(Ticket, Parcel)>> {
+        let (file, mut messages) = (run.open(disk)?, Vec::new());
+        for page in &run.pages {
+            for (_, slot) in file.slots(page)? {
+                messages.push((slot.ticket, file.parcel(&slot)?));
+            }
+        }
+        Ok(messages)
+    }
+
+    pub(super) fn take_spill(&mut self, Spill(run, replaced): Spill) -> BTreeMap<Ticket, Parcel> {
+        self.runs.retain(|run| !replaced.contains(&run.number));
+        self.runs.push(run);
+        (self.next_run, self.recent_bytes) = (self.next_run + 1, 0);
+        std::mem::take(&mut self.recent)
+    }
+
+    /// Gives up the messages that cannot be read. For each damage it returns how many it cost.
+    pub fn salvage(&mut self, disk: &dyn Disk) -> io::Result<Vec<(io::Error, u64)>> {
+        self.take_fold(self.fold(disk)?);
+        let (mut losses, mut bits) = (Vec::new(), Vec::new());
+        let mut lose = |error: io::Error, run_at, page_at, mask: u128| {
+            if error.kind() != ErrorKind::InvalidData {
+                return Err(error);
+            }
+            let count = u64::from(mask.count_ones());
+            match losses.last_mut() {
+                Some((last, sum)) if ToString::to_string(last) == error.to_string() => {
+                    *sum += count
+                }
+                _ => losses.push((error, count)),
+            }
+            bits.push((run_at, page_at, mask));
+            Ok(())
+        };
+        for (run_at, run) in self.runs.iter().enumerate() {
+            for (page_at, page) in run.pages.iter().enumerate() {
+                match run.open(disk).and_then(|file| Ok((file.slots(page)?, file))) {
+                    Err(error) => lose(error, run_at, page_at, page.pending)?,
+                    Ok((slots, file)) => {
+                        for (bit, slot) in slots {
+                            file.parcel(&slot)
+                                .map(drop)
+                                .or_else(|it| lose(it, run_at, page_at, bit))?;
+                        }
+                    }
+                }
+            }
+        }
+        self.take_fold(Fold(bits, BTreeSet::new()));
+        Ok(losses)
+    }
+}
+
+fn unless_damaged<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            tracing::error!("{error}; `ringmq store verify` says what is affected");
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
