@@ -10,9 +10,8 @@ use crate::message::names::{self, TEMPLATE_TOPIC, TRACE_TOPIC};
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::perm::{INHERIT, READ, WRITE};
 use crate::protocol::{Refusal, Status};
-use crate::store::catalog::{Catalog, Change, Group, Topic};
+use crate::store::catalog::{Catalog, Change, Group, MAX_QUEUES, Topic};
 
-const MAX_QUEUES: u32 = 65_536;
 const MAX_TOPICS: usize = 200_000;
 const MAX_GROUPS: usize = 100_000;
 

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 
+/// The most queues that a topic can have.
+pub const MAX_QUEUES: u32 = 65_536;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,

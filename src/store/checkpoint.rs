@@ -1,22 +1,26 @@
 //! A snapshot of all state at one durable log offset, from which a restart replays.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, MAX_QUEUES};
 use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
 use super::disk::{Access, Disk};
 use super::{FORMAT_VERSION, OffsetTable, check_version, damaged, list_numbered, numbered};
 use crate::message::record::be_u32;
-use crate::message::{LogOffset, QueueKey};
+use crate::message::{LogOffset, QueueKey, names};
 
 pub(super) const DIRECTORY: &str = "checkpoint";
 const TEMPORARY: &str = "checkpoint/next.tmp";
 const MAGIC: &[u8; 8] = b"RINGMQCP";
 /// The magic, the format version, and at the very end a CRC-32 of all before it.
 const HEADER_BYTES: usize = 12;
+/// No log or queue gets this far, and sums of smaller offsets cannot overflow.
+const MAX_OFFSET: u64 = 1 << 59;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
@@ -27,6 +31,20 @@ pub(super) struct Checkpoint {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
+}
+
+impl Checkpoint {
+    /// Whether it keeps the invariants that its users rely on.
+    fn is_coherent(&self) -> bool {
+        let topics: FxHashSet<_> = self.catalog.topics().map(|topic| topic.id).collect();
+        (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
+            && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
+            && self.queues.iter().all(|(key, _)| key.queue < MAX_QUEUES)
+            && self.queues.iter().all(|(key, queue)| {
+                let Range { start, end } = queue.in_files();
+                topics.contains(&key.topic) && start <= end && end.0 < MAX_OFFSET
+            })
+    }
 }
 
 /// The checkpoint files, numbered in the order of their writing.
@@ -99,6 +117,6 @@ fn read(disk: &dyn Disk, path: &str) -> io::Result<Checkpoint> {
     });
     let (content, _) = intact.ok_or_else(|| damaged(path, "fails its checksum"))?;
     check_version(path, be_u32(content, MAGIC.len()))?;
-    postcard::from_bytes(&content[HEADER_BYTES..])
-        .map_err(|error| damaged(path, format_args!("cannot be decoded: {error}")))
+    let checkpoint = postcard::from_bytes(&content[HEADER_BYTES..]).ok();
+    checkpoint.filter(Checkpoint::is_coherent).ok_or_else(|| damaged(path, "cannot be decoded"))
 }

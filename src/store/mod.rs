@@ -80,6 +80,10 @@ fn list_numbered(disk: &dyn disk::Disk, directory: &str) -> io::Result<Vec<u64>>
     let mut numbers: Vec<u64> =
         names.iter().filter(|name| name.len() == 20).filter_map(|name| name.parse().ok()).collect();
     numbers.sort_unstable();
+    // Sums of smaller numbers cannot overflow.
+    if let Some(&last) = numbers.last().filter(|&&last| i64::try_from(last).is_err()) {
+        return Err(damaged(&numbered(directory, last), "has a number that no store reaches"));
+    }
     Ok(numbers)
 }
 

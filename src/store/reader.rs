@@ -81,7 +81,8 @@ impl Reader {
         let mut window = Window::default();
         for (at, &(queue_offset, entry)) in messages.iter().enumerate() {
             let start = entry.log_offset.0.checked_sub(envelope::BYTES as u64);
-            let end = entry.log_offset.0.checked_add(entry.size.into());
+            let end = i64::try_from(entry.log_offset.0).ok();
+            let end = end.map(|offset| offset as u64 + u64::from(entry.size));
             let (Some(start), Some(end), ..=MAX_FRAME_BYTES) = (start, end, entry.size as usize)
             else {
                 return Err(self.mismatch(queue, queue_offset, entry));

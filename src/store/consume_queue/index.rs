@@ -54,6 +54,10 @@ impl QueueIndex {
     pub fn bounds(&self) -> Range<QueueOffset> {
         self.min..self.written + self.unwritten.len() as u64
     }
+
+    pub fn in_files(&self) -> Range<QueueOffset> {
+        self.min..self.written
+    }
 }
 
 struct Tables {
