@@ -3,11 +3,10 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use bytes::Buf;
-
 use super::Config;
 use crate::message::record::{Draft, Host};
 use crate::message::{QueueKey, TagHash, ids, names, properties};
+use crate::protocol::batch::next_entry;
 use crate::protocol::{MAX_FRAME_BYTES, Refusal, Status, parse_int};
 use crate::store::catalog::Topic;
 use crate::store::commit_log::{Batch, ENVELOPE_BYTES, max_append_bytes};
@@ -270,15 +269,4 @@ fn rewrite(text: &[u8], out: &mut Vec<u8>, random: &mut fastrand::Rng) -> Range<
         properties::push(out, b"UNIQ_KEY", key.as_flattened());
     }
     unique_key
-}
-
-/// Takes one entry: size, magic, CRC, flag, body and properties.
-fn next_entry<'a>(rest: &mut &'a [u8], shared: Draft<'a>) -> Option<Draft<'a>> {
-    rest.split_off(..12)?;
-    let flag = rest.try_get_i32().ok()?;
-    let body_len = rest.try_get_u32().ok()? as usize;
-    let body = rest.split_off(..body_len)?;
-    let properties_len = rest.try_get_u16().ok()?.into();
-    let properties = rest.split_off(..properties_len)?;
-    Some(Draft { flag, body, properties: [properties, &[]], ..shared })
 }

@@ -1,5 +1,6 @@
 //! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes. No sockets.
 
+pub mod batch;
 pub mod bodies;
 mod code;
 mod command;

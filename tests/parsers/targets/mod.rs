@@ -1,0 +1,10 @@
+//! What must hold for any input to a parser. The seeded tests and the fuzzers both run this.
+//!
+//! Each target has `seeds`, which are valid inputs, and `check`, which panics on a broken promise
+//! and otherwise tells whether the input was accepted.
+
+pub mod bodies;
+pub mod frames;
+pub mod headers;
+mod parts;
+pub mod store;

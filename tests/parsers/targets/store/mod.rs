@@ -1,0 +1,99 @@
+//! A damaged store, which is opened and read. An input is a byte of options, and then the damage.
+
+mod damage;
+mod disk;
+mod sample;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use ringmq::message::record::Record;
+use ringmq::message::{QueueKey, QueueOffset};
+use ringmq::store::{self, Reader};
+
+use damage::{KINDS, Kind, edit};
+use disk::{Files, MemoryDisk};
+use sample::Sample;
+
+/// The options: the store has lost segments to retention; the damage passes the CRCs.
+const EXPIRED: u8 = 1;
+pub const FORGED: u8 = 2;
+
+/// More than any queue of the samples has.
+const MAX_MESSAGES_READ: u64 = 100;
+const PULL_MESSAGES: u64 = 16;
+
+static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| [false, true].map(Sample::new));
+
+/// The store as it is, and each kind of damage to each of its files.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let mut seeds = Vec::new();
+    for (options, sample) in [0, EXPIRED].into_iter().zip(&*SAMPLES) {
+        seeds.push(vec![options]);
+        for (file, (path, bytes)) in sample.files.iter().enumerate() {
+            let mut add = |options, edit| seeds.push([vec![options], edit].concat());
+            for kind in KINDS {
+                add(options, edit(kind, file, bytes.len() / 2, &[0x80, 0xFF]));
+            }
+            add(options, edit(Kind::Overwrite, file, 20, &[0xFF; 8]));
+            if !path.starts_with("consumequeue") {
+                add(options | FORGED, edit(Kind::Overwrite, file, 20, &bytes[20..44]));
+                add(options | FORGED, edit(Kind::Splice, file, 40, &bytes[40..41]));
+            }
+        }
+    }
+    seeds
+}
+
+pub fn check(input: &[u8]) -> bool {
+    let Some((&options, edits)) = input.split_first() else { return false };
+    let (sample, forged) = (&SAMPLES[usize::from(options & EXPIRED)], options & FORGED != 0);
+    let mut files = sample.files.clone();
+    damage::apply(&mut files, edits);
+    if forged {
+        damage::forge_checksums(&mut files);
+    }
+    let (intact, log_intact) = (files == sample.files, log(&files).eq(log(&sample.files)));
+
+    let Ok(opened) = store::open(MemoryDisk::holding(files), sample.config, &mut || 8) else {
+        assert!(!intact, "an intact store does not open");
+        return false;
+    };
+    let ends = BTreeMap::from_iter(opened.queues.iter().map(|(key, bounds)| (*key, bounds.end)));
+    if intact || (log_intact && !forged) {
+        assert_eq!(ends, sample.ends, "the log is whole, and messages are gone");
+    }
+    let failed = opened.queues.into_iter().filter(|(key, all)| !read(&opened.reader, *key, all));
+    let all_read = failed.count() == 0;
+    assert!(all_read || !intact, "an intact store cannot be read");
+    all_read
+}
+
+fn log(files: &Files) -> impl Iterator<Item = (&String, &Vec<u8>)> {
+    files.iter().filter(|(path, _)| path.starts_with("commitlog"))
+}
+
+/// Reads a queue as pulls and searches do, and tells whether all that succeeded.
+fn read(reader: &Reader, queue: QueueKey, bounds: &Range<QueueOffset>) -> bool {
+    let mut all_read = reader.search(queue, bounds.clone(), sample::MIDDLE).is_ok();
+    let length = (bounds.end - bounds.start).min(MAX_MESSAGES_READ);
+    for skipped in (0..length).step_by(PULL_MESSAGES as usize) {
+        let count = PULL_MESSAGES.min(length - skipped);
+        all_read &= pull(reader, queue, bounds.start + skipped, count);
+    }
+    all_read
+}
+
+/// Whatever the damage, a record that is served is the one that was stored there.
+fn pull(reader: &Reader, queue: QueueKey, from: QueueOffset, count: u64) -> bool {
+    let Ok(entries) = reader.entries(queue, from, count) else { return false };
+    let messages = Vec::from_iter((0..count).map(|n| from + n).zip(entries));
+    let mut offsets = messages.iter().map(|(offset, _)| *offset);
+    let result = reader.records(queue, &messages, |bytes| {
+        let record = Record::parse(&bytes).expect("a whole record");
+        assert_eq!(record.body(), sample::body(queue, offsets.next().unwrap()));
+    });
+    assert!(result.is_err() || offsets.next().is_none(), "a message was skipped");
+    result.is_ok()
+}

@@ -1,0 +1,124 @@
+//! A little store, written by the real code: a few segments, index files and two checkpoints,
+//! with every kind of record both before and after the newer one.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
+use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
+use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
+use ringmq::store::{self, Config, FlushMode, Opened, Report};
+
+use super::super::bodies::draft;
+use super::disk::{Files, MemoryDisk};
+
+const SEGMENT_BYTES: u64 = 16 << 10;
+const ROUNDS: u64 = 22;
+const KEPT: TopicId = TopicId(1);
+/// The time of a message in the middle of the log.
+pub const MIDDLE: Timestamp = Timestamp(ROUNDS * 2 / 3);
+
+pub struct Sample {
+    pub config: Config,
+    pub files: Files,
+    /// The next offset of each queue.
+    pub ends: BTreeMap<QueueKey, QueueOffset>,
+}
+
+/// A body tells where its message belongs.
+pub fn body(queue: QueueKey, offset: QueueOffset) -> Vec<u8> {
+    format!("{}/{}/{offset};", queue.topic.0, queue.queue).repeat(8).into()
+}
+
+impl Sample {
+    /// With `expiry`, the log's first segments are gone.
+    pub fn new(expiry: bool) -> Self {
+        let mut config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
+        config.retention_bytes = expiry.then_some(SEGMENT_BYTES);
+        (config.checkpoint_bytes, config.riding_entries) = (SEGMENT_BYTES, 8);
+        let (disk, mut ends) = (MemoryDisk::holding(Files::new()), BTreeMap::new());
+        let mut store = store::open(disk.clone(), config, &mut || 7).unwrap();
+        let mut now = Instant::now();
+        for round in 0..ROUNDS {
+            let mut batch = Batch::default();
+            changes(round).into_iter().for_each(|change| batch.push_change(change));
+            // The entries of a quiet queue ride in the checkpoint, and a busy one's go to a file.
+            for queue in [0, 0, 0, 1, 2].into_iter().take(if round % 4 == 0 { 5 } else { 4 }) {
+                let queue = QueueKey { topic: KEPT, queue };
+                push_message(&mut batch, queue, ends.entry(queue).or_default());
+            }
+            store.writer.append(0, batch, Timestamp(round));
+            settle(&mut store, &mut now, Timestamp(round));
+        }
+        Self { config, files: disk.files(), ends }
+    }
+}
+
+fn changes(round: u64) -> Vec<Change> {
+    let put_topic = |id, name: &str| {
+        let (read_queues, write_queues, name) = (3, 3, name.into());
+        Change::PutTopic(Arc::new(Topic {
+            id,
+            name,
+            read_queues,
+            write_queues,
+            ..Topic::default()
+        }))
+    };
+    let group = Group {
+        id: GroupId(1),
+        name: "G".into(),
+        created_at: Timestamp(round),
+        may_consume: true,
+        may_broadcast: false,
+        notify_members: true,
+        retry_queues: 1,
+        max_retries: 16,
+    };
+    let (queue, passing) = (QueueKey { topic: KEPT, queue: 0 }, TopicId(round as u32 + 2));
+    vec![
+        put_topic(KEPT, "T"),
+        put_topic(passing, "passing"),
+        Change::DeleteTopic { id: passing, name: "passing".into() },
+        Change::Offsets(vec![GroupOffset { queue, group: group.id, offset: QueueOffset(round) }]),
+        Change::PutGroup(Arc::new(group)),
+    ]
+}
+
+fn push_message(batch: &mut Batch, queue: QueueKey, next: &mut QueueOffset) {
+    let (host, body) = (SocketAddr::from(([127, 0, 0, 1], 1)).into(), body(queue, *next));
+    batch.push_message(queue.topic, &draft(&host, queue.queue, &body), TagHash::default());
+    batch.finish_append(queue);
+    *next += 1;
+}
+
+/// Does the writer's I/O and chores, and lets time pass, until it has nothing left to do.
+fn settle(Opened { writer, upkeep, .. }: &mut Opened, now: &mut Instant, wall: Timestamp) {
+    let mut effects = Vec::new();
+    loop {
+        writer.poll(*now, &mut effects);
+        if effects.is_empty() {
+            let Some(deadline) = writer.deadline() else { return };
+            *now = deadline;
+        }
+        for effect in std::mem::take(&mut effects) {
+            if let Effect::Io(io) = effect {
+                writer.complete(io.id, perform(&io), *now, &mut effects).unwrap();
+            } else if let Effect::Chore(chore) = effect {
+                let mut report = |report| {
+                    if let Report::Segment(segment) = report {
+                        writer.next_segment(segment, wall);
+                    }
+                };
+                upkeep.run(chore, &mut report).unwrap();
+            }
+        }
+    }
+}
+
+fn perform(Io { segment, kind, .. }: &Io) -> std::io::Result<usize> {
+    let IoKind::Write { position, data, .. } = kind else { return Ok(0) };
+    segment.file.write_at(data, *position).map(|()| data.len())
+}
