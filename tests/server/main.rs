@@ -17,3 +17,4 @@ mod sending;
 mod shards;
 mod support;
 mod topics;
+mod volumes;

@@ -105,6 +105,11 @@ impl Client {
         })
     }
 
+    pub fn try_call(&mut self, request: Request) -> io::Result<Reply> {
+        let opaque = self.post_all([request])?.start;
+        self.try_reply_to(opaque)
+    }
+
     #[track_caller]
     pub fn call(&mut self, request: Request) -> Reply {
         let opaque = self.post(request);
@@ -148,19 +153,35 @@ impl Client {
     /// Pulls a whole queue, checking that its offsets run from 0 to its end without a gap.
     #[track_caller]
     pub fn read_queue(&mut self, topic: &str, queue: u32) -> Vec<Record> {
+        let (start, records) = self.read_retained(topic, queue);
+        assert_eq!(start, 0, "messages have expired");
+        records
+    }
+
+    /// As [`read_queue`](Self::read_queue), from the first offset that is not found to have expired.
+    /// Returns that offset too.
+    #[track_caller]
+    pub fn read_retained(&mut self, topic: &str, queue: u32) -> (u64, Vec<Record>) {
         let end = self.offset(request::max_offset(topic, queue));
-        let mut records = Vec::new();
-        while (records.len() as u64) < end {
-            let reply = self.ok(request::pull(topic, queue, records.len() as u64));
+        let (mut start, mut next, mut records) = (0, 0, Vec::new());
+        while next < end {
+            let reply = self.call(request::pull(topic, queue, next));
+            if reply.head.code == 21 && reply.number("minOffset") > next {
+                start = reply.number("minOffset");
+                (next, records) = (start, Vec::new());
+                continue;
+            }
+            let reply = reply.expect(0);
             assert!(!reply.body.is_empty(), "a successful pull has a record");
             for record in reply.records() {
                 let place = (record.topic.as_str(), record.queue, record.queue_offset);
-                assert_eq!(place, (topic, queue, records.len() as u64));
+                assert_eq!(place, (topic, queue, next));
                 records.push(record);
+                next += 1;
             }
-            assert_eq!(reply.number("nextBeginOffset"), records.len() as u64);
+            assert_eq!(reply.number("nextBeginOffset"), next);
         }
-        records
+        (start, records)
     }
 
     fn receive(&mut self) -> io::Result<()> {

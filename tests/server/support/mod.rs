@@ -5,22 +5,26 @@ mod launch;
 mod ports;
 mod process;
 pub mod procfs;
+mod producer;
 mod record;
 mod reply;
 pub mod request;
 mod sandbox;
 mod tool;
+mod volume;
 
 use std::time::{Duration, Instant};
 
 pub use client::Client;
 pub use launch::{Launch, Server};
 pub use process::Process;
+pub use producer::Producer;
 pub use record::Record;
 pub use reply::Reply;
 pub use request::Request;
 pub use sandbox::Sandbox;
 pub use tool::{Finished, ringmq};
+pub use volume::{FileSystem, Volume};
 
 /// How long anything may take before a test fails. It detects hangs, and is no measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(40);

@@ -1,0 +1,40 @@
+//! Faults of real file systems. These tests need root, so `scripts/faults` runs them.
+
+mod full_disk;
+mod power_cuts;
+
+use crate::support::{Launch, Server, Volume};
+
+fn start_on(volume: &Volume, flags: &str) -> Server {
+    Launch::standalone().with(flags).set("--data-dir", volume.path("data").display()).start()
+}
+
+/// Makes two tests of each function that takes a file system.
+macro_rules! on_ext4_and_xfs {
+    ($($module:ident::$name:ident,)*) => {$(
+        mod $name {
+            use crate::support::FileSystem;
+
+            #[test]
+            #[ignore = "needs root: run scripts/faults"]
+            fn ext4() {
+                super::$module::$name(FileSystem::Ext4);
+            }
+
+            #[test]
+            #[ignore = "needs root: run scripts/faults"]
+            fn xfs() {
+                super::$module::$name(FileSystem::Xfs);
+            }
+        }
+    )*};
+}
+
+on_ext4_and_xfs! {
+    power_cuts::a_cut_loses_what_was_not_synced,
+    power_cuts::a_broker_stops_when_its_file_system_fails,
+    power_cuts::sync_flush_keeps_all_that_was_acknowledged_or_read,
+    power_cuts::async_flush_keeps_all_but_the_last_second,
+    full_disk::a_full_volume_refuses_only_sends_until_it_is_freed,
+    full_disk::a_broker_restarts_on_a_full_volume,
+}
