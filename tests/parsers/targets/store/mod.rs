@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use ringmq::message::record::Record;
 use ringmq::message::{QueueKey, QueueOffset};
-use ringmq::store::{self, Reader};
+use ringmq::store::{self, ReadError, Reader};
 
 use damage::{KINDS, Kind, edit};
 use disk::{Files, MemoryDisk};
@@ -80,14 +80,17 @@ fn read(reader: &Reader, queue: QueueKey, bounds: &Range<QueueOffset>) -> bool {
     let length = (bounds.end - bounds.start).min(MAX_MESSAGES_READ);
     for skipped in (0..length).step_by(PULL_MESSAGES as usize) {
         let count = PULL_MESSAGES.min(length - skipped);
-        all_read &= pull(reader, queue, bounds.start + skipped, count);
+        // Each try may correct an entry, and what is served after that must be right too.
+        let mut tries = (0..=count).map(|_| pull(reader, queue, bounds.start + skipped, count));
+        let last = tries.find(|result| !matches!(result, Err(ReadError::Healed)));
+        all_read &= last.expect("the index is corrected over and over").is_ok();
     }
     all_read
 }
 
 /// Whatever the damage, a record that is served is the one that was stored there.
-fn pull(reader: &Reader, queue: QueueKey, from: QueueOffset, count: u64) -> bool {
-    let Ok(entries) = reader.entries(queue, from, count) else { return false };
+fn pull(reader: &Reader, queue: QueueKey, from: QueueOffset, count: u64) -> Result<(), ReadError> {
+    let entries = reader.entries(queue, from, count)?;
     let messages = Vec::from_iter((0..count).map(|n| from + n).zip(entries));
     let mut offsets = messages.iter().map(|(offset, _)| *offset);
     let result = reader.records(queue, &messages, |bytes| {
@@ -95,5 +98,5 @@ fn pull(reader: &Reader, queue: QueueKey, from: QueueOffset, count: u64) -> bool
         assert_eq!(record.body(), sample::body(queue, offsets.next().unwrap()));
     });
     assert!(result.is_err() || offsets.next().is_none(), "a message was skipped");
-    result.is_ok()
+    result
 }

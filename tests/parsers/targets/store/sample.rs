@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
+use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId, properties};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
@@ -38,6 +38,7 @@ impl Sample {
         let mut config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
         config.retention_bytes = expiry.then_some(SEGMENT_BYTES);
         (config.checkpoint_bytes, config.riding_entries) = (SEGMENT_BYTES, 8);
+        config.reserve_bytes = 0;
         let (disk, mut ends) = (MemoryDisk::holding(Files::new()), BTreeMap::new());
         let mut store = store::open(disk.clone(), config, &mut || 7).unwrap();
         let mut now = Instant::now();
@@ -52,7 +53,11 @@ impl Sample {
             store.writer.append(0, batch, Timestamp(round));
             settle(&mut store, &mut now, Timestamp(round));
         }
-        Self { config, files: disk.files(), ends }
+        // The reserve and the spare segment are never read.
+        let mut files = disk.files();
+        files.retain(|path, _| path.contains('/'));
+        assert_eq!(!files.contains_key(&format!("commitlog/{:020}", 0)), expiry);
+        Self { config, files, ends }
     }
 }
 
@@ -89,7 +94,9 @@ fn changes(round: u64) -> Vec<Change> {
 
 fn push_message(batch: &mut Batch, queue: QueueKey, next: &mut QueueOffset) {
     let (host, body) = (SocketAddr::from(([127, 0, 0, 1], 1)).into(), body(queue, *next));
-    batch.push_message(queue.topic, &draft(&host, queue.queue, &body), TagHash::default());
+    let draft = draft(&host, queue.queue, &body);
+    let tag = properties::get(draft.properties[0], "TAGS").unwrap();
+    batch.push_message(queue.topic, &draft, TagHash::of(tag));
     batch.finish_append(queue);
     *next += 1;
 }
@@ -112,7 +119,8 @@ fn settle(Opened { writer, upkeep, .. }: &mut Opened, now: &mut Instant, wall: T
                         writer.next_segment(segment, wall);
                     }
                 };
-                upkeep.run(chore, &mut report).unwrap();
+                upkeep.take(chore);
+                upkeep.work(*now, wall, &mut report).unwrap();
             }
         }
     }
