@@ -22,7 +22,7 @@ const MAGIC: &[u8; 8] = b"RINGMQCP";
 const HEADER_BYTES: usize = 12;
 const CHECKSUM_BYTES: u64 = 4;
 const READ_BYTES: u64 = 1 << 20;
-/// No log or queue gets this far, and sums of smaller offsets cannot overflow.
+/// No log gets this far, and sums of smaller offsets cannot overflow.
 const MAX_OFFSET: u64 = 1 << 59;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -46,7 +46,8 @@ impl Checkpoint {
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
                 let is_possible = topics.contains(&key.topic) && key.queue < MAX_QUEUES;
-                is_possible && start <= end && end.0 < MAX_OFFSET
+                // Each message took room in the log, and a rebuild makes an entry for each.
+                is_possible && start <= end && end.0 <= self.position.offset.0
             })
     }
 }
