@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, MAX_QUEUES};
 use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
 use super::disk::{Access, Disk, File};
@@ -23,7 +23,7 @@ const MAGIC: &[u8; 8] = b"RINGMQCP";
 const HEADER_BYTES: usize = 12;
 const CHECKSUM_BYTES: u64 = 4;
 const READ_BYTES: u64 = 1 << 20;
-/// No log or queue gets this far, and sums of smaller offsets cannot overflow.
+/// No log gets this far, and sums of smaller offsets cannot overflow.
 const MAX_OFFSET: u64 = 1 << 59;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -47,7 +47,9 @@ impl Checkpoint {
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
-                topics.contains(&key.topic) && start <= end && end.0 < MAX_OFFSET
+                let is_possible = topics.contains(&key.topic) && key.queue < MAX_QUEUES;
+                // Each message took room in the log, and a rebuild makes an entry for each.
+                is_possible && start <= end && end.0 <= self.position.offset.0
             })
     }
 }

@@ -23,3 +23,4 @@ mod support;
 mod timers;
 mod topics;
 mod transactions;
+mod volumes;

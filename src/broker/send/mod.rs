@@ -6,13 +6,12 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Buf;
-
 use self::known::{Known, rewrite, scan};
 use super::Config;
 use super::holding::{Policy, Wish};
 use crate::message::record::{Draft, Host, TRANSACTION_BITS};
 use crate::message::{LogOffset, QueueKey, Timestamp, names, properties};
+use crate::protocol::batch::next_entry;
 use crate::protocol::{Refusal, Status, perm};
 use crate::store::catalog::{Change, Topic};
 use crate::store::commit_log::{Batch, ENVELOPE_BYTES, max_append_bytes};
@@ -312,15 +311,4 @@ fn not_in_batch() -> Refusal {
 
 fn illegal(remark: impl Display) -> Refusal {
     Refusal::new(Status::MESSAGE_ILLEGAL, remark)
-}
-
-/// Takes one entry: size, magic, CRC, flag, body and properties.
-fn next_entry<'a>(rest: &mut &'a [u8], shared: Draft<'a>) -> Option<Draft<'a>> {
-    rest.split_off(..12)?;
-    let flag = rest.try_get_i32().ok()?;
-    let body_len = rest.try_get_u32().ok()? as usize;
-    let body = rest.split_off(..body_len)?;
-    let properties_len = rest.try_get_u16().ok()?.into();
-    let properties = rest.split_off(..properties_len)?;
-    Some(Draft { flag, body, properties: [properties, &[]], ..shared })
 }
