@@ -42,7 +42,7 @@ impl Alarms {
     }
 
     /// The queues that may have parked pulls, if it is time to drop those of closed connections.
-    pub fn to_purge(&mut self, now: Instant) -> impl Iterator<Item = QueueKey> {
+    pub fn due_for_purge(&mut self, now: Instant) -> impl Iterator<Item = QueueKey> {
         let count = self.purge_at.take_if(|at| *at <= now).map_or(0, |_| self.heap.len());
         self.heap.iter().take(count).map(|Reverse((_, key))| *key)
     }

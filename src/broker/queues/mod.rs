@@ -301,7 +301,7 @@ impl Queues {
 
     /// Looks again at the parked pulls that have new messages, or have waited long enough.
     pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        for key in self.alarms.to_purge(now) {
+        for key in self.alarms.due_for_purge(now) {
             if let Some(queue) = self.queues.get_mut(&key) {
                 queue.parked.retain(|waiter| !waiter.caller.peer.is_closed());
                 queue.parked.shrink_to_fit();
