@@ -1,6 +1,7 @@
 package ringmq.compat;
 
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.PullStatus;
@@ -99,5 +100,38 @@ public final class Admin {
         }
         Check.equal("messages read", count, (long) messages.size());
         return messages;
+    }
+
+    /** Waits for a topic that the broker makes to have one queue with one message. */
+    public MessageExt soleMessage(String topic) throws Exception {
+        return read(awaitQueues(topic, 1).get(0), 1).get(0);
+    }
+
+    /** What a topic holds now, for those that scenarios share. */
+    public List<MessageExt> scan(String topic) throws Exception {
+        List<MessageExt> messages = new ArrayList<>();
+        for (MessageQueue queue : queues(topic)) {
+            PullResult result = pull(queue, "*", offsets().minOffset(queue), PULL_SIZE);
+            while (result.getPullStatus() == PullStatus.FOUND) {
+                messages.addAll(result.getMsgFoundList());
+                result = pull(queue, "*", result.getNextBeginOffset(), PULL_SIZE);
+            }
+        }
+        return messages;
+    }
+
+    /** The messages with this key that were stored in this time, in the order of the log. */
+    public List<MessageExt> byKey(String topic, String key, int limit, long from, long to)
+            throws Exception {
+        try {
+            return offsets().queryMessage(topic, key, limit, from, to).getMessageList().stream()
+                .sorted(Comparator.comparingLong(MessageExt::getCommitLogOffset))
+                .toList();
+        } catch (MQClientException e) {
+            if (e.getResponseCode() == ResponseCodes.NO_MESSAGE) {
+                return List.of();
+            }
+            throw e;
+        }
     }
 }

@@ -69,7 +69,11 @@ public final class Fixture implements AutoCloseable {
 
     /** A producer, not started. It never retries, so that no refusal goes unseen. */
     public DefaultMQProducer producer() {
-        DefaultMQProducer producer = new DefaultMQProducer(name("producers"));
+        return producer(new DefaultMQProducer(name("producers")));
+    }
+
+    /** Sets up a producer of another kind like {@link #producer()}. */
+    public <P extends DefaultMQProducer> P producer(P producer) {
         producer.setSendMsgTimeout(REQUEST_TIMEOUT_MILLIS);
         producer.setRetryTimesWhenSendFailed(0);
         producer.setRetryTimesWhenSendAsyncFailed(0);
@@ -79,7 +83,11 @@ public final class Fixture implements AutoCloseable {
 
     /** A push consumer, not started, that reads from the beginning unless its group has offsets. */
     public Member member(String group) {
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group);
+        return member(new DefaultMQPushConsumer(group));
+    }
+
+    /** Sets up a push consumer of another kind like {@link #member(String)}. */
+    public Member member(DefaultMQPushConsumer consumer) {
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(4);
         consumer.setConsumeThreadMax(4);

@@ -31,9 +31,11 @@ public final class Main {
             .toList();
 
         ExecutorService pool = Executors.newFixedThreadPool(CONCURRENT_SCENARIOS);
+        ExecutorService waiters = Executors.newCachedThreadPool();
         List<Future<Boolean>> outcomes = new ArrayList<>();
         for (Method scenario : chosen) {
-            outcomes.add(pool.submit(() -> runner.run(scenario)));
+            boolean waits = scenario.getAnnotation(Scenario.class).waits();
+            outcomes.add((waits ? waiters : pool).submit(() -> runner.run(scenario)));
         }
         boolean allPassed = true;
         try {
@@ -42,6 +44,7 @@ public final class Main {
             }
         } finally {
             pool.shutdown();
+            waiters.shutdown();
         }
         // A scenario that hung leaves threads behind that would keep the JVM alive.
         System.exit(allPassed ? 0 : 1);

@@ -12,6 +12,9 @@ import org.apache.rocketmq.common.message.MessageExt;
 
 /** Makes messages, and compares what comes back with what was sent. */
 public final class Messages {
+    /** The client compresses a body of this size. */
+    public static final int COMPRESSED_BYTES = 10_000;
+
     private static final List<String> USER_PROPERTIES = List.of("index", "city", "quoted");
 
     private Messages() {
@@ -64,18 +67,34 @@ public final class Messages {
         }
     }
 
-    private static void checkIntact(Message sent, MessageExt received) {
-        String of = " of the message with keys '" + sent.getKeys() + "'";
+    /** Requires all that the application put into a sample, whichever topic the copy is in. */
+    public static void checkContent(Message sent, MessageExt received) {
+        String of = of(sent);
         Check.equal("keys" + of, sent.getKeys(), received.getKeys());
-        Check.equal("topic" + of, sent.getTopic(), received.getTopic());
         Check.equal("tag" + of, sent.getTags(), received.getTags());
         Check.equal("flag" + of, sent.getFlag(), received.getFlag());
-        Check.equal("id" + of, MessageClientIDSetter.getUniqID(sent), received.getMsgId());
-        Check.equal("redeliveries" + of, 0, received.getReconsumeTimes());
+        Check.equal("id" + of, MessageClientIDSetter.getUniqID(sent),
+            MessageClientIDSetter.getUniqID(received));
         for (String name : USER_PROPERTIES) {
             Check.equal(name + of, sent.getUserProperty(name), received.getUserProperty(name));
         }
         int mismatch = Arrays.mismatch(sent.getBody(), received.getBody());
         Check.that(mismatch < 0, "the body" + of + " differs at byte " + mismatch);
+    }
+
+    /** Requires that the message entered its queue no sooner than this time. */
+    public static void checkNotBefore(long earliest, MessageExt received) {
+        long early = earliest - received.getStoreTimestamp();
+        Check.that(early <= 0, "the delivery" + of(received) + " was " + early + " ms early");
+    }
+
+    private static void checkIntact(Message sent, MessageExt received) {
+        checkContent(sent, received);
+        Check.equal("topic" + of(sent), sent.getTopic(), received.getTopic());
+        Check.equal("redeliveries" + of(sent), 0, received.getReconsumeTimes());
+    }
+
+    private static String of(Message message) {
+        return " of the message with keys '" + message.getKeys() + "'";
     }
 }

@@ -4,6 +4,9 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
@@ -40,6 +43,14 @@ public final class Topic {
     /** For other ways of sending. Pass the results to {@link #acknowledged} to have them count. */
     public DefaultMQProducer producer() {
         return producer;
+    }
+
+    /** Starts another producer, and has it tell the broker at once that it can be called back. */
+    public void introduce(DefaultMQProducer other) throws MQClientException {
+        other.start();
+        MQClientInstance client = MQClientManager.getInstance().getOrCreateMQClientInstance(other);
+        client.updateTopicRouteInfoFromNameServer(name);
+        client.sendHeartbeatToAllBrokerWithLock();
     }
 
     public SendResult send(Message message, int queueId) throws Exception {

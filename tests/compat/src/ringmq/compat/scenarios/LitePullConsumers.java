@@ -71,8 +71,7 @@ final class LitePullConsumers {
         return consumer;
     }
 
-    private static List<MessageExt> poll(DefaultLitePullConsumer consumer, int atLeast)
-            throws Exception {
+    static List<MessageExt> poll(DefaultLitePullConsumer consumer, int atLeast) throws Exception {
         List<MessageExt> received = new ArrayList<>();
         Check.eventually(() -> {
             received.addAll(consumer.poll(POLL_MILLIS));

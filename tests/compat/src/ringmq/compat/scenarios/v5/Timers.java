@@ -1,0 +1,88 @@
+package ringmq.compat.scenarios.v5;
+
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import org.apache.rocketmq.client.exception.MQBrokerException;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+import ringmq.compat.Check;
+import ringmq.compat.Fixture;
+import ringmq.compat.Messages;
+import ringmq.compat.ResponseCodes;
+import ringmq.compat.Scenario;
+import ringmq.compat.Topic;
+
+/** Messages for a time of the producer's choice, and calling them back. */
+final class Timers {
+    /** Apache's broker rounds the time down to a second. */
+    private static final int ROUNDING_MILLIS = 1000;
+    private static final int DELAY_SECONDS = 4;
+    private static final int DELAY_MILLIS = DELAY_SECONDS * 1000;
+
+    private Timers() {
+    }
+
+    @Scenario(value = "timers", waits = true)
+    static void byEachProperty(Fixture fixture) throws Exception {
+        Topic topic = fixture.topic(1);
+        List<Message> sent = Messages.samples(topic.name(), 3);
+        long due = System.currentTimeMillis() + DELAY_MILLIS;
+        sent.get(0).setDelayTimeSec(DELAY_SECONDS);
+        sent.get(1).setDelayTimeMs(DELAY_MILLIS);
+        sent.get(2).setDeliverTimeMs(due);
+        for (Message message : sent) {
+            send(topic, message);
+        }
+
+        List<MessageExt> delivered = fixture.admin().read(topic.queue(0), sent.size());
+        Messages.checkIntactInAnyOrder(sent, delivered);
+        delivered.forEach(copy -> Messages.checkNotBefore(due - ROUNDING_MILLIS, copy));
+    }
+
+    @Scenario("timers-out-of-range")
+    static void pastIsNowAndFarFutureIsRefused(Fixture fixture) throws Exception {
+        Topic topic = fixture.topic(1);
+        Message past = timer(topic, 0, System.currentTimeMillis() - DELAY_MILLIS);
+        topic.send(past, 0);
+        Messages.checkIntact(List.of(past), fixture.admin().read(topic.queue(0), 1));
+
+        Message far = timer(topic, 1, System.currentTimeMillis() + TimeUnit.DAYS.toMillis(400));
+        Check.equal("code for a timer in 400 days", ResponseCodes.MESSAGE_ILLEGAL,
+            Check.fails("a send", MQBrokerException.class, () -> send(topic, far))
+                .getResponseCode());
+    }
+
+    /** The timer that is kept falls due last, so the other would have come before it. */
+    @Scenario(value = "timers-recall", waits = true)
+    static void recalledIsNeverDelivered(Fixture fixture) throws Exception {
+        Topic topic = fixture.topic(1);
+        long due = System.currentTimeMillis() + 2 * DELAY_MILLIS;
+        SendResult recalled = send(topic, timer(topic, 0, due));
+        Check.equal("id that was recalled", recalled.getMsgId(), recall(topic, recalled));
+        Message kept = timer(topic, 1, due + ROUNDING_MILLIS);
+        SendResult delivered = send(topic, kept);
+
+        Messages.checkIntact(List.of(kept), fixture.admin().read(topic.queue(0), 1));
+        Check.equal("code for a recall after delivery", ResponseCodes.ILLEGAL_OPERATION,
+            Check.fails("a recall", MQBrokerException.class, () -> recall(topic, delivered))
+                .getResponseCode());
+    }
+
+    private static Message timer(Topic topic, int index, long due) {
+        Message message = Messages.sample(topic.name(), index, 100);
+        message.setDeliverTimeMs(due);
+        return message;
+    }
+
+    private static SendResult send(Topic topic, Message message) throws Exception {
+        SendResult result = topic.producer().send(message);
+        Check.equal("send status", SendStatus.SEND_OK, result.getSendStatus());
+        return result;
+    }
+
+    private static String recall(Topic topic, SendResult timer) throws Exception {
+        return topic.producer().recallMessage(topic.name(), timer.getRecallHandle());
+    }
+}
