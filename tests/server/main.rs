@@ -14,6 +14,7 @@ mod offsets;
 mod pulling;
 mod registration;
 mod replies;
+mod requests;
 mod resources;
 mod retention;
 mod retries;
