@@ -3,27 +3,28 @@
 use std::net::SocketAddr;
 
 use ringmq::message::record::{Draft, Host};
-use ringmq::message::{QueueKey, TagHash, TopicId};
+use ringmq::message::{Labels, QueueKey, TagHash, TopicId};
 use ringmq::store::commit_log::Batch;
 
 pub const TOPIC: &str = "BenchmarkTest";
 pub const TOPIC_ID: TopicId = TopicId(1);
 pub const QUEUES: u32 = 16;
 pub const UNIQUE_KEY: &str = "FD0000000000000000000000000000025E234E0E2F2A7CA820B70001";
+const KEY: &str = "order-1234567";
 pub const BORN_AT: i64 = 1_798_174_593_207;
 
 const ADDED_PROPERTIES: &[u8] =
     b"CLUSTER\x01DefaultCluster\x02MSG_REGION\x01DefaultRegion\x02TRACE_ON\x01true\x02";
 
 pub fn properties() -> String {
-    format!("KEYS\x01order-1234567\x02UNIQ_KEY\x01{UNIQUE_KEY}\x02WAIT\x01true\x02TAGS\x01TagA\x02")
+    format!("KEYS\x01{KEY}\x02UNIQ_KEY\x01{UNIQUE_KEY}\x02WAIT\x01true\x02TAGS\x01TagA\x02")
 }
 
 pub struct Message {
     body: Vec<u8>,
     properties: String,
     host: Host,
-    tag: TagHash,
+    labels: Labels<'static>,
 }
 
 impl Message {
@@ -31,7 +32,8 @@ impl Message {
         let mut body = vec![0; body_bytes];
         fastrand::Rng::with_seed(1).fill(&mut body);
         let host = SocketAddr::from(([127, 0, 0, 1], 10911)).into();
-        Self { body, properties: properties(), host, tag: TagHash::of(b"TagA") }
+        let (tag, unique_key, keys) = (TagHash::of(b"TagA"), UNIQUE_KEY.as_bytes(), KEY.as_bytes());
+        Self { body, properties: properties(), host, labels: Labels { tag, unique_key, keys } }
     }
 
     /// Makes `batch` hold `count` separate sends of this message, to each queue in turn.
@@ -51,7 +53,7 @@ impl Message {
                 body: &self.body,
                 properties: [self.properties.as_bytes(), ADDED_PROPERTIES],
             };
-            batch.push_message(TOPIC_ID, &draft, self.tag);
+            batch.push_message(TOPIC_ID, &draft, std::hint::black_box(&self.labels));
             batch.finish_append(QueueKey { topic: TOPIC_ID, queue });
         }
     }

@@ -21,7 +21,7 @@ const BORN_HOST_AT: usize = 48;
 pub const MAX_HEAD_BYTES: usize = 112;
 
 /// The largest record that still leaves room for the header of the 16 MiB frame that carries it.
-const MAX_BYTES: usize = (16 << 20) - 512;
+pub const MAX_BYTES: usize = (16 << 20) - 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TooLarge {

@@ -12,7 +12,7 @@ use super::consume_queue::QueueIndex;
 use super::disk::{Access, Disk, File};
 use super::held::Shelf;
 use super::retention::Ages;
-use super::{FORMAT_VERSION, OffsetTable, check_version, list_numbered, numbered};
+use super::{FORMAT_VERSION, OffsetTable, check_version, key_index, list_numbered, numbered};
 use crate::message::record::be_u32;
 use crate::message::{LogOffset, QueueKey, names};
 
@@ -35,6 +35,7 @@ pub(super) struct Checkpoint {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
+    pub keys: key_index::Snapshot,
     pub ages: Ages,
     pub held: Shelf,
 }
@@ -45,6 +46,7 @@ impl Checkpoint {
         let topics: FxHashSet<_> = self.catalog.topics().map(|topic| topic.id).collect();
         (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
+            && self.keys.is_coherent(self.position.offset)
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
                 let is_possible = topics.contains(&key.topic) && key.queue < MAX_QUEUES;

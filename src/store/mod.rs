@@ -1,4 +1,4 @@
-//! Everything on disk: the CommitLog, the ConsumeQueues derived from it, and checkpoints.
+//! Everything on disk: the CommitLog, the indexes derived from it, and checkpoints.
 //!
 //! [`open`] recovers a directory and returns three parts for three kinds of thread: the
 //! [`Writer`](commit_log::Writer), which never blocks; the [`Upkeep`], which does the blocking
@@ -12,6 +12,7 @@ pub mod disk;
 mod expiry;
 mod healing;
 pub mod held;
+pub mod key_index;
 mod reader;
 mod rebuild;
 mod recovery;
@@ -76,6 +77,8 @@ pub struct Config {
     pub backlog_cache_bytes: usize,
     /// Held messages that take this much memory bring a checkpoint, which moves them to a file.
     pub held_bytes: usize,
+    /// The key index writes a file whenever it has this much in memory.
+    pub key_run_bytes: usize,
 }
 
 impl Config {
@@ -92,6 +95,7 @@ impl Config {
             riding_entries: 256,
             backlog_cache_bytes: 48 << 20,
             held_bytes: 32 << 20,
+            key_run_bytes: key_index::USUAL_RUN_BYTES,
         }
     }
 
@@ -101,6 +105,7 @@ impl Config {
             checkpoint_bytes: self.checkpoint_bytes.min(memory_bytes),
             backlog_cache_bytes: (memory_bytes / 32 * 3) as usize,
             held_bytes: (memory_bytes / 16).min(128 << 20) as usize,
+            key_run_bytes: (memory_bytes / 64).min(32 << 20) as usize,
             ..self
         }
     }

@@ -15,6 +15,7 @@ use super::consume_queue::{Entry, Index};
 use super::disk::Disk;
 use super::healing::Healer;
 use super::held::Hold;
+use super::key_index::{KeyIndex, Query};
 use super::{Descriptor, damaged};
 use crate::message::record::{Record, Stamps};
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
@@ -44,6 +45,7 @@ pub struct Located {
 pub struct Reader {
     disk: Arc<dyn Disk>,
     index: Arc<Index>,
+    keys: Arc<KeyIndex>,
     segments: Arc<Table>,
     log: ColdLog,
     salt: Salt,
@@ -54,11 +56,13 @@ impl Reader {
         disk: Arc<dyn Disk>,
         segments: Arc<Table>,
         index: Arc<Index>,
+        keys: Arc<KeyIndex>,
         salt: Salt,
         cache_bytes: usize,
     ) -> Self {
         Self {
             index,
+            keys,
             log: ColdLog::new(disk.clone(), segments.clone(), cache_bytes),
             disk,
             segments,
@@ -166,6 +170,26 @@ impl Reader {
             }),
             _ => None,
         })
+    }
+
+    /// The indexed messages that `query` asks for, newest first.
+    pub fn find(&self, query: &Query) -> Result<Vec<Bytes>, ReadError> {
+        // Only durable messages are in the index, so no limit is needed.
+        self.keys.search(query, &|offset| match self.message_at(offset, LogOffset(u64::MAX)) {
+            Ok(Some(message)) => Ok(Some(message)),
+            _ if !self.is_retained(&(offset..offset)) => Ok(None),
+            Ok(None) => {
+                let (path, byte) = self.log.place_of(offset);
+                let problem = format!("is damaged at byte {byte} (log offset {offset})");
+                Err(damaged(&path, problem).into())
+            }
+            Err(error) => Err(error),
+        })
+    }
+
+    /// No message in the key index was stored later.
+    pub fn newest_key(&self) -> Timestamp {
+        self.keys.newest()
     }
 
     /// Where `entry` has its record and envelope, unless none can be there.

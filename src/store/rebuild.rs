@@ -29,7 +29,8 @@ pub(super) fn arrange(disk: &dyn Disk) -> io::Result<()> {
     disk.sync_dir("")
 }
 
-/// The index of all that `headers` hold up to `state`. Checkpoint it, and then call [`finish`].
+/// The index of all that `headers` hold up to `state`, whose key index is made anew in place.
+/// Checkpoint both, and then call [`finish`].
 pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> io::Result<Index> {
     tracing::warn!("the index is incomplete; rebuilding it from the log");
     let (start, end) = (headers[0].base, state.position.offset);
@@ -53,12 +54,14 @@ pub(super) fn index_watched(
     watch: &mut dyn FnMut(&Applied),
 ) -> io::Result<Index> {
     arrange(&**disk)?;
+    state.keys.clear()?;
     let index = Index::new(disk.clone(), &state.catalog, Vec::new());
     let mut scanner = Scanner::new(&**disk, headers, Position::start_of(headers[0].base));
     let mut added = 0;
     while scanner.position().offset < state.position.offset {
         let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
         index.append_across_losses(&frame.messages)?;
+        state.keys.add(&frame)?;
         added += frame.messages.len();
         if added >= WRITE_EVERY_ENTRIES {
             index.write_all(QUIET_ENTRIES)?;

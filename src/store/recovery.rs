@@ -12,6 +12,7 @@ use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Writer};
 use super::consume_queue::{self, Index};
 use super::disk::Disk;
 use super::held::{self, Held};
+use super::key_index::{self, KeyIndex};
 use super::reserve::{self, Reserve};
 use super::state::State;
 use super::upkeep::Recovered;
@@ -37,9 +38,13 @@ pub fn open(
 ) -> io::Result<Opened> {
     let mut headers = read_headers(&*disk)?;
     // A killed process may have left names that only memory holds, and they are about to be trusted.
-    for directory in
-        [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY, held::DIRECTORY]
-    {
+    for directory in [
+        segment::DIRECTORY,
+        checkpoint::DIRECTORY,
+        consume_queue::DIRECTORY,
+        key_index::DIRECTORY,
+        held::DIRECTORY,
+    ] {
         disk.create_dir(directory)?;
         disk.sync_dir(directory)?;
     }
@@ -89,6 +94,7 @@ pub fn open(
         disk.clone(),
         segments.clone(),
         state.index.clone(),
+        state.keys.clone(),
         log.salt,
         config.backlog_cache_bytes,
     );
@@ -149,14 +155,16 @@ fn replay<'a>(
     }
     let mut reserve = Reserve::new(config.reserve_bytes);
     reserve.count_from(&checkpoint);
-    let Checkpoint { position, catalog, offsets, queues, mut ages, held, .. } = checkpoint;
+    let Checkpoint { position, catalog, offsets, queues, keys, mut ages, held, .. } = checkpoint;
     held.check_files(&**disk)?;
     let held = Arc::new(Held::new(disk.clone(), held));
     ages.forget_before(headers[0].base);
     let extents = headers.iter().map(|header| (header.base, header.end())).collect();
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
     let incomplete = index.mark_incomplete();
-    let mut state = State { position, catalog, offsets, index, held };
+    let lacks_keys = keys.lacks_files(&**disk)?;
+    let keys = Arc::new(KeyIndex::new(disk.clone(), config.key_run_bytes, keys));
+    let mut state = State { position, catalog, offsets, index, keys, held };
     let mut scanner = Scanner::new(&**disk, headers, position);
     while let Some(frame) = scanner.next_frame()? {
         state.apply(&frame)?;
@@ -167,7 +175,7 @@ fn replay<'a>(
 
     // Files that went with a topic deleted after the checkpoint are not missed.
     let missed = incomplete.iter().any(|key| state.index.has_topic(key.topic));
-    let rebuilt = outdated || missed || rebuild::was_interrupted(&**disk)?;
+    let rebuilt = outdated || missed || lacks_keys || rebuild::was_interrupted(&**disk)?;
     if rebuilt {
         // On a full disk the new index files get its space.
         disk.remove(reserve::PATH)?;

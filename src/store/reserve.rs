@@ -16,6 +16,8 @@ use crate::runtime::buffers::BLOCK;
 pub(super) const PATH: &str = "reserve";
 /// An index entry in its file, or in each of the checkpoints that it rides in.
 const BYTES_PER_MESSAGE: u64 = 48;
+/// The same for an entry of the key index.
+const BYTES_PER_KEY: u64 = 24;
 /// A checkpoint is written before the oldest is removed, and the two that are kept may grow.
 const CHECKPOINTS: u64 = 3;
 
@@ -40,8 +42,9 @@ impl Reserve {
 
     pub fn count(&mut self, frame: &Applied) {
         let held: usize = frame.holds.iter().map(|(_, parcel)| parcel.weight()).sum();
-        self.needed_bytes +=
-            BYTES_PER_MESSAGE * frame.messages.len() as u64 + CHECKPOINTS * held as u64;
+        self.needed_bytes += BYTES_PER_MESSAGE * frame.messages.len() as u64
+            + BYTES_PER_KEY * frame.keys.len() as u64
+            + CHECKPOINTS * held as u64;
     }
 
     /// If the disk has too little, this takes what there is before another program does.

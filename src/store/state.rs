@@ -9,8 +9,10 @@ use super::commit_log::{Position, segment};
 use super::consume_queue::{Entry, Index};
 use super::damaged;
 use super::held::{Held, Parcel, Ticket};
+use super::key_index::{Key, KeyIndex};
+use super::shortage::Shortage;
 use crate::message::record::Record;
-use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 
 /// Where one message is, in its queue and in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +25,16 @@ pub struct Descriptor {
 impl Descriptor {
     #[inline]
     pub(super) fn of(topic: TopicId, record: &Record) -> Self {
+        Self::tagged(topic, record, record.tag_hash())
+    }
+
+    #[inline]
+    pub(super) fn tagged(topic: TopicId, record: &Record, tag: TagHash) -> Self {
         let (stamps, size) = (record.stamps(), record.as_bytes().len() as u32);
         Self {
             queue: QueueKey { topic, queue: record.queue() },
             queue_offset: stamps.queue_offset,
-            entry: Entry { log_offset: stamps.log_offset, size, tag: record.tag_hash() },
+            entry: Entry { log_offset: stamps.log_offset, size, tag },
         }
     }
 }
@@ -36,6 +43,7 @@ impl Descriptor {
 #[derive(Clone, Debug, Default)]
 pub struct Applied {
     pub messages: Vec<Descriptor>,
+    pub keys: Vec<Key>,
     /// All but the holds, which need their offsets.
     pub changes: Vec<Change>,
     pub holds: Vec<(Ticket, Parcel)>,
@@ -49,7 +57,7 @@ impl Applied {
     /// About how much memory it keeps in use until it has been applied.
     pub fn weight(&self) -> usize {
         let held: usize = self.holds.iter().map(|(_, parcel)| parcel.weight()).sum();
-        256 + 64 * (self.messages.len() + self.changes.len()) + held
+        256 + 64 * (self.messages.len() + self.changes.len()) + 16 * self.keys.len() + held
     }
 
     pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
@@ -68,6 +76,7 @@ pub(super) struct State {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub index: Arc<Index>,
+    pub keys: Arc<KeyIndex>,
     pub held: Arc<Held>,
 }
 
@@ -101,6 +110,10 @@ impl State {
         self.index.append(&applied.messages)?;
         self.held.apply(applied);
         self.position = applied.end;
-        Ok(())
+        // The frame must not come again. The next checkpoint writes what a shortage has left.
+        match self.keys.add(applied) {
+            Err(error) if Shortage::of(&error).is_some() => Ok(()),
+            result => result,
+        }
     }
 }

@@ -227,7 +227,10 @@ impl Upkeep {
     fn checkpoint_need(&self) -> f64 {
         let end = self.unapplied.back().map_or(self.state.position, |last| last.end).offset;
         let by_log = (end - self.checkpointed) as f64 / self.config.checkpoint_bytes as f64;
-        by_log.max(self.state.held.shelf().weight() as f64 / self.config.held_bytes as f64)
+        let by_keys = self.state.keys.waiting() as f64;
+        by_log
+            .max(by_keys)
+            .max(self.state.held.shelf().weight() as f64 / self.config.held_bytes as f64)
     }
 
     /// Writes every index entry to its file, and a checkpoint that leaves nothing to replay.
@@ -309,7 +312,7 @@ impl Upkeep {
     fn save(&mut self, riding: usize, log_start: LogOffset) -> io::Result<()> {
         // A frame that a shortage has stopped halfway would be in the checkpoint in part.
         self.apply()?;
-        let State { position, catalog, offsets, index, held } = &self.state;
+        let State { position, catalog, offsets, index, keys, held } = &self.state;
         index.write_all(riding)?;
         index.sync()?;
         let checkpoint = Checkpoint {
@@ -319,6 +322,7 @@ impl Upkeep {
             catalog: catalog.clone(),
             offsets: offsets.clone(),
             queues: index.snapshot(),
+            keys: keys.settle(log_start)?,
             ages: self.ages.clone(),
             held: held.settle(&self.config)?,
         };
@@ -330,6 +334,7 @@ impl Upkeep {
             self.rebuilt = false;
         }
         let older = std::mem::replace(&mut self.held_files, checkpoint.held.files().collect());
+        self.state.keys.remove_other_files()?;
         self.state.held.remove_files_but(&[older, self.held_files.clone()].concat())
     }
 }

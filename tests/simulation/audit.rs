@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ringmq::message::record::{Record, Stamps};
 use ringmq::message::{QueueKey, QueueOffset};
 use ringmq::store::consume_queue::Entry;
+use ringmq::store::key_index::{Among, Query};
 use ringmq::store::{ReadError, Reader};
 
 use crate::ledger::{Ledger, Message};
@@ -90,7 +91,24 @@ pub fn check_all(reader: &Reader, ledger: &Ledger, policy: &Policy) -> Verdict {
             "{queue:?} starts at {}, and has lost messages before their time",
             bounds.start
         );
-        check_range(reader, queue, bounds, sent)?;
+        check_range(reader, queue, bounds.clone(), sent)?;
+        let mut some = sent[bounds.start.0 as usize..].iter().rev().step_by(8);
+        some.try_for_each(|message| check_key(reader, queue, message))?;
     }
+    Ok(())
+}
+
+/// A message that has been read is found by its key and its time, once.
+fn check_key(reader: &Reader, QueueKey { topic, .. }: QueueKey, message: &Message) -> Verdict {
+    let Some(key) = Record::parse(&message.record).and_then(|it| it.property("KEYS")) else {
+        return Ok(());
+    };
+    let stamps = *message.stamps.get().ok_or("a message has not been read")?;
+    let (stored, most) = (stamps.stored_at..=stamps.stored_at, usize::MAX);
+    let query =
+        Query { topic, key: key.into(), among: Among::Words, stored, most, most_bytes: most };
+    let found = reader.find(&query)?;
+    let hits = found.iter().filter_map(|it| Record::parse(it)).filter(|it| it.stamps() == stamps);
+    ensure!(hits.count() == 1, "{query:?} does not find the message with {stamps:?} once");
     Ok(())
 }

@@ -78,6 +78,7 @@ fn the_usual_seeds_reach_the_rare_paths() {
         "admission Err",
         "no space for spare-segment",
         "no space for checkpoint/",
+        "no space for keyindex/",
         "no space for consumequeue/",
         "no descriptor for commitlog",
         "no descriptor for consumequeue/",
@@ -85,6 +86,7 @@ fn the_usual_seeds_reach_the_rare_paths() {
         "failed sync of commitlog/0",
         "failed sync of consumequeue/",
         "failed sync of checkpoint/",
+        "failed sync of keyindex/0",
     ];
     let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
         let (_, trace) = simulate(seed, None);

@@ -80,6 +80,7 @@ impl World {
         Config {
             backlog_cache_bytes: 48 << 20,
             held_bytes: 1 << random.u32(11..18),
+            key_run_bytes: 1 << random.u32(6..14),
             flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
             segment_bytes: self.policy.segment_sizes[random.usize(..2)],
             retention: self.policy.time,

@@ -100,6 +100,7 @@ impl Workload {
         self.serial += 1;
         let tag = TAGS[self.random.usize(..TAGS.len())];
         let properties = if tag.is_empty() { String::new() } else { format!("TAGS\x01{tag}\x02") };
+        let properties = format!("{properties}KEYS\x01{:02x}\x02", self.serial % 32);
         let host = Host::from(SocketAddr::from(([10, 0, 0, 1], 10911)));
         let empty = Draft {
             topic: &topic.name,
@@ -121,7 +122,7 @@ impl Workload {
         });
         body.truncate(room - empty.encoded_len());
         let (draft, tag) = (Draft { body: &body, ..empty }, TagHash::of(tag.as_bytes()));
-        batch.push_message(topic.id, &draft, tag);
+        batch.push_whole_message(topic.id, &draft);
         let mut record = Vec::new();
         draft.encode(&mut record);
         Rc::new(Message { record, tag, stamps: OnceCell::new() })

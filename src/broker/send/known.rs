@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::illegal;
-use crate::message::{TagHash, ids, properties};
+use crate::message::{Labels, TagHash, ids, properties};
 use crate::protocol::{Refusal, parse_int};
 
 /// What the broker needs to know of a message's properties.
@@ -11,11 +11,21 @@ use crate::protocol::{Refusal, parse_int};
 pub struct Known {
     pub tag: TagHash,
     pub unique_key: Range<usize>,
+    pub keys: Range<usize>,
     pub priority: Option<u32>,
     /// Some are the broker's to set, as when a consumed message is sent again.
     pub has_reserved: bool,
     /// Some may ask for a delay or a transaction.
     pub may_be_held: bool,
+}
+
+impl Known {
+    /// `text` is what was scanned.
+    #[inline]
+    pub fn labels<'a>(&self, text: &'a [u8]) -> Labels<'a> {
+        let (unique_key, keys) = (&text[self.unique_key.clone()], &text[self.keys.clone()]);
+        Labels { tag: self.tag, unique_key, keys }
+    }
 }
 
 fn is_reserved(name: &[u8]) -> bool {
@@ -31,6 +41,7 @@ pub fn scan(text: &[u8]) -> Result<Known, Refusal> {
         match pair.name {
             b"TAGS" => known.tag = TagHash::of(pair.value),
             b"UNIQ_KEY" => known.unique_key = pair.value_at,
+            b"KEYS" => known.keys = pair.value_at,
             b"_SYS_MSG_PRIORITY_" => known.priority = parse_int("", pair.value).ok(),
             b"DELAY" | b"TIMER_DELAY_SEC" | b"TIMER_DELAY_MS" | b"TIMER_DELIVER_MS"
             | b"TRAN_MSG" => known.may_be_held = true,

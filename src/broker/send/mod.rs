@@ -10,7 +10,7 @@ use self::known::{Known, rewrite, scan};
 use super::Config;
 use super::holding::{Policy, Wish};
 use crate::message::record::{Draft, Host, TRANSACTION_BITS};
-use crate::message::{LogOffset, QueueKey, Timestamp, names, properties};
+use crate::message::{Labels, LogOffset, QueueKey, Timestamp, names, properties};
 use crate::protocol::batch::next_entry;
 use crate::protocol::{Refusal, Status, perm};
 use crate::store::catalog::{Change, Topic};
@@ -178,9 +178,11 @@ impl Admission {
         if send.is_batch {
             self.push_entries(draft, topic, batch, now).inspect_err(|_| batch.abandon_append())?;
         } else {
+            let mut labels = known.labels(send.properties);
             if known.has_reserved || known.unique_key.is_empty() {
                 known.unique_key = rewrite(send.properties, &mut self.rewritten, &mut self.random);
                 draft.properties[0] = &self.rewritten;
+                labels = Labels::of(&self.rewritten);
             }
             let terminated = draft.properties[0].last() == Some(&properties::PAIR_END);
             draft.properties[1] = &self.added[usize::from(terminated)..];
@@ -188,7 +190,7 @@ impl Admission {
                 return self.hold(draft, topic, wish, batch, now);
             }
             self.check_size(&draft, 0)?;
-            batch.push_message(topic.id, &draft, known.tag);
+            batch.push_message(topic.id, &draft, &labels);
             let at = batch.bytes().len() - draft.properties_len();
             unique_key = at + known.unique_key.start..at + known.unique_key.end;
         }
@@ -278,7 +280,7 @@ impl Admission {
                 return Err(not_in_batch());
             }
             self.check_size(&draft, batch.bytes().len() - start)?;
-            batch.push_message(topic.id, &draft, known.tag);
+            batch.push_message(topic.id, &draft, &known.labels(draft.properties[0]));
         }
         Ok(())
     }

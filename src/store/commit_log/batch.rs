@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use super::envelope;
 use crate::message::record::Draft;
-use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, TopicId, properties};
+use crate::message::{Labels, LogOffset, QueueKey, QueueOffset, TagHash, TopicId};
 use crate::store::catalog::Change;
 use crate::store::held::Ticket;
+use crate::store::key_index::{self, Key};
 
 /// Where an append's first record went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,9 +44,10 @@ pub(super) enum Target {
 #[derive(Debug)]
 pub(super) struct Append {
     pub target: Target,
-    /// Where it ends in the batch's slots, and in its bytes.
+    /// Where it ends in the batch's slots, bytes and keys.
     pub slots_end: u32,
     pub bytes_end: u32,
+    keys_end: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +72,7 @@ pub struct Batch {
     pub timeline: Timeline,
     pub(super) bytes: Vec<u8>,
     pub(super) slots: Vec<Slot>,
+    keys: Vec<Key>,
     pub(super) appends: Vec<Append>,
     pub(super) outcomes: Vec<Outcome>,
 }
@@ -77,9 +80,10 @@ pub struct Batch {
 impl Batch {
     /// Adds a message to the append that [`finish_append`](Self::finish_append) completes.
     #[inline]
-    pub fn push_message(&mut self, topic: TopicId, draft: &Draft, tag: TagHash) {
+    pub fn push_message(&mut self, topic: TopicId, draft: &Draft, labels: &Labels) {
         envelope::push_message(&mut self.bytes, topic, draft);
-        self.slots.push(Slot { size: draft.encoded_len() as u32, tag });
+        key_index::push_keys(&mut self.keys, topic, labels, self.slots.len());
+        self.slots.push(Slot { size: draft.encoded_len() as u32, tag: labels.tag });
     }
 
     #[inline]
@@ -89,8 +93,7 @@ impl Batch {
 
     /// As [`push_message`](Self::push_message), for a draft that has not been scanned.
     pub fn push_whole_message(&mut self, topic: TopicId, draft: &Draft) {
-        let tag = properties::get(draft.properties[0], "TAGS").unwrap_or_default();
-        self.push_message(topic, draft, TagHash::of(tag));
+        self.push_message(topic, draft, &Labels::of(draft.properties[0]));
     }
 
     /// Completes an append that delivers a held message.
@@ -104,6 +107,7 @@ impl Batch {
         let (slots, bytes) = self.start_of(self.appends.len());
         self.slots.truncate(slots);
         self.bytes.truncate(bytes);
+        self.keys.truncate(self.first_key(self.appends.len()));
     }
 
     /// Adds a change, as an append of its own.
@@ -115,7 +119,8 @@ impl Batch {
     #[inline]
     fn push_append(&mut self, target: Target) {
         let (slots_end, bytes_end) = (self.slots.len() as u32, self.bytes.len() as u32);
-        self.appends.push(Append { target, slots_end, bytes_end });
+        let keys_end = self.keys.len() as u32;
+        self.appends.push(Append { target, slots_end, bytes_end, keys_end });
     }
 
     /// Where an append starts in the slots, and in the bytes.
@@ -123,6 +128,19 @@ impl Batch {
     pub(super) fn start_of(&self, append: usize) -> (usize, usize) {
         let before = self.appends[..append].last();
         before.map_or((0, 0), |before| (before.slots_end as usize, before.bytes_end as usize))
+    }
+
+    #[inline]
+    fn first_key(&self, append: usize) -> usize {
+        self.appends[..append].last().map_or(0, |before| before.keys_end as usize)
+    }
+
+    /// An append's keys, for a frame whose messages end with the append's and number `messages`.
+    #[inline]
+    pub(super) fn keys(&self, append: usize, messages: usize) -> impl Iterator<Item = Key> {
+        let Append { slots_end, keys_end, .. } = self.appends[append];
+        let keys = self.keys[self.first_key(append)..keys_end as usize].iter();
+        keys.map(move |&key| Key { message: messages as u32 - (slots_end - key.message), ..key })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -164,6 +182,7 @@ impl Batch {
         self.timeline = Timeline::default();
         self.bytes.clear();
         self.slots.clear();
+        self.keys.clear();
         self.appends.clear();
         self.outcomes.clear();
     }

@@ -147,6 +147,9 @@ impl Framer {
                     self.place_release(bytes, batch.slots[slots_start], *queue, **ticket)
                 }
             };
+            if let (Ok(_), Some(Frame { contents, .. })) = (&outcome, &mut self.open) {
+                contents.keys.extend(batch.keys(at, contents.messages.len()));
+            }
             batch.outcomes.push(outcome);
         }
         true

@@ -8,10 +8,10 @@ use bytes::{Bytes, BytesMut};
 use super::envelope::{self, Content};
 use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
 use super::{Position, Salt, block_floor, segment};
-use crate::message::LogOffset;
+use crate::message::{Labels, LogOffset};
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::disk::{Access, Disk, File};
-use crate::store::{Applied, Descriptor, damaged};
+use crate::store::{Applied, Descriptor, damaged, key_index};
 
 const READ_BYTES: usize = 2 << 20;
 /// No two frames of a segment are further apart.
@@ -175,7 +175,9 @@ fn contents(payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Applie
     let (mut contents, mut unreadable) = (Applied::default(), None);
     let whole = header.open_records(payload, salt, |at, opened| match opened.content {
         Content::Message(topic, record) => {
-            contents.messages.push(Descriptor::of(topic, &record));
+            let labels = Labels::of(record.properties());
+            key_index::push_keys(&mut contents.keys, topic, &labels, contents.messages.len());
+            contents.messages.push(Descriptor::tagged(topic, &record, labels.tag));
             contents.stored_at = record.stamps().stored_at;
         }
         Content::Change(bytes) => match postcard::from_bytes(bytes) {

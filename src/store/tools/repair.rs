@@ -13,6 +13,7 @@ use crate::store::commit_log::segment;
 use crate::store::consume_queue::{self, Index, QueueIndex};
 use crate::store::disk::{Access, Disk, File};
 use crate::store::held::Held;
+use crate::store::key_index::{self, KeyIndex, USUAL_RUN_BYTES};
 use crate::store::state::State;
 use crate::store::{list_numbered, numbered, rebuild};
 
@@ -60,7 +61,12 @@ impl Survey {
     pub fn repair(self, watch: Watch) -> io::Result<()> {
         let disk = &*self.disk;
         rebuild::arrange(disk)?;
-        for directory in [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY] {
+        for directory in [
+            segment::DIRECTORY,
+            checkpoint::DIRECTORY,
+            consume_queue::DIRECTORY,
+            key_index::DIRECTORY,
+        ] {
             disk.create_dir(directory)?;
         }
         self.layout.slots.iter().try_for_each(|slot| self.mend_segment(slot))?;
@@ -92,9 +98,10 @@ impl Survey {
         let Self { disk, layout, ledger, end: position, .. } = self;
         let ends = ledger.queues.iter().map(|(key, it)| (*key, QueueIndex::empty_at(it.end())));
         let index = Arc::new(Index::new(disk.clone(), &ledger.catalog, ends.collect()));
+        let keys = Arc::new(KeyIndex::new(disk.clone(), USUAL_RUN_BYTES, Default::default()));
         let held = Arc::new(Held::new(disk.clone(), ledger.held));
         let state =
-            State { position, catalog: ledger.catalog, offsets: ledger.offsets, index, held };
+            State { position, catalog: ledger.catalog, offsets: ledger.offsets, index, keys, held };
         let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
         let extents = headers.iter().map(|header| (header.base, header.end())).collect();
@@ -110,11 +117,12 @@ impl Survey {
         index.write_all(0)?;
         index.sync()?;
 
+        let keys = state.keys.settle(log_start)?;
         let held = state.held.shelf().clone();
         let State { catalog, offsets, .. } = state;
         let (log_id, queues) = (layout.log.id, index.snapshot());
         let checkpoint =
-            Checkpoint { log_id, log_start, position, catalog, offsets, queues, ages, held };
+            Checkpoint { log_id, log_start, position, catalog, offsets, queues, keys, ages, held };
         // No start can replay a mended log, so the one to fall back on must be new too.
         let mut checkpoints = Checkpoints::unread(&*disk)?;
         (0..2).try_for_each(|_| checkpoints.save(&*disk, &checkpoint))?;

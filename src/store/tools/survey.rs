@@ -82,6 +82,9 @@ impl Stopped {
         }));
         let lost_held = held_losses.iter().map(|(_, count)| count).sum();
         faults.extend(index_faults);
+        if let Some(checkpoint) = &layout.checkpoint {
+            faults.extend(checkpoint.keys.verify(&*disk)?.into_iter().map(Fault::derived));
+        }
         if rebuild::was_interrupted(&*disk)? {
             let marker = rebuild::MARKER;
             faults.push(Fault::derived(format!("{marker} says that the index must be rebuilt")));

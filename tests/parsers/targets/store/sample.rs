@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId, properties};
+use ringmq::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
@@ -95,8 +95,7 @@ fn changes(round: u64) -> Vec<Change> {
 fn push_message(batch: &mut Batch, queue: QueueKey, next: &mut QueueOffset) {
     let (host, body) = (SocketAddr::from(([127, 0, 0, 1], 1)).into(), body(queue, *next));
     let draft = draft(&host, queue.queue, &body);
-    let tag = properties::get(draft.properties[0], "TAGS").unwrap();
-    batch.push_message(queue.topic, &draft, TagHash::of(tag));
+    batch.push_whole_message(queue.topic, &draft);
     batch.finish_append(queue);
     *next += 1;
 }

@@ -1,0 +1,123 @@
+//! A run on the disk: a slot for each bucket, and then the buckets.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::KeyHash;
+use super::run::{ENTRY_BYTES, Entry, MAX_BUCKETS, Run, Span};
+use crate::message::LogOffset;
+use crate::message::record::be_u32;
+use crate::store::disk::{Access, Disk, File};
+use crate::store::numbered;
+
+pub const DIRECTORY: &str = "keyindex";
+/// The entries before a bucket, the entries in it, and a checksum.
+const SLOT_BYTES: usize = 12;
+const WRITE_BYTES: usize = 256 << 10;
+
+pub fn path(first: LogOffset) -> String {
+    numbered(DIRECTORY, first.0)
+}
+
+/// What a checkpoint knows of a file. Damage to the file is an error of the kind `InvalidData`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sealed {
+    pub span: Span,
+    buckets: u16,
+    entries: u32,
+}
+
+impl Sealed {
+    /// Makes `run` durable.
+    pub fn write(disk: &dyn Disk, run: &Run) -> io::Result<Self> {
+        let (buckets, entries) = (run.buckets.len() as u16, run.entries as u32);
+        let (sealed, path) = (Self { span: run.span, buckets, entries }, path(run.span.first));
+        disk.remove(&path)?;
+        let file = disk.open(&path, Access::Write)?;
+        // Half a file would take space from a disk that has none.
+        sealed.fill(&*file, &run.buckets).inspect_err(|_| drop(disk.remove(&path)))?;
+        file.sync()?;
+        disk.sync_dir(DIRECTORY)?;
+        Ok(sealed)
+    }
+
+    fn fill(&self, file: &dyn File, buckets: &[Vec<Entry>]) -> io::Result<()> {
+        let (mut out, mut before, mut position) = (Vec::new(), 0, 0);
+        for (number, bucket) in buckets.iter().enumerate() {
+            let slot = [before, bucket.len() as u32, self.checksum(number, before, bucket)];
+            out.extend_from_slice(slot.map(u32::to_be_bytes).as_flattened());
+            before += bucket.len() as u32;
+        }
+        for piece in buckets.iter().flat_map(|bucket| bucket.as_flattened().chunks(WRITE_BYTES)) {
+            if out.len() >= WRITE_BYTES {
+                file.write_at(&out, position)?;
+                position += out.len() as u64;
+                out.clear();
+            }
+            out.extend_from_slice(piece);
+        }
+        file.write_at(&out, position)
+    }
+
+    /// It covers the bucket's place too, so that no bucket passes for another.
+    fn checksum(&self, number: usize, before: u32, bucket: &[Entry]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&self.span.first.0.to_be_bytes());
+        let place = [self.buckets.into(), number as u32, before];
+        hasher.update(place.map(u32::to_be_bytes).as_flattened());
+        hasher.update(bucket.as_flattened());
+        hasher.finalize()
+    }
+
+    pub fn is_coherent(&self) -> bool {
+        (1..=MAX_BUCKETS).contains(&self.buckets.into())
+    }
+
+    fn position_of(&self, entry: u32) -> u64 {
+        u64::from(self.buckets) * SLOT_BYTES as u64 + u64::from(entry) * ENTRY_BYTES as u64
+    }
+
+    pub fn open(&self, disk: &dyn Disk) -> io::Result<Arc<dyn File>> {
+        let file = match disk.open(&path(self.span.first), Access::Read) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(self.damage("is missing")),
+            opened => opened,
+        }?;
+        let (size, right) = (file.size()?, self.position_of(self.entries));
+        if size != right {
+            return Err(self.damage(format_args!("is {size} bytes long, and should be {right}")));
+        }
+        Ok(file)
+    }
+
+    fn bucket(&self, file: &dyn File, number: usize) -> io::Result<Vec<Entry>> {
+        let mut slot = [0; SLOT_BYTES];
+        file.read_at(&mut slot, (number * SLOT_BYTES) as u64)?;
+        let [before, count, checksum] = [0, 4, 8].map(|at| be_u32(&slot, at));
+        if before.checked_add(count).is_some_and(|end| end <= self.entries) {
+            let mut bucket = vec![Entry::default(); count as usize];
+            file.read_at(bucket.as_flattened_mut(), self.position_of(before))?;
+            if self.checksum(number, before, &bucket) == checksum {
+                return Ok(bucket);
+            }
+        }
+        Err(self.damage(format_args!("is damaged in bucket {number}")))
+    }
+
+    pub fn candidates(&self, disk: &dyn Disk, hash: KeyHash) -> io::Result<Vec<LogOffset>> {
+        let bucket = self.bucket(&*self.open(disk)?, hash.bucket(self.buckets.into()))?;
+        Ok(self.span.candidates(&bucket, hash))
+    }
+
+    /// Reads the whole file.
+    pub fn verify(&self, disk: &dyn Disk) -> io::Result<()> {
+        let file = self.open(disk)?;
+        (0..self.buckets.into()).try_for_each(|number| self.bucket(&*file, number).map(drop))
+    }
+
+    fn damage(&self, problem: impl Display) -> io::Error {
+        io::Error::new(ErrorKind::InvalidData, format!("{} {problem}", path(self.span.first)))
+    }
+}

@@ -1,0 +1,169 @@
+//! All runs, in files and in memory. The upkeep is the only thread that changes them, so it may
+//! read for as long as it likes.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use serde::{Deserialize, Serialize};
+
+use super::file::{self, DIRECTORY, Sealed};
+use super::run::{Entry, Run, Span};
+use crate::message::{LogOffset, Timestamp};
+use crate::store::disk::Disk;
+use crate::store::{Applied, list_numbered};
+
+/// A run that has at most this part of its full size rides in a checkpoint.
+const RIDING_SHARE: usize = 32;
+
+/// The index as a checkpoint holds it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    sealed: Vec<Sealed>,
+    riding: Option<(Span, Vec<Entry>)>,
+}
+
+impl Snapshot {
+    /// Whether its runs follow one another, and lie before `end`.
+    pub fn is_coherent(&self, end: LogOffset) -> bool {
+        let spans = self.sealed.iter().map(|it| it.span).chain(self.riding.iter().map(|it| it.0));
+        self.sealed.iter().all(Sealed::is_coherent)
+            && spans.flat_map(|span| [span.first, span.last]).chain([end]).is_sorted()
+    }
+
+    /// Whether a file is missing, or has the wrong size.
+    pub fn lacks_files(&self, disk: &dyn Disk) -> io::Result<bool> {
+        Ok(!self.faults(|sealed| sealed.open(disk).map(drop))?.is_empty())
+    }
+
+    /// Reads every file, and returns the first damage in each.
+    pub fn verify(&self, disk: &dyn Disk) -> io::Result<Vec<io::Error>> {
+        self.faults(|sealed| sealed.verify(disk))
+    }
+
+    fn faults(&self, check: impl Fn(&Sealed) -> io::Result<()>) -> io::Result<Vec<io::Error>> {
+        let errors = self.sealed.iter().filter_map(|sealed| check(sealed).err());
+        errors
+            .map(|it| if it.kind() == ErrorKind::InvalidData { Ok(it) } else { Err(it) })
+            .collect()
+    }
+}
+
+/// In the order of the log.
+#[derive(Default)]
+pub(super) struct Runs {
+    pub sealed: Vec<Sealed>,
+    /// These take no more keys, and wait to be written.
+    closed: VecDeque<Run>,
+    open: Option<Run>,
+}
+
+impl Runs {
+    pub fn in_memory(&self) -> impl Iterator<Item = &Run> {
+        self.closed.iter().chain(&self.open)
+    }
+
+    pub fn has_file(&self, first: LogOffset) -> bool {
+        self.sealed.binary_search_by_key(&first, |sealed| sealed.span.first).is_ok()
+    }
+
+    fn close_if(&mut self, is_done: impl FnOnce(&Run) -> bool) {
+        if let Some(run) = self.open.take_if(|run| is_done(run)) {
+            self.closed.push_back(run);
+        }
+    }
+}
+
+pub struct KeyIndex {
+    pub(super) disk: Arc<dyn Disk>,
+    run_bytes: usize,
+    runs: RwLock<Runs>,
+}
+
+impl KeyIndex {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        run_bytes: usize,
+        Snapshot { sealed, riding }: Snapshot,
+    ) -> Self {
+        let open = riding.map(|(span, entries)| Run::new(span, &entries, run_bytes));
+        Self { disk, run_bytes, runs: Runs { sealed, closed: VecDeque::new(), open }.into() }
+    }
+
+    pub(super) fn runs(&self) -> RwLockReadGuard<'_, Runs> {
+        self.runs.read().expect("a panic ends the process")
+    }
+
+    fn runs_mut(&self) -> RwLockWriteGuard<'_, Runs> {
+        self.runs.write().expect("a panic ends the process")
+    }
+
+    /// Takes a frame's keys even if it fails: a run that cannot be written waits in memory.
+    pub fn add(&self, frame: &Applied) -> io::Result<()> {
+        let Some(span) = Span::of(frame) else { return Ok(()) };
+        let mut runs = self.runs_mut();
+        let waiting = runs.closed.len();
+        runs.close_if(|run| !run.span.reaches(span.last));
+        runs.open.get_or_insert_with(|| Run::new(span, &[], self.run_bytes)).add(frame, span);
+        runs.close_if(|run| run.bytes() >= self.run_bytes);
+        let has_closed = runs.closed.len() > waiting;
+        drop(runs);
+        if has_closed { self.write_closed() } else { Ok(()) }
+    }
+
+    /// How many runs a shortage keeps in memory.
+    pub fn waiting(&self) -> usize {
+        self.runs().closed.len()
+    }
+
+    /// No message in the index is newer.
+    pub fn newest(&self) -> Timestamp {
+        let runs = self.runs();
+        let last = runs.in_memory().last().map(|run| run.span);
+        last.or(runs.sealed.last().map(|it| it.span)).map_or(Timestamp(0), |span| span.newest)
+    }
+
+    fn write_closed(&self) -> io::Result<()> {
+        loop {
+            let sealed = match self.runs().closed.front() {
+                Some(run) => Sealed::write(&*self.disk, run)?,
+                None => return Ok(()),
+            };
+            let mut runs = self.runs_mut();
+            runs.sealed.push(sealed);
+            // It is freed once searches can go on.
+            let _written = runs.closed.pop_front();
+            drop(runs);
+        }
+    }
+
+    /// Drops the runs that end before `log_start`, writes all but a small rest, and returns what
+    /// a checkpoint must hold.
+    pub fn settle(&self, log_start: LogOffset) -> io::Result<Snapshot> {
+        let mut runs = self.runs_mut();
+        runs.sealed.retain(|sealed| sealed.span.last >= log_start);
+        runs.closed.retain(|run| run.span.last >= log_start);
+        runs.open.take_if(|run| run.span.last < log_start);
+        runs.close_if(|run| run.bytes() > self.run_bytes / RIDING_SHARE);
+        drop(runs);
+        self.write_closed()?;
+        let runs = self.runs();
+        let riding = runs.open.as_ref().map(|run| (run.span, run.buckets.concat()));
+        Ok(Snapshot { sealed: runs.sealed.clone(), riding })
+    }
+
+    /// Removes the files that have expired, or that a crash has left. Call it once the checkpoint
+    /// that does without them is durable.
+    pub fn remove_other_files(&self) -> io::Result<()> {
+        let all = list_numbered(&*self.disk, DIRECTORY)?.into_iter().map(LogOffset);
+        let runs = self.runs();
+        let mut others = all.filter(|&first| !runs.has_file(first));
+        others.try_for_each(|first| self.disk.remove(&file::path(first)))
+    }
+
+    /// Empties the index and its directory, for a rebuild.
+    pub fn clear(&self) -> io::Result<()> {
+        *self.runs_mut() = Runs::default();
+        self.remove_other_files()
+    }
+}

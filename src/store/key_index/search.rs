@@ -1,0 +1,142 @@
+//! A search for a key. The index only proposes messages, and each is checked against its record.
+
+use std::io::{self, ErrorKind};
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+use super::file::Sealed;
+use super::{KeyHash, KeyIndex};
+use crate::message::record::Record;
+use crate::message::{Labels, LogOffset, Timestamp, TopicId};
+use crate::store::{Located, ReadError};
+
+/// Each wrong candidate costs a read, and a key may share its hash with one that millions have.
+const MAX_MISSES: usize = 10_000;
+
+/// Which of a message's keys count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Among {
+    UniqueKey,
+    Words,
+    Both,
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub topic: TopicId,
+    pub key: Vec<u8>,
+    pub among: Among,
+    pub stored: RangeInclusive<Timestamp>,
+    /// The search ends with this many messages, or before the one that would exceed `most_bytes`.
+    pub most: usize,
+    pub most_bytes: usize,
+}
+
+impl Query {
+    fn matches(&self, message: &Located) -> bool {
+        let labels = Record::parse(&message.record).map(|record| Labels::of(record.properties()));
+        let labels = labels.unwrap_or_default();
+        message.topic == self.topic
+            && self.stored.contains(&stored_at(message))
+            && (self.among != Among::Words && labels.unique_key == self.key
+                || self.among != Among::UniqueKey && labels.words().any(|word| word == self.key))
+    }
+}
+
+fn stored_at(message: &Located) -> Timestamp {
+    Record::parse(&message.record).map_or(Timestamp(0), |record| record.stamps().stored_at)
+}
+
+/// Reads the message at an offset. `None` if it has expired.
+type Fetch<'a> = &'a dyn Fn(LogOffset) -> Result<Option<Located>, ReadError>;
+
+enum Source {
+    File(Sealed),
+    /// The candidates of a run in memory.
+    Memory(Vec<LogOffset>),
+}
+
+impl KeyIndex {
+    /// The records that `query` asks for, newest first.
+    pub fn search(&self, query: &Query, fetch: Fetch) -> Result<Vec<Bytes>, ReadError> {
+        let hash = KeyHash::of(query.topic, &query.key);
+        let (mut found, mut bytes, mut misses) = (Vec::new(), 0, 0);
+        for (newest, source) in self.sources(hash, &query.stored).into_iter().rev() {
+            let mut candidates = self.candidates(source, hash)?;
+            if newest > *query.stored.end() {
+                candidates.truncate(count_until(&candidates, *query.stored.end(), fetch)?);
+            }
+            for offset in candidates.into_iter().rev() {
+                // Whatever precedes a message that is gone or too old is so too.
+                let message = fetch(offset)?.filter(|it| stored_at(it) >= *query.stored.start());
+                let Some(message) = message else { return Ok(found) };
+                if query.matches(&message) {
+                    bytes += message.record.len();
+                    found.extend((bytes <= query.most_bytes).then_some(message.record));
+                } else {
+                    misses += 1;
+                }
+                if bytes > query.most_bytes || found.len() >= query.most {
+                    return Ok(found);
+                }
+                if misses > MAX_MISSES {
+                    let problem = format!(
+                        "over {MAX_MISSES} other messages have a key with the same hash; \
+                         ask for a shorter time"
+                    );
+                    return Err(io::Error::other(problem).into());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The runs that may have messages from these times, in order, each with its latest.
+    fn sources(
+        &self,
+        hash: KeyHash,
+        times: &RangeInclusive<Timestamp>,
+    ) -> Vec<(Timestamp, Source)> {
+        let mut oldest = Timestamp(0);
+        let mut overlaps = |newest| {
+            std::mem::replace(&mut oldest, newest) <= *times.end() && newest >= *times.start()
+        };
+        let runs = self.runs();
+        let files = runs.sealed.iter().filter(|sealed| overlaps(sealed.span.newest));
+        let mut sources = Vec::from_iter(files.map(|it| (it.span.newest, Source::File(*it))));
+        let others = runs.in_memory().filter(|run| overlaps(run.span.newest));
+        sources.extend(others.map(|run| (run.span.newest, Source::Memory(run.candidates(hash)))));
+        sources
+    }
+
+    fn candidates(&self, source: Source, hash: KeyHash) -> io::Result<Vec<LogOffset>> {
+        let sealed = match source {
+            Source::File(sealed) => sealed,
+            Source::Memory(candidates) => return Ok(candidates),
+        };
+        sealed.candidates(&*self.disk, hash).or_else(|error| match error.kind() {
+            // It has expired meanwhile.
+            _ if !self.runs().has_file(sealed.span.first) => Ok(Vec::new()),
+            kind @ ErrorKind::InvalidData => {
+                let cure = "stop the broker, and run `ringmq store rebuild-index`";
+                Err(io::Error::new(kind, format!("{error}; {cure}")))
+            }
+            _ => Err(error),
+        })
+    }
+}
+
+/// How many of the messages at `offsets` were stored by `time`. Store times never go back.
+fn count_until(offsets: &[LogOffset], time: Timestamp, fetch: Fetch) -> Result<usize, ReadError> {
+    let (mut low, mut high) = (0, offsets.len());
+    while low < high {
+        let middle = low.midpoint(high);
+        if fetch(offsets[middle])?.is_none_or(|message| stored_at(&message) <= time) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    Ok(low)
+}
