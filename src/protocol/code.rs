@@ -7,6 +7,7 @@ pub struct RequestCode(pub i32);
 impl RequestCode {
     pub const SEND: Self = Self(10);
     pub const PULL: Self = Self(11);
+    pub const QUERY_MESSAGE: Self = Self(12);
     pub const QUERY_OFFSET: Self = Self(14);
     pub const COMMIT_OFFSET: Self = Self(15);
     pub const PUT_TOPIC: Self = Self(17);
@@ -14,6 +15,7 @@ impl RequestCode {
     pub const MAX_OFFSET: Self = Self(30);
     pub const MIN_OFFSET: Self = Self(31);
     pub const EARLIEST_STORE_TIME: Self = Self(32);
+    pub const VIEW_MESSAGE: Self = Self(33);
     pub const HEARTBEAT: Self = Self(34);
     pub const UNREGISTER_CLIENT: Self = Self(35);
     pub const SEND_BACK: Self = Self(36);

@@ -9,6 +9,7 @@ mod files;
 mod golden;
 mod groups;
 mod limits;
+mod lookups;
 mod name_server;
 mod offsets;
 mod pulling;

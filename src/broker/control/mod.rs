@@ -2,6 +2,7 @@
 
 mod calls;
 mod editor;
+mod lookups;
 mod messages;
 mod registrar;
 mod replies;
@@ -32,12 +33,15 @@ use crate::store::commit_log::Batch;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(5);
 const READS_AT_ONCE: usize = 4;
+/// A search by key can be long, so some reads are left to others.
+const SEARCHES_AT_ONCE: usize = 2;
 
 pub struct Control {
     config: Arc<Config>,
     exchange: Arc<Exchange>,
     reader: Arc<Reader>,
     reads: Semaphore,
+    searches: Semaphore,
     calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
@@ -74,6 +78,7 @@ impl Control {
             exchange,
             reader,
             reads: Semaphore::new(READS_AT_ONCE),
+            searches: Semaphore::new(SEARCHES_AT_ONCE),
             calls: Calls::default(),
             editor,
             registrar,

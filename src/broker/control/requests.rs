@@ -80,6 +80,8 @@ impl Control {
                     .edit(|catalog| topics::put_group(catalog, &config, Timestamp::now()))
                     .await?;
             }
+            RequestCode::VIEW_MESSAGE => return self.view(peer, command).await,
+            RequestCode::QUERY_MESSAGE => return self.query(peer, command).await,
             RequestCode::SEND_BACK => self.send_back(command).await?,
             RequestCode::END_TRANSACTION => self.end_transaction(command).await?,
             RequestCode::RECALL => return self.recall(command).await,
