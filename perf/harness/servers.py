@@ -150,3 +150,7 @@ def await_name_server(broker: subprocess.Popen[bytes], log: Path) -> str:
             sys.exit(f"RingMQ did not start:\n{text}")
         time.sleep(0.02)
     return text.split("name server listening on ")[1].split()[0]
+
+
+def peak_resident_mib(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
