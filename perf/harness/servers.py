@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,10 @@ class Server:
     pid: int
     # Where the generator is pinned, if it is.
     generator_cores: str | None
+
+    def sharing_a_core(self) -> "Server":
+        """A hypervisor with a CPU quota pauses a machine whose CPUs and disk are all busy."""
+        return replace(self, generator_cores=str(max(os.sched_getaffinity(0))))
 
 
 @dataclass(frozen=True)

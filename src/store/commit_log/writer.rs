@@ -170,7 +170,7 @@ impl Writer {
         };
         let length = result.map_err(failed)?;
         match id {
-            IoId::Zeros => self.zeroing.finish(),
+            IoId::Zeros => self.zeroing.finish(now),
             IoId::Sync(offset) => {
                 self.syncing = false;
                 self.advance_durable(offset, now);
@@ -236,7 +236,7 @@ impl Writer {
             effects.push(Effect::Answer(origin, batch));
         }
         self.sync(now, effects);
-        self.zero_ahead(effects);
+        self.zero_ahead(now, effects);
         self.call_upkeep(now, effects);
     }
 
@@ -312,10 +312,10 @@ impl Writer {
         effects.push(Effect::Io(Io { id, segment, kind: IoKind::Sync }));
     }
 
-    fn zero_ahead(&mut self, effects: &mut Vec<Effect>) {
+    fn zero_ahead(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         let Some((segment, blocks)) = &self.last_write else { return };
         if !self.closing
-            && let Some((offset, data)) = self.zeroing.start(segment, blocks)
+            && let Some((offset, data)) = self.zeroing.start(segment, blocks, now)
         {
             let kind = IoKind::Write {
                 position: offset - segment.header.base,
