@@ -20,12 +20,12 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// For the whole process. An allocation beyond it aborts.
 const MAX_MEMORY_BYTES: u64 = 1 << 30;
 
-/// Checks `rounds` mutants. Both outcomes must be common, or the mutants reach too little.
+/// Checks the seeds and `rounds` mutants. Both outcomes must be common, or they reach too little.
 fn check_mutants(check: fn(&[u8]) -> bool, seeds: Vec<Vec<u8>>, rounds: usize) {
     let limit = Rlimit { current: Some(MAX_MEMORY_BYTES), ..getrlimit(Resource::Data) };
     setrlimit(Resource::Data, limit).unwrap();
     let (latest, (done, result)) = (Arc::new(Mutex::new(Vec::new())), channel());
-    let shared = latest.clone();
+    let (shared, inputs) = (latest.clone(), seeds.len() + rounds);
     std::thread::spawn(move || {
         let mut random = fastrand::Rng::with_seed(10911);
         let mutants = std::iter::repeat_with(|| mutate::mutant(&seeds, &mut random)).take(rounds);
@@ -36,8 +36,8 @@ fn check_mutants(check: fn(&[u8]) -> bool, seeds: Vec<Vec<u8>>, rounds: usize) {
     let Ok(accepted) = result.recv_timeout(PATIENCE) else {
         panic!("a panic or a hang on b\"{}\"", latest.lock().unwrap().escape_ascii());
     };
-    let usual = rounds / 50..rounds - rounds / 50;
-    assert!(usual.contains(&accepted), "{accepted} of {rounds} inputs were accepted");
+    let usual = inputs / 50..inputs - inputs / 50;
+    assert!(usual.contains(&accepted), "{accepted} of {inputs} inputs were accepted");
 }
 
 #[test]
@@ -65,6 +65,11 @@ fn any_body_is_read_or_refused() {
 #[test]
 fn a_damaged_store_serves_only_what_was_stored() {
     check_mutants(store::check, store::seeds(), 10_000);
+}
+
+#[test]
+fn no_number_in_a_checkpoint_is_trusted() {
+    check_mutants(store::check, store::large_numbers(), 2_000);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use sample::Sample;
 
 /// The options: the store has lost segments to retention; the damage passes the CRCs.
 const EXPIRED: u8 = 1;
-pub const FORGED: u8 = 2;
+const FORGED: u8 = 2;
 
 /// More than any queue of the samples has.
 const MAX_MESSAGES_READ: u64 = 100;
@@ -44,6 +44,18 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }
     }
     seeds
+}
+
+/// Each byte of each checkpoint in turn becomes a large number, behind a CRC that is right.
+pub fn large_numbers() -> Vec<Vec<u8>> {
+    // 2^32 - 1 and 2^42 - 1, as postcard writes them.
+    const NUMBERS: [&[u8]; 2] = [b"\xFF\xFF\xFF\xFF\x0F", b"\xFF\xFF\xFF\xFF\xFF\x7F"];
+    let files = SAMPLES[0].files.iter().enumerate();
+    let checkpoints = files.filter(|(_, (path, _))| path.starts_with("checkpoint"));
+    let places =
+        checkpoints.flat_map(|(file, (_, bytes))| (0..bytes.len()).map(move |at| (file, at)));
+    let edits = places.flat_map(|(file, at)| NUMBERS.map(|it| edit(Kind::Splice, file, at, it)));
+    edits.map(|edit| [vec![FORGED], edit].concat()).collect()
 }
 
 pub fn check(input: &[u8]) -> bool {

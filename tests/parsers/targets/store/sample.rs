@@ -46,7 +46,9 @@ impl Sample {
             let mut batch = Batch::default();
             changes(round).into_iter().for_each(|change| batch.push_change(change));
             // The entries of a quiet queue ride in the checkpoint, and a busy one's go to a file.
-            for queue in [0, 0, 0, 1, 2].into_iter().take(if round % 4 == 0 { 5 } else { 4 }) {
+            // The last queue has no message to replay, so only a checkpoint tells where it ends.
+            let queues = [0, 0, 0, 1].into_iter().chain((round % 4 == 0).then_some(2));
+            for queue in queues.chain((round == 0).then_some(3)) {
                 let queue = QueueKey { topic: KEPT, queue };
                 push_message(&mut batch, queue, ends.entry(queue).or_default());
             }
@@ -63,7 +65,7 @@ impl Sample {
 
 fn changes(round: u64) -> Vec<Change> {
     let put_topic = |id, name: &str| {
-        let (read_queues, write_queues, name) = (3, 3, name.into());
+        let (read_queues, write_queues, name) = (4, 4, name.into());
         Change::PutTopic(Arc::new(Topic {
             id,
             name,
