@@ -32,6 +32,7 @@ macro_rules! on_ext4_and_xfs {
 
 on_ext4_and_xfs! {
     power_cuts::a_cut_loses_what_was_not_synced,
+    power_cuts::a_cut_tells_sync_flush_from_async,
     power_cuts::a_broker_stops_when_its_file_system_fails,
     power_cuts::sync_flush_keeps_all_that_was_acknowledged_or_read,
     power_cuts::async_flush_keeps_all_but_the_last_second,

@@ -10,8 +10,6 @@ use crate::support::{Client, FileSystem, Launch, MIB, Producer, Server, Volume, 
 
 const QUEUES: u32 = 3;
 const VOLUME_MIB: usize = 4096;
-/// A cut can fall just after a sync, and so lose nothing.
-const MAX_CUTS: u64 = 12;
 /// Some 12 MiB of log.
 const MIN_ACKS_PER_RUN: u64 = 30_000;
 
@@ -109,12 +107,7 @@ fn cut_repeatedly(
     let mut server = start_on(&volume, &flags);
     server.create_topic(QUEUES);
     let mut producers = Vec::from_iter((0..QUEUES).map(Producer::new));
-    // Unless the same cuts cost an unsynced log some messages, a synced one passes for nothing.
-    let mut must_yet_lose = may_lose.is_some() && !expires;
-    for run in 0..MAX_CUTS {
-        if run >= cuts && !must_yet_lose {
-            break;
-        }
+    for run in 0..cuts {
         let length = may_lose.unwrap_or_default() + Duration::from_millis(fastrand::u64(200..600));
         let (launch, outcome) = load_and_cut(server, &volume, &mut producers, (run, length));
         volume.restore_power();
@@ -140,10 +133,8 @@ fn cut_repeatedly(
         }
         let rate = outcome.acks_per_second;
         println!("  {flags}: cut at {rate:.0} sends a second, {lost} acknowledged ones lost");
-        must_yet_lose &= lost == 0;
     }
     assert_eq!(!volume.path(&format!("data/commitlog/{:020}", 0)).exists(), expires);
-    assert!(!must_yet_lose, "no cut lost a message that was not synced");
 }
 
 pub fn sync_flush_keeps_all_that_was_acknowledged_or_read(file_system: FileSystem) {
@@ -156,6 +147,32 @@ pub fn async_flush_keeps_all_but_the_last_second(file_system: FileSystem) {
     for layout in LAYOUTS {
         cut_repeatedly(file_system, "async", Some(Duration::from_secs(1)), layout);
     }
+}
+
+/// Whether a burst is all there after a cut that follows its last acknowledgement.
+fn burst_survives(file_system: FileSystem, flush: &str) -> bool {
+    // It reaches past the zeros that the log writes ahead, since a cut spares overwrites.
+    const BURST_MIB: usize = 8;
+    let volume = Volume::new(file_system, VOLUME_MIB);
+    let server = start_on(&volume, &format!("--flush {flush} --segment-size 64MiB"));
+    server.create_topic(1);
+    // The stop makes the topic durable.
+    let Server { process, launch } = server.terminate().start();
+    let burst = std::iter::repeat_n(send("T", 0, vec![1; MIB]), BURST_MIB);
+    Client::connect(launch.broker_address()).call_all(burst);
+    volume.cut_power();
+    drop(process);
+    volume.restore_power();
+    let server = launch.start();
+    server.broker().read_queue("T", 0).len() == BURST_MIB
+}
+
+pub fn a_cut_tells_sync_flush_from_async(file_system: FileSystem) {
+    // On a busy machine the sync that follows an async write can come before the cut.
+    eventually("a cut loses a message that was not synced", || {
+        assert!(burst_survives(file_system, "sync"), "an acknowledged message is lost");
+        !burst_survives(file_system, "async")
+    });
 }
 
 /// Under load the broker is gone before the cut is known to be complete. Here it is still there.
