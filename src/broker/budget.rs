@@ -10,7 +10,7 @@ pub struct Budget {
     pub input: Pool,
     /// Replies that have not left yet.
     pub output: Pool,
-    /// Requests that are parked or on another thread, and group members.
+    /// Requests that are parked or on another thread, group members and compiled filters.
     pub requests: Pool,
     /// What is durable, and waits for the upkeep.
     pub unapplied: Pool,
@@ -37,6 +37,11 @@ impl Budget {
     /// Sends on their way to the disk. Each is held twice, in its batch and in its frame.
     pub fn append_bytes(&self) -> usize {
         self.bytes / 32
+    }
+
+    /// The part of `requests` for the filters that shards keep in case a pull brings them again.
+    pub fn recent_filter_bytes(&self) -> usize {
+        self.bytes / 64
     }
 
     pub fn max_connections(&self) -> usize {

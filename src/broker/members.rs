@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::caller::{Peer, PeerId};
 use super::filter::Filter;
 use crate::message::names;
-use crate::protocol::bodies::ConsumerData;
+use crate::protocol::bodies::{ConsumerData, SubscriptionData};
 use crate::protocol::{Refusal, Status};
 use crate::runtime::memory::Charge;
 
@@ -126,23 +126,33 @@ impl Members {
         let known =
             self.groups.get(&*data.group_name).and_then(|members| members.iter().position(same));
         let held = known.map_or(0, |at| self.groups[&*data.group_name][at].charge.bytes());
-        if bytes > held && peer.budget.requests.is_short() {
+        let pool = &peer.budget.requests;
+        if bytes > held && pool.is_short() {
             return Err(no_room());
         }
-        let subscriptions = data.subscription_data_set.iter().map(|sent| Subscription {
-            member: peer.id,
-            topic: sent.topic.as_str().into(),
-            version: sent.sub_version,
-            filter: Filter::parse(&sent.expression_type, &sent.sub_string),
-            broadcasting: data.broadcasting,
+        let subscriptions = data.subscription_data_set.iter().map(|sent| {
+            let filter = match self.compiled(&data.group_name, sent) {
+                Some(filter) => Ok(filter.clone()),
+                None => match Filter::parse(&sent.expression_type, &sent.sub_string, pool) {
+                    Ok(Filter::Sql(_)) if pool.is_short() => return Err(no_room()),
+                    parsed => parsed,
+                },
+            };
+            Ok(Subscription {
+                member: peer.id,
+                topic: sent.topic.as_str().into(),
+                version: sent.sub_version,
+                filter,
+                broadcasting: data.broadcasting,
+            })
         });
         let mut new = Member {
             peer: peer.clone(),
             client_id: client_id.into(),
             heard_at: now,
             broadcasting: data.broadcasting,
-            subscriptions: subscriptions.collect(),
-            charge: peer.budget.requests.charge(bytes),
+            subscriptions: subscriptions.collect::<Result<_, _>>()?,
+            charge: pool.charge(bytes),
         };
         new.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
 
@@ -160,6 +170,20 @@ impl Members {
             self.changed(&group, rebalance, effects);
         }
         Ok(())
+    }
+
+    /// The SQL92 filter that `sent` asks for, if a member of the group already has it.
+    fn compiled(&self, group: &str, sent: &SubscriptionData) -> Option<&Filter> {
+        let members = self.groups.get(group).filter(|_| sent.expression_type == Filter::SQL)?;
+        members.iter().find_map(|Member { subscriptions, .. }| {
+            let at =
+                subscriptions.binary_search_by(|known| (*known.topic).cmp(&sent.topic)).ok()?;
+            subscriptions[at]
+                .filter
+                .as_ref()
+                .ok()
+                .filter(|it| it.is_compiled_from(&sent.sub_string))
+        })
     }
 
     pub fn unregister(
@@ -236,7 +260,7 @@ fn conflict(group: &str, others: &[Member], new: &Member) -> Option<String> {
     let other =
         others.iter().find(|other| !new.broadcasting && !other.interests().eq(new.interests()))?;
     Some(format!(
-        "group {group}: clients {:?} and {id:?} subscribe to different topics or tags, \
+        "group {group}: clients {:?} and {id:?} subscribe to different topics or filters, \
          so each misses what lands in the other's queues",
         other.client_id
     ))
@@ -244,7 +268,30 @@ fn conflict(group: &str, others: &[Member], new: &Member) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_group_pays_once_for_its_filter_and_keeps_it_when_memory_is_short() {
+        let budget = crate::broker::Budget::new(8 << 20);
+        let (pool, mut members) = (&budget.requests, Members::default());
+        let mut beat = |id, name: &str| {
+            let expression = vec![format!("{name} = 1"); 1000].join(" OR ");
+            let sent = json!({ "topic": "T", "expressionType": "SQL92", "subString": expression });
+            let data = json!({ "groupName": "G", "subscriptionDataSet": [sent] }).to_string();
+            let peer = Peer::new(PeerId(id), ([127, 0, 0, 1], 1).into(), 0, 0, budget);
+            let (data, before) = (serde_json::from_str(&data).unwrap(), pool.free());
+            let outcome = members.heartbeat(&peer, "c", &data, Instant::now(), &mut Vec::new());
+            outcome.map(|()| before - pool.free())
+        };
+        assert!(beat(1, "a").unwrap() > 64 << 10);
+        assert!(beat(2, "a").unwrap() < 16 << 10);
+        let others = pool.charge(pool.free() - 1);
+        assert_eq!((beat(1, "a"), beat(1, "b")), (Ok(0), Err(no_room())));
+        drop((members, others));
+        assert_eq!(pool.free(), 1 << 20);
+    }
 
     #[test]
     fn a_silent_member_leaves_and_the_rest_are_told() {

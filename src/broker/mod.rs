@@ -7,7 +7,7 @@
 
 // Logic. It takes an input and the time, and holds no socket, file or clock.
 mod budget;
-mod filter;
+pub mod filter;
 pub mod holding;
 mod locks;
 mod members;

@@ -5,7 +5,10 @@ use crossbeam::channel::Receiver;
 
 use super::caller::{Answer, PullResult};
 use super::exchange::Exchange;
-use super::queues::pull::{self, Pull, pulled};
+use super::filter::Filter;
+use super::filter::sql::Program;
+use super::queues::pull::{self, MAX_RECORDS, Pull, pulled};
+use super::queues::sieve::Sieve;
 use super::queues::{Job, Task, no_offset};
 use crate::message::{QueueOffset, Timestamp};
 use crate::protocol::{Refusal, Status};
@@ -16,6 +19,8 @@ pub const READER_THREADS: usize = 4;
 pub const READ_AHEAD_THREADS: usize = 2;
 /// A job that has healed this many index entries fails, and its client asks again.
 const MAX_HEALED: usize = 1000;
+/// A pull with an SQL92 filter that has read this much lets its client ask again.
+const MAX_SIFTED_BYTES: usize = 4 << 20;
 
 pub fn run(jobs: &Receiver<Job>, reader: &Reader, exchange: &Exchange) {
     for mut job in jobs.iter().filter(|job| !job.caller.peer.is_closed()) {
@@ -94,6 +99,9 @@ fn read_messages(
         offset = reader.end_of_loss(job.queue, offset, lost)?.min(job.bounds.end);
         ahead = entries(job, reader, offset, pull.reach())?;
     }
+    if let Filter::Sql(selector) = &pull.filter {
+        return sift_messages(job, reader, pull, &selector.program, offset, &ahead);
+    }
     let selection = pull.select(offset, ahead.iter());
     let mut records = Vec::with_capacity(selection.messages.len());
     let next = match reader.records(job.queue, &selection.messages, |record| records.push(record)) {
@@ -103,6 +111,39 @@ fn read_messages(
         Err(error) => return Err(error),
     };
     Ok(pull::found(records, next, job.bounds.clone()))
+}
+
+/// Reads `ahead`, which starts at `from`, a reply's worth at a time until the sieve has enough.
+fn sift_messages(
+    job: &Job,
+    reader: &Reader,
+    pull: &Pull,
+    program: &Program,
+    from: QueueOffset,
+    ahead: &[Entry],
+) -> Result<Answer, ReadError> {
+    let unfiltered = Pull { max_records: MAX_RECORDS, filter: Filter::All, ..*pull };
+    let (mut sieve, mut bytes) = (Sieve::on_reader(pull, program, from), 0);
+    while !sieve.is_done()
+        && bytes < MAX_SIFTED_BYTES
+        && let rest @ [_, ..] = &ahead[(sieve.next - from) as usize..]
+    {
+        let selection = unfiltered.select(sieve.next, rest.iter());
+        let mut seen = 0;
+        let read = reader.records(job.queue, &selection.messages, |record| {
+            bytes += record.len();
+            sieve.offer(selection.messages[seen].0, record);
+            seen += 1;
+        });
+        match read {
+            Ok(()) if sieve.is_done() => {}
+            // This passes the entries of lost messages too.
+            Ok(()) => sieve.next = selection.next,
+            Err(ReadError::Io(_)) if sieve.next > from => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(pull::found(sieve.records, sieve.next, job.bounds.clone()))
 }
 
 fn earliest_time(job: &Job, reader: &Reader) -> Result<Option<Timestamp>, ReadError> {

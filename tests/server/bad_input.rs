@@ -66,16 +66,16 @@ fn properties_that_ask_for_nothing_are_no_reason_to_refuse() {
 #[test]
 fn invalid_pulls_and_subscriptions_are_refused() {
     let pull = || pull("T", 0, 0);
-    let sql = json!({ "topic": "T", "subString": "a > 1", "expressionType": "SQL92" });
-    let check = json!({ "clientId": "c", "group": "G", "subscriptionData": sql });
+    let regex = json!({ "topic": "T", "subString": "a+", "expressionType": "REGEX" });
+    let check = json!({ "clientId": "c", "group": "G", "subscriptionData": regex });
     expect_refusals([
         (pull().without("queueOffset"), 1, "queueOffset"),
         (pull().with("queueOffset", "99999999999999999999"), 29, "queueOffset"),
         (pull().with("queueId", -1), 29, "queue"),
         (pull().with("consumerGroup", "a b"), 29, "a b"),
         (pull().with("subscription", "||"), 23, "||"),
-        (pull().with("subscription", "a > 1").with("expressionType", "SQL92"), 1, "SQL92"),
-        (Request::new(46).body(check.to_string()), 1, "SQL92"),
+        (pull().with("subscription", "a+").with("expressionType", "REGEX"), 1, "REGEX"),
+        (Request::new(46).body(check.to_string()), 1, "REGEX"),
     ]);
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod crashes;
 mod damage;
 mod files;
+mod filters;
 mod golden;
 mod groups;
 mod limits;

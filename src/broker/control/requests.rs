@@ -58,7 +58,7 @@ impl Control {
             RequestCode::CHECK_SUBSCRIPTION => {
                 let sent =
                     command.json_body::<SubscriptionCheck>("a subscription")?.subscription_data;
-                Filter::parse(&sent.expression_type, &sent.sub_string)?;
+                Filter::parse(&sent.expression_type, &sent.sub_string, &peer.budget.requests)?;
             }
             RequestCode::PUT_TOPIC => {
                 let (topic, edits) =

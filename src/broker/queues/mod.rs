@@ -5,7 +5,9 @@ mod cache;
 mod offsets;
 pub mod pull;
 mod queue;
+pub mod sieve;
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -18,8 +20,11 @@ pub use self::offsets::Offsets;
 pub use self::pull::Pull;
 use self::pull::pulled;
 use self::queue::{Parked, Queue};
+use self::sieve::{SHARD_WORK, Sieve};
 use super::Now;
 use super::caller::{Answer, Caller, PullResult, Reply};
+use super::filter::Filter;
+use super::filter::sql::Program;
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::protocol::{Refusal, Status};
 use crate::store::Descriptor;
@@ -93,6 +98,10 @@ pub struct Queues {
     long_tails: Vec<QueueKey>,
     pub alarms: Alarms,
     woken: Vec<QueueKey>,
+    /// What SQL92 filters have spent since the last [`poll`](Self::poll).
+    filter_work: usize,
+    /// Pulls whose filters go on in a later turn, and whether each has been parked.
+    put_off: VecDeque<(QueueKey, Parked, bool)>,
 }
 
 impl Queues {
@@ -105,6 +114,8 @@ impl Queues {
             long_tails: Vec::new(),
             alarms: Alarms::default(),
             woken: Vec::new(),
+            filter_work: 0,
+            put_off: VecDeque::new(),
         }
     }
 
@@ -145,9 +156,12 @@ impl Queues {
 
     pub fn remove_topic(&mut self, topic: TopicId, effects: &mut Vec<Effect>) {
         self.offsets.remove_topic(topic);
-        for parked in
-            self.queues.extract_if(|key, _| key.topic == topic).flat_map(|(_, queue)| queue.parked)
-        {
+        let (put_off, others): (VecDeque<_>, _) =
+            self.put_off.drain(..).partition(|(key, ..)| key.topic == topic);
+        self.put_off = others;
+        let removed = self.queues.extract_if(|key, _| key.topic == topic);
+        let put_off = put_off.into_iter().map(|(_, waiter, _)| waiter);
+        for parked in removed.flat_map(|(_, queue)| queue.parked).chain(put_off) {
             let refusal = Refusal::new(Status::NO_TOPIC, "the topic has been deleted");
             effects.push(Effect::Reply(parked.caller.answer(refusal)));
         }
@@ -252,19 +266,31 @@ impl Queues {
                 pulled(PullResult::Again, offset, bounds)
             }
             Some(offset) => {
-                let selection =
-                    queue.entries_from(offset).map(|entries| waiter.pull.select(offset, entries));
-                let cached = selection.and_then(|selection| {
-                    let records =
-                        selection.messages.iter().map(|(_, entry)| self.cache.record(entry));
-                    Some((records.collect::<Option<Vec<_>>>()?, selection.next))
-                });
+                let cached = match &waiter.pull.filter {
+                    Filter::Sql(_) if self.filter_work >= SHARD_WORK => {
+                        return self.put_off.push_back((key, waiter, was_parked));
+                    }
+                    Filter::Sql(sql) => self.sift(key, &waiter.pull, &sql.program, offset),
+                    Filter::All | Filter::Tags(_) => {
+                        queue.entries_from(offset).and_then(|entries| {
+                            let selection = waiter.pull.select(offset, entries);
+                            let records = selection
+                                .messages
+                                .iter()
+                                .map(|(_, entry)| self.cache.record(entry));
+                            Some((records.collect::<Option<Vec<_>>>()?, selection.next))
+                        })
+                    }
+                };
                 match cached {
-                    Some((records, next))
-                        if records.is_empty() && next == bounds.end && was_parked && may_wait =>
-                    {
+                    Some((records, next)) if records.is_empty() && was_parked && may_wait => {
                         waiter.pull.offset = Some(next);
-                        return self.park(key, waiter, was_parked, now, effects);
+                        if next == bounds.end {
+                            return self.park(key, waiter, was_parked, now, effects);
+                        } else if matches!(waiter.pull.filter, Filter::Sql(_)) {
+                            return self.put_off.push_back((key, waiter, was_parked));
+                        }
+                        pull::found(records, next, bounds)
                     }
                     Some((records, next)) => pull::found(records, next, bounds),
                     None => {
@@ -276,6 +302,27 @@ impl Queues {
             }
         };
         effects.push(Effect::Reply(waiter.caller.answer(answer)));
+    }
+
+    /// The matches from `from` on, and the offset after those that were judged. `None` leaves the
+    /// first message to a reader: it is not in memory, or it is too much work for a shard.
+    fn sift(
+        &mut self,
+        key: QueueKey,
+        pull: &Pull,
+        program: &Program,
+        from: QueueOffset,
+    ) -> Option<(Vec<Bytes>, QueueOffset)> {
+        let entries = self.queues[&key].entries_from(from)?.take(pull.reach());
+        let mut records = entries.map_while(|entry| self.cache.record(entry));
+        let mut sieve = Sieve::on_shard(pull, program, from);
+        while !sieve.is_done()
+            && let Some(record) = records.next()
+        {
+            sieve.offer(sieve.next, record);
+        }
+        self.filter_work += SHARD_WORK - sieve.work_left;
+        (sieve.next > from).then_some((sieve.records, sieve.next))
     }
 
     fn park(
@@ -299,8 +346,22 @@ impl Queues {
         queue.parked.push(waiter);
     }
 
-    /// Looks again at the parked pulls that have new messages, or have waited long enough.
+    /// If so, the next [`poll`](Self::poll) is due at once.
+    pub fn has_put_off_pulls(&self) -> bool {
+        !self.put_off.is_empty()
+    }
+
+    /// Starts a turn. Goes on with the pulls that were put off, and looks again at the parked ones
+    /// that have new messages, or have waited long enough.
     pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        self.filter_work = 0;
+        while self.filter_work < SHARD_WORK
+            && let Some((key, waiter, was_parked)) = self.put_off.pop_front()
+        {
+            if !waiter.caller.peer.is_closed() {
+                self.pull(key, waiter, was_parked, now, effects);
+            }
+        }
         for key in self.alarms.due_for_purge(now) {
             if let Some(queue) = self.queues.get_mut(&key) {
                 queue.parked.retain(|waiter| !waiter.caller.peer.is_closed());

@@ -11,8 +11,8 @@ use crate::message::QueueOffset;
 use crate::store::consume_queue::Entry;
 
 // The limits of one reply are Apache's. It holds at least one record, however large.
-const MAX_RECORDS: usize = 32;
-const MAX_BYTES: u64 = 256 << 10;
+pub const MAX_RECORDS: usize = 32;
+pub const MAX_BYTES: u64 = 256 << 10;
 /// A filter that matches little looks at this many entries, and lets the client ask again.
 const MAX_EXAMINED: usize = 800;
 
@@ -34,30 +34,30 @@ pub struct Selection {
 }
 
 impl Pull {
-    /// The most entries that [`select`](Self::select) can need.
-    pub fn reach(&self) -> usize {
-        if self.filter == Filter::All {
-            self.max_records.clamp(1, MAX_RECORDS)
-        } else {
-            MAX_EXAMINED
-        }
+    /// The most records in its reply.
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.max_records.clamp(1, MAX_RECORDS)
     }
 
-    /// Chooses among `entries`, the first of which is at `from`.
+    /// The most entries that [`select`](Self::select) can need.
+    pub fn reach(&self) -> usize {
+        if matches!(self.filter, Filter::All) { self.limit() } else { MAX_EXAMINED }
+    }
+
+    /// Chooses among `entries`, the first of which is at `from`. It sees only tags, so what it
+    /// chooses for an SQL92 filter has yet to pass a [`Sieve`](super::sieve::Sieve).
     pub fn select<'a>(
         &self,
         from: QueueOffset,
         entries: impl Iterator<Item = &'a Entry>,
     ) -> Selection {
-        let limit = self.max_records.clamp(1, MAX_RECORDS);
+        let limit = self.limit();
         let (mut messages, mut next, mut bytes) = (Vec::with_capacity(limit), from, 0);
         for entry in entries.take(MAX_EXAMINED) {
             // The tag of a damaged entry means nothing. Reading its record heals it.
-            let wanted = if entry.is_plausible() {
-                self.filter.matches(entry.tag)
-            } else {
-                !entry.is_lost()
-            };
+            let wanted =
+                if entry.is_plausible() { self.filter.admits(entry.tag) } else { !entry.is_lost() };
             if wanted {
                 bytes += u64::from(entry.size);
                 if bytes > MAX_BYTES && !messages.is_empty() {
@@ -105,7 +105,7 @@ mod tests {
             ("a", 32, vec![entry("b", 1); 1000], 0, 800),
         ];
         for (filter, max_records, entries, matches, next) in table {
-            let filter = Filter::parse("TAG", filter).unwrap();
+            let filter = Filter::of_tags(filter).unwrap();
             let pull = Pull { offset: None, max_records, filter, hold: Duration::ZERO };
             let selection = pull.select(QueueOffset(0), entries.iter());
             assert_eq!((selection.messages.len(), selection.next), (matches, QueueOffset(next)));

@@ -282,6 +282,7 @@ impl Shard {
         let deadlines = [
             self.connections.deadline(now),
             self.queues.alarms.deadline(),
+            self.queues.has_put_off_pulls().then_some(now),
             self.queues.offsets.deadline(),
             self.log.as_ref().and_then(LogRole::deadline),
             self.appends.stall_at().filter(|at| *at > now),

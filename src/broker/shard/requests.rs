@@ -7,6 +7,7 @@ use super::appends::{self, Appends};
 use super::connection::{Connection, Creation};
 use crate::broker::caller::Caller;
 use crate::broker::exchange::{ControlLetter, Exchange, ShardLetter};
+use crate::broker::filter::RecentFilters;
 use crate::broker::queues::Request;
 use crate::broker::send::{Admission, Send};
 use crate::broker::topics::Wanted;
@@ -45,6 +46,7 @@ pub struct Requests {
     exchange: Arc<Exchange>,
     admission: Admission,
     auto_create_topics: bool,
+    filters: RecentFilters,
     /// Requests for this shard's own queues.
     pub local: Vec<(Caller, Request)>,
 }
@@ -52,7 +54,9 @@ pub struct Requests {
 impl Requests {
     pub fn new(shard: usize, exchange: Arc<Exchange>, config: &Config) -> Self {
         let (admission, auto_create_topics) = (Admission::new(config), config.auto_create_topics);
-        Self { shard, exchange, admission, auto_create_topics, local: Vec::new() }
+        let filter_bytes = config.budget.recent_filter_bytes() / exchange.shards.len();
+        let filters = RecentFilters::new(&config.budget.requests, filter_bytes);
+        Self { shard, exchange, admission, auto_create_topics, filters, local: Vec::new() }
     }
 
     pub fn serve(
@@ -119,7 +123,7 @@ impl Requests {
             self.exchange.to_control(ControlLetter::Request(caller, frame.to_vec()));
             return Ok(Step::Served);
         }
-        match wire::route(command, connection.peer.id, tables) {
+        match wire::route(command, connection.peer.id, tables, &mut self.filters) {
             Route::Create(wanted) => return Ok(Step::Create(wanted)),
             Route::Answer(answer) => {
                 wire::write_answer(command.head, &answer, &mut connection.output.bytes)

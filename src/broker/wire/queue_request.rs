@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::caller::{Answer, PeerId};
-use crate::broker::filter::Filter;
+use crate::broker::filter::RecentFilters;
 use crate::broker::members::Subscriptions;
 use crate::broker::queues::{Ask, Pull, Request};
 use crate::broker::topics::{Wanted, no_group, no_topic};
@@ -62,11 +62,22 @@ pub fn is_queue_request(code: RequestCode) -> bool {
     )
 }
 
-pub fn route(command: &Command, peer: PeerId, tables: &Tables) -> Route {
-    try_route(command, peer, tables).unwrap_or_else(|refusal| Route::Answer(refusal.into()))
+pub fn route(
+    command: &Command,
+    peer: PeerId,
+    tables: &Tables,
+    filters: &mut RecentFilters,
+) -> Route {
+    try_route(command, peer, tables, filters)
+        .unwrap_or_else(|refusal| Route::Answer(refusal.into()))
 }
 
-fn try_route(command: &Command, peer: PeerId, tables: &Tables) -> Result<Route, Refusal> {
+fn try_route(
+    command: &Command,
+    peer: PeerId,
+    tables: &Tables,
+    filters: &mut RecentFilters,
+) -> Result<Route, Refusal> {
     let (name, queue) = (command.text("topic")?, command.int::<u32>("queueId")?);
     let topic = tables.topic(name.as_bytes());
     let queue = QueueKey { topic: topic.map_or(NO_TOPIC, |topic| topic.id), queue };
@@ -102,7 +113,7 @@ fn try_route(command: &Command, peer: PeerId, tables: &Tables) -> Result<Route, 
                 if flags & COMMIT != 0 {
                     commit = commit_offset(command, group)?;
                 }
-                Ask::Pull(pull(command, flags, topic, group, peer, tables)?)
+                Ask::Pull(pull(command, flags, topic, group, peer, tables, filters)?)
             }
         }
     };
@@ -153,6 +164,7 @@ fn pull(
     group: &Group,
     peer: PeerId,
     tables: &Tables,
+    filters: &mut RecentFilters,
 ) -> Result<Pull, Refusal> {
     let forbidden = |what: &str, name: &str, why: &str| {
         Err(Refusal::new(Status::NO_PERMISSION, format_args!("{what} {name} {why}")))
@@ -165,8 +177,9 @@ fn pull(
     }
     let filter = if flags & OWN_SUBSCRIPTION != 0 {
         let text = |name| String::from_utf8_lossy(command.field(name).unwrap_or_default());
-        Filter::parse(&text("expressionType"), &text("subscription"))?
+        filters.get(&text("expressionType"), &text("subscription"))?
     } else {
+        // The pull's own `expressionType` is not looked at: Go says TAG whatever it subscribed by.
         let version = command.int_or("subVersion", 0)?;
         let subscription = tables.subscriptions.find(&group.name, &topic.name, peer, version)?;
         if subscription.broadcasting && !group.may_broadcast {

@@ -56,6 +56,9 @@ fn a_damaged_record_is_named_and_not_served_and_those_around_it_are() {
         client.refused(pull("T", queue, offset), 1, &cause);
         let before = client.ok(pull("T", queue, offset - 1));
         assert_eq!((before.records().len(), before.number("nextBeginOffset")), (1, offset));
+        let unmatched = |offset| pull("T", queue, offset).by_sql("TAGS = 'other'");
+        client.refused(unmatched(offset), 1, &cause);
+        assert_eq!(client.call(unmatched(offset - 1)).expect(20).number("nextBeginOffset"), offset);
         assert_eq!(client.ok(pull("T", queue, offset + 1)).records()[0].queue_offset, offset + 1);
     }
 }

@@ -120,6 +120,9 @@ fn groups_keep_their_offsets_and_searches_pass_over_the_lost() {
     let mut client = server.broker();
     assert_eq!(client.offset(query_offset("G", "T", 0)), 4);
     assert!(client.ok(pull("T", 0, 4)).records() == records[12..14]);
+    let filtered = client.ok(pull("T", 0, 2).by_sql("TAGS = 'tag'"));
+    assert!(filtered.records() == [2, 12, 13].map(|at| records[at].clone()));
+    assert_eq!(filtered.number("nextBeginOffset"), 9);
     assert_eq!(client.offset(search_offset("T", 0, 0)), 0);
     let future = search_offset("T", 0, records[17].stored_at + 1);
     assert_eq!(client.offset(future.clone()), 9);

@@ -78,6 +78,11 @@ impl Client {
     /// Whether the reply has come by the end of a round trip that starts now.
     pub fn is_answered(&mut self, opaque: i32) -> bool {
         self.call(request::max_offset("T", 0));
+        self.has_reply_to(opaque)
+    }
+
+    /// Whether the reply came before the last one that was awaited.
+    pub fn has_reply_to(&self, opaque: i32) -> bool {
         self.early_replies.contains_key(&opaque)
     }
 

@@ -70,6 +70,10 @@ impl Request {
         self.with("sysFlag", MAY_WAIT | HAS_SUBSCRIPTION).with("suspendTimeoutMillis", milliseconds)
     }
 
+    pub fn by_sql(self, expression: &str) -> Self {
+        self.with("expressionType", "SQL92").with("subscription", expression)
+    }
+
     /// Makes a pull rely on the subscription in its connection's heartbeat.
     pub fn by_heartbeat(self) -> Self {
         self.with("sysFlag", 0).without("subscription")
