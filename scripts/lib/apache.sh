@@ -21,6 +21,15 @@ apache_fetch() {
   APACHE_CLASSPATH="$classes:$jars/*"
 }
 
+# apache_compile_filter_cases
+# Compiles the program that asks Apache's SQL92 filter for verdicts, and prints its class path.
+apache_compile_filter_cases() {
+  local jars classes=$JAVA_OUTPUT/classes/filters
+  jars=$(fetch_jars server "$APACHE_VERSION") || return
+  compile_java "$jars" "$classes" tests/compat/filters/*.java || return
+  echo "$classes:$jars/*"
+}
+
 # apache_start_namesrv DIR PORT [JVM_OPTION...]
 # Returns once it serves on 127.0.0.1:PORT. Sets APACHE_NAMESRV_PID.
 apache_start_namesrv() {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use targets::{bodies, frames, headers, store};
+use targets::{bodies, filters, frames, headers, store};
 
 /// For all the inputs of one test. It detects hangs, and is no measure of speed.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -45,6 +45,7 @@ fn the_seeds_of_the_protocol_are_valid() {
     assert!(frames::seeds().iter().all(|seed| frames::check(seed)));
     assert!(headers::seeds().iter().all(|seed| headers::check(seed)));
     assert!(bodies::seeds().iter().all(|seed| bodies::check(seed)));
+    assert!(filters::seeds().iter().all(|seed| filters::check(seed)));
 }
 
 #[test]
@@ -63,6 +64,11 @@ fn any_body_is_read_or_refused() {
 }
 
 #[test]
+fn any_filter_is_compiled_or_refused() {
+    check_mutants(filters::check, filters::seeds(), 50_000);
+}
+
+#[test]
 fn a_damaged_store_serves_only_what_was_stored() {
     check_mutants(store::check, store::seeds(), 10_000);
 }
@@ -75,6 +81,7 @@ fn write_the_corpora() {
         ("frames", frames::seeds()),
         ("headers", headers::seeds()),
         ("bodies", bodies::seeds()),
+        ("filters", filters::seeds()),
         ("store", store::seeds()),
     ] {
         fs::create_dir_all(root.join(target)).unwrap();

@@ -4,6 +4,7 @@
 //! and otherwise tells whether the input was accepted.
 
 pub mod bodies;
+pub mod filters;
 pub mod frames;
 pub mod headers;
 mod parts;
