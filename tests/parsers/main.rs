@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use targets::{bodies, frames, headers, store};
+use targets::{bodies, filters, frames, headers, store};
 
 /// For all the inputs of one test. It detects hangs, and is no measure of speed.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -45,6 +45,7 @@ fn the_seeds_of_the_protocol_are_valid() {
     assert!(frames::seeds().iter().all(|seed| frames::check(seed)));
     assert!(headers::seeds().iter().all(|seed| headers::check(seed)));
     assert!(bodies::seeds().iter().all(|seed| bodies::check(seed)));
+    assert!(filters::seeds().iter().all(|seed| filters::check(seed)));
 }
 
 #[test]
@@ -60,6 +61,11 @@ fn any_header_reads_back_or_is_refused() {
 #[test]
 fn any_body_is_read_or_refused() {
     check_mutants(bodies::check, bodies::seeds(), 100_000);
+}
+
+#[test]
+fn any_filter_is_compiled_or_refused() {
+    check_mutants(filters::check, filters::seeds(), 50_000);
 }
 
 #[test]
@@ -80,6 +86,7 @@ fn write_the_corpora() {
         ("frames", frames::seeds()),
         ("headers", headers::seeds()),
         ("bodies", bodies::seeds()),
+        ("filters", filters::seeds()),
         ("store", store::seeds()),
     ] {
         fs::create_dir_all(root.join(target)).unwrap();
