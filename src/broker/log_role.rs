@@ -11,7 +11,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::exchange::{ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
 use super::{Budget, Now, halt};
-use crate::message::LogOffset;
+use crate::message::{LogOffset, Timestamp};
 use crate::metrics::{Recorder, Stage};
 use crate::runtime::driver::{Completion, Driver};
 use crate::runtime::memory::Charge;
@@ -120,7 +120,8 @@ impl LogRole {
         let takes_batches = self.takes_batches();
         for (origin, lane) in self.lanes.iter_mut().enumerate().filter(|_| takes_batches) {
             while let Ok(batch) = lane.pop() {
-                self.writer.append(origin, batch, now.wall);
+                // Not `now`: the batch may be newer, and no store time may precede its send.
+                self.writer.append(origin, batch, Timestamp::now());
             }
         }
         self.writer.poll(now.instant, &mut self.effects);
