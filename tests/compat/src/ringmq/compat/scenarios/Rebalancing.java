@@ -17,6 +17,7 @@ import ringmq.compat.Topic;
 final class Rebalancing {
     /** Even two such waits end before a client rebalances without a notice from the broker. */
     private static final Duration NOTICE_LIMIT = Duration.ofSeconds(8);
+    private static final Duration JVM_START_LIMIT = Duration.ofSeconds(75);
     private static final Set<Integer> ALL_QUEUES = Set.of(0, 1, 2, 3);
     private static final int KILLED_STATUS = 128 + 9;
 
@@ -56,9 +57,9 @@ final class Rebalancing {
         String group = fixture.name("group");
         ChildJvm victim = fixture.spawn(StallingConsumer.class, group, topic.name());
         List<String> early = topic.sendToEachQueue("early", 10);
-        topic.awaitCommitted(group);
-        Check.eventually(() -> Check.sameItems("finished by the victim", early,
+        Check.within(JVM_START_LIMIT, () -> Check.sameItems("finished by the victim", early,
             StallingConsumer.bodies(victim, StallingConsumer.FINISHED)));
+        topic.awaitCommitted(group);
 
         Member survivor = fixture.member(group).start(topic);
         Check.eventually(() -> Check.equal("queues shared", 2, survivor.queueIds(topic).size()));
