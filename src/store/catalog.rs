@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use imbl::shared_ptr::DefaultSharedPtr;
 use rustc_hash::FxBuildHasher;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::held::{Hold, Ticket};
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
@@ -69,10 +69,17 @@ pub enum Change {
 /// A copy shares all that it does not change, so each change can publish a new catalog.
 type ByName<T> = imbl::GenericHashMap<Arc<str>, Arc<T>, FxBuildHasher, DefaultSharedPtr>;
 
+/// The map's own decoder allocates for as many entries as a file claims to have.
+fn by_name<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<ByName<T>, D::Error> {
+    Ok(BTreeMap::<Arc<str>, Arc<T>>::deserialize(from)?.into_iter().collect())
+}
+
 /// All topics and groups, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
+    #[serde(deserialize_with = "by_name")]
     topics: ByName<Topic>,
+    #[serde(deserialize_with = "by_name")]
     groups: ByName<Group>,
     /// The highest ids ever used. None is used twice.
     last_topic_id: u32,

@@ -24,7 +24,7 @@ const HEADER_BYTES: usize = 12;
 const CHECKSUM_BYTES: u64 = 4;
 const READ_BYTES: u64 = 1 << 20;
 /// No log gets this far, and sums of smaller offsets cannot overflow.
-const MAX_OFFSET: u64 = 1 << 59;
+pub(super) const MAX_OFFSET: u64 = 1 << 59;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
@@ -45,6 +45,7 @@ impl Checkpoint {
         let topics: FxHashSet<_> = self.catalog.topics().map(|topic| topic.id).collect();
         (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
+            && self.held.is_coherent()
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
                 let is_possible = topics.contains(&key.topic) && key.queue < MAX_QUEUES;

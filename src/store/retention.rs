@@ -23,11 +23,18 @@ pub(super) struct Ages {
 
 impl Ages {
     pub fn note(&mut self, frame: &Applied, extents: &Extents) {
-        let last = frame.messages.last();
-        if let Some(extent) = last.and_then(|last| segment::holding(extents, last.entry.log_offset))
-        {
-            self.newest = self.newest.max(frame.stored_at);
-            self.segments.insert(extent.end, frame.stored_at);
+        self.newest = self.newest.max(frame.stored_at);
+        let message = frame.messages.last().map(|last| (last.entry.log_offset, frame.stored_at));
+        // A held message gives its segment an age too, or a log of timers would never expire.
+        let held = frame
+            .holds
+            .last()
+            .and_then(|(ticket, parcel)| Some((ticket.id, parcel.record()?.stamps().stored_at)));
+        for (at, time) in message.into_iter().chain(held) {
+            if let Some(extent) = segment::holding(extents, at) {
+                let age = self.segments.entry(extent.end).or_default();
+                *age = time.max(*age);
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 //! The upkeep builds its own copy of the state from durable records, so a checkpoint is
 //! consistent without pausing any other thread. It reads no clock, and never sleeps.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use super::commit_log::Segment;
 use super::commit_log::segment::{self, LogIdentity, Table};
 use super::disk::Disk;
 use super::expiry::Expiry;
+use super::held::Space;
 use super::reserve::Reserve;
 use super::retention::{Ages, span};
 use super::shortage::{Shortage, lacks_space};
@@ -74,8 +75,8 @@ pub struct Upkeep {
     checkpoints: Checkpoints,
     /// The position of the newest checkpoint.
     pub(super) checkpointed: LogOffset,
-    /// The files of held messages that it needs.
-    held_files: Vec<u64>,
+    /// The files of held messages that it needs, or that one whose saving was cut short does.
+    held_files: BTreeSet<u64>,
     /// The index has been rebuilt, and no checkpoint has it yet.
     rebuilt: bool,
 
@@ -236,7 +237,7 @@ impl Upkeep {
         let mut setback = Setback::default();
         let caught_up = self.finish_expiry(&mut drop);
         if setback.absorb(caught_up)?.is_some()
-            && setback.absorb(self.save(0, self.log_start()))?.is_none()
+            && setback.absorb(self.save(0, self.log_start(), Space::Free))?.is_none()
         {
             setback.absorb(self.checkpoint())?;
         }
@@ -298,15 +299,15 @@ impl Upkeep {
 
     /// On a full disk it takes the reserve's space, and gives back what is left.
     pub(super) fn checkpoint_from(&mut self, log_start: LogOffset) -> io::Result<()> {
-        match self.save(self.config.riding_entries, log_start) {
+        match self.save(self.config.riding_entries, log_start, Space::Free) {
             Err(error) if lacks_space(&error) => self.reserve.release(&*self.disk)?,
             result => return result,
         }
-        self.save(self.config.riding_entries, log_start)?;
+        self.save(self.config.riding_entries, log_start, Space::Reserved)?;
         Setback::default().absorb(self.reserve.fill(&*self.disk)).map(drop)
     }
 
-    fn save(&mut self, riding: usize, log_start: LogOffset) -> io::Result<()> {
+    fn save(&mut self, riding: usize, log_start: LogOffset, space: Space) -> io::Result<()> {
         // A frame that a shortage has stopped halfway would be in the checkpoint in part.
         self.apply()?;
         let State { position, catalog, offsets, index, held } = &self.state;
@@ -320,8 +321,9 @@ impl Upkeep {
             offsets: offsets.clone(),
             queues: index.snapshot(),
             ages: self.ages.clone(),
-            held: held.settle(&self.config)?,
+            held: held.settle(&self.config, space)?,
         };
+        self.held_files.extend(checkpoint.held.files());
         self.checkpoints.save(&*self.disk, &checkpoint)?;
         self.checkpointed = position.offset;
         self.reserve.count_from(&checkpoint);
@@ -329,7 +331,7 @@ impl Upkeep {
             rebuild::finish(&*self.disk)?;
             self.rebuilt = false;
         }
-        let older = std::mem::replace(&mut self.held_files, checkpoint.held.files().collect());
-        self.state.held.remove_files_but(&[older, self.held_files.clone()].concat())
+        let of_both = std::mem::replace(&mut self.held_files, checkpoint.held.files().collect());
+        self.state.held.remove_files_but(&of_both)
     }
 }

@@ -13,6 +13,8 @@ use crate::store::held::{Kind, Ticket};
 
 /// So many are between two checks at most. Others wait as if they had no producer.
 const MAX_CHECKING: usize = 1 << 16;
+/// One call passes over no more than this, so that timers get their turn.
+const MAX_PASSED: usize = 4096;
 /// Those without a producer are looked at again this soon after one has joined.
 const AFTER_JOIN: Duration = Duration::from_millis(200);
 
@@ -42,16 +44,23 @@ impl Checks {
     }
 
     /// Takes the next half message that is due, with the number of checks that it has had.
-    /// Unless it has ended, pass it on to [`sent`](Self::sent) or [`put_off`](Self::put_off).
+    /// Unless it has ended, pass it on to [`again`](Self::again) or [`put_off`](Self::put_off).
     pub fn take_due(
         &mut self,
         pending: &Pending,
         now: Timestamp,
     ) -> io::Result<Option<(Ticket, u32)>> {
+        self.follow_clock(now);
         if let Some((_, ticket)) = self.again.pop_front_if(|(at, _)| *at <= now) {
             return Ok(Some((ticket, self.counts.remove(&ticket).unwrap_or(0))));
         }
-        while let Some(ticket) = self.agenda.due(pending, now)? {
+        for _ in 0..MAX_PASSED {
+            let Some(ticket) = self.agenda.due(pending, now)? else {
+                if self.start_over_at.take_if(|at| *at <= now).is_some() {
+                    self.agenda = Agenda::new(Kind::Half);
+                }
+                break;
+            };
             self.agenda.remove(ticket);
             if self.counts.len() >= MAX_CHECKING {
                 self.put_off(now);
@@ -59,13 +68,19 @@ impl Checks {
                 return Ok(Some((ticket, pending.checks(ticket))));
             }
         }
-        if self.start_over_at.take_if(|at| *at <= now).is_some() {
-            self.agenda = Agenda::new(Kind::Half);
-        }
         Ok(None)
     }
 
-    pub fn sent(&mut self, ticket: Ticket, count: u32, now: Timestamp) {
+    /// If the clock has been set back, no wait becomes longer than an interval.
+    fn follow_clock(&mut self, now: Timestamp) {
+        let latest = now.after(self.policy.interval);
+        let too_late = self.again.iter_mut().rev().take_while(|(at, _)| *at > latest);
+        too_late.for_each(|(at, _)| *at = latest);
+        self.start_over_at = self.start_over_at.map(|at| at.min(latest));
+    }
+
+    /// It is due again after the interval, and has had `count` checks.
+    pub fn again(&mut self, ticket: Ticket, count: u32, now: Timestamp) {
         self.counts.insert(ticket, count);
         self.again.push_back((now.after(self.policy.interval), ticket));
     }

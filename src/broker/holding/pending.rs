@@ -2,7 +2,7 @@
 //! have been committed since, and takes away those whose end has been submitted.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -44,6 +44,17 @@ impl Pending {
             Some(parcel) => Ok(Some(parcel.clone())),
             None => self.store.get(ticket),
         }
+    }
+
+    /// A damaged message is reported and left where it is, so that it holds up no other.
+    pub fn get_intact(&self, ticket: Ticket) -> io::Result<Option<Parcel>> {
+        self.get(ticket).or_else(|error| match error.kind() {
+            ErrorKind::InvalidData => {
+                tracing::error!("a held message cannot be read: {error}");
+                Ok(None)
+            }
+            _ => Err(error),
+        })
     }
 
     /// The first tickets from `from` on. One may be listed twice, or be ending.

@@ -20,8 +20,8 @@ const CHANGE: u8 = 2;
 /// What a repair leaves in place of a lost record that was too small for a frame's header.
 const FILLER: u8 = 3;
 
-/// A search takes nothing longer for a change, so that no body makes it hash megabytes at each
-/// byte. The longest that is written, a lot of offsets, has half of this.
+/// A search takes nothing longer for a change, unless it holds a message, so that no body makes it
+/// hash megabytes at each byte. The longest of the others, a lot of offsets, has half of this.
 const MAX_SOUGHT_CHANGE_BYTES: usize = 64 << 10;
 /// Where a message's record has its queue, its queue offset and its log offset.
 const QUEUE_AT: usize = BYTES + 12;
@@ -137,6 +137,7 @@ pub fn glance(bytes: &[u8], at: LogOffset) -> Option<Glance> {
     let topic = TopicId(be_u32(bytes, 8));
     let message = match bytes[4] {
         CHANGE if topic.0 == 0 && length <= MAX_SOUGHT_CHANGE_BYTES => None,
+        CHANGE if topic.0 == 0 && ends_with_record(bytes.get(..GLANCE_BYTES)?, length) => None,
         MESSAGE if be_u64(bytes.get(..GLANCE_BYTES)?, LOG_OFFSET_AT) == at.0 + BYTES as u64 => {
             let queue = QueueKey { topic, queue: be_u32(bytes, QUEUE_AT) };
             Some((queue, QueueOffset(be_u64(bytes, QUEUE_OFFSET_AT))))
@@ -144,6 +145,12 @@ pub fn glance(bytes: &[u8], at: LogOffset) -> Option<Glance> {
         _ => return None,
     };
     Some(Glance { message })
+}
+
+/// Whether a change of this `length` has, after a few numbers, the size of all the rest of it.
+/// That is how the record in a hold starts.
+fn ends_with_record(start: &[u8], length: usize) -> bool {
+    (BYTES..start.len() - 4).any(|at| be_u32(start, at) as usize == length - at)
 }
 
 /// The places in `bytes` that are worth a [`glance`].

@@ -135,7 +135,16 @@ impl Framer {
         for at in batch.outcomes.len()..batch.appends.len() {
             let (append, (slots_start, bytes_start)) = (&batch.appends[at], batch.start_of(at));
             let bytes = &batch.bytes[bytes_start..append.bytes_end as usize];
-            let outcome = match (self.admit(bytes.len(), &append.target), &append.target) {
+            let room = match (&append.target, batch.outcomes.last()) {
+                // A small timer must not overtake a large one for which there was no room.
+                (Target::Release(_, ticket), Some(Err(refused @ Refused::Shortage(_))))
+                    if ticket.kind == Kind::Timer =>
+                {
+                    Room::Refused(refused.clone())
+                }
+                (target, _) => self.admit(bytes.len(), target),
+            };
+            let outcome = match (room, &append.target) {
                 (Room::NotYet, _) => return false,
                 (Room::Refused(refused), _) => Err(refused),
                 (Room::Made, Target::State(change)) => Ok(self.place_change(bytes, change)),

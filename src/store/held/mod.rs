@@ -8,15 +8,16 @@ mod run;
 mod shelf;
 mod ticket;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub(super) use self::run::DIRECTORY;
-pub(super) use self::shelf::Shelf;
+pub(super) use self::shelf::{Shelf, Space};
 pub use self::ticket::{Hold, Kind, Listing, Parcel, Ticket};
 use super::disk::Disk;
 use super::{Applied, Config, list_numbered};
-use crate::message::LogOffset;
+use crate::message::{LogOffset, Timestamp};
 
 /// The upkeep is the only thread that changes it, so it may read for as long as it likes.
 pub struct Held {
@@ -25,7 +26,8 @@ pub struct Held {
 }
 
 impl Held {
-    pub(super) fn new(disk: Arc<dyn Disk>, shelf: Shelf) -> Self {
+    pub(super) fn new(disk: Arc<dyn Disk>, mut shelf: Shelf) -> Self {
+        shelf.weigh();
         Self { disk, shelf: shelf.into() }
     }
 
@@ -40,6 +42,11 @@ impl Held {
     /// All that the log says below this offset is known here.
     pub fn position(&self) -> LogOffset {
         self.shelf().position
+    }
+
+    /// No timer that is due after this has been delivered.
+    pub fn delivered_until(&self) -> Timestamp {
+        self.shelf().delivered_until
     }
 
     pub fn get(&self, ticket: Ticket) -> io::Result<Option<Parcel>> {
@@ -64,13 +71,14 @@ impl Held {
         frame.holds.iter().for_each(|(ticket, parcel)| shelf.hold(*ticket, parcel.clone()));
         frame.changes.iter().for_each(|change| shelf.note(change));
         shelf.position = frame.end.offset;
+        shelf.delivered_until = shelf.delivered_until.max(frame.stored_at);
     }
 
     /// Frees memory by way of the files, and returns what a checkpoint must hold.
-    pub(super) fn settle(&self, config: &Config) -> io::Result<Shelf> {
+    pub(super) fn settle(&self, config: &Config, space: Space) -> io::Result<Shelf> {
         let folded = self.shelf().fold(&*self.disk)?;
         self.shelf_mut().take_fold(folded);
-        let spilled = self.shelf().spill(&*self.disk, config)?;
+        let spilled = self.shelf().spill(&*self.disk, config, space)?;
         if let Some(spilled) = spilled {
             // The messages are freed once readers can go on.
             let _freed = self.shelf_mut().take_spill(spilled);
@@ -79,7 +87,7 @@ impl Held {
     }
 
     /// Removes the files that are not `needed` by the checkpoints that are kept.
-    pub(super) fn remove_files_but(&self, needed: &[u64]) -> io::Result<()> {
+    pub(super) fn remove_files_but(&self, needed: &BTreeSet<u64>) -> io::Result<()> {
         let all = list_numbered(&*self.disk, DIRECTORY)?;
         let mut unneeded = all.into_iter().filter(|number| !needed.contains(number));
         unneeded.try_for_each(|number| self.disk.remove(&run::path(number)))

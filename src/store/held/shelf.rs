@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::run::{self, Run};
 use super::{Listing, Parcel, Ticket};
-use crate::message::LogOffset;
+use crate::message::{LogOffset, Timestamp};
 use crate::store::Config;
-use crate::store::catalog::Change;
+use crate::store::catalog::{Change, MAX_QUEUES};
+use crate::store::checkpoint::MAX_OFFSET;
 use crate::store::disk::Disk;
 
 /// One listing takes at most this many pages of each run, and this many tickets from memory.
@@ -23,13 +24,23 @@ const SPARSE: u64 = 4;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shelf {
     pub(super) position: LogOffset,
+    pub(super) delivered_until: Timestamp,
     recent: BTreeMap<Ticket, Parcel>,
+    #[serde(skip)]
     recent_bytes: usize,
     runs: Vec<Run>,
     next_run: u64,
     /// Those that are done with, but that their runs still count as pending.
     finished: BTreeSet<Ticket>,
     pub(super) checks: BTreeMap<Ticket, u32>,
+}
+
+/// What a checkpoint is written to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    Free,
+    /// The reserve has room for the messages in memory, and none for second copies of others.
+    Reserved,
 }
 
 /// The bits to clear, as run, page and mask, and the tickets whose page could not be read.
@@ -39,6 +50,24 @@ pub struct Fold(Vec<(usize, usize, u128)>, BTreeSet<Ticket>);
 pub struct Spill(Run, Vec<u64>);
 
 impl Shelf {
+    /// Whether one that was read from a file keeps the invariants that its users rely on.
+    pub fn is_coherent(&self) -> bool {
+        let is_possible = |it: &Parcel| it.record().is_some_and(|it| it.queue() < MAX_QUEUES);
+        let is_whole = |run: &Run| {
+            run.number < self.next_run
+                && run.bytes < MAX_OFFSET
+                && (1..=run.written).contains(&run.pending())
+                && run.pages.is_sorted_by(|a, b| a.first < b.first)
+        };
+        self.next_run < MAX_OFFSET
+            && self.recent.values().all(is_possible)
+            && self.runs.iter().all(is_whole)
+    }
+
+    pub(super) fn weigh(&mut self) {
+        self.recent_bytes = self.recent.values().map(Parcel::weight).sum();
+    }
+
     /// The memory that the next checkpoint can free.
     pub fn weight(&self) -> usize {
         self.recent_bytes + self.finished.len() * TICKET_BYTES
@@ -62,7 +91,10 @@ impl Shelf {
     pub fn note(&mut self, change: &Change) {
         match *change {
             Change::Finish(ticket) => self.finish(ticket),
-            Change::Checked(ticket) => *self.checks.entry(ticket).or_default() += 1,
+            Change::Checked(ticket) => {
+                let count = self.checks.entry(ticket).or_default();
+                *count = count.saturating_add(1);
+            }
             _ => {}
         }
     }
@@ -141,9 +173,14 @@ impl Shelf {
 
     /// Writes the messages in memory to a run, if they are too many for a checkpoint. Sparse runs
     /// join them, and so do small ones, which keeps the number of files low.
-    pub(super) fn spill(&self, disk: &dyn Disk, config: &Config) -> io::Result<Option<Spill>> {
+    pub(super) fn spill(
+        &self,
+        disk: &dyn Disk,
+        config: &Config,
+        space: Space,
+    ) -> io::Result<Option<Spill>> {
         let is_sparse = |run: &Run| run.pending() * SPARSE <= run.written;
-        let mut candidates = Vec::from_iter(&self.runs);
+        let mut candidates = Vec::from_iter(self.runs.iter().filter(|_| space == Space::Free));
         candidates.sort_by_cached_key(|run| run.pending_bytes());
         let (mut merged, mut replaced) = (Vec::new(), Vec::new());
         let (mut bytes, most) = (self.recent_bytes as u64, config.held_bytes as u64 / 2);
@@ -232,5 +269,36 @@ fn unless_damaged<T>(result: io::Result<T>) -> io::Result<Option<T>> {
             Ok(None)
         }
         result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::TopicId;
+    use crate::store::disk::Directory;
+    use crate::store::held::Kind;
+
+    #[test]
+    fn runs_that_would_hang_a_listing_or_be_overwritten_are_incoherent() {
+        let root = tempfile::tempdir().unwrap();
+        let disk = Directory::lock(root.path()).unwrap();
+        disk.create_dir(run::DIRECTORY).unwrap();
+        let parcel = Parcel { topic: TopicId(1), record: "x".into() };
+        let ticket = |n| Ticket { kind: Kind::Timer, due: Timestamp(n), id: LogOffset(n) };
+        let run = Run::write(&disk, 0, &Vec::from_iter((0..200).map(|n| (ticket(n), &parcel))));
+        let whole = Shelf { runs: vec![run.unwrap()], next_run: 1, ..Shelf::default() };
+        assert!(whole.is_coherent());
+        let harms: [fn(&mut Shelf); 4] = [
+            |shelf| shelf.runs[0].pages.reverse(),
+            |shelf| shelf.runs[0].written = 1,
+            |shelf| shelf.next_run = 0,
+            |shelf| shelf.next_run = u64::MAX,
+        ];
+        for harm in harms {
+            let mut shelf = whole.clone();
+            harm(&mut shelf);
+            assert!(!shelf.is_coherent());
+        }
     }
 }

@@ -189,3 +189,16 @@ fn after_any_damage_exactly_the_untouched_messages_are_served() {
         }
     }
 }
+
+#[test]
+fn a_large_timer_right_behind_damage_is_kept() {
+    let (server, mut client) = start();
+    let before = client.ok(send("T", 0, "before")).log_offsets()[0];
+    let timer = send("T", 0, payload(0, 100_000)).properties(&[("DELAY", "18")]);
+    let held_at = client.ok(timer).log_offsets()[0];
+    client.ok(send("T", 0, "later"));
+    let launch = server.terminate();
+    wipe_log(&launch, before - ENVELOPE - FRAME_HEADER..held_at - ENVELOPE);
+    store(&launch, "repair").expect(0);
+    assert_mentions(&store(&launch, "dump").expect(0).out, &["timer"]);
+}

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use ringmq::message::record::Record;
 use ringmq::message::{QueueKey, QueueOffset};
+use ringmq::store::held::{self, Held, Ticket};
 use ringmq::store::{self, ReadError, Reader};
 
 use damage::{KINDS, Kind, edit};
@@ -65,13 +66,32 @@ pub fn check(input: &[u8]) -> bool {
         assert_eq!(ends, sample.ends, "the log is whole, and messages are gone");
     }
     let failed = opened.queues.into_iter().filter(|(key, all)| !read(&opened.reader, *key, all));
-    let all_read = failed.count() == 0;
+    let all_read = (failed.count() == 0) & (read_held(&opened.held, forged) == sample::HELD.len());
     assert!(all_read || !intact, "an intact store cannot be read");
     all_read
 }
 
 fn log(files: &Files) -> impl Iterator<Item = (&String, &Vec<u8>)> {
     files.iter().filter(|(path, _)| path.starts_with("commitlog"))
+}
+
+/// Goes through the held messages as the keeper does, and returns how many could be read.
+fn read_held(held: &Held, forged: bool) -> usize {
+    let mut count = 0;
+    for kind in [held::Kind::Timer, held::Kind::Half] {
+        let mut from = Ticket::first(kind);
+        while from < Ticket::end(kind) {
+            let Ok(listing) = held.list(from) else { break };
+            for ticket in listing.tickets {
+                let Ok(Some(parcel)) = held.get(ticket) else { continue };
+                // A checkpoint is the only witness of those that it holds.
+                assert!(forged || parcel == sample::parcel(ticket.due));
+                count += 1;
+            }
+            from = listing.end;
+        }
+    }
+    count
 }
 
 /// Reads a queue as pulls and searches do, and tells whether all that succeeded.

@@ -1,5 +1,5 @@
-//! A little store, written by the real code: a few segments, index files and two checkpoints,
-//! with every kind of record both before and after the newer one.
+//! A little store, written by the real code: a few segments, index files, held messages and two
+//! checkpoints, with every kind of record both before and after the newer one.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,6 +9,7 @@ use std::time::Instant;
 use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId, properties};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
+use ringmq::store::held::{Hold, Kind, Parcel};
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
 
 use super::super::bodies::draft;
@@ -32,19 +33,33 @@ pub fn body(queue: QueueKey, offset: QueueOffset) -> Vec<u8> {
     format!("{}/{}/{offset};", queue.topic.0, queue.queue).repeat(8).into()
 }
 
+/// A held message tells when it is due.
+pub fn parcel(due: Timestamp) -> Parcel {
+    let (host, body) = (SocketAddr::from(([127, 0, 0, 1], 1)).into(), due.to_string());
+    Parcel::of(KEPT, &draft(&host, 0, body.as_bytes()), Timestamp(0))
+}
+
+/// The round in which each message is held. The first two end up in a file.
+pub const HELD: [(u64, Kind); 4] =
+    [(0, Kind::Timer), (1, Kind::Half), (ROUNDS - 2, Kind::Timer), (ROUNDS - 1, Kind::Half)];
+
 impl Sample {
     /// With `expiry`, the log's first segments are gone.
     pub fn new(expiry: bool) -> Self {
         let mut config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
         config.retention_bytes = expiry.then_some(SEGMENT_BYTES);
         (config.checkpoint_bytes, config.riding_entries) = (SEGMENT_BYTES, 8);
-        config.reserve_bytes = 0;
+        (config.reserve_bytes, config.held_bytes) = (0, 16 << 10);
         let (disk, mut ends) = (MemoryDisk::holding(Files::new()), BTreeMap::new());
         let mut store = store::open(disk.clone(), config, &mut || 7).unwrap();
         let mut now = Instant::now();
         for round in 0..ROUNDS {
             let mut batch = Batch::default();
             changes(round).into_iter().for_each(|change| batch.push_change(change));
+            for (_, kind) in HELD.into_iter().filter(|(held_in, _)| *held_in == round) {
+                let due = Timestamp(1000 + round);
+                batch.push_change(Change::Hold(Hold { kind, due, parcel: parcel(due) }));
+            }
             // The entries of a quiet queue ride in the checkpoint, and a busy one's go to a file.
             for queue in [0, 0, 0, 1, 2].into_iter().take(if round % 4 == 0 { 5 } else { 4 }) {
                 let queue = QueueKey { topic: KEPT, queue };
@@ -57,6 +72,7 @@ impl Sample {
         let mut files = disk.files();
         files.retain(|path, _| path.contains('/'));
         assert_eq!(!files.contains_key(&format!("commitlog/{:020}", 0)), expiry);
+        assert!(files.contains_key(&format!("held/{:020}", 0)));
         Self { config, files, ends }
     }
 }

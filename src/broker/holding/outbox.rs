@@ -1,0 +1,94 @@
+//! The keeper's one batch for the log, and who waits for each of its appends.
+
+use tokio::sync::oneshot;
+
+use super::pending::Pending;
+use crate::message::record::{Draft, Host};
+use crate::message::{QueueKey, TopicId};
+use crate::protocol::Refusal;
+use crate::store::catalog::Change;
+use crate::store::commit_log::{Batch, Outcome, Placed};
+use crate::store::held::Ticket;
+
+/// Timers, errands and checks take turns at a batch, and each has this much of it.
+pub const SHARE_BYTES: usize = 512 << 10;
+
+/// Hears of an errand's outcome once that is committed.
+pub type Asker = oneshot::Sender<Result<Placed, Refusal>>;
+
+pub struct Outbox {
+    /// The broker's address, for the records.
+    pub host: Host,
+    batch: Batch,
+    /// For each append, what it ends and who waits for it.
+    appends: Vec<(Option<Ticket>, Option<Asker>)>,
+}
+
+impl Outbox {
+    pub fn new(host: Host) -> Self {
+        Self { host, batch: Batch::default(), appends: Vec::new() }
+    }
+
+    /// False from a batch's first append until it is back from the log.
+    pub fn is_empty(&self) -> bool {
+        self.appends.is_empty()
+    }
+
+    pub fn has_filled(&self, shares: usize) -> bool {
+        self.batch.bytes().len() >= shares * SHARE_BYTES
+    }
+
+    pub fn message(&mut self, topic: TopicId, draft: &Draft, asker: Option<Asker>) {
+        self.batch.push_whole_message(topic, draft);
+        self.batch.finish_append(QueueKey { topic, queue: draft.queue });
+        self.appends.push((None, asker));
+    }
+
+    pub fn change(&mut self, change: Change, asker: Option<Asker>) {
+        self.batch.push_change(change);
+        self.appends.push((None, asker));
+    }
+
+    /// Ends a held message by delivering `draft`.
+    pub fn release(
+        &mut self,
+        pending: &mut Pending,
+        ticket: Ticket,
+        topic: TopicId,
+        draft: &Draft,
+        asker: Option<Asker>,
+    ) {
+        self.batch.push_whole_message(topic, draft);
+        self.batch.finish_release(QueueKey { topic, queue: draft.queue }, ticket);
+        pending.submit_end(ticket);
+        self.appends.push((Some(ticket), asker));
+    }
+
+    /// Ends a held message without a delivery.
+    pub fn discard(&mut self, pending: &mut Pending, ticket: Ticket, asker: Option<Asker>) {
+        self.batch.push_change(Change::Finish(ticket));
+        pending.submit_end(ticket);
+        self.appends.push((Some(ticket), asker));
+    }
+
+    pub fn take(&mut self) -> Option<Batch> {
+        (!self.batch.is_empty()).then(|| std::mem::take(&mut self.batch))
+    }
+
+    /// Answers the askers, and returns the outcome of each append that was to end a message.
+    pub fn take_back(&mut self, mut batch: Batch) -> Vec<(Ticket, Outcome)> {
+        let mut ends = Vec::new();
+        for ((ticket, asker), outcome) in self.appends.drain(..).zip(batch.outcomes()) {
+            ends.extend(ticket.map(|ticket| (ticket, outcome.clone())));
+            answer(asker, outcome.as_ref().copied().map_err(Refusal::from));
+        }
+        batch.clear(4 * SHARE_BYTES);
+        self.batch = batch;
+        ends
+    }
+}
+
+pub fn answer(asker: Option<Asker>, outcome: Result<Placed, Refusal>) {
+    // An asker that has gone needs no answer.
+    let _ = asker.map(|asker| asker.send(outcome));
+}
