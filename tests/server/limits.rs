@@ -154,3 +154,15 @@ fn running_out_of_descriptors_is_survived() {
     eventually("sends resume", || waiting.call(send("T", 0, payload(0, 100_000))).head.code == 0);
     assert_eq!(server.terminate().start().broker().read_queue("T", 0).len(), stored.len() + 1);
 }
+
+#[test]
+fn large_messages_that_are_sent_back_at_once_take_turns() {
+    let (server, mut client) = Server::with_topic(BUDGET, 1);
+    let offset = client.ok(send("T", 0, payload(0, MIB))).log_offsets()[0];
+    let back = Request::new(36).with("group", "G").with("offset", offset).with("delayLevel", -1);
+    for opaque in client.post_all(vec![back; 200]).unwrap() {
+        client.reply_to(opaque).expect(0);
+    }
+    assert_eq!(client.offset(max_offset("%DLQ%G", 0)), 200);
+    assert_within_budget(&server);
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::request::*;
-use crate::support::{Server, wall_clock};
+use crate::support::{MIB, Server, payload, wall_clock};
 
 const LEVELS: &str = "--delay-levels 1ms,1ms,100ms,400ms";
 
@@ -78,4 +78,21 @@ fn only_a_delivered_message_can_be_sent_back() {
         client.refused(send_back("G", made_up, 0), 1, "no message at log offset");
     }
     client.refused(send_back("H", offset, 0), 26, "does not exist");
+}
+
+#[test]
+fn the_largest_message_that_is_taken_back_is_also_retried() {
+    let (_server, mut client) = Server::with_topic(&format!("{LEVELS} --segment-size 1MiB"), 1);
+    let (mut fits, mut too_large, mut taken) = (MIB - 12_000, MIB - 8000, 0);
+    while fits + 1 < too_large {
+        let length = fits.midpoint(too_large);
+        let sent = client.call(send("T", 0, payload(0, length)));
+        let back = (sent.head.code == 0).then(|| send_back("G", sent.log_offsets()[0], 1));
+        if back.is_some_and(|back| client.call(back).head.code == 0) {
+            (fits, taken) = (length, taken + 1);
+        } else {
+            too_large = length;
+        }
+    }
+    assert_eq!(client.await_queue("%RETRY%G", 0, taken)[taken - 1].body.len(), fits);
 }

@@ -10,14 +10,20 @@ use crate::broker::caller::Answer;
 use crate::broker::exchange::KeeperLetter;
 use crate::broker::holding::Errand;
 use crate::broker::retry::{self, Destination, Fate};
+use crate::broker::send::HELD_ROOM_BYTES;
 use crate::broker::topics::{Wanted, no_topic};
 use crate::broker::wire;
 use crate::message::record::Record;
 use crate::message::{LogOffset, Timestamp, names};
 use crate::protocol::{Command, Refusal, Status};
 use crate::store::catalog::Topic;
-use crate::store::commit_log::Placed;
+use crate::store::commit_log::{Placed, Refused, max_append_bytes};
 use crate::store::{Located, ReadError, Reader};
+
+/// A request to send a message back is tiny, and its message may be large. So only this much of
+/// them waits for the log, and one that has not been read yet counts as a quarter of that.
+pub const COPIES_BYTES: usize = 16 << 20;
+const UNREAD_BYTES: usize = COPIES_BYTES / 4;
 
 impl Control {
     /// The keeper has the errand before the first `await`, so errands keep their order.
@@ -61,10 +67,12 @@ impl Control {
         let (name, offset) =
             (names::group(command.bytes("group")?)?, LogOffset(command.int("offset")?));
         let level = command.int_or("delayLevel", 0)?;
+        let mut room = self.copies.acquire_many(UNREAD_BYTES as u32).await.expect("it is open");
         let bytes = match self.message_at(offset).await? {
             Located { record, is_held: false, .. } => record,
             Located { .. } => return Err(no_message(offset)),
         };
+        drop(room.split(UNREAD_BYTES.saturating_sub(bytes.len())));
         let record = Record::parse(&bytes).ok_or_else(|| no_message(offset))?;
         let group = self.group(name).await?;
         if group.retry_queues == 0 {
@@ -88,6 +96,12 @@ impl Control {
             Destination { fate, topic: &topic, queue, store_host: &self.config.advertise.into() };
         let (parcel, due) =
             destination.copy(&record, &self.config.holding.levels, Timestamp::now())?;
+        drop(bytes);
+        // The log might take the hold, and then have no room for the delivery.
+        let most_bytes = max_append_bytes(self.config.store.segment_bytes);
+        if due.is_some() && parcel.record.len() + HELD_ROOM_BYTES > most_bytes {
+            return Err(Refusal::from(&Refused::TooLarge));
+        }
         self.errand(Errand::Store { parcel, due }).await.map(drop)
     }
 

@@ -38,6 +38,8 @@ pub struct Control {
     exchange: Arc<Exchange>,
     reader: Arc<Reader>,
     reads: Semaphore,
+    /// A permit for each byte of the messages that are being sent back.
+    copies: Semaphore,
     calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
@@ -74,6 +76,7 @@ impl Control {
             exchange,
             reader,
             reads: Semaphore::new(READS_AT_ONCE),
+            copies: Semaphore::new(messages::COPIES_BYTES),
             calls: Calls::default(),
             editor,
             registrar,

@@ -18,7 +18,7 @@ use crate::store::commit_log::{Batch, ENVELOPE_BYTES, max_append_bytes};
 use crate::store::held::{Hold, Kind, Parcel};
 
 /// A held message leaves room for what the broker may add when it ends.
-const HELD_ROOM_BYTES: usize = 400;
+pub const HELD_ROOM_BYTES: usize = 400;
 
 const MULTI_TAG: u32 = 0x2;
 const INNER_BATCH_BITS: u32 = 0xC0;
