@@ -2,13 +2,17 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringmq::message::record::Stamps;
-use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
+use ringmq::message::record::{Record, Stamps};
+use ringmq::message::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, Topic};
+use ringmq::store::held::{Held, Hold, Kind, Parcel, Ticket};
 use ringmq::store::{OffsetTable, Opened};
+
+use crate::verdict::{Verdict, ensure};
 
 pub struct Message {
     /// The record with its stamps blank.
@@ -18,10 +22,62 @@ pub struct Message {
     pub stamps: OnceCell<Stamps>,
 }
 
+impl Message {
+    pub fn of(record: &Record) -> Rc<Self> {
+        let (tag, stamps) = (record.tag_hash(), OnceCell::new());
+        Rc::new(Self { record: record.as_bytes().into(), tag, stamps })
+    }
+}
+
+/// A timer or a half message that has not ended.
+#[derive(Clone, PartialEq)]
+pub struct Waiting {
+    pub parcel: Parcel,
+    pub checks: u32,
+}
+
+impl fmt::Debug for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:08x} after {} checks", crc32fast::hash(&self.parcel.record), self.checks)
+    }
+}
+
+/// How one has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Delivered,
+    Dropped,
+    Abandoned,
+}
+
 /// The store keeps an append whole or not at all.
 pub enum Append {
     Messages(QueueKey, Vec<Rc<Message>>),
     Change(Change),
+    /// The ticket gets its id when the log takes it.
+    Hold(Ticket, Parcel),
+    /// A message, and the end of the held one that it was. The keeper knew all holds before `told`.
+    Release {
+        ticket: Ticket,
+        fate: Fate,
+        told: LogOffset,
+        queue: QueueKey,
+        message: Rc<Message>,
+    },
+}
+
+impl Append {
+    pub fn hold(hold: Hold) -> Self {
+        Self::Hold(hold.ticket(LogOffset(0)), hold.parcel)
+    }
+
+    pub fn messages(&self) -> Option<(QueueKey, &[Rc<Message>])> {
+        match self {
+            Self::Messages(queue, messages) => Some((*queue, messages)),
+            Self::Release { queue, message, .. } => Some((*queue, std::slice::from_ref(message))),
+            Self::Change(_) | Self::Hold(..) => None,
+        }
+    }
 }
 
 /// All that a store holds but the messages themselves.
@@ -33,19 +89,38 @@ pub struct Summary {
     pub last_group_id: u32,
     pub offsets: OffsetTable,
     pub ends: BTreeMap<QueueKey, QueueOffset>,
+    pub held: BTreeMap<Ticket, Waiting>,
 }
 
 impl Summary {
-    pub fn of(Opened { catalog, offsets, queues, .. }: &Opened) -> Self {
-        Self {
+    pub fn of(Opened { catalog, offsets, queues, held, .. }: &Opened) -> Verdict<Self> {
+        Ok(Self {
             topics: catalog.topics().map(|topic| (topic.id, topic.clone())).collect(),
             groups: catalog.groups().map(|group| (group.id, group.clone())).collect(),
             last_topic_id: catalog.next_topic_id().0 - 1,
             last_group_id: catalog.next_group_id().0 - 1,
             offsets: offsets.clone(),
             ends: queues.iter().map(|(queue, bounds)| (*queue, bounds.end)).collect(),
+            held: all_waiting(held)?,
+        })
+    }
+}
+
+fn all_waiting(held: &Held) -> Verdict<BTreeMap<Ticket, Waiting>> {
+    let mut all = BTreeMap::new();
+    for kind in [Kind::Timer, Kind::Half] {
+        let mut from = Ticket::first(kind);
+        while from < Ticket::end(kind) {
+            let listing = held.list(from)?;
+            for ticket in listing.tickets {
+                let parcel = held.get(ticket)?.ok_or("a ticket is listed, and has no message")?;
+                let earlier = all.insert(ticket, Waiting { parcel, checks: held.checks(ticket) });
+                ensure!(earlier.is_none(), "{ticket:?} is held twice");
+            }
+            from = listing.end;
         }
     }
+    Ok(all)
 }
 
 #[derive(Clone, Default)]
@@ -55,31 +130,64 @@ pub struct Ledger {
     pub queues: BTreeMap<QueueKey, Vec<Rc<Message>>>,
     /// The latest store time that any of its messages is known to have had.
     pub newest: Timestamp,
+    pub fates: BTreeMap<Ticket, Fate>,
 }
 
 impl Ledger {
     /// The queue offset that the append gets, which is 0 for a change. `None` if it is refused.
     pub fn apply(&mut self, append: &Append) -> Option<QueueOffset> {
+        let mut first = QueueOffset(0);
+        if let Some((key, messages)) = append.messages() {
+            self.summary.topics.get(&key.topic)?;
+            let queue = self.queues.entry(key).or_default();
+            first = QueueOffset(queue.len() as u64);
+            queue.extend_from_slice(messages);
+            let stamps = messages.iter().filter_map(|message| message.stamps.get());
+            self.newest = stamps.map(|stamps| stamps.stored_at).fold(self.newest, Ord::max);
+            self.summary.ends.insert(key, first + messages.len() as u64);
+        }
         match append {
-            Append::Messages(key, messages) => {
-                self.summary.topics.get(&key.topic)?;
-                let queue = self.queues.entry(*key).or_default();
-                let first = QueueOffset(queue.len() as u64);
-                queue.extend_from_slice(messages);
-                let stamps = messages.iter().filter_map(|message| message.stamps.get());
-                self.newest = stamps.map(|stamps| stamps.stored_at).fold(self.newest, Ord::max);
-                self.summary.ends.insert(*key, first + messages.len() as u64);
-                Some(first)
+            Append::Messages(..) => {}
+            Append::Change(change) => self.change(change),
+            Append::Hold(ticket, parcel) => {
+                self.summary.held.insert(*ticket, Waiting { parcel: parcel.clone(), checks: 0 });
             }
-            Append::Change(change) => {
-                self.change(change);
-                Some(QueueOffset(0))
+            Append::Release { ticket, fate, .. } => self.end(*ticket, *fate),
+        }
+        Some(first)
+    }
+
+    pub fn held(&self, ticket: Ticket) -> Verdict<&Waiting> {
+        let gone = || format!("{ticket:?} is not held, but {:?}", self.fates.get(&ticket)).into();
+        self.summary.held.get(&ticket).ok_or_else(gone)
+    }
+
+    /// Checks that the log may take `append` next: a held message ends once, and timers in order.
+    pub fn allows(&self, append: &Append) -> Verdict {
+        match *append {
+            Append::Change(Change::Finish(ticket) | Change::Checked(ticket)) => {
+                self.held(ticket).map(drop)
             }
+            Append::Release { ticket, told, .. } if ticket.kind == Kind::Timer => {
+                let Summary { held, topics, .. } = &self.summary;
+                let overtaken = held.range(..ticket).find(|(earlier, waiting)| {
+                    earlier.id < told && topics.contains_key(&waiting.parcel.topic)
+                });
+                ensure!(overtaken.is_none(), "{ticket:?} is delivered before {overtaken:?}");
+                self.held(ticket).map(drop)
+            }
+            Append::Release { ticket, .. } => self.held(ticket).map(drop),
+            _ => Ok(()),
         }
     }
 
+    fn end(&mut self, ticket: Ticket, fate: Fate) {
+        self.summary.held.remove(&ticket);
+        self.fates.insert(ticket, fate);
+    }
+
     fn change(&mut self, change: &Change) {
-        let Summary { topics, groups, last_topic_id, last_group_id, offsets, ends } =
+        let Summary { topics, groups, last_topic_id, last_group_id, offsets, ends, held } =
             &mut self.summary;
         match change {
             Change::PutTopic(topic) => {
@@ -92,7 +200,9 @@ impl Ledger {
                 ends.retain(|queue, _| queue.topic != *id);
                 self.queues.retain(|queue, _| queue.topic != *id);
             }
-            Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
+            Change::Hold(_) => unreachable!("it is an append of its own kind"),
+            Change::Finish(ticket) => self.end(*ticket, Fate::Dropped),
+            Change::Checked(ticket) => _ = held.entry(*ticket).and_modify(|it| it.checks += 1),
             Change::PutGroup(group) => {
                 *last_group_id = group.id.0.max(*last_group_id);
                 groups.insert(group.id, group.clone());

@@ -1,15 +1,18 @@
-//! Runs the real store on a simulated disk, starves and crashes it, and checks it against a model.
+//! Runs the real store and keeper on a simulated disk, starves and crashes them, and checks them
+//! against a model.
 //!
 //! A seed decides everything, so a failure replays exactly. `RINGMQ_SEEDS=first..last` picks the
 //! seeds, both ends included. When it names just one, a failure prints the whole trace.
 
 mod audit;
 mod disk;
+mod holding;
 mod ledger;
 mod model;
 mod policy;
 mod process;
 mod run;
+mod scenes;
 mod verdict;
 mod workload;
 
@@ -85,6 +88,21 @@ fn the_usual_seeds_reach_the_rare_paths() {
         "failed sync of commitlog/0",
         "failed sync of consumequeue/",
         "failed sync of checkpoint/",
+        "failed sync of held/",
+        "no space for held/",
+        "no descriptor for held/",
+        "Remove held/",
+        "the newest checkpoint rots",
+        "Delivered Timer",
+        "Delivered Half",
+        "Dropped Timer",
+        "Dropped Half",
+        "Homeless Timer",
+        "Homeless Half",
+        "Abandoned Half",
+        "no room for a decision",
+        "a retry",
+        "a dead letter",
     ];
     let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
         let (_, trace) = simulate(seed, None);
@@ -97,7 +115,7 @@ fn the_usual_seeds_reach_the_rare_paths() {
 #[test]
 fn a_disk_that_ignores_any_kind_of_sync_is_caught() {
     use Ignored::*;
-    for ignored in [DurableFlag, LogSyncs, IndexSyncs, DirectorySyncs] {
+    for ignored in [DurableFlag, LogSyncs, IndexSyncs, HeldSyncs, DirectorySyncs] {
         let caught = USUAL_SEEDS
             .into_iter()
             .any(|seed| simulate(seed, Some(ignored)).0.is_err() && simulate(seed, None).0.is_ok());

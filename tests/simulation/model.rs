@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use ringmq::message::record::Record;
 use ringmq::message::{LogOffset, QueueOffset};
+use ringmq::store::catalog::Change;
 use ringmq::store::commit_log::{Batch, Commit, Placed, Refused};
 
 use crate::audit::check_record;
@@ -58,11 +59,17 @@ impl Model {
     ) -> Verdict {
         for (Submitted { places, waiting }, batch) in self.unanswered.iter_mut().zip(batches) {
             for outcome in &batch.outcomes()[places.len()..] {
-                let append = waiting.pop_front().ok_or("a batch has too many outcomes")?;
+                let mut append = waiting.pop_front().ok_or("a batch has too many outcomes")?;
                 if let Err(Refused::Shortage(why)) = outcome {
                     ensure!(was_short, "an append is refused without cause: {why}");
                     places.push(None);
                     continue;
+                }
+                if let Ok(placed) = outcome {
+                    self.latest.allows(&append)?;
+                    if let Append::Hold(ticket, _) = &mut append {
+                        ticket.id = placed.log_offset;
+                    }
                 }
                 match (self.latest.apply(&append), outcome) {
                     (None, Err(Refused::TopicDeleted)) => places.push(None),
@@ -80,26 +87,36 @@ impl Model {
     /// A commit is what consumers are shown. It must hold the next appends, each of them whole.
     pub fn commit(&mut self, Commit { offset, blocks, contents }: &Commit) -> Verdict {
         let (mut shown, mut changes) = (contents.messages.iter(), contents.changes.iter());
-        while shown.len() + changes.len() > 0 {
+        let mut holds = contents.holds.iter();
+        while shown.len() + changes.len() + holds.len() > 0 {
             let next = self.accepted.get(self.committed).ok_or("a commit invents a record")?;
             match &next.append {
                 Append::Change(change) => {
                     ensure!(changes.next() == Some(change), "a commit skips {change:?}");
                 }
-                Append::Messages(queue, messages) => {
-                    for (at, message) in (next.queue_offset.0..).map(QueueOffset).zip(messages) {
-                        let found = shown.next().ok_or("a commit splits a client's batch")?;
-                        ensure!(
-                            (found.queue, found.queue_offset) == (*queue, at),
-                            "{found:?} is committed in place of message {at} of {queue:?}"
-                        );
-                        let bytes = &blocks[(found.entry.log_offset - *offset) as usize..];
-                        let record = Record::parse(bytes).ok_or("a commit garbles a record")?;
-                        check_record(message, at, found.entry, record.as_bytes())?;
-                        let time = record.stamps().stored_at;
-                        let before = std::mem::replace(&mut self.latest.newest, time);
-                        ensure!(before <= time, "store times go back from {before} to {time}");
-                    }
+                Append::Hold(ticket, parcel) => {
+                    let is_next = holds.next() == Some(&(*ticket, parcel.clone()));
+                    ensure!(is_next, "a commit skips the hold of {ticket:?}");
+                }
+                Append::Release { ticket, .. } => {
+                    let is_next = changes.next() == Some(&Change::Finish(*ticket));
+                    ensure!(is_next, "a commit parts {ticket:?} from its end");
+                }
+                Append::Messages(..) => {}
+            }
+            if let Some((queue, messages)) = next.append.messages() {
+                for (at, message) in (next.queue_offset.0..).map(QueueOffset).zip(messages) {
+                    let found = shown.next().ok_or("a commit splits a client's batch")?;
+                    ensure!(
+                        (found.queue, found.queue_offset) == (queue, at),
+                        "{found:?} is committed in place of message {at} of {queue:?}"
+                    );
+                    let bytes = &blocks[(found.entry.log_offset - *offset) as usize..];
+                    let record = Record::parse(bytes).ok_or("a commit garbles a record")?;
+                    check_record(message, at, found.entry, record.as_bytes())?;
+                    let time = record.stamps().stored_at;
+                    let before = std::mem::replace(&mut self.latest.newest, time);
+                    ensure!(before <= time, "store times go back from {before} to {time}");
                 }
             }
             self.committed += 1;
@@ -162,7 +179,7 @@ impl Model {
 
 impl Accepted {
     fn lies_at(&self, placed: &Placed) -> bool {
-        let Append::Messages(_, messages) = &self.append else { return true };
+        let Some((_, messages)) = self.append.messages() else { return true };
         messages[0].stamps.get().is_some_and(|stamps| {
             (stamps.queue_offset, stamps.log_offset) == (placed.queue_offset, placed.log_offset)
         })

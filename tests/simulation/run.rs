@@ -1,11 +1,13 @@
 //! One seed: a store is started, used and crashed several times, and checked at each start.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
+use ringmq::broker::holding::CheckPolicy;
 use ringmq::message::Timestamp;
 use ringmq::store::commit_log::max_append_bytes;
-use ringmq::store::disk::Disk;
+use ringmq::store::disk::{Access, Disk};
 use ringmq::store::shortage::Shortage;
 use ringmq::store::{self, Config, FlushMode, Opened};
 
@@ -28,6 +30,7 @@ pub struct World {
     pub model: Model,
     pub workload: Workload,
     pub policy: Policy,
+    pub checks: CheckPolicy,
     pub wall: Timestamp,
     /// Whether space and descriptors come and go.
     pub has_shortages: bool,
@@ -53,6 +56,8 @@ pub fn run(seed: u64, disk: SimulatedDisk) -> Verdict {
     process.serve(30)?;
     process.relieve()?;
     process.outwait_retention(on_full_disk)?;
+    process.relieve()?;
+    process.outwait_holds()?;
     process.shut_down()?;
     world.end_process();
     world.cut_power();
@@ -68,6 +73,11 @@ impl World {
             model: Model::default(),
             workload: Workload::new(random.fork(), max_append_bytes(policy.segment_sizes[0])),
             policy,
+            checks: CheckPolicy {
+                timeout: Duration::ZERO,
+                interval: Duration::from_millis(1 << random.u32(7..12)),
+                limit: random.u32(..4),
+            },
             wall,
             has_shortages: random.bool(),
             index_removed: false,
@@ -152,6 +162,9 @@ impl World {
         if self.random.u8(..16) == 0 {
             self.remove_index()?;
         }
+        if self.random.u8(..16) == 0 {
+            self.damage_checkpoint()?;
+        }
         if self.random.u8(..8) == 0 {
             self.jolt_clock();
         }
@@ -180,6 +193,7 @@ impl World {
             1 => process.shut_down(),
             2 => process.relieve(),
             3 => process.outwait_retention(turns % 2 == 0),
+            4 => process.relieve().and_then(|()| process.keep_time()),
             _ => Ok(()),
         }
     }
@@ -206,6 +220,17 @@ impl World {
         Ok(self.disk.sync_dir(INDEX)?)
     }
 
+    /// The older one must do, with the log and the files of held messages that it needs.
+    fn damage_checkpoint(&mut self) -> Verdict {
+        let [.., _, newest] = self.numbered("checkpoint")?[..] else { return Ok(()) };
+        self.disk.note("the newest checkpoint rots");
+        self.index_removed = true;
+        self.disk.sync_dir("checkpoint")?;
+        let file = self.disk.open(&format!("checkpoint/{newest:020}"), Access::Write)?;
+        file.write_at(b"rot", 0)?;
+        Ok(file.sync()?)
+    }
+
     fn start(&mut self, config: Config) -> Verdict<Opened> {
         self.disk.note(format_args!("start with {config:?}"));
         let checkpoint = self.numbered("checkpoint")?.pop();
@@ -222,7 +247,7 @@ impl World {
         let had_cause = std::mem::replace(&mut self.index_removed, is_unsaved);
         ensure!(had_cause || !rebuilt, "a crash alone made recovery rebuild the index");
 
-        self.model.recover(&Summary::of(&opened))?;
+        self.model.recover(&Summary::of(&opened)?)?;
         check_all(&opened.reader, &self.model.latest, &self.policy)?;
         for topic in self.disk.list(INDEX)? {
             ensure!(opened.catalog.topic(&topic).is_some(), "the index of {topic} outlives it");

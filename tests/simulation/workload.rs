@@ -6,16 +6,25 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use ringmq::message::names::ABANDONED_TOPIC;
 use ringmq::message::record::{Draft, Host};
 use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, ENVELOPE_BYTES};
+use ringmq::store::held::{Hold, Kind, Parcel};
 
 use crate::ledger::{Append, Message, Summary};
 
-const TOPICS: [&str; 4] = ["orders", "payments", "audit", "%RETRY%billing"];
+const TOPICS: [&str; 4] = ["orders", "payments", ABANDONED_TOPIC, "%RETRY%billing"];
 const GROUPS: [&str; 3] = ["billing", "search", "mail"];
 const TAGS: [&str; 3] = ["", "TagA", "TagB"];
+pub const PRODUCERS: &str = "checkout";
+/// What a held message leaves for its envelope, and for all that the keeper may add.
+const HELD_ROOM_BYTES: usize = 600;
+
+pub fn host() -> Host {
+    Host::from(SocketAddr::from(([10, 0, 0, 1], 10911)))
+}
 
 /// The habits of one seed's clients. Seeds differ widely, since an even mix reaches no extreme.
 pub struct Workload {
@@ -25,6 +34,7 @@ pub struct Workload {
     max_appends: usize,
     large_percent: u32,
     change_percent: u32,
+    pub held_percent: u32,
     same_body: Option<Vec<u8>>,
     serial: i64,
 }
@@ -38,6 +48,7 @@ impl Workload {
             max_appends: if wide { 40 } else { random.usize(1..=5) },
             large_percent: if wide { 0 } else { [0, 3, 10, 40][random.usize(..4)] },
             change_percent: if wide { 2 } else { [3, 10, 30][random.usize(..3)] },
+            held_percent: [0, 10, 30, 70][random.usize(..4)],
             same_body: None,
             serial: 0,
             random,
@@ -48,11 +59,16 @@ impl Workload {
     /// write can then fill the holes of another.
     pub fn repeat_one_body(&mut self) {
         self.same_body = Some(vec![b'x'; self.random.usize(1000..2000)]);
-        self.max_appends = 1;
+        (self.max_appends, self.held_percent) = (1, 0);
     }
 
     /// One turn's appends, both as the store and as the model take them.
-    pub fn batch(&mut self, known: &Summary, is_editing: bool) -> (Batch, Vec<Append>) {
+    pub fn batch(
+        &mut self,
+        known: &Summary,
+        is_editing: bool,
+        wall: Timestamp,
+    ) -> (Batch, Vec<Append>) {
         let mut batch = Batch::default();
         let mut appends = Vec::new();
         for _ in 0..self.random.usize(1..=self.max_appends) {
@@ -66,6 +82,12 @@ impl Workload {
                 let change = self.change(known);
                 batch.push_change(change.clone());
                 appends.push(Append::Change(change));
+            } else if let Some(topic) = topic.filter(|_| self.random.u32(..100) < self.held_percent)
+            {
+                let kind = if self.random.u8(..3) == 0 { Kind::Half } else { Kind::Timer };
+                let hold = self.hold(topic, kind, wall);
+                batch.push_change(Change::Hold(hold.clone()));
+                appends.push(Append::hold(hold));
             } else if let Some(topic) = topic {
                 appends.push(self.send(topic, &mut batch));
             }
@@ -73,14 +95,54 @@ impl Workload {
         (batch, appends)
     }
 
-    fn send(&mut self, topic: &Topic, batch: &mut Batch) -> Append {
-        let queue = self.queue_of(topic);
-        let count = if self.random.u8(..4) == 0 { self.random.usize(2..=12) } else { 1 };
-        let body_bytes = match self.random.u32(..100) {
+    /// Its unique key is its due time. Some are due at the same time, and some only in the end.
+    pub fn hold(&mut self, topic: &Topic, kind: Kind, wall: Timestamp) -> Hold {
+        let due = wall + (1 << self.random.u32(..18));
+        let properties = format!("UNIQ_KEY\x01{due}\x02PGROUP\x01{PRODUCERS}\x02TAGS\x01TagA\x02");
+        let mut body = vec![0; self.body_bytes(1).min(self.max_append_bytes - HELD_ROOM_BYTES)];
+        self.random.fill(&mut body);
+        let (queue, host) = (self.queue_of(topic), host());
+        let draft = Draft { body: &body, ..self.draft(topic, queue, &host, &properties) };
+        Hold { kind, due, parcel: Parcel::of(topic.id, &draft, wall) }
+    }
+
+    /// For each of `count` messages that are sent together.
+    fn body_bytes(&mut self, count: usize) -> usize {
+        match self.random.u32(..100) {
             roll if roll < self.large_percent => self.random.usize(8 << 10..80 << 10) / count,
             roll if roll % 4 == 0 => self.random.usize(..3000 / count),
             _ => self.random.usize(..64),
-        };
+        }
+    }
+
+    /// It has no body yet, and is like no other.
+    fn draft<'a>(
+        &mut self,
+        topic: &'a Topic,
+        queue: QueueKey,
+        host: &'a Host,
+        properties: &'a str,
+    ) -> Draft<'a> {
+        self.serial += 1;
+        Draft {
+            topic: &topic.name,
+            queue: queue.queue,
+            flag: 0,
+            sys_flag: 0,
+            born_at: self.serial,
+            born_host: host,
+            store_host: host,
+            reconsume_times: 0,
+            half_offset: Default::default(),
+            body: &[],
+            properties: [properties.as_bytes(), &[]],
+        }
+    }
+
+    fn send(&mut self, topic: &Topic, batch: &mut Batch) -> Append {
+        let queue = self.queue_of(topic);
+        let count = if self.random.u8(..4) == 0 { self.random.usize(2..=12) } else { 1 };
+        let body_bytes = self.body_bytes(count);
         let room = self.max_append_bytes / count - ENVELOPE_BYTES;
         let messages = (0..count).map(|_| self.message(topic, queue, body_bytes, room, batch));
         let messages = messages.collect();
@@ -97,23 +159,10 @@ impl Workload {
         room: usize,
         batch: &mut Batch,
     ) -> Rc<Message> {
-        self.serial += 1;
         let tag = TAGS[self.random.usize(..TAGS.len())];
         let properties = if tag.is_empty() { String::new() } else { format!("TAGS\x01{tag}\x02") };
-        let host = Host::from(SocketAddr::from(([10, 0, 0, 1], 10911)));
-        let empty = Draft {
-            topic: &topic.name,
-            queue: queue.queue,
-            flag: 0,
-            sys_flag: 0,
-            born_at: self.serial,
-            born_host: &host,
-            store_host: &host,
-            reconsume_times: 0,
-            half_offset: Default::default(),
-            body: &[],
-            properties: [properties.as_bytes(), &[]],
-        };
+        let host = host();
+        let empty = self.draft(topic, queue, &host, &properties);
         let mut body = self.same_body.clone().unwrap_or_else(|| {
             let mut body = vec![0; body_bytes];
             self.random.fill(&mut body);

@@ -24,6 +24,7 @@ pub enum Ignored {
     DurableFlag,
     LogSyncs,
     IndexSyncs,
+    HeldSyncs,
     DirectorySyncs,
 }
 

@@ -79,7 +79,12 @@ impl File for SimulatedFile {
             Access::Read | Access::Write => device.tree.files[self.number].strand(),
             Access::ReadLog | Access::WriteLog => device.forget_log(self.number),
         })?;
-        if device.ignored != Some(Ignored::IndexSyncs) || !self.path.starts_with("consumequeue/") {
+        let is_ignored = match device.ignored {
+            Some(Ignored::IndexSyncs) => self.path.starts_with("consumequeue/"),
+            Some(Ignored::HeldSyncs) => self.path.starts_with("held/"),
+            _ => false,
+        };
+        if !is_ignored {
             device.tree.files[self.number].sync(Moment::MAX);
         }
         Ok(())

@@ -1,5 +1,7 @@
-//! One life of a broker's store. The log role, the upkeep, the readers and the disk take turns in
-//! an order that the seed picks.
+//! One life of a broker's store. The log role, the upkeep, the keeper, the readers and the disk
+//! take turns in an order that the seed picks.
+
+mod keeping;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,6 +12,7 @@ use ringmq::store::shortage::Shortage;
 use ringmq::store::{Chore, FlushMode, Opened, ReadError, Reader, Report, Upkeep};
 
 use crate::audit::{SlowPull, check_all, check_range};
+use crate::holding::Holding;
 use crate::run::World;
 use crate::verdict::{Failure, Verdict, ensure};
 
@@ -19,6 +22,9 @@ const SYNC_PROMISE: Duration = Duration::from_millis(500);
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// A store with no new input that is still busy after this many turns never will be idle.
 const MAX_IDLE_TURNS: usize = 10_000;
+/// The origins of batches.
+const SHARD: usize = 0;
+const KEEPER: usize = 1;
 
 pub struct Process<'a> {
     world: &'a mut World,
@@ -26,6 +32,7 @@ pub struct Process<'a> {
     writer: Writer,
     upkeep: Upkeep,
     reader: Reader,
+    holding: Holding,
     effects: Vec<Effect>,
     chores: VecDeque<Chore>,
     reports: VecDeque<Report>,
@@ -38,14 +45,16 @@ pub struct Process<'a> {
 
 impl<'a> Process<'a> {
     pub fn new(world: &'a mut World, flush: FlushMode, opened: Opened) -> Self {
-        let Opened { writer, upkeep, reader, .. } = opened;
         let now = Instant::now();
+        let holding = Holding::new(&opened, world.checks, &world.model.latest, now);
+        let Opened { writer, upkeep, reader, .. } = opened;
         Self {
             world,
             flush,
             writer,
             upkeep,
             reader,
+            holding,
             effects: Vec::new(),
             chores: VecDeque::new(),
             reports: VecDeque::new(),
@@ -63,6 +72,13 @@ impl<'a> Process<'a> {
         let mut lots = Vec::new();
         for (party, most) in parties.into_iter().zip([6, 12, 6, 6, 4, 1]) {
             lots.extend(std::iter::repeat_n(party, self.world.random.usize(1..=most)));
+        }
+        if self.world.workload.held_percent > 0 {
+            let parties: [fn(&mut Self) -> Verdict<bool>; 3] =
+                [Self::keep, Self::take_lane, Self::ask_keeper];
+            for (party, most) in parties.into_iter().zip([6, 6, 4]) {
+                lots.extend(std::iter::repeat_n(party, self.world.random.usize(1..=most)));
+            }
         }
         for _ in 0..turns {
             if self.world.has_shortages && self.world.random.u8(..24) == 0 {
@@ -122,6 +138,11 @@ impl<'a> Process<'a> {
             let is_due = oldest.is_some_and(|at| !on_full_disk || at.log_offset < in_use);
             ensure!(!is_due, "{queue:?} keeps the message with {oldest:?} past its time");
         }
+        for ticket in model.latest.summary.held.keys() {
+            let is_due = !on_full_disk || ticket.id < in_use;
+            let hold = self.reader.message_at(ticket.id, self.reader.indexed())?;
+            ensure!(!is_due || hold.is_none(), "{ticket:?} keeps its segment past its time");
+        }
         check_all(&self.reader, &model.latest, policy)
     }
 
@@ -137,6 +158,7 @@ impl<'a> Process<'a> {
     }
 
     pub fn shut_down(&mut self) -> Verdict {
+        self.stop_keeper()?;
         self.writer.close();
         self.finish_work()?;
         ensure!(self.writer.is_closed(), "the writer does not close");
@@ -168,11 +190,17 @@ impl<'a> Process<'a> {
                 Effect::Commit(commit) => {
                     disk.note(format_args!("commit {:?}", commit.contents.end));
                     model.commit(&commit)?;
+                    self.holding.commit(&commit.contents);
                     if self.flush == FlushMode::Sync {
                         model.synced(commit.contents.end.offset);
                     }
                 }
-                Effect::Answer(_, batch) => model.answer(&batch)?,
+                Effect::Answer(origin, batch) => {
+                    model.answer(&batch)?;
+                    if origin == KEEPER {
+                        self.holding.give_back(batch);
+                    }
+                }
                 Effect::Chore(chore) => {
                     if let Chore::Prepare(base) = chore {
                         policy.add_segment(base);
@@ -199,9 +227,9 @@ impl<'a> Process<'a> {
 
     fn append(&mut self) -> Verdict<bool> {
         let World { workload, model, wall, .. } = self.world;
-        let (batch, appends) = workload.batch(&model.latest.summary, model.awaits_change());
+        let (batch, appends) = workload.batch(&model.latest.summary, model.awaits_change(), *wall);
         model.submit(appends);
-        self.writer.append(0, batch, *wall);
+        self.writer.append(SHARD, batch, *wall);
         self.learn_outcomes()?;
         Ok(true)
     }

@@ -1,0 +1,179 @@
+//! The real keeper as a party of its own, with the clients who ask things of it.
+
+mod witness;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringmq::broker::holding::{Asker, CheckPolicy, Errand, Keeper, Outlets, Verdict as Decision};
+use ringmq::message::LogOffset;
+use ringmq::message::record::Record;
+use ringmq::store::catalog::Catalog;
+use ringmq::store::commit_log::Batch;
+use ringmq::store::held::{Kind, Ticket};
+use ringmq::store::{Applied, Opened};
+use tokio::sync::oneshot;
+
+use self::witness::Witness;
+use crate::ledger::{Append, Ledger};
+use crate::run::World;
+use crate::verdict::Verdict;
+use crate::workload::{PRODUCERS, host};
+
+/// The keeper's thread looks at the wall clock this often, while it waits for some time.
+const LONGEST_SLEEP_MS: u64 = 1000;
+
+enum Letter {
+    Committed(Arc<Applied>),
+    Appended(Batch),
+    Errand(Errand, Asker),
+    ProducerJoined,
+}
+
+pub struct Holding {
+    keeper: Keeper,
+    letters: VecDeque<Letter>,
+    pub wake_at: Option<Instant>,
+    /// Its batch on the way to the log, and what is in it.
+    pub lane: Option<(Batch, Vec<Append>)>,
+    /// As of the committed log, which ends here.
+    catalog: Catalog,
+    committed: LogOffset,
+    /// It has heard of all holds before this.
+    told: LogOffset,
+    has_producer: bool,
+    pub witness: Witness,
+}
+
+impl Holding {
+    pub fn new(opened: &Opened, policy: CheckPolicy, ledger: &Ledger, now: Instant) -> Self {
+        Self {
+            keeper: Keeper::new(opened.held.clone(), host(), policy),
+            letters: VecDeque::new(),
+            wake_at: Some(now),
+            lane: None,
+            catalog: opened.catalog.clone(),
+            committed: opened.reader.indexed(),
+            told: opened.reader.indexed(),
+            has_producer: false,
+            witness: Witness::new(policy.limit, ledger),
+        }
+    }
+
+    pub fn commit(&mut self, frame: &Arc<Applied>) {
+        frame.changes.iter().for_each(|change| self.catalog.apply(change));
+        self.committed = frame.end.offset;
+        if !frame.holds.is_empty() {
+            self.letters.push_back(Letter::Committed(frame.clone()));
+        }
+    }
+
+    pub fn give_back(&mut self, batch: Batch) {
+        self.letters.push_back(Letter::Appended(batch));
+    }
+
+    pub fn set_producer(&mut self, is_there: bool) {
+        if !std::mem::replace(&mut self.has_producer, is_there) && is_there {
+            self.letters.push_back(Letter::ProducerJoined);
+        }
+    }
+
+    /// It still runs the errands that it has been sent.
+    pub fn stop(&mut self) {
+        self.keeper.stop();
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.keeper.is_idle() && self.letters.is_empty()
+    }
+
+    /// One round of the keeper's thread. False if it sleeps on.
+    pub fn turn(&mut self, world: &mut World, now: Instant) -> Verdict<bool> {
+        if self.letters.is_empty() && self.wake_at.is_none_or(|at| now < at) {
+            return Ok(false);
+        }
+        let wall = world.wall;
+        let arrived = world.random.usize(1..=8).min(self.letters.len());
+        for letter in self.letters.drain(..arrived) {
+            match letter {
+                Letter::Committed(frame) => {
+                    self.keeper.held(&frame.holds);
+                    self.told = frame.end.offset;
+                }
+                Letter::Appended(batch) => self.keeper.appended(batch, wall),
+                Letter::Errand(errand, asker) => self.keeper.ask(errand, asker),
+                Letter::ProducerJoined => self.keeper.producer_joined(wall),
+            }
+        }
+        let (mut checks, has_producer) = (Vec::new(), self.has_producer);
+        let mut check = |ticket, record: &Record| {
+            checks.extend(has_producer.then(|| (ticket, record.as_bytes().to_vec())));
+            has_producer
+        };
+        let batch =
+            self.keeper.step(wall, &mut Outlets { catalog: &self.catalog, check: &mut check });
+        let sleep_ms = self.keeper.deadline().map(|at| LONGEST_SLEEP_MS.min(at - wall));
+        self.wake_at = sleep_ms.map(|ms| now + Duration::from_millis(ms));
+
+        let ledger = &world.model.latest;
+        self.witness.hear_answers(ledger, &world.disk)?;
+        let bytes = batch.as_ref().map_or(&[][..], Batch::bytes);
+        let appends = self.witness.examine(bytes, &checks, self.told, wall, world)?;
+        if let Some(batch) = batch {
+            assert!(self.lane.replace((batch, appends)).is_none(), "the lane holds one batch");
+        }
+        for (ticket, _) in checks {
+            if world.random.u8(..3) == 0 {
+                self.speak_of(ticket, world);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A client does something that concerns the keeper.
+    pub fn request(&mut self, world: &mut World) {
+        let World { random, model, workload, wall, .. } = world;
+        let Ledger { summary, fates, .. } = &model.latest;
+        let ticket = match random.u8(..8) {
+            0 => return self.set_producer(random.bool()),
+            1 | 2 => {
+                let Some(topic) = random.choice(summary.topics.values()) else { return };
+                let hold = workload.hold(topic, Kind::Timer, *wall);
+                let due = random.bool().then_some(hold.due);
+                return self.ask(Errand::Store { parcel: hold.parcel, due }, true);
+            }
+            // After the clock is set back, a timer that has been delivered seems not to be due yet.
+            3 => fates.keys().find(|it| it.kind == Kind::Timer && it.due > *wall),
+            4 => random.choice(fates.keys()),
+            _ => random.choice(summary.held.keys()),
+        };
+        // Nobody can name a message before it has been acknowledged.
+        if let Some(&ticket) = ticket.filter(|ticket| ticket.id < self.committed) {
+            (0..world.random.u8(1..=3)).for_each(|_| self.speak_of(ticket, world));
+        }
+    }
+
+    /// Recalls a timer or decides a half message, now and then in a stranger's name.
+    fn speak_of(&mut self, ticket: Ticket, World { random, .. }: &mut World) {
+        let is_genuine = random.u8(..8) != 0;
+        let name = |right: String| if is_genuine { right } else { "stranger".into() };
+        let errand = match ticket.kind {
+            Kind::Timer => {
+                Errand::Recall { timer: ticket, unique_key: name(ticket.due.to_string()) }
+            }
+            Kind::Half => Errand::Decide {
+                half: ticket,
+                group: name(PRODUCERS.into()),
+                verdict: if random.bool() { Decision::Commit } else { Decision::Rollback },
+            },
+        };
+        self.ask(errand, is_genuine);
+    }
+
+    fn ask(&mut self, errand: Errand, is_genuine: bool) {
+        let (asker, answer) = oneshot::channel();
+        self.witness.expect(&errand, is_genuine, answer);
+        self.letters.push_back(Letter::Errand(errand, asker));
+    }
+}

@@ -1,0 +1,123 @@
+//! Courses of events that are too particular for the usual seeds to find.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use ringmq::broker::holding::{CheckPolicy, Keeper, Outlets};
+use ringmq::message::record::Record;
+use ringmq::message::{LogOffset, Timestamp, TopicId};
+use ringmq::store::catalog::{Catalog, Change, Topic};
+use ringmq::store::commit_log::{Batch, Effect};
+use ringmq::store::disk::Disk;
+use ringmq::store::held::{Hold, Kind, Ticket};
+use ringmq::store::{self, Config, FlushMode, Opened};
+
+use crate::disk::SimulatedDisk;
+use crate::workload::{Workload, host};
+
+fn topic() -> Topic {
+    Topic { id: TopicId(1), name: "T".into(), write_queues: 1, ..Topic::default() }
+}
+
+fn hold(kind: Kind) -> Hold {
+    let hold = Workload::new(Rng::with_seed(1), 1000).hold(&topic(), kind, Timestamp(0));
+    Hold { due: Timestamp(0), ..hold }
+}
+
+fn open(disk: &SimulatedDisk) -> Opened {
+    let config = Config::new(FlushMode::Sync, 512 << 10);
+    let config = Config { reserve_bytes: 4096, held_bytes: 256 << 10, ..config };
+    store::open(Arc::new(disk.clone()), config, &mut || 7).unwrap()
+}
+
+/// Makes the changes durable, and returns the tickets of the holds among them.
+fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<Ticket> {
+    let Opened { writer, upkeep, .. } = store;
+    let (mut batch, mut effects, mut tickets) = (Batch::default(), Vec::new(), Vec::new());
+    changes.into_iter().for_each(|change| batch.push_change(change));
+    writer.append(0, batch, Timestamp(0));
+    let (mut now, mut random) = (Instant::now(), Rng::with_seed(0));
+    loop {
+        writer.poll(now, &mut effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Io(io) => disk.submit(io),
+                Effect::Commit(it) => tickets.extend(it.contents.holds.iter().map(|held| held.0)),
+                Effect::Chore(chore) => upkeep.take(chore),
+                Effect::Answer(..) => {}
+            }
+        }
+        match (disk.complete(&mut random), writer.deadline()) {
+            (Some((id, result)), _) => writer.complete(id, result, now, &mut effects).unwrap(),
+            (None, Some(deadline)) => now = deadline,
+            (None, None) => break,
+        }
+    }
+    upkeep.work(now, Timestamp(0), &mut drop).unwrap();
+    tickets
+}
+
+fn finish(tickets: &[Ticket]) -> Vec<Change> {
+    tickets.iter().copied().map(Change::Finish).collect()
+}
+
+#[test]
+fn a_full_disk_puts_off_a_merge_and_not_the_checkpoint() {
+    let disk = SimulatedDisk::new(None);
+    let mut store = open(&disk);
+    let tickets = log(&disk, &mut store, vec![Change::Hold(hold(Kind::Timer)); 600]);
+    store.upkeep.close().unwrap();
+    // It is as small as after any checkpoint that has had to use it.
+    disk.remove("reserve").unwrap();
+    let mut store = open(&disk);
+    log(&disk, &mut store, finish(&tickets[150..]));
+
+    let before = disk.list("checkpoint").unwrap();
+    disk.fill(0);
+    store.upkeep.close().unwrap();
+    assert_ne!(disk.list("checkpoint").unwrap(), before);
+    assert_eq!(disk.list("held").unwrap().len(), 1);
+    disk.free();
+    store.upkeep.close().unwrap();
+    assert_eq!(disk.list("held").unwrap().len(), 2);
+}
+
+#[test]
+fn a_checkpoint_whose_saving_was_cut_short_keeps_its_files() {
+    for seed in 0..100 {
+        let disk = SimulatedDisk::new(None);
+        let mut store = open(&disk);
+        let tickets = log(&disk, &mut store, vec![Change::Hold(hold(Kind::Timer)); 40]);
+        disk.faults(|it| (it.no_descriptor_percent, it.random) = (25, Rng::with_seed(seed)));
+        store.upkeep.close().unwrap();
+        disk.faults(|faults| faults.no_descriptor_percent = 0);
+        log(&disk, &mut store, finish(&tickets));
+        store.upkeep.close().unwrap();
+
+        let newest = disk.list("checkpoint").unwrap().pop().unwrap();
+        disk.remove(&format!("checkpoint/{newest}")).unwrap();
+        assert!(open(&disk).held.list(Ticket::first(Kind::Timer)).unwrap().tickets.is_empty());
+    }
+}
+
+#[test]
+fn checks_that_the_store_does_not_know_of_yet_count_toward_the_limit() {
+    let interval = Duration::from_millis(10);
+    let policy = CheckPolicy { timeout: interval, interval, limit: 3 };
+    let mut keeper = Keeper::new(open(&SimulatedDisk::new(None)).held, host(), policy);
+    let (half, mut catalog, mut sent) = (hold(Kind::Half), Catalog::default(), 0);
+    catalog.apply(&Change::PutTopic(topic().into()));
+    keeper.held(&[(half.ticket(LogOffset(5000)), half.parcel)]);
+    for round in 0..40 {
+        // Its producer comes and goes.
+        let mut check = |_, _: &Record| {
+            sent += u32::from(round % 3 == 0);
+            round % 3 == 0
+        };
+        let now = Timestamp(10 * round);
+        let batch = keeper.step(now, &mut Outlets { catalog: &catalog, check: &mut check });
+        batch.into_iter().for_each(|batch| keeper.appended(batch, now));
+    }
+    assert_eq!(sent, 3);
+}
