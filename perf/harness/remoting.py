@@ -7,17 +7,18 @@ import sys
 from typing import Any
 
 Header = dict[str, Any]
+ONE_WAY = 2
 
 
-def frame(code: int, body: bytes = b"", **fields: object) -> bytes:
+def frame(code: int, body: bytes = b"", flags: int = 0, /, **fields: object) -> bytes:
     texts = {name: str(value) for name, value in fields.items()}
-    header = json.dumps({"code": code, "flag": 0, "opaque": 1, "extFields": texts}).encode()
+    header = json.dumps({"code": code, "flag": flags, "opaque": 1, "extFields": texts}).encode()
     return struct.pack(">II", 4 + len(header) + len(body), len(header)) + header + body
 
 
-def send(topic: str, body: bytes, properties: dict[str, object]) -> bytes:
-    text = "".join(f"{name}\x01{value}\x02" for name, value in properties.items())
-    return frame(310, body, a="perf", b=topic, c="TBW102", d=1, e=0, i=text)
+def timer(topic: str, body: bytes, due: int, flags: int = 0) -> bytes:
+    text = f"TIMER_DELIVER_MS\x01{due}\x02"
+    return frame(310, body, flags, a="perf", b=topic, c="TBW102", d=1, e=0, i=text)
 
 
 class Connection:

@@ -4,11 +4,11 @@ import random
 import sys
 import time
 
-from .remoting import Connection, send
+from .remoting import ONE_WAY, Connection, timer
 from .servers import Rig, Server, peak_resident_mib
 from .tables import markdown
 
-PROBES = 2000
+PROBES, PROBE_SECONDS = 2000, 10
 MANY = 10_000_000
 WINDOW = 4000
 
@@ -16,8 +16,8 @@ WINDOW = 4000
 def lateness(server: Server, topic: str) -> list[str]:
     """From the due time to a waiting consumer, for timers at random times over ten seconds."""
     broker, start = Connection.to_broker(server.namesrv), int(time.time() * 1000) + 1000
-    dues = random.Random(1).sample(range(start, start + 10_000), PROBES)
-    broker.call_all([send(topic, f"<{due}>".encode(), {"TIMER_DELIVER_MS": due}) for due in dues])
+    dues = random.Random(1).sample(range(start, start + PROBE_SECONDS * 1000), PROBES)
+    broker.call_all([timer(topic, f"<{due}>".encode(), due) for due in dues])
     late = []
     for offset, due in enumerate(sorted(dues)):
         record = broker.pull(topic, offset)
@@ -35,26 +35,29 @@ def timers(rig: Rig) -> str:
         with rig.ringmq_in(directory, rig.generator, "RingMQ", flags) as server:
             rows = [["none", *lateness(server, "idle")]]
             broker, start = Connection.to_broker(server.namesrv), time.time()
-            first_due = start + 100
+            first_due = start + 90
             dues = random.Random(2).choices(range(10_000), k=WINDOW)
-            times = [{"TIMER_DELIVER_MS": int(first_due * 1000) + due} for due in dues]
-            sends = [send("many", bytes(128), {**properties}) for properties in times]
+            sends = [timer("many", bytes(128), int(first_due * 1000) + it, ONE_WAY) for it in dues]
             for _ in range(MANY // WINDOW):
-                broker.call_all(sends)
-            setting, memory = time.time() - start, peak_resident_mib(server.pid)
+                broker.socket.sendall(b"".join(sends))
+            # Its reply means that all before it are stored.
+            broker.call_all([timer("last", b"x", 0)])
+            setting = time.time() - start
+            if time.time() + PROBE_SECONDS + 5 > first_due:
+                sys.exit(f"setting the timers took {setting:.0f} s, too long to have all pending")
+            memory = peak_resident_mib(server.pid)
         log = sum(file.stat().st_size for file in (directory / "store/commitlog").iterdir())
         held = sum(file.stat().st_size for file in (directory / "store/held").iterdir())
         start = time.time()
         with rig.ringmq_in(directory, rig.generator, "RingMQ", flags) as server:
             restart, broker = time.time() - start, Connection.to_broker(server.namesrv)
             rows.append([f"{MANY:,}", *lateness(server, "loaded")])
-            if broker.max_offset("many") > 0:
-                sys.exit("this machine set the timers too slowly for them all to be pending")
             while broker.max_offset("many") < MANY:
                 time.sleep(0.2)
             delivering = time.time() - first_due
             time.sleep(1)
-            delivered, memory = broker.max_offset("many"), max(memory, peak_resident_mib(server.pid))
+            delivered = broker.max_offset("many")
+            memory = max(memory, peak_resident_mib(server.pid))
     return markdown(["Other timers pending", "Least ms late", "p50", "p99", "Most"], rows) + (
         f"{MANY:,} timers: set in {setting:.0f} s; {log >> 20:,} MiB of log and {held >> 20:,} of "
         f"held/; restart in {restart:.1f} s; {delivered:,} delivered in {delivering:.0f} s; "

@@ -42,6 +42,8 @@ pub struct Control {
     reader: Arc<Reader>,
     reads: Semaphore,
     searches: Semaphore,
+    /// A permit for each byte of the messages that are being sent back.
+    copies: Semaphore,
     calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
@@ -79,6 +81,7 @@ impl Control {
             reader,
             reads: Semaphore::new(READS_AT_ONCE),
             searches: Semaphore::new(SEARCHES_AT_ONCE),
+            copies: Semaphore::new(messages::COPIES_BYTES),
             calls: Calls::default(),
             editor,
             registrar,

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,13 @@ pub struct Page {
     pub pending: u128,
 }
 
+/// Timers are fetched in order, so the page that one was on usually has the next.
+#[derive(Debug, Default)]
+struct ReadPage {
+    first: Option<Ticket>,
+    slots: Vec<Slot>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub number: u64,
@@ -51,6 +58,8 @@ pub struct Run {
     pub ids: RangeInclusive<LogOffset>,
     /// Those that still have a pending message.
     pub pages: Vec<Page>,
+    #[serde(skip)]
+    last_read: Arc<Mutex<ReadPage>>,
 }
 
 impl Run {
@@ -74,7 +83,14 @@ impl Run {
         disk.sync_dir(DIRECTORY)?;
         let ids = || messages.iter().map(|(ticket, _)| ticket.id);
         let ids = ids().min().unwrap_or_default()..=ids().max().unwrap_or_default();
-        Ok(Self { number, bytes: out.flushed, written: messages.len() as u64, ids, pages })
+        Ok(Self {
+            number,
+            bytes: out.flushed,
+            written: messages.len() as u64,
+            ids,
+            pages,
+            last_read: Arc::default(),
+        })
     }
 
     pub fn pending(&self) -> u64 {
@@ -96,6 +112,19 @@ impl Run {
         self.pages[self.page_of(range.start)..].iter().take_while(|page| page.first < range.end)
     }
 
+    /// The message, if it is pending here.
+    pub fn get(&self, disk: &dyn Disk, ticket: Ticket) -> io::Result<Option<Parcel>> {
+        let page = self.pages.get(self.page_of(ticket)).filter(|_| self.ids.contains(&ticket.id));
+        let Some(page) = page else { return Ok(None) };
+        let mut read = self.last_read.lock().expect("a panic ends the process");
+        if read.first != Some(page.first) {
+            *read = ReadPage { slots: self.open(disk)?.all_slots(page)?, first: Some(page.first) };
+        }
+        let at = read.slots.binary_search_by_key(&ticket, |slot| slot.ticket).ok();
+        let at = at.filter(|&at| at < PAGE_SLOTS && page.pending >> at & 1 == 1);
+        at.map(|at| self.open(disk)?.parcel(&read.slots[at])).transpose()
+    }
+
     pub fn open(&self, disk: &dyn Disk) -> io::Result<OpenRun> {
         let path = path(self.number);
         let file = disk.open(&path, Access::Read).map_err(|error| match error.kind() {
@@ -115,10 +144,13 @@ pub struct OpenRun {
 impl OpenRun {
     /// The pending slots of a page, each with its bit.
     pub fn slots(&self, page: &Page) -> io::Result<Vec<(u128, Slot)>> {
-        let slots: Vec<Slot> = postcard::from_bytes(&self.read(page.slots)?)
-            .map_err(|error| damaged(&self.path, format_args!("cannot be decoded: {error}")))?;
         let bits = (0..PAGE_SLOTS).map(|at| 1 << at);
-        Ok(bits.zip(slots).filter(|(bit, _)| page.pending & bit != 0).collect())
+        Ok(bits.zip(self.all_slots(page)?).filter(|(bit, _)| page.pending & bit != 0).collect())
+    }
+
+    fn all_slots(&self, page: &Page) -> io::Result<Vec<Slot>> {
+        postcard::from_bytes(&self.read(page.slots)?)
+            .map_err(|error| damaged(&self.path, format_args!("cannot be decoded: {error}")))
     }
 
     pub fn parcel(&self, slot: &Slot) -> io::Result<Parcel> {
