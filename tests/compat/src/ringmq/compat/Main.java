@@ -8,6 +8,7 @@ import java.util.Objects;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.stream.Collectors;
 
 /**
  * Runs scenarios and prints a line for each, starting with {@code ok} or {@code FAIL}.
@@ -26,16 +27,23 @@ public final class Main {
             return;
         }
         Runner runner = new Runner(args[0], args[1]);
-        List<Method> chosen = List.of(args).subList(2, args.length).stream()
+        Map<Boolean, List<Method>> byWaiting = List.of(args).subList(2, args.length).stream()
             .map(name -> Objects.requireNonNull(catalog.get(name), "no scenario " + name))
-            .toList();
+            .collect(Collectors.partitioningBy(it -> it.getAnnotation(Scenario.class).waits()));
 
-        ExecutorService pool = Executors.newFixedThreadPool(CONCURRENT_SCENARIOS);
-        ExecutorService waiters = Executors.newCachedThreadPool();
+        boolean allPassed = runAll(
+            runner, byWaiting.get(false), Executors.newFixedThreadPool(CONCURRENT_SCENARIOS));
+        // These race the broker's clock, which a cold or busy JVM can lose.
+        allPassed &= runAll(runner, byWaiting.get(true), Executors.newCachedThreadPool());
+        // A scenario that hung leaves threads behind that would keep the JVM alive.
+        System.exit(allPassed ? 0 : 1);
+    }
+
+    private static boolean runAll(Runner runner, List<Method> scenarios, ExecutorService pool)
+            throws Exception {
         List<Future<Boolean>> outcomes = new ArrayList<>();
-        for (Method scenario : chosen) {
-            boolean waits = scenario.getAnnotation(Scenario.class).waits();
-            outcomes.add((waits ? waiters : pool).submit(() -> runner.run(scenario)));
+        for (Method scenario : scenarios) {
+            outcomes.add(pool.submit(() -> runner.run(scenario)));
         }
         boolean allPassed = true;
         try {
@@ -44,9 +52,7 @@ public final class Main {
             }
         } finally {
             pool.shutdown();
-            waiters.shutdown();
         }
-        // A scenario that hung leaves threads behind that would keep the JVM alive.
-        System.exit(allPassed ? 0 : 1);
+        return allPassed;
     }
 }

@@ -21,6 +21,6 @@ public @interface Scenario {
     /** If any are given, the scenario runs in a JVM of its own that has these options. */
     String[] jvmOptions() default {};
 
-    /** Whether it mostly waits for the clock. All that do start at once, beside the others. */
+    /** Whether it mostly waits for the clock. All that do run at once, after the others. */
     boolean waits() default false;
 }
