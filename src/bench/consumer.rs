@@ -159,6 +159,7 @@ impl Consumer {
             }
         }
         if let Purpose::Replay { bytes_per_second, .. } = self.purpose {
+            tally.answered_at = now;
             tally.replayed_bytes += reply.body.len() as u64;
             let seconds =
                 bytes_per_second.map_or(0.0, |rate| reply.body.len() as f64 / rate as f64);

@@ -33,6 +33,9 @@ impl Recording {
                 (V2DeflateSerializer::new(), IntervalLogWriterBuilder::new());
             if let (true, Some(start)) = (log.is_empty(), self.started_at) {
                 builder.with_start_time(start).with_base_time(start);
+                builder.add_comment(
+                    "In microseconds: pass -outputValueUnitRatio 1000 for milliseconds",
+                );
             }
             let writer = builder
                 .with_max_value_divisor(MICROS_PER_UNIT)

@@ -119,6 +119,7 @@ impl Producer {
         let Some(due) = self.pending.get_mut(at).and_then(Option::take) else { return };
         while self.pending.pop_front_if(|due| due.is_none()).is_some() {}
         self.in_flight -= 1;
+        tally.answered_at = now;
         if reply.status() != Status::SUCCESS {
             return tally.refused("send", reply, self.batch);
         }

@@ -18,10 +18,11 @@ pub enum Results {
 impl Results {
     pub fn read(path: &Path) -> io::Result<Self> {
         let text = std::fs::read_to_string(path)?;
-        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        Ok(match json.get("runs") {
-            Some(_) => Self::Sweep(serde_json::from_value(json)?),
-            None => Self::Run(serde_json::from_value(json)?),
+        let text = text.trim_start_matches('\u{feff}');
+        // Only what is read from the text itself has errors that name their line.
+        Ok(match serde_json::from_str::<serde_json::Value>(text)?.get("runs") {
+            Some(_) => Self::Sweep(serde_json::from_str(text)?),
+            None => Self::Run(serde_json::from_str(text)?),
         })
     }
 

@@ -122,8 +122,10 @@ impl Conductor<'_> {
         self.recording.started_at = Some(SystemTime::now());
         let (cpu_before, ticks_before) = (self.cpu_times()?, host::Ticks::read());
         let length = self.settings.duration_seconds.map_or(Duration::MAX, Duration::from_secs_f64);
-        let seconds =
-            (self.period(from, warmup.saturating_add(length), true)? - from).as_secs_f64();
+        let until = self.period(from, warmup.saturating_add(length), true)?;
+        // The end of the work is noticed late, which would make much of a short run.
+        let ended = if self.is_done(until) { self.whole.answered_at } else { until };
+        let [seconds, watched] = [ended, until].map(|end| end.saturating_sub(from).as_secs_f64());
         let cpu: Vec<_> =
             self.cpu_times()?.into_iter().zip(cpu_before).map(|(to, from)| to - from).collect();
         let stolen_share = host::Ticks::read().stolen_since(ticks_before);
@@ -153,7 +155,7 @@ impl Conductor<'_> {
             end_to_end_us: Latency::of(&total.end_to_end.0),
             generator_lag_us: Distribution::of(&total.generator_lag.0),
             generator_load: threads.iter().max().map_or(0.0, Duration::as_secs_f64)
-                / seconds.max(1e-9),
+                / watched.max(1e-9),
             stolen_share,
             replay: self.settings.replay.is_some().then(|| Replay {
                 messages: measured.replayed,
@@ -208,8 +210,12 @@ impl Conductor<'_> {
         Ok(last)
     }
 
-    /// Whether the run was interrupted, or had a fixed amount of work and has done it.
     fn is_over(&self, now: Duration) -> bool {
+        self.bench.interrupted.load(Ordering::Relaxed) || self.is_done(now)
+    }
+
+    /// Whether the run had a fixed amount of work, and has done it.
+    fn is_done(&self, now: Duration) -> bool {
         let replay_only = self.settings.connections == 0;
         let work_left = |role: &mut Role, _| match role {
             Role::Producer(producer) => {
@@ -220,8 +226,7 @@ impl Conductor<'_> {
             }
             Role::Consumer(_) => 0,
         };
-        self.bench.interrupted.load(Ordering::Relaxed)
-            || ((replay_only || self.settings.messages.is_some()) && self.fleet.sum(work_left) == 0)
+        (replay_only || self.settings.messages.is_some()) && self.fleet.sum(work_left) == 0
     }
 
     /// Sleeps until `done`, looking at it no later than at `goal`, and returns the time.

@@ -33,6 +33,8 @@ pub struct Tally {
     pub consumed: u64,
     pub replayed: u64,
     pub replayed_bytes: u64,
+    /// When the last send or replaying pull was answered, counted from the start of the run.
+    pub answered_at: Duration,
     pub errors: u64,
     pub first_error: Option<String>,
     pub ack: Micros,
@@ -54,6 +56,7 @@ impl Tally {
         self.consumed += other.consumed;
         self.replayed += other.replayed;
         self.replayed_bytes += other.replayed_bytes;
+        self.answered_at = self.answered_at.max(other.answered_at);
         self.errors += other.errors;
         self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
         self.ack.0 += &other.ack.0;

@@ -53,6 +53,16 @@ fn every_group_gets_every_message_however_the_load_is_shaped() {
 }
 
 #[test]
+fn a_fixed_amount_of_work_is_timed_to_its_last_acknowledgement() {
+    let server = Launch::standalone().start();
+    let run = bench(&server, "--messages 5 --rate 1000 --groups 0").expect(0).json();
+    // The last send is due after 4 ms.
+    let [seconds, slowest] =
+        [&run["seconds"], &run["ack_us"]["max"]].map(|it| it.as_f64().unwrap());
+    assert!((4000.0..4001.0 + slowest).contains(&(seconds * 1e6)), "{run}");
+}
+
+#[test]
 fn a_named_topic_is_kept_and_can_be_replayed() {
     let server = Launch::standalone().start();
     bench(&server, "--topic T --queues 1 --messages 500 --size 100 --groups 0").expect(0);
@@ -123,6 +133,7 @@ fn a_sweep_writes_histograms_and_makes_a_report() {
     assert_eq!([0, 1].map(|run| &sweep["runs"][run]["ack_us"]["count"]), [100, 200]);
 
     let log = fs::read(format!("{prefix}-400-ack.hlog")).unwrap();
+    assert!(log.starts_with(b"#In microseconds"));
     let logged = IntervalLogIterator::new(&log).map(|entry| match entry.unwrap() {
         LogEntry::Interval(interval) => {
             use base64::prelude::*;
@@ -140,6 +151,9 @@ fn a_sweep_writes_histograms_and_makes_a_report() {
     assert!(fs::read_to_string(format!("{prefix}.html")).unwrap().contains("<svg"));
     let wrong = ringmq(&format!("bench report {prefix}.html --output {prefix}.2")).expect(1);
     assert!(wrong.err.contains("run.html"), "{}", wrong.err);
+    fs::write(format!("{prefix}.json"), "{\n\"seconds\": \"n/a\"}").unwrap();
+    let wrong = ringmq(&format!("bench report {prefix}.json --output {prefix}.2")).expect(1);
+    assert!(wrong.err.contains("line 2"), "{}", wrong.err);
 }
 
 #[test]

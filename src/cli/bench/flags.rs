@@ -118,7 +118,7 @@ pub struct BenchFlags {
     #[arg(long, value_name = "DIR", conflicts_with = "namesrv", help_heading = "Its own broker")]
     data_dir: Option<PathBuf>,
 
-    /// It uses this much disk at most, and two segments of 1 GiB
+    /// Its log takes this much disk at most, and two segments of 1 GiB
     #[arg(long, value_name = "SIZE", default_value = "2GiB", conflicts_with = "namesrv", help_heading = "Its own broker",
           value_parser = values::retention_size)]
     retention_size: u64,
