@@ -78,6 +78,11 @@ impl PagePool {
         Self(Arc::new(ArrayQueue::new(most_kept)))
     }
 
+    /// How many buffers have views. Each holds a clone of the pool, as nothing else should.
+    pub fn lent(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+
     /// What `fill` puts into a buffer, which returns to the pool with its last view.
     pub fn filled(
         &self,

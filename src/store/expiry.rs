@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::commit_log::segment;
+use super::healing::Healer;
 use super::retention::{self, budget_bytes, span};
 use super::upkeep::{Report, Upkeep};
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
@@ -88,7 +89,7 @@ impl Upkeep {
         // A checkpoint would apply these too, and could delete a queue from under `moved`.
         self.apply()?;
         let Some(Expiry { log_start, limit, ref minimums }) = self.expiry else { return Ok(()) };
-        self.state.index.expire(log_start)?;
+        self.expire_index(log_start)?;
         let moved = self.state.index.all_bounds().into_iter().filter_map(|(key, bounds)| {
             Some((key, *minimums.get(&key)?..bounds.start)).filter(|(_, gone)| !gone.is_empty())
         });
@@ -109,6 +110,23 @@ impl Upkeep {
         self.state.index.remove_expired_files(&moved)?;
         self.expiry = None;
         Ok(())
+    }
+
+    /// Where the index is too damaged to tell which messages are left, the log does.
+    fn expire_index(&self, log_start: LogOffset) -> io::Result<()> {
+        let (index, mut gave_up) = (&self.state.index, false);
+        index.expire(log_start..self.state.position.offset, &mut |queue| {
+            if gave_up {
+                return Ok(None);
+            }
+            let healer = Healer::new(&*self.disk, &self.segments, index, self.log.salt, queue);
+            let first = healer.first_from(log_start)?;
+            if first.is_none() {
+                tracing::warn!("expiry has met a damaged index; run `ringmq store rebuild-index`");
+                gave_up = true;
+            }
+            Ok(first)
+        })
     }
 
     fn count_unread(&mut self, dropped: &[(QueueKey, Range<QueueOffset>)], limit: Limit) {

@@ -76,6 +76,18 @@ impl<'a> Healer<'a> {
         }
     }
 
+    /// The queue's first offset from `at` on, or its end. `None` if that lies too far to search.
+    pub fn first_from(mut self, mut at: LogOffset) -> io::Result<Option<QueueOffset>> {
+        let end = self.indexed.end.min(at + MAX_SEARCH_BYTES);
+        while let Some((start, glance)) = self.log.next_glance(at..end)? {
+            match (self.log.open(start..self.indexed.end)?, glance.message) {
+                (Some(_), Some((queue, offset))) if queue == self.queue => return Ok(Some(offset)),
+                (opened, _) => at = start + opened.map_or(1, |it| it.length as u64),
+            }
+        }
+        Ok((end == self.indexed.end).then(|| self.index.bounds(self.queue).end))
+    }
+
     fn seek(&mut self, offset: QueueOffset, entry: Entry) -> io::Result<Finding> {
         let from = match self.start_of(offset, entry)? {
             Some(start) => start,

@@ -71,6 +71,8 @@ pub struct Config {
     pub checkpoint_bytes: u64,
     /// A queue with fewer unwritten index entries than this keeps them in the checkpoint.
     pub riding_entries: usize,
+    /// The most that all queues together keep there, and so in memory.
+    pub all_riding_entries: usize,
     /// The memory for the parts of a backlog that several queues will read.
     pub backlog_cache_bytes: usize,
 }
@@ -87,6 +89,7 @@ impl Config {
             reserve_bytes: (segment_bytes / 16).clamp(256 << 10, 64 << 20),
             checkpoint_bytes: 512 << 20,
             riding_entries: 256,
+            all_riding_entries: 2_000_000,
             backlog_cache_bytes: 48 << 20,
         }
     }
@@ -95,6 +98,7 @@ impl Config {
     pub fn within(self, memory_bytes: u64) -> Self {
         Self {
             checkpoint_bytes: self.checkpoint_bytes.min(memory_bytes),
+            all_riding_entries: self.all_riding_entries.min((memory_bytes / 256) as usize),
             backlog_cache_bytes: (memory_bytes / 32 * 3) as usize,
             ..self
         }

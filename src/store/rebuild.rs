@@ -61,7 +61,7 @@ pub(super) fn index_watched(
         index.append_across_losses(&frame.messages)?;
         added += frame.messages.len();
         if added >= WRITE_EVERY_ENTRIES {
-            index.write_all(QUIET_ENTRIES)?;
+            index.write_all(QUIET_ENTRIES, WRITE_EVERY_ENTRIES)?;
             added = 0;
         }
         watch(&frame);

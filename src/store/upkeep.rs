@@ -66,7 +66,7 @@ pub(super) struct Recovered {
 pub struct Upkeep {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) config: Config,
-    log: LogIdentity,
+    pub(super) log: LogIdentity,
     pub(super) segments: Arc<Table>,
     unapplied: VecDeque<Arc<Applied>>,
     pub(super) state: State,
@@ -305,7 +305,7 @@ impl Upkeep {
         // A frame that a shortage has stopped halfway would be in the checkpoint in part.
         self.apply()?;
         let State { position, catalog, offsets, index } = &self.state;
-        index.write_all(riding)?;
+        index.write_all(riding, self.config.all_riding_entries)?;
         index.sync()?;
         let checkpoint = Checkpoint {
             log_id: self.log.id,

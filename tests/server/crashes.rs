@@ -1,8 +1,9 @@
-//! `kill -9` while producers send as fast as they can.
+//! `kill -9` while producers send as fast as they can, and a sync that fails.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::support::{Producer, Server, eventually};
+use crate::support::request::{batch_entry, send_batch};
+use crate::support::{Producer, Sandbox, Server, eventually};
 
 const QUEUES: u32 = 3;
 const KILLS: u64 = 4;
@@ -52,4 +53,19 @@ fn a_log_on_its_own_thread_loses_no_acknowledged_message() {
 #[test]
 fn busy_polling_loses_no_acknowledged_message() {
     kill_under_load("--busy-poll 200us --log-thread own");
+}
+
+#[test]
+fn a_failed_sync_stops_the_broker_even_if_it_only_lacked_space() {
+    let (server, mut client) = Server::with_topic("", 70);
+    let batch = vec![batch_entry(0, b"x", &[]); 300];
+    client.call_all((0..70).map(|queue| send_batch("T", queue, &batch)));
+    // The checkpoint before an expiry syncs this many index files all at once.
+    let launch = server.kill().with("--retention 1ms").inside(Sandbox::SyncsFail(libc::ENOSPC));
+    let mut process = launch.spawn();
+    assert_eq!(process.await_exit().code(), Some(1));
+    assert!(process.log().contains("stopping: cannot sync"), "{}", process.log());
+
+    let server = launch.inside(Sandbox::None).with("--retention forever").start();
+    assert_eq!(server.broker().read_queue("T", 69).len(), 300);
 }

@@ -88,6 +88,7 @@ impl World {
             reserve_bytes: 16 << 10,
             checkpoint_bytes: 1 << random.u32(11..20),
             riding_entries: [0, 2, 8, 256][random.usize(..4)],
+            all_riding_entries: usize::MAX,
         }
     }
 

@@ -124,7 +124,9 @@ impl ColdLog {
         let known =
             spans.iter().rposition(|span| span.range == range).and_then(|at| spans.remove(at));
         let is_new = known.is_none();
-        if is_new && (!create || range.end > self.segments.settled()) {
+        // One record in a reply keeps its whole span alive, even after that has left the cache.
+        let has_room = self.pool.lent() < self.max_spans + self.max_spans.div_ceil(4);
+        if is_new && (!create || !has_room || range.end > self.segments.settled()) {
             return None;
         }
         let span = known.unwrap_or_else(|| Arc::new(Span { range, window: OnceLock::new() }));
@@ -164,5 +166,32 @@ impl ColdLog {
             Some(segment) => (segment::path(segment.start), offset - segment.start),
             None => (segment::DIRECTORY.into(), offset.0),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::disk::Directory;
+
+    #[test]
+    fn spans_that_replies_keep_alive_count_against_the_cache() {
+        let (dir, end) = (tempfile::tempdir().unwrap(), LogOffset(20 * SPAN_BYTES));
+        let disk = Arc::new(Directory::lock(dir.path()).unwrap());
+        disk.create_dir(segment::DIRECTORY).unwrap();
+        disk.open(&segment::path(LogOffset(0)), Access::Write).unwrap().allocate(end.0).unwrap();
+        let segments = Arc::new(Table::default());
+        segments.write().insert(LogOffset(0), end);
+        segments.settle(end);
+        let log = ColdLog::new(disk, segments, 8 * HUGE_PAGE);
+        let read = |span| {
+            let start = LogOffset(span * SPAN_BYTES);
+            log.read(&(start..start + 100), true).unwrap().bytes
+        };
+        let held = Vec::from_iter((0..19).map(read));
+        let bytes: usize = held.iter().map(Bytes::len).sum();
+        assert!((8..=14).contains(&(bytes / HUGE_PAGE)), "{bytes}");
+        drop((held, Vec::from_iter(log.wanted.1.try_iter())));
+        assert_eq!(read(18).len(), HUGE_PAGE);
     }
 }

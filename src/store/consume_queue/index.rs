@@ -18,8 +18,6 @@ use crate::store::{Descriptor, ReadError, damaged};
 
 /// A queue's unwritten entries go to its file when there are this many.
 const WRITE_BEHIND_ENTRIES: usize = 8192;
-/// The most entries that all queues together may keep in a checkpoint.
-const MAX_RIDING_ENTRIES: usize = 2_000_000;
 /// With more queues to sync than this, one sync of the file system is cheaper.
 const MAX_SEPARATE_SYNCS: usize = 64;
 /// A search reads about a page of entries at a time.
@@ -151,9 +149,9 @@ impl Index {
     }
 
     /// Writes out the queues that have at least `riding` unwritten entries. The others keep
-    /// theirs in the checkpoint, so that it need not touch the files of many quiet queues.
-    pub fn write_all(&self, riding: usize) -> io::Result<()> {
-        let riding = riding.min(MAX_RIDING_ENTRIES / self.tables().queues.len().max(1)).max(1);
+    /// theirs in the checkpoint, at most `total`, so that it need not touch many quiet queues' files.
+    pub fn write_all(&self, riding: usize, total: usize) -> io::Result<()> {
+        let riding = riding.min(total / self.tables().queues.len().max(1)).max(1);
         let long = self.select(|queue| queue.unwritten.len() >= riding);
         long.into_iter().try_for_each(|key| self.write(key))
     }
@@ -288,13 +286,23 @@ impl Index {
         Ok(low)
     }
 
-    /// Moves each queue's minimum past the records below `log_start`, and returns the old and the
-    /// new minimum of those that moved.
-    pub fn expire(&self, log_start: LogOffset) -> io::Result<Vec<(QueueKey, Range<QueueOffset>)>> {
-        let mut moved = Vec::new();
-        for key in self.select(|queue| queue.oldest < log_start && !queue.bounds().is_empty()) {
-            let bounds = self.bounds(key);
-            let (min, oldest) = self.first_retained(key, log_start).map_err(io::Error::other)?;
+    /// Moves each queue's minimum past the records before `log`. If it comes to rest on a damaged
+    /// entry, `seek` is asked for the queue's first offset there.
+    pub fn expire(
+        &self,
+        log: Range<LogOffset>,
+        seek: &mut dyn FnMut(QueueKey) -> io::Result<Option<QueueOffset>>,
+    ) -> io::Result<()> {
+        for key in self.select(|queue| queue.oldest < log.start && !queue.bounds().is_empty()) {
+            let (mut min, mut oldest) =
+                self.first_retained(key, log.start).map_err(io::Error::other)?;
+            let first = self.read(key, min, 2).map_err(io::Error::other)?;
+            let fits =
+                |it: &Entry| log.contains(&it.log_offset) && (it.is_plausible() || it.is_lost());
+            if !first.iter().all(fits) || !first.is_sorted_by_key(|entry| entry.log_offset) {
+                min = seek(key)?.unwrap_or(min).clamp(min, self.bounds(key).end);
+                oldest = log.start;
+            }
             self.update(key, |queue| {
                 queue.unwritten.drain(..(min - queue.written) as usize);
                 if min >= queue.written {
@@ -305,11 +313,8 @@ impl Index {
                 }
                 (queue.min, queue.oldest) = (min, oldest);
             });
-            if min > bounds.start {
-                moved.push((key, bounds.start..min));
-            }
         }
-        Ok(moved)
+        Ok(())
     }
 
     /// A queue's first entry at or after `log_start`, and a log offset at or before its record.

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use super::fault::{Debris, span};
 use super::layout::Slot;
 use super::{Progress, Survey, Watch};
+use crate::message::LogOffset;
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::segment;
 use crate::store::consume_queue::{self, Index, QueueIndex};
 use crate::store::disk::{Access, Disk, File};
 use crate::store::state::State;
-use crate::store::{list_numbered, numbered, rebuild};
+use crate::store::{list_numbered, numbered, rebuild, reserve};
 
 const DIRECTORY: &str = "repairs";
 const COPY_BYTES: u64 = 1 << 20;
@@ -22,6 +23,7 @@ impl Survey {
     /// Saves the report and the damaged bytes in a new directory, and returns its path.
     pub fn set_aside(&self) -> io::Result<String> {
         let disk = &*self.disk;
+        make_room(disk)?;
         let last = list_numbered(disk, DIRECTORY)?.pop();
         let directory = numbered(DIRECTORY, last.map_or(0, |last| last.saturating_add(1)));
         disk.create_dir(&directory)?;
@@ -58,6 +60,7 @@ impl Survey {
     /// Mends the log, and makes the index and both checkpoints anew.
     pub fn repair(self, watch: Watch) -> io::Result<()> {
         let disk = &*self.disk;
+        make_room(disk)?;
         rebuild::arrange(disk)?;
         for directory in [segment::DIRECTORY, checkpoint::DIRECTORY, consume_queue::DIRECTORY] {
             disk.create_dir(directory)?;
@@ -96,6 +99,8 @@ impl Survey {
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
         let extents = headers.iter().map(|header| (header.base, header.end())).collect();
         let mut ages = layout.checkpoint.as_ref().map(|old| old.ages.clone()).unwrap_or_default();
+        // Segments that were made anew may end elsewhere, so their ages come from the log alone.
+        ages.forget_before(LogOffset(u64::MAX));
         let index = rebuild::index_watched(&disk, &headers, &state, &mut |frame| {
             ages.note(frame, &extents);
             watch(Progress {
@@ -104,7 +109,7 @@ impl Survey {
                 total_bytes,
             });
         })?;
-        index.write_all(0)?;
+        index.write_all(0, 0)?;
         index.sync()?;
 
         let State { catalog, offsets, .. } = state;
@@ -121,6 +126,12 @@ impl Survey {
         disk.sync_dir(consume_queue::DIRECTORY)?;
         rebuild::finish(&*disk)
     }
+}
+
+/// The disk may be full. These files hold no data, and the next start makes them again.
+fn make_room(disk: &dyn Disk) -> io::Result<()> {
+    [reserve::PATH, segment::SPARE].iter().try_for_each(|path| disk.remove(path))?;
+    disk.sync_dir("")
 }
 
 /// Copies as much of `debris` as exists, and returns how much that is.

@@ -63,9 +63,21 @@ fn healing_does_not_take_the_rest_of_a_torn_write_for_the_message() {
 
 #[test]
 fn expiry_is_not_misled_by_an_entry_that_points_back() {
-    let (launch, records) = stopped(100, 8000);
     // A search of 150 entries looks at this one first.
-    open(&index_file(&launch, 0)).write_all_at(&5000_u64.to_be_bytes(), 75 * ENTRY).unwrap();
+    expire_past_damage(75, &5000_u64.to_be_bytes());
+}
+
+#[test]
+fn expiry_is_not_held_up_by_entries_that_point_forward_or_nowhere() {
+    // The search looks at this one second.
+    expire_past_damage(37, &(2 * SEGMENT).to_be_bytes());
+    expire_past_damage(0, &[0; 150 * ENTRY as usize]);
+}
+
+/// Writes `bytes` over the index from `entry` on, and lets the first segment expire.
+fn expire_past_damage(entry: u64, bytes: &[u8]) {
+    let (launch, records) = stopped(100, 8000);
+    open(&index_file(&launch, 0)).write_all_at(bytes, entry * ENTRY).unwrap();
     let server = launch.with("--retention-size 2MiB").start();
     let mut client = server.broker();
     while server.launch.segment(0).exists() {
@@ -75,6 +87,7 @@ fn expiry_is_not_misled_by_an_entry_that_points_back() {
     assert!(first.queue_offset < 75);
     eventually("the minimum moves", || client.offset(min_offset("T", 0)) > 0);
     assert_eq!(client.offset(min_offset("T", 0)), first.queue_offset);
+    assert!(client.ok(pull("T", 0, first.queue_offset)).records()[0] == *first);
 }
 
 #[test]

@@ -106,6 +106,26 @@ fn a_missing_or_short_segment_costs_what_it_held() {
 }
 
 #[test]
+fn retention_takes_whole_segments_after_a_repair_has_made_one_of_two() {
+    let (server, mut client) = start();
+    fill(&mut client, 100, 8000);
+    // The first two segments are older than this, and the third will be newer.
+    let between = std::time::Instant::now();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    fill(&mut client, 80, 8000);
+    drop(client);
+    let launch = server.terminate();
+    [SEGMENT, 2 * SEGMENT].iter().for_each(|&base| fs::remove_file(launch.segment(base)).unwrap());
+    store(&launch, "repair").expect(0);
+
+    let server = launch.set("--retention", format!("{}ms", between.elapsed().as_millis())).start();
+    eventually("the first segment is gone", || !server.launch.segment(0).exists());
+    let launch = server.kill().with("--retention forever");
+    store(&launch, "verify").expect(0);
+    launch.start();
+}
+
+#[test]
 fn groups_keep_their_offsets_and_searches_pass_over_the_lost() {
     let (server, mut client) = start();
     let records = fill(&mut client, 6, 200);

@@ -21,6 +21,8 @@ pub enum Sandbox {
     RingsFail(i32),
     /// Opening with O_DIRECT fails, as on a file system that lacks it.
     NoDirectIo,
+    /// A sync of the whole file system fails with this error number.
+    SyncsFail(i32),
 }
 
 impl Sandbox {
@@ -52,6 +54,7 @@ impl Sandbox {
             Self::Memlock(_) => _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK),
             Self::RingsFail(errno) => fail_call(libc::SYS_io_uring_setup, Vec::new(), errno),
             Self::NoDirectIo => fail_call(libc::SYS_openat, asks_direct_io(), libc::EINVAL),
+            Self::SyncsFail(errno) => fail_call(libc::SYS_syncfs, Vec::new(), errno),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::start_on;
 use crate::support::request::{commit_offset, query_offset, send};
-use crate::support::{Client, FileSystem, Reply, Server, Volume, eventually, payload};
+use crate::support::{Client, FileSystem, Reply, Server, Volume, eventually, payload, ringmq};
 
 const VOLUME_MIB: usize = 320;
 const BURST: u64 = 200;
@@ -120,4 +120,19 @@ pub fn a_broker_restarts_on_a_full_volume(file_system: FileSystem) {
         ledger.send_until_refused(&mut server.broker());
     }
     free_and_resume(&volume, server, ledger);
+}
+
+pub fn a_store_is_repaired_on_a_full_volume(file_system: FileSystem) {
+    let volume = Volume::new(file_system, VOLUME_MIB);
+    let (server, mut ledger) = (start_on(&volume, ""), Ledger::default());
+    let mut client = server.create_topic(1);
+    ledger.send_many(&mut client);
+    ledger.commit_next(&mut client);
+    let launch = server.terminate();
+    let index = volume.path(&format!("data/consumequeue/T/0/{:020}", 0));
+    std::fs::File::options().write(true).open(index).unwrap().set_len(700_000).unwrap();
+    volume.fill();
+    let repair = ringmq(&format!("store repair --data-dir {}", volume.path("data").display()));
+    assert!(repair.expect(0).out.contains("40,000 message(s) kept"));
+    free_and_resume(&volume, launch.start(), ledger);
 }
