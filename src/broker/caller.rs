@@ -82,7 +82,7 @@ impl Peer {
         !self.is_congested() && self.budget.output.free() > 0
     }
 
-    /// This share is half of the one for being read, so parked pulls alone never block a peer.
+    /// This share is half of the one for being read, so a peer cannot block itself by parking.
     pub fn may_park(&self) -> bool {
         self.request_bytes.load(Relaxed) <= self.budget.requests.free()
     }

@@ -12,6 +12,8 @@ use crate::protocol::Refusal;
 use crate::protocol::bodies::{LockRequest, MessageQueue};
 
 const LIFETIME: Duration = Duration::from_secs(60);
+/// What the names in a lock may take, on average.
+const TEXT_BYTES: usize = 256;
 
 struct Lock {
     client_id: String,
@@ -19,7 +21,15 @@ struct Lock {
 }
 
 #[derive(Default)]
-pub struct Locks(HashMap<(String, MessageQueue), Lock>);
+pub struct Locks {
+    held: HashMap<(String, MessageQueue), Lock>,
+    /// Counted afresh at each expiry, and too high in between.
+    text_bytes: usize,
+}
+
+fn text_bytes(group: &str, queue: &MessageQueue, client_id: &str) -> usize {
+    group.len() + queue.topic.len() + queue.broker_name.len() + client_id.len()
+}
 
 impl Locks {
     /// Takes or renews what it can, and returns the queues that the client now holds.
@@ -37,19 +47,28 @@ impl Locks {
         }
         // Those that are held may always be renewed.
         let is_new = |queue: &&MessageQueue| {
-            !self.0.contains_key(&(consumer_group.clone(), (*queue).clone()))
+            !self.held.contains_key(&(consumer_group.clone(), (*queue).clone()))
         };
-        if self.0.len() + mq_set.iter().filter(is_new).count() > limit {
+        if self.held.len() + mq_set.iter().filter(is_new).count() > limit {
             return Err(at_limit("queue locks, set by --memory", limit));
         }
+        let bytes = |queue| text_bytes(&consumer_group, queue, &client_id);
+        let added: usize = mq_set.iter().filter(is_new).map(bytes).sum();
+        if added > 0 && self.text_bytes + added > limit * TEXT_BYTES {
+            return Err(at_limit(
+                "bytes of names in queue locks, set by --memory",
+                limit * TEXT_BYTES,
+            ));
+        }
+        self.text_bytes += added;
         mq_set.retain(|queue| {
             let key = (consumer_group.clone(), queue.clone());
             let free = self
-                .0
+                .held
                 .get(&key)
                 .is_none_or(|lock| lock.client_id == client_id || lock.until <= now);
             if free {
-                self.0.insert(key, Lock { client_id: client_id.clone(), until: now + LIFETIME });
+                self.held.insert(key, Lock { client_id: client_id.clone(), until: now + LIFETIME });
             }
             free
         });
@@ -59,14 +78,17 @@ impl Locks {
     pub fn unlock(&mut self, request: LockRequest) {
         for queue in request.mq_set {
             let key = (request.consumer_group.clone(), queue);
-            if self.0.get(&key).is_some_and(|lock| lock.client_id == request.client_id) {
-                self.0.remove(&key);
+            if self.held.get(&key).is_some_and(|lock| lock.client_id == request.client_id) {
+                self.held.remove(&key);
             }
         }
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.0.retain(|_, lock| lock.until > now);
+        self.held.retain(|_, lock| lock.until > now);
+        let locks = self.held.iter();
+        self.text_bytes =
+            locks.map(|((group, queue), it)| text_bytes(group, queue, &it.client_id)).sum();
     }
 }
 
@@ -101,5 +123,23 @@ mod tests {
         assert!(locks.lock(request("third", "a"), 2, now).is_err());
         locks.unlock(request("G", "b"));
         assert_eq!(locks.lock(request("G", "a"), 2, now).unwrap().len(), 1);
+    }
+
+    #[test]
+    fn long_names_use_up_the_room_for_locks_sooner() {
+        let request = |queue_id| LockRequest {
+            consumer_group: "G".into(),
+            client_id: "c".into(),
+            mq_set: vec![MessageQueue {
+                broker_name: "b".repeat(2000),
+                queue_id,
+                topic: "T".into(),
+            }],
+        };
+        let (mut locks, now) = (Locks::default(), Instant::now());
+        let granted = [0, 0, 1].map(|queue| locks.lock(request(queue), 10, now).is_ok());
+        assert_eq!(granted, [true, true, false]);
+        locks.expire(now + LIFETIME);
+        assert!(locks.lock(request(1), 10, now + LIFETIME).is_ok());
     }
 }

@@ -12,6 +12,7 @@ use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
 use super::{Budget, Now, halt};
 use crate::message::LogOffset;
 use crate::metrics::{Recorder, Stage};
+use crate::runtime::buffers::HUGE_PAGE;
 use crate::runtime::driver::{Completion, Driver};
 use crate::runtime::memory::Charge;
 use crate::store::catalog::Change;
@@ -162,7 +163,9 @@ impl LogRole {
                 self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id));
             }
         }
-        self.step_bytes += blocks.len() as u64;
+        // A large frame leaves the rest of its last huge page unused, as a rule.
+        let unit = if blocks.len() > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
+        self.step_bytes += blocks.len().next_multiple_of(unit) as u64;
         while self.step_bytes >= self.budget.cache_bytes() / CACHE_STEPS as u64 {
             self.step_bytes -= self.budget.cache_bytes() / CACHE_STEPS as u64;
             self.steps.push_back(contents.end.offset);

@@ -76,20 +76,59 @@ fn large_sends_that_do_not_fit_at_once_take_turns() {
 }
 
 #[test]
-fn a_connection_parks_only_its_share_of_pulls() {
-    let (server, mut client) = Server::with_topic(BUDGET, 2);
+fn messages_that_just_overflow_a_huge_page_do_not_double_the_cache() {
+    let [under, over] = [1900, 2100].map(|kibibytes| {
+        let (server, mut client) = Server::with_topic("--memory 256MiB --segment-size 128MiB", 1);
+        (0..40).for_each(|_| drop(client.ok(send("T", 0, vec![7; kibibytes << 10]))));
+        procfs::peak_resident_bytes(&server.process) / MIB
+    });
+    assert!(over < under + 24, "{over} MiB against {under}");
+}
+
+#[test]
+fn a_small_budget_sends_the_entries_of_quiet_queues_to_their_files_sooner() {
+    let (server, mut client) = Server::with_topic("--memory 64MiB", 1500);
+    let batch = |count| vec![batch_entry(0, b"x", &[]); count];
+    client.ok(send_batch("T", 0, &batch(200)));
+    client.call_all((1..1500).map(|queue| send_batch("T", queue, &batch(1))));
+    // This much log brings a checkpoint.
+    (0..22).for_each(|_| drop(client.ok(send("T", 1, vec![7; 3 * MIB]))));
+    eventually("there is a file", || server.launch.dir().join("consumequeue/T/0").exists());
+}
+
+fn waiting(queue: u32) -> Request {
+    pull("T", queue, 0).waiting(60_000)
+}
+
+/// A new connection that has parked pulls until it was refused.
+fn park_a_share(server: &Server) -> Client {
     let mut greedy = server.broker();
     greedy.ok(commit_offset("G", "T", 0, 0));
-    let waiting = |queue| pull("T", queue, 0).waiting(60_000);
     let refused = (0..500).any(|_| {
         let last = greedy.post_all((0..100).map(|_| waiting(0))).unwrap().end - 1;
         greedy.is_answered(last) && greedy.reply_to(last).expect(209).remark.contains("--memory")
     });
     assert!(refused, "50,000 pulls were parked");
+    greedy
+}
+
+#[test]
+fn a_connection_parks_only_its_share_of_pulls() {
+    let (server, mut client) = Server::with_topic(BUDGET, 2);
+    let mut greedy = park_a_share(&server);
     let parked = client.post(waiting(1));
     greedy.ok(send("T", 1, "wakes it"));
     assert_eq!(client.reply_to(parked).expect(0).texts(), ["wakes it"]);
     assert_within_budget(&server);
+}
+
+#[test]
+fn a_connection_that_others_crowded_out_is_served_once_they_leave() {
+    let (server, _) = Server::with_topic("--memory 64MiB", 1);
+    let [mut first, others @ ..] = [(); 3].map(|()| park_a_share(&server));
+    let request = first.post(max_offset("T", 0));
+    drop(others);
+    first.reply_to(request).expect(0);
 }
 
 #[test]

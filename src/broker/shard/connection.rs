@@ -100,8 +100,14 @@ impl Connection {
         self.send(next, driver);
     }
 
-    pub fn sent(&mut self, buffer: Vec<u8>, length: usize, driver: &mut Driver<Token>) {
-        let rest = self.output.sent(buffer, length);
+    pub fn sent(
+        &mut self,
+        buffer: Vec<u8>,
+        length: usize,
+        driver: &mut Driver<Token>,
+        now: Instant,
+    ) {
+        let rest = self.output.sent(buffer, length, now);
         self.send(rest, driver);
     }
 
@@ -131,7 +137,10 @@ impl Connection {
         if now - self.active_at >= IDLE_LIMIT {
             return Err(Dismissal::Idle);
         }
-        if self.output.is_hoarding(now) {
+        // One that does not read is not read either, so it keeps its receive buffer too.
+        if self.output.is_stuck(now)
+            && (self.peer.budget.output.is_short() || self.input.holds_what_others_lack())
+        {
             return Err(Dismissal::SlowToRead);
         }
         if quiet && self.output.holds_memory() {
@@ -149,5 +158,65 @@ impl Connection {
     pub fn close(self) -> io::Result<()> {
         self.peer.closed.store(true, Relaxed);
         self.socket.shutdown(std::net::Shutdown::Both)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use tokio::sync::Semaphore;
+
+    use super::*;
+    use crate::broker::Budget;
+    use crate::broker::caller::PeerId;
+    use crate::runtime::mailbox::Doorbell;
+
+    const POOL: usize = 8 << 20;
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// A connection that holds the first 100,000 bytes of a long frame.
+    fn in_mid_frame(now: Instant) -> (Connection, Driver<Token>, TcpListener) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
+        let peer = Peer::new(PeerId(0), address, 0, 0, Budget::new(8 * POOL));
+        let mut connection =
+            Connection::new(TcpStream::connect(address).unwrap(), permit, peer, now);
+        connection.input.bytes = 1_000_000_u32.to_be_bytes().repeat(25_000);
+        let mut driver = Driver::new(Doorbell::new().unwrap()).unwrap();
+        assert!(connection.receive(&mut driver, now).is_ok());
+        (connection, driver, listener)
+    }
+
+    #[test]
+    fn a_pause_in_a_frame_is_borne_for_longer_while_nobody_lacks_memory() {
+        let start = Instant::now();
+        let (mut connection, mut driver, _listener) = in_mid_frame(start);
+        // What others hold, the pause in seconds, and whether it may stay.
+        let table = [(0, 60, true), (POOL / 2, 1, true), (POOL / 2, 2, false), (POOL, 1, false)];
+        for (held, pause, stays) in table {
+            let _others = connection.peer.budget.input.charge(held);
+            let verdict = connection.inspect(&mut driver, start + pause * SECOND);
+            assert_eq!(verdict.is_ok(), stays, "{held} bytes, {pause} s");
+        }
+    }
+
+    #[test]
+    fn a_slow_reader_stays_and_one_that_has_stopped_frees_what_is_short() {
+        let start = Instant::now();
+        let (mut connection, mut driver, _listener) = in_mid_frame(start);
+        connection.received(Vec::new(), 1);
+        connection.output.bytes = vec![0; 1000];
+        let sending = connection.output.start(start).unwrap();
+        connection.output.sent(sending, 500, start + 2 * SECOND).unwrap();
+        let budget = connection.peer.budget;
+        assert!(connection.inspect(&mut driver, start + 60 * SECOND).is_ok());
+        for pool in [&budget.input, &budget.output] {
+            let _others = pool.charge(POOL);
+            assert!(connection.inspect(&mut driver, start + 3 * SECOND).is_ok());
+            let verdict = connection.inspect(&mut driver, start + 4 * SECOND);
+            assert!(matches!(verdict, Err(Dismissal::SlowToRead)));
+        }
     }
 }

@@ -139,7 +139,7 @@ impl Connections {
             (Err(error), _) => return self.close(slot, error),
             (Ok(length), Token::Received(..)) => connection.received(done.buffer, length),
             (Ok(length), _) => {
-                connection.sent(done.buffer, length, driver);
+                connection.sent(done.buffer, length, driver, now);
                 self.for_output(slot, id);
             }
         }
@@ -201,6 +201,12 @@ impl Connections {
             tracing::warn!("closing the connection from {address}, and {more} more: {why}");
         }
         dismissed.into_iter().for_each(|(slot, why)| self.close(slot, why));
+        // Nothing tells a connection that others have given up the memory that it lacked.
+        for (slot, connection) in self.table.iter_mut().filter(|(_, it)| it.may_serve()) {
+            if !std::mem::replace(&mut connection.to_serve, true) {
+                self.to_serve.push_back((slot, connection.peer.id));
+            }
+        }
         self.sweep_at = (!self.table.is_empty()).then_some(now + SWEEP_EVERY);
     }
 

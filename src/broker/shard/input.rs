@@ -90,8 +90,8 @@ impl Input {
     /// Takes the buffer back, with `length` more bytes in it. With none, the receive was cancelled.
     pub fn received(&mut self, buffer: Vec<u8>, length: usize) {
         self.drained = buffer.len() < buffer.capacity();
-        self.small_receives =
-            if length < self.usual_bytes / 8 { self.small_receives + 1 } else { 0 };
+        let is_small = self.drained && length < self.usual_bytes / 8;
+        self.small_receives = if is_small { self.small_receives + 1 } else { 0 };
         if !self.drained {
             self.usual_bytes = MAX_BYTES.min(self.usual_bytes * 4);
         } else if length == 0 {
@@ -107,10 +107,32 @@ impl Input {
         self.charge.bytes() > MIN_BYTES && self.enlarged_at.is_none()
     }
 
-    /// Whether its peer sits on memory that others lack, by not sending the rest of a frame.
+    pub fn holds_what_others_lack(&self) -> bool {
+        self.charge.bytes() > 0 && self.charge.pool().is_short()
+    }
+
+    /// Whether its peer sits on memory, by not sending the rest of a frame. A mere pause, such as
+    /// a lost packet causes, counts only while others may be waiting for that memory.
     pub fn is_hoarding(&self, quiet: bool, now: Instant) -> bool {
-        let (held, pool) = (self.charge.bytes(), self.charge.pool());
-        (held > 0 && pool.is_short() || held > SMALL_FRAME_BYTES && !pool.is_ample())
-            && self.enlarged_at.is_some_and(|at| quiet || now - at >= FILL_WITHIN)
+        let Some(enlarged_at) = self.enlarged_at else { return false };
+        let late = now - enlarged_at >= FILL_WITHIN;
+        let slows_others =
+            self.charge.bytes() > SMALL_FRAME_BYTES && !self.charge.pool().is_ample();
+        (self.holds_what_others_lack() && (quiet || late)) || (slows_others && late)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn receives_that_fill_a_cramped_buffer_are_no_sign_of_light_traffic() {
+        static POOL: Pool = Pool::new(0);
+        let mut input = Input::new(&POOL);
+        (0..300).for_each(|_| input.received(vec![0; MIN_BYTES], MIN_BYTES));
+        assert_eq!(input.usual_bytes, MAX_BYTES);
+        (0..SHRINK_AFTER).for_each(|_| input.received(Vec::with_capacity(MIN_BYTES), 1));
+        assert_eq!(input.usual_bytes, MAX_BYTES / 2);
     }
 }

@@ -6,7 +6,7 @@ use crate::runtime::memory::{Charge, Pool};
 
 /// An empty buffer larger than this is freed.
 const KEPT_BYTES: usize = 2 << 20;
-/// While memory is short, a peer must take what is being sent to it within this time.
+/// While memory is short, a peer must take more of what is being sent to it within this time.
 const READ_WITHIN: Duration = Duration::from_secs(2);
 
 /// The send in flight.
@@ -14,6 +14,7 @@ struct Sending {
     /// What is left of it, which is the end of its buffer.
     left: usize,
     capacity: usize,
+    /// When it started, or the peer last took some.
     since: Instant,
 }
 
@@ -42,9 +43,14 @@ impl Output {
     }
 
     /// Takes note that `length` bytes have gone. If more are left, returns where they start.
-    pub fn sent(&mut self, mut buffer: Vec<u8>, length: usize) -> Option<(Vec<u8>, usize)> {
+    pub fn sent(
+        &mut self,
+        mut buffer: Vec<u8>,
+        length: usize,
+        now: Instant,
+    ) -> Option<(Vec<u8>, usize)> {
         let sending = self.sending.as_mut()?;
-        sending.left -= length;
+        (sending.left, sending.since) = (sending.left - length, now);
         if sending.left > 0 {
             let from = buffer.len() - sending.left;
             return Some((buffer, from));
@@ -81,9 +87,8 @@ impl Output {
         self.charge.bytes() > 0
     }
 
-    /// Whether its peer sits on memory that others lack, by not reading.
-    pub fn is_hoarding(&self, now: Instant) -> bool {
+    /// Whether its peer has stopped reading.
+    pub fn is_stuck(&self, now: Instant) -> bool {
         self.sending.as_ref().is_some_and(|sending| now - sending.since >= READ_WITHIN)
-            && self.charge.pool().is_short()
     }
 }
