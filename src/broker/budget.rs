@@ -53,6 +53,11 @@ impl Budget {
         self.bytes / (2 << 10)
     }
 
+    /// Of topics and of groups' use of them. Each shard counts for itself.
+    pub fn max_counters(&self) -> usize {
+        self.bytes / (16 << 10)
+    }
+
     /// One for each queue that each group has consumed from.
     pub fn max_offsets(&self) -> usize {
         self.bytes / (1 << 10)

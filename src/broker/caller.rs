@@ -2,15 +2,15 @@
 
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
 
 use super::budget::Budget;
-use crate::message::{QueueOffset, Timestamp};
+use crate::message::{GroupId, QueueOffset, Timestamp, TopicId};
 use crate::protocol::{Head, Refusal};
 use crate::runtime::memory::Charge;
 
@@ -40,6 +40,14 @@ pub struct Peer {
     pub request_bytes: AtomicUsize,
     pub closed: AtomicBool,
     pub budget: &'static Budget,
+    /// Known from its first heartbeat.
+    pub software: OnceLock<Software>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Software {
+    pub language: &'static str,
+    pub version: i32,
 }
 
 impl Peer {
@@ -61,6 +69,7 @@ impl Peer {
             request_bytes,
             closed,
             budget,
+            software: OnceLock::new(),
         })
     }
 
@@ -101,6 +110,8 @@ pub struct Caller {
     /// When it was read or, if it was parked, woken.
     pub since: Instant,
     pub from_disk: bool,
+    /// For a pull, what it counts towards.
+    pub reads: Option<(TopicId, GroupId)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -168,7 +179,7 @@ impl Caller {
     pub fn new(peer: Arc<Peer>, request: Head, bytes: usize, now: Instant) -> Self {
         peer.request_bytes.fetch_add(bytes, Relaxed);
         let charge = peer.budget.requests.charge(bytes);
-        Self { peer, request, charge, since: now, from_disk: false }
+        Self { peer, request, charge, since: now, from_disk: false, reads: None }
     }
 
     pub fn answer(self, answer: impl Into<Answer>) -> Reply {

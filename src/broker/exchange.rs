@@ -10,13 +10,15 @@ use bytes::Bytes;
 use crossbeam::utils::CachePadded;
 use tokio::sync::oneshot;
 
+use super::Now;
 use super::caller::{Caller, Peer, PeerId, Reply};
 use super::holding::{Asker, Errand};
 use super::members::Subscriptions;
 use super::producers::Producers;
-use super::queues::{Job, Request};
+use super::queues::{Job, Queues, Request, Reset};
 use super::topics::Wanted;
-use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
+use super::traffic::Traffic;
+use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::metrics::Snapshot;
 use crate::protocol::Refusal;
 use crate::runtime::listener::Permit;
@@ -35,6 +37,11 @@ pub struct Accepted {
     pub id: PeerId,
     pub address: SocketAddr,
 }
+
+/// Reads what a shard knows, on the shard's thread, and sends the result on.
+pub type Inspection = Box<dyn FnOnce(&Queues, &Traffic, Now) + Send>;
+/// Hears whether changes have been committed.
+pub type Confirmation = oneshot::Sender<Result<(), Refusal>>;
 
 pub enum ShardLetter {
     // For the shard as the owner of connections.
@@ -58,6 +65,9 @@ pub enum ShardLetter {
     Evict(LogOffset),
     Minimums(Vec<(QueueKey, QueueOffset)>),
     TopicDeleted(TopicId),
+    GroupDeleted(GroupId),
+    Reset(Reset, Confirmation),
+    Inspect(Inspection),
     Request(Caller, Request),
     /// A connection has closed, and some of its pulls may still be parked.
     PeerLeft,

@@ -166,8 +166,14 @@ impl LogRole {
             }
         }
         for change in &contents.changes {
-            if let Change::DeleteTopic { id, .. } = change {
-                self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id));
+            match change {
+                Change::DeleteTopic { id, .. } => {
+                    self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id))
+                }
+                Change::DeleteGroup { id, keep_offsets: false, .. } => {
+                    self.exchange.to_all_shards(|| ShardLetter::GroupDeleted(*id))
+                }
+                _ => {}
             }
         }
         self.step_bytes += blocks.len() as u64;

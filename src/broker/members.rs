@@ -67,9 +67,11 @@ impl Subscriptions {
     }
 }
 
-struct Member {
-    peer: Arc<Peer>,
-    client_id: Arc<str>,
+pub struct Member {
+    pub peer: Arc<Peer>,
+    pub client_id: Arc<str>,
+    /// Its latest heartbeat, for tools.
+    pub said: ConsumerData,
     heard_at: Instant,
     broadcasting: bool,
     /// Sorted by topic.
@@ -110,6 +112,17 @@ impl Members {
         self.groups.get(group).into_iter().flatten().map(|member| &*member.client_id).collect()
     }
 
+    /// The member that was heard last comes last.
+    pub fn of(&self, group: &str) -> &[Member] {
+        self.groups.get(group).map_or(&[], Vec::as_slice)
+    }
+
+    /// The groups in which some member subscribes to `topic`.
+    pub fn subscribed_to(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
+        let wants = move |member: &Member| member.interests().any(|(other, _)| other == topic);
+        self.groups.iter().filter(move |(_, all)| all.iter().any(wants)).map(|(group, _)| group)
+    }
+
     pub fn heartbeat(
         &mut self,
         peer: &Arc<Peer>,
@@ -119,7 +132,7 @@ impl Members {
         effects: &mut Vec<Effect>,
     ) -> Result<(), Refusal> {
         let texts =
-            data.subscription_data_set.iter().map(|it| it.topic.len() + it.sub_string.len());
+            data.subscription_data_set.iter().map(|it| it.topic.len() + it.sub_string.len() + it.expression_type.len());
         let bytes =
             texts.chain([names::client_id(client_id)?.len()]).map(|text| ENTRY_BYTES + text).sum();
         let same = |old: &Member| old.peer.id == peer.id && *old.client_id == *client_id;
@@ -149,6 +162,7 @@ impl Members {
         let mut new = Member {
             peer: peer.clone(),
             client_id: client_id.into(),
+            said: data.clone(),
             heard_at: now,
             broadcasting: data.broadcasting,
             subscriptions: subscriptions.collect::<Result<_, _>>()?,

@@ -16,6 +16,7 @@ mod queues;
 mod retry;
 mod send;
 mod topics;
+mod traffic;
 
 // The Remoting front end, and how threads address each other.
 mod caller;

@@ -10,11 +10,11 @@ use crate::protocol::Refusal;
 use crate::runtime::memory::Charge;
 
 /// One producer group on one connection.
-struct Producer {
-    peer: Arc<Peer>,
+pub struct Producer {
+    pub peer: Arc<Peer>,
     /// None while it is known only from a half message, since its heartbeat may be 30 s away.
-    client_id: Option<Arc<str>>,
-    heard_at: Instant,
+    pub client_id: Option<Arc<str>>,
+    pub heard_at: Instant,
     _charge: Charge,
 }
 
@@ -77,6 +77,14 @@ impl Producers {
             silent.extend(gone.map(|producer| (producer.peer.id, group.clone())));
         }
         silent.into_iter().for_each(|(peer, group)| self.leave(peer, &group));
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.groups.keys().map(|group| &**group)
+    }
+
+    pub fn of(&self, group: &str) -> impl Iterator<Item = &Producer> {
+        self.groups.get(group).into_iter().flat_map(BTreeMap::values)
     }
 
     /// A producer of the group that keeps up with what it is sent. They take turns.

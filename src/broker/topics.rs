@@ -10,10 +10,11 @@ use crate::message::names::{self, TEMPLATE_TOPIC, TRACE_TOPIC};
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::perm::{INHERIT, READ, WRITE};
 use crate::protocol::{Refusal, Status};
-use crate::store::catalog::{Catalog, Change, Group, MAX_QUEUES, Topic};
+use crate::store::catalog::{Catalog, Change, Group, GroupNotes, MAX_QUEUES, Topic};
 
 const MAX_TOPICS: usize = 200_000;
 const MAX_GROUPS: usize = 100_000;
+const MAX_POLICY_BYTES: usize = 512;
 
 /// The group of RocketMQ's tools, which exists even when groups are not created automatically.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
@@ -199,8 +200,8 @@ pub fn put_group(catalog: &Catalog, config: &GroupConfig, now: Timestamp) -> Dec
     let name = names::group(config.group_name.as_bytes())?;
     let retry_queues = config.retry_queue_nums.max(0) as u32;
     check_queue_count(retry_queues)?;
-    let old = catalog.group(name);
-    if old.is_none() && catalog.groups().len() >= MAX_GROUPS {
+    let old = catalog.group_or_retired(name);
+    if old.is_none() && catalog.group_count() >= MAX_GROUPS {
         return Err(at_limit("groups", MAX_GROUPS));
     }
     let group = Group {
@@ -212,8 +213,42 @@ pub fn put_group(catalog: &Catalog, config: &GroupConfig, now: Timestamp) -> Dec
         notify_members: config.notify_consumer_ids_changed_enable,
         retry_queues,
         max_retries: config.retry_max_times,
+        notes: notes(config)?,
     };
-    Ok(old.is_none_or(|old| **old != group).then(|| Change::PutGroup(group.into())))
+    let is_news = catalog.group(name).is_none_or(|old| **old != group);
+    Ok(is_news.then(|| Change::PutGroup(group.into())))
+}
+
+fn notes(config: &GroupConfig) -> Result<GroupNotes, Refusal> {
+    if let Some(key) = config.attributes.keys().find(|key| !key.starts_with('-')) {
+        let remark = format_args!("the group attribute {key:?} is not supported");
+        return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+    }
+    let policy = &config.group_retry_policy;
+    let is_own = policy.is_object() && *policy != GroupConfig::default().group_retry_policy;
+    let retry_policy = is_own.then(|| policy.to_string());
+    if retry_policy.as_ref().is_some_and(|text| text.len() > MAX_POLICY_BYTES) {
+        let remark = format_args!("groupRetryPolicy has a limit of {MAX_POLICY_BYTES} bytes");
+        return Err(Refusal::invalid(remark));
+    }
+    Ok(GroupNotes {
+        from_min: config.consume_from_min_enable,
+        orderly: config.consume_message_orderly,
+        timeout_minutes: config.consume_timeout_minute,
+        usual_replica: config.broker_id,
+        backlog_replica: config.which_broker_when_consume_slowly,
+        sys_flag: config.group_sys_flag,
+        retry_policy,
+    })
+}
+
+/// Offsets that an earlier deletion kept can still be deleted.
+pub fn delete_group(catalog: &Catalog, name: &str, keep_offsets: bool) -> Decision {
+    if name == TOOLS_GROUP {
+        return Err(Refusal::invalid(format_args!("{name} is a system group")));
+    }
+    let group = if keep_offsets { catalog.group(name) } else { catalog.group_or_retired(name) };
+    Ok(group.map(|it| Change::DeleteGroup { id: it.id, name: it.name.clone(), keep_offsets }))
 }
 
 /// Creates the retry topic of a group that exists. Consumers subscribe to it from the start.

@@ -65,7 +65,7 @@ pub struct BrokerFlags {
 
     /// Where messages are stored
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
-    data_dir: PathBuf,
+    pub(super) data_dir: PathBuf,
 
     /// The broker's name, unique in its cluster
     #[arg(long, default_value = "broker-a", value_parser = values::name)]

@@ -45,7 +45,7 @@ enum Command {
         #[arg(long, value_name = "ADDR", default_value = DEFAULT_NAME_SERVER, value_parser = values::address)]
         listen: SocketAddr,
 
-        /// Its data directory. Routes come from the brokers, so nothing is written there
+        /// Where its key-value table is kept, once something is put in it
         #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data_dir: PathBuf,
     },
@@ -76,9 +76,9 @@ pub fn main() -> ExitCode {
 
     let result = match cli.command {
         Command::Standalone { namesrv_listen, broker } => {
-            serve::serve(Some((namesrv_listen, "--namesrv-listen")), Some(broker))
+            serve::serve(Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())), Some(broker))
         }
-        Command::Namesrv { listen, .. } => serve::serve(Some((listen, "--listen")), None),
+        Command::Namesrv { listen, data_dir } => serve::serve(Some((listen, "--listen", data_dir)), None),
         Command::Broker(broker) => serve::serve(None, Some(broker)),
         Command::Bench(bench) => bench.run(),
         Command::Latency(latency) => latency.run(),

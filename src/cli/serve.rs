@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -11,25 +12,25 @@ use crate::namesrv::NameServer;
 use crate::runtime::host;
 use crate::runtime::listener::Places;
 
-/// `name_server` is its address, and the flag that sets it.
+/// `name_server` is its address, the flag that sets it, and its data directory.
 pub fn serve(
-    name_server: Option<(SocketAddr, &str)>,
+    name_server: Option<(SocketAddr, &str, PathBuf)>,
     broker: Option<BrokerFlags>,
 ) -> io::Result<()> {
     host::raise_file_limit();
     host::uring_runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let name_server =
-            name_server.map(|(address, flag)| NameServer::bind(address, flag)).transpose()?;
-        let address = name_server.as_ref().map(NameServer::local_addr);
+        let bind = |(address, flag, dir)| NameServer::bind(address, flag).map(|it| (it, dir));
+        let name_server = name_server.map(bind).transpose()?;
+        let address = name_server.as_ref().map(|(server, _)| server.local_addr());
         let config = broker.map(|flags| flags.into_config(address.map(reachable))).transpose()?;
         // A shard has a ring and a doorbell.
         let places = config.as_ref().map_or(Places::new(usize::MAX, 0), |config| {
             Places::new(config.budget.max_connections(), 2 * config.placement.shards.len())
         });
-        if let Some(server) = name_server {
-            server.start(places.clone())?;
+        if let Some((server, data_dir)) = name_server {
+            server.start(places.clone(), &data_dir)?;
         }
         let broker = match config {
             Some(config) => Some(Broker::start(config, &places).await?),

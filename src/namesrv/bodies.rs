@@ -18,10 +18,12 @@ pub enum Keys {
 pub fn route<'a>(
     shares: impl Iterator<Item = (&'a Broker, &'a Queues)> + Clone,
     keys: Keys,
+    order: Option<&str>,
 ) -> String {
+    let order = order.map_or(String::new(), |it| format!(r#""orderTopicConf":{},"#, string(it)));
     let brokers = join(shares.clone().map(|(it, queues)| broker(&queues.broker, it, keys)));
     let queues = join(shares.map(|(_, it)| queues(it)));
-    format!(r#"{{"brokerDatas":[{brokers}],"filterServerTable":{{}},"queueDatas":[{queues}]}}"#)
+    format!(r#"{{"brokerDatas":[{brokers}],"filterServerTable":{{}},{order}"queueDatas":[{queues}]}}"#)
 }
 
 pub fn cluster_info(brokers: &BTreeMap<&str, &Broker>) -> String {
@@ -51,11 +53,25 @@ pub fn system_topics(brokers: &BTreeMap<&str, &Broker>) -> String {
     }
 }
 
-fn broker(name: &str, broker: &Broker, keys: Keys) -> String {
-    let addresses = join(broker.replicas.iter().map(|(id, replica)| match keys {
+/// A broker that is not registered has no addresses.
+pub fn replicas(cluster: &str, name: &str, broker: Option<&Broker>) -> String {
+    let addresses = broker.map_or(String::new(), |broker| addresses(broker, Keys::Bare));
+    format!(
+        r#"{{"brokerMemberGroup":{{"brokerAddrs":{{{addresses}}},"brokerName":{},"cluster":{}}}}}"#,
+        string(name),
+        string(cluster),
+    )
+}
+
+fn addresses(broker: &Broker, keys: Keys) -> String {
+    join(broker.replicas.iter().map(|(id, replica)| match keys {
         Keys::Bare => format!("{id}:{}", string(&replica.address)),
         Keys::Quoted => format!(r#""{id}":{}"#, string(&replica.address)),
-    }));
+    }))
+}
+
+fn broker(name: &str, broker: &Broker, keys: Keys) -> String {
+    let addresses = addresses(broker, keys);
     format!(
         r#"{{"brokerAddrs":{{{addresses}}},"brokerName":{},"cluster":{},"enableActingMaster":false}}"#,
         string(name),

@@ -1,9 +1,10 @@
 //! The NameServer: brokers register their topics with it, and clients ask it for routes.
-//! It has no leader and no peers, and keeps nothing on disk.
+//! It has no leader and no peers, and keeps only a key-value table on disk.
 
 mod bodies;
 mod requests;
 mod server;
 mod table;
+mod values;
 
 pub use server::NameServer;

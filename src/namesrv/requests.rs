@@ -1,16 +1,33 @@
 //! Turns a request into a change to the route table, or a look-up in it, and a reply.
 
+use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use serde_json::json;
 
 use super::bodies::{self, Keys};
 use super::table::{Applicant, ConnectionId, MASTER_ID, RouteTable};
-use crate::protocol::bodies::{DataVersion, Registration, body_crc};
-use crate::protocol::{Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status};
+use super::values::{Contents, Values};
+use crate::protocol::bodies::{DataVersion, Registration, TopicConfig, body_crc, from_fastjson};
+use crate::protocol::{Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, perm, settings};
 
 /// Release 4.9.4, the first whose clients are sent standard JSON without asking for it.
 const STANDARD_JSON_SINCE: i32 = 401;
+/// The namespace that says, for each ordered topic, how many queues it has on each broker.
+const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
+const ORDER_SETTING: &str = "orderMessageEnable";
+// Bits of a topic's `topicSysFlag`.
+const UNIT: i32 = 1;
+const UNIT_SUBSCRIBED: i32 = 2;
+
+/// All that a name server knows.
+pub struct State {
+    pub address: SocketAddr,
+    pub table: RefCell<RouteTable>,
+    pub values: Values,
+}
 
 #[derive(Debug, Default)]
 struct Reply {
@@ -22,13 +39,17 @@ impl Reply {
     fn with_body(body: String) -> Self {
         Self { fields: Vec::new(), body }
     }
+
+    fn with_field(name: &'static str, value: impl ToString) -> Self {
+        Self { fields: vec![(name, value.to_string())], body: String::new() }
+    }
 }
 
 /// Serves `request`, and appends the reply to `out` if one is due.
-pub fn answer(
-    table: &mut RouteTable,
+pub async fn answer(
+    state: &State,
     connection: ConnectionId,
-    request: &Command,
+    request: &Command<'_>,
     now: Instant,
     out: &mut Vec<u8>,
 ) {
@@ -36,7 +57,7 @@ pub fn answer(
     if request.head.is_reply() {
         return;
     }
-    let reply = match serve(table, connection, request, now) {
+    let reply = match serve(state, connection, request, now).await {
         Ok(_) if request.head.is_one_way() => return,
         Ok(reply) => reply,
         Err(refusal) => return refusal.write(request.head, out),
@@ -52,14 +73,46 @@ pub fn answer(
     }
 }
 
-fn serve(
-    table: &mut RouteTable,
+async fn serve(
+    state: &State,
+    connection: ConnectionId,
+    request: &Command<'_>,
+    now: Instant,
+) -> Result<Reply, Refusal> {
+    let owned = |name| request.text(name).map(str::to_owned);
+    let written = match request.code() {
+        RequestCode::PUT_VALUE => {
+            let (namespace, key, value) = (owned("namespace")?, owned("key")?, owned("value")?);
+            state.values.edit(move |all| all.put(&namespace, &key, &value)).await
+        }
+        RequestCode::DELETE_VALUE => {
+            let (namespace, key) = (owned("namespace")?, owned("key")?);
+            state.values.edit(move |all| all.delete(&namespace, &key)).await
+        }
+        RequestCode::SET_NAME_SERVER_CONFIG => {
+            let value = settings::sole_update(request.body, ORDER_SETTING)?;
+            let value = value.parse().map_err(|_| {
+                Refusal::invalid(format_args!("{ORDER_SETTING} is {value:?}, not true or false"))
+            })?;
+            state.values.edit(move |all| all.order_message_enable = value).await
+        }
+        _ => return serve_from_memory(state, connection, request, now),
+    };
+    written.map(|()| Reply::default())
+}
+
+fn serve_from_memory(
+    state: &State,
     connection: ConnectionId,
     request: &Command,
     now: Instant,
 ) -> Result<Reply, Refusal> {
+    let (table, values) = (&mut *state.table.borrow_mut(), &*state.values.current());
     Ok(match request.code() {
-        RequestCode::REGISTER_BROKER => register(table, connection, request, now)?,
+        RequestCode::REGISTER_BROKER => Reply {
+            body: listing(values, ORDER_NAMESPACE).unwrap_or_default(),
+            ..register(table, connection, request, now)?
+        },
         RequestCode::UNREGISTER_BROKER => {
             table.unregister(request.text("brokerName")?, request.text("brokerAddr")?);
             Reply::default()
@@ -69,7 +122,7 @@ fn serve(
             Reply::default()
         }
         RequestCode::QUERY_DATA_VERSION => compare_versions(table, request, now)?,
-        RequestCode::ROUTE => route(table, request)?,
+        RequestCode::ROUTE => route(table, values, request)?,
         RequestCode::CLUSTER_INFO => Reply::with_body(bodies::cluster_info(&table.brokers())),
         RequestCode::ALL_TOPICS => Reply::with_body(bodies::topic_list(&table.topics(None))),
         RequestCode::CLUSTER_TOPICS => {
@@ -80,8 +133,82 @@ fn serve(
             table.delete_topic(request.text("topic")?, optional_text(request, "clusterName")?);
             Reply::default()
         }
+        _ => serve_tool(state.address, table, values, request)?,
+    })
+}
+
+fn serve_tool(
+    address: SocketAddr,
+    table: &mut RouteTable,
+    values: &Contents,
+    request: &Command,
+) -> Result<Reply, Refusal> {
+    let flagged = |mask: i32, bits: i32| {
+        Reply::with_body(bodies::topic_list(&table.flagged(|flag| flag & mask == bits)))
+    };
+    let absent = |what| Refusal::new(Status::NOT_FOUND, format_args!("there is no such {what}"));
+    let (read, write) = (i32::from(perm::READ), i32::from(perm::WRITE));
+    Ok(match request.code() {
+        RequestCode::UNIT_TOPICS => flagged(UNIT, UNIT),
+        RequestCode::UNIT_SUBSCRIBED_TOPICS => flagged(UNIT_SUBSCRIBED, UNIT_SUBSCRIBED),
+        RequestCode::ONLY_UNIT_SUBSCRIBED_TOPICS => flagged(UNIT | UNIT_SUBSCRIBED, UNIT_SUBSCRIBED),
+        RequestCode::REPLICAS => {
+            let (cluster, name) = (request.text("clusterName")?, request.text("brokerName")?);
+            Reply::with_body(bodies::replicas(cluster, name, table.broker(name)))
+        }
+        RequestCode::REGISTER_TOPIC => register_topic(table, request)?,
+        RequestCode::WIPE_WRITE_PERM => {
+            let count = table.change_perm(request.text("brokerName")?, |perm| perm & !write);
+            Reply::with_field("wipeTopicCount", count)
+        }
+        RequestCode::ADD_WRITE_PERM => {
+            let count = table.change_perm(request.text("brokerName")?, |perm| perm | read | write);
+            Reply::with_field("addTopicCount", count)
+        }
+        RequestCode::GET_VALUE => {
+            let value = values.get(request.text("namespace")?, request.text("key")?);
+            Reply::with_field("value", value.ok_or_else(|| absent("key"))?)
+        }
+        RequestCode::LIST_VALUES => {
+            let body = listing(values, request.text("namespace")?);
+            Reply::with_body(body.ok_or_else(|| absent("namespace"))?)
+        }
+        RequestCode::NAME_SERVER_CONFIG => Reply::with_body(settings::write(&[
+            ("bindAddress", &address.ip()),
+            ("listenPort", &address.port()),
+            (ORDER_SETTING, &values.order_message_enable),
+            ("supportActingMaster", &false),
+        ])),
         other => return Err(Refusal::unsupported(other)),
     })
+}
+
+fn listing(values: &Contents, namespace: &str) -> Option<String> {
+    values.namespaces.get(namespace).map(|table| json!({ "table": table }).to_string())
+}
+
+fn register_topic(table: &mut RouteTable, request: &Command) -> Result<Reply, Refusal> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Route {
+        queue_datas: Vec<Share>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Share {
+        broker_name: String,
+        #[serde(flatten)]
+        config: TopicConfig,
+    }
+    let topic = request.text("topic")?;
+    let failed = |remark| Refusal::new(Status::SYSTEM_ERROR, remark);
+    let route: Route = from_fastjson(request.body)
+        .map_err(|error| failed(format!("the body is not a route: {error}")))?;
+    if let Some(share) = route.queue_datas.iter().find(|it| table.broker(&it.broker_name).is_none()) {
+        return Err(failed(format!("the broker {} is not registered", share.broker_name)));
+    }
+    route.queue_datas.iter().for_each(|it| table.put_share(topic, &it.broker_name, &it.config));
+    Ok(Reply::default())
 }
 
 fn register(
@@ -141,14 +268,16 @@ fn compare_versions(
     })
 }
 
-fn route(table: &RouteTable, request: &Command) -> Result<Reply, Refusal> {
+fn route(table: &RouteTable, values: &Contents, request: &Command) -> Result<Reply, Refusal> {
     let topic = request.text("topic")?;
     let shares = table.route(topic).ok_or_else(|| {
         Refusal::new(Status::NO_TOPIC, format_args!("no registered broker has the topic {topic}"))
     })?;
     let standard = request.head.version >= STANDARD_JSON_SINCE
         || request.bool_or("acceptStandardJsonOnly", false);
-    Ok(Reply::with_body(bodies::route(shares, if standard { Keys::Quoted } else { Keys::Bare })))
+    let keys = if standard { Keys::Quoted } else { Keys::Bare };
+    let order = values.get(ORDER_NAMESPACE, topic).filter(|_| values.order_message_enable);
+    Ok(Reply::with_body(bodies::route(shares, keys, order)))
 }
 
 fn optional_text<'a>(request: &Command<'a>, name: &str) -> Result<Option<&'a str>, Refusal> {

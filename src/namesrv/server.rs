@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,9 @@ use tokio::time::{sleep, timeout};
 use tokio_uring::net::TcpStream;
 use tracing::{debug, warn};
 
-use super::requests;
-use super::table::{ConnectionId, RouteTable};
+use super::requests::{self, State};
+use super::table::ConnectionId;
+use super::values::Values;
 use crate::protocol::{Decoder, RequestCode};
 use crate::runtime::framed::Framed;
 use crate::runtime::host;
@@ -20,8 +22,6 @@ use crate::runtime::listener::{Listener, Permit, Places};
 /// A connection is closed when it takes this long to send a frame or to take a reply.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const EXPIRY_SCAN_PERIOD: Duration = Duration::from_secs(1);
-
-type SharedTable = Rc<RefCell<RouteTable>>;
 
 /// A name server that has its port and is not yet answering.
 pub struct NameServer {
@@ -41,13 +41,15 @@ impl NameServer {
     }
 
     /// Serves from now on, on the calling thread's `tokio-uring` runtime.
-    pub fn start(self, places: Places) -> io::Result<()> {
-        let (mut listener, table) = (Listener::new(self.listener, places)?, SharedTable::default());
-        tokio_uring::spawn(expire_brokers(table.clone()));
+    pub fn start(self, places: Places, data_dir: &Path) -> io::Result<()> {
+        let values = Values::open(data_dir)?;
+        let state = Rc::new(State { address: self.address, table: RefCell::default(), values });
+        let mut listener = Listener::new(self.listener, places)?;
+        tokio_uring::spawn(expire_brokers(state.clone()));
         tokio_uring::spawn(async move {
             for id in (0..).map(ConnectionId) {
                 let (stream, peer, _permit) = listener.accept().await;
-                let connection = Connection { id, table: table.clone(), of_broker: false, _permit };
+                let connection = Connection { id, state: state.clone(), of_broker: false, _permit };
                 tokio_uring::spawn(connection.serve(TcpStream::from_std(stream), peer));
             }
         });
@@ -55,16 +57,16 @@ impl NameServer {
     }
 }
 
-async fn expire_brokers(table: SharedTable) {
+async fn expire_brokers(state: Rc<State>) {
     loop {
         sleep(EXPIRY_SCAN_PERIOD).await;
-        table.borrow_mut().expire(Instant::now());
+        state.table.borrow_mut().expire(Instant::now());
     }
 }
 
 struct Connection {
     id: ConnectionId,
-    table: SharedTable,
+    state: Rc<State>,
     /// Spares clients' connections the search for brokers to remove when they close.
     of_broker: bool,
     _permit: Permit,
@@ -81,7 +83,7 @@ impl Connection {
             Ok(()) => {}
         }
         if self.of_broker {
-            self.table.borrow_mut().disconnect(self.id);
+            self.state.table.borrow_mut().disconnect(self.id);
         }
     }
 
@@ -92,7 +94,7 @@ impl Connection {
             let request = decoder.decode(&frame).map_err(io::Error::other)?;
             self.of_broker |= request.code() == RequestCode::REGISTER_BROKER;
             let (now, mut reply) = (Instant::now(), Vec::new());
-            requests::answer(&mut self.table.borrow_mut(), self.id, &request, now, &mut reply);
+            requests::answer(&self.state, self.id, &request, now, &mut reply).await;
             if !reply.is_empty() {
                 timeout(IDLE_LIMIT, framed.write(reply)).await??;
             }

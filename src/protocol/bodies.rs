@@ -25,10 +25,17 @@ pub struct ProducerData {
     pub group_name: String,
 }
 
-#[derive(Debug, Deserialize)]
+/// The name of a constant of a Java enum, unless none that is known was sent.
+pub type Constant = Option<&'static str>;
+
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerData {
     pub group_name: String,
+    #[serde(default, deserialize_with = "consume_type")]
+    pub consume_type: Constant,
+    #[serde(default, deserialize_with = "starting_point")]
+    pub consume_from_where: Constant,
     #[serde(rename = "messageModel", default, deserialize_with = "is_broadcasting")]
     pub broadcasting: bool,
     #[serde(default, deserialize_with = "or_default")]
@@ -36,7 +43,7 @@ pub struct ConsumerData {
 }
 
 /// The tags are read from `sub_string`: the hashes that Go and C++ send beside it are wrong.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionData {
     pub topic: String,
@@ -72,7 +79,7 @@ pub struct LockRequest {
     pub mq_set: Vec<MessageQueue>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupConfig {
     pub group_name: String,
@@ -81,6 +88,15 @@ pub struct GroupConfig {
     pub notify_consumer_ids_changed_enable: bool,
     pub retry_queue_nums: i32,
     pub retry_max_times: i32,
+    pub consume_from_min_enable: bool,
+    pub consume_message_orderly: bool,
+    pub consume_timeout_minute: i32,
+    pub broker_id: i64,
+    pub which_broker_when_consume_slowly: i64,
+    pub group_sys_flag: i32,
+    pub group_retry_policy: Value,
+    #[serde(deserialize_with = "or_default")]
+    pub attributes: BTreeMap<String, String>,
 }
 
 impl Default for GroupConfig {
@@ -92,6 +108,14 @@ impl Default for GroupConfig {
             notify_consumer_ids_changed_enable: true,
             retry_queue_nums: 1,
             retry_max_times: 16,
+            consume_from_min_enable: true,
+            consume_message_orderly: false,
+            consume_timeout_minute: 15,
+            broker_id: 0,
+            which_broker_when_consume_slowly: 1,
+            group_sys_flag: 0,
+            group_retry_policy: serde_json::json!({ "type": "CUSTOMIZED" }),
+            attributes: BTreeMap::new(),
         }
     }
 }
@@ -187,6 +211,31 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 fn is_broadcasting<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
     let model = Value::deserialize(input)?;
     Ok(model == "BROADCASTING" || model == 0)
+}
+
+fn constant<'de, D: Deserializer<'de>>(
+    input: D,
+    names: &[&'static str],
+) -> Result<Constant, D::Error> {
+    let sent = Value::deserialize(input)?;
+    let mut all = names.iter().copied().enumerate();
+    Ok(all.find(|(ordinal, name)| sent == *name || sent == *ordinal).map(|(_, name)| name))
+}
+
+fn consume_type<'de, D: Deserializer<'de>>(input: D) -> Result<Constant, D::Error> {
+    constant(input, &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY", "CONSUME_POP"])
+}
+
+fn starting_point<'de, D: Deserializer<'de>>(input: D) -> Result<Constant, D::Error> {
+    let names = [
+        "CONSUME_FROM_LAST_OFFSET",
+        "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST",
+        "CONSUME_FROM_MIN_OFFSET",
+        "CONSUME_FROM_MAX_OFFSET",
+        "CONSUME_FROM_FIRST_OFFSET",
+        "CONSUME_FROM_TIMESTAMP",
+    ];
+    constant(input, &names)
 }
 
 fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {

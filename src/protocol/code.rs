@@ -38,6 +38,37 @@ impl RequestCode {
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
 
+    // Requests from tools to a broker, and those that it passes on to consumers.
+    pub const ALL_TOPIC_CONFIGS: Self = Self(21);
+    pub const SET_BROKER_CONFIG: Self = Self(25);
+    pub const BROKER_CONFIG: Self = Self(26);
+    pub const RUNTIME_INFO: Self = Self(28);
+    pub const ALL_OFFSETS: Self = Self(43);
+    pub const DELAY_OFFSETS: Self = Self(45);
+    pub const ALL_GROUP_CONFIGS: Self = Self(201);
+    pub const TOPIC_STATS: Self = Self(202);
+    pub const CONSUMER_CONNECTIONS: Self = Self(203);
+    pub const PRODUCER_CONNECTIONS: Self = Self(204);
+    pub const DELETE_GROUP: Self = Self(207);
+    pub const CONSUME_STATS: Self = Self(208);
+    pub const RESET_CLIENT_OFFSETS: Self = Self(220);
+    pub const CLIENT_OFFSETS: Self = Self(221);
+    pub const RESET_OFFSETS: Self = Self(222);
+    pub const MEMBER_OFFSETS: Self = Self(223);
+    pub const GROUPS_OF_TOPIC: Self = Self(300);
+    pub const TIME_SPANS: Self = Self(303);
+    pub const BROKER_SYSTEM_TOPICS: Self = Self(305);
+    pub const RUNNING_INFO: Self = Self(307);
+    pub const CONSUME_DIRECTLY: Self = Self(309);
+    pub const CLONE_OFFSETS: Self = Self(314);
+    pub const COUNTER: Self = Self(315);
+    pub const ALL_CONSUME_STATS: Self = Self(317);
+    pub const ALL_PRODUCERS: Self = Self(328);
+    pub const TOPICS_OF_GROUP: Self = Self(343);
+    pub const SUBSCRIPTION: Self = Self(345);
+    pub const TOPIC_CONFIG: Self = Self(351);
+    pub const GROUP_CONFIG: Self = Self(352);
+
     // Requests to a name server.
     pub const REGISTER_BROKER: Self = Self(103);
     pub const UNREGISTER_BROKER: Self = Self(104);
@@ -49,6 +80,19 @@ impl RequestCode {
     pub const SYSTEM_TOPICS: Self = Self(304);
     pub const QUERY_DATA_VERSION: Self = Self(322);
     pub const BROKER_HEARTBEAT: Self = Self(904);
+    pub const PUT_VALUE: Self = Self(100);
+    pub const GET_VALUE: Self = Self(101);
+    pub const DELETE_VALUE: Self = Self(102);
+    pub const WIPE_WRITE_PERM: Self = Self(205);
+    pub const REGISTER_TOPIC: Self = Self(217);
+    pub const LIST_VALUES: Self = Self(219);
+    pub const UNIT_TOPICS: Self = Self(311);
+    pub const UNIT_SUBSCRIBED_TOPICS: Self = Self(312);
+    pub const ONLY_UNIT_SUBSCRIBED_TOPICS: Self = Self(313);
+    pub const SET_NAME_SERVER_CONFIG: Self = Self(318);
+    pub const NAME_SERVER_CONFIG: Self = Self(319);
+    pub const ADD_WRITE_PERM: Self = Self(327);
+    pub const REPLICAS: Self = Self(901);
 }
 
 /// The code in a reply.
@@ -72,6 +116,7 @@ impl Status {
     pub const STALE_SUBSCRIPTION: Self = Self(25);
     pub const NO_GROUP: Self = Self(26);
     pub const INVALID_PARAMETER: Self = Self(29);
+    pub const GROUP_OFFLINE: Self = Self(206);
     pub const CLIENT_TIMEOUT: Self = Self(207);
     pub const POLLING_FULL: Self = Self(209);
     pub const ILLEGAL_OPERATION: Self = Self(604);

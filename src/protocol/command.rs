@@ -12,6 +12,11 @@ use crate::message::record::TooLarge;
 
 const REPLY_BIT: i32 = 1;
 const ONE_WAY_BIT: i32 = 2;
+/// A binary header has the index, and a JSON header the name.
+const LANGUAGES: [&str; 14] = [
+    "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP",
+    "OMS", "RUST", "NODE_JS",
+];
 
 /// How a header is written. A reply mirrors its request, because some clients know only JSON.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,6 +81,22 @@ impl<'a> Command<'a> {
 
     pub fn remark(&self) -> Cow<'a, str> {
         String::from_utf8_lossy(self.resolve(self.decoder.remark))
+    }
+
+    /// The name of the sender's language. Decoding passes it over, so this reads the header again.
+    pub fn language(&self) -> &'static str {
+        let known = match self.head.encoding {
+            Encoding::Binary => self.header.get(2).and_then(|&at| LANGUAGES.get(usize::from(at))),
+            Encoding::Json => {
+                #[derive(serde::Deserialize)]
+                struct Header<'a> {
+                    language: &'a str,
+                }
+                let header = serde_json::from_slice::<Header>(self.header).ok();
+                header.and_then(|header| LANGUAGES.iter().find(|name| **name == header.language))
+            }
+        };
+        known.unwrap_or(&"OTHER")
     }
 
     #[inline(always)]

@@ -8,6 +8,8 @@ mod compact;
 mod decode;
 mod encode;
 mod json;
+pub mod queue_map;
+pub mod settings;
 #[cfg(test)]
 mod tests;
 

@@ -39,6 +39,20 @@ pub struct Group {
     pub notify_members: bool,
     pub retry_queues: u32,
     pub max_retries: i32,
+    pub notes: GroupNotes,
+}
+
+/// Settings that tools write and read back, and that change nothing in this broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupNotes {
+    pub from_min: bool,
+    pub orderly: bool,
+    pub timeout_minutes: i32,
+    pub usual_replica: i64,
+    pub backlog_replica: i64,
+    pub sys_flag: i32,
+    /// JSON, unless it is the default.
+    pub retry_policy: Option<String>,
 }
 
 /// The next offset that a group will consume from a queue.
@@ -64,6 +78,14 @@ pub enum Change {
     Finish(Ticket),
     /// A producer has been asked about a half message.
     Checked(Ticket),
+    /// A group whose offsets are kept is retired: the next group of its name gets its id.
+    DeleteGroup {
+        id: GroupId,
+        name: Arc<str>,
+        keep_offsets: bool,
+    },
+    /// The bits of `perm` that the broker takes from all its topics.
+    Withhold(u8),
 }
 
 /// A copy shares all that it does not change, so each change can publish a new catalog.
@@ -83,6 +105,9 @@ pub struct Catalog {
     topics: ByName<Topic>,
     #[serde(deserialize_with = "by_name")]
     groups: ByName<Group>,
+    #[serde(deserialize_with = "by_name")]
+    retired: ByName<Group>,
+    withheld: u8,
     /// The highest ids ever used. None is used twice.
     last_topic_id: u32,
     last_group_id: u32,
@@ -106,6 +131,27 @@ impl Catalog {
         self.groups.values()
     }
 
+    /// The group of this name, or the deleted one whose offsets are kept.
+    pub fn group_or_retired(&self, name: &str) -> Option<&Arc<Group>> {
+        self.group(name).or_else(|| self.retired.get(name))
+    }
+
+    /// The ids that offsets may belong to.
+    pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
+        self.groups().chain(self.retired.values()).map(|group| group.id)
+    }
+
+    /// Retired groups count too.
+    pub fn group_count(&self) -> usize {
+        self.groups.len() + self.retired.len()
+    }
+
+    /// What the broker's own permission leaves of `perm`.
+    #[inline]
+    pub fn permitted(&self, perm: u8) -> u8 {
+        perm & !self.withheld
+    }
+
     pub fn next_topic_id(&self) -> TopicId {
         TopicId(self.last_topic_id + 1)
     }
@@ -123,8 +169,16 @@ impl Catalog {
             Change::DeleteTopic { name, .. } => drop(self.topics.remove(name)),
             Change::PutGroup(group) => {
                 self.last_group_id = self.last_group_id.max(group.id.0);
+                self.retired.remove(&group.name);
                 self.groups.insert(group.name.clone(), group.clone());
             }
+            Change::DeleteGroup { name, keep_offsets, .. } => {
+                let gone = self.groups.remove(name).or_else(|| self.retired.remove(name));
+                if let Some(group) = gone.filter(|_| *keep_offsets) {
+                    self.retired.insert(name.clone(), group);
+                }
+            }
+            Change::Withhold(bits) => self.withheld = *bits,
             Change::Offsets(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
         }
     }

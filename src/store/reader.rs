@@ -75,6 +75,11 @@ impl Reader {
         self.segments.settled()
     }
 
+    /// Where the oldest segment that is retained starts.
+    pub fn log_start(&self) -> LogOffset {
+        self.segments.read().keys().next().copied().unwrap_or_default()
+    }
+
     /// The offsets of a queue's retained, indexed messages.
     pub fn bounds(&self, queue: QueueKey) -> Range<QueueOffset> {
         self.index.bounds(queue)

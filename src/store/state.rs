@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::catalog::{Catalog, Change};
 use super::commit_log::{Position, segment};
 use super::consume_queue::{Entry, Index};
@@ -100,6 +102,12 @@ impl State {
                     self.offsets.retain(|(queue, _), _| queue.topic != *id);
                     self.index.remove_topic(*id)?;
                 }
+                Change::DeleteGroup { keep_offsets: false, .. } => {
+                    // This also takes the commits that were logged after an earlier deletion.
+                    let kept: FxHashSet<_> = self.catalog.group_ids().collect();
+                    self.offsets.retain(|(_, group), _| kept.contains(group));
+                }
+                Change::DeleteGroup { .. } | Change::Withhold(_) => {}
                 Change::PutGroup(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
                 Change::Offsets(offsets) => {
                     let live = offsets.iter().filter(|new| self.index.has_topic(new.queue.topic));

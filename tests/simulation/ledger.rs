@@ -93,6 +93,9 @@ impl Ledger {
                 self.queues.retain(|queue, _| queue.topic != *id);
             }
             Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
+            Change::DeleteGroup { .. } | Change::Withhold(_) => {
+                unreachable!("the workload has no such change")
+            }
             Change::PutGroup(group) => {
                 *last_group_id = group.id.0.max(*last_group_id);
                 groups.insert(group.id, group.clone());

@@ -176,6 +176,7 @@ impl Workload {
             notify_members: true,
             retry_queues: 1,
             max_retries: self.random.i32(..),
+            notes: Default::default(),
         }))
     }
 }

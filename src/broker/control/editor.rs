@@ -9,7 +9,9 @@ use tokio::sync::{Mutex, mpsc};
 use super::registrar::Registrar;
 use crate::broker::exchange::Exchange;
 use crate::broker::topics::{Decision, QueueCount};
+use crate::message::Timestamp;
 use crate::protocol::Refusal;
+use crate::protocol::bodies::DataVersion;
 use crate::store::catalog::{Catalog, Change};
 use crate::store::commit_log::Batch;
 
@@ -25,6 +27,8 @@ pub struct Editor {
     /// Held from a decision until its change is published, so each sees all those before it.
     lane: Mutex<Lane>,
     queues: Cell<QueueCount>,
+    /// Counts the changes since the start, and says when the last was made.
+    pub version: Cell<DataVersion>,
 }
 
 impl Editor {
@@ -35,7 +39,7 @@ impl Editor {
         max_queues: usize,
     ) -> Self {
         let queues = QueueCount::of(&exchange.catalog.load(), max_queues).into();
-        Self { exchange, registrar, lane: Mutex::new(lane), queues }
+        Self { exchange, registrar, lane: Mutex::new(lane), queues, version: version(0).into() }
     }
 
     /// Commits and publishes the change that `decide` asks for, if any.
@@ -60,8 +64,11 @@ impl Editor {
         let mut next = Catalog::clone(&current);
         next.apply(&change);
         self.exchange.catalog.store(Arc::new(next));
-        if let Change::PutTopic(topic) = &change {
-            self.registrar.announce(&topic.name);
+        self.version.set(version(self.version.get().counter + 1));
+        match &change {
+            Change::PutTopic(topic) => self.registrar.announce(&topic.name),
+            Change::Withhold(_) => current.topics().for_each(|it| self.registrar.announce(&it.name)),
+            _ => {}
         }
         Ok(())
     }
@@ -70,4 +77,8 @@ impl Editor {
     pub async fn close(&self) {
         std::mem::forget(self.lane.lock().await);
     }
+}
+
+fn version(counter: i64) -> DataVersion {
+    DataVersion { counter, state_version: 0, timestamp: Timestamp::now().0 as i64 }
 }

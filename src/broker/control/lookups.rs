@@ -69,7 +69,7 @@ impl Control {
     }
 
     /// Waits until all that has been acknowledged is in the index, and tells whether it is.
-    async fn await_index(&self) -> bool {
+    pub(super) async fn await_index(&self) -> bool {
         let (committed, deadline) = (self.exchange.committed(), Instant::now() + AWAIT_INDEX);
         while self.reader.indexed() < committed && Instant::now() < deadline {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -91,7 +91,7 @@ fn among(command: &Command) -> Result<Among, Refusal> {
 }
 
 /// A small request can bring 16 MiB, so those of a peer that does not read must not add up.
-fn check_room(peer: &Peer) -> Result<(), Refusal> {
+pub(super) fn check_room(peer: &Peer) -> Result<(), Refusal> {
     let remark = "too many replies are waiting to be read; ask again";
     peer.may_be_given_messages()
         .then_some(())

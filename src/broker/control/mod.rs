@@ -1,5 +1,6 @@
 //! The control thread: accepts connections, and owns all that is off the hot path.
 
+mod admin;
 mod calls;
 mod editor;
 mod lookups;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
+use self::admin::Admin;
 use self::calls::Calls;
 use self::editor::{Editor, Lane};
 use self::registrar::Registrar;
@@ -42,6 +44,7 @@ pub struct Control {
     reader: Arc<Reader>,
     reads: Semaphore,
     searches: Semaphore,
+    admin: Admin,
     calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
@@ -79,6 +82,7 @@ impl Control {
             reader,
             reads: Semaphore::new(READS_AT_ONCE),
             searches: Semaphore::new(SEARCHES_AT_ONCE),
+            admin: Admin::new(),
             calls: Calls::default(),
             editor,
             registrar,
@@ -96,6 +100,7 @@ impl Control {
             let accepting = control.clone().accept_forever(listener);
             control.acceptors.borrow_mut().push(tokio_uring::spawn(accepting));
         }
+        control.warn_of_permission();
         control.registrar.start();
         control.registrar.settled().await;
         Ok(control)

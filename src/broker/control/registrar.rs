@@ -17,7 +17,7 @@ use crate::message::names::TEMPLATE_TOPIC;
 use crate::protocol::bodies::{self, DataVersion, Registration, TopicConfig};
 use crate::protocol::{Decoder, FrameWriter, Head, RequestCode, Status};
 use crate::runtime::framed::Framed;
-use crate::store::catalog::Topic;
+use crate::store::catalog::{Catalog, Topic};
 
 /// How long the reply to a change waits for a name server to hear of it.
 const ROUTE_WAIT: Duration = Duration::from_millis(500);
@@ -157,11 +157,12 @@ impl<'a> Session<'a> {
 
     async fn update(&mut self) -> io::Result<()> {
         let changed = self.link.changed.take();
+        let mut has_news = !changed.is_empty();
         if self.connection.is_none() {
             self.connection = Some(timeout(CALL_LIMIT, connect(&self.link.address)).await??);
-            self.register_all_at = Instant::now();
+            (self.register_all_at, has_news) = (Instant::now(), true);
         } else if changed.is_empty() && self.is_forgotten().await? {
-            self.register_all_at = Instant::now();
+            (self.register_all_at, has_news) = (Instant::now(), true);
         }
         let catalog = self.registrar.exchange.catalog.load_full();
         let mut topics: Vec<_> = if self.register_all_at <= Instant::now() {
@@ -175,9 +176,10 @@ impl<'a> Session<'a> {
             self.registrar.config.auto_create_topics || *topic.name != *TEMPLATE_TOPIC
         });
         for topics in topics.chunks(TOPICS_PER_REQUEST) {
-            // A name server overwrites what it knows only under a new version.
-            self.version.counter += 1;
-            let body = serde_json::to_vec(&registration(topics, self.version))?;
+            // A name server overwrites what it knows only under a new version. A repetition keeps
+            // the old one, so that it does not undo a write permission that was wiped there.
+            self.version.counter += i64::from(has_news);
+            let body = serde_json::to_vec(&registration(&catalog, topics, self.version))?;
             self.call(RequestCode::REGISTER_BROKER, &body).await?;
         }
         Ok(())
@@ -222,12 +224,12 @@ async fn connect(address: &str) -> io::Result<Framed> {
     Framed::new(tokio_uring::net::TcpStream::from_std(stream))
 }
 
-fn registration(topics: &[&Arc<Topic>], data_version: DataVersion) -> Registration {
+fn registration(catalog: &Catalog, topics: &[&Arc<Topic>], data_version: DataVersion) -> Registration {
     let config = |topic: &Topic| TopicConfig {
         topic_name: topic.name.to_string(),
         read_queue_nums: topic.read_queues as i32,
         write_queue_nums: topic.write_queues as i32,
-        perm: topic.perm.into(),
+        perm: catalog.permitted(topic.perm).into(),
         topic_sys_flag: topic.sys_flag,
         order: topic.ordered,
     };

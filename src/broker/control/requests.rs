@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::Control;
-use crate::broker::caller::{Answer, Peer};
+use crate::broker::caller::{Answer, Peer, Software};
 use crate::broker::exchange::{LogLetter, ShardLetter};
 use crate::broker::filter::Filter;
 use crate::broker::topics::{self, Wanted};
@@ -30,6 +30,8 @@ impl Control {
         }
         match command.code() {
             RequestCode::HEARTBEAT => {
+                let version = command.head.version;
+                peer.software.get_or_init(|| Software { language: command.language(), version });
                 self.heartbeat(peer, &command.json_body("a heartbeat")?).await?
             }
             RequestCode::UNREGISTER_CLIENT => {
@@ -89,7 +91,7 @@ impl Control {
                 return self.pass_reply_on(peer, command).await;
             }
             RequestCode::STAGE_HISTOGRAMS => return Ok(self.histograms().await),
-            code => return Err(Refusal::unsupported(code)),
+            _ => return self.serve_tool(peer, command).await,
         }
         Ok(Answer::Done)
     }
@@ -194,7 +196,7 @@ impl Control {
     }
 }
 
-fn json_answer(body: &serde_json::Value) -> Answer {
+pub(super) fn json_answer(body: &serde_json::Value) -> Answer {
     Answer::Body(body.to_string().into_bytes())
 }
 

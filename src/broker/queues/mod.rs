@@ -5,7 +5,9 @@ mod cache;
 mod offsets;
 pub mod pull;
 mod queue;
+mod reading;
 pub mod sieve;
+pub mod survey;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -20,6 +22,8 @@ pub use self::offsets::Offsets;
 pub use self::pull::Pull;
 use self::pull::pulled;
 use self::queue::{Parked, Queue};
+use self::reading::Readings;
+pub use self::reading::Reset;
 use self::sieve::{SHARD_WORK, Sieve};
 use super::Now;
 use super::caller::{Answer, Caller, PullResult, Reply};
@@ -45,7 +49,7 @@ pub struct Request {
 #[derive(Debug)]
 pub enum Ask {
     Nothing,
-    Pull(Pull),
+    Pull(GroupId, Pull),
     /// A group's offset. The group, with its creation time, need not exist.
     GroupOffset {
         group: Option<(GroupId, Timestamp)>,
@@ -92,6 +96,7 @@ pub enum Effect {
 pub struct Queues {
     queues: FxHashMap<QueueKey, Queue>,
     pub offsets: Offsets,
+    readings: Readings,
     cache: FrameCache,
     /// Entries from this log offset on stay in the tails.
     keep_from: LogOffset,
@@ -108,6 +113,7 @@ impl Queues {
     pub fn new(bounds: Vec<(QueueKey, Range<QueueOffset>)>, offsets: Offsets) -> Self {
         Self {
             queues: bounds.into_iter().map(|(key, bounds)| (key, Queue::new(bounds))).collect(),
+            readings: Readings::new(offsets.limit()),
             offsets,
             cache: FrameCache::default(),
             keep_from: LogOffset(0),
@@ -156,6 +162,7 @@ impl Queues {
 
     pub fn remove_topic(&mut self, topic: TopicId, effects: &mut Vec<Effect>) {
         self.offsets.remove_topic(topic);
+        self.readings.retain(|queue, _| queue.topic != topic);
         let (put_off, others): (VecDeque<_>, _) =
             self.put_off.drain(..).partition(|(key, ..)| key.topic == topic);
         self.put_off = others;
@@ -167,10 +174,15 @@ impl Queues {
         }
     }
 
+    pub fn remove_group(&mut self, group: GroupId) {
+        self.offsets.remove_group(group);
+        self.readings.retain(|_, other| other != group);
+    }
+
     /// `indexed` is the log offset below which readers find every entry by themselves.
     pub fn serve(
         &mut self,
-        caller: Caller,
+        mut caller: Caller,
         request: Request,
         indexed: LogOffset,
         now: Now,
@@ -179,13 +191,20 @@ impl Queues {
         let Request { queue: key, commit, ask } = request;
         let bounds = self.queues.get(&key).map(|queue| queue.bounds.clone()).unwrap_or_default();
         if let Some((group, offset)) = commit
+            && self.readings.admits_commit(key, group, offset)
             && let Err(refusal) =
                 self.offsets.commit(key, group, offset.min(bounds.end), now.instant)
         {
             return effects.push(Effect::Reply(caller.answer(refusal)));
         }
         let task = match ask {
-            Ask::Pull(pull) => {
+            Ask::Pull(group, pull) => {
+                caller.reads = Some((key.topic, group));
+                let peer = caller.peer.id;
+                if let Some(next) = self.readings.pulled(key, group, peer, pull.offset, now.instant) {
+                    let moved = pulled(PullResult::Moved, next, bounds);
+                    return effects.push(Effect::Reply(caller.answer(moved)));
+                }
                 let until = now.instant + pull.hold.min(MAX_HOLD);
                 return self.pull(key, Parked { caller, pull, until }, false, now.instant, effects);
             }

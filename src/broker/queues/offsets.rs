@@ -33,6 +33,14 @@ impl Offsets {
         self.current.get(&(queue, group)).copied()
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = GroupOffset> {
+        self.current.iter().map(|(&(queue, group), &offset)| GroupOffset { queue, group, offset })
+    }
+
     pub fn commit(
         &mut self,
         queue: QueueKey,
@@ -71,6 +79,10 @@ impl Offsets {
         });
         let changed: Vec<_> = changed.collect();
         changed.chunks(OFFSETS_PER_RECORD).map(|chunk| Change::Offsets(chunk.to_vec())).collect()
+    }
+
+    pub fn remove_group(&mut self, group: GroupId) {
+        self.current.retain(|(_, other), _| *other != group);
     }
 
     pub fn remove_topic(&mut self, topic: TopicId) {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::connections::Connections;
 use crate::broker::Config;
 use crate::broker::caller::{Peer, PeerId};
+use crate::broker::exchange::Confirmation;
 use crate::broker::queues::Offsets;
 use crate::broker::send::{Admitted, Receipt};
 use crate::broker::wire::{Stored, write_held};
@@ -35,12 +36,22 @@ struct Waiter {
     held: Option<Box<Receipt>>,
 }
 
+/// Changes that another thread waits for, by their numbers among this shard's appends.
+struct Watched {
+    appends: Range<u64>,
+    outcome: Result<(), Refusal>,
+    watcher: Confirmation,
+}
+
 pub struct Appends {
     pub batch: Batch,
     lane: rtrb::Producer<Batch>,
     spare: Vec<Batch>,
     /// One for each append that has not come back, in order. `None` where nobody waits.
     waiters: VecDeque<Option<Waiter>>,
+    /// How many appends have come back.
+    returned: u64,
+    watched: VecDeque<Watched>,
     credit_bytes: usize,
     in_flight_bytes: usize,
     /// Since when the batches in flight have made no progress.
@@ -57,6 +68,8 @@ impl Appends {
             lane,
             spare: Vec::new(),
             waiters: VecDeque::new(),
+            returned: 0,
+            watched: VecDeque::new(),
             credit_bytes: (config.budget.append_bytes() / config.placement.shards.len())
                 .max(MIN_CREDIT_BYTES),
             in_flight_bytes: 0,
@@ -107,6 +120,17 @@ impl Appends {
         self.waiters.push_back(None);
     }
 
+    /// `watcher` hears when all of `changes` have come back.
+    pub fn push_watched(&mut self, changes: Vec<Change>, watcher: Confirmation) {
+        if changes.is_empty() {
+            return drop(watcher.send(Ok(())));
+        }
+        let first = self.returned + self.waiters.len() as u64;
+        let appends = first..first + changes.len() as u64;
+        changes.into_iter().for_each(|change| self.push_change(change));
+        self.watched.push_back(Watched { appends, outcome: Ok(()), watcher });
+    }
+
     /// Hands the open batch to the log. If the lane is full it stays open, and the return of an
     /// earlier batch brings another turn.
     pub fn flush(&mut self, log: &Doorbell, now: Instant) {
@@ -134,7 +158,11 @@ impl Appends {
             outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()
         {
             let Some(waiter) = waiter else {
-                if let (Err(_), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
+                if let (Err(why), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
+                    let number = self.returned + at as u64;
+                    for watched in self.watched.iter_mut().filter(|it| it.appends.contains(&number)) {
+                        watched.outcome = Err(why.into());
+                    }
                     lost.iter().for_each(|lost| offsets.log_later(lost.queue, lost.group, now));
                 }
                 continue;
@@ -166,6 +194,10 @@ impl Appends {
                     Refusal::from(refused).write(waiter.request, &mut connection.output.bytes)
                 }
             }
+        }
+        self.returned += outcomes.len() as u64;
+        while let Some(done) = self.watched.pop_front_if(|it| it.appends.end <= self.returned) {
+            drop(done.watcher.send(done.outcome));
         }
         self.in_flight_bytes -= batch.bytes().len();
         self.waiting_since = (self.in_flight_bytes > 0).then_some(now);

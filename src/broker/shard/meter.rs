@@ -4,17 +4,22 @@
 use std::time::Instant;
 
 use crate::broker::caller::{Answer, PullResult, Pulled, Reply};
+use crate::broker::traffic::Traffic;
 use crate::metrics::{Recorder, Snapshot, Stage};
 use crate::store::commit_log::Timeline;
 
-#[derive(Default)]
 pub struct Meter {
     recorder: Recorder,
+    pub traffic: Traffic,
     /// The stages that end with this turn: when each began, and for how many messages.
     ending: Vec<(Stage, Instant, u64)>,
 }
 
 impl Meter {
+    pub fn new(traffic: Traffic) -> Self {
+        Self { recorder: Recorder::default(), traffic, ending: Vec::new() }
+    }
+
     pub fn sends_committed(&mut self, timeline: Timeline, sends: u64) {
         let Timeline {
             read: Some(read),
@@ -36,9 +41,12 @@ impl Meter {
     }
 
     pub fn replied(&mut self, Reply { caller, answer, .. }: &Reply) {
-        let Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) = answer else {
+        let (Answer::Pulled(Pulled { result, .. }), Some((topic, group))) = (answer, caller.reads)
+        else {
             return;
         };
+        let PullResult::Found(records) = result else { return self.traffic.missed() };
+        self.traffic.delivered(topic, group, records.len());
         let (stage, counter) = if caller.from_disk {
             (Stage::DiskPull, &mut self.recorder.cache_misses)
         } else {
@@ -51,7 +59,15 @@ impl Meter {
     pub fn end_turn(&mut self, start: Instant, end: Instant) {
         self.recorder.time(Stage::Turn, end - start, 1);
         for (stage, since, count) in self.ending.drain(..) {
-            self.recorder.time(stage, end - since, count);
+            let time = end - since;
+            self.recorder.time(stage, time, count);
+            match stage {
+                Stage::Send => self.traffic.longest_send = self.traffic.longest_send.max(time),
+                Stage::Pull | Stage::DiskPull => {
+                    self.traffic.longest_pull = self.traffic.longest_pull.max(time)
+                }
+                _ => {}
+            }
         }
     }
 

@@ -20,9 +20,11 @@ use super::caller::PeerId;
 use super::exchange::{ControlLetter, Exchange, ShardLetter};
 use super::log_role::LogRole;
 use super::queues::{Effect, Queues};
+use super::traffic::Traffic;
 use super::wire::Tables;
 use super::{Config, Now};
-use crate::protocol::Decoder;
+use crate::message::Timestamp;
+use crate::protocol::{Decoder, Refusal, Status};
 use crate::runtime::driver::{Completion, Driver};
 use crate::store::Reader;
 use crate::store::commit_log::{Batch, IoId};
@@ -105,7 +107,7 @@ impl Shard {
             queues,
             effects: Vec::new(),
             log,
-            meter: Meter::default(),
+            meter: Meter::new(Traffic::new(config.budget.max_counters() / exchange.shards.len(), Timestamp::now())),
             phase: Phase::Serving,
             exchange,
         }
@@ -154,6 +156,7 @@ impl Shard {
 
     fn read_letters(&mut self, now: Now) {
         let Self { connections, queues, effects, meter, .. } = self;
+        meter.traffic.set_clock(now.wall);
         for letter in self.exchange.shards[self.index].drain() {
             match letter {
                 ShardLetter::Connect(accepted) => connections.add(accepted, now.instant),
@@ -166,11 +169,29 @@ impl Shard {
                 ShardLetter::Push(peer, frame) => connections.push(&peer, &frame),
                 ShardLetter::Committed { offset, blocks, messages, at } => {
                     meter.indexed(at, messages.len());
+                    meter.traffic.stored(&messages);
                     queues.commit(offset, blocks, &messages)
                 }
                 ShardLetter::Evict(below) => queues.evict(below, self.reader.indexed()),
                 ShardLetter::Minimums(minimums) => queues.set_minimums(&minimums),
-                ShardLetter::TopicDeleted(topic) => queues.remove_topic(topic, effects),
+                ShardLetter::TopicDeleted(topic) => {
+                    meter.traffic.retain(|other, _| other != topic);
+                    queues.remove_topic(topic, effects)
+                }
+                ShardLetter::GroupDeleted(group) => {
+                    meter.traffic.retain(|_, other| other != Some(group));
+                    queues.remove_group(group)
+                }
+                ShardLetter::Reset(_, watcher) if self.phase != Phase::Serving => {
+                    let refusal = Refusal::new(Status::UNAVAILABLE, "the broker is shutting down");
+                    drop(watcher.send(Err(refusal)))
+                }
+                // This shard's own lane keeps the new offsets in order with the commits around them.
+                ShardLetter::Reset(reset, watcher) => match queues.reset(reset, now.instant, effects) {
+                    Ok(()) => self.appends.push_watched(queues.offsets.take_changes(), watcher),
+                    Err(refusal) => drop(watcher.send(Err(refusal))),
+                },
+                ShardLetter::Inspect(inspect) => inspect(queues, &meter.traffic, now),
                 ShardLetter::Request(caller, request) => {
                     queues.serve(caller, request, self.reader.indexed(), now, effects)
                 }

@@ -15,7 +15,7 @@ use crate::broker::wire::{self, Route, Tables};
 use crate::broker::{Config, Now, retry};
 use crate::message::record::TRANSACTION_BITS;
 use crate::message::{names, properties};
-use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
+use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, Status, frame_len, perm};
 use crate::store::catalog::Topic;
 
 /// What a request about a queue holds while it is away, if its frame is of the usual size.
@@ -186,6 +186,11 @@ impl Requests {
             return wire::wanted_topic(command, send.topic, self.auto_create_topics)
                 .map(Step::Create);
         };
+        // Routes keep producers away. Only those of an ordered topic would not go elsewhere.
+        if topic.ordered && tables.catalog.permitted(perm::WRITE) == 0 {
+            let remark = "an ordered topic is not writable under this brokerPermission";
+            return Err(Refusal::new(Status::NO_PERMISSION, remark));
+        }
         self.admit(connection, command.head, &send, topic, appends, now)
     }
 

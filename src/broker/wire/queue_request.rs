@@ -113,7 +113,7 @@ fn try_route(
                 if flags & COMMIT != 0 {
                     commit = commit_offset(command, group)?;
                 }
-                Ask::Pull(pull(command, flags, topic, group, peer, tables, filters)?)
+                Ask::Pull(group.id, pull(command, flags, topic, group, peer, tables, filters)?)
             }
         }
     };
@@ -171,6 +171,9 @@ fn pull(
     };
     if topic.perm & perm::READ == 0 {
         return forbidden("topic", &topic.name, "is not readable");
+    }
+    if tables.catalog.permitted(perm::READ) == 0 {
+        return forbidden("topic", &topic.name, "is not readable under this brokerPermission");
     }
     if !group.may_consume {
         return forbidden("group", &group.name, "is not allowed to consume");

@@ -66,6 +66,10 @@ fn describe(listed: &Listed) -> (&'static str, Fields) {
             ("topic", fields)
         }
         Listed::DeletedTopic(name) => ("delete-topic", vec![("topic", name.into())]),
+        Listed::DeletedGroup { name, keep_offsets } => {
+            ("delete-group", vec![("group", name.into()), ("keep_offsets", keep_offsets.into())])
+        }
+        Listed::Withheld(bits) => ("permission", vec![("withheld", bits.into())]),
         Listed::Group(group) => {
             let fields = vec![
                 ("group", json!(group.name)),

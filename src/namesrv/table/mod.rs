@@ -149,6 +149,38 @@ impl RouteTable {
         });
     }
 
+    /// Sets one registered broker's share of a topic, until that broker says otherwise.
+    pub fn put_share(&mut self, topic: &str, broker: &str, config: &TopicConfig) {
+        let (topic, name) = (intern(&self.topics, topic), intern(&self.brokers, broker));
+        let Some(broker) = self.brokers.get_mut(&name) else { return };
+        broker.topics.insert(topic.clone());
+        let shares = self.topics.entry(topic).or_default();
+        match shares.binary_search_by(|queues| queues.broker.cmp(&name)) {
+            Ok(at) => shares[at] = Queues::new(&name, config),
+            Err(at) => shares.insert(at, Queues::new(&name, config)),
+        }
+    }
+
+    /// Changes the `perm` of all of a broker's topics, and counts them.
+    pub fn change_perm(&mut self, broker: &str, change: impl Fn(i32) -> i32) -> usize {
+        let shares = self.topics.values_mut().flatten().filter(|queues| *queues.broker == *broker);
+        shares.fold(0, |count, queues| {
+            queues.perm = change(queues.perm);
+            count + 1
+        })
+    }
+
+    pub fn broker(&self, name: &str) -> Option<&Broker> {
+        self.brokers.get(name)
+    }
+
+    /// The topics with a share whose `topicSysFlag` is `wanted`, sorted.
+    pub fn flagged(&self, wanted: impl Fn(i32) -> bool) -> Vec<&str> {
+        let mut names = self.topics(None);
+        names.retain(|name| self.topics[*name].iter().any(|queues| wanted(queues.sys_flag)));
+        names
+    }
+
     /// The brokers that have a topic, in order of name. `None` if there is none.
     pub fn route(&self, topic: &str) -> Option<impl Iterator<Item = (&Broker, &Queues)> + Clone> {
         Some(self.topics.get(topic)?.iter().map(|queues| (&self.brokers[&queues.broker], queues)))

@@ -26,6 +26,9 @@ pub enum Listed<'a> {
     Topic(&'a Topic),
     DeletedTopic(&'a str),
     Group(&'a Group),
+    DeletedGroup { name: &'a str, keep_offsets: bool },
+    /// The bits of `perm` that the broker takes from all its topics.
+    Withheld(u8),
     /// A name that is no longer known is given as `#` and its id.
     Offset {
         group: &'a str,
@@ -110,6 +113,10 @@ impl Lister<'_> {
                 self.groups.insert(group.id, group.name.clone());
                 self.offer(at, None, Listed::Group(group))
             }
+            Change::DeleteGroup { name, keep_offsets, .. } => {
+                self.offer(at, None, Listed::DeletedGroup { name, keep_offsets: *keep_offsets })
+            }
+            Change::Withhold(bits) => self.offer(at, None, Listed::Withheld(*bits)),
             Change::Hold(hold) => hold.parcel.record().map_or(Ok(()), |record| {
                 self.offer(at, Some(record.topic()), Listed::Held(hold.ticket(at), &record))
             }),

@@ -79,7 +79,7 @@ impl Ledger {
             held: checkpoint.held.clone(),
             queues: tallies.collect(),
             topics: catalog.topics().map(|topic| (topic.id, topic.clone())).collect(),
-            groups: catalog.groups().map(|group| group.id).collect(),
+            groups: catalog.group_ids().collect(),
             deleted: FxHashMap::default(),
             restored: BTreeSet::new(),
             new_queue_start: starts_known.then_some(QueueOffset(0)),
@@ -105,6 +105,11 @@ impl Ledger {
             }
             Change::DeleteTopic { name, .. } => self.delete(at, name),
             Change::PutGroup(group) => drop(self.groups.insert(group.id)),
+            Change::DeleteGroup { id, keep_offsets: false, .. } => {
+                self.groups.remove(id);
+                self.offsets.retain(|(_, group), _| group != id);
+            }
+            Change::DeleteGroup { .. } | Change::Withhold(_) => {}
             Change::Hold(hold) => {
                 self.held.hold(hold.ticket(at + ENVELOPE_BYTES as u64), hold.parcel.clone())
             }

@@ -83,6 +83,7 @@ fn changes(round: u64) -> Vec<Change> {
         notify_members: true,
         retry_queues: 1,
         max_retries: 16,
+        notes: Default::default(),
     };
     let (queue, passing) = (QueueKey { topic: KEPT, queue: 0 }, TopicId(round as u32 + 2));
     vec![

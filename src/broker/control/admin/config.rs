@@ -1,0 +1,89 @@
+//! The broker's configuration under Apache's names, and the one setting that can change.
+
+use serde_json::json;
+
+use super::{Control, Served};
+use crate::broker::caller::Answer;
+use crate::message::names::TRACE_TOPIC;
+use crate::protocol::perm::{READ, WRITE};
+use crate::protocol::{Command, Refusal, settings};
+use crate::store::FlushMode;
+use crate::store::catalog::Change;
+
+const PERMISSION: &str = "brokerPermission";
+const FULL: u8 = READ | WRITE;
+
+impl Control {
+    fn permission(&self) -> u8 {
+        self.exchange.catalog.load().permitted(FULL)
+    }
+
+    /// The permission outlasts a restart, and no flag shows it.
+    pub(in crate::broker::control) fn warn_of_permission(&self) {
+        if self.permission() != FULL {
+            let cure = format!("mqadmin updateBrokerConfig -k {PERMISSION} -v {FULL}");
+            tracing::warn!("{PERMISSION} is {}; `{cure}` lifts that", self.permission());
+        }
+    }
+
+    pub(super) fn broker_config(&self) -> Answer {
+        let (config, checks) = (&self.config, &self.config.holding.checks);
+        let hours = config.store.retention.map(|time| time.as_secs().div_ceil(3600));
+        let hours = hours.and_then(|hours| i32::try_from(hours).ok()).unwrap_or(i32::MAX);
+        let flush = match config.store.flush {
+            FlushMode::Sync => "SYNC_FLUSH",
+            FlushMode::Async => "ASYNC_FLUSH",
+        };
+        let body = settings::write(&[
+            ("autoCreateSubscriptionGroup", &config.auto_create_groups),
+            ("autoCreateTopicEnable", &config.auto_create_topics),
+            ("bindAddress", &config.listen.ip()),
+            ("brokerClusterName", &config.cluster),
+            ("brokerIP1", &config.advertise.ip()),
+            ("brokerId", &0),
+            ("brokerName", &config.name),
+            (PERMISSION, &self.permission()),
+            ("brokerRole", &"ASYNC_MASTER"),
+            ("enablePropertyFilter", &true),
+            ("fileReservedTime", &hours),
+            ("filterServerNums", &0),
+            ("flushDiskType", &flush),
+            ("listenPort", &config.listen.port()),
+            ("mappedFileSizeCommitLog", &config.store.segment_bytes),
+            ("maxMessageSize", &config.max_body_bytes),
+            ("messageDelayLevel", &config.holding.levels),
+            ("msgTraceTopicName", &TRACE_TOPIC),
+            ("namesrvAddr", &config.name_servers.join(";")),
+            ("recallMessageEnable", &true),
+            ("slaveReadEnable", &false),
+            ("timerWheelEnable", &true),
+            ("traceOn", &true),
+            ("traceTopicEnable", &true),
+            ("transactionCheckInterval", &checks.interval.as_millis()),
+            ("transactionCheckMax", &checks.limit),
+            ("transactionTimeOut", &checks.timeout.as_millis()),
+            ("useServerSideResetOffset", &true),
+            ("useTLS", &false),
+        ]);
+        let version = json!(self.editor.version.get()).to_string();
+        Answer::Fields(vec![("version", version)], body.into())
+    }
+
+    pub(super) async fn set_broker_config(&self, command: &Command<'_>) -> Served {
+        let value = settings::sole_update(command.body, PERMISSION)?;
+        let wanted = value.parse::<u8>().ok().filter(|bits| bits & !FULL == 0).ok_or_else(|| {
+            let choices = "6 (read and write), 4 (read), 2 (write) or 0";
+            Refusal::invalid(format_args!("{PERMISSION} is {choices}, not {value:?}"))
+        })?;
+        let change = Change::Withhold(FULL & !wanted);
+        self.editor.edit(|it| Ok((it.permitted(FULL) != wanted).then(|| change.clone()))).await?;
+        self.warn_of_permission();
+        self.registrar.settled().await;
+        Ok(Answer::Done)
+    }
+
+    /// Delayed messages wait in no queues, so no level has an offset.
+    pub(super) fn delay_offsets(&self) -> Answer {
+        self.versioned("", "offsetTable", [])
+    }
+}

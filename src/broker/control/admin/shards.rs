@@ -1,0 +1,161 @@
+//! Gathers what the shards know. One question goes to each shard once, whatever it covers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::{Control, too_long};
+use crate::broker::Now;
+use crate::broker::exchange::ShardLetter;
+use crate::broker::queues::Queues;
+use crate::broker::queues::survey::{Place, Survey};
+use crate::broker::traffic::{Key, Traffic};
+use crate::message::{QueueKey, QueueOffset, Timestamp};
+use crate::protocol::Refusal;
+use crate::store::catalog::{Group, GroupOffset, Topic};
+use crate::store::consume_queue::Entry;
+use crate::store::{ReadError, Reader};
+
+/// No reply has room for more rows than this.
+const MAX_ROWS: usize = 160_000;
+/// Between so many reads, those of other requests get their turn.
+const READS_PER_TURN: usize = 256;
+const MAX_HEALED: usize = 1000;
+
+/// The offsets that one group has stored in one topic, in order of queue.
+pub struct Holding {
+    pub group: Arc<Group>,
+    pub topic: Arc<Topic>,
+    pub offsets: Vec<(u32, QueueOffset)>,
+}
+
+impl Control {
+    /// Puts a question to each shard, in order, and returns their answers.
+    async fn ask_each<T: Send + 'static>(
+        &self,
+        questions: impl Iterator<Item = impl FnOnce(&Queues, &Traffic, Now) -> T + Send + 'static>,
+    ) -> Vec<T> {
+        let (mut awaited, mut answers) = (Vec::new(), Vec::new());
+        for (shard, question) in self.exchange.shards.iter().zip(questions) {
+            let (sender, answer) = oneshot::channel();
+            shard.post(ShardLetter::Inspect(Box::new(move |queues, traffic, now| {
+                drop(sender.send(question(queues, traffic, now)))
+            })));
+            awaited.push(answer);
+        }
+        for answer in awaited {
+            answers.push(answer.await.expect("shards end with the process"));
+        }
+        answers
+    }
+
+    pub(super) async fn ask_all<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Queues, &Traffic, Now) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        self.ask_each(std::iter::repeat(question)).await
+    }
+
+    /// For each key, its first so many queues and its messages a second over the last minute.
+    pub(super) async fn survey(
+        &self,
+        wanted: &[(Key, u32)],
+    ) -> Result<Vec<(Vec<Survey>, f64)>, Refusal> {
+        if wanted.iter().map(|(_, queues)| *queues as usize).sum::<usize>() > MAX_ROWS {
+            return Err(too_long());
+        }
+        let rows = wanted.iter().enumerate().flat_map(|(at, &((topic, group), queues))| {
+            (0..queues).map(move |queue| (at, QueueKey { topic, queue }, group))
+        });
+        let lots = self.exchange.by_owner(Vec::from_iter(rows).into_iter(), |row| row.1);
+        let keys: Arc<[Key]> = wanted.iter().map(|(key, _)| *key).collect();
+        let questions = lots.into_iter().map(|lot| {
+            let keys = keys.clone();
+            move |queues: &Queues, traffic: &Traffic, now: Now| {
+                let rows = lot.into_iter().map(|(at, key, group)| (at, queues.survey(key, group, now.instant)));
+                let rate = |key: &Key| traffic.of(*key).map_or(0.0, |[minute, ..]| minute.per_second);
+                (Vec::from_iter(rows), Vec::from_iter(keys.iter().map(rate)))
+            }
+        });
+        let mut all = Vec::from_iter(wanted.iter().map(|_| (Vec::new(), 0.0)));
+        for (rows, rates) in self.ask_each(questions).await {
+            rows.into_iter().for_each(|(at, row)| all[at].0.push(row));
+            all.iter_mut().zip(rates).for_each(|((_, sum), rate)| *sum += rate);
+        }
+        all.iter_mut().for_each(|(rows, _)| rows.sort_unstable_by_key(|row: &Survey| row.queue));
+        Ok(all)
+    }
+
+    /// As [`survey`](Self::survey), for one key.
+    pub(super) async fn survey_one(&self, key: Key, queues: u32) -> Result<(Vec<Survey>, f64), Refusal> {
+        Ok(self.survey(&[(key, queues)]).await?.pop().unwrap_or_default())
+    }
+
+    /// The stored offsets that are `wanted`, in order of the names of group and topic.
+    pub(super) async fn holdings(
+        &self,
+        wanted: impl Fn(&GroupOffset) -> bool + Clone + Send + 'static,
+    ) -> Vec<Holding> {
+        let lots = self.ask_all(|queues, _, _| Vec::from_iter(queues.offsets.all().filter(wanted)));
+        let mut offsets = lots.await.concat();
+        offsets.sort_unstable_by_key(|it| (it.group, it.queue));
+        let catalog = self.exchange.catalog.load();
+        let topics: HashMap<_, _> = catalog.topics().map(|topic| (topic.id, topic)).collect();
+        let groups: HashMap<_, _> = catalog.groups().map(|group| (group.id, group)).collect();
+        let runs = offsets.chunk_by(|a, b| (a.group, a.queue.topic) == (b.group, b.queue.topic));
+        let mut holdings = Vec::from_iter(runs.filter_map(|run| {
+            Some(Holding {
+                group: Arc::clone(groups.get(&run[0].group)?),
+                topic: Arc::clone(topics.get(&run[0].queue.topic)?),
+                offsets: run.iter().map(|it| (it.queue.queue, it.offset)).collect(),
+            })
+        }));
+        holdings.sort_by(|a, b| (&a.group.name, &a.topic.name).cmp(&(&b.group.name, &b.topic.name)));
+        holdings
+    }
+
+    /// Reads something for each item. It is `None` where retention has overtaken the reading.
+    pub(super) async fn read_each<I: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        items: &[I],
+        read: impl Fn(&Reader, &I) -> Result<T, ReadError> + Copy + Send + 'static,
+    ) -> Result<Vec<Option<T>>, Refusal> {
+        let read_one = move |reader: &Reader, item: &I| {
+            let mut attempts = (0..MAX_HEALED).map(|_| read(reader, item));
+            match attempts.find(|outcome| !matches!(outcome, Err(ReadError::Healed))) {
+                Some(Err(ReadError::Expired)) => Ok(None),
+                outcome => outcome.unwrap_or(Err(ReadError::Healed)).map(Some),
+            }
+        };
+        let mut found = Vec::new();
+        for chunk in items.chunks(READS_PER_TURN).map(<[I]>::to_vec) {
+            let read_all = move |reader: &Reader| -> Result<Vec<_>, _> {
+                chunk.iter().map(|item| read_one(reader, item)).collect()
+            };
+            found.extend(self.read(read_all).await?);
+        }
+        Ok(found)
+    }
+
+    /// When each of these messages was stored, if there is one.
+    pub(super) async fn store_times(
+        &self,
+        places: impl Iterator<Item = Option<Place>>,
+    ) -> Result<Vec<Option<Timestamp>>, Refusal> {
+        let places = Vec::from_iter(places);
+        let present = Vec::from_iter(places.iter().flatten().copied());
+        let read = |reader: &Reader, place: &Place| {
+            reader.stored_at(place.queue, place.offset, entry(reader, place)?)
+        };
+        let mut times = self.read_each(&present, read).await?.into_iter();
+        Ok(places.iter().map(|place| place.and_then(|_| times.next().flatten())).collect())
+    }
+}
+
+pub fn entry(reader: &Reader, place: &Place) -> Result<Entry, ReadError> {
+    match place.entry {
+        Some(entry) => Ok(entry),
+        None => reader.entries(place.queue, place.offset, 1)?.pop().ok_or(ReadError::Expired),
+    }
+}
