@@ -10,6 +10,22 @@ use crate::message::{GroupId, Timestamp, TopicId};
 use crate::store::Descriptor;
 
 const DAY_SECONDS: u64 = 24 * 3600;
+/// Apache's classes of send latency: each one's name, and the milliseconds that it stays below.
+pub const SEND_TIMES: [(&str, u128); 13] = [
+    ("<=0ms", 1),
+    ("0~10ms", 10),
+    ("10~50ms", 50),
+    ("50~100ms", 100),
+    ("100~200ms", 200),
+    ("200~500ms", 500),
+    ("500ms~1s", 1000),
+    ("1~2s", 2000),
+    ("2~3s", 3000),
+    ("3~4s", 4000),
+    ("4~5s", 5000),
+    ("5~10s", 10_000),
+    ("10s~", u128::MAX),
+];
 
 /// What is sent to a topic or, with a group, what that group pulls from it.
 pub type Key = (TopicId, Option<GroupId>);
@@ -76,7 +92,8 @@ impl<const N: usize, const STEP: u64> Window<N, STEP> {
     fn tally(mut self, clock: Clock, fraction: f64) -> Tally {
         self.advance(clock);
         let since = ((self.newest + 1).saturating_sub(N as u64) * STEP).max(clock.started);
-        let (messages, seconds) = (self.messages.iter().sum(), (clock.now - since) as f64 + fraction);
+        let (messages, seconds) =
+            (self.messages.iter().sum(), (clock.now - since) as f64 + fraction);
         let batches = self.batches.iter().copied().map(u64::from).sum();
         Tally { messages, batches, per_second: messages as f64 / seconds.max(1.0) }
     }
@@ -95,7 +112,11 @@ impl Counter {
     }
 
     fn tallies(&self, clock: Clock, fraction: f64) -> [Tally; 3] {
-        [self.0.tally(clock, fraction), self.1.tally(clock, fraction), self.2.tally(clock, fraction)]
+        [
+            self.0.tally(clock, fraction),
+            self.1.tally(clock, fraction),
+            self.2.tally(clock, fraction),
+        ]
     }
 }
 
@@ -147,6 +168,8 @@ pub struct Summary {
     /// Pulls that were answered with messages, and without.
     pub found: Rates,
     pub missed: Rates,
+    /// The last minute's sends, in each class of [`SEND_TIMES`].
+    pub send_times: [u64; SEND_TIMES.len()],
     pub longest_send: Duration,
     pub longest_pull: Duration,
 }
@@ -162,7 +185,8 @@ pub struct Traffic {
     delivered: Flow,
     found: Flow,
     missed: Flow,
-    pub longest_send: Duration,
+    send_times: [Window<7, 10>; SEND_TIMES.len()],
+    longest_send: Duration,
     pub longest_pull: Duration,
 }
 
@@ -181,6 +205,7 @@ impl Traffic {
             delivered,
             found,
             missed,
+            send_times: Default::default(),
             longest_send: Duration::ZERO,
             longest_pull: Duration::ZERO,
         }
@@ -204,6 +229,12 @@ impl Traffic {
         self.found.add(self.clock, 1);
         self.delivered.add(self.clock, messages as u64);
         self.count((topic, Some(group)), messages as u64);
+    }
+
+    pub fn acknowledged(&mut self, sends: u64, after: Duration) {
+        let class = SEND_TIMES.iter().take_while(|(_, below)| after.as_millis() >= *below).count();
+        self.send_times[class].add(self.clock, sends);
+        self.longest_send = self.longest_send.max(after);
     }
 
     pub fn missed(&mut self) {
@@ -250,6 +281,7 @@ impl Traffic {
             delivered: rates(&self.delivered),
             found: rates(&self.found),
             missed: rates(&self.missed),
+            send_times: self.send_times.map(|class| class.tally(self.clock, 0.0).messages),
             longest_send: self.longest_send,
             longest_pull: self.longest_pull,
         }

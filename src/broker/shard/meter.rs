@@ -62,7 +62,7 @@ impl Meter {
             let time = end - since;
             self.recorder.time(stage, time, count);
             match stage {
-                Stage::Send => self.traffic.longest_send = self.traffic.longest_send.max(time),
+                Stage::Send => self.traffic.acknowledged(count, time),
                 Stage::Pull | Stage::DiskPull => {
                     self.traffic.longest_pull = self.traffic.longest_pull.max(time)
                 }

@@ -9,13 +9,14 @@ use serde_json::json;
 use super::shards::entry;
 use super::{Control, Served, failure};
 use crate::broker::control::requests::json_answer;
-use crate::broker::traffic::{Key, Rates, Summary, Tally};
+use crate::broker::traffic::{Key, Rates, SEND_TIMES, Summary, Tally};
 use crate::message::Timestamp;
 use crate::protocol::{Command, Refusal, VERSION};
+use crate::store::FlushMode;
 
-/// These describe locks and thread pools that this broker does not have, so nothing waits for
+/// These describe locks, buffers and thread pools that this broker does not have, so nothing waits for
 /// them. Tools fail without the keys.
-const NOTHING_WAITS: [&str; 14] = [
+const NOTHING_WAITS: [&str; 15] = [
     "ackThreadPoolQueueHeadWaitTimeMills",
     "ackThreadPoolQueueSize",
     "dispatchMaxBuffer",
@@ -26,6 +27,7 @@ const NOTHING_WAITS: [&str; 14] = [
     "queryThreadPoolQueueCapacity",
     "queryThreadPoolQueueHeadWaitTimeMills",
     "queryThreadPoolQueueSize",
+    "remainTransientStoreBufferNumbs",
     "sendThreadPoolQueueCapacity",
     "sendThreadPoolQueueHeadWaitTimeMills",
     "sendThreadPoolQueueSize",
@@ -101,14 +103,17 @@ impl Control {
         let used = volume.f_blocks.saturating_sub(volume.f_bfree);
         let used = format!("{:.4}", ratio(used, used + volume.f_bavail));
         let size = |blocks: u64| ByteSize(blocks.saturating_mul(volume.f_frsize));
-        let capacity = format!("Total : {}, Free : {}.", size(volume.f_blocks), size(volume.f_bavail));
+        let capacity =
+            format!("Total : {}, Free : {}.", size(volume.f_blocks), size(volume.f_bavail));
         let (end, indexed) = (self.exchange.committed(), self.reader.indexed());
         let earliest = match self.admin.earliest.get() {
             Some((known_start, time)) if known_start == start => Some(time),
             _ => self.earliest_message().await?,
         };
         self.admin.earliest.set(earliest.map(|time| (start, time)));
+        let unsynced = if self.config.store.flush == FlushMode::Sync { 0 } else { end - indexed };
         Ok(vec![
+            ("remainHowManyDataToFlush", ByteSize(unsynced).to_string()),
             ("commitLogDirCapacity", capacity),
             ("commitLogDiskRatio", used.clone()),
             ("commitLogMaxOffset", end.to_string()),
@@ -120,7 +125,8 @@ impl Control {
     }
 
     async fn earliest_message(&self) -> Result<Option<Timestamp>, Refusal> {
-        let firsts = self.ask_all(|queues, _, now| queues.first_messages(now.instant)).await.concat();
+        let firsts =
+            self.ask_all(|queues, _, now| queues.first_messages(now.instant)).await.concat();
         let entries = self.read_each(&firsts, entry).await?;
         let placed = entries.iter().zip(firsts).filter_map(|(entry, place)| {
             Some((entry.filter(|entry| entry.is_plausible())?.log_offset, place))
@@ -136,13 +142,20 @@ fn traffic_table(shards: &[Summary]) -> Table {
         [|it| it.stored, |it| it.delivered, |it| it.found, |it| it.missed];
     let all = |part: Part| shards.iter().map(part);
     let rates = |parts: &[Part]| {
-        let tallies = |period: usize| parts.iter().flat_map(|part| all(*part)).map(move |it| it.recent[period]);
-        [0, 1, 2].map(|period| format!("{:.3}", tallies(period).sum::<Tally>().per_second)).join(" ")
+        let tallies = |period: usize| {
+            parts.iter().flat_map(|part| all(*part)).map(move |it| it.recent[period])
+        };
+        [0, 1, 2]
+            .map(|period| format!("{:.3}", tallies(period).sum::<Tally>().per_second))
+            .join(" ")
     };
     let total = |part, when: usize| all(part).map(|rates| rates.totals[when]).sum::<u64>();
     let longest = |part: fn(&Summary) -> Duration| {
         shards.iter().map(part).max().unwrap_or_default().as_millis().to_string()
     };
+    let send_times = SEND_TIMES.iter().enumerate().map(|(class, (name, _))| {
+        format!("[{name}]:{}", shards.iter().map(|shard| shard.send_times[class]).sum::<u64>())
+    });
     let bytes: u64 = shards.iter().map(|shard| shard.stored_bytes).sum();
     vec![
         ("putTps", rates(&[stored])),
@@ -163,8 +176,7 @@ fn traffic_table(shards: &[Summary]) -> Table {
         ("putMessageAverageSize", format!("{:.1}", ratio(bytes, total(stored, 2)))),
         ("putMessageEntireTimeMax", longest(|it| it.longest_send)),
         ("getMessageEntireTimeMax", longest(|it| it.longest_pull)),
-        // Apache's word for having no such histogram. `ringmq latency` shows this broker's.
-        ("putMessageDistributeTime", "null".into()),
+        ("putMessageDistributeTime", Vec::from_iter(send_times).join(" ")),
     ]
 }
 
