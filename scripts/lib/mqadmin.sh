@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# Apache's mqadmin, driven by tests/compat/mqadmin. Needs process.sh and java.sh.
+
+# compile_mqadmin VERSION
+# Compiles the checks against that rocketmq-tools, and prints the class path that runs them.
+compile_mqadmin() {
+  local classes=$JAVA_OUTPUT/classes/tools-$1 jars
+  jars=$(fetch_jars tools "$1") || return
+  compile_java "$jars" "$classes" tests/compat/mqadmin/*.java \
+    tests/compat/src/ringmq/compat/Check.java || return
+  echo "$classes:$jars/*"
+}
+
+# run_mqadmin VERSION NAMESRV HOME JVM_OPTION...
+# Prints a line for each family of commands, and fails if one does. For a moment it takes away the
+# broker's write permission, so nothing else may be using that broker.
+run_mqadmin() {
+  local version=$1 namesrv=$2 home=$3 classes
+  shift 3
+  classes=$(compile_mqadmin "$version") || return
+  mkdir -p "$home/conf"
+  # The tools of 4.9 do not start without this file.
+  echo '<configuration><root level="OFF"/></configuration>' >"$home/conf/logback_tools.xml"
+  timeout --foreground 180 java "$@" "-Duser.home=$home" "-Drocketmq.home.dir=$home" \
+    "-Drocketmq.namesrv.addr=$namesrv" -cp "$classes" ringmq.mqadmin.Commands "$version" </dev/null
+}

@@ -1,0 +1,53 @@
+package ringmq.mqadmin;
+
+import java.nio.charset.StandardCharsets;
+import java.util.Collections;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
+import ringmq.compat.Check;
+
+/** A running consumer for the commands to look at. */
+@SuppressWarnings("deprecation")
+final class Application {
+    private final DefaultMQPushConsumer consumer;
+    private final List<String> bodies = new CopyOnWriteArrayList<>();
+
+    Application(String group, String topic) throws Exception {
+        consumer = new DefaultMQPushConsumer(group);
+        consumer.setInstanceName(group);
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.setPullTimeDelayMillsWhenException(200);
+        consumer.setHeartbeatBrokerInterval(1000);
+        consumer.subscribe(topic, "red || blue");
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            messages.forEach(it -> bodies.add(new String(it.getBody(), StandardCharsets.UTF_8)));
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        consumer.start();
+    }
+
+    String clientId() {
+        return consumer.buildMQClientId();
+    }
+
+    /** Meanwhile it rebalances and commits, which by itself it would do only every few seconds. */
+    void await(String body, int times) throws Exception {
+        Check.eventually(() -> {
+            consumer.getDefaultMQPushConsumerImpl().doRebalance();
+            commit();
+            Check.equal("copies of " + body, times, Collections.frequency(bodies, body));
+        });
+    }
+
+    void commit() {
+        consumer.getDefaultMQPushConsumerImpl().persistConsumerOffset();
+    }
+
+    void stop() {
+        consumer.shutdown();
+    }
+}
