@@ -45,6 +45,8 @@ pub struct Control {
     reads: Semaphore,
     searches: Semaphore,
     admin: Admin,
+    /// A permit for each byte of the messages that are being sent back.
+    copies: Semaphore,
     calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
@@ -83,6 +85,7 @@ impl Control {
             reads: Semaphore::new(READS_AT_ONCE),
             searches: Semaphore::new(SEARCHES_AT_ONCE),
             admin: Admin::new(),
+            copies: Semaphore::new(messages::COPIES_BYTES),
             calls: Calls::default(),
             editor,
             registrar,
