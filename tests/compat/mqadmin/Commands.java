@@ -37,6 +37,7 @@ public final class Commands {
     }
 
     public static void main(String[] args) {
+        Hurry.watch(Thread.currentThread());
         Commands all = new Commands(args[0]);
         all.step("topics", all::topics);
         all.step("sending", all::sending);
