@@ -2,7 +2,6 @@ package ringmq.mqadmin;
 
 import static ringmq.mqadmin.Mqadmin.attempt;
 import static ringmq.mqadmin.Mqadmin.run;
-
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
