@@ -13,6 +13,7 @@ use super::exchange::{ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLet
 use super::{Budget, Now, halt};
 use crate::message::{LogOffset, Timestamp};
 use crate::metrics::{Recorder, Stage};
+use crate::runtime::buffers::HUGE_PAGE;
 use crate::runtime::driver::{Completion, Driver};
 use crate::runtime::memory::Charge;
 use crate::store::catalog::Change;
@@ -177,7 +178,9 @@ impl LogRole {
                 _ => {}
             }
         }
-        self.step_bytes += blocks.len() as u64;
+        // A large frame leaves the rest of its last huge page unused, as a rule.
+        let unit = if blocks.len() > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
+        self.step_bytes += blocks.len().next_multiple_of(unit) as u64;
         while self.step_bytes >= self.budget.cache_bytes() / CACHE_STEPS as u64 {
             self.step_bytes -= self.budget.cache_bytes() / CACHE_STEPS as u64;
             self.steps.push_back(contents.end.offset);
