@@ -168,8 +168,14 @@ impl LogRole {
             }
         }
         for change in &contents.changes {
-            if let Change::DeleteTopic { id, .. } = change {
-                self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id));
+            match change {
+                Change::DeleteTopic { id, .. } => {
+                    self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id))
+                }
+                Change::DeleteGroup { id, keep_offsets: false, .. } => {
+                    self.exchange.to_all_shards(|| ShardLetter::GroupDeleted(*id))
+                }
+                _ => {}
             }
         }
         // A large frame leaves the rest of its last huge page unused, as a rule.

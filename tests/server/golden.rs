@@ -38,6 +38,11 @@ fn write_round(client: &mut Client, round: u64) {
     client.ok(send(&gone, 0, "deleted with its topic"));
     client.ok(delete_topic(&gone));
     client.ok(put_group(json!({ "groupName": format!("barred-{round}"), "consumeEnable": false })));
+    let retired = format!("retired-{round}");
+    client.ok(commit_offset(&retired, &topic, 1, 2));
+    client.ok(Request::new(207).with("groupName", retired));
+    client.ok(Request::new(25).body("brokerPermission=4"));
+    client.ok(Request::new(25).body("brokerPermission=6"));
     client.ok(commit_offset("readers", &topic, 1, 1));
 }
 
@@ -52,6 +57,10 @@ fn check_round(client: &mut Client, round: u64) {
         16,
         "barred",
     );
+    let retired = format!("retired-{round}");
+    client.call(query_offset(&retired, &topic, 1).with("setZeroIfNotFound", false)).expect(22);
+    client.ok(put_group(json!({ "groupName": retired })));
+    assert_eq!(client.offset(query_offset(&retired, &topic, 1)), 2);
     assert_eq!(client.offset(query_offset("readers", &topic, 1)), 1);
     assert_eq!(client.ok(send(&topic, 1, "new")).number("queueOffset"), 2);
 }

@@ -200,6 +200,9 @@ impl Ledger {
                 ends.retain(|queue, _| queue.topic != *id);
                 self.queues.retain(|queue, _| queue.topic != *id);
             }
+            Change::DeleteGroup { .. } | Change::Withhold(_) => {
+                unreachable!("the workload has no such change")
+            }
             Change::Hold(_) => unreachable!("it is an append of its own kind"),
             Change::Finish(ticket) => self.end(*ticket, Fate::Dropped),
             Change::Checked(ticket) => _ = held.entry(*ticket).and_modify(|it| it.checks += 1),
