@@ -1,7 +1,9 @@
 //! RingMQ: a message broker and NameServer for Apache RocketMQ's clients.
 //!
-//! The modules serve the `ringmq` binary, its tests and its benchmarks. They are not an API.
-//! Each imports only from those declared above it.
+//! [`client`] is the library. To build it without the server, turn off the default features.
+
+// The other modules serve the `ringmq` binary, its tests and its benchmarks. They are not an API.
+// Each imports only from those declared above it.
 
 #[doc(hidden)]
 pub mod message;
@@ -9,23 +11,32 @@ pub mod message;
 #[doc(hidden)]
 pub mod protocol;
 
+pub mod client;
+
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod runtime;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod metrics;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod store;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod broker;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod namesrv;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod bench;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;

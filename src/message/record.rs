@@ -225,6 +225,14 @@ impl<'a> Record<'a> {
         properties::get(self.properties(), name)
     }
 
+    pub fn sys_flag(&self) -> u32 {
+        be_u32(self.bytes, SYS_FLAG_AT)
+    }
+
+    pub fn born_at(&self) -> i64 {
+        be_u64(self.bytes, 40) as i64
+    }
+
     pub fn reconsume_times(&self) -> i32 {
         be_u32(self.bytes, self.body.start - 16) as i32
     }
@@ -250,8 +258,8 @@ impl<'a> Record<'a> {
             topic: self.topic_name(),
             queue: self.queue(),
             flag: be_u32(self.bytes, 16) as i32,
-            sys_flag: be_u32(self.bytes, SYS_FLAG_AT),
-            born_at: be_u64(self.bytes, 40) as i64,
+            sys_flag: self.sys_flag(),
+            born_at: self.born_at(),
             born_host,
             store_host,
             reconsume_times: self.reconsume_times(),

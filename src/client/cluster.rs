@@ -1,0 +1,173 @@
+//! The way into a cluster: its name servers, and the settings that all roles share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::connection::Pool;
+use super::request::{Reply, Request};
+use super::route::Route;
+use super::{ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Queue, ReaderBuilder, Received};
+use crate::message::names;
+use crate::protocol::RequestCode;
+
+/// A handle on a cluster, from which producers and consumers are made. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Client(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    name_servers: Vec<String>,
+    /// The name server that last answered.
+    preferred: AtomicUsize,
+    pool: Pool,
+    settings: ClientBuilder,
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    name_servers: String,
+    timeout: Duration,
+    refresh: Duration,
+    max_inflated_bytes: usize,
+}
+
+impl ClientBuilder {
+    /// How long a server may take to answer one request, connecting included. The default is 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How often routes are read again while nothing fails. The default is 10 s.
+    pub fn refresh_interval(self, refresh: Duration) -> Self {
+        Self { refresh, ..self }
+    }
+
+    /// The most that a compressed body may inflate to. The default is 64 MiB.
+    pub fn max_inflated_bytes(self, max_inflated_bytes: usize) -> Self {
+        Self { max_inflated_bytes, ..self }
+    }
+
+    /// Checks the settings. Connections are made when they are first needed.
+    pub fn build(self) -> Result<Client, Error> {
+        let listed = self.name_servers.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
+        let name_servers = Vec::from_iter(listed.map(String::from));
+        let is_address = |it: &String| {
+            it.rsplit_once(':').is_some_and(|it| !it.0.is_empty() && it.1.parse::<u16>().is_ok())
+        };
+        if name_servers.is_empty() || !name_servers.iter().all(is_address) {
+            let given = &self.name_servers;
+            return Err(Error::invalid(format_args!(
+                "{given:?} is not a list of name servers, such as \"host:9876;other:9876\""
+            )));
+        }
+        let sane = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+        if !sane.contains(&self.timeout) || !sane.contains(&self.refresh) {
+            return Err(Error::invalid("a timeout or an interval must be from 1 ms to a day"));
+        }
+        let (pool, preferred) = (Pool::new(self.timeout, None), AtomicUsize::new(0));
+        Ok(Client(Arc::new(Inner { name_servers, preferred, pool, settings: self })))
+    }
+}
+
+impl Client {
+    /// A client with the default settings. `name_servers` is one or more of `host:port`, separated
+    /// by semicolons or commas.
+    pub fn new(name_servers: &str) -> Result<Self, Error> {
+        Self::builder(name_servers).build()
+    }
+
+    /// As [`new`](Self::new), with settings to change.
+    pub fn builder(name_servers: &str) -> ClientBuilder {
+        ClientBuilder {
+            name_servers: name_servers.into(),
+            timeout: Duration::from_secs(10),
+            refresh: Duration::from_secs(10),
+            max_inflated_bytes: 64 << 20,
+        }
+    }
+
+    /// Begins a producer, which can send to any topic.
+    pub fn producer(&self) -> ProducerBuilder {
+        ProducerBuilder::new(self.clone())
+    }
+
+    /// Begins a member of the consumer group `group`.
+    pub fn consumer(&self, group: &str) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.clone(), group)
+    }
+
+    /// Begins a reader of `topic`, which belongs to no group.
+    pub fn reader(&self, topic: &str) -> ReaderBuilder {
+        ReaderBuilder::new(self.clone(), topic)
+    }
+
+    /// The queues of `topic` that can be read, by broker name and then by id.
+    pub async fn queues(&self, topic: &str) -> Result<Vec<Queue>, Error> {
+        Ok(self.route(topic).await?.readable())
+    }
+
+    pub(crate) fn name_servers(&self) -> &[String] {
+        &self.0.name_servers
+    }
+
+    /// Asks the broker or name server at `address`. Any status counts as an answer.
+    pub(crate) async fn call(&self, address: &str, request: &Request) -> Result<Reply, Error> {
+        self.0.pool.call(address, request).await
+    }
+
+    /// Asks the name servers in turn, until one answers with success. One that has just restarted
+    /// knows no topics, so a refusal is not final either.
+    pub(crate) async fn call_name_server(&self, request: &Request) -> Result<Reply, Error> {
+        let (servers, first) = (self.name_servers(), self.0.preferred.load(Relaxed));
+        let mut failure = Error::invalid("there is no name server");
+        for at in (first..servers.len()).chain(0..first) {
+            match self.call(&servers[at], request).await.and_then(Reply::ok) {
+                Ok(reply) => {
+                    self.0.preferred.store(at, Relaxed);
+                    return Ok(reply);
+                }
+                Err(error) if error.code().is_some() || failure.code().is_none() => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure.never_stored())
+    }
+
+    /// Asks anew each time. An unknown topic is [`ErrorKind::NoRoute`].
+    pub(crate) async fn route(&self, topic: &str) -> Result<Route, Error> {
+        names::topic(topic.as_bytes()).map_err(Error::bad_name)?;
+        match self.call_name_server(&Request::new(RequestCode::ROUTE).field("topic", topic)).await {
+            Ok(reply) => Route::parse(&reply),
+            Err(error) if error.kind() == ErrorKind::NoRoute => {
+                Err(Error::new(ErrorKind::NoRoute, format_args!("no broker has the topic {topic}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The messages in the body of a reply from the broker of this name.
+    pub(crate) fn decode(&self, broker: &str, body: &bytes::Bytes) -> Result<Vec<Received>, Error> {
+        Received::decode_all(broker, body, self.0.settings.max_inflated_bytes)
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.0.settings.timeout
+    }
+
+    pub(super) fn refresh_interval(&self) -> Duration {
+        self.0.settings.refresh
+    }
+}
+
+/// A name for one member of a group, which no other process or member has.
+pub(super) fn member_id() -> String {
+    format!("rust@{}#{:016x}", std::process::id(), entropy())
+}
+
+/// Random bits from the operating system. Processes that start together must not share them.
+pub(super) fn entropy() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}

@@ -1,0 +1,59 @@
+//! An asynchronous client for RingMQ and Apache RocketMQ, on Tokio.
+//!
+//! ```no_run
+//! use ringmq::client::{Client, Message};
+//!
+//! # async fn run() -> Result<(), ringmq::client::Error> {
+//! let client = Client::new("127.0.0.1:9876")?;
+//! let producer = client.producer().build();
+//! producer.send(Message::new("greetings", "hello")).await?;
+//!
+//! let mut consumer = client.consumer("readers").subscribe("greetings").build().await?;
+//! let delivery = consumer.recv().await?;
+//! println!("{:?}", delivery.body()?);
+//! delivery.ack();
+//! consumer.shutdown().await
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | send | [`Producer`] |
+//! | send only if a local transaction commits | [`TransactionalProducer`] |
+//! | consume as a member of a group, at least once | [`Consumer`] |
+//! | read queues and leave no trace | [`Reader`] |
+//!
+//! All of them reconnect by themselves. They need a Tokio runtime with I/O and time enabled.
+
+#![warn(missing_docs)]
+
+mod cluster;
+mod compression;
+mod connection;
+mod consumer;
+mod error;
+mod message;
+mod producer;
+mod pull;
+mod reader;
+mod received;
+pub(crate) mod request;
+pub(crate) mod route;
+
+pub use cluster::{Client, ClientBuilder};
+pub use consumer::{Consumer, ConsumerBuilder, Delivery, Mode};
+pub use error::{Error, ErrorKind};
+pub use message::Message;
+pub use producer::{
+    Balance, PendingSend, Producer, ProducerBuilder, Receipt, Transaction, TransactionalProducer,
+    Verdict,
+};
+pub use pull::{Filter, Start};
+pub use reader::{Reader, ReaderBuilder};
+pub use received::Received;
+pub use route::Queue;
+
+/// No code here panics while it holds a lock, so a poisoned one is still consistent.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,135 @@
+//! Which brokers have a topic, and its queues in the order that Java's clients list them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::request::Reply;
+use super::{Error, ErrorKind};
+use crate::protocol::perm;
+
+/// A route with more is refused, since each queue takes memory and perhaps a task.
+const MAX_QUEUES: u64 = 1 << 20;
+
+/// One of a topic's queues. Messages are ordered within a queue, and only there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Queue {
+    broker: Arc<str>,
+    id: u32,
+}
+
+impl Queue {
+    /// The queue numbered `id` on the broker of this name.
+    pub fn new(broker: &str, id: u32) -> Self {
+        Self { broker: broker.into(), id }
+    }
+
+    /// The broker's name, which is not its address.
+    pub fn broker(&self) -> &str {
+        &self.broker
+    }
+
+    /// Counted from 0 on each broker.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.broker, self.id)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// Sorted by name.
+    pub brokers: Vec<BrokerRoute>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BrokerRoute {
+    pub name: Arc<str>,
+    /// By broker id. The master's is 0.
+    pub addresses: BTreeMap<i64, String>,
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub perm: u8,
+}
+
+impl BrokerRoute {
+    pub fn master(&self) -> Option<&str> {
+        self.addresses.get(&0).map(String::as_str)
+    }
+
+    /// The master, or else a slave.
+    pub fn address(&self) -> Option<&str> {
+        self.addresses.values().next().map(String::as_str)
+    }
+
+    fn queues(&self, count: u32) -> impl Iterator<Item = Queue> {
+        (0..count).map(|id| Queue { broker: self.name.clone(), id })
+    }
+}
+
+impl Route {
+    pub(super) fn parse(reply: &Reply) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body {
+            broker_datas: Vec<Addresses>,
+            queue_datas: Vec<Queues>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Addresses {
+            broker_name: String,
+            broker_addrs: BTreeMap<i64, String>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Queues {
+            broker_name: String,
+            read_queue_nums: u32,
+            write_queue_nums: u32,
+            perm: u8,
+        }
+
+        let Body { broker_datas, queue_datas } = reply.json()?;
+        let count = |it: &Queues| u64::from(it.read_queue_nums.max(it.write_queue_nums));
+        if queue_datas.iter().map(count).sum::<u64>() > MAX_QUEUES {
+            return Err(Error::malformed(format_args!("a route has over {MAX_QUEUES} queues")));
+        }
+        let mut addresses =
+            BTreeMap::from_iter(broker_datas.into_iter().map(|it| (it.broker_name, it.broker_addrs)));
+        let mut brokers = Vec::from_iter(queue_datas.into_iter().map(|it| BrokerRoute {
+            addresses: addresses.remove(&it.broker_name).unwrap_or_default(),
+            name: it.broker_name.into(),
+            read_queues: it.read_queue_nums,
+            write_queues: it.write_queue_nums,
+            perm: it.perm,
+        }));
+        brokers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Self { brokers })
+    }
+
+    pub fn readable(&self) -> Vec<Queue> {
+        let brokers = self.brokers.iter().filter(|it| it.perm & perm::READ != 0);
+        brokers.flat_map(|it| it.queues(it.read_queues)).collect()
+    }
+
+    pub fn writable(&self) -> Vec<Queue> {
+        let takes_sends = |it: &&BrokerRoute| it.perm & perm::WRITE != 0 && it.master().is_some();
+        self.brokers.iter().filter(takes_sends).flat_map(|it| it.queues(it.write_queues)).collect()
+    }
+
+    /// Where to read `queue`.
+    pub fn address(&self, queue: &Queue) -> Result<&str, Error> {
+        let broker = self.brokers.iter().find(|it| it.name == queue.broker);
+        broker.and_then(BrokerRoute::address).ok_or_else(|| {
+            Error::new(ErrorKind::NoRoute, format_args!("no broker offers the queue {queue}"))
+        })
+    }
+}
