@@ -35,6 +35,10 @@ impl Queue {
     pub fn id(&self) -> u32 {
         self.id
     }
+
+    pub(super) fn with_id(&self, id: u32) -> Self {
+        Self { broker: self.broker.clone(), id }
+    }
 }
 
 impl fmt::Display for Queue {

@@ -1,0 +1,311 @@
+//! Connections on which many requests are under way at once.
+//!
+//! Callers encode into a shared buffer, so requests leave in the order of the calls. One task
+//! writes out all that has gathered, and another hands each reply to whatever waits for it.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use rustc_hash::FxHashMap;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::request::{Reply, Request};
+use super::{Error, ErrorKind, lock};
+use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
+
+const READ_BYTES: usize = 64 << 10;
+/// Room for requests that is kept between writes.
+const KEPT_BYTES: usize = 1 << 20;
+/// How often deadlines are checked. A timer for each request would cost more than its encoding.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A request, and what becomes of its reply.
+pub(super) trait Call: Send {
+    fn write(&self, opaque: i32, out: &mut Vec<u8>);
+    /// Called once, with no lock held.
+    fn finish(self: Box<Self>, server: &Arc<str>, reply: Result<&Command, Error>);
+}
+
+/// What happens on a connection without being asked for.
+pub(super) enum Notice<'a> {
+    OneWay { server: &'a Arc<str>, command: &'a Command<'a> },
+    Closed,
+}
+
+pub(super) type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
+
+/// At most one connection to each server. A broker knows a group's member by its connection, so
+/// each member has a pool of its own. Dropping the pool closes them.
+pub(super) struct Pool {
+    connections: Mutex<FxHashMap<Arc<str>, Arc<Connection>>>,
+    timeout: Duration,
+    listener: Option<Listener>,
+}
+
+impl Pool {
+    pub fn new(timeout: Duration, listener: Option<Listener>) -> Self {
+        Self { connections: Mutex::default(), timeout, listener }
+    }
+
+    /// The connection to `address`, which may still be connecting.
+    fn get(&self, address: &str) -> Arc<Connection> {
+        let mut connections = lock(&self.connections);
+        if let Some(connection) = connections.get(address).filter(|it| it.is_open()) {
+            return connection.clone();
+        }
+        connections.retain(|_, connection| connection.is_open());
+        let connection = Arc::new(Connection {
+            server: address.into(),
+            listener: self.listener.clone(),
+            state: Mutex::default(),
+            has_output: Notify::new(),
+            has_closed: Notify::new(),
+        });
+        connections.insert(connection.server.clone(), connection.clone());
+        drop(connections);
+        tokio::spawn(Driver(connection.clone()).run(self.timeout));
+        connection
+    }
+
+    pub fn submit(&self, address: &str, call: Box<dyn Call>) {
+        self.get(address).submit(call, self.timeout);
+    }
+
+    /// Sends at once, so that several calls can be made first and awaited afterwards.
+    pub fn call(
+        &self,
+        address: &str,
+        request: &Request,
+    ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
+        self.call_after(address, None, request)
+    }
+
+    /// As [`call`](Self::call). The reply also shows that `one_way` has arrived.
+    pub fn call_after(
+        &self,
+        address: &str,
+        one_way: Option<Request>,
+        request: &Request,
+    ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
+        let (done, reply) = oneshot::channel();
+        let call = Box::new(Exchange { one_way, request: request.clone(), done });
+        self.get(address).submit(call, request.held + self.timeout);
+        async { reply.await.unwrap_or_else(|_| Err(runtime_gone())) }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let connections = std::mem::take(&mut *lock(&self.connections));
+        connections.values().for_each(|it| it.close(it.lost("the client has closed it")));
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(lock(&self.connections).keys()).finish()
+    }
+}
+
+pub(super) fn runtime_gone() -> Error {
+    Error::new(ErrorKind::Connection, "the Tokio runtime has shut down").stored_if(true)
+}
+
+struct Exchange {
+    one_way: Option<Request>,
+    request: Request,
+    done: oneshot::Sender<Result<Reply, Error>>,
+}
+
+impl Call for Exchange {
+    fn write(&self, opaque: i32, out: &mut Vec<u8>) {
+        if let Some(request) = &self.one_way {
+            request.write(Head::one_way(request.code), out);
+        }
+        self.request.write(Head::request(self.request.code, opaque), out);
+    }
+
+    fn finish(self: Box<Self>, server: &Arc<str>, reply: Result<&Command, Error>) {
+        _ = self.done.send(reply.map(|command| Reply::of(server.clone(), command)));
+    }
+}
+
+struct Connection {
+    server: Arc<str>,
+    listener: Option<Listener>,
+    state: Mutex<State>,
+    has_output: Notify,
+    has_closed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    output: Vec<u8>,
+    /// How often the writer has taken the output.
+    writes: u64,
+    last_opaque: i32,
+    waiting: FxHashMap<i32, Waiting>,
+    failure: Option<Error>,
+}
+
+struct Waiting {
+    call: Box<dyn Call>,
+    deadline: Instant,
+    /// The write that carries it. Until that begins, the server cannot have seen it.
+    write: u64,
+}
+
+impl Connection {
+    fn is_open(&self) -> bool {
+        lock(&self.state).failure.is_none()
+    }
+
+    fn submit(&self, call: Box<dyn Call>, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
+        let mut state = lock(&self.state);
+        if let Some(failure) = state.failure.clone() {
+            drop(state);
+            return call.finish(&self.server, Err(failure));
+        }
+        // Never 0, which is what one-way requests carry.
+        state.last_opaque = state.last_opaque.checked_add(1).unwrap_or(1);
+        let (opaque, write, was_idle) = (state.last_opaque, state.writes, state.output.is_empty());
+        call.write(opaque, &mut state.output);
+        state.waiting.insert(opaque, Waiting { call, deadline, write });
+        drop(state);
+        if was_idle {
+            self.has_output.notify_one();
+        }
+    }
+
+    fn lost(&self, cause: impl fmt::Display) -> Error {
+        let text = format_args!("lost the connection to {}: {cause}", self.server);
+        Error::new(ErrorKind::Connection, text)
+    }
+
+    /// Fails all that waits. Only the first failure counts.
+    fn close(&self, failure: Error) {
+        let mut state = lock(&self.state);
+        if state.failure.is_some() {
+            return;
+        }
+        state.failure = Some(failure.clone());
+        state.output = Vec::new();
+        let (waiting, writes) = (std::mem::take(&mut state.waiting), state.writes);
+        drop(state);
+        self.has_closed.notify_one();
+        for Waiting { call, write, .. } in waiting.into_values() {
+            call.finish(&self.server, Err(failure.clone().stored_if(write < writes)));
+        }
+        if let Some(listener) = &self.listener {
+            listener(Notice::Closed);
+        }
+    }
+
+    /// A request that is overdue ends the connection: the peer may be gone without a word.
+    async fn await_overdue(&self, timeout: Duration) -> Error {
+        loop {
+            sleep(SWEEP_INTERVAL.min(timeout)).await;
+            let now = Instant::now();
+            if lock(&self.state).waiting.values().any(|it| it.deadline <= now) {
+                let text = format_args!("{} did not answer within {timeout:?}", self.server);
+                return Error::new(ErrorKind::Timeout, text);
+            }
+        }
+    }
+
+    async fn connect_and_write(self: &Arc<Self>) -> Result<Infallible, Error> {
+        let stream = TcpStream::connect(&*self.server).await.map_err(|error| {
+            Error::new(ErrorKind::Connection, format_args!("cannot reach {}: {error}", self.server))
+        })?;
+        stream.set_nodelay(true).map_err(|error| self.lost(error))?;
+        let (input, output) = stream.into_split();
+        // Dropping the set ends the reader.
+        let (mut reader, this) = (JoinSet::new(), self.clone());
+        reader.spawn(async move {
+            let Err(failure) = this.read(input).await;
+            this.close(failure);
+        });
+        self.write(output).await
+    }
+
+    async fn write(&self, mut socket: OwnedWriteHalf) -> Result<Infallible, Error> {
+        let mut bytes = Vec::new();
+        loop {
+            self.has_output.notified().await;
+            {
+                let mut state = lock(&self.state);
+                std::mem::swap(&mut state.output, &mut bytes);
+                state.writes += 1;
+            }
+            socket.write_all(&bytes).await.map_err(|error| self.lost(error))?;
+            bytes.clear();
+            bytes.shrink_to(KEPT_BYTES);
+        }
+    }
+
+    async fn read(&self, mut socket: OwnedReadHalf) -> Result<Infallible, Error> {
+        let (mut input, mut decoder) = (BytesMut::new(), Decoder::default());
+        let garbled = |error: FrameError| self.lost(error);
+        loop {
+            while let Some(length) = frame_len(&input).map_err(garbled)? {
+                let Some(frame) = input.get(..length) else { break };
+                self.dispatch(&decoder.decode(frame).map_err(garbled)?);
+                input.advance(length);
+            }
+            input.reserve(READ_BYTES);
+            if socket.read_buf(&mut input).await.map_err(|error| self.lost(error))? == 0 {
+                return Err(self.lost("the server has closed it"));
+            }
+        }
+    }
+
+    fn dispatch(&self, command: &Command) {
+        if command.head.is_reply() {
+            let waiting = lock(&self.state).waiting.remove(&command.head.opaque);
+            if let Some(waiting) = waiting {
+                waiting.call.finish(&self.server, Ok(command));
+            }
+        } else if !command.head.is_one_way() {
+            let mut state = lock(&self.state);
+            // A server that asks and never reads must not fill the memory.
+            if state.output.len() < KEPT_BYTES {
+                Refusal::unsupported(command.code()).write(command.head, &mut state.output);
+                self.has_output.notify_one();
+            }
+        } else if let Some(listener) = &self.listener {
+            listener(Notice::OneWay { server: &self.server, command });
+        }
+    }
+}
+
+/// Closes its connection however its task ends, so that a client can outlive a runtime.
+struct Driver(Arc<Connection>);
+
+impl Driver {
+    async fn run(self, timeout: Duration) {
+        let failure = tokio::select! {
+            Err(failure) = self.0.connect_and_write() => failure,
+            failure = self.0.await_overdue(timeout) => failure,
+            () = self.0.has_closed.notified() => return,
+        };
+        self.0.close(failure);
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // Dropped calls tell their callers themselves, and try nothing again.
+        let abandoned = std::mem::take(&mut lock(&self.0.state).waiting);
+        self.0.close(runtime_gone().never_stored());
+        drop(abandoned);
+    }
+}

@@ -1,0 +1,330 @@
+//! Membership of a group, and this member's share of its queues.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::delivery::Offer;
+use super::member::Member;
+use super::worker::Worker;
+use super::{ConsumerBuilder, Mode};
+use crate::client::cluster::member_id;
+use crate::client::connection::{Listener, Notice, Pool};
+use crate::client::pull::PAUSE;
+use crate::client::request::{Reply, Request};
+use crate::client::route::{BrokerRoute, Route};
+use crate::client::{Error, ErrorKind, Filter, Queue, Start, lock};
+use crate::message::{Timestamp, names};
+use crate::protocol::RequestCode;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
+/// The least time between rounds, in which notices gather.
+const ROUND_GAP: Duration = Duration::from_millis(50);
+
+type TopicQueue = (String, Queue);
+
+pub(super) struct Coordinator {
+    member: Arc<Member>,
+    heartbeat: Request,
+    retry_topic: String,
+    /// The members have changed, or a connection has closed.
+    has_news: Arc<Notify>,
+    /// Topics whose filters no broker has accepted yet.
+    trials: BTreeMap<String, Request>,
+    /// For [`Start::Last`], where the queues ended when the member joined.
+    origins: BTreeMap<TopicQueue, u64>,
+    shares: BTreeMap<String, Vec<Queue>>,
+    /// `None` for a worker that has been told to stop. Its queue gets no other until it has.
+    stoppers: BTreeMap<TopicQueue, Option<oneshot::Sender<()>>>,
+    workers: JoinSet<(TopicQueue, Result<(), Error>)>,
+    was_told: bool,
+}
+
+/// What went wrong in a round.
+#[derive(Default)]
+struct Trouble {
+    passing: Option<Error>,
+    lasting: Option<Error>,
+    no_name_server: Option<Error>,
+}
+
+impl Trouble {
+    fn note(&mut self, error: Error) {
+        *(if error.is_transient() { &mut self.passing } else { &mut self.lasting }) = Some(error);
+    }
+}
+
+impl Coordinator {
+    pub async fn join(
+        mut settings: ConsumerBuilder,
+        out: mpsc::UnboundedSender<Result<Offer, Error>>,
+    ) -> Result<Self, Error> {
+        let (id, retry_topic) = (member_id(), names::retry_topic(&settings.group));
+        if settings.mode != Mode::Broadcasting {
+            settings.topics.insert(retry_topic.clone(), Filter::default());
+        }
+        let trial = |(topic, filter): (&String, &Filter)| {
+            Some((topic.clone(), filter.trial(topic, &settings.group, &id)?))
+        };
+        let trials = settings.topics.iter().filter_map(trial).collect();
+        let has_news = Arc::new(Notify::new());
+        let wake = has_news.clone();
+        let listener: Listener = Arc::new(move |notice| match notice {
+            Notice::OneWay { command, .. } if command.code() != RequestCode::MEMBERS_CHANGED => {}
+            _ => wake.notify_one(),
+        });
+        let pool = Pool::new(settings.client.timeout(), Some(listener));
+        let (began, routes) = (SystemTime::now(), Default::default());
+        let member = Arc::new(Member { settings, id, pool, began, routes, out });
+        let (origins, shares, stoppers, workers, was_told) = Default::default();
+        let heartbeat = heartbeat(&member);
+        let mut this = Self {
+            member,
+            heartbeat,
+            retry_topic,
+            has_news,
+            trials,
+            origins,
+            shares,
+            stoppers,
+            workers,
+            was_told,
+        };
+        let trouble = this.round().await;
+        if let Some(error) = trouble.no_name_server.or(trouble.lasting) {
+            return Err(error);
+        }
+        if trouble.passing.is_some() {
+            this.has_news.notify_one();
+        }
+        if this.member.start() == Start::Last {
+            this.note_origins().await;
+        }
+        Ok(this)
+    }
+
+    pub async fn run(mut self, mut leave: oneshot::Receiver<()>) -> Result<(), Error> {
+        tokio::select! {
+            _ = &mut leave => {}
+            () = self.serve() => {}
+        }
+        self.leave().await
+    }
+
+    async fn serve(&mut self) {
+        let usual = self.member.settings.client.refresh_interval().min(HEARTBEAT_INTERVAL);
+        let mut interval = usual;
+        loop {
+            self.staff();
+            tokio::select! {
+                _ = timeout(interval, self.has_news.notified()) => {}
+                Some(Ok((key, _))) = self.workers.join_next() => {
+                    self.stoppers.remove(&key);
+                    continue;
+                }
+            }
+            sleep(ROUND_GAP).await;
+            let Trouble { passing, lasting, no_name_server } = self.round().await;
+            let is_lasting = lasting.is_some();
+            self.was_told &= is_lasting;
+            interval = usual;
+            if let Some(error) = lasting.or(no_name_server).or(passing) {
+                self.member.report(error, is_lasting, &mut self.was_told);
+                self.staff();
+                sleep(PAUSE).await;
+                interval = Duration::ZERO;
+            }
+        }
+    }
+
+    /// Reads the routes, sends heartbeats and works out the shares. What cannot be learned now
+    /// stays as it was.
+    async fn round(&mut self) -> Trouble {
+        let (member, mut trouble) = (self.member.clone(), Trouble::default());
+        for topic in member.settings.topics.keys().filter(|it| **it != self.retry_topic) {
+            self.refresh(topic, &mut trouble).await;
+        }
+        let mut reached = BTreeSet::new();
+        for (address, reply) in self.tell_brokers(&self.heartbeat) {
+            match reply.await.and_then(Reply::ok) {
+                Ok(_) => _ = reached.insert(address),
+                Err(error) => trouble.note(error),
+            }
+        }
+        // It is the heartbeat that creates this one.
+        if member.settings.topics.contains_key(&self.retry_topic) {
+            self.refresh(&self.retry_topic, &mut trouble).await;
+        }
+        for topic in member.settings.topics.keys() {
+            let Some(route) = member.route(topic) else { continue };
+            let mut addresses = route.brokers.iter().filter_map(BrokerRoute::address);
+            let Some(address) = addresses.find(|it| reached.contains(*it)) else { continue };
+            if let Some(trial) = self.trials.get(topic) {
+                match member.pool.call(address, trial).await.map(Reply::ok) {
+                    Ok(Ok(_)) => _ = self.trials.remove(topic),
+                    Ok(Err(refusal)) => trouble.lasting = Some(refusal),
+                    Err(error) => trouble.note(error),
+                }
+            }
+            if !self.trials.contains_key(topic) {
+                match self.share(&route, address).await {
+                    Ok(share) => _ = self.shares.insert(topic.clone(), share),
+                    Err(error) => trouble.note(error),
+                }
+            }
+        }
+        trouble
+    }
+
+    async fn refresh(&self, topic: &str, trouble: &mut Trouble) {
+        match self.member.settings.client.route(topic).await {
+            Ok(route) => _ = lock(&self.member.routes).insert(topic.into(), Arc::new(route)),
+            Err(error) if error.kind() == ErrorKind::NoRoute => trouble.note(error),
+            Err(error) => trouble.no_name_server = Some(error),
+        }
+    }
+
+    /// Sends `request` to all brokers of all topics at once.
+    fn tell_brokers(
+        &self,
+        request: &Request,
+    ) -> Vec<(String, impl Future<Output = Result<Reply, Error>> + use<>)> {
+        let routes = lock(&self.member.routes).clone();
+        let brokers = routes.values().flat_map(|route| &route.brokers);
+        let addresses = BTreeSet::from_iter(brokers.flat_map(|it| it.addresses.values()));
+        addresses.into_iter().map(|it| (it.clone(), self.member.pool.call(it, request))).collect()
+    }
+
+    async fn share(&self, route: &Route, address: &str) -> Result<Vec<Queue>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Members {
+            consumer_id_list: Vec<String>,
+        }
+
+        let (Member { settings, id, pool, .. }, queues) = (&*self.member, route.readable());
+        if settings.mode == Mode::Broadcasting {
+            return Ok(queues);
+        }
+        let request = Request::new(RequestCode::LIST_MEMBERS).field("consumerGroup", &settings.group);
+        let members = pool.call(address, &request).await?.ok()?.json::<Members>()?.consumer_id_list;
+        if !members.contains(id) {
+            let text = format_args!("{address} does not list this member of {}", settings.group);
+            return Err(Error::new(ErrorKind::Connection, text));
+        }
+        // This id is ASCII, so its rank is the same by bytes as by Java's UTF-16 units.
+        let rank = members.iter().filter(|other| *other < id).count();
+        Ok(queues[average_share(queues.len(), members.len(), rank)].to_vec())
+    }
+
+    async fn note_origins(&mut self) {
+        let (member, routes) = (&self.member, lock(&self.member.routes).clone());
+        for (topic, route) in routes.iter().filter(|(topic, _)| **topic != self.retry_topic) {
+            let ask = |queue: Queue| {
+                let request = member.source(topic, &queue).request(RequestCode::MAX_OFFSET);
+                Some((member.pool.call(route.address(&queue).ok()?, &request), queue))
+            };
+            for (reply, queue) in Vec::from_iter(route.readable().into_iter().filter_map(ask)) {
+                if let Ok(end) = reply.await.and_then(|reply| reply.ok()?.field("offset")) {
+                    self.origins.insert((topic.clone(), queue), end);
+                }
+            }
+        }
+    }
+
+    /// Stops and starts workers, so that they match the shares.
+    fn staff(&mut self) {
+        // A broadcasting member's position is only in its worker, which must outlast an outage.
+        let can_stop = self.member.settings.mode != Mode::Broadcasting;
+        for ((topic, queue), stopper) in &mut self.stoppers {
+            let is_own = self.shares.get(topic).is_some_and(|it| it.binary_search(queue).is_ok());
+            if can_stop && !is_own {
+                *stopper = None;
+            }
+        }
+        for (topic, share) in &self.shares {
+            let Some(route) = self.member.route(topic) else { continue };
+            for queue in share {
+                let key = (topic.clone(), queue.clone());
+                let (false, Ok(address)) = (self.stoppers.contains_key(&key), route.address(queue))
+                else {
+                    continue;
+                };
+                let start = match (self.origins.get(&key), self.member.start()) {
+                    _ if *topic == self.retry_topic => Start::First,
+                    (Some(&offset), _) => Start::Offset(offset),
+                    (None, Start::Last) => Start::Time(self.member.began),
+                    (None, start) => start,
+                };
+                let (source, (stopper, stop)) = (self.member.source(topic, queue), oneshot::channel());
+                let worker = Worker::new(self.member.clone(), source, address, start);
+                self.stoppers.insert(key.clone(), Some(stopper));
+                self.workers.spawn(async { (key, worker.run(stop).await) });
+            }
+        }
+    }
+
+    async fn leave(mut self) -> Result<(), Error> {
+        self.stoppers.clear();
+        let mut outcome = Ok(());
+        while let Some(joined) = self.workers.join_next().await {
+            outcome = outcome.and(joined.map_or(Ok(()), |(_, ended)| ended));
+        }
+        let request = Request::new(RequestCode::UNREGISTER_CLIENT)
+            .field("clientID", &self.member.id)
+            .field("consumerGroup", &self.member.settings.group);
+        for (_, reply) in self.tell_brokers(&request) {
+            // A broker that misses it sees the connection close.
+            _ = reply.await;
+        }
+        outcome
+    }
+}
+
+fn heartbeat(member: &Member) -> Request {
+    let (ConsumerBuilder { group, topics, mode, .. }, version) = (&member.settings, Timestamp::now().0);
+    let subscriptions = topics.iter().map(|(topic, filter)| filter.subscription(topic, version));
+    let consumer = json!({
+        "groupName": group,
+        "consumeType": "CONSUME_PASSIVELY",
+        "messageModel": if *mode == Mode::Broadcasting { "BROADCASTING" } else { "CLUSTERING" },
+        "consumeFromWhere": match member.start() {
+            Start::First | Start::Offset(_) => "CONSUME_FROM_FIRST_OFFSET",
+            Start::Last => "CONSUME_FROM_LAST_OFFSET",
+            Start::Time(_) => "CONSUME_FROM_TIMESTAMP",
+        },
+        "subscriptionDataSet": Vec::from_iter(subscriptions),
+        "unitMode": false,
+    });
+    let body = json!({"clientID": member.id, "producerDataSet": [], "consumerDataSet": [consumer]});
+    Request::new(RequestCode::HEARTBEAT).json(&body)
+}
+
+/// As Java's `AllocateMessageQueueAveragely`: runs of neighbouring queues, the longer runs first.
+fn average_share(queues: usize, members: usize, rank: usize) -> Range<usize> {
+    let start = |rank: usize| rank * (queues / members) + rank.min(queues % members);
+    start(rank)..start(rank + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::average_share;
+
+    #[test]
+    fn shares_are_javas() {
+        let shares = |queues, members| {
+            Vec::from_iter((0..members).map(|rank| average_share(queues, members, rank)))
+        };
+        assert_eq!(shares(8, 3), [0..3, 3..6, 6..8]);
+        assert_eq!(shares(4, 2), [0..2, 2..4]);
+        assert_eq!(shares(2, 4), [0..1, 1..2, 2..2, 2..2]);
+        assert_eq!(shares(0, 2), [0..0, 0..0]);
+    }
+}

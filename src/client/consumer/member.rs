@@ -1,0 +1,60 @@
+//! What a member's coordinator and workers share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use tokio::sync::mpsc;
+
+use super::delivery::Offer;
+use super::{ConsumerBuilder, Mode};
+use crate::client::connection::Pool;
+use crate::client::pull::Source;
+use crate::client::route::Route;
+use crate::client::{Error, Queue, Start, lock};
+
+pub(super) struct Member {
+    /// Its topics include the group's retry topic, unless it is broadcasting.
+    pub settings: ConsumerBuilder,
+    pub id: String,
+    pub pool: Pool,
+    pub began: SystemTime,
+    /// The last route that each topic had.
+    pub routes: Mutex<BTreeMap<String, Arc<Route>>>,
+    pub out: mpsc::UnboundedSender<Result<Offer, Error>>,
+}
+
+impl Member {
+    pub fn route(&self, topic: &str) -> Option<Arc<Route>> {
+        lock(&self.routes).get(topic).cloned()
+    }
+
+    pub fn source(&self, topic: &str, queue: &Queue) -> Source {
+        let ConsumerBuilder { client, group, topics, .. } = &self.settings;
+        Source {
+            client: client.clone(),
+            group: group.clone(),
+            topic: topic.into(),
+            queue: queue.clone(),
+            filter: topics.get(topic).cloned().unwrap_or_default(),
+        }
+    }
+
+    pub fn start(&self) -> Start {
+        let is_broadcasting = self.settings.mode == Mode::Broadcasting;
+        self.settings.start.unwrap_or(if is_broadcasting { Start::Last } else { Start::First })
+    }
+
+    pub fn max_retries(&self) -> u32 {
+        let usual = if self.settings.mode == Mode::Ordered { u32::MAX } else { 16 };
+        self.settings.max_retries.unwrap_or(usual)
+    }
+
+    /// Logs a failure, and tells the application of one that will not pass, once in a row.
+    pub fn report(&self, error: Error, is_lasting: bool, was_told: &mut bool) {
+        tracing::debug!("a consumer of the group {} will try again: {error}", self.settings.group);
+        if is_lasting && !std::mem::replace(was_told, true) {
+            _ = self.out.send(Err(error));
+        }
+    }
+}

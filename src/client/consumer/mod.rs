@@ -1,0 +1,168 @@
+//! Consuming as a member of a group.
+//!
+//! A coordinator keeps the member known to the brokers and works out its share of the queues. Each
+//! queue in that share has a worker, which pulls, offers messages, and commits what is settled.
+
+mod coordinator;
+mod delivery;
+mod member;
+mod window;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+
+use self::coordinator::Coordinator;
+pub use self::delivery::Delivery;
+use self::delivery::Offer;
+use super::connection::runtime_gone;
+use super::{Client, Error, Filter, Start};
+use crate::message::names;
+
+/// How a group's members divide its messages. They must all use the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Each message goes to one member, and many can be in hand at once. The broker brings a
+    /// failed one back after a growing delay, which is 10 s at first by default.
+    #[default]
+    Clustering,
+    /// Each queue is locked by one member, which gets its next message only when the last is
+    /// acknowledged. A failed one comes back after a second, and the queue waits for it.
+    Ordered,
+    /// Each message goes to every member. No offsets are stored, so a member begins at its
+    /// [start](ConsumerBuilder::start) each time. A failed message comes back after a second.
+    Broadcasting,
+}
+
+/// A member of a consumer group, which receives each message at least once.
+///
+/// It is also a `Stream` of what [`recv`](Self::recv) returns. Dropping it starts a
+/// [`shutdown`](Self::shutdown) that nobody waits for.
+///
+/// ```no_run
+/// # use ringmq::client::{Client, Error, Filter};
+/// # async fn bill(order: &[u8]) -> std::io::Result<()> { Ok(()) }
+/// # async fn run(client: Client) -> Result<(), Error> {
+/// let paid = Filter::tags(["paid"]);
+/// let mut consumer = client.consumer("billing").subscribe_with("orders", paid).build().await?;
+/// loop {
+///     let delivery = consumer.recv().await?;
+///     match bill(&delivery.body()?).await {
+///         Ok(()) => delivery.ack(),
+///         Err(_) => delivery.retry(),
+///     }
+/// }
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Consumer {
+    /// Bounded by the workers' windows.
+    offers: mpsc::UnboundedReceiver<Result<Offer, Error>>,
+    /// Dropping it tells the coordinator to leave the group.
+    stay: oneshot::Sender<()>,
+    coordinator: JoinHandle<Result<(), Error>>,
+}
+
+/// The settings of a [`Consumer`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerBuilder {
+    client: Client,
+    group: String,
+    topics: BTreeMap<String, Filter>,
+    mode: Mode,
+    start: Option<Start>,
+    max_retries: Option<u32>,
+}
+
+impl ConsumerBuilder {
+    pub(super) fn new(client: Client, group: &str) -> Self {
+        let (topics, mode, start, max_retries) = Default::default();
+        Self { client, group: group.into(), topics, mode, start, max_retries }
+    }
+
+    /// Adds a topic. All members of a group must have the same topics and filters.
+    pub fn subscribe(self, topic: &str) -> Self {
+        self.subscribe_with(topic, Filter::default())
+    }
+
+    /// Adds some of a topic's messages. The group passes over the others for good.
+    pub fn subscribe_with(mut self, topic: &str, filter: Filter) -> Self {
+        self.topics.insert(topic.into(), filter);
+        self
+    }
+
+    /// How the members divide the messages.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Where to begin in a queue for which the group has no offset. The default is
+    /// [`Start::First`], or [`Start::Last`] when broadcasting.
+    pub fn start(self, start: Start) -> Self {
+        Self { start: Some(start), ..self }
+    }
+
+    /// How often a message comes back before it is moved to the topic `%DLQ%<group>`, or, when
+    /// broadcasting, passed over. The default is 16, or no limit in [`Mode::Ordered`].
+    pub fn max_retries(self, retries: u32) -> Self {
+        Self { max_retries: Some(retries), ..self }
+    }
+
+    /// Joins the group. It fails if no name server answers, or a broker refuses the member or a
+    /// filter. A topic that does not exist yet is waited for.
+    pub async fn build(self) -> Result<Consumer, Error> {
+        names::group(self.group.as_bytes()).map_err(Error::bad_name)?;
+        if self.topics.is_empty() {
+            return Err(Error::invalid("a consumer must subscribe to a topic"));
+        }
+        for (topic, filter) in &self.topics {
+            names::topic(topic.as_bytes()).map_err(Error::bad_name)?;
+            filter.check()?;
+        }
+        let ((out, offers), (stay, leave)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let coordinator = tokio::spawn(Coordinator::join(self, out).await?.run(leave));
+        Ok(Consumer { offers, stay, coordinator })
+    }
+}
+
+impl Consumer {
+    /// Waits for the next message. Cancelling the call loses nothing.
+    ///
+    /// Outages are ridden out in silence. An error is something that needs an operator, such as a
+    /// group that may not consume. The consumer goes on trying, so this can be called again.
+    pub async fn recv(&mut self) -> Result<Delivery, Error> {
+        std::future::poll_fn(|context| self.poll(context)).await.unwrap_or_else(|| Err(runtime_gone()))
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Delivery, Error>>> {
+        while let Some(offer) = ready!(self.offers.poll_recv(context)) {
+            if let Some(delivery) = offer.map(Offer::take).transpose() {
+                return Poll::Ready(Some(delivery));
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    /// Commits what is acknowledged, and hands its queues to the other members.
+    ///
+    /// Deliveries that are still in hand get 5 s to be settled, or 30 s in [`Mode::Ordered`]. After
+    /// an error the consumer is gone all the same, and the group may see some messages again.
+    pub async fn shutdown(self) -> Result<(), Error> {
+        drop(self.stay);
+        self.coordinator.await.unwrap_or_else(|_| Err(runtime_gone()))
+    }
+}
+
+impl futures_core::Stream for Consumer {
+    type Item = Result<Delivery, Error>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll(context)
+    }
+}

@@ -1,0 +1,303 @@
+//! One queue, for as long as it is in this member's share.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::Mode;
+use super::delivery::{Lease, Offer, Outcome};
+use super::member::Member;
+use super::window::Window;
+use crate::client::pull::{PAUSE, Pulled, Source};
+use crate::client::request::{Reply, Request};
+use crate::client::{Error, Received, Start};
+use crate::protocol::bodies::MessageQueue;
+use crate::protocol::{RequestCode, Status};
+
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// A broker keeps a lock for 60 s.
+const LOCK_TRUSTED: Duration = Duration::from_secs(30);
+const LOCK_RENEWAL: Duration = Duration::from_secs(10);
+/// How long a queue that is being given up waits for deliveries that are in hand.
+const GRACE: Duration = Duration::from_secs(5);
+const ORDERED_GRACE: Duration = Duration::from_secs(30);
+
+type Pull = Pin<Box<dyn Future<Output = Result<Pulled, Error>> + Send>>;
+
+pub(super) struct Worker {
+    member: Arc<Member>,
+    source: Arc<Source>,
+    mode: Mode,
+    /// The last that the broker was known to have.
+    address: String,
+    start: Start,
+    was_told: bool,
+}
+
+/// An unbroken stretch of consuming from one offset on.
+struct Stint {
+    window: Window,
+    lease: Arc<Lease>,
+    outcomes: mpsc::UnboundedReceiver<(u64, Outcome)>,
+    outcome_count: u64,
+    committed: Option<u64>,
+    /// When to renew the lock, if there is one.
+    renewal: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Stopped,
+    LostLock,
+    /// The broker has put the group at this offset.
+    Moved(u64),
+}
+
+impl Worker {
+    pub fn new(member: Arc<Member>, source: Source, address: &str, start: Start) -> Self {
+        let (mode, source) = (member.settings.mode, Arc::new(source));
+        Self { member, source, mode, address: address.into(), start, was_told: false }
+    }
+
+    /// Works until the other end of `stop` is dropped. An error means that the last commit failed.
+    pub async fn run(mut self, mut stop: oneshot::Receiver<()>) -> Result<(), Error> {
+        let mut moved_to = None;
+        loop {
+            let mut stint = match self.begin(moved_to).await {
+                Ok(Some(stint)) => stint,
+                unready => {
+                    unready.err().into_iter().for_each(|error| self.report(error));
+                    tokio::select! {
+                        _ = &mut stop => return Ok(self.unlock().await),
+                        () = sleep(PAUSE) => continue,
+                    }
+                }
+            };
+            let ending = self.consume(&mut stint, &mut stop).await;
+            let is_settled = self.drain(&mut stint, ending).await;
+            moved_to = match ending {
+                Ending::Moved(offset) => Some(offset),
+                Ending::LostLock => None,
+                Ending::Stopped => {
+                    let committed = self.commit(&mut stint).await;
+                    // Otherwise the lock is left to expire, which gives the handler more time.
+                    if is_settled {
+                        self.unlock().await;
+                    }
+                    return committed;
+                }
+            };
+        }
+    }
+
+    /// `None` while another member has the lock.
+    async fn begin(&mut self, moved_to: Option<u64>) -> Result<Option<Stint>, Error> {
+        self.follow_route();
+        let locked_at = (self.mode == Mode::Ordered).then(Instant::now);
+        if locked_at.is_some() && !self.lock().await? {
+            return Ok(None);
+        }
+        let stored = if moved_to.is_none() { self.stored_offset().await? } else { None };
+        let next = match moved_to.or(stored) {
+            Some(offset) => offset,
+            None => self.source.locate(&self.member.pool, &self.address, self.start).await?,
+        };
+        let (settled, outcomes) = mpsc::unbounded_channel();
+        Ok(Some(Stint {
+            window: Window::new(next, self.mode == Mode::Ordered),
+            lease: Arc::new(Lease::new(settled, locked_at.map(|at| at + LOCK_TRUSTED))),
+            outcomes,
+            outcome_count: 0,
+            committed: stored,
+            renewal: locked_at.map(|at| at + LOCK_RENEWAL),
+        }))
+    }
+
+    async fn consume(&mut self, stint: &mut Stint, stop: &mut oneshot::Receiver<()>) -> Ending {
+        let (mut pull, mut pause, mut upkeep) = (None, Duration::ZERO, Instant::now());
+        loop {
+            let now = Instant::now();
+            while let Some(message) = stint.window.next_offer(now) {
+                _ = self.member.out.send(Ok(Offer { message, lease: stint.lease.clone() }));
+            }
+            if now >= upkeep {
+                if !self.renew(stint).await {
+                    return Ending::LostLock;
+                }
+                self.commit(stint).await.unwrap_or_else(|error| self.report(error));
+                upkeep = Instant::now() + COMMIT_INTERVAL;
+            }
+            if pull.is_none() && stint.window.has_room() {
+                pull = Some(self.pull(stint.window.next, std::mem::take(&mut pause)));
+            }
+            tokio::select! {
+                _ = &mut *stop => return Ending::Stopped,
+                Some((offset, outcome)) = stint.outcomes.recv() => self.settle(stint, offset, outcome).await,
+                Some(pulled) = async { Some(pull.as_mut()?.await) } => {
+                    pull = None;
+                    match pulled {
+                        Ok(pulled) if pulled.has_moved => return Ending::Moved(pulled.next),
+                        Ok(pulled) => {
+                            self.was_told = false;
+                            stint.window.add(pulled.messages, pulled.next);
+                        }
+                        Err(error) => {
+                            self.report(error);
+                            pause = PAUSE;
+                            // A broker that restarts forgets its locks, and perhaps the last commit.
+                            stint.committed = None;
+                            stint.renewal = stint.renewal.map(|_| now);
+                        }
+                    }
+                }
+                () = sleep_until(stint.window.due().map_or(upkeep, |due| due.min(upkeep))) => {}
+            }
+        }
+    }
+
+    /// Ends the lease, and tells whether all deliveries made under it were settled in time.
+    async fn drain(&mut self, stint: &mut Stint, ending: Ending) -> bool {
+        let taken = stint.lease.end();
+        let grace = if self.mode == Mode::Ordered { ORDERED_GRACE } else { GRACE };
+        let deadline = Instant::now() + grace;
+        while stint.outcome_count < taken {
+            // The next owner is about to read the offset, and need not repeat what is done.
+            if ending == Ending::Stopped && stint.outcomes.is_empty() {
+                self.commit(stint).await.unwrap_or_else(|error| self.report(error));
+            }
+            match timeout_at(deadline, stint.outcomes.recv()).await {
+                Ok(Some((_, Outcome::Dropped))) => stint.outcome_count += 1,
+                Ok(Some((offset, outcome))) => self.settle(stint, offset, outcome).await,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    async fn settle(&mut self, stint: &mut Stint, offset: u64, outcome: Outcome) {
+        stint.outcome_count += 1;
+        if outcome == Outcome::Done {
+            return stint.window.settle(offset);
+        }
+        let Some(message) = stint.window.get(offset) else { return };
+        let is_spent = message.retries() >= self.member.max_retries();
+        let is_off_our_hands = match (self.mode, outcome) {
+            (Mode::Broadcasting, _) => is_spent,
+            (Mode::Clustering, Outcome::Failed) => self.send_back(message, is_spent).await,
+            _ => is_spent && self.send_back(message, true).await,
+        };
+        match is_off_our_hands {
+            true => stint.window.settle(offset),
+            false => stint.window.postpone(offset, Instant::now()),
+        }
+    }
+
+    /// Has the broker copy a message to the group's retry topic, or to its dead letters.
+    async fn send_back(&mut self, message: &Received, is_dead: bool) -> bool {
+        let request = Request::new(RequestCode::SEND_BACK)
+            .field("group", &self.source.group)
+            .field("offset", message.log_offset())
+            .field("delayLevel", if is_dead { -1 } else { 0 })
+            .field("originMsgId", message.id())
+            .field("originTopic", message.topic())
+            .field("unitMode", false)
+            .field("maxReconsumeTimes", self.member.max_retries().min(i32::MAX as u32));
+        self.call(&request).await.map_err(|error| self.report(error)).is_ok()
+    }
+
+    fn pull(&mut self, offset: u64, pause: Duration) -> Pull {
+        self.follow_route();
+        let (member, source, address) = (self.member.clone(), self.source.clone(), self.address.clone());
+        Box::pin(async move {
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            source.pull(&member.pool, &address, offset, true).await
+        })
+    }
+
+    async fn stored_offset(&self) -> Result<Option<u64>, Error> {
+        if self.mode == Mode::Broadcasting {
+            return Ok(None);
+        }
+        let request = self.source.request(RequestCode::QUERY_OFFSET).field("setZeroIfNotFound", false);
+        match self.call(&request).await {
+            Ok(reply) => Ok(reply.field::<i64>("offset")?.try_into().ok()),
+            Err(error) if error.status() == Some(Status::NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn commit(&self, stint: &mut Stint) -> Result<(), Error> {
+        let position = stint.window.position();
+        if self.mode != Mode::Broadcasting && stint.committed != Some(position) {
+            let request = self.source.request(RequestCode::COMMIT_OFFSET);
+            self.call(&request.field("commitOffset", position)).await?;
+            stint.committed = Some(position);
+        }
+        Ok(())
+    }
+
+    /// Renews the lock if that is due, and tells whether the queue is still this member's.
+    async fn renew(&mut self, stint: &mut Stint) -> bool {
+        let now = Instant::now();
+        if stint.renewal.is_some_and(|due| due <= now) {
+            match self.lock().await {
+                Ok(true) => {
+                    stint.lease.extend(now + LOCK_TRUSTED);
+                    stint.renewal = Some(now + LOCK_RENEWAL);
+                }
+                Ok(false) => return false,
+                Err(error) => self.report(error),
+            }
+        }
+        stint.lease.is_valid()
+    }
+
+    async fn lock(&self) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Locked {
+            #[serde(rename = "lockOKMQSet", default)]
+            queues: Vec<MessageQueue>,
+        }
+
+        let reply = self.call(&self.about_lock(RequestCode::LOCK_QUEUES)).await?;
+        Ok(!reply.json::<Locked>()?.queues.is_empty())
+    }
+
+    /// A lock that this fails to release expires.
+    async fn unlock(&self) {
+        if self.mode == Mode::Ordered {
+            _ = self.call(&self.about_lock(RequestCode::UNLOCK_QUEUES)).await;
+        }
+    }
+
+    fn about_lock(&self, code: RequestCode) -> Request {
+        let Source { group, topic, queue, .. } = &*self.source;
+        let queues = json!([{"brokerName": queue.broker(), "queueId": queue.id(), "topic": topic}]);
+        let body = json!({"consumerGroup": group, "clientId": self.member.id, "mqSet": queues});
+        Request::new(code).json(&body)
+    }
+
+    async fn call(&self, request: &Request) -> Result<Reply, Error> {
+        self.member.pool.call(&self.address, request).await?.ok()
+    }
+
+    fn follow_route(&mut self) {
+        if let Some(route) = self.member.route(&self.source.topic)
+            && let Ok(address) = route.address(&self.source.queue)
+        {
+            address.clone_into(&mut self.address);
+        }
+    }
+
+    fn report(&mut self, error: Error) {
+        let is_lasting = !error.is_transient();
+        self.member.report(error, is_lasting, &mut self.was_told);
+    }
+}

@@ -1,0 +1,222 @@
+//! Sending messages.
+
+mod parcel;
+mod sending;
+mod targets;
+mod transaction;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::sync::{Semaphore, oneshot};
+
+use self::parcel::{Ids, Parcel};
+use self::sending::Sending;
+use self::targets::Directory;
+pub use self::transaction::{Transaction, TransactionalProducer, Verdict};
+use super::connection::{Listener, Pool, runtime_gone};
+use super::{Client, Error, Message, Queue};
+use crate::message::LogOffset;
+
+/// The producer group of plain sends, which brokers make no use of.
+const PLAIN_GROUP: &str = "DEFAULT_PRODUCER";
+/// About what a message under way takes besides its body and properties.
+const OVERHEAD_BYTES: usize = 512;
+const MAX_BUFFER_BYTES: usize = 1 << 28;
+
+/// Sends messages to any topic. Clones share connections and memory.
+///
+/// A topic that does not exist is created by the first send, if the brokers allow that. A send
+/// that fails is tried on another broker, unless the message has a
+/// [sharding key](Message::sharding_key) or a [queue](Message::queue): that one never moves.
+#[derive(Clone, Debug)]
+pub struct Producer(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    settings: ProducerBuilder,
+    group: String,
+    pool: Pool,
+    directory: Arc<Directory>,
+    /// A permit for each byte of the buffer.
+    room: Arc<Semaphore>,
+    ids: Ids,
+}
+
+/// How messages with neither a sharding key nor a queue are spread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Balance {
+    /// To each queue in turn.
+    #[default]
+    RoundRobin,
+    /// To any queue, by chance.
+    Random,
+}
+
+/// The settings of a [`Producer`] or a [`TransactionalProducer`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ProducerBuilder {
+    client: Client,
+    balance: Balance,
+    attempts: u32,
+    buffer_bytes: u32,
+    compress_above: Option<usize>,
+}
+
+impl ProducerBuilder {
+    pub(super) fn new(client: Client) -> Self {
+        let (balance, compress_above) = (Balance::default(), Some(4 << 10));
+        Self { client, balance, attempts: 3, buffer_bytes: 8 << 20, compress_above }
+    }
+
+    /// How to spread messages over queues.
+    pub fn balance(self, balance: Balance) -> Self {
+        Self { balance, ..self }
+    }
+
+    /// How often a failed send is tried again. The default is 2. A retry after a lost reply makes
+    /// a duplicate with the same id; with 0 there are none.
+    pub fn retries(self, retries: u32) -> Self {
+        Self { attempts: retries.saturating_add(1), ..self }
+    }
+
+    /// How much may await its acknowledgement before sends wait for room. The default is 8 MiB,
+    /// and the most 256 MiB. A message that is larger than the buffer goes alone.
+    pub fn buffer_bytes(self, bytes: usize) -> Self {
+        Self { buffer_bytes: bytes.clamp(1, MAX_BUFFER_BYTES) as u32, ..self }
+    }
+
+    /// Bodies of more bytes than this are compressed with zlib, except in batches. The default is
+    /// 4 KiB, and `None` turns it off.
+    pub fn compress_above(self, bytes: Option<usize>) -> Self {
+        Self { compress_above: bytes, ..self }
+    }
+
+    /// Makes the producer, which connects at its first send.
+    pub fn build(self) -> Producer {
+        Producer(Arc::new(self.into_inner(PLAIN_GROUP, None)))
+    }
+
+    fn into_inner(self, group: &str, listener: Option<Listener>) -> Inner {
+        Inner {
+            group: group.into(),
+            pool: Pool::new(self.client.timeout(), listener),
+            directory: Arc::new(Directory::new(self.client.clone())),
+            room: Arc::new(Semaphore::new(self.buffer_bytes as usize)),
+            ids: Ids::new(),
+            settings: self,
+        }
+    }
+}
+
+impl Producer {
+    /// Sends a message and waits until a broker has stored it. If the call is cancelled, the
+    /// message may be stored or not.
+    pub async fn send(&self, message: Message) -> Result<Receipt, Error> {
+        self.submit(self.pack(message)?, Pace::Awaited).await?.await
+    }
+
+    /// Starts a send, and waits only for room in the [buffer](ProducerBuilder::buffer_bytes).
+    ///
+    /// Messages with the same sharding key or queue are stored in the order in which these calls
+    /// return. To keep that order, such a message is not tried again: its [`PendingSend`] fails,
+    /// and later ones may succeed.
+    ///
+    /// ```no_run
+    /// # use ringmq::client::{Error, Message, Producer};
+    /// # async fn run(producer: Producer) -> Result<(), Error> {
+    /// let mut sends = Vec::new();
+    /// for reading in 0..1000 {
+    ///     sends.push(producer.enqueue(Message::new("readings", reading.to_string())).await?);
+    /// }
+    /// for send in sends {
+    ///     send.await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn enqueue(&self, message: Message) -> Result<PendingSend, Error> {
+        self.submit(self.pack(message)?, Pace::Pipelined).await
+    }
+
+    /// Stores all of these messages side by side in one queue, or none of them. They must agree in
+    /// topic and in sharding key or queue, have no delay, and together fit the limit of one body.
+    pub async fn send_batch(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<Receipt>, Error> {
+        let Some((parcel, ids)) = Parcel::batch(messages, &self.0.ids)? else {
+            return Ok(Vec::new());
+        };
+        let first = self.submit(parcel, Pace::Awaited).await?.await?;
+        let receipt = |(id, at)| Receipt { id, offset: first.offset.saturating_add(at), ..first.clone() };
+        Ok(ids.into_iter().zip(0..).map(receipt).collect())
+    }
+
+    fn pack(&self, message: Message) -> Result<Parcel, Error> {
+        Parcel::single(message, &self.0.ids, self.0.settings.compress_above)
+    }
+
+    async fn submit(&self, parcel: Parcel, pace: Pace) -> Result<PendingSend, Error> {
+        let Inner { settings, room, directory, .. } = &*self.0;
+        let bytes = (parcel.len() + OVERHEAD_BYTES).min(settings.buffer_bytes as usize) as u32;
+        let room = room.clone().acquire_many_owned(bytes).await.expect("it is never closed");
+        let targets = match directory.cached(&parcel.topic) {
+            Some(targets) => targets,
+            None => Box::pin(directory.fetch(&parcel.topic)).await?,
+        };
+        let queue = targets.pick(&parcel.topic, &parcel.placement, settings.balance)?;
+        let (done, receipt) = oneshot::channel();
+        Sending::new(self.clone(), parcel, pace, queue, room, done).start(&targets);
+        Ok(PendingSend(receipt))
+    }
+}
+
+/// Whether the caller may have sent more before it learns how a send went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Awaited,
+    Pipelined,
+}
+
+/// A send that is under way. It goes on if this is dropped, for as long as the runtime does.
+#[derive(Debug)]
+#[must_use = "only awaiting it tells whether the message was stored"]
+pub struct PendingSend(oneshot::Receiver<Result<Receipt, Error>>);
+
+impl Future for PendingSend {
+    type Output = Result<Receipt, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|sent| sent.unwrap_or_else(|_| Err(runtime_gone())))
+    }
+}
+
+/// A broker's word that it has stored a message.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    id: parcel::Id,
+    queue: Queue,
+    offset: u64,
+    server: Arc<str>,
+    log_offset: LogOffset,
+}
+
+impl Receipt {
+    /// What consumers see as [`Received::id`](super::Received::id).
+    pub fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    /// The queue that it is in.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Its position there. A delayed message has none yet, and the number then means nothing.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}

@@ -1,0 +1,180 @@
+//! Reading one queue: where to start, what to leave out, and the request that fetches messages.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use super::connection::Pool;
+use super::request::Request;
+use super::{Client, Error, Queue, Received};
+use crate::message::TagHash;
+use crate::protocol::{RequestCode, Status};
+
+const MAX_MESSAGES: u32 = 32;
+/// How long a broker may hold a pull at the end of a queue.
+const HOLD: Duration = Duration::from_secs(15);
+/// Apache's broker looks for expired pulls only this often.
+const HOLD_SLACK: Duration = Duration::from_secs(6);
+const MAY_HOLD: u32 = 2;
+const HAS_FILTER: u32 = 4;
+
+/// The wait before a failed request is made again.
+pub(super) const PAUSE: Duration = Duration::from_millis(500);
+
+/// Where to begin in each queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message that is still kept.
+    First,
+    /// At the first message that is stored after `build` was called.
+    Last,
+    /// At the first message that was stored at or after this time.
+    Time(SystemTime),
+    /// At this offset, or at the nearer end of a queue that does not have it.
+    Offset(u64),
+}
+
+/// Which of a topic's messages to receive. The default is all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    tags: Vec<String>,
+    sql: Option<String>,
+}
+
+impl Filter {
+    /// Those that have one of these tags. With none listed, all messages.
+    pub fn tags(tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { tags: tags.into_iter().map(Into::into).collect(), sql: None }
+    }
+
+    /// Those whose properties satisfy an SQL92 condition, such as `region = 'eu' AND total > 100`.
+    pub fn sql(condition: &str) -> Self {
+        Self { tags: Vec::new(), sql: Some(condition.into()) }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let is_bad = |tag: &&String| ["", "*"].contains(&&***tag) || tag.trim() != *tag || tag.contains("||");
+        match self.tags.iter().find(is_bad) {
+            Some(tag) => Err(Error::invalid(format_args!("no filter can name the tag {tag:?}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The type and the text of the expression.
+    fn expression(&self) -> (&'static str, String) {
+        match &self.sql {
+            Some(condition) => ("SQL92", condition.clone()),
+            None if self.tags.is_empty() => ("TAG", "*".into()),
+            None => ("TAG", self.tags.join(" || ")),
+        }
+    }
+
+    /// Apache's broker compares only the hashes of tags.
+    fn admits(&self, message: &Received) -> bool {
+        self.tags.is_empty() || self.tags.iter().any(|tag| Some(&**tag) == message.tag())
+    }
+
+    pub(super) fn subscription(&self, topic: &str, version: u64) -> Value {
+        let (kind, text) = self.expression();
+        let hashes = Vec::from_iter(self.tags.iter().map(|tag| TagHash::of(tag.as_bytes()).0));
+        json!({
+            "topic": topic, "expressionType": kind, "subString": text, "subVersion": version,
+            "tagsSet": self.tags, "codeSet": hashes, "classFilterMode": false,
+        })
+    }
+
+    /// The request that has a broker compile it, if it needs that. In a pull, Apache's broker takes
+    /// bad SQL to match everything.
+    pub(super) fn trial(&self, topic: &str, group: &str, member: &str) -> Option<Request> {
+        self.sql.as_ref()?;
+        let subscription = self.subscription(topic, 0);
+        let body = json!({"clientId": member, "group": group, "subscriptionData": subscription});
+        Some(Request::new(RequestCode::CHECK_SUBSCRIPTION).json(&body))
+    }
+}
+
+/// One queue, as a group reads it.
+#[derive(Clone, Debug)]
+pub(super) struct Source {
+    pub client: Client,
+    pub group: String,
+    pub topic: String,
+    pub queue: Queue,
+    pub filter: Filter,
+}
+
+pub(super) struct Pulled {
+    pub messages: Vec<Received>,
+    pub next: u64,
+    /// The offset was outside the queue, or an operator has reset it.
+    pub has_moved: bool,
+    pub is_at_end: bool,
+}
+
+impl Source {
+    pub fn request(&self, code: RequestCode) -> Request {
+        let request = Request::new(code).field("consumerGroup", &self.group);
+        let request = request.field("topic", &self.topic).field("queueId", self.queue.id());
+        request.field("bname", self.queue.broker())
+    }
+
+    pub async fn locate(&self, pool: &Pool, address: &str, start: Start) -> Result<u64, Error> {
+        let ask = |request: Request| async move {
+            pool.call(address, &request).await?.ok()?.field::<u64>("offset")
+        };
+        let [min, max] = [RequestCode::MIN_OFFSET, RequestCode::MAX_OFFSET].map(|it| self.request(it));
+        match start {
+            Start::First => ask(min).await,
+            Start::Last => ask(max).await,
+            Start::Offset(offset) => Ok(offset.max(ask(min).await?).min(ask(max).await?)),
+            Start::Time(time) => {
+                let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                let millis = i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX);
+                ask(self.request(RequestCode::SEARCH_OFFSET).field("timestamp", millis)).await
+            }
+        }
+    }
+
+    /// With `wait`, the broker holds the request for a while if there is nothing to read.
+    pub async fn pull(
+        &self,
+        pool: &Pool,
+        address: &str,
+        offset: u64,
+        wait: bool,
+    ) -> Result<Pulled, Error> {
+        let (kind, text) = self.filter.expression();
+        let mut request = self
+            .request(RequestCode::PULL)
+            .field("queueOffset", offset)
+            .field("maxMsgNums", MAX_MESSAGES)
+            .field("sysFlag", HAS_FILTER | if wait { MAY_HOLD } else { 0 })
+            .field("commitOffset", 0)
+            .field("suspendTimeoutMillis", HOLD.as_millis())
+            .field("subVersion", 0)
+            .field("expressionType", kind)
+            .field("subscription", text);
+        if wait {
+            request.held = HOLD + HOLD_SLACK;
+        }
+        let reply = pool.call(address, &request).await?;
+        let reply = match reply.status {
+            Status::PULL_NOT_FOUND | Status::PULL_AGAIN | Status::PULL_OFFSET_MOVED => reply,
+            _ => reply.ok()?,
+        };
+        let mut messages = self.client.decode(self.queue.broker(), &reply.body)?;
+        messages.retain(|message| self.filter.admits(message));
+        let next = reply.field("nextBeginOffset")?;
+        // A slave answers so, and at once, when it is behind.
+        if reply.status == Status::PULL_AGAIN && next == offset {
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok(Pulled {
+            messages,
+            next,
+            has_moved: reply.status == Status::PULL_OFFSET_MOVED,
+            is_at_end: next >= reply.field("maxOffset")?,
+        })
+    }
+}

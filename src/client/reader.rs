@@ -1,0 +1,193 @@
+//! Reading a topic with no group.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::connection::Pool;
+use super::pull::{PAUSE, Source};
+use super::route::Route;
+use super::{Client, Error, ErrorKind, Filter, Queue, Received, Start};
+
+/// A pull must name a group. Every broker has this one, for tools.
+const GROUP: &str = "TOOLS_CONSUMER";
+
+type Batch = Result<Vec<Received>, Error>;
+
+/// Reads a topic's queues, each in order. It joins no group and stores no offsets.
+///
+/// ```no_run
+/// # async fn run(client: ringmq::client::Client) -> Result<(), ringmq::client::Error> {
+/// let mut reader = client.reader("orders").until_end().build().await?;
+/// while let Some(message) = reader.recv().await? {
+///     println!("{} {}: {:?}", message.queue(), message.offset(), message.body()?);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Reader {
+    batches: mpsc::Receiver<Batch>,
+    batch: VecDeque<Received>,
+    /// Dropping it ends the reading.
+    _task: JoinSet<()>,
+}
+
+/// The settings of a [`Reader`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ReaderBuilder {
+    client: Client,
+    topic: String,
+    start: Start,
+    filter: Filter,
+    queues: BTreeSet<Queue>,
+    follows: bool,
+}
+
+impl ReaderBuilder {
+    pub(super) fn new(client: Client, topic: &str) -> Self {
+        let (filter, queues) = Default::default();
+        Self { client, topic: topic.into(), start: Start::First, filter, queues, follows: true }
+    }
+
+    /// Where to begin. The default is [`Start::First`].
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Which messages to read. The default is all.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Adds a queue to read. The default is all, also those that appear later.
+    pub fn queue(mut self, queue: Queue) -> Self {
+        self.queues.insert(queue);
+        self
+    }
+
+    /// Stops at the ends that the queues have now, and gives up on a queue at its first failure.
+    /// The default is to wait for new messages, and for brokers that are down.
+    pub fn until_end(self) -> Self {
+        Self { follows: false, ..self }
+    }
+
+    /// Finds the start of each queue. It fails if the topic or a chosen queue does not exist.
+    pub async fn build(self) -> Result<Reader, Error> {
+        self.filter.check()?;
+        let began = SystemTime::now();
+        let route = self.client.route(&self.topic).await?;
+        let mut queues = BTreeSet::from_iter(route.readable());
+        if let Some(queue) = self.queues.difference(&queues).next() {
+            let text = format_args!("the topic {} has no readable queue {queue}", self.topic);
+            return Err(Error::new(ErrorKind::NoRoute, text));
+        }
+        queues.retain(|queue| self.queues.is_empty() || self.queues.contains(queue));
+        let pool = Pool::new(self.client.timeout(), None);
+        if let Some((queue, trial)) = queues.first().zip(self.filter.trial(&self.topic, GROUP, GROUP)) {
+            pool.call(route.address(queue)?, &trial).await?.ok()?;
+        }
+        let mut spans = Vec::new();
+        for queue in &queues {
+            let (source, address) = (self.source(queue), route.address(queue)?);
+            let from = source.locate(&pool, address, self.start).await?;
+            let end = match self.follows {
+                true => u64::MAX,
+                false => source.locate(&pool, address, Start::Last).await?,
+            };
+            spans.push((source, from..end));
+        }
+
+        let (out, batches) = mpsc::channel(1);
+        let shared = Arc::new(Shared { settings: self, pool, route: watch::Sender::new(route), out });
+        let (mut readers, mut task) = (JoinSet::new(), JoinSet::new());
+        for (source, span) in spans {
+            readers.spawn(shared.clone().read(source, span));
+        }
+        task.spawn(shared.supervise(readers, queues, began));
+        Ok(Reader { batches, batch: VecDeque::new(), _task: task })
+    }
+
+    fn source(&self, queue: &Queue) -> Source {
+        let (client, topic, filter) = (self.client.clone(), self.topic.clone(), self.filter.clone());
+        Source { client, group: GROUP.into(), topic, queue: queue.clone(), filter }
+    }
+}
+
+impl Reader {
+    /// The next message, or `None` at [the end](ReaderBuilder::until_end). After an error, the
+    /// queue that it came from is not read any further. Cancelling the call loses nothing.
+    pub async fn recv(&mut self) -> Result<Option<Received>, Error> {
+        while self.batch.is_empty() {
+            let Some(batch) = self.batches.recv().await else { return Ok(None) };
+            self.batch = batch?.into();
+        }
+        Ok(self.batch.pop_front())
+    }
+}
+
+struct Shared {
+    settings: ReaderBuilder,
+    pool: Pool,
+    route: watch::Sender<Route>,
+    out: mpsc::Sender<Batch>,
+}
+
+impl Shared {
+    /// Keeps the route fresh, and starts on queues that appear.
+    async fn supervise(
+        self: Arc<Self>,
+        mut readers: JoinSet<()>,
+        mut known: BTreeSet<Queue>,
+        began: SystemTime,
+    ) {
+        let ReaderBuilder { client, topic, start, queues: chosen, follows, .. } = &self.settings;
+        if !follows {
+            while readers.join_next().await.is_some() {}
+            return;
+        }
+        let start = if *start == Start::Last { Start::Time(began) } else { *start };
+        loop {
+            sleep(client.refresh_interval()).await;
+            let Ok(route) = client.route(topic).await else { continue };
+            self.route.send_replace(route.clone());
+            for queue in route.readable() {
+                if !chosen.is_empty() || known.contains(&queue) {
+                    continue;
+                }
+                let (source, Ok(address)) = (self.settings.source(&queue), route.address(&queue))
+                else {
+                    continue;
+                };
+                if let Ok(from) = source.locate(&self.pool, address, start).await {
+                    readers.spawn(self.clone().read(source, from..u64::MAX));
+                    known.insert(queue);
+                }
+            }
+        }
+    }
+
+    async fn read(self: Arc<Self>, source: Source, mut span: std::ops::Range<u64>) {
+        let follows = self.settings.follows;
+        while !span.is_empty() {
+            let address = self.route.borrow().address(&source.queue).map(String::from);
+            let pull = async { source.pull(&self.pool, &address?, span.start, follows).await };
+            match pull.await {
+                Ok(mut pulled) => {
+                    pulled.messages.retain(|message| message.offset() < span.end);
+                    span.start = if pulled.is_at_end && !follows { span.end } else { pulled.next };
+                    _ = self.out.send(Ok(pulled.messages)).await;
+                }
+                Err(error) if follows && error.is_transient() => {
+                    tracing::debug!("cannot read {} of {}: {error}", source.queue, source.topic);
+                    sleep(PAUSE).await;
+                }
+                Err(error) => return _ = self.out.send(Err(error)).await,
+            }
+        }
+    }
+}
