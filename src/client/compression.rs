@@ -27,10 +27,16 @@ pub(super) fn inflate(body: Bytes, sys_flag: u32, limit: usize) -> Result<Bytes,
     }
     let inflated = match sys_flag & CODEC_BITS {
         0 | ZLIB => decompress_to_vec_zlib_with_limit(&body, limit).map_err(|error| {
-            if error.status == TINFLStatus::HasMoreOutput { too_large(limit) } else { corrupt(error) }
+            if error.status == TINFLStatus::HasMoreOutput {
+                too_large(limit)
+            } else {
+                corrupt(error)
+            }
         }),
         LZ4 => read(lz4_flex::frame::FrameDecoder::new(&body[..]), limit),
-        ZSTANDARD => read(ruzstd::decoding::StreamingDecoder::new(&body[..]).map_err(corrupt)?, limit),
+        ZSTANDARD => {
+            read(ruzstd::decoding::StreamingDecoder::new(&body[..]).map_err(corrupt)?, limit)
+        }
         other => Err(corrupt(format_args!("the codec {other:#x} is unknown"))),
     };
     inflated.map(Bytes::from)

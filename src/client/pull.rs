@@ -54,7 +54,9 @@ impl Filter {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        let is_bad = |tag: &&String| ["", "*"].contains(&&***tag) || tag.trim() != *tag || tag.contains("||");
+        let is_bad = |tag: &&String| {
+            ["", "*"].contains(&&***tag) || tag.trim() != *tag || tag.contains("||")
+        };
         match self.tags.iter().find(is_bad) {
             Some(tag) => Err(Error::invalid(format_args!("no filter can name the tag {tag:?}"))),
             None => Ok(()),
@@ -123,7 +125,8 @@ impl Source {
         let ask = |request: Request| async move {
             pool.call(address, &request).await?.ok()?.field::<u64>("offset")
         };
-        let [min, max] = [RequestCode::MIN_OFFSET, RequestCode::MAX_OFFSET].map(|it| self.request(it));
+        let [min, max] =
+            [RequestCode::MIN_OFFSET, RequestCode::MAX_OFFSET].map(|it| self.request(it));
         match start {
             Start::First => ask(min).await,
             Start::Last => ask(max).await,

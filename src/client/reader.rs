@@ -88,7 +88,9 @@ impl ReaderBuilder {
         }
         queues.retain(|queue| self.queues.is_empty() || self.queues.contains(queue));
         let pool = Pool::new(self.client.timeout(), None);
-        if let Some((queue, trial)) = queues.first().zip(self.filter.trial(&self.topic, GROUP, GROUP)) {
+        if let Some((queue, trial)) =
+            queues.first().zip(self.filter.trial(&self.topic, GROUP, GROUP))
+        {
             pool.call(route.address(queue)?, &trial).await?.ok()?;
         }
         let mut spans = Vec::new();
@@ -103,7 +105,8 @@ impl ReaderBuilder {
         }
 
         let (out, batches) = mpsc::channel(1);
-        let shared = Arc::new(Shared { settings: self, pool, route: watch::Sender::new(route), out });
+        let shared =
+            Arc::new(Shared { settings: self, pool, route: watch::Sender::new(route), out });
         let (mut readers, mut task) = (JoinSet::new(), JoinSet::new());
         for (source, span) in spans {
             readers.spawn(shared.clone().read(source, span));
@@ -113,7 +116,8 @@ impl ReaderBuilder {
     }
 
     fn source(&self, queue: &Queue) -> Source {
-        let (client, topic, filter) = (self.client.clone(), self.topic.clone(), self.filter.clone());
+        let (client, topic, filter) =
+            (self.client.clone(), self.topic.clone(), self.filter.clone());
         Source { client, group: GROUP.into(), topic, queue: queue.clone(), filter }
     }
 }
@@ -186,7 +190,7 @@ impl Shared {
                     tracing::debug!("cannot read {} of {}: {error}", source.queue, source.topic);
                     sleep(PAUSE).await;
                 }
-                Err(error) => return _ = self.out.send(Err(error)).await,
+                Err(error) => return self.out.send(Err(error)).await.unwrap_or_default(),
             }
         }
     }

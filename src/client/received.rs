@@ -62,7 +62,8 @@ impl Received {
     /// The topic that it was sent to, also when it comes back through the group's retry topic.
     pub fn topic(&self) -> &str {
         let stored = self.record().topic_name();
-        let original = stored.starts_with(names::RETRY_PREFIX).then(|| self.property("RETRY_TOPIC"));
+        let original =
+            stored.starts_with(names::RETRY_PREFIX).then(|| self.property("RETRY_TOPIC"));
         original.flatten().unwrap_or(stored)
     }
 
@@ -120,7 +121,9 @@ impl Received {
 }
 
 fn time(millis: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).unwrap_or(SystemTime::UNIX_EPOCH)
+    SystemTime::UNIX_EPOCH
+        .checked_add(Duration::from_millis(millis))
+        .unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 impl fmt::Debug for Received {

@@ -106,8 +106,9 @@ impl Route {
         if queue_datas.iter().map(count).sum::<u64>() > MAX_QUEUES {
             return Err(Error::malformed(format_args!("a route has over {MAX_QUEUES} queues")));
         }
-        let mut addresses =
-            BTreeMap::from_iter(broker_datas.into_iter().map(|it| (it.broker_name, it.broker_addrs)));
+        let mut addresses = BTreeMap::from_iter(
+            broker_datas.into_iter().map(|it| (it.broker_name, it.broker_addrs)),
+        );
         let mut brokers = Vec::from_iter(queue_datas.into_iter().map(|it| BrokerRoute {
             addresses: addresses.remove(&it.broker_name).unwrap_or_default(),
             name: it.broker_name.into(),

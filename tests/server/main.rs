@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod client;
 mod commands;
 mod crashes;
 mod damage;

@@ -57,7 +57,8 @@ struct Trouble {
 
 impl Trouble {
     fn note(&mut self, error: Error) {
-        *(if error.is_transient() { &mut self.passing } else { &mut self.lasting }) = Some(error);
+        let slot = if error.is_transient() { &mut self.passing } else { &mut self.lasting };
+        *slot = Some(error);
     }
 }
 
@@ -213,7 +214,8 @@ impl Coordinator {
         if settings.mode == Mode::Broadcasting {
             return Ok(queues);
         }
-        let request = Request::new(RequestCode::LIST_MEMBERS).field("consumerGroup", &settings.group);
+        let request =
+            Request::new(RequestCode::LIST_MEMBERS).field("consumerGroup", &settings.group);
         let members = pool.call(address, &request).await?.ok()?.json::<Members>()?.consumer_id_list;
         if !members.contains(id) {
             let text = format_args!("{address} does not list this member of {}", settings.group);
@@ -263,7 +265,8 @@ impl Coordinator {
                     (None, Start::Last) => Start::Time(self.member.began),
                     (None, start) => start,
                 };
-                let (source, (stopper, stop)) = (self.member.source(topic, queue), oneshot::channel());
+                let (source, (stopper, stop)) =
+                    (self.member.source(topic, queue), oneshot::channel());
                 let worker = Worker::new(self.member.clone(), source, address, start);
                 self.stoppers.insert(key.clone(), Some(stopper));
                 self.workers.spawn(async { (key, worker.run(stop).await) });
@@ -289,7 +292,8 @@ impl Coordinator {
 }
 
 fn heartbeat(member: &Member) -> Request {
-    let (ConsumerBuilder { group, topics, mode, .. }, version) = (&member.settings, Timestamp::now().0);
+    let (ConsumerBuilder { group, topics, mode, .. }, version) =
+        (&member.settings, Timestamp::now().0);
     let subscriptions = topics.iter().map(|(topic, filter)| filter.subscription(topic, version));
     let consumer = json!({
         "groupName": group,

@@ -137,7 +137,9 @@ impl Consumer {
     /// Outages are ridden out in silence. An error is something that needs an operator, such as a
     /// group that may not consume. The consumer goes on trying, so this can be called again.
     pub async fn recv(&mut self) -> Result<Delivery, Error> {
-        std::future::poll_fn(|context| self.poll(context)).await.unwrap_or_else(|| Err(runtime_gone()))
+        std::future::poll_fn(|context| self.poll(context))
+            .await
+            .unwrap_or_else(|| Err(runtime_gone()))
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Delivery, Error>>> {

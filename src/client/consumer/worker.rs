@@ -73,9 +73,11 @@ impl Worker {
                 unready => {
                     unready.err().into_iter().for_each(|error| self.report(error));
                     tokio::select! {
-                        _ = &mut stop => return Ok(self.unlock().await),
+                        _ = &mut stop => {}
                         () = sleep(PAUSE) => continue,
                     }
+                    self.unlock().await;
+                    return Ok(());
                 }
             };
             let ending = self.consume(&mut stint, &mut stop).await;
@@ -212,7 +214,8 @@ impl Worker {
 
     fn pull(&mut self, offset: u64, pause: Duration) -> Pull {
         self.follow_route();
-        let (member, source, address) = (self.member.clone(), self.source.clone(), self.address.clone());
+        let (member, source, address) =
+            (self.member.clone(), self.source.clone(), self.address.clone());
         Box::pin(async move {
             if !pause.is_zero() {
                 sleep(pause).await;
@@ -225,7 +228,8 @@ impl Worker {
         if self.mode == Mode::Broadcasting {
             return Ok(None);
         }
-        let request = self.source.request(RequestCode::QUERY_OFFSET).field("setZeroIfNotFound", false);
+        let request =
+            self.source.request(RequestCode::QUERY_OFFSET).field("setZeroIfNotFound", false);
         match self.call(&request).await {
             Ok(reply) => Ok(reply.field::<i64>("offset")?.try_into().ok()),
             Err(error) if error.status() == Some(Status::NOT_FOUND) => Ok(None),

@@ -151,7 +151,8 @@ impl Producer {
             return Ok(Vec::new());
         };
         let first = self.submit(parcel, Pace::Awaited).await?.await?;
-        let receipt = |(id, at)| Receipt { id, offset: first.offset.saturating_add(at), ..first.clone() };
+        let receipt =
+            |(id, at)| Receipt { id, offset: first.offset.saturating_add(at), ..first.clone() };
         Ok(ids.into_iter().zip(0..).map(receipt).collect())
     }
 

@@ -71,7 +71,11 @@ pub(super) struct Parcel {
 }
 
 impl Parcel {
-    pub fn single(message: Message, ids: &Ids, compress_above: Option<usize>) -> Result<Self, Error> {
+    pub fn single(
+        message: Message,
+        ids: &Ids,
+        compress_above: Option<usize>,
+    ) -> Result<Self, Error> {
         check(&message)?;
         let Message { topic, body, properties, placement, .. } = message;
         let is_large = compress_above.is_some_and(|bytes| body.len() > bytes);
@@ -167,6 +171,8 @@ fn check(message: &Message) -> Result<(), Error> {
 fn check_length(length: usize) -> Result<(), Error> {
     match length {
         ..=MAX_BODY_BYTES => Ok(()),
-        _ => Err(Error::invalid(format_args!("a body of {length} bytes does not fit in a request"))),
+        _ => {
+            Err(Error::invalid(format_args!("a body of {length} bytes does not fit in a request")))
+        }
     }
 }

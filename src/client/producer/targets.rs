@@ -28,7 +28,12 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub fn pick(&self, topic: &str, placement: &Placement, balance: Balance) -> Result<Queue, Error> {
+    pub fn pick(
+        &self,
+        topic: &str,
+        placement: &Placement,
+        balance: Balance,
+    ) -> Result<Queue, Error> {
         let count = self.queues.len();
         let at = match (placement, balance) {
             _ if count == 0 => None,

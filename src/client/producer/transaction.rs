@@ -102,7 +102,9 @@ impl ProducerBuilder {
         let ((asked, checks), has_closed) = (mpsc::channel(MAX_CHECKS), Arc::new(Notify::new()));
         let (client, wake) = (self.client.clone(), has_closed.clone());
         let listener: Listener = Arc::new(move |notice| match notice {
-            Notice::OneWay { server, command } if command.code() == RequestCode::CHECK_TRANSACTION => {
+            Notice::OneWay { server, command }
+                if command.code() == RequestCode::CHECK_TRANSACTION =>
+            {
                 let body = bytes::Bytes::copy_from_slice(command.body);
                 let decoded = client.decode(command.text("bname").unwrap_or_default(), &body);
                 if let Some(message) = decoded.ok().and_then(|mut messages| messages.pop())
@@ -115,7 +117,8 @@ impl ProducerBuilder {
             Notice::Closed => wake.notify_one(),
         });
         let groups = json!([{"groupName": group}]);
-        let body = json!({"clientID": member_id(), "producerDataSet": groups, "consumerDataSet": []});
+        let body =
+            json!({"clientID": member_id(), "producerDataSet": groups, "consumerDataSet": []});
         let session = Arc::new(Session {
             producer: Producer(Arc::new(self.into_inner(group, Some(listener)))),
             heartbeat: Request::new(RequestCode::HEARTBEAT).json(&body),
@@ -138,7 +141,8 @@ impl TransactionalProducer {
             return Err(Error::invalid("a transactional message cannot be delayed"));
         }
         let (producer, topic) = (&self.session.producer, message.topic.clone());
-        let mut parcel = producer.pack(message.set("TRAN_MSG", "true").set("PGROUP", &producer.0.group))?;
+        let mut parcel =
+            producer.pack(message.set("TRAN_MSG", "true").set("PGROUP", &producer.0.group))?;
         parcel.sys_flag |= PREPARED;
         let receipt: Receipt = producer.submit(parcel, Pace::Awaited).await?.await?;
         let half = Half {
@@ -207,7 +211,8 @@ impl Session {
         let request = Request::new(RequestCode::CLUSTER_INFO);
         let reply = self.producer.0.settings.client.call_name_server(&request).await?;
         let brokers = reply.json::<ClusterInfo>()?.broker_addr_table.into_iter();
-        masters.extend(brokers.filter_map(|(name, mut it)| Some((name, it.broker_addrs.remove(&0)?))));
+        masters
+            .extend(brokers.filter_map(|(name, mut it)| Some((name, it.broker_addrs.remove(&0)?))));
         Ok(())
     }
 
@@ -220,7 +225,11 @@ impl Session {
         }
     }
 
-    async fn stay_known(self: Arc<Self>, mut masters: BTreeMap<String, String>, has_closed: Arc<Notify>) {
+    async fn stay_known(
+        self: Arc<Self>,
+        mut masters: BTreeMap<String, String>,
+        has_closed: Arc<Notify>,
+    ) {
         let interval = self.producer.0.settings.client.refresh_interval().min(HEARTBEAT_INTERVAL);
         loop {
             if timeout(interval, has_closed.notified()).await.is_ok() {

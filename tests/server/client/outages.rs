@@ -1,0 +1,147 @@
+//! Servers that stall, die and come back.
+
+use ringmq::client::{ErrorKind, Mode};
+use rustix::process::Signal;
+
+use super::*;
+use crate::support::{Launch, Server};
+
+fn standalone() -> (Server, Client) {
+    let (server, _) = Server::with_topic("", 2);
+    let client = connect(&[server.launch.name_server_address()]);
+    (server, client)
+}
+
+async fn await_texts(consumer: &mut Consumer, texts: &[&str]) {
+    let mut awaited = BTreeSet::from_iter(texts.iter().map(|it| it.to_string()));
+    while !awaited.is_empty() {
+        awaited = &awaited - &take(consumer, 1).await;
+    }
+}
+
+#[test]
+fn a_send_moves_to_another_broker_unless_it_has_a_key() {
+    let name_server = Launch::name_server().start();
+    let addresses = [name_server.launch.name_server_address()];
+    let [_a, b] = ["a", "b"].map(|name| {
+        let broker = Launch::broker(&addresses).set("--name", name).start();
+        broker.create_topic(1);
+        broker
+    });
+    run(async {
+        // These producers learn of the loss only by failing.
+        let client = Client::new(&addresses[0].to_string()).unwrap();
+        let [free, keyed] = [(); 2].map(|()| client.producer().build());
+        let on_b = || Message::new("T", "keyed").sharding_key("a");
+        for producer in [&free, &keyed] {
+            assert_eq!(producer.send(on_b()).await.unwrap().queue().broker(), "b");
+        }
+        let consumer = connect(&addresses).consumer("G").subscribe("T");
+        let mut consumer = consumer.build().await.unwrap();
+        await_texts(&mut consumer, &["keyed"]).await;
+
+        let b = b.kill();
+        assert!(keyed.send(on_b()).await.is_err());
+        for _ in 0..4 {
+            assert_eq!(free.send(Message::new("T", "free")).await.unwrap().queue().broker(), "a");
+        }
+        assert!(
+            read_all(client.reader("T").queue(Queue::new("a", 0)))
+                .await
+                .iter()
+                .all(|it| text(it) == "free")
+        );
+
+        let _b = b.start();
+        await_queues(&client, "T", 2).await;
+        let back = Message::new("T", "back").queue(Queue::new("b", 0));
+        client.producer().build().send(back).await.unwrap();
+        await_texts(&mut consumer, &["free", "back"]).await;
+    });
+}
+
+#[test]
+fn everything_goes_on_after_a_restart() {
+    let (server, client) = standalone();
+    run(async {
+        let (producer, mut consumers) = (client.producer().build(), Vec::new());
+        for mode in [Mode::Clustering, Mode::Ordered, Mode::Broadcasting] {
+            let consumer = client.consumer(&format!("{mode:?}")).subscribe("T").mode(mode);
+            consumers.push(consumer.build().await.unwrap());
+        }
+        let mut reader = client.reader("T").build().await.unwrap();
+        producer.send(Message::new("T", "before")).await.unwrap();
+        assert_eq!(text(&reader.recv().await.unwrap().unwrap()), "before");
+        for consumer in &mut consumers {
+            await_texts(consumer, &["before"]).await;
+        }
+
+        let down = server.kill();
+        sleep(Duration::from_millis(700)).await;
+        let error = producer.send(Message::new("T", "during")).await.unwrap_err();
+        assert_eq!((error.kind(), error.may_be_stored()), (ErrorKind::Connection, false));
+
+        let _server = down.start();
+        producer.send(Message::new("T", "after")).await.unwrap();
+        assert_eq!(text(&reader.recv().await.unwrap().unwrap()), "after");
+        for mut consumer in consumers {
+            assert_eq!(take(&mut consumer, 1).await, ["after".into()].into());
+            consumer.shutdown().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn any_name_server_will_do_and_routes_outlast_them_all() {
+    let [first, second] = [(); 2].map(|()| Launch::name_server().start());
+    let addresses = [&first, &second].map(|it| it.launch.name_server_address());
+    let broker = Launch::broker(&addresses).start();
+    broker.create_topic(1);
+    run(async {
+        let (client, first) = (connect(&addresses), first.kill());
+        let producer = client.producer().build();
+        let mut consumer = client.consumer("G").subscribe("T").build().await.unwrap();
+        producer.send(Message::new("T", "one is left")).await.unwrap();
+
+        let _second = second.kill();
+        for _ in 0..3 {
+            sleep(Duration::from_millis(200)).await;
+            producer.send(Message::new("T", "none is left")).await.unwrap();
+        }
+        await_texts(&mut consumer, &["one is left", "none is left"]).await;
+        let error = client.consumer("H").subscribe("T").build().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Connection);
+
+        let _first = first.start();
+        broker.create_topic(2);
+        let new = await_queues(&client, "T", 2).await.remove(1);
+        while producer.send(Message::new("T", "new queue").queue(new.clone())).await.is_err() {
+            sleep(Duration::from_millis(50)).await;
+        }
+        await_texts(&mut consumer, &["new queue"]).await;
+    });
+}
+
+#[test]
+fn a_stalled_broker_fills_the_buffer_and_leaves_the_outcome_open() {
+    let (server, _) = standalone();
+    run(async {
+        let client = Client::builder(&server.launch.name_server_address().to_string());
+        let client = client.timeout(Duration::from_secs(2)).build().unwrap();
+        let producer = client.producer().buffer_bytes(10_000).compress_above(None).build();
+        let message = || Message::new("T", vec![1; 4000]).sharding_key("k");
+        while producer.send(message()).await.is_err() {}
+
+        server.process.signal(Signal::STOP);
+        sleep(Duration::from_millis(200)).await;
+        let sends = [producer.enqueue(message()).await, producer.enqueue(message()).await];
+        let third = timeout(Duration::from_millis(100), producer.enqueue(message())).await;
+        assert!(third.is_err(), "there is no room for it");
+        for send in sends {
+            let error = send.unwrap().await.unwrap_err();
+            assert_eq!((error.kind(), error.may_be_stored()), (ErrorKind::Timeout, true));
+        }
+        server.process.signal(Signal::CONT);
+        while producer.send(message()).await.is_err() {}
+    });
+}
