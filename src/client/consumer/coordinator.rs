@@ -113,8 +113,10 @@ impl Coordinator {
 
     pub async fn run(mut self, mut leave: oneshot::Receiver<()>) -> Result<(), Error> {
         tokio::select! {
-            _ = &mut leave => {}
+            // Even a member that leaves at once has its workers record where the group starts.
+            biased;
             () = self.serve() => {}
+            _ = &mut leave => {}
         }
         self.leave().await
     }
