@@ -121,9 +121,10 @@ impl Producer {
 
     /// Starts a send, and waits only for room in the [buffer](ProducerBuilder::buffer_bytes).
     ///
-    /// Messages with the same sharding key or queue are stored in the order in which these calls
+    /// RingMQ stores messages with the same sharding key or queue in the order in which these calls
     /// return. To keep that order, such a message is not tried again: its [`PendingSend`] fails,
-    /// and later ones may succeed.
+    /// and later ones may succeed. Apache's broker keeps the order only if it has
+    /// `sendMessageThreadPoolNums=1`; otherwise use [`send`](Self::send) where order matters.
     ///
     /// ```no_run
     /// # use ringmq::client::{Error, Message, Producer};

@@ -24,7 +24,7 @@ macro_rules! scenarios {
         }
 
         #[test]
-        #[ignore = "needs NAMESRV_ADDR, the IP and port of a name server whose broker allows SQL92"]
+        #[ignore = "needs a cluster at NAMESRV_ADDR: see docs/testing.md"]
         fn on_another_cluster() {
             let address = std::env::var("NAMESRV_ADDR").unwrap().parse().unwrap();
             std::thread::scope(|scope| {

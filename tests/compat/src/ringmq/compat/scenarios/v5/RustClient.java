@@ -18,17 +18,17 @@ final class RustClient {
     /** Among their hashes are negative ones, and the lowest. The last two are not ASCII. */
     private static final List<String> KEYS =
         List.of("a", "b", "c", "d", "e", "payment", "polygenelubricants", "订单", "😀");
-    private static final int QUEUES = 5;
+    private static final Set<Integer> ALL = Set.of(0, 1, 2, 3, 4);
 
     private RustClient() {
     }
 
     @Scenario("rust-beside-java")
     static void shareGroupAndKeys(Fixture fixture) throws Exception {
-        Topic topic = fixture.topic(QUEUES);
+        Topic topic = fixture.topic(ALL.size());
         String group = fixture.name("group");
         Member java = fixture.member(group).start(topic);
-        Check.eventually(() -> Check.equal("queues alone", QUEUES, java.queueIds(topic).size()));
+        awaitQueues(java, topic, ALL);
         Process rust = new ProcessBuilder(
             System.getenv("RUST_PEER"), topic.producer().getNamesrvAddr(), topic.name(), group)
             .redirectErrorStream(true).start();
@@ -42,6 +42,7 @@ final class RustClient {
             }
         }
         Check.equal("exit status of Rust, which printed " + printed, 0, rust.waitFor());
+        awaitQueues(java, topic, ALL);
 
         for (String key : KEYS) {
             int id = new SelectMessageQueueByHash().select(topic.queues(), null, key).getQueueId();
@@ -50,14 +51,20 @@ final class RustClient {
             Check.eventually(() -> Check.that(java.bodies().contains(key.repeat(100))
                 || id > 2 && printed.contains("received " + key.repeat(100)), key + " is lost"));
         }
-        Check.eventually(() -> Check.equal("queues at last", QUEUES, java.queueIds(topic).size()));
+    }
+
+    private static void awaitQueues(Member java, Topic topic, Set<Integer> ids) throws Exception {
+        Check.eventually(() -> {
+            java.rebalance();
+            Check.equal("queues of Java", ids, java.queueIds(topic));
+        });
     }
 
     /** Java's id starts with an address, and so comes first. */
     private static void shareGroup(Topic topic, String group, Member java, List<String> printed)
             throws Exception {
         Set<Integer> share = Set.of(0, 1, 2);
-        Check.eventually(() -> Check.equal("queues of Java", share, java.queueIds(topic)));
+        awaitQueues(java, topic, share);
         List<String> forJava = new ArrayList<>();
         List<String> forRust = new ArrayList<>();
         for (String body : topic.sendToEachQueue("shared", 10)) {
