@@ -2,10 +2,20 @@
 
 mod bench;
 mod broker_flags;
+mod cluster;
+mod consume;
+mod escape;
+mod group;
 mod latency;
+mod message;
+mod produce;
 mod serve;
+mod session;
+mod shown;
 mod store;
 mod table;
+mod times;
+mod topic;
 mod values;
 
 use std::io::{self, IsTerminal, Write};
@@ -13,16 +23,28 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
+use self::cluster::ClusterCommand;
+use self::consume::ConsumeCommand;
+use self::group::GroupCommand;
 use self::latency::LatencyCommand;
+use self::message::MessageCommand;
+use self::produce::ProduceCommand;
 use self::store::StoreCommand;
+use self::topic::TopicCommand;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
 #[derive(Debug, Parser)]
 #[command(name = "ringmq", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  ringmq standalone &
+  ringmq produce orders hello
+  ringmq consume orders --offset 0 --count 1")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -51,12 +73,33 @@ enum Command {
     },
     /// Run a broker
     Broker(BrokerFlags),
+    /// Send arguments, files or lines of standard input to a topic
+    Produce(ProduceCommand),
+    /// Print the messages of a topic
+    Consume(ConsumeCommand),
+    /// Create, list, describe, update or delete topics
+    Topic(TopicCommand),
+    /// See how far consumer groups are, move them, and deal with their dead letters
+    Group(GroupCommand),
+    /// Find messages by id or key
+    Message(MessageCommand),
+    /// List the brokers, and check that each answers
+    Cluster(ClusterCommand),
     /// Measure the throughput and latency of any RocketMQ broker, or of one of its own
     Bench(Box<BenchCommand>),
     /// Show where the time goes inside a running broker
     Latency(LatencyCommand),
     /// Check, print or repair the data directory of a stopped broker
     Store(StoreCommand),
+    /// Print the script with which a shell completes these commands
+    #[command(after_help = "\
+Examples:
+  source <(ringmq completions bash)
+  ringmq completions fish > ~/.config/fish/completions/ringmq.fish")]
+    Completions {
+        /// The shell that will run it
+        shell: Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -80,9 +123,16 @@ pub fn main() -> ExitCode {
         }
         Command::Namesrv { listen, .. } => serve::serve(Some((listen, "--listen")), None),
         Command::Broker(broker) => serve::serve(None, Some(broker)),
+        Command::Produce(produce) => session::run(produce.run()),
+        Command::Consume(consume) => session::run(consume.run()),
+        Command::Topic(topic) => session::run(topic.run()),
+        Command::Group(group) => session::run(group.run()),
+        Command::Message(message) => session::run(message.run()),
+        Command::Cluster(cluster) => session::run(cluster.run()),
         Command::Bench(bench) => bench.run(),
         Command::Latency(latency) => latency.run(),
         Command::Store(store) => store.run(),
+        Command::Completions { shell } => completions(shell),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -93,5 +143,39 @@ pub fn main() -> ExitCode {
             let _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn completions(shell: Shell) -> io::Result<()> {
+    // The generator panics if a write fails, so it does not get the pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ringmq", &mut script);
+    table::print(&String::from_utf8_lossy(&script))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each example is parsed up to the first sign that is the shell's.
+    fn check_examples(command: &clap::Command) -> usize {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples = help.split_once("Examples:").map_or("", |(_, examples)| examples);
+        let lines = examples.lines().filter_map(|line| line.split_once("ringmq "));
+        let checked = lines.map(|(_, line)| {
+            let line = line.split(['|', '<', '>', '&', ')', '#']).next().unwrap();
+            let words = line.split('\'').enumerate().flat_map(|(at, part)| match at % 2 {
+                0 => part.split_whitespace().collect(),
+                _ => vec![part],
+            });
+            let parsed = Cli::try_parse_from(["ringmq"].into_iter().chain(words));
+            parsed.unwrap_or_else(|error| panic!("{line}: {error}"))
+        });
+        checked.count() + command.get_subcommands().map(check_examples).sum::<usize>()
+    }
+
+    #[test]
+    fn the_examples_in_the_help_are_valid() {
+        assert!(check_examples(&Cli::command()) > 25);
     }
 }

@@ -4,12 +4,36 @@ use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use super::escape::escape;
+
 /// The first column is aligned to the left, and the others to the right.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    aligned(headings, rows, |at| at == 0)
+}
+
+/// A heading that starts with `>` marks a column of numbers. Cells may hold a peer's text.
+pub fn listing(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let names: Vec<_> = headings.iter().map(|it| it.trim_start_matches('>')).collect();
+    let rows = rows.into_iter().map(|row| row.iter().map(|cell| escape(cell)).collect());
+    aligned(&names, rows, |at| headings.get(at).is_none_or(|it| !it.starts_with('>')))
+}
+
+/// Names and values, one pair to a line. A pair without a value is left out.
+pub fn facts(pairs: &[(&str, String)]) -> String {
+    let shown = || pairs.iter().filter(|(_, value)| !value.is_empty());
+    let width = shown().map(|(name, _)| name.len()).max().unwrap_or_default();
+    shown().map(|(name, value)| escape(&format!("{name:width$}  {value}")) + "\n").collect()
+}
+
+fn aligned(
+    headings: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    is_left: impl Fn(usize) -> bool,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(headings).add_rows(rows);
     for (at, column) in table.column_iter_mut().enumerate() {
-        let alignment = if at == 0 { CellAlignment::Left } else { CellAlignment::Right };
+        let alignment = if is_left(at) { CellAlignment::Left } else { CellAlignment::Right };
         column.set_padding((if at == 0 { 0 } else { 2 }, 0)).set_cell_alignment(alignment);
     }
     table.lines().map(|line| format!("{}\n", line.trim())).collect()
@@ -21,6 +45,11 @@ pub fn grouped(count: u64) -> String {
         0 => count.to_string(),
         thousands => format!("{},{:03}", grouped(thousands), count % 1000),
     }
+}
+
+/// `1 queue`, `2 queues`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.

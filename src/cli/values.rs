@@ -54,6 +54,31 @@ pub fn topic(text: &str) -> Result<String, NameError> {
     names::topic(text.as_bytes()).map(String::from)
 }
 
+pub fn group(text: &str) -> Result<String, NameError> {
+    names::group(text.as_bytes()).map(String::from)
+}
+
+/// What ends a message in a stream of bytes.
+#[derive(Clone, Debug)]
+pub struct Delimiter(pub Vec<u8>);
+
+/// Any text, in which `\n`, `\r`, `\t`, `\0` and `\\` stand for what they do in C.
+pub fn delimiter(text: &str) -> Result<Delimiter, String> {
+    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
+    while let Some(byte) = rest.next() {
+        bytes.push(match (byte == b'\\').then(|| rest.next()) {
+            None => byte,
+            Some(Some(b'n')) => b'\n',
+            Some(Some(b'r')) => b'\r',
+            Some(Some(b't')) => b'\t',
+            Some(Some(b'0')) => 0,
+            Some(Some(b'\\')) => b'\\',
+            Some(_) => return Err(r"the escapes are \n, \r, \t, \0 and \\".into()),
+        });
+    }
+    Ok(Delimiter(bytes))
+}
+
 /// `host:port`, resolved now.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let mut addresses = text.to_socket_addrs().map_err(|error| {

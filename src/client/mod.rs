@@ -27,6 +27,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "server")]
+pub(crate) mod admin;
 mod cluster;
 mod compression;
 mod connection;

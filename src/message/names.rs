@@ -7,7 +7,7 @@ pub const MAX_GROUP_BYTES: usize = MAX_TOPIC_BYTES - RETRY_PREFIX.len();
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
-const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// Where half messages go that no check has settled.
 pub const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 /// The topic that producers copy when they ask for a new one.

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod cli;
 mod commands;
 mod crashes;
 mod damage;

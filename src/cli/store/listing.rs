@@ -1,9 +1,8 @@
 //! Records as lines of text or JSON. Producers choose their bytes, so none reaches a terminal raw.
 
-use std::fmt::Write;
-
 use serde_json::{Map, Value, json};
 
+use crate::cli::escape::{body_field, escape};
 use crate::message::record::Record;
 use crate::message::{LogOffset, properties};
 use crate::store::held::Kind;
@@ -36,10 +35,7 @@ pub fn json(at: LogOffset, listed: &Listed) -> String {
     let (kind, mut fields) = describe(listed);
     fields.extend([("log_offset", at.0.into()), ("kind", kind.into())]);
     if let Listed::Message(record) | Listed::Held(_, record) = listed {
-        fields.push(match str::from_utf8(record.body()) {
-            Ok(text) => ("body", text.into()),
-            Err(_) => ("body_hex", hex(record.body()).into()),
-        });
+        fields.push(body_field(record.body()));
     }
     escape(&Value::from_iter(fields).to_string())
 }
@@ -100,22 +96,4 @@ fn message(record: &Record) -> Fields {
         ("stored_at", record.stamps().stored_at.0.into()),
         ("properties", pairs.into()),
     ]
-}
-
-fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
-}
-
-/// JSON escapes only the control characters below the space.
-fn escape(line: &str) -> String {
-    let mut escaped = String::with_capacity(line.len());
-    for character in line.chars() {
-        if character.is_control() {
-            write!(escaped, "\\u{:04x}", u32::from(character)).expect("a string takes any text");
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }

@@ -1,0 +1,184 @@
+//! What the commands that talk to a running cluster have in common.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use clap::Args;
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::broker_flags::DEFAULT_NAME_SERVER;
+use super::escape::escape;
+use super::table::print;
+use super::values::{self, NameServers};
+use crate::client::admin::{Broker, Registered};
+use crate::client::route::Route;
+use crate::client::{Client, Error, ErrorKind};
+
+#[derive(Debug, Args)]
+pub struct Common {
+    /// The name servers, as in 'host:9876;other:9876'
+    #[arg(
+        long, short, global = true, value_name = "ADDRS", env = "NAMESRV_ADDR", display_order = 100,
+        default_value = DEFAULT_NAME_SERVER, value_parser = name_servers,
+    )]
+    namesrv: NameServers,
+
+    /// Print JSON, for scripts
+    #[arg(long, global = true, display_order = 101)]
+    pub json: bool,
+}
+
+/// A variable that is set to nothing counts as not set.
+fn name_servers(text: &str) -> Result<NameServers, String> {
+    values::name_servers(if text.is_empty() { DEFAULT_NAME_SERVER } else { text })
+}
+
+#[derive(Debug, Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// `action` goes on from "this will".
+    pub fn obtain(&self, action: &str) -> Outcome {
+        if self.yes {
+            return Ok(());
+        }
+        if !io::stdin().is_terminal() {
+            return Err(fail(format!("this will {action}; add --yes to go ahead")));
+        }
+        // A closed pipe here is no success: nobody has seen the question.
+        write!(io::stderr(), "This will {}. Go ahead? [y/N] ", escape(action)).map_err(fail)?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        match &*answer.trim().to_lowercase() {
+            "y" | "yes" => Ok(()),
+            _ => Err(fail("the answer was not yes, so nothing was changed")),
+        }
+    }
+}
+
+pub struct Session {
+    pub client: Client,
+    pub json: bool,
+    /// All that the name server knows. There is at least one.
+    pub brokers: Vec<Registered>,
+}
+
+impl Common {
+    pub async fn connect(&self) -> Outcome<Session> {
+        let servers = self.namesrv.0.join(";");
+        let client = Client::new(&servers)?;
+        let brokers = Broker::all(&client).await.map_err(|error| {
+            fail(format!(
+                "no name server answers at {servers}: {error}. Start one with `ringmq standalone`, \
+                 or name yours with --namesrv or NAMESRV_ADDR"
+            ))
+        })?;
+        if brokers.is_empty() {
+            return Err(fail(format!(
+                "no broker has registered with {servers}; start one with `ringmq broker --namesrv \
+                 '{servers}'`"
+            )));
+        }
+        Ok(Session { client, json: self.json, brokers })
+    }
+}
+
+impl Session {
+    pub fn masters(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.iter().filter(|it| it.id == 0).map(|it| &it.broker)
+    }
+
+    pub async fn find_route(&self, topic: &str) -> Outcome<Option<Route>> {
+        match self.client.route(topic).await {
+            Err(error) if error.kind() == ErrorKind::NoRoute => Ok(None),
+            route => Ok(Some(route?)),
+        }
+    }
+
+    pub async fn route(&self, topic: &str) -> Outcome<Route> {
+        self.find_route(topic).await?.ok_or_else(|| {
+            fail(format!(
+                "there is no topic {topic}; `ringmq topic list` shows those that exist, and \
+                 `ringmq topic create {topic}` makes it"
+            ))
+        })
+    }
+
+    /// One broker for each part of the route, in its order.
+    pub fn holders(&self, route: &Route) -> Outcome<Vec<Broker>> {
+        route.brokers.iter().map(|it| Ok(Broker::of(&self.client, it)?)).collect()
+    }
+
+    pub fn report(&self, json: Value, text: String) -> Outcome {
+        Ok(print(&if self.json { escape(&json.to_string()) + "\n" } else { text })?)
+    }
+}
+
+/// A command's failure. The client's errors are kept apart from those of the output, where a
+/// broken pipe counts as success.
+pub struct Failure(io::Error);
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        fail(explain(&error))
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub fn explain(error: &Error) -> String {
+    match error.kind() {
+        ErrorKind::Connection | ErrorKind::Timeout => format!(
+            "{error}; `ringmq cluster` shows which brokers answer at the address that they advertise"
+        ),
+        _ => error.to_string(),
+    }
+}
+
+/// The text may quote a peer.
+pub fn fail(text: impl Display) -> Failure {
+    Failure(io::Error::other(escape(&text.to_string())))
+}
+
+/// Writes a line to standard error, whose failure is not the command's.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape(text));
+}
+
+/// From now on, SIGINT and SIGTERM complete the future and do not end the process.
+pub fn interruption() -> Outcome<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// The client's tasks get a thread of their own, so that heartbeats go on while the command waits
+/// for a slow pipe or a person.
+pub fn run(command: impl Future<Output = Outcome>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    handle.block_on(command).map_err(|failure| failure.0)
+}

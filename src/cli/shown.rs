@@ -1,0 +1,55 @@
+//! A stored message, for people and for scripts.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use super::escape::{body_field, escape};
+use super::session::{Outcome, fail};
+use crate::client::Received;
+use crate::message::Timestamp;
+
+pub fn millis(time: SystemTime) -> Timestamp {
+    Timestamp(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
+}
+
+/// A retry or a dead letter is stored in a topic of its group's.
+pub fn original_topic(message: &Received) -> &str {
+    let is_dead = message.topic().starts_with(crate::message::names::DEAD_LETTER_PREFIX);
+    message.property("RETRY_TOPIC").filter(|_| is_dead).unwrap_or(message.topic())
+}
+
+pub fn body(message: &Received) -> Outcome<Bytes> {
+    message.body().map_err(|error| {
+        let (queue, offset) = (message.queue(), message.offset());
+        fail(format!(
+            "cannot inflate the message at offset {offset} of queue {queue}: {error}; --json shows \
+             the rest of it, and goes on"
+        ))
+    })
+}
+
+/// One line, with its end.
+pub fn json_line(message: &Received) -> String {
+    let properties: Map<_, _> = message.properties().map(|it| (it.0.into(), it.1.into())).collect();
+    let body = match message.body() {
+        Ok(body) => body_field(&body),
+        Err(error) => ("body_error", error.to_string().into()),
+    };
+    let fields = [
+        ("id", json!(message.id())),
+        ("topic", json!(original_topic(message))),
+        ("broker", json!(message.queue().broker())),
+        ("queue", json!(message.queue().id())),
+        ("offset", json!(message.offset())),
+        ("tag", json!(message.tag())),
+        ("keys", Value::from_iter(message.keys())),
+        ("sent_at", json!(millis(message.sent_at()))),
+        ("stored_at", json!(millis(message.stored_at()))),
+        ("retries", json!(message.retries())),
+        ("properties", properties.into()),
+        body,
+    ];
+    escape(&Value::from_iter(fields).to_string()) + "\n"
+}

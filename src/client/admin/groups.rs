@@ -1,0 +1,204 @@
+//! Consumer groups: their members, offsets and locks.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Broker;
+use super::keyed::{self, Key, OffsetTable, TopicQueue};
+use crate::client::request::Request;
+use crate::client::{Error, Queue};
+use crate::message::Timestamp;
+use crate::protocol::{RequestCode, Status};
+
+const GROUP_OFFLINE: Status = Status(206);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Connections {
+    pub connection_set: Vec<Member>,
+    pub subscription_table: BTreeMap<String, Subscription>,
+    pub message_model: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Member {
+    pub client_id: String,
+    pub client_addr: String,
+    pub language: Option<String>,
+    /// Only RingMQ tells these two.
+    pub subscriptions: Option<Vec<Subscription>>,
+    pub queues: Option<Vec<TopicQueue>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Subscription {
+    pub topic: String,
+    #[serde(rename(deserialize = "subString"))]
+    pub filter: String,
+    #[serde(rename(deserialize = "expressionType"))]
+    pub filter_type: Option<String>,
+}
+
+/// Where a group is in one queue.
+#[derive(Clone, Debug)]
+pub struct Position {
+    pub topic: String,
+    pub queue: Queue,
+    /// The next message to consume.
+    pub offset: u64,
+    pub end: u64,
+}
+
+fn about(code: RequestCode, group: &str) -> Request {
+    Request::new(code).field("consumerGroup", group)
+}
+
+impl Broker {
+    /// The request for one group would create it, so this is also how to tell whether one exists.
+    pub async fn groups(&self) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body {
+            subscription_group_table: BTreeMap<String, IgnoredAny>,
+        }
+        let body: Body = self.ask(Request::new(RequestCode::ALL_GROUP_CONFIGS)).await?.json()?;
+        Ok(body.subscription_group_table.into_keys().collect())
+    }
+
+    pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
+        let request = Request::new(RequestCode::DELETE_GROUP).field("groupName", group);
+        self.ask(request.field("cleanOffset", true).field("removeOffset", true)).await.map(drop)
+    }
+
+    /// Empty for a group that is offline.
+    pub async fn connections(&self, group: &str) -> Result<Connections, Error> {
+        let reply = self.call(about(RequestCode::CONSUMER_CONNECTIONS, group)).await?;
+        if reply.status == GROUP_OFFLINE { Ok(Connections::default()) } else { reply.ok()?.json() }
+    }
+
+    /// The broker asks the members which queues they have. The result is by client id.
+    pub async fn shares(
+        &self,
+        group: &str,
+        topic: &str,
+    ) -> Result<BTreeMap<String, Vec<TopicQueue>>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body {
+            consumer_table: BTreeMap<String, BTreeMap<Key, IgnoredAny>>,
+        }
+        let request = Request::new(RequestCode::CONSUMER_STATUS).field("topic", topic);
+        let body: Body = keyed::read(&self.ask(request.field("group", group)).await?)?;
+        let queues = |table: BTreeMap<Key, _>| table.into_keys().map(|key| key.0).collect();
+        Ok(body.consumer_table.into_iter().map(|(id, table)| (id, queues(table))).collect())
+    }
+
+    /// In one topic, or in those that the group has offsets for.
+    pub async fn positions(&self, group: &str, topic: Option<&str>) -> Result<Vec<Position>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Entry {
+            broker_offset: i64,
+            consumer_offset: i64,
+        }
+        let request = about(RequestCode::CONSUME_STATS, group);
+        let request = topic.into_iter().fold(request, |it, topic| it.field("topic", topic));
+        let table: OffsetTable<Entry> = keyed::read(&self.ask(request).await?)?;
+        let positions = table.offset_table.into_iter().map(|(Key(key), entry)| Position {
+            queue: key.queue(),
+            topic: key.topic,
+            offset: entry.consumer_offset.try_into().unwrap_or(0),
+            end: entry.broker_offset.try_into().unwrap_or(0),
+        });
+        Ok(positions.collect())
+    }
+
+    /// The first message stored at or after `time`, or the end of the queue.
+    pub async fn offset_at(&self, topic: &str, queue: u32, time: Timestamp) -> Result<u64, Error> {
+        let request = Request::new(RequestCode::SEARCH_OFFSET).field("topic", topic);
+        self.ask(request.field("queueId", queue).field("timestamp", time)).await?.field("offset")
+    }
+
+    /// Moves a group to `time`, or to the end without one. `planned` is where that is in each
+    /// queue, for Apache's 4.9, which cannot move a group that is offline.
+    pub async fn reset(
+        &self,
+        group: &str,
+        topic: &str,
+        time: Option<Timestamp>,
+        planned: &[(u32, u64)],
+    ) -> Result<BTreeMap<u32, u64>, Error> {
+        let request = Request::new(RequestCode::RESET_OFFSETS)
+            .field("topic", topic)
+            .field("group", group)
+            .field("timestamp", time.map_or("-1".into(), |time| time.to_string()))
+            .field("isForce", true);
+        let reply = self.call(request).await?;
+        if reply.status == GROUP_OFFLINE {
+            for &(queue, offset) in planned {
+                self.commit(group, topic, queue, offset).await?;
+            }
+            return Ok(planned.iter().copied().collect());
+        }
+        let table: OffsetTable<u64> = keyed::read(&reply.ok()?)?;
+        Ok(table.offset_table.into_iter().map(|(key, it)| (key.0.queue().id(), it)).collect())
+    }
+
+    /// 0 if the group has none.
+    pub async fn committed(&self, group: &str, topic: &str, queue: u32) -> Result<u64, Error> {
+        let request = about(RequestCode::QUERY_OFFSET, group).field("topic", topic);
+        let reply = self.call(request.field("queueId", queue)).await?;
+        if reply.status == Status::NOT_FOUND { Ok(0) } else { reply.ok()?.field("offset") }
+    }
+
+    pub async fn commit(
+        &self,
+        group: &str,
+        topic: &str,
+        queue: u32,
+        offset: u64,
+    ) -> Result<(), Error> {
+        let request = about(RequestCode::COMMIT_OFFSET, group).field("topic", topic);
+        self.ask(request.field("queueId", queue).field("commitOffset", offset)).await.map(drop)
+    }
+
+    /// Takes or renews, for a minute, the group's lock on a queue. False if another owner has it.
+    pub async fn lock(&self, lock: &Lock<'_>) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Body {
+            #[serde(rename = "lockOKMQSet")]
+            held: Vec<IgnoredAny>,
+        }
+        let reply = self.ask(lock.request(RequestCode::LOCK_QUEUES)).await?;
+        Ok(!reply.json::<Body>()?.held.is_empty())
+    }
+
+    pub async fn unlock(&self, lock: &Lock<'_>) -> Result<(), Error> {
+        self.ask(lock.request(RequestCode::UNLOCK_QUEUES)).await.map(drop)
+    }
+}
+
+pub struct Lock<'a> {
+    group: &'a str,
+    topic: &'a str,
+    queue: &'a Queue,
+    owner: String,
+}
+
+impl<'a> Lock<'a> {
+    pub fn new(group: &'a str, topic: &'a str, queue: &'a Queue) -> Self {
+        Self { group, topic, queue, owner: crate::client::cluster::member_id() }
+    }
+
+    fn request(&self, code: RequestCode) -> Request {
+        let Self { group, topic, queue, owner } = self;
+        let queue = json!({ "topic": topic, "brokerName": queue.broker(), "queueId": queue.id() });
+        Request::new(code)
+            .json(&json!({ "consumerGroup": group, "clientId": owner, "mqSet": [queue] }))
+    }
+}

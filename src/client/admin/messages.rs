@@ -1,0 +1,143 @@
+//! Single messages: found by position, id or key, and sent again.
+
+use super::{Broker, TOOLS_GROUP};
+use crate::client::request::Request;
+use crate::client::{Error, Received};
+use crate::message::names::{self, TEMPLATE_TOPIC};
+use crate::message::{LogOffset, ids, properties};
+use crate::protocol::{RequestCode, Status};
+
+/// The bits of a record's flags that say how its body is compressed.
+const COMPRESSION_BITS: u32 = 0x701;
+/// The pull brings its own subscription.
+const OWN_FILTER: u32 = 4;
+
+/// What would hold a message back again, or mark it as a retry.
+const SPENT: [&str; 12] = [
+    "DELAY",
+    "TIMER_DELAY_SEC",
+    "TIMER_DELAY_MS",
+    "TIMER_DELIVER_MS",
+    "TIMER_OUT_MS",
+    "TRAN_MSG",
+    "PGROUP",
+    "REAL_TOPIC",
+    "REAL_QID",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
+    "POP_CK",
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Search<'a> {
+    /// The producer's id, or the broker's offset id.
+    Id(&'a str),
+    Key(&'a str),
+}
+
+impl Search<'_> {
+    /// Brokers give no more for one search.
+    pub const MOST: usize = 64;
+}
+
+impl Broker {
+    /// Up to `most` of the retained messages from `offset` on. None means that there are no more.
+    pub async fn read(
+        &self,
+        topic: &str,
+        queue: u32,
+        mut offset: u64,
+        most: u32,
+    ) -> Result<Vec<Received>, Error> {
+        loop {
+            let request = Request::new(RequestCode::PULL)
+                .field("consumerGroup", TOOLS_GROUP)
+                .field("topic", topic)
+                .field("queueId", queue)
+                .field("queueOffset", offset)
+                .field("maxMsgNums", most)
+                .field("sysFlag", OWN_FILTER)
+                .field("subscription", "*")
+                .field("commitOffset", 0)
+                .field("suspendTimeoutMillis", 0)
+                .field("subVersion", 0);
+            let reply = self.call(request).await?;
+            match reply.status {
+                Status::PULL_NOT_FOUND => return Ok(Vec::new()),
+                Status::PULL_AGAIN | Status::PULL_OFFSET_MOVED => {
+                    match reply.field("nextBeginOffset")? {
+                        next if next > offset => offset = next,
+                        _ => return Ok(Vec::new()),
+                    }
+                }
+                _ => return self.client.decode(&self.name, &reply.ok()?.body),
+            }
+        }
+    }
+
+    pub async fn find(&self, topic: &str, search: Search<'_>) -> Result<Vec<Received>, Error> {
+        let (Search::Id(key) | Search::Key(key)) = search;
+        let is_id = matches!(search, Search::Id(_));
+        let request = Request::new(RequestCode::QUERY_MESSAGE)
+            .field("topic", topic)
+            .field("key", key)
+            .field("maxNum", Search::MOST)
+            .field("beginTimestamp", 0)
+            .field("endTimestamp", i64::MAX)
+            .field("_UNIQUE_KEY_QUERY", is_id);
+        let reply = self.call(request).await?;
+        let mut found = match reply.status {
+            Status::NOT_FOUND => Vec::new(),
+            _ => self.client.decode(&self.name, &reply.ok()?.body)?,
+        };
+        // Apache's broker compares only hashes.
+        found.retain(|it| if is_id { it.id() == key } else { it.keys().any(|it| it == key) });
+        if is_id && found.is_empty() {
+            found = self.view(topic, key).await?;
+        }
+        Ok(found)
+    }
+
+    /// An offset id also holds an address, but only the topic's own brokers are ever asked.
+    async fn view(&self, topic: &str, id: &str) -> Result<Vec<Received>, Error> {
+        let digits = id.get(id.len().saturating_sub(16)..).filter(|_| [32, 56].contains(&id.len()));
+        let Some(offset) = digits.and_then(|it| i64::from_str_radix(it, 16).ok()) else {
+            return Ok(Vec::new());
+        };
+        let request = Request::new(RequestCode::VIEW_MESSAGE).field("topic", topic);
+        let reply = self.call(request.field("offset", offset)).await?;
+        if reply.status == Status::SYSTEM_ERROR {
+            return Ok(Vec::new());
+        }
+        let mut found = self.client.decode(&self.name, &reply.ok()?.body)?;
+        found.retain(|it| {
+            let (record, offset) = (it.record(), LogOffset(offset.cast_unsigned()));
+            record.topic_name() == topic
+                && ids::offset_id(&record.store_host(), offset).eq_ignore_ascii_case(id)
+        });
+        Ok(found)
+    }
+
+    /// Copies a message, as it is stored, into a group's retry topic, as if nobody had tried it.
+    pub async fn send_again(&self, group: &str, message: &Received) -> Result<(), Error> {
+        let record = message.record();
+        let host = record.store_host();
+        let draft = record.draft(&host, &host);
+        let kept = properties::amended(record.properties(), &SPENT.map(|name| (name, "")));
+        let request = Request::new(RequestCode::SEND)
+            .field("producerGroup", "CLIENT_INNER_PRODUCER")
+            .field("topic", names::retry_topic(group))
+            .field("defaultTopic", TEMPLATE_TOPIC)
+            .field("defaultTopicQueueNums", 1)
+            .field("queueId", 0)
+            .field("sysFlag", draft.sys_flag & COMPRESSION_BITS)
+            .field("bornTimestamp", draft.born_at)
+            .field("flag", draft.flag)
+            .field("properties", String::from_utf8_lossy(&kept))
+            .field("reconsumeTimes", 0)
+            // Without it, a group that allows no retries would get its dead letter straight back.
+            .field("maxReconsumeTimes", i32::MAX)
+            .body(draft.body);
+        self.ask(request).await.map(drop)
+    }
+}

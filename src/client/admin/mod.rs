@@ -1,0 +1,92 @@
+//! The requests of the command line, in the shapes that Apache's tools give them.
+
+mod groups;
+mod keyed;
+mod messages;
+mod topics;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+pub use self::groups::{Lock, Member, Position, Subscription};
+pub use self::messages::Search;
+pub use self::topics::{Extent, TopicSettings};
+use super::request::{Reply, Request};
+use super::route::BrokerRoute;
+use super::{Client, Error, ErrorKind};
+use crate::protocol::RequestCode;
+
+/// It exists on every broker, even where groups are not created automatically.
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
+/// One broker process, and the requests that can be made of it.
+#[derive(Clone, Debug)]
+pub struct Broker {
+    client: Client,
+    pub name: String,
+    pub address: String,
+}
+
+/// A broker as the name server lists it.
+#[derive(Clone, Debug)]
+pub struct Registered {
+    pub cluster: String,
+    /// 0 for a master.
+    pub id: i64,
+    pub broker: Broker,
+}
+
+impl Broker {
+    /// The master of this part of a route, or else a slave.
+    pub fn of(client: &Client, route: &BrokerRoute) -> Result<Self, Error> {
+        let name = route.name.to_string();
+        let address = route.address().ok_or_else(|| {
+            Error::new(ErrorKind::NoRoute, format_args!("the broker {name} has no address"))
+        })?;
+        Ok(Self { client: client.clone(), name, address: address.into() })
+    }
+
+    /// Sorted by cluster, name and id.
+    pub async fn all(client: &Client) -> Result<Vec<Registered>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body {
+            broker_addr_table: BTreeMap<String, Entry>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Entry {
+            cluster: String,
+            broker_addrs: BTreeMap<i64, String>,
+        }
+
+        let reply = client.call_name_server(&Request::new(RequestCode::CLUSTER_INFO)).await?;
+        let mut all = Vec::new();
+        for (name, entry) in reply.json::<Body>()?.broker_addr_table {
+            for (id, address) in entry.broker_addrs {
+                let broker = Self { client: client.clone(), name: name.clone(), address };
+                all.push(Registered { cluster: entry.cluster.clone(), id, broker });
+            }
+        }
+        all.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        Ok(all)
+    }
+
+    /// Its version, rates and so on, by Apache's names.
+    pub async fn figures(&self) -> Result<BTreeMap<String, String>, Error> {
+        #[derive(Deserialize)]
+        struct Body {
+            table: BTreeMap<String, String>,
+        }
+        Ok(self.ask(Request::new(RequestCode::RUNTIME_INFO)).await?.json::<Body>()?.table)
+    }
+
+    async fn call(&self, request: Request) -> Result<Reply, Error> {
+        self.client.call(&self.address, &request).await
+    }
+
+    async fn ask(&self, request: Request) -> Result<Reply, Error> {
+        self.call(request).await?.ok()
+    }
+}
