@@ -2,18 +2,25 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use super::broker_flags::DEFAULT_NAME_SERVER;
 use super::escape::escape;
 use super::table::print;
-use super::values::{self, NameServers};
+use super::values::{self, NameServers, QueueName};
 use crate::client::admin::{Broker, Registered};
 use crate::client::route::Route;
-use crate::client::{Client, Error, ErrorKind};
+use crate::client::{Client, Error, ErrorKind, Queue};
+
+const TRY_EVERY: Duration = Duration::from_millis(50);
+/// How long an interrupted command may take to end well. Its reader may never read again.
+const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub struct Common {
@@ -69,6 +76,16 @@ pub struct Session {
 }
 
 impl Common {
+    pub async fn connect_within(&self, patience: Duration) -> Outcome<Session> {
+        let began = Instant::now();
+        loop {
+            match self.connect().await {
+                Err(_) if began.elapsed() < patience => sleep(TRY_EVERY).await,
+                result => return result,
+            }
+        }
+    }
+
     pub async fn connect(&self) -> Outcome<Session> {
         let servers = self.namesrv.0.join(";");
         let client = Client::new(&servers)?;
@@ -119,6 +136,18 @@ impl Session {
     }
 }
 
+/// Those of a topic's queues that have this name. There is at least one.
+pub fn named(name: &QueueName, topic: &str, mut queues: Vec<Queue>) -> Outcome<Vec<Queue>> {
+    let QueueName { broker, id } = name;
+    queues.retain(|it| it.id() == *id && broker.as_ref().is_none_or(|name| name == it.broker()));
+    if queues.is_empty() {
+        let broker = broker.as_ref().map(|name| format!("{name}/")).unwrap_or_default();
+        let cure = format!("`ringmq topic describe {topic}` lists them");
+        return Err(fail(format!("{topic} has no queue {broker}{id}; {cure}")));
+    }
+    Ok(queues)
+}
+
 /// A command's failure. The client's errors are kept apart from those of the output, where a
 /// broken pipe counts as success.
 pub struct Failure(io::Error);
@@ -162,16 +191,20 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text));
 }
 
-/// From now on, SIGINT and SIGTERM complete the future and do not end the process.
-pub fn interruption() -> Outcome<impl Future<Output = ()>> {
+/// From now on, SIGINT and SIGTERM finish this task, and leave the command time to end by itself.
+pub fn interruption() -> Outcome<JoinHandle<()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
+    Ok(tokio::spawn(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-    })
+        tokio::spawn(async {
+            sleep(GRACE).await;
+            std::process::exit(1)
+        });
+    }))
 }
 
 /// The client's tasks get a thread of their own, so that heartbeats go on while the command waits

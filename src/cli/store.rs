@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::broker_flags::DEFAULT_DATA_DIR;
-use super::table::{grouped, print};
+use super::table::{grouped, print, unless_reader_left};
 use crate::message::LogOffset;
 use crate::store::tools::{Listed, Progress, Selection, Stopped, Survey, Watch};
 
@@ -138,14 +138,6 @@ fn dump(store: Stopped, flags: &DumpFlags) -> io::Result<()> {
 
 fn say(text: &str) -> io::Result<()> {
     unless_reader_left(print(text))
-}
-
-/// A reader that has left must neither stop a repair nor turn damage into success.
-fn unless_reader_left(result: io::Result<()>) -> io::Result<()> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
 }
 
 /// It draws on standard error, and only if that is a terminal.

@@ -58,6 +58,18 @@ pub fn group(text: &str) -> Result<String, NameError> {
     names::group(text.as_bytes()).map(String::from)
 }
 
+/// A queue's number, and its broker if that is given.
+#[derive(Clone, Debug)]
+pub struct QueueName {
+    pub broker: Option<String>,
+    pub id: u32,
+}
+
+pub fn queue(text: &str) -> Result<QueueName, &'static str> {
+    let (broker, id) = text.rsplit_once('/').map_or((None, text), |it| (Some(it.0.into()), it.1));
+    Ok(QueueName { broker, id: id.parse().map_err(|_| "write a queue as in 2 or broker-a/2")? })
+}
+
 /// What ends a message in a stream of bytes.
 #[derive(Clone, Debug)]
 pub struct Delimiter(pub Vec<u8>);

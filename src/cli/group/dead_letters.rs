@@ -153,7 +153,7 @@ impl DeadLetters {
             let letters = counted(total(&piles), "dead letter");
             self.consent.obtain(&format!("send {letters} to {name} again"))?;
         }
-        let stop = tokio::spawn(interruption()?);
+        let stop = interruption()?;
         for mut pile in piles {
             pile.resend(name, &mut sent, &stop).await.map_err(|error| {
                 let sent = counted(sent, "dead letter");

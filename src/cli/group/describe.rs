@@ -12,6 +12,7 @@ use crate::cli::table::{facts, grouped, listing};
 use crate::cli::times;
 use crate::client::admin::{Member, Position, Subscription};
 use crate::message::names::RETRY_PREFIX;
+use crate::protocol::bodies::MessageQueue;
 
 pub async fn describe(session: &Session, name: &str) -> Outcome {
     let group = Group::find(session, name).await?;
@@ -23,29 +24,20 @@ pub async fn describe(session: &Session, name: &str) -> Outcome {
 
 /// Where the broker does not know who has which queue, the members do.
 async fn ask_for_shares(group: &Group<'_>, state: &mut State) {
-    let unknown = state.members.values().filter(|it| it.queues.is_none());
-    let unknown = BTreeSet::from_iter(unknown.map(|it| it.client_id.clone()));
+    let mut unknown = Vec::from_iter(state.members.values_mut().filter(|it| it.queues.is_none()));
     let Some(broker) = group.brokers.first().filter(|_| !unknown.is_empty()) else { return };
     for topic in state.subscriptions.keys().filter(|_| !state.is_broadcasting) {
-        let shares = match broker.shares(group.name, topic).await {
-            Ok(shares) => shares,
-            Err(error) => {
-                return note(&format!("warning: the members did not tell their queues: {error}"));
-            }
-        };
-        for (id, queues) in shares.into_iter().filter(|(id, _)| unknown.contains(id)) {
-            if let Some(member) = state.members.get_mut(&id) {
-                member.queues.get_or_insert_default().extend(queues);
-            }
+        if let Err(error) = broker.fill_in_queues(group.name, topic, &mut unknown).await {
+            return note(&format!("warning: the members did not tell their queues: {error}"));
         }
     }
 }
 
 fn owners<'a>(state: &'a State, position: &Position) -> Vec<&'a str> {
-    let has_it = |member: &&Member| {
-        let mut queues = member.queues.iter().flatten();
-        queues.any(|it| it.topic == position.topic && it.queue() == position.queue)
-    };
+    let Position { topic, queue, .. } = position;
+    let (broker_name, queue_id) = (queue.broker().into(), queue.id().into());
+    let queue = MessageQueue { broker_name, queue_id, topic: topic.clone() };
+    let has_it = |member: &&Member| member.queues.iter().flatten().any(|it| *it == queue);
     state.members.values().filter(has_it).map(|it| &*it.client_id).collect()
 }
 

@@ -112,6 +112,15 @@ impl<R: Read> Lines<R> {
         Ok(None)
     }
 
+    /// Whether the next item may take its time, as one that a person types does.
+    pub fn may_wait(&self) -> bool {
+        let mut rest = self.reader.buffer();
+        while let Some(after) = rest.strip_prefix(&self.delimiter[..]) {
+            rest = after;
+        }
+        memmem::find(rest, &self.delimiter).is_none()
+    }
+
     /// It stops at the length that no message can have.
     fn read(&mut self) -> Outcome<Option<Vec<u8>>> {
         let (mut line, last) = (Vec::new(), self.delimiter.last().copied().unwrap_or(b'\n'));

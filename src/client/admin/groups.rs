@@ -7,13 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Broker;
-use super::keyed::{self, Key, OffsetTable, TopicQueue};
 use crate::client::request::Request;
 use crate::client::{Error, Queue};
 use crate::message::Timestamp;
-use crate::protocol::{RequestCode, Status};
-
-const GROUP_OFFLINE: Status = Status(206);
+use crate::protocol::bodies::MessageQueue;
+use crate::protocol::{RequestCode, Status, queue_map};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,7 +29,7 @@ pub struct Member {
     pub language: Option<String>,
     /// Only RingMQ tells these two.
     pub subscriptions: Option<Vec<Subscription>>,
-    pub queues: Option<Vec<TopicQueue>>,
+    pub queues: Option<Vec<MessageQueue>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -78,24 +76,24 @@ impl Broker {
     /// Empty for a group that is offline.
     pub async fn connections(&self, group: &str) -> Result<Connections, Error> {
         let reply = self.call(about(RequestCode::CONSUMER_CONNECTIONS, group)).await?;
-        if reply.status == GROUP_OFFLINE { Ok(Connections::default()) } else { reply.ok()?.json() }
+        if reply.status == Status::GROUP_OFFLINE { Ok(Connections::default()) } else { reply.ok()?.json() }
     }
 
-    /// The broker asks the members which queues they have. The result is by client id.
-    pub async fn shares(
+    /// Has the broker ask these members which of the topic's queues they have.
+    pub async fn fill_in_queues(
         &self,
         group: &str,
         topic: &str,
-    ) -> Result<BTreeMap<String, Vec<TopicQueue>>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            consumer_table: BTreeMap<String, BTreeMap<Key, IgnoredAny>>,
+        members: &mut [&mut Member],
+    ) -> Result<(), Error> {
+        let request = Request::new(RequestCode::MEMBER_OFFSETS).field("topic", topic);
+        let reply = self.ask(request.field("group", group)).await?;
+        for member in members {
+            if let Some(table) = queue_map::read::<IgnoredAny>(&reply.body, &member.client_id) {
+                member.queues.get_or_insert_default().extend(table.into_iter().map(|it| it.0));
+            }
         }
-        let request = Request::new(RequestCode::CONSUMER_STATUS).field("topic", topic);
-        let body: Body = keyed::read(&self.ask(request.field("group", group)).await?)?;
-        let queues = |table: BTreeMap<Key, _>| table.into_keys().map(|key| key.0).collect();
-        Ok(body.consumer_table.into_iter().map(|(id, table)| (id, queues(table))).collect())
+        Ok(())
     }
 
     /// In one topic, or in those that the group has offsets for.
@@ -108,10 +106,10 @@ impl Broker {
         }
         let request = about(RequestCode::CONSUME_STATS, group);
         let request = topic.into_iter().fold(request, |it, topic| it.field("topic", topic));
-        let table: OffsetTable<Entry> = keyed::read(&self.ask(request).await?)?;
-        let positions = table.offset_table.into_iter().map(|(Key(key), entry)| Position {
-            queue: key.queue(),
-            topic: key.topic,
+        let table = self.offset_table::<Entry>(self.call(request).await?)?;
+        let positions = table.into_iter().map(|(topic, queue, entry)| Position {
+            topic,
+            queue,
             offset: entry.consumer_offset.try_into().unwrap_or(0),
             end: entry.broker_offset.try_into().unwrap_or(0),
         });
@@ -139,14 +137,13 @@ impl Broker {
             .field("timestamp", time.map_or("-1".into(), |time| time.to_string()))
             .field("isForce", true);
         let reply = self.call(request).await?;
-        if reply.status == GROUP_OFFLINE {
+        if reply.status == Status::GROUP_OFFLINE {
             for &(queue, offset) in planned {
                 self.commit(group, topic, queue, offset).await?;
             }
             return Ok(planned.iter().copied().collect());
         }
-        let table: OffsetTable<u64> = keyed::read(&reply.ok()?)?;
-        Ok(table.offset_table.into_iter().map(|(key, it)| (key.0.queue().id(), it)).collect())
+        Ok(self.offset_table(reply)?.into_iter().map(|(_, queue, it)| (queue.id(), it)).collect())
     }
 
     /// 0 if the group has none.

@@ -1,21 +1,21 @@
 //! The requests of the command line, in the shapes that Apache's tools give them.
 
 mod groups;
-mod keyed;
 mod messages;
 mod topics;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 pub use self::groups::{Lock, Member, Position, Subscription};
 pub use self::messages::Search;
 pub use self::topics::{Extent, TopicSettings};
 use super::request::{Reply, Request};
 use super::route::BrokerRoute;
-use super::{Client, Error, ErrorKind};
-use crate::protocol::RequestCode;
+use super::{Client, Error, ErrorKind, Queue};
+use crate::protocol::{RequestCode, queue_map};
 
 /// It exists on every broker, even where groups are not created automatically.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
@@ -88,5 +88,16 @@ impl Broker {
 
     async fn ask(&self, request: Request) -> Result<Reply, Error> {
         self.call(request).await?.ok()
+    }
+
+    /// The topic, the queue and the value of each entry.
+    fn offset_table<T: DeserializeOwned>(&self, reply: Reply) -> Result<Vec<(String, Queue, T)>, Error> {
+        let entries = queue_map::read(&reply.ok()?.body, "offsetTable").and_then(|entries| {
+            let entries = entries.into_iter().map(|(key, value)| {
+                Some((key.topic, Queue::new(&key.broker_name, key.queue_id.try_into().ok()?), value))
+            });
+            entries.collect()
+        });
+        entries.ok_or_else(|| Error::malformed(format_args!("cannot read the offsets of {}", self.address)))
     }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::Broker;
-use super::keyed::{self, OffsetTable};
 use crate::client::request::Request;
 use crate::client::{Client, Error, Queue};
 use crate::message::Timestamp;
@@ -112,8 +111,7 @@ impl Broker {
         if reply.status == Status::NO_TOPIC {
             return Ok(BTreeMap::new());
         }
-        let table: OffsetTable<Extent> = keyed::read(&reply.ok()?)?;
-        Ok(table.offset_table.into_iter().map(|(key, it)| (key.0.queue(), it)).collect())
+        Ok(self.offset_table(reply)?.into_iter().map(|(_, queue, it)| (queue, it)).collect())
     }
 
     /// The groups that subscribe to the topic, or have offsets in it.
@@ -123,7 +121,7 @@ impl Broker {
         struct Body {
             group_list: Vec<String>,
         }
-        let request = Request::new(RequestCode::TOPIC_GROUPS).field("topic", topic);
+        let request = Request::new(RequestCode::GROUPS_OF_TOPIC).field("topic", topic);
         Ok(self.ask(request).await?.json::<Body>()?.group_list)
     }
 }
