@@ -131,8 +131,10 @@ impl Members {
         now: Instant,
         effects: &mut Vec<Effect>,
     ) -> Result<(), Refusal> {
-        let texts =
-            data.subscription_data_set.iter().map(|it| it.topic.len() + it.sub_string.len() + it.expression_type.len());
+        let texts = data
+            .subscription_data_set
+            .iter()
+            .map(|it| it.topic.len() + it.sub_string.len() + it.expression_type.len());
         let bytes =
             texts.chain([names::client_id(client_id)?.len()]).map(|text| ENTRY_BYTES + text).sum();
         let same = |old: &Member| old.peer.id == peer.id && *old.client_id == *client_id;

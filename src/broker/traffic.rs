@@ -76,7 +76,8 @@ impl<const N: usize, const STEP: u64> Window<N, STEP> {
     fn tally(mut self, clock: Clock, fraction: f64) -> Tally {
         self.advance(clock);
         let since = ((self.newest + 1).saturating_sub(N as u64) * STEP).max(clock.started);
-        let (messages, seconds) = (self.messages.iter().sum(), (clock.now - since) as f64 + fraction);
+        let (messages, seconds) =
+            (self.messages.iter().sum(), (clock.now - since) as f64 + fraction);
         let batches = self.batches.iter().copied().map(u64::from).sum();
         Tally { messages, batches, per_second: messages as f64 / seconds.max(1.0) }
     }
@@ -95,7 +96,11 @@ impl Counter {
     }
 
     fn tallies(&self, clock: Clock, fraction: f64) -> [Tally; 3] {
-        [self.0.tally(clock, fraction), self.1.tally(clock, fraction), self.2.tally(clock, fraction)]
+        [
+            self.0.tally(clock, fraction),
+            self.1.tally(clock, fraction),
+            self.2.tally(clock, fraction),
+        ]
     }
 }
 

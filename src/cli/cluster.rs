@@ -50,7 +50,8 @@ impl ClusterCommand {
             rows.push([&names[..], &figures].concat());
             errors.extend(error);
         }
-        let headings = ["cluster", "broker", "role", "address", "state", ">in/s", ">out/s", ">disk"];
+        let headings =
+            ["cluster", "broker", "role", "address", "state", ">in/s", ">out/s", ">disk"];
         let printed = session.report(objects.into(), listing(&headings, rows));
         if errors.is_empty() {
             return printed;

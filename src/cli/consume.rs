@@ -100,7 +100,9 @@ impl ConsumeCommand {
         }
         let mut reader = if self.no_wait { reader.until_end() } else { reader }.build().await?;
         if start == Start::Last && io::stderr().is_terminal() {
-            note(&format!("Waiting for new messages in {topic}. --offset 0 shows the stored ones."));
+            note(&format!(
+                "Waiting for new messages in {topic}. --offset 0 shows the stored ones."
+            ));
         }
         for _ in 0..self.count.unwrap_or(u64::MAX) {
             let message = tokio::select! {

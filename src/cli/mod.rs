@@ -118,10 +118,13 @@ pub fn main() -> ExitCode {
     }));
 
     let result = match cli.command {
-        Command::Standalone { namesrv_listen, broker } => {
-            serve::serve(Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())), Some(broker))
+        Command::Standalone { namesrv_listen, broker } => serve::serve(
+            Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())),
+            Some(broker),
+        ),
+        Command::Namesrv { listen, data_dir } => {
+            serve::serve(Some((listen, "--listen", data_dir)), None)
         }
-        Command::Namesrv { listen, data_dir } => serve::serve(Some((listen, "--listen", data_dir)), None),
         Command::Broker(broker) => serve::serve(None, Some(broker)),
         Command::Produce(produce) => session::run(produce.run()),
         Command::Consume(consume) => session::run(consume.run()),

@@ -68,7 +68,8 @@ mod tests {
         }
         assert!(Timestamp::now() - moment("2h").unwrap() < 7_260_000);
         assert!(Timestamp::now() - moment("2h").unwrap() > 7_140_000);
-        for text in ["", "0", "10", "1772366400", "2026-03-01", "2026-03-01T12:00:00", "订单订单"] {
+        for text in ["", "0", "10", "1772366400", "2026-03-01", "2026-03-01T12:00:00", "订单订单"]
+        {
             assert!(moment(text).is_err(), "{text}");
         }
     }

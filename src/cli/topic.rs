@@ -172,7 +172,11 @@ fn access(route: &Route) -> &'static str {
     }
 }
 
-async fn extents(session: &Session, topic: &str, route: &Route) -> Outcome<BTreeMap<Queue, Extent>> {
+async fn extents(
+    session: &Session,
+    topic: &str,
+    route: &Route,
+) -> Outcome<BTreeMap<Queue, Extent>> {
     let mut all = BTreeMap::new();
     for broker in session.holders(route)? {
         all.extend(broker.extents(topic).await?);
@@ -193,9 +197,11 @@ async fn list(session: &Session, all: bool) -> Outcome {
         }
         let Some(route) = session.find_route(&topic).await? else { continue };
         let extents = extents(session, &topic, &route).await?;
-        let (queues, messages, access) = (extents.len(), messages(extents.values()), access(&route));
-        objects
-            .push(json!({ "topic": topic, "queues": queues, "messages": messages, "access": access }));
+        let (queues, messages, access) =
+            (extents.len(), messages(extents.values()), access(&route));
+        objects.push(
+            json!({ "topic": topic, "queues": queues, "messages": messages, "access": access }),
+        );
         rows.push(vec![topic, grouped(queues as u64), grouped(messages), access.into()]);
     }
     session.report(objects.into(), listing(&["topic", ">queues", ">messages", "access"], rows))

@@ -1,5 +1,7 @@
 //! Reading a topic with no group.
 
+mod merge;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -46,12 +48,21 @@ pub struct ReaderBuilder {
     filter: Filter,
     queues: BTreeSet<Queue>,
     follows: bool,
+    merges: bool,
 }
 
 impl ReaderBuilder {
     pub(super) fn new(client: Client, topic: &str) -> Self {
         let (filter, queues) = Default::default();
-        Self { client, topic: topic.into(), start: Start::First, filter, queues, follows: true }
+        Self {
+            client,
+            topic: topic.into(),
+            start: Start::First,
+            filter,
+            queues,
+            follows: true,
+            merges: false,
+        }
     }
 
     /// Where to begin. The default is [`Start::First`].
@@ -74,6 +85,12 @@ impl ReaderBuilder {
     /// The default is to wait for new messages, and for brokers that are down.
     pub fn until_end(self) -> Self {
         Self { follows: false, ..self }
+    }
+
+    /// What is stored already comes in the order in which it was stored, across the queues.
+    #[cfg(feature = "server")]
+    pub(crate) fn in_stored_order(self) -> Self {
+        Self { merges: true, ..self }
     }
 
     /// Finds the start of each queue. It fails if the topic or a chosen queue does not exist.
@@ -108,10 +125,15 @@ impl ReaderBuilder {
         let shared =
             Arc::new(Shared { settings: self, pool, route: watch::Sender::new(route), out });
         let (mut readers, mut task) = (JoinSet::new(), JoinSet::new());
-        for (source, span) in spans {
-            readers.spawn(shared.clone().read(source, span));
-        }
-        task.spawn(shared.supervise(readers, queues, began));
+        task.spawn(async move {
+            if shared.settings.merges {
+                shared.merge(&mut spans).await;
+            }
+            for (source, span) in spans {
+                readers.spawn(shared.clone().read(source, span));
+            }
+            shared.supervise(readers, queues, began).await;
+        });
         Ok(Reader { batches, batch: VecDeque::new(), _task: task })
     }
 

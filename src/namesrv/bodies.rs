@@ -23,7 +23,9 @@ pub fn route<'a>(
     let order = order.map_or(String::new(), |it| format!(r#""orderTopicConf":{},"#, string(it)));
     let brokers = join(shares.clone().map(|(it, queues)| broker(&queues.broker, it, keys)));
     let queues = join(shares.map(|(_, it)| queues(it)));
-    format!(r#"{{"brokerDatas":[{brokers}],"filterServerTable":{{}},{order}"queueDatas":[{queues}]}}"#)
+    format!(
+        r#"{{"brokerDatas":[{brokers}],"filterServerTable":{{}},{order}"queueDatas":[{queues}]}}"#
+    )
 }
 
 pub fn cluster_info(brokers: &BTreeMap<&str, &Broker>) -> String {

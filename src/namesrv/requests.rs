@@ -11,7 +11,9 @@ use super::bodies::{self, Keys};
 use super::table::{Applicant, ConnectionId, MASTER_ID, RouteTable};
 use super::values::{Contents, Values};
 use crate::protocol::bodies::{DataVersion, Registration, TopicConfig, body_crc, from_fastjson};
-use crate::protocol::{Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, perm, settings};
+use crate::protocol::{
+    Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, perm, settings,
+};
 
 /// Release 4.9.4, the first whose clients are sent standard JSON without asking for it.
 const STANDARD_JSON_SINCE: i32 = 401;
@@ -151,7 +153,9 @@ fn serve_tool(
     Ok(match request.code() {
         RequestCode::UNIT_TOPICS => flagged(UNIT, UNIT),
         RequestCode::UNIT_SUBSCRIBED_TOPICS => flagged(UNIT_SUBSCRIBED, UNIT_SUBSCRIBED),
-        RequestCode::ONLY_UNIT_SUBSCRIBED_TOPICS => flagged(UNIT | UNIT_SUBSCRIBED, UNIT_SUBSCRIBED),
+        RequestCode::ONLY_UNIT_SUBSCRIBED_TOPICS => {
+            flagged(UNIT | UNIT_SUBSCRIBED, UNIT_SUBSCRIBED)
+        }
         RequestCode::REPLICAS => {
             let (cluster, name) = (request.text("clusterName")?, request.text("brokerName")?);
             Reply::with_body(bodies::replicas(cluster, name, table.broker(name)))
@@ -204,7 +208,8 @@ fn register_topic(table: &mut RouteTable, request: &Command) -> Result<Reply, Re
     let failed = |remark| Refusal::new(Status::SYSTEM_ERROR, remark);
     let route: Route = from_fastjson(request.body)
         .map_err(|error| failed(format!("the body is not a route: {error}")))?;
-    if let Some(share) = route.queue_datas.iter().find(|it| table.broker(&it.broker_name).is_none()) {
+    if let Some(share) = route.queue_datas.iter().find(|it| table.broker(&it.broker_name).is_none())
+    {
         return Err(failed(format!("the broker {} is not registered", share.broker_name)));
     }
     route.queue_datas.iter().for_each(|it| table.put_share(topic, &it.broker_name, &it.config));

@@ -80,7 +80,8 @@ impl Values {
             Ok((storage.rewrite(change)?, storage))
         };
         let written = tokio::task::spawn_blocking(write).await.expect("a panic ends the process");
-        let (contents, _turn) = written.map_err(|error| Refusal::new(Status::SYSTEM_ERROR, error))?;
+        let (contents, _turn) =
+            written.map_err(|error| Refusal::new(Status::SYSTEM_ERROR, error))?;
         self.current.replace(contents);
         Ok(())
     }

@@ -67,7 +67,9 @@ impl Editor {
         self.version.set(version(self.version.get().counter + 1));
         match &change {
             Change::PutTopic(topic) => self.registrar.announce(&topic.name),
-            Change::Withhold(_) => current.topics().for_each(|it| self.registrar.announce(&it.name)),
+            Change::Withhold(_) => {
+                current.topics().for_each(|it| self.registrar.announce(&it.name))
+            }
             _ => {}
         }
         Ok(())

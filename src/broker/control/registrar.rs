@@ -224,7 +224,11 @@ async fn connect(address: &str) -> io::Result<Framed> {
     Framed::new(tokio_uring::net::TcpStream::from_std(stream))
 }
 
-fn registration(catalog: &Catalog, topics: &[&Arc<Topic>], data_version: DataVersion) -> Registration {
+fn registration(
+    catalog: &Catalog,
+    topics: &[&Arc<Topic>],
+    data_version: DataVersion,
+) -> Registration {
     let config = |topic: &Topic| TopicConfig {
         topic_name: topic.name.to_string(),
         read_queue_nums: topic.read_queues as i32,

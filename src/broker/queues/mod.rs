@@ -201,7 +201,8 @@ impl Queues {
             Ask::Pull(group, pull) => {
                 caller.reads = Some((key.topic, group));
                 let peer = caller.peer.id;
-                if let Some(next) = self.readings.pulled(key, group, peer, pull.offset, now.instant) {
+                if let Some(next) = self.readings.pulled(key, group, peer, pull.offset, now.instant)
+                {
                     let moved = pulled(PullResult::Moved, next, bounds);
                     return effects.push(Effect::Reply(caller.answer(moved)));
                 }

@@ -160,7 +160,8 @@ impl Appends {
             let Some(waiter) = waiter else {
                 if let (Err(why), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
                     let number = self.returned + at as u64;
-                    for watched in self.watched.iter_mut().filter(|it| it.appends.contains(&number)) {
+                    for watched in self.watched.iter_mut().filter(|it| it.appends.contains(&number))
+                    {
                         watched.outcome = Err(why.into());
                     }
                     lost.iter().for_each(|lost| offsets.log_later(lost.queue, lost.group, now));

@@ -107,7 +107,10 @@ impl Shard {
             queues,
             effects: Vec::new(),
             log,
-            meter: Meter::new(Traffic::new(config.budget.max_counters() / exchange.shards.len(), Timestamp::now())),
+            meter: Meter::new(Traffic::new(
+                config.budget.max_counters() / exchange.shards.len(),
+                Timestamp::now(),
+            )),
             phase: Phase::Serving,
             exchange,
         }
@@ -187,10 +190,12 @@ impl Shard {
                     drop(watcher.send(Err(refusal)))
                 }
                 // This shard's own lane keeps the new offsets in order with the commits around them.
-                ShardLetter::Reset(reset, watcher) => match queues.reset(reset, now.instant, effects) {
-                    Ok(()) => self.appends.push_watched(queues.offsets.take_changes(), watcher),
-                    Err(refusal) => drop(watcher.send(Err(refusal))),
-                },
+                ShardLetter::Reset(reset, watcher) => {
+                    match queues.reset(reset, now.instant, effects) {
+                        Ok(()) => self.appends.push_watched(queues.offsets.take_changes(), watcher),
+                        Err(refusal) => drop(watcher.send(Err(refusal))),
+                    }
+                }
                 ShardLetter::Inspect(inspect) => inspect(queues, &meter.traffic, now),
                 ShardLetter::Request(caller, request) => {
                     queues.serve(caller, request, self.reader.indexed(), now, effects)

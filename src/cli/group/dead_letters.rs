@@ -120,7 +120,11 @@ impl DeadLetters {
     pub async fn run(&self, session: &Session) -> Outcome {
         let group = Group::find(session, &self.group).await?;
         let piles = piles(&group).await?;
-        if self.resend { self.resend(session, piles).await } else { self.list(session, piles).await }
+        if self.resend {
+            self.resend(session, piles).await
+        } else {
+            self.list(session, piles).await
+        }
     }
 
     async fn list(&self, session: &Session, piles: Vec<Pile<'_>>) -> Outcome {

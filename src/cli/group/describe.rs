@@ -45,7 +45,8 @@ fn owners<'a>(state: &'a State, position: &Position) -> Vec<&'a str> {
 fn summary<'a>(subscriptions: impl IntoIterator<Item = &'a Subscription>) -> String {
     let own = subscriptions.into_iter().filter(|it| !it.topic.starts_with(RETRY_PREFIX));
     let parts = own.map(|Subscription { topic, filter, filter_type }| {
-        let tags = BTreeSet::from_iter(filter.split("||").map(str::trim).filter(|it| !it.is_empty()));
+        let tags =
+            BTreeSet::from_iter(filter.split("||").map(str::trim).filter(|it| !it.is_empty()));
         match filter.trim() {
             sql if filter_type.as_deref() == Some("SQL92") => format!("{topic} (where {sql})"),
             "" | "*" => topic.clone(),

@@ -40,7 +40,9 @@ fn target(text: &str) -> Result<Target, String> {
     Ok(Target(match text {
         "earliest" => Some(Timestamp(0)),
         "latest" => None,
-        _ => Some(times::moment(text).map_err(|how| format!("write earliest or latest, or {how}"))?),
+        _ => {
+            Some(times::moment(text).map_err(|how| format!("write earliest or latest, or {how}"))?)
+        }
     }))
 }
 

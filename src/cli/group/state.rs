@@ -101,7 +101,9 @@ impl State {
     /// Each broker tells of its own queues.
     fn add(&mut self, member: Member) {
         match self.members.get_mut(&member.client_id) {
-            Some(Member { queues: Some(known), .. }) => known.extend(member.queues.unwrap_or_default()),
+            Some(Member { queues: Some(known), .. }) => {
+                known.extend(member.queues.unwrap_or_default())
+            }
             _ => drop(self.members.insert(member.client_id.clone(), member)),
         }
     }

@@ -81,7 +81,8 @@ pub struct Lines<R> {
 impl<R: Read> Lines<R> {
     /// The delimiter is not empty.
     pub fn new(input: R, delimiter: Option<Vec<u8>>) -> Self {
-        let (reader, may_warn) = (BufReader::with_capacity(BUFFER_BYTES, input), delimiter.is_none());
+        let (reader, may_warn) =
+            (BufReader::with_capacity(BUFFER_BYTES, input), delimiter.is_none());
         Self { reader, delimiter: delimiter.unwrap_or(b"\n".into()), may_warn, number: 0, empty: 0 }
     }
 

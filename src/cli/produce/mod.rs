@@ -30,7 +30,8 @@ const ENTRY_BYTES: usize = 96;
 const START_UP: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Args)]
-#[command(after_help = r"Messages without a key go to the topic's first queue, so they are read in the order sent. A topic
+#[command(
+    after_help = r"Messages without a key go to the topic's first queue, so they are read in the order sent. A topic
 that does not exist is created, if the broker allows that.
 
 Examples:
@@ -38,7 +39,8 @@ Examples:
   ringmq produce orders 'paid in full' --key order-7 --tag paid --delay 10s
   ringmq produce photos --file cat.jpg
   seq 1000 | ringmq produce numbers
-  ringmq produce orders --key-separator '\t' < orders.tsv")]
+  ringmq produce orders --key-separator '\t' < orders.tsv"
+)]
 pub struct ProduceCommand {
     /// Letters, digits and the signs % | _ -
     #[arg(value_parser = values::topic)]
@@ -252,7 +254,8 @@ impl Sender<'_> {
         let line = |it: &Receipt| {
             let (broker, queue) = (it.queue().broker(), it.queue().id());
             let offset = self.flags.delay.is_none().then(|| it.offset());
-            let object = json!({ "id": it.id(), "broker": broker, "queue": queue, "offset": offset });
+            let object =
+                json!({ "id": it.id(), "broker": broker, "queue": queue, "offset": offset });
             escape(&object.to_string()) + "\n"
         };
         let receipts = receipts.iter().filter(|_| self.flags.common.json);

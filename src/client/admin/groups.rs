@@ -76,7 +76,11 @@ impl Broker {
     /// Empty for a group that is offline.
     pub async fn connections(&self, group: &str) -> Result<Connections, Error> {
         let reply = self.call(about(RequestCode::CONSUMER_CONNECTIONS, group)).await?;
-        if reply.status == Status::GROUP_OFFLINE { Ok(Connections::default()) } else { reply.ok()?.json() }
+        if reply.status == Status::GROUP_OFFLINE {
+            Ok(Connections::default())
+        } else {
+            reply.ok()?.json()
+        }
     }
 
     /// Has the broker ask these members which of the topic's queues they have.
@@ -97,7 +101,11 @@ impl Broker {
     }
 
     /// In one topic, or in those that the group has offsets for.
-    pub async fn positions(&self, group: &str, topic: Option<&str>) -> Result<Vec<Position>, Error> {
+    pub async fn positions(
+        &self,
+        group: &str,
+        topic: Option<&str>,
+    ) -> Result<Vec<Position>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Entry {

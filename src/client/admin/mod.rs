@@ -91,13 +91,22 @@ impl Broker {
     }
 
     /// The topic, the queue and the value of each entry.
-    fn offset_table<T: DeserializeOwned>(&self, reply: Reply) -> Result<Vec<(String, Queue, T)>, Error> {
+    fn offset_table<T: DeserializeOwned>(
+        &self,
+        reply: Reply,
+    ) -> Result<Vec<(String, Queue, T)>, Error> {
         let entries = queue_map::read(&reply.ok()?.body, "offsetTable").and_then(|entries| {
             let entries = entries.into_iter().map(|(key, value)| {
-                Some((key.topic, Queue::new(&key.broker_name, key.queue_id.try_into().ok()?), value))
+                Some((
+                    key.topic,
+                    Queue::new(&key.broker_name, key.queue_id.try_into().ok()?),
+                    value,
+                ))
             });
             entries.collect()
         });
-        entries.ok_or_else(|| Error::malformed(format_args!("cannot read the offsets of {}", self.address)))
+        entries.ok_or_else(|| {
+            Error::malformed(format_args!("cannot read the offsets of {}", self.address))
+        })
     }
 }

@@ -26,7 +26,10 @@ pub enum Listed<'a> {
     Topic(&'a Topic),
     DeletedTopic(&'a str),
     Group(&'a Group),
-    DeletedGroup { name: &'a str, keep_offsets: bool },
+    DeletedGroup {
+        name: &'a str,
+        keep_offsets: bool,
+    },
     /// The bits of `perm` that the broker takes from all its topics.
     Withheld(u8),
     /// A name that is no longer known is given as `#` and its id.

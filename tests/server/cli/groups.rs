@@ -22,7 +22,10 @@ fn a_group_goes_on_where_it_left_off_and_can_be_moved() {
 
     fails(&server, "group reset G --to earliest", &["repeat 3 messages and skip 0", "--yes"]);
     let moved = document(&server, "group reset G --to 1h --yes");
-    assert_eq!(json!([column(&moved, "old_offset"), column(&moved, "offset")]), json!([[3, 0], [0, 0]]));
+    assert_eq!(
+        json!([column(&moved, "old_offset"), column(&moved, "offset")]),
+        json!([[3, 0], [0, 0]])
+    );
     assert_eq!(ok(&server, "consume T --group G --count 1"), "a\n");
     ok(&server, "group reset G --to latest --topic T --yes");
     ok(&server, "produce T d");

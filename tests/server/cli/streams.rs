@@ -51,13 +51,17 @@ fn bodies_pass_through_pipes_byte_for_byte() {
     let (noise, zeros) = (payload(1, MIB), vec![0; MIB]);
     let path = server.launch.dir().join("zeros");
     std::fs::write(&path, &zeros).unwrap();
-    feed(&server, &format!("produce whole --file - --file {}", path.display()), &noise).expect(0, &[]);
+    feed(&server, &format!("produce whole --file - --file {}", path.display()), &noise)
+        .expect(0, &[]);
     assert!(read("whole --delimiter ''") == [noise, zeros].concat());
 
     let odd = b"\xFF\xFE\x00\x1b[2J\r\n \t\n";
     feed(&server, "produce odd", odd).expect(0, &["line 1 ends with a carriage return"]);
     assert_eq!(read("odd"), odd);
-    assert_eq!(json_lines(&server, &format!("consume odd {ALL}"))[0]["body_hex"], "fffe001b5b324a0d");
+    assert_eq!(
+        json_lines(&server, &format!("consume odd {ALL}"))[0]["body_hex"],
+        "fffe001b5b324a0d"
+    );
 
     feed(&server, r"produce windows --delimiter \r\n", "\u{feff}a\nb\r\n\r\nc")
         .expect(0, &["2 messages", "1 empty line"]);
@@ -114,7 +118,10 @@ fn a_closed_pipe_ends_a_command_quietly_and_loses_nothing() {
     let (server, mut client) = Server::with_topic("", 1);
     let unread = |line: &str| {
         let writer = std::io::pipe().unwrap().1;
-        Running(command(&server, line).stdout(writer).spawn().unwrap()).finish(b"").expect(0, &[]).err
+        Running(command(&server, line).stdout(writer).spawn().unwrap())
+            .finish(b"")
+            .expect(0, &[])
+            .err
     };
     unread("produce T a b c --json");
     assert_eq!(client.offset(max_offset("T", 0)), 3);

@@ -10,7 +10,10 @@ fn a_topic_is_managed_on_every_broker() {
     assert_eq!(document(&server, "topic list"), json!([]));
     mentions(&ok(&server, "topic list --all"), &["TBW102"]);
     fails(&server, "topic create T --cluster other", &["--cluster", "DefaultCluster"]);
-    assert_eq!(ok(&server, "topic create T --queues 2"), "Created T with 2 queues on b, broker-a.\n");
+    assert_eq!(
+        ok(&server, "topic create T --queues 2"),
+        "Created T with 2 queues on b, broker-a.\n"
+    );
     fails(&server, "topic create T", &["exists already", "ringmq topic update T"]);
     feed(&server, "topic create a.b", "").expect(2, &["only letters"]);
 

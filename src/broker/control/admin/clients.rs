@@ -31,7 +31,8 @@ impl Control {
         });
         let mut connections = Vec::from_iter(connections);
         connections.sort_by(|a, b| a["clientId"].as_str().cmp(&b["clientId"].as_str()));
-        let table = latest_subscriptions(members).into_iter().map(|(topic, it)| (topic, subscription(it)));
+        let table =
+            latest_subscriptions(members).into_iter().map(|(topic, it)| (topic, subscription(it)));
         Ok(json_answer(&json!({
             "connectionSet": connections,
             "consumeFromWhere": newest.consume_from_where,
@@ -45,7 +46,8 @@ impl Control {
     async fn pulled_queues(&self, group: &str) -> HashMap<PeerId, Vec<MessageQueue>> {
         let mut queues = HashMap::<_, Vec<_>>::new();
         let Ok(id) = self.known_group(group).map(|group| group.id) else { return queues };
-        let mut pullers = self.ask_all(move |it, _, now| it.pullers(id, now.instant)).await.concat();
+        let mut pullers =
+            self.ask_all(move |it, _, now| it.pullers(id, now.instant)).await.concat();
         pullers.sort_unstable();
         let catalog = self.exchange.catalog.load();
         let names: HashMap<_, _> = catalog.topics().map(|topic| (topic.id, &topic.name)).collect();
@@ -93,7 +95,11 @@ impl Control {
         let (peer, _) = self.member(group, Some(id))?;
         let call = self.calls.call(&self.exchange, peer, RequestCode::RUNNING_INFO, |frame| {
             let stacks = command.bool_or("jstackEnable", false).to_string();
-            frame.text("consumerGroup", group).text("clientId", id).text("jstackEnable", &stacks).finish(&[])
+            frame
+                .text("consumerGroup", group)
+                .text("clientId", id)
+                .text("jstackEnable", &stacks)
+                .finish(&[])
         });
         call.await.map(Answer::Body)
     }
@@ -127,11 +133,14 @@ impl Control {
             .collect();
         let (mut entries, mut refusal) = (Vec::new(), failure(offline(group).remark));
         for (id, peer) in asked {
-            let call = self.calls.call(&self.exchange, peer, RequestCode::CLIENT_OFFSETS, |frame| {
-                frame.text("topic", topic).text("group", group).finish(&[])
-            });
+            let call =
+                self.calls.call(&self.exchange, peer, RequestCode::CLIENT_OFFSETS, |frame| {
+                    frame.text("topic", topic).text("group", group).finish(&[])
+                });
             let unreadable = || failure(format_args!("the reply of client {id:?} has no offsets"));
-            let read = |body: Vec<u8>| queue_map::read::<i64>(&body, "messageQueueTable").ok_or_else(unreadable);
+            let read = |body: Vec<u8>| {
+                queue_map::read::<i64>(&body, "messageQueueTable").ok_or_else(unreadable)
+            };
             match call.await.and_then(read) {
                 Ok(offsets) => entries.push(format!("{}:{}", json!(id), queue_map::write(offsets))),
                 Err(latest) => refusal = latest,

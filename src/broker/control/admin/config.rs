@@ -71,10 +71,11 @@ impl Control {
 
     pub(super) async fn set_broker_config(&self, command: &Command<'_>) -> Served {
         let value = settings::sole_update(command.body, PERMISSION)?;
-        let wanted = value.parse::<u8>().ok().filter(|bits| bits & !FULL == 0).ok_or_else(|| {
-            let choices = "6 (read and write), 4 (read), 2 (write) or 0";
-            Refusal::invalid(format_args!("{PERMISSION} is {choices}, not {value:?}"))
-        })?;
+        let wanted =
+            value.parse::<u8>().ok().filter(|bits| bits & !FULL == 0).ok_or_else(|| {
+                let choices = "6 (read and write), 4 (read), 2 (write) or 0";
+                Refusal::invalid(format_args!("{PERMISSION} is {choices}, not {value:?}"))
+            })?;
         let change = Change::Withhold(FULL & !wanted);
         self.editor.edit(|it| Ok((it.permitted(FULL) != wanted).then(|| change.clone()))).await?;
         self.warn_of_permission();

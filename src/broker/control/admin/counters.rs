@@ -101,7 +101,8 @@ impl Control {
         let used = volume.f_blocks.saturating_sub(volume.f_bfree);
         let used = format!("{:.4}", ratio(used, used + volume.f_bavail));
         let size = |blocks: u64| ByteSize(blocks.saturating_mul(volume.f_frsize));
-        let capacity = format!("Total : {}, Free : {}.", size(volume.f_blocks), size(volume.f_bavail));
+        let capacity =
+            format!("Total : {}, Free : {}.", size(volume.f_blocks), size(volume.f_bavail));
         let (end, indexed) = (self.exchange.committed(), self.reader.indexed());
         let earliest = match self.admin.earliest.get() {
             Some((known_start, time)) if known_start == start => Some(time),
@@ -120,7 +121,8 @@ impl Control {
     }
 
     async fn earliest_message(&self) -> Result<Option<Timestamp>, Refusal> {
-        let firsts = self.ask_all(|queues, _, now| queues.first_messages(now.instant)).await.concat();
+        let firsts =
+            self.ask_all(|queues, _, now| queues.first_messages(now.instant)).await.concat();
         let entries = self.read_each(&firsts, entry).await?;
         let placed = entries.iter().zip(firsts).filter_map(|(entry, place)| {
             Some((entry.filter(|entry| entry.is_plausible())?.log_offset, place))
@@ -136,8 +138,12 @@ fn traffic_table(shards: &[Summary]) -> Table {
         [|it| it.stored, |it| it.delivered, |it| it.found, |it| it.missed];
     let all = |part: Part| shards.iter().map(part);
     let rates = |parts: &[Part]| {
-        let tallies = |period: usize| parts.iter().flat_map(|part| all(*part)).map(move |it| it.recent[period]);
-        [0, 1, 2].map(|period| format!("{:.3}", tallies(period).sum::<Tally>().per_second)).join(" ")
+        let tallies = |period: usize| {
+            parts.iter().flat_map(|part| all(*part)).map(move |it| it.recent[period])
+        };
+        [0, 1, 2]
+            .map(|period| format!("{:.3}", tallies(period).sum::<Tally>().per_second))
+            .join(" ")
     };
     let total = |part, when: usize| all(part).map(|rates| rates.totals[when]).sum::<u64>();
     let longest = |part: fn(&Summary) -> Duration| {

@@ -10,8 +10,8 @@ use crate::broker::caller::Answer;
 use crate::broker::control::requests::json_answer;
 use crate::broker::topics;
 use crate::message::names;
-use crate::protocol::{Command, Refusal, Status};
 use crate::protocol::bodies::GroupConfig;
+use crate::protocol::{Command, Refusal, Status};
 use crate::store::catalog::{Group, Topic};
 
 impl Control {
@@ -63,7 +63,9 @@ impl Control {
         entries: impl IntoIterator<Item = String>,
     ) -> Answer {
         let (version, entries) = (json!(self.editor.version.get()), join(entries));
-        Answer::Body(format!(r#"{{"dataVersion":{version},{others}"{table}":{{{entries}}}}}"#).into())
+        Answer::Body(
+            format!(r#"{{"dataVersion":{version},{others}"{table}":{{{entries}}}}}"#).into(),
+        )
     }
 }
 

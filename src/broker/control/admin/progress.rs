@@ -161,7 +161,8 @@ impl Control {
 
     pub(super) async fn all_offsets(&self) -> Answer {
         let entries = self.holdings(|_| true).await.into_iter().map(|it| {
-            let offsets = join(it.offsets.iter().map(|(queue, offset)| format!("{queue}:{offset}")));
+            let offsets =
+                join(it.offsets.iter().map(|(queue, offset)| format!("{queue}:{offset}")));
             format!("{}:{{{offsets}}}", json!(format!("{}@{}", it.topic.name, it.group.name)))
         });
         self.versioned("", "offsetTable", entries)

@@ -29,7 +29,9 @@ impl Control {
             }
         }
         let targets = match (offset, time) {
-            (Some(offset), _) => rows.iter().map(|row| within(row, offset)).collect::<Result<_, _>>()?,
+            (Some(offset), _) => {
+                rows.iter().map(|row| within(row, offset)).collect::<Result<_, _>>()?
+            }
             (None, Some(time)) => self.offsets_at(&rows, time).await?,
             (None, None) => rows.iter().map(|row| row.bounds.end).collect(),
         };
@@ -40,16 +42,24 @@ impl Control {
         }));
         self.store_offsets(&group, &offsets).await?;
 
-        let entry = |(key, to): &(QueueKey, QueueOffset)| (self.message_queue(&topic.name, key.queue), *to);
+        let entry =
+            |(key, to): &(QueueKey, QueueOffset)| (self.message_queue(&topic.name, key.queue), *to);
         let body = format!(r#"{{"offsetTable":{}}}"#, queue_map::write(offsets.iter().map(entry)));
         self.move_broadcasters(&group, &topic, time, &offsets, &body);
         Ok(Answer::Body(body.into()))
     }
 
     /// In each queue, the first offset that was stored at or after `time`.
-    async fn offsets_at(&self, rows: &[Survey], time: Timestamp) -> Result<Vec<QueueOffset>, Refusal> {
+    async fn offsets_at(
+        &self,
+        rows: &[Survey],
+        time: Timestamp,
+    ) -> Result<Vec<QueueOffset>, Refusal> {
         if !self.await_index().await {
-            return Err(Refusal::new(Status::UNAVAILABLE, "the index is behind the log; ask again"));
+            return Err(Refusal::new(
+                Status::UNAVAILABLE,
+                "the index is behind the log; ask again",
+            ));
         }
         let ranges = Vec::from_iter(rows.iter().map(|row| (row.queue, row.bounds.clone())));
         let found = self.read_each(&ranges, move |reader, (queue, bounds)| {
@@ -69,7 +79,9 @@ impl Control {
         });
         let holdings = holdings.await;
         let offsets = Vec::from_iter(holdings.iter().flat_map(|it| {
-            it.offsets.iter().map(|&(queue, offset)| (QueueKey { topic: it.topic.id, queue }, offset))
+            it.offsets
+                .iter()
+                .map(|&(queue, offset)| (QueueKey { topic: it.topic.id, queue }, offset))
         }));
         self.store_offsets(&copy, &offsets).await.map(|()| Answer::Done)
     }
@@ -80,10 +92,12 @@ impl Control {
         group: &Group,
         offsets: &[(QueueKey, QueueOffset)],
     ) -> Result<(), Refusal> {
-        let is_running = self.members.borrow().of(&group.name).iter().any(|it| !it.said.broadcasting);
+        let is_running =
+            self.members.borrow().of(&group.name).iter().any(|it| !it.said.broadcasting);
         let lots = self.exchange.by_owner(offsets.iter().copied(), |(queue, _)| *queue);
         let mut awaited = Vec::new();
-        for (shard, offsets) in self.exchange.shards.iter().zip(lots).filter(|it| !it.1.is_empty()) {
+        for (shard, offsets) in self.exchange.shards.iter().zip(lots).filter(|it| !it.1.is_empty())
+        {
             let (watcher, outcome) = oneshot::channel();
             shard.post(ShardLetter::Reset(Reset { group: group.id, offsets, is_running }, watcher));
             awaited.push(outcome);

@@ -73,8 +73,11 @@ impl Control {
         let questions = lots.into_iter().map(|lot| {
             let keys = keys.clone();
             move |queues: &Queues, traffic: &Traffic, now: Now| {
-                let rows = lot.into_iter().map(|(at, key, group)| (at, queues.survey(key, group, now.instant)));
-                let rate = |key: &Key| traffic.of(*key).map_or(0.0, |[minute, ..]| minute.per_second);
+                let rows = lot
+                    .into_iter()
+                    .map(|(at, key, group)| (at, queues.survey(key, group, now.instant)));
+                let rate =
+                    |key: &Key| traffic.of(*key).map_or(0.0, |[minute, ..]| minute.per_second);
                 (Vec::from_iter(rows), Vec::from_iter(keys.iter().map(rate)))
             }
         });
@@ -88,7 +91,11 @@ impl Control {
     }
 
     /// As [`survey`](Self::survey), for one key.
-    pub(super) async fn survey_one(&self, key: Key, queues: u32) -> Result<(Vec<Survey>, f64), Refusal> {
+    pub(super) async fn survey_one(
+        &self,
+        key: Key,
+        queues: u32,
+    ) -> Result<(Vec<Survey>, f64), Refusal> {
         Ok(self.survey(&[(key, queues)]).await?.pop().unwrap_or_default())
     }
 
@@ -111,7 +118,8 @@ impl Control {
                 offsets: run.iter().map(|it| (it.queue.queue, it.offset)).collect(),
             })
         }));
-        holdings.sort_by(|a, b| (&a.group.name, &a.topic.name).cmp(&(&b.group.name, &b.topic.name)));
+        holdings
+            .sort_by(|a, b| (&a.group.name, &a.topic.name).cmp(&(&b.group.name, &b.topic.name)));
         holdings
     }
 
