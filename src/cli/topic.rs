@@ -56,6 +56,7 @@ enum Action {
     /// Show a topic's queues, and the groups that consume it
     #[command(after_help = "Examples:\n  ringmq topic describe orders")]
     Describe {
+        /// The name of a topic
         #[arg(value_parser = values::topic)]
         topic: String,
     },
@@ -65,6 +66,7 @@ Examples:
   ringmq topic update orders --queues 16
   ringmq topic update orders --access read-only")]
     Update {
+        /// The name of a topic
         #[arg(value_parser = values::topic)]
         topic: String,
 
@@ -82,6 +84,7 @@ Examples:
     /// Delete a topic, its messages and the offsets of its groups
     #[command(after_help = "Examples:\n  ringmq topic delete orders --yes")]
     Delete {
+        /// The name of a topic
         #[arg(value_parser = values::topic)]
         topic: String,
 

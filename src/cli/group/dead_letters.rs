@@ -29,6 +29,7 @@ Examples:
   ringmq group dead-letters billing
   ringmq group dead-letters billing --resend")]
 pub struct DeadLetters {
+    /// The name of a consumer group
     #[arg(value_parser = values::group)]
     group: String,
 

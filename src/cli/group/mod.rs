@@ -46,6 +46,7 @@ enum Action {
     /// Show a group's members, their queues, and its lag in messages and in time
     #[command(after_help = "Examples:\n  ringmq group describe billing")]
     Describe {
+        /// The name of a consumer group
         #[arg(value_parser = values::group)]
         group: String,
     },
@@ -54,6 +55,7 @@ enum Action {
     /// Delete a group that has no members, with its offsets, retries and dead letters
     #[command(after_help = "Examples:\n  ringmq group delete billing --yes")]
     Delete {
+        /// The name of a consumer group
         #[arg(value_parser = values::group)]
         group: String,
 

@@ -17,6 +17,7 @@ Examples:
   ringmq group reset billing --to 2h --topic orders
   ringmq group reset billing --to 2026-03-01T12:00:00Z --yes")]
 pub struct Reset {
+    /// The name of a consumer group
     #[arg(value_parser = values::group)]
     group: String,
 
