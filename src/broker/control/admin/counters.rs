@@ -9,13 +9,14 @@ use serde_json::json;
 use super::shards::entry;
 use super::{Control, Served, failure};
 use crate::broker::control::requests::json_answer;
-use crate::broker::traffic::{Key, Rates, Summary, Tally};
+use crate::broker::traffic::{Key, Rates, SEND_TIMES, Summary, Tally};
 use crate::message::Timestamp;
 use crate::protocol::{Command, Refusal, VERSION};
+use crate::store::FlushMode;
 
-/// These describe locks and thread pools that this broker does not have, so nothing waits for
+/// These describe locks, buffers and thread pools that this broker does not have, so nothing waits for
 /// them. Tools fail without the keys.
-const NOTHING_WAITS: [&str; 14] = [
+const NOTHING_WAITS: [&str; 15] = [
     "ackThreadPoolQueueHeadWaitTimeMills",
     "ackThreadPoolQueueSize",
     "dispatchMaxBuffer",
@@ -26,6 +27,7 @@ const NOTHING_WAITS: [&str; 14] = [
     "queryThreadPoolQueueCapacity",
     "queryThreadPoolQueueHeadWaitTimeMills",
     "queryThreadPoolQueueSize",
+    "remainTransientStoreBufferNumbs",
     "sendThreadPoolQueueCapacity",
     "sendThreadPoolQueueHeadWaitTimeMills",
     "sendThreadPoolQueueSize",
@@ -109,7 +111,9 @@ impl Control {
             _ => self.earliest_message().await?,
         };
         self.admin.earliest.set(earliest.map(|time| (start, time)));
+        let unsynced = if self.config.store.flush == FlushMode::Sync { 0 } else { end - indexed };
         Ok(vec![
+            ("remainHowManyDataToFlush", ByteSize(unsynced).to_string()),
             ("commitLogDirCapacity", capacity),
             ("commitLogDiskRatio", used.clone()),
             ("commitLogMaxOffset", end.to_string()),
@@ -149,6 +153,9 @@ fn traffic_table(shards: &[Summary]) -> Table {
     let longest = |part: fn(&Summary) -> Duration| {
         shards.iter().map(part).max().unwrap_or_default().as_millis().to_string()
     };
+    let send_times = SEND_TIMES.iter().enumerate().map(|(class, (name, _))| {
+        format!("[{name}]:{}", shards.iter().map(|shard| shard.send_times[class]).sum::<u64>())
+    });
     let bytes: u64 = shards.iter().map(|shard| shard.stored_bytes).sum();
     vec![
         ("putTps", rates(&[stored])),
@@ -169,8 +176,7 @@ fn traffic_table(shards: &[Summary]) -> Table {
         ("putMessageAverageSize", format!("{:.1}", ratio(bytes, total(stored, 2)))),
         ("putMessageEntireTimeMax", longest(|it| it.longest_send)),
         ("getMessageEntireTimeMax", longest(|it| it.longest_pull)),
-        // Apache's word for having no such histogram. `ringmq latency` shows this broker's.
-        ("putMessageDistributeTime", "null".into()),
+        ("putMessageDistributeTime", Vec::from_iter(send_times).join(" ")),
     ]
 }
 
