@@ -32,7 +32,7 @@ pub(crate) mod admin;
 mod cluster;
 mod compression;
 mod connection;
-mod consumer;
+pub(crate) mod consumer;
 mod error;
 mod message;
 mod producer;

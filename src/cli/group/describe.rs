@@ -11,6 +11,7 @@ use crate::cli::session::{Outcome, Session, note};
 use crate::cli::table::{facts, grouped, listing};
 use crate::cli::times;
 use crate::client::admin::{Member, Position, Subscription};
+use crate::client::consumer::coordinator::average_share;
 use crate::message::names::RETRY_PREFIX;
 use crate::protocol::bodies::MessageQueue;
 
@@ -28,15 +29,34 @@ async fn ask_for_shares(group: &Group<'_>, state: &mut State) {
     let Some(broker) = group.brokers.first().filter(|_| !unknown.is_empty()) else { return };
     for topic in state.subscriptions.keys().filter(|_| !state.is_broadcasting) {
         if let Err(error) = broker.fill_in_queues(group.name, topic, &mut unknown).await {
-            return note(&format!("warning: the members did not tell their queues: {error}"));
+            note(&format!("warning: the members did not tell their queues: {error}"));
+            break;
         }
+    }
+    assume_even_shares(state);
+}
+
+/// A member that does not tell most likely has what the clients' default rule gives it.
+fn assume_even_shares(state: &mut State) {
+    let count = state.members.len();
+    for (rank, member) in state.members.values_mut().enumerate() {
+        if member.queues.is_some() || state.is_broadcasting {
+            continue;
+        }
+        note(&format!("The queues of {} are assumed from an even split.", member.client_id));
+        let topics = state.queues.chunk_by(|a, b| a.position.topic == b.position.topic);
+        let shares = topics.flat_map(|all| &all[average_share(all.len(), count, rank)]);
+        member.queues = Some(shares.map(|it| message_queue(&it.position)).collect());
     }
 }
 
-fn owners<'a>(state: &'a State, position: &Position) -> Vec<&'a str> {
-    let Position { topic, queue, .. } = position;
+fn message_queue(Position { topic, queue, .. }: &Position) -> MessageQueue {
     let (broker_name, queue_id) = (queue.broker().into(), queue.id().into());
-    let queue = MessageQueue { broker_name, queue_id, topic: topic.clone() };
+    MessageQueue { broker_name, queue_id, topic: topic.clone() }
+}
+
+fn owners<'a>(state: &'a State, position: &Position) -> Vec<&'a str> {
+    let queue = message_queue(position);
     let has_it = |member: &&Member| member.queues.iter().flatten().any(|it| *it == queue);
     state.members.values().filter(has_it).map(|it| &*it.client_id).collect()
 }
@@ -146,4 +166,36 @@ fn to_text(name: &str, state: &State, dead_letters: u64) -> String {
         text += &(escape(&format!("  {}: {subscribed}", members.join(", "))) + "\n");
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::group::state::Progress;
+    use crate::client::Queue;
+
+    #[test]
+    fn only_a_silent_member_is_given_its_even_share() {
+        let queue = |(topic, id): (&str, u32)| Progress {
+            position: Position {
+                topic: topic.into(),
+                queue: Queue::new("b", id),
+                offset: 0,
+                end: 0,
+            },
+            lag: 0,
+            lag_seconds: None,
+        };
+        let member = |(id, queues): (&str, _)| {
+            (id.into(), Member { client_id: id.into(), queues, ..Member::default() })
+        };
+        let mut state = State {
+            members: [("silent", None), ("told", Some(Vec::new()))].map(member).into(),
+            queues: [("T", 0), ("T", 1), ("T", 2), ("U", 0)].map(queue).into(),
+            ..State::default()
+        };
+        assume_even_shares(&mut state);
+        let owned = state.queues.iter().map(|it| owners(&state, &it.position).concat());
+        assert_eq!(Vec::from_iter(owned), ["silent", "silent", "", "silent"]);
+    }
 }

@@ -114,7 +114,8 @@ impl Broker {
         }
         let request = about(RequestCode::CONSUME_STATS, group);
         let request = topic.into_iter().fold(request, |it, topic| it.field("topic", topic));
-        let table = self.offset_table::<Entry>(self.call(request).await?)?;
+        let mut table = self.offset_table::<Entry>(self.call(request).await?)?;
+        table.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
         let positions = table.into_iter().map(|(topic, queue, entry)| Position {
             topic,
             queue,

@@ -314,7 +314,7 @@ fn heartbeat(member: &Member) -> Request {
 }
 
 /// As Java's `AllocateMessageQueueAveragely`: runs of neighbouring queues, the longer runs first.
-fn average_share(queues: usize, members: usize, rank: usize) -> Range<usize> {
+pub(crate) fn average_share(queues: usize, members: usize, rank: usize) -> Range<usize> {
     let start = |rank: usize| rank * (queues / members) + rank.min(queues % members);
     start(rank)..start(rank + 1)
 }

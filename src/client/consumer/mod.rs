@@ -3,7 +3,7 @@
 //! A coordinator keeps the member known to the brokers and works out its share of the queues. Each
 //! queue in that share has a worker, which pulls, offers messages, and commits what is settled.
 
-mod coordinator;
+pub(crate) mod coordinator;
 mod delivery;
 mod member;
 mod window;
