@@ -160,12 +160,13 @@ fn completions(shell: Shell) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    /// Each example is parsed up to the first sign that is the shell's.
+    /// Each example is parsed up to the first sign that is the shell's, or its explanation.
     fn check_examples(command: &clap::Command) -> usize {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         let examples = help.split_once("Examples:").map_or("", |(_, examples)| examples);
         let lines = examples.lines().filter_map(|line| line.split_once("ringmq "));
         let checked = lines.map(|(_, line)| {
+            let line = line.split("  ").next().unwrap();
             let line = line.split(['|', '<', '>', '&', ')', '#']).next().unwrap();
             let words = line.split('\'').enumerate().flat_map(|(at, part)| match at % 2 {
                 0 => part.split_whitespace().collect(),
