@@ -60,7 +60,7 @@ impl Item {
 
 /// The broker would take a key with a space for two.
 pub fn word(key: &[u8]) -> Result<String, &'static str> {
-    let is_word = |key: &&str| !key.is_empty() && !key.contains(|c: char| c == ' ' || c < ' ');
+    let is_word = |key: &&str| !key.is_empty() && !key.contains(|c: char| c <= ' ');
     let word = str::from_utf8(key).ok().filter(is_word).map(String::from);
     word.ok_or("write one word of UTF-8, without spaces or control characters")
 }
