@@ -27,10 +27,12 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "server")]
+pub(crate) mod admin;
 mod cluster;
 mod compression;
 mod connection;
-mod consumer;
+pub(crate) mod consumer;
 mod error;
 mod message;
 mod producer;

@@ -3,6 +3,7 @@
 mod admin;
 mod bad_input;
 mod bench;
+mod cli;
 mod client;
 mod commands;
 mod crashes;
