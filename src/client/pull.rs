@@ -112,6 +112,8 @@ pub(super) struct Pulled {
     /// The offset was outside the queue, or an operator has reset it.
     pub has_moved: bool,
     pub is_at_end: bool,
+    /// The queue ends before the offset that was asked for, as after a crash or on a slave.
+    pub is_short: bool,
 }
 
 impl Source {
@@ -168,16 +170,18 @@ impl Source {
         };
         let mut messages = self.client.decode(self.queue.broker(), &reply.body)?;
         messages.retain(|message| self.filter.admits(message));
-        let next = reply.field("nextBeginOffset")?;
+        let next: u64 = reply.field("nextBeginOffset")?;
         // A slave answers so, and at once, when it is behind.
         if reply.status == Status::PULL_AGAIN && next == offset {
             tokio::time::sleep(PAUSE).await;
         }
+        let end: u64 = reply.field("maxOffset")?;
         Ok(Pulled {
             messages,
             next,
             has_moved: reply.status == Status::PULL_OFFSET_MOVED,
-            is_at_end: next >= reply.field("maxOffset")?,
+            is_at_end: next >= end,
+            is_short: end < offset,
         })
     }
 }

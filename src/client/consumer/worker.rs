@@ -143,6 +143,10 @@ impl Worker {
                 Some(pulled) = async { Some(pull.as_mut()?.await) } => {
                     pull = None;
                     match pulled {
+                        // What is unsettled may still be in the queue, and must not be passed.
+                        Ok(pulled) if pulled.has_moved && pulled.is_short => {
+                            return Ending::Moved(pulled.next.min(stint.window.position()));
+                        }
                         Ok(pulled) if pulled.has_moved => return Ending::Moved(pulled.next),
                         Ok(pulled) => {
                             self.was_told = false;

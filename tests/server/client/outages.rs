@@ -4,6 +4,7 @@ use ringmq::client::{ErrorKind, Mode};
 use rustix::process::Signal;
 
 use super::*;
+use crate::support::request::{delete_topic, send};
 use crate::support::{Launch, Server};
 
 fn standalone() -> (Server, Client) {
@@ -143,5 +144,22 @@ fn a_stalled_broker_fills_the_buffer_and_leaves_the_outcome_open() {
         }
         server.process.signal(Signal::CONT);
         while producer.send(message()).await.is_err() {}
+    });
+}
+
+#[test]
+fn a_queue_that_has_become_shorter_is_read_from_the_first_unsettled() {
+    let (server, mut broker) = Server::with_topic("", 1);
+    broker.call_all(["old"; 3].map(|body| send("T", 0, body)));
+    run(async {
+        let consumer = connect(&[server.launch.name_server_address()]).consumer("G");
+        let mut consumer = consumer.subscribe("T").build().await.unwrap();
+        for _ in 0..3 {
+            drop(next(&mut consumer).await);
+        }
+        // These calls block the runtime, so the consumer never sees the queue empty.
+        broker.ok(delete_topic("T"));
+        server.create_topic(1).ok(send("T", 0, "new"));
+        while !consumer.recv().await.is_ok_and(|it| text(&it) == "new") {}
     });
 }
