@@ -178,6 +178,10 @@ impl Worker {
             }
             match timeout_at(deadline, stint.outcomes.recv()).await {
                 Ok(Some((_, Outcome::Dropped))) => stint.outcome_count += 1,
+                // Each could wait for a broker that does not answer. They stay unsettled.
+                Ok(Some((_, Outcome::Failed))) if Instant::now() >= deadline => {
+                    stint.outcome_count += 1;
+                }
                 Ok(Some((offset, outcome))) => self.settle(stint, offset, outcome).await,
                 _ => return false,
             }

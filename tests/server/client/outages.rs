@@ -163,3 +163,25 @@ fn a_queue_that_has_become_shorter_is_read_from_the_first_unsettled() {
         while !consumer.recv().await.is_ok_and(|it| text(&it) == "new") {}
     });
 }
+
+#[test]
+fn a_shutdown_does_not_wait_out_a_stalled_broker_for_each_failed_message() {
+    let (server, mut broker) = Server::with_topic("", 1);
+    broker.call_all(["x"; 100].map(|body| send("T", 0, body)));
+    run(async {
+        let client = Client::builder(&server.launch.name_server_address().to_string());
+        let client = client.timeout(Duration::from_secs(2)).build().unwrap();
+        let mut consumer = client.consumer("G").subscribe("T").build().await.unwrap();
+        let mut in_hand = Vec::new();
+        for _ in 0..100 {
+            in_hand.push(next(&mut consumer).await);
+        }
+        let leaving = tokio::spawn(consumer.shutdown());
+        server.process.signal(Signal::STOP);
+        sleep(Duration::from_millis(200)).await;
+        in_hand.into_iter().for_each(Delivery::retry);
+        let ended = timeout(PATIENCE, leaving).await;
+        server.process.signal(Signal::CONT);
+        assert!(ended.is_ok(), "the shutdown ends");
+    });
+}
