@@ -35,6 +35,8 @@ pub struct LastPull {
 struct Move {
     to: QueueOffset,
     is_told: bool,
+    /// It passes messages that a consumer may hold, so even a pull at the new offset is told.
+    skips: bool,
 }
 
 pub struct Readings {
@@ -55,7 +57,7 @@ impl Readings {
     pub fn admits_commit(&mut self, queue: QueueKey, group: GroupId, offset: QueueOffset) -> bool {
         match self.moves.get(&(queue, group)) {
             None => true,
-            Some(Move { to, is_told: true }) if *to == offset => {
+            Some(Move { to, is_told: true, .. }) if *to == offset => {
                 self.moves.remove(&(queue, group));
                 true
             }
@@ -75,7 +77,7 @@ impl Readings {
     ) -> Option<QueueOffset> {
         let key = (queue, group);
         if let Some(pending) = self.moves.get_mut(&key) {
-            if !pending.is_told && offset != Some(pending.to) {
+            if !pending.is_told && (pending.skips || offset != Some(pending.to)) {
                 pending.is_told = true;
                 return Some(pending.to);
             }
@@ -117,6 +119,7 @@ impl Queues {
         effects: &mut Vec<Effect>,
     ) -> Result<(), Refusal> {
         for (key, to) in offsets {
+            let skips = self.offsets.get(key, group).is_some_and(|old| old < to);
             self.offsets.commit(key, group, to, now)?;
             self.offsets.log_later(key, group, now);
             self.readings.pulls.remove(&(key, group));
@@ -129,8 +132,9 @@ impl Queues {
                 let parked = queue.parked.extract_if(.., |waiter| {
                     let is_ours = waiter.caller.reads == Some((key.topic, group))
                         && !waiter.caller.peer.is_closed();
-                    is_there |= is_ours && waiter.pull.offset == Some(to);
-                    is_ours && waiter.pull.offset != Some(to)
+                    let may_stay = !skips && waiter.pull.offset == Some(to);
+                    is_there |= is_ours && may_stay;
+                    is_ours && !may_stay
                 });
                 for waiter in parked {
                     let moved = pulled(PullResult::Moved, to, queue.bounds.clone());
@@ -139,7 +143,8 @@ impl Queues {
                 }
             }
             // A pull that waits at the new offset will come again further on, and rightly so.
-            self.readings.moves.insert((key, group), Move { to, is_told: is_told || is_there });
+            let is_told = is_told || is_there;
+            self.readings.moves.insert((key, group), Move { to, is_told, skips });
         }
         Ok(())
     }

@@ -61,6 +61,25 @@ fn a_running_member_is_moved_and_cannot_undo_the_reset() {
 }
 
 #[test]
+fn a_member_that_has_fetched_what_is_skipped_is_told_too() {
+    let (server, mut tool) = consumed();
+    let mut member = server.broker();
+    member.ok(heartbeat("a", "G"));
+    for queue in [0, 1] {
+        member.ok(commit_offset("G", "T", queue, 0));
+    }
+    let parked = member.post(pull("T", 0, 4).waiting(30_000));
+    member.ok(max_offset("T", 0));
+    tool.ok(reset(-1));
+    assert_eq!(member.reply_to(parked).expect(21).number("nextBeginOffset"), 4);
+    assert_eq!(member.call(pull("T", 1, 1)).expect(21).number("nextBeginOffset"), 1);
+    for (queue, end) in [(0, 4), (1, 1)] {
+        member.ok(commit_offset("G", "T", queue, 0));
+        assert_eq!(member.offset(query_offset("G", "T", queue)), end);
+    }
+}
+
+#[test]
 fn each_broadcasting_member_is_sent_the_offsets() {
     let (server, mut tool) = consumed();
     let mut members = [server.broker(), server.broker()];
