@@ -58,7 +58,7 @@ fn check_round(client: &mut Client, round: u64) {
         "barred",
     );
     let retired = format!("retired-{round}");
-    client.call(query_offset(&retired, &topic, 1).with("setZeroIfNotFound", false)).expect(22);
+    assert!(!client.ok(Request::new(201)).text().contains(&retired));
     client.ok(put_group(json!({ "groupName": retired })));
     assert_eq!(client.offset(query_offset(&retired, &topic, 1)), 2);
     assert_eq!(client.offset(query_offset("readers", &topic, 1)), 1);

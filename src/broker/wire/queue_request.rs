@@ -93,7 +93,8 @@ fn try_route(
                 .is_some_and(|kind| kind.eq_ignore_ascii_case(b"UPPER")),
         },
         RequestCode::QUERY_OFFSET => {
-            let group = tables.catalog.group(command.text("consumerGroup")?);
+            // A pull consumer may ask before anything has created its deleted group again.
+            let group = tables.catalog.group_or_retired(command.text("consumerGroup")?);
             let or_zero = command.bool_or("setZeroIfNotFound", true);
             Ask::GroupOffset { group: group.map(|group| (group.id, group.created_at)), or_zero }
         }

@@ -54,6 +54,7 @@ fn a_deleted_group_keeps_its_offsets_unless_they_are_to_go() {
     let mut client = server.broker();
     let groups = client.ok(Request::new(201)).json()["subscriptionGroupTable"].take();
     assert_eq!(Vec::from_iter(groups.as_object().unwrap().keys()), ["TOOLS_CONSUMER"]);
+    assert_eq!(client.offset(query_offset("kept", "T", 0)), 2);
     for (group, code) in [("kept", 0), ("new", 22), ("old", 22), ("later", 22)] {
         client.ok(put_group(json!({ "groupName": group })));
         client.call(query_offset(group, "T", 0).with("setZeroIfNotFound", false)).expect(code);
