@@ -111,15 +111,17 @@ impl Control {
         let offset = digits.and_then(|it| u64::from_str_radix(it.get(it.len() - 16..)?, 16).ok());
         let offset = offset.ok_or_else(|| Refusal::invalid("msgId is not an offset id"))?;
         let record = self.message_at(LogOffset(offset)).await?.record;
-        let call = self.calls.call(&self.exchange, peer, RequestCode::CONSUME_DIRECTLY, |frame| {
-            frame
-                .text("consumerGroup", group)
-                .text("clientId", &id)
-                .text("msgId", message_id)
-                .text("brokerName", &self.config.name)
-                .text("topic", command.text("topic").unwrap_or_default())
-                .finish(&record)
-        });
+        // Moved, so that it is not held, outside any budget, while the client takes its time.
+        let call =
+            self.calls.call(&self.exchange, peer, RequestCode::CONSUME_DIRECTLY, move |frame| {
+                frame
+                    .text("consumerGroup", group)
+                    .text("clientId", &id)
+                    .text("msgId", message_id)
+                    .text("brokerName", &self.config.name)
+                    .text("topic", command.text("topic").unwrap_or_default())
+                    .finish(&record)
+            });
         call.await.map(Answer::Body)
     }
 
