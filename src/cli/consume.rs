@@ -1,5 +1,6 @@
 //! `ringmq consume`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -12,6 +13,7 @@ use super::values::{self, Delimiter, QueueName};
 use super::{shown, times};
 use crate::client::{Consumer, Filter, Received, Start};
 use crate::message::Timestamp;
+use crate::message::names::RETRY_PREFIX;
 
 /// How often a command that has nothing to print looks whether its reader is still there.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -47,8 +49,8 @@ pub struct ConsumeCommand {
     #[arg(long, conflicts_with = "group")]
     no_wait: bool,
 
-    /// Join this group, which is then done with what is printed. It goes on where it left off; a
-    /// new one starts at the oldest message, or at --since
+    /// Join this group, which is then done with what is printed or filtered out. It goes on where it
+    /// left off; a new one starts at the oldest message, or at --since
     #[arg(long, short, value_parser = values::group)]
     group: Option<String>,
 
@@ -117,11 +119,31 @@ impl ConsumeCommand {
     }
 
     async fn join(&self, session: &Session, group: &str, filter: Filter, start: Start) -> Outcome {
+        self.check_fit(session, group).await?;
         let consumer = session.client.consumer(group).subscribe_with(&self.topic, filter);
         let mut consumer = consumer.start(start).build().await?;
         let result = self.take_part(&mut consumer).await;
         consumer.shutdown().await?;
         result
+    }
+
+    /// A member that wants other messages than the rest would take queues, and pass over theirs.
+    async fn check_fit(&self, session: &Session, group: &str) -> Outcome {
+        let own = self.condition.clone().unwrap_or_else(|| self.tag.join("||"));
+        for broker in session.masters() {
+            let subscriptions = broker.connections(group).await?.subscription_table.into_values();
+            let mut theirs = subscriptions.filter(|it| !it.topic.starts_with(RETRY_PREFIX));
+            if let Some(other) =
+                theirs.find(|it| it.topic != self.topic || terms(&it.filter) != terms(&own))
+            {
+                return Err(fail(format!(
+                    "the members of {group} subscribe to {} ({}), and would miss what a different \
+                     one took; use another --group, or none",
+                    other.topic, other.filter
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn take_part(&self, consumer: &mut Consumer) -> Outcome {
@@ -150,6 +172,11 @@ impl ConsumeCommand {
         };
         Ok(out.write_all(&bytes).and_then(|()| out.flush())?)
     }
+}
+
+/// The tags of an expression, in no order. An SQL92 condition is one term.
+fn terms(expression: &str) -> BTreeSet<&str> {
+    expression.split("||").map(str::trim).filter(|term| !matches!(*term, "" | "*")).collect()
 }
 
 /// Without this, `ringmq consume orders | head -1` would last until the next message came.

@@ -172,7 +172,8 @@ impl Source {
         messages.retain(|message| self.filter.admits(message));
         let next: u64 = reply.field("nextBeginOffset")?;
         // A slave answers so, and at once, when it is behind.
-        if reply.status == Status::PULL_AGAIN && next == offset {
+        if matches!(reply.status, Status::PULL_AGAIN | Status::PULL_OFFSET_MOVED) && next == offset
+        {
             tokio::time::sleep(PAUSE).await;
         }
         let end: u64 = reply.field("maxOffset")?;

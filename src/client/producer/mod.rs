@@ -30,6 +30,8 @@ const MAX_BUFFER_BYTES: usize = 1 << 28;
 /// A topic that does not exist is created by the first send, if the brokers allow that. A send
 /// that fails is tried on another broker, unless the message has a
 /// [sharding key](Message::sharding_key) or a [queue](Message::queue): that one never moves.
+/// As with Java's client, later messages of a key go to another queue once the topic's list of
+/// queues has changed, as it does when a broker leaves the route.
 #[derive(Clone, Debug)]
 pub struct Producer(Arc<Inner>);
 

@@ -78,10 +78,11 @@ impl Parcel {
     ) -> Result<Self, Error> {
         check(&message)?;
         let Message { topic, body, properties, placement, .. } = message;
+        // Before compression, or consumers might refuse to inflate what was stored.
+        check_length(body.len())?;
         let is_large = compress_above.is_some_and(|bytes| body.len() > bytes);
         let packed = is_large.then(|| compression::deflate(&body)).flatten();
         let (body, sys_flag) = packed.unwrap_or((body, 0));
-        check_length(body.len())?;
         let (id, born_at) = (ids.next(), Timestamp::now());
         Ok(Self { topic, placement, id, sys_flag, is_batch: false, born_at, properties, body })
     }

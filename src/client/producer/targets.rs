@@ -64,7 +64,8 @@ impl Targets {
 pub(super) struct Directory {
     client: Client,
     topics: Mutex<FxHashMap<String, Arc<Targets>>>,
-    fetching: tokio::sync::Mutex<()>,
+    /// Held during a fetch. It has the last failure to reach a name server, and its time.
+    fetching: tokio::sync::Mutex<Option<(Instant, Error)>>,
 }
 
 impl Directory {
@@ -98,12 +99,21 @@ impl Directory {
 
     /// Asks the name servers. While they have no answer, the last one stands.
     pub async fn fetch(&self, topic: &str) -> Result<Arc<Targets>, Error> {
-        let _alone = self.fetching.lock().await;
+        let asked_at = Instant::now();
+        let mut failure = self.fetching.lock().await;
         let old = self.known(topic);
         if let Some(old) = old.as_ref().filter(|it| it.fetched.elapsed() < self.young()) {
             return Ok(old.clone());
         }
-        let route = match (self.client.route(topic).await, &old) {
+        // Those that waited for a fetch share its failure, or each would add a timeout of its own.
+        let answer = match &*failure {
+            Some((failed_at, error)) if *failed_at >= asked_at => Err(error.clone()),
+            _ => self.client.route(topic).await.inspect_err(|error| {
+                *failure =
+                    (error.kind() != ErrorKind::NoRoute).then(|| (Instant::now(), error.clone()));
+            }),
+        };
+        let route = match (answer, &old) {
             (Ok(route), _) => route,
             (Err(_), Some(old)) => old.route.clone(),
             (Err(error), None) if error.kind() == ErrorKind::NoRoute => {

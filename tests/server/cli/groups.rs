@@ -66,6 +66,7 @@ fn members_whose_subscriptions_disagree_are_named() {
     };
     let _agreeing = [join("one", "A || B"), join("two", "B||A")];
     assert_eq!(document(&server, "group describe G")["disagreeing"], json!([]));
+    fails(&server, "consume T --group G --tag A", &["members of G subscribe to T", "--group"]);
     let _odd = join("odd\x1b", "C");
     let camps = json!([["one", "two"], ["odd\x1b"]]);
     assert_eq!(document(&server, "group describe G")["disagreeing"], camps);

@@ -29,6 +29,8 @@ type Served = Result<Answer, Refusal>;
 pub struct Admin {
     started_at: Timestamp,
     surveys: Semaphore,
+    /// These wait for the log, and a stalled disk must not keep figures from being read.
+    resets: Semaphore,
     /// When the oldest message was stored, for as long as the log starts at this offset.
     earliest: Cell<Option<(LogOffset, Timestamp)>>,
 }
@@ -36,7 +38,12 @@ pub struct Admin {
 impl Admin {
     pub fn new() -> Self {
         let surveys = Semaphore::new(SURVEYS_AT_ONCE);
-        Self { started_at: Timestamp::now(), surveys, earliest: Cell::new(None) }
+        Self {
+            started_at: Timestamp::now(),
+            surveys,
+            resets: Semaphore::new(1),
+            earliest: Cell::new(None),
+        }
     }
 }
 
@@ -70,7 +77,8 @@ impl Control {
     }
 
     async fn serve_from_shards(&self, command: &Command<'_>) -> Served {
-        let _turn = self.admin.surveys.acquire().await;
+        let writes = matches!(command.code(), Code::RESET_OFFSETS | Code::CLONE_OFFSETS);
+        let _turn = if writes { &self.admin.resets } else { &self.admin.surveys }.acquire().await;
         match command.code() {
             Code::TOPIC_STATS => self.topic_stats(command).await,
             Code::CONSUME_STATS => self.consume_stats(command).await,
