@@ -216,6 +216,8 @@ impl Reader {
         let healer = Healer::new(&*self.disk, &self.segments, &self.index, self.salt, queue);
         match healer.heal(offset, entry) {
             _ if offset < self.bounds(queue).start => ReadError::Expired,
+            // A deleted topic has no bounds left to show that its segment has expired since.
+            _ if !self.index.has_topic(queue.topic) => ReadError::Expired,
             Ok(true) => ReadError::Healed,
             Err(error) => error.into(),
             Ok(false) => {

@@ -34,6 +34,13 @@ fn chosen_seeds() -> RangeInclusive<u64> {
     }
 }
 
+#[test]
+fn a_slow_pull_of_a_deleted_and_expired_queue_finds_no_damage() {
+    for seed in [579, 1323, 1696, 2655] {
+        assert!(simulate(seed, None).0.is_ok(), "seed {seed}");
+    }
+}
+
 /// The verdict on a seed, and the trace of all that reached the disk.
 fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<String>) {
     let disk = SimulatedDisk::new(ignored);
