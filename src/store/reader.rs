@@ -217,7 +217,9 @@ impl Reader {
         match healer.heal(offset, entry) {
             _ if offset < self.bounds(queue).start => ReadError::Expired,
             // A deleted topic has no bounds left to show that its segment has expired since.
-            _ if !self.index.has_topic(queue.topic) => ReadError::Expired,
+            _ if self.bounds(queue).end.0 == 0 && entry.log_offset < self.log_start() => {
+                ReadError::Expired
+            }
             Ok(true) => ReadError::Healed,
             Err(error) => error.into(),
             Ok(false) => {

@@ -36,9 +36,14 @@ fn chosen_seeds() -> RangeInclusive<u64> {
 
 #[test]
 fn a_slow_pull_of_a_deleted_and_expired_queue_finds_no_damage() {
-    for seed in [579, 1323, 1696, 2655] {
+    for seed in [579, 1323, 22_161] {
         assert!(simulate(seed, None).0.is_ok(), "seed {seed}");
     }
+}
+
+#[test]
+fn a_first_check_that_a_failed_read_puts_off_is_not_early_on_a_clock_set_back() {
+    assert!(simulate(13_220, None).0.is_ok());
 }
 
 /// The verdict on a seed, and the trace of all that reached the disk.

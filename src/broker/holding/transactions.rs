@@ -117,7 +117,10 @@ impl Transactions {
             }
             let Some((ticket, count)) = self.checks.take_due(pending, now)? else { break };
             let parcel = pending.get_intact(ticket);
-            let parcel = parcel.inspect_err(|_| self.checks.again(ticket, count, now))?;
+            let parcel = parcel.inspect_err(|_| match count {
+                0 => self.checks.agenda.add(ticket),
+                _ => self.checks.again(ticket, count, now),
+            })?;
             let Some(parcel) = &parcel else { continue };
             let Some(record) = parcel.record() else { continue };
             let half = Half { ticket, topic: parcel.topic, record };
