@@ -68,7 +68,8 @@ pub fn open(
     let outdated = checkpoints.fell_back() && checkpoint.log_start < headers[0].base;
     let expired = match_segments(&checkpoint, outdated, &mut headers)?;
 
-    let (recovered, scanner) = replay(&disk, &config, &headers, checkpoint, outdated)?;
+    let (recovered, scanner) =
+        replay(&disk, &config, &headers, checkpoint, outdated, checkpoints.fell_back())?;
     let tail = Segment::open(&*disk, scanner.segment()?)?;
     let tail_block = scanner.cut_tail(&*tail.file)?;
     // Later segments hold at most the rest of a torn write.
@@ -148,6 +149,7 @@ fn replay<'a>(
     headers: &'a [Header],
     checkpoint: Checkpoint,
     outdated: bool,
+    fell_back: bool,
 ) -> io::Result<(Recovered, Scanner<'a>)> {
     // Only durable records may be indexed or served. This also waits out a killed writer.
     for &header in headers.iter().filter(|header| header.end() > checkpoint.position.offset) {
@@ -162,7 +164,8 @@ fn replay<'a>(
     let extents = headers.iter().map(|header| (header.base, header.end())).collect();
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
     let incomplete = index.mark_incomplete();
-    let lacks_keys = keys.lacks_files(&**disk)?;
+    // Since an older checkpoint, a rebuild may have written other runs of the same names and sizes.
+    let lacks_keys = keys.lacks_files(&**disk)? || (fell_back && !keys.verify(&**disk)?.is_empty());
     let keys = Arc::new(KeyIndex::new(disk.clone(), config.key_run_bytes, keys));
     let mut state = State { position, catalog, offsets, index, keys, held };
     let mut scanner = Scanner::new(&**disk, headers, position);

@@ -46,6 +46,16 @@ fn a_first_check_that_a_failed_read_puts_off_is_not_early_on_a_clock_set_back() 
     assert!(simulate(13_220, None).0.is_ok());
 }
 
+#[test]
+fn repeated_checks_do_not_keep_out_a_first_one() {
+    assert!(simulate(77_473, None).0.is_ok());
+}
+
+#[test]
+fn an_older_checkpoint_does_not_trust_key_runs_written_anew() {
+    assert!(simulate(94_450, None).0.is_ok());
+}
+
 /// The verdict on a seed, and the trace of all that reached the disk.
 fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<String>) {
     let disk = SimulatedDisk::new(ignored);

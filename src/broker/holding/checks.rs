@@ -35,12 +35,21 @@ pub struct Checks {
     again: VecDeque<(Timestamp, Ticket)>,
     /// Those without a producer take no memory: the agenda starts over for them at this time.
     start_over_at: Option<Timestamp>,
+    /// First and repeated checks take turns, so that many of one kind cannot keep the other out.
+    is_turn_of_repeats: bool,
 }
 
 impl Checks {
     pub fn new(policy: CheckPolicy) -> Self {
-        let (counts, again, start_over_at) = Default::default();
-        Self { policy, agenda: Agenda::new(Kind::Half), counts, again, start_over_at }
+        let (counts, again, start_over_at, is_turn_of_repeats) = Default::default();
+        Self {
+            policy,
+            agenda: Agenda::new(Kind::Half),
+            counts,
+            again,
+            start_over_at,
+            is_turn_of_repeats,
+        }
     }
 
     /// Takes the next half message that is due, with the number of checks that it has had.
@@ -51,15 +60,18 @@ impl Checks {
         now: Timestamp,
     ) -> io::Result<Option<(Ticket, u32)>> {
         self.follow_clock(now);
-        if let Some((_, ticket)) = self.again.pop_front_if(|(at, _)| *at <= now) {
-            return Ok(Some((ticket, self.counts.remove(&ticket).unwrap_or(0))));
+        self.is_turn_of_repeats = !self.is_turn_of_repeats;
+        if self.is_turn_of_repeats
+            && let Some(repeat) = self.take_repeat(now)
+        {
+            return Ok(Some(repeat));
         }
         for _ in 0..MAX_PASSED {
             let Some(ticket) = self.agenda.due(pending, now)? else {
                 if self.start_over_at.take_if(|at| *at <= now).is_some() {
                     self.agenda = Agenda::new(Kind::Half);
                 }
-                break;
+                return Ok(self.take_repeat(now));
             };
             self.agenda.remove(ticket);
             if self.counts.len() >= MAX_CHECKING {
@@ -69,6 +81,11 @@ impl Checks {
             }
         }
         Ok(None)
+    }
+
+    fn take_repeat(&mut self, now: Timestamp) -> Option<(Ticket, u32)> {
+        let (_, ticket) = self.again.pop_front_if(|(at, _)| *at <= now)?;
+        Some((ticket, self.counts.remove(&ticket).unwrap_or(0)))
     }
 
     /// If the clock has been set back, no wait becomes longer than an interval.
