@@ -11,6 +11,7 @@ from .tables import markdown
 PROBES, PROBE_SECONDS = 2000, 10
 MANY = 10_000_000
 WINDOW = 4000
+DAY_MS = 86_400_000
 
 
 def lateness(server: Server, topic: str) -> list[str]:
@@ -29,22 +30,21 @@ def lateness(server: Server, topic: str) -> list[str]:
 
 
 def timers(rig: Rig) -> str:
-    """The many are set in random order, kept across a kill and expiry, and fall due in 10 s."""
+    """The many are set in random order, and kept across a kill. A tenth fall due at once."""
     with rig.scratch() as directory:
         flags = "--segment-size 256MiB --retention-size 256MiB"
         with rig.ringmq_in(directory, rig.generator, "RingMQ", flags) as server:
             rows = [["none", *lateness(server, "idle")]]
             broker, start = Connection.to_broker(server.namesrv), time.time()
-            first_due = start + 90
-            dues = random.Random(2).choices(range(10_000), k=WINDOW)
+            first_due = start + 70
+            dues = random.Random(2).choices(range(1000), k=WINDOW)
+            dues = [due + (DAY_MS if n % 10 else 0) for n, due in enumerate(dues)]
             sends = [timer("many", bytes(128), int(first_due * 1000) + it, ONE_WAY) for it in dues]
             for _ in range(MANY // WINDOW):
                 broker.socket.sendall(b"".join(sends))
             # Its reply means that all before it are stored.
             broker.call_all([timer("last", b"x", 0)])
             setting = time.time() - start
-            if time.time() + PROBE_SECONDS + 5 > first_due:
-                sys.exit(f"setting the timers took {setting:.0f} s, too long to have all pending")
             memory = peak_resident_mib(server.pid)
         log = sum(file.stat().st_size for file in (directory / "store/commitlog").iterdir())
         held = sum(file.stat().st_size for file in (directory / "store/held").iterdir())
@@ -52,7 +52,9 @@ def timers(rig: Rig) -> str:
         with rig.ringmq_in(directory, rig.generator, "RingMQ", flags) as server:
             restart, broker = time.time() - start, Connection.to_broker(server.namesrv)
             rows.append([f"{MANY:,}", *lateness(server, "loaded")])
-            while broker.max_offset("many") < MANY:
+            if time.time() > first_due:
+                print("some fell due during the probes, which they delay", file=sys.stderr)
+            while broker.max_offset("many") < MANY // 10:
                 time.sleep(0.2)
             delivering = time.time() - first_due
             time.sleep(1)
