@@ -39,6 +39,11 @@ impl Budget {
         self.bytes / 32
     }
 
+    /// The descriptors of messages that wait for a slave.
+    pub fn uncommitted_bytes(&self) -> usize {
+        self.bytes / 16
+    }
+
     /// The part of `requests` for the filters that shards keep in case a pull brings them again.
     pub fn recent_filter_bytes(&self) -> usize {
         self.bytes / 64

@@ -8,7 +8,7 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use crossbeam::utils::CachePadded;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::Now;
 use super::caller::{Caller, Peer, PeerId, Reply};
@@ -16,6 +16,7 @@ use super::holding::{Asker, Errand};
 use super::members::Subscriptions;
 use super::producers::Producers;
 use super::queues::{Job, Queues, Request, Reset};
+use super::replication::{Progress, Replicator};
 use super::topics::Wanted;
 use super::traffic::Traffic;
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId};
@@ -23,8 +24,9 @@ use crate::metrics::Snapshot;
 use crate::protocol::Refusal;
 use crate::runtime::listener::Permit;
 use crate::runtime::mailbox::Mailbox;
-use crate::store::catalog::Catalog;
-use crate::store::commit_log::{Batch, Segment};
+use crate::store::catalog::{Catalog, Change, GroupOffset};
+use crate::store::commit_log::{Batch, Refused, Segment, Writer};
+use crate::store::replica::Cursor;
 use crate::store::{Applied, Descriptor};
 
 /// Batches that one thread may have waiting for the log. While its lane is full, the thread's
@@ -40,8 +42,11 @@ pub struct Accepted {
 
 /// Reads what a shard knows, on the shard's thread, and sends the result on.
 pub type Inspection = Box<dyn FnOnce(&Queues, &Traffic, Now) + Send>;
-/// Hears whether changes have been committed.
-pub type Confirmation = oneshot::Sender<Result<(), Refusal>>;
+/// Acts on the log's thread.
+pub type Replication = Box<dyn FnOnce(&mut Replicator<Caller>, &mut Writer, Instant) + Send>;
+/// Hears whether offsets are refused, or else where to hear whether the log has taken them.
+pub type Confirmation = oneshot::Sender<Result<Logged, Refusal>>;
+pub type Logged = oneshot::Receiver<Result<(), Refused>>;
 
 pub enum ShardLetter {
     // For the shard as the owner of connections.
@@ -67,6 +72,12 @@ pub enum ShardLetter {
     TopicDeleted(TopicId),
     GroupDeleted(GroupId),
     Reset(Reset, Confirmation),
+    /// Offsets that were committed on a slave. Each counts if it is the higher.
+    Raise(Vec<GroupOffset>, Confirmation),
+    /// On a slave, offsets from the master's log.
+    Offsets(Vec<GroupOffset>),
+    /// Whether consumers may have read further on another replica.
+    Trails(bool),
     Inspect(Inspection),
     Request(Caller, Request),
     /// A connection has closed, and some of its pulls may still be parked.
@@ -83,6 +94,7 @@ pub enum LogLetter {
     Segment(Result<Arc<Segment>, Arc<str>>),
     Admission(Result<(), Arc<str>>),
     EndSegment(LogOffset),
+    Replication(Replication),
     Measure(oneshot::Sender<Snapshot>),
     Close,
 }
@@ -95,13 +107,18 @@ pub enum ControlLetter {
     Transacting(Arc<Peer>, String),
     Disconnected(PeerId),
     Appended(Batch),
+    /// A slave's fetch that memory cannot answer, from a log that is written up to here.
+    Load(Caller, Cursor, LogOffset),
+    /// On a slave, a change to the catalog from the master's log, and offsets committed here.
+    Copied(Change),
+    Lent(Vec<GroupOffset>),
     /// A thread has done its part of the current step of the shutdown.
     StepDone,
 }
 
 pub enum KeeperLetter {
     /// A frame that has holds.
-    Committed(Arc<Applied>),
+    Written(Arc<Applied>),
     Appended(Batch),
     Errand(Errand, Asker),
     ProducerJoined,
@@ -120,6 +137,8 @@ pub struct Exchange {
     /// Only the control thread and the keeper take this lock.
     pub producers: Mutex<Producers>,
     pub committed: CachePadded<AtomicU64>,
+    /// Kept up to date on a slave.
+    pub progress: watch::Sender<Progress>,
 }
 
 impl Exchange {
@@ -161,6 +180,13 @@ impl Exchange {
     /// It has passed every message that has been acknowledged or pulled.
     pub fn committed(&self) -> LogOffset {
         LogOffset(self.committed.load(Ordering::Acquire))
+    }
+
+    pub fn to_replicator(
+        &self,
+        act: impl FnOnce(&mut Replicator<Caller>, &mut Writer, Instant) + Send + 'static,
+    ) {
+        self.log.post(LogLetter::Replication(Box::new(act)));
     }
 
     pub fn to_keeper(&self, letter: KeeperLetter) {

@@ -37,7 +37,7 @@ pub fn run(
         };
         for letter in first.into_iter().chain(letters.try_iter().take(letters.len())) {
             match letter {
-                KeeperLetter::Committed(frame) => keeper.held(&frame.holds),
+                KeeperLetter::Written(frame) => keeper.held(&frame.holds),
                 KeeperLetter::Appended(batch) => keeper.appended(batch, Timestamp::now()),
                 KeeperLetter::Errand(..) if is_stopping => {}
                 KeeperLetter::Errand(errand, asker) => keeper.ask(errand, asker),

@@ -9,10 +9,13 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 
+use super::caller::Caller;
 use super::exchange::{ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
-use super::{Budget, Now, halt};
+use super::replication::{Event, Replicator, Role, Served};
+use super::{Budget, Config, Now, halt, wire};
 use crate::message::{LogOffset, Timestamp};
 use crate::metrics::{Recorder, Stage};
+use crate::protocol::{Refusal, Status};
 use crate::runtime::buffers::HUGE_PAGE;
 use crate::runtime::driver::{Completion, Driver};
 use crate::runtime::memory::Charge;
@@ -27,6 +30,10 @@ const AWAIT_UPKEEP: Duration = Duration::from_millis(1);
 
 pub struct LogRole {
     writer: Writer,
+    replicator: Replicator<Caller>,
+    /// What the shards were last told of [`Replicator::trails`].
+    trails: bool,
+    segment_bytes: u64,
     /// One for each shard, then one for the control thread and one for the keeper.
     lanes: Vec<rtrb::Consumer<Batch>>,
     exchange: Arc<Exchange>,
@@ -44,21 +51,25 @@ pub struct LogRole {
 impl LogRole {
     pub fn new(
         writer: Writer,
+        replicator: Replicator<Caller>,
         lanes: Vec<rtrb::Consumer<Batch>>,
         exchange: Arc<Exchange>,
         upkeep: Sender<(Chore, Charge)>,
-        budget: &'static Budget,
+        config: &Config,
     ) -> Self {
         let (effects, steps) = (Vec::new(), VecDeque::new());
         Self {
             writer,
+            trails: replicator.trails(),
+            replicator,
+            segment_bytes: config.store.segment_bytes,
             lanes,
             exchange,
             upkeep: Some(upkeep),
             effects,
             steps,
             step_bytes: 0,
-            budget,
+            budget: config.budget,
             recorder: Recorder::default(),
             sync_started: None,
         }
@@ -104,7 +115,7 @@ impl LogRole {
 
     pub fn deadline(&self) -> Option<Instant> {
         let retry = self.has_batches().then(|| Instant::now() + AWAIT_UPKEEP);
-        self.writer.deadline().into_iter().chain(retry).min()
+        [self.writer.deadline(), self.replicator.deadline(), retry].into_iter().flatten().min()
     }
 
     /// Takes what has arrived, and does all that follows from it and from the completions.
@@ -114,10 +125,14 @@ impl LogRole {
                 LogLetter::Segment(segment) => self.writer.next_segment(segment, now.wall),
                 LogLetter::Admission(admission) => self.writer.admit(admission, now.wall),
                 LogLetter::EndSegment(base) => self.writer.end_segment(base),
+                LogLetter::Replication(act) => {
+                    act(&mut self.replicator, &mut self.writer, now.instant)
+                }
                 LogLetter::Measure(asker) => drop(asker.send(self.recorder.snapshot())),
                 LogLetter::Close => self.writer.close(),
             }
         }
+        self.replicator.steer(&mut self.writer, now.instant, now.wall);
         let takes_batches = self.takes_batches();
         for (origin, lane) in self.lanes.iter_mut().enumerate().filter(|_| takes_batches) {
             while let Ok(batch) = lane.pop() {
@@ -130,15 +145,8 @@ impl LogRole {
         for effect in effects.drain(..) {
             match effect {
                 Effect::Io(io) => self.start(driver, io, now.instant),
-                // The owners hear before any sender does, so an acknowledged message is readable.
-                Effect::Commit(commit) => self.publish(commit, now.instant),
-                Effect::Answer(origin, batch) => match self.exchange.shards.get(origin) {
-                    Some(shard) => shard.post(ShardLetter::Appended(batch)),
-                    None if origin == self.exchange.shards.len() => {
-                        self.exchange.to_control(ControlLetter::Appended(batch))
-                    }
-                    None => self.exchange.to_keeper(KeeperLetter::Appended(batch)),
-                },
+                Effect::Commit(commit) => self.written(commit, now.instant),
+                Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now.instant),
                 Effect::Chore(chore) => {
                     let charge = self.budget.unapplied.charge(chore.weight());
                     drop(self.upkeep.as_ref().map(|upkeep| upkeep.send((chore, charge))))
@@ -146,16 +154,63 @@ impl LogRole {
             }
         }
         self.effects = effects;
+        self.carry_out_events(now.instant);
         if self.writer.is_closed() {
             self.upkeep = None;
         }
     }
 
-    fn publish(&mut self, Commit { offset, blocks, contents }: Commit, at: Instant) {
-        self.exchange.committed.store(contents.end.offset.0, Ordering::Release);
-        if !contents.holds.is_empty() {
-            self.exchange.to_keeper(KeeperLetter::Committed(contents.clone()));
+    fn written(&mut self, commit: Commit, now: Instant) {
+        // Not later: the upkeep will show the keeper these holds, with or without a slave.
+        if !commit.contents.holds.is_empty() && self.replicator.role() != Role::Slave {
+            self.exchange.to_keeper(KeeperLetter::Written(commit.contents.clone()));
         }
+        self.replicator.written(commit, now);
+    }
+
+    fn carry_out_events(&mut self, now: Instant) {
+        self.replicator.poll(now);
+        if self.replicator.committed() != self.exchange.committed() {
+            self.exchange.committed.store(self.replicator.committed().0, Ordering::Release);
+        }
+        let mut events = std::mem::take(&mut self.replicator.events);
+        for event in events.drain(..) {
+            match event {
+                // The owners hear before any sender does, so an acknowledged message is readable.
+                Event::Commit(commit) => self.publish(commit, now),
+                Event::Answer(origin, batch) => match self.exchange.shards.get(origin) {
+                    Some(shard) => shard.post(ShardLetter::Appended(batch)),
+                    None if origin == self.exchange.shards.len() => {
+                        self.exchange.to_control(ControlLetter::Appended(batch))
+                    }
+                    None => self.exchange.to_keeper(KeeperLetter::Appended(batch)),
+                },
+                Event::Served(caller, served) => self.reply(caller, served),
+            }
+        }
+        self.replicator.events = events;
+        if std::mem::replace(&mut self.trails, self.replicator.trails()) != self.trails {
+            self.exchange.to_all_shards(|| ShardLetter::Trails(self.trails));
+        }
+        if self.replicator.role() == Role::Slave {
+            let new = self.replicator.progress(&self.writer);
+            self.exchange.progress.send_if_modified(|old| std::mem::replace(old, new) != *old);
+        }
+    }
+
+    fn reply(&self, caller: Caller, served: Served) {
+        let answer = match served {
+            Served::Cold(from, written) => {
+                return self.exchange.to_control(ControlLetter::Load(caller, from, written));
+            }
+            Served::Load(load) => wire::loaded(load, self.segment_bytes),
+            Served::Confirmed(bytes_per_second) => wire::confirmed(bytes_per_second),
+            Served::Refused(why) => Refusal::new(Status::SYSTEM_ERROR, why).into(),
+        };
+        self.exchange.reply(caller.answer(answer));
+    }
+
+    fn publish(&mut self, Commit { offset, blocks, contents, .. }: Commit, at: Instant) {
         if !contents.messages.is_empty() {
             self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
             self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);
@@ -167,20 +222,12 @@ impl LogRole {
                 shard.post(ShardLetter::Committed { offset, blocks: blocks.clone(), messages, at });
             }
         }
-        for change in &contents.changes {
-            match change {
-                Change::DeleteTopic { id, .. } => {
-                    self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id))
-                }
-                Change::DeleteGroup { id, keep_offsets: false, .. } => {
-                    self.exchange.to_all_shards(|| ShardLetter::GroupDeleted(*id))
-                }
-                _ => {}
-            }
-        }
+        // What a start has withheld is in the catalog and the offsets already.
+        let is_copy = self.replicator.role() == Role::Slave && !blocks.is_empty();
+        contents.changes.iter().for_each(|change| self.pass_on(change, is_copy));
         // A large frame leaves the rest of its last huge page unused, as a rule.
         let unit = if blocks.len() > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
-        self.step_bytes += blocks.len().next_multiple_of(unit) as u64;
+        self.step_bytes += blocks.len().next_multiple_of(unit).max(contents.weight()) as u64;
         while self.step_bytes >= self.budget.cache_bytes() / CACHE_STEPS as u64 {
             self.step_bytes -= self.budget.cache_bytes() / CACHE_STEPS as u64;
             self.steps.push_back(contents.end.offset);
@@ -189,6 +236,30 @@ impl LogRole {
             {
                 self.exchange.to_all_shards(|| ShardLetter::Evict(below));
             }
+        }
+    }
+
+    /// On a master, whoever has made a change has seen to the rest of it.
+    fn pass_on(&self, change: &Change, is_copy: bool) {
+        match change {
+            Change::DeleteTopic { id, .. } => {
+                self.exchange.to_all_shards(|| ShardLetter::TopicDeleted(*id))
+            }
+            Change::DeleteGroup { id, keep_offsets: false, .. } => {
+                self.exchange.to_all_shards(|| ShardLetter::GroupDeleted(*id))
+            }
+            _ => {}
+        }
+        match change {
+            _ if !is_copy => {}
+            Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
+            Change::Offsets(offsets) => {
+                let lots = self.exchange.by_owner(offsets.iter().copied(), |it| it.queue);
+                for (shard, lot) in self.exchange.shards.iter().zip(lots) {
+                    shard.post(ShardLetter::Offsets(lot));
+                }
+            }
+            change => self.exchange.to_control(ControlLetter::Copied(change.clone())),
         }
     }
 

@@ -13,6 +13,7 @@ mod locks;
 mod members;
 mod producers;
 mod queues;
+pub mod replication;
 mod retry;
 mod send;
 mod topics;
@@ -27,7 +28,9 @@ mod wire;
 mod control;
 mod keeper_role;
 mod log_role;
+pub mod neighbours;
 mod readers;
+mod seeding;
 mod shard;
 mod start;
 
@@ -37,7 +40,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use budget::Budget;
-pub use start::{Broker, Placement};
+pub use start::{Broker, Placement, Prepared};
 
 use crate::message::Timestamp;
 use crate::store;
@@ -52,6 +55,9 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub name: String,
     pub cluster: String,
+    /// 0 for a master. At first it is the flag, and then what the store says.
+    pub id: u32,
+    pub replication: replication::Mode,
     pub placement: Placement,
     /// How long a pinned thread looks for work before it sleeps.
     pub busy_poll: Duration,
@@ -61,6 +67,12 @@ pub struct Config {
     pub max_body_bytes: usize,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,
+}
+
+impl Config {
+    fn is_slave(&self) -> bool {
+        self.id > 0
+    }
 }
 
 /// Both clocks, read once a turn.

@@ -5,24 +5,28 @@ use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use arc_swap::ArcSwap;
+use tokio::sync::watch;
 
-use super::control::Control;
+use super::control::{Control, Replicas};
 use super::exchange::{Exchange, LANE_BATCHES};
 use super::holding::Keeper;
 use super::log_role::{LogRole, run_upkeep};
+use super::neighbours::Neighbours;
 use super::queues::{Offsets, Queues};
 use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
+use super::replication::{Replicator, Role, Settings, demote};
 use super::shard::{Parts, Shard};
-use super::{Config, keeper_role};
+use super::{Config, keeper_role, seeding};
 use crate::runtime::driver::Driver;
 use crate::runtime::listener::{Listener, Places};
 use crate::runtime::mailbox::{Doorbell, Mailbox};
 use crate::runtime::{cpus, host};
-use crate::store::disk::Directory;
+use crate::store::disk::{Directory, Disk};
+use crate::store::replica::Standing;
 use crate::store::{self, Opened};
 
 /// Clients with `vipChannelEnabled` connect this far below the advertised port.
@@ -50,20 +54,50 @@ impl fmt::Display for Placement {
     }
 }
 
-/// A running broker. Its threads end with the process.
-pub struct Broker(Rc<Control>);
+/// A broker that has its ports, its store and its role, and no thread yet.
+pub struct Prepared {
+    config: Config,
+    listeners: [TcpListener; 2],
+    store: Opened,
+    replicas: Replicas,
+}
 
-impl Broker {
-    /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
-    pub async fn start(mut config: Config, places: &Places) -> io::Result<Self> {
+impl Prepared {
+    /// A slave may wait here for its master. Dropping the future does no harm.
+    pub async fn new(mut config: Config) -> io::Result<Self> {
         let listeners = listen(config.listen)?;
         config.listen = listeners[0].local_addr()?;
         if config.advertise.port() == 0 {
             config.advertise.set_port(config.listen.port());
         }
+        let disk: Arc<dyn Disk> = Arc::new(Directory::lock(&config.data_dir)?);
+        let neighbours = Neighbours::of(&config).map_err(io::Error::other)?;
+        let (store, standing) = open_store(&disk, &config, &neighbours).await.map_err(|error| {
+            let directory = config.data_dir.display();
+            io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
+        })?;
+        config.id = standing.id;
+        Ok(Self { config, listeners, store, replicas: Replicas::new(disk, standing, neighbours) })
+    }
+}
+
+/// A running broker. Its threads end with the process.
+pub struct Broker(Rc<Control>);
+
+impl Broker {
+    /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
+    pub async fn start(prepared: Prepared, places: &Places) -> io::Result<Self> {
+        let Prepared { config, listeners, mut store, replicas } = prepared;
         let config = Arc::new(config);
-        let Opened { writer, upkeep, reader, held, catalog, offsets, queues } =
-            open_store(&config)?;
+        let settings = Settings {
+            mode: config.replication,
+            flush: config.store.flush,
+            memory_bytes: config.budget.uncommitted_bytes(),
+        };
+        let replicator =
+            Replicator::new(&mut store, replicas.standing(), settings, Instant::now())?;
+        let trails = replicator.trails();
+        let Opened { writer, upkeep, reader, held, catalog, offsets, queues, .. } = store;
 
         let bells = config
             .placement
@@ -79,7 +113,8 @@ impl Broker {
         let exchange = Arc::new(Exchange {
             keeper,
             producers: Default::default(),
-            committed: AtomicU64::new(reader.indexed().0).into(),
+            committed: AtomicU64::new(replicator.committed().0).into(),
+            progress: watch::Sender::new(replicator.progress(&writer)),
             shards: bells.into_iter().map(Mailbox::new).collect(),
             log: Mailbox::new(log_bell),
             control,
@@ -108,7 +143,7 @@ impl Broker {
         let (keeper_lane, log_end) = rtrb::RingBuffer::new(1);
         log_ends.push(log_end);
         let mut log =
-            Some(LogRole::new(writer, log_ends, exchange.clone(), to_upkeep, config.budget));
+            Some(LogRole::new(writer, replicator, log_ends, exchange.clone(), to_upkeep, &config));
         if let Some(cpu) = config.placement.log
             && let Some(log) = log.take()
         {
@@ -128,6 +163,7 @@ impl Broker {
                 queues: Queues::new(
                     queues,
                     Offsets::new(offsets, config.budget.max_offsets() / exchange.shards.len()),
+                    trails,
                 ),
                 log: log.take(),
             };
@@ -138,16 +174,27 @@ impl Broker {
             })?;
         }
 
-        let keeper = Keeper::new(held, config.advertise.into(), config.holding.checks);
+        let mut keeper = Keeper::new(held, config.advertise.into(), config.holding.checks);
+        if config.is_slave() {
+            keeper.stop();
+        }
         let shared = (exchange.clone(), config.clone());
         spawn("keeper".into(), move || {
             keeper_role::run(keeper, &for_keeper, keeper_lane, &shared.0, &shared.1)
         })?;
 
-        announce(&config);
+        announce(&config, &replicas.standing());
         let listeners = listeners.into_iter().map(|socket| Listener::new(socket, places.clone()));
         let listeners = listeners.collect::<io::Result<_>>()?;
-        Control::start(config, exchange, reader, letters, control_lane, listeners).await.map(Self)
+        Control::start(config, exchange, reader, replicas, letters, control_lane, listeners)
+            .await
+            .map(Self)
+    }
+
+    /// It ends when the broker has a new role, or a log to cut or to replace. The store is then
+    /// left as by a kill, since a last checkpoint could lie in what is to be cut.
+    pub async fn needs_restart(&self) {
+        self.0.replicas.restart_is_due().await;
     }
 
     pub async fn shut_down(self) {
@@ -168,19 +215,41 @@ fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
     (0..retries).fold(attempt(), |result, _| result.or_else(|_: io::Error| attempt()))
 }
 
-fn open_store(config: &Config) -> io::Result<Opened> {
-    let disk = Arc::new(Directory::lock(&config.data_dir)?);
+async fn open_store(
+    disk: &Arc<dyn Disk>,
+    config: &Config,
+    neighbours: &Neighbours,
+) -> io::Result<(Opened, Standing)> {
+    let mut standing = seeding::prepare(disk, config, neighbours).await?;
     // Each `RandomState` has its own key, derived from the operating system's randomness.
-    store::open(disk, config.store, &mut || RandomState::new().hash_one(0)).map_err(|error| {
-        let directory = config.data_dir.display();
-        io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
-    })
+    let store = store::open(disk.clone(), config.store, &mut || RandomState::new().hash_one(0))?;
+    let (before, known) = (standing.clone(), &store.catalog.roster.addresses);
+    if standing.id == 0 {
+        // A backup need not have the standing.
+        standing.led = standing.led.max(store.outline.end.term);
+        standing.term = standing.term.max(standing.led);
+    }
+    if standing.id == 0 && !known.is_empty() {
+        // Producers with old routes must not be served by a master that has been replaced.
+        let others = neighbours.all(known.values().cloned()).await;
+        demote(&mut standing, &config.advertise.to_string(), store.outline.log_id, &others);
+    }
+    if standing != before {
+        standing.save(&**disk)?;
+    }
+    Ok((store, standing))
 }
 
-fn announce(config: &Config) {
+fn announce(config: &Config, standing: &Standing) {
     let Config { name, cluster, placement, listen, advertise, .. } = config;
     let directory = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
     tracing::info!("broker {name} of cluster {cluster}: {placement}");
+    match Role::of(standing) {
+        Role::Slave => tracing::info!("it is slave {}", standing.id),
+        Role::Fenced => tracing::warn!("it is fenced, until a promotion has found a master"),
+        Role::Master if *standing == Standing::default() => {}
+        Role::Master => tracing::info!("it is the master of term {}", standing.led),
+    }
     let (flush, memory) = (config.store.flush, bytesize::ByteSize(config.budget.bytes as u64));
     tracing::info!("data directory {}, flush {flush}, memory {memory}", directory.display());
     let vip = listen.port() - VIP_DISTANCE;

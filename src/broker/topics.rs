@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Config;
-use crate::message::Timestamp;
 use crate::message::names::{self, TEMPLATE_TOPIC, TRACE_TOPIC};
+use crate::message::{GroupId, Timestamp};
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::perm::{INHERIT, READ, WRITE};
 use crate::protocol::{Refusal, Status};
@@ -18,6 +18,9 @@ const MAX_POLICY_BYTES: usize = 512;
 
 /// The group of RocketMQ's tools, which exists even when groups are not created automatically.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
+/// A slave numbers the groups that it makes for itself from here, where no master gets.
+pub const FIRST_LOCAL_GROUP: GroupId = GroupId(1 << 31);
 
 pub type Decision = Result<Option<Change>, Refusal>;
 
@@ -196,6 +199,16 @@ pub fn ensure_group(catalog: &Catalog, name: &str, now: Timestamp) -> Decision {
     put_group(catalog, &GroupConfig { group_name: name.into(), ..GroupConfig::default() }, now)
 }
 
+/// As [`ensure_group`], for a slave's memory alone.
+pub fn ensure_local_group(catalog: &Catalog, name: &str, now: Timestamp) -> Decision {
+    Ok(ensure_group(catalog, name, now)?.map(|mut change| {
+        if let (Change::PutGroup(group), None) = (&mut change, catalog.group_or_retired(name)) {
+            Arc::make_mut(group).id = group.id.max(FIRST_LOCAL_GROUP);
+        }
+        change
+    }))
+}
+
 pub fn put_group(catalog: &Catalog, config: &GroupConfig, now: Timestamp) -> Decision {
     let name = names::group(config.group_name.as_bytes())?;
     let retry_queues = config.retry_queue_nums.max(0) as u32;
@@ -214,6 +227,7 @@ pub fn put_group(catalog: &Catalog, config: &GroupConfig, now: Timestamp) -> Dec
         retry_queues,
         max_retries: config.retry_max_times,
         notes: notes(config)?,
+        resets: old.map_or(0, |old| old.resets),
     };
     let is_news = catalog.group(name).is_none_or(|old| **old != group);
     Ok(is_news.then(|| Change::PutGroup(group.into())))
@@ -240,6 +254,11 @@ fn notes(config: &GroupConfig) -> Result<GroupNotes, Refusal> {
         sys_flag: config.group_sys_flag,
         retry_policy,
     })
+}
+
+pub fn count_reset(catalog: &Catalog, name: &str) -> Decision {
+    let counted = |it: &Arc<Group>| Group { resets: it.resets.wrapping_add(1), ..Group::clone(it) };
+    Ok(catalog.group(name).map(|group| Change::PutGroup(counted(group).into())))
 }
 
 /// Offsets that an earlier deletion kept can still be deleted.

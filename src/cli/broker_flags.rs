@@ -10,6 +10,7 @@ use clap::{ArgAction, Args, ValueEnum};
 
 use super::values::{self, NameServers};
 use crate::broker::holding::{CheckPolicy, DelayLevels, Policy};
+use crate::broker::replication::Mode;
 use crate::broker::{Budget, Config, Placement};
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::buffers::BLOCK;
@@ -67,9 +68,17 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub(super) data_dir: PathBuf,
 
-    /// The broker's name, unique in its cluster
+    /// The broker's name, which only its master and its slaves share
     #[arg(long, default_value = "broker-a", value_parser = values::name)]
     name: String,
+
+    /// 0 for the master of this name, and another number for each of its slaves
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    id: u32,
+
+    /// Whether a master waits for a slave. A slave needs it for when it is promoted
+    #[arg(long, value_name = "MODE", default_value = "async")]
+    replication: Mode,
 
     /// The cluster's name
     #[arg(long, value_name = "NAME", default_value = "DefaultCluster", value_parser = values::name)]
@@ -164,6 +173,8 @@ impl BrokerFlags {
             data_dir: self.data_dir,
             name: self.name,
             cluster: self.cluster,
+            id: self.id,
+            replication: self.replication,
             placement: place(cores.as_slice(), self.shards, self.log_thread),
             busy_poll: self.busy_poll,
             store: store::Config {

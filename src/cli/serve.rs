@@ -2,12 +2,15 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::pin::pin;
+use std::process::Command;
 
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::broker_flags::BrokerFlags;
-use crate::broker::Broker;
+use crate::broker::{Broker, Prepared};
 use crate::namesrv::NameServer;
 use crate::runtime::host;
 use crate::runtime::listener::Places;
@@ -21,6 +24,12 @@ pub fn serve(
     host::uring_runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut stop = pin!(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
         let bind = |(address, flag, dir)| NameServer::bind(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
         let address = name_server.as_ref().map(|(server, _)| server.local_addr());
@@ -33,7 +42,11 @@ pub fn serve(
             server.start(places.clone(), &data_dir)?;
         }
         let broker = match config {
-            Some(config) => Some(Broker::start(config, &places).await?),
+            Some(config) => tokio::select! {
+                biased;
+                prepared = Prepared::new(config) => Some(Broker::start(prepared?, &places).await?),
+                () = &mut stop => return Ok(()),
+            },
             None => None,
         };
         if let Some(address) = address {
@@ -41,17 +54,32 @@ pub fn serve(
         }
         tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
 
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
         if let Some(broker) = broker {
+            tokio::select! {
+                biased;
+                () = stop => {}
+                () = broker.needs_restart() => restart(),
+            }
             tracing::info!("shutting down");
             broker.shut_down().await;
+        } else {
+            stop.await;
         }
         tracing::info!("stopped");
         Ok(())
     })
+}
+
+/// Runs this process again, with its id and its arguments.
+fn restart() -> ! {
+    tracing::info!("restarting");
+    // An upgrade may have replaced the file that the process was started from.
+    let program = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = Command::new(program.unwrap_or("/proc/self/exe".into()));
+    let mut arguments = std::env::args_os();
+    let error = command.arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
+    tracing::error!("cannot restart: {error}");
+    std::process::exit(1)
 }
 
 /// How this host reaches a server that listens on `address`.

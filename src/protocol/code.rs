@@ -38,6 +38,17 @@ impl RequestCode {
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
 
+    // RingMQ's own, between the replicas of a broker and from the tools that steer them.
+    pub const REPLICA_STATE: Self = Self(30_010);
+    pub const FOLLOW: Self = Self(30_011);
+    pub const FETCH: Self = Self(30_012);
+    pub const CONFIRM: Self = Self(30_013);
+    pub const SEED: Self = Self(30_014);
+    pub const SEED_PIECE: Self = Self(30_015);
+    pub const HAND_OVER_OFFSETS: Self = Self(30_016);
+    pub const FENCE: Self = Self(30_017);
+    pub const PROMOTE: Self = Self(30_018);
+
     // Requests from tools to a broker, and those that it passes on to consumers.
     pub const ALL_TOPIC_CONFIGS: Self = Self(21);
     pub const SET_BROKER_CONFIG: Self = Self(25);
@@ -68,6 +79,7 @@ impl RequestCode {
     pub const SUBSCRIPTION: Self = Self(345);
     pub const TOPIC_CONFIG: Self = Self(351);
     pub const GROUP_CONFIG: Self = Self(352);
+    pub const HA_STATUS: Self = Self(907);
 
     // Requests to a name server.
     pub const REGISTER_BROKER: Self = Self(103);
@@ -93,6 +105,10 @@ impl RequestCode {
     pub const NAME_SERVER_CONFIG: Self = Self(319);
     pub const ADD_WRITE_PERM: Self = Self(327);
     pub const REPLICAS: Self = Self(901);
+
+    pub fn is_between_replicas(self) -> bool {
+        (Self::REPLICA_STATE.0..=Self::PROMOTE.0).contains(&self.0)
+    }
 }
 
 /// The code in a reply.
@@ -103,6 +119,8 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const SYSTEM_ERROR: Self = Self(1);
     pub const NOT_SUPPORTED: Self = Self(3);
+    pub const NO_SLAVE: Self = Self(11);
+    pub const SLAVE_TIMEOUT: Self = Self(12);
     pub const MESSAGE_ILLEGAL: Self = Self(13);
     pub const UNAVAILABLE: Self = Self(14);
     pub const NO_PERMISSION: Self = Self(16);

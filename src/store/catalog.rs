@@ -40,6 +40,8 @@ pub struct Group {
     pub retry_queues: u32,
     pub max_retries: i32,
     pub notes: GroupNotes,
+    /// Counts the resets of its offsets, which make void what slaves had been told before.
+    pub resets: u32,
 }
 
 /// Settings that tools write and read back, and that change nothing in this broker.
@@ -61,6 +63,16 @@ pub struct GroupOffset {
     pub queue: QueueKey,
     pub group: GroupId,
     pub offset: QueueOffset,
+}
+
+/// A master, and the slaves that have followed it in its term. Empty if it has never had one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    pub term: u32,
+    /// Whether a slave has each message before it is acknowledged.
+    pub is_sync: bool,
+    /// By broker id. The master's is 0.
+    pub addresses: BTreeMap<u32, String>,
 }
 
 /// A log record that is not a message in a queue.
@@ -86,6 +98,14 @@ pub enum Change {
     },
     /// The bits of `perm` that the broker takes from all its topics.
     Withhold(u8),
+    Roster(Roster),
+}
+
+impl Change {
+    /// Whether it decides the fate of a message, and so waits for a required slave as one does.
+    pub fn awaits_slave(&self) -> bool {
+        matches!(self, Self::Hold(_) | Self::Finish(_))
+    }
 }
 
 /// A copy shares all that it does not change, so each change can publish a new catalog.
@@ -108,6 +128,7 @@ pub struct Catalog {
     #[serde(deserialize_with = "by_name")]
     retired: ByName<Group>,
     withheld: u8,
+    pub roster: Roster,
     /// The highest ids ever used. None is used twice.
     last_topic_id: u32,
     last_group_id: u32,
@@ -179,6 +200,7 @@ impl Catalog {
                 }
             }
             Change::Withhold(bits) => self.withheld = *bits,
+            Change::Roster(roster) => self.roster = roster.clone(),
             Change::Offsets(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
         }
     }

@@ -11,6 +11,7 @@ use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
 use super::disk::{Access, Disk, File};
 use super::held::Shelf;
+use super::replica::History;
 use super::retention::Ages;
 use super::{FORMAT_VERSION, OffsetTable, check_version, key_index, list_numbered, numbered};
 use crate::message::record::be_u32;
@@ -38,11 +39,12 @@ pub(super) struct Checkpoint {
     pub keys: key_index::Snapshot,
     pub ages: Ages,
     pub held: Shelf,
+    pub history: History,
 }
 
 impl Checkpoint {
     /// Whether it keeps the invariants that its users rely on.
-    fn is_coherent(&self) -> bool {
+    pub fn is_coherent(&self) -> bool {
         let topics: FxHashSet<_> = self.catalog.topics().map(|topic| topic.id).collect();
         (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())

@@ -16,6 +16,7 @@ pub mod key_index;
 mod reader;
 mod rebuild;
 mod recovery;
+pub mod replica;
 mod reserve;
 mod retention;
 pub mod shortage;

@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use super::catalog::Change;
 use super::commit_log::envelope::{self, Content};
-use super::commit_log::segment::{self, Table};
-use super::commit_log::{ColdLog, Salt, Window};
+use super::commit_log::segment::{self, LogIdentity, Table};
+use super::commit_log::{ColdLog, Window};
 use super::consume_queue::{Entry, Index};
 use super::disk::Disk;
 use super::healing::Healer;
@@ -43,12 +43,12 @@ pub struct Located {
 }
 
 pub struct Reader {
-    disk: Arc<dyn Disk>,
+    pub(super) disk: Arc<dyn Disk>,
     index: Arc<Index>,
     keys: Arc<KeyIndex>,
-    segments: Arc<Table>,
-    log: ColdLog,
-    salt: Salt,
+    pub(super) segments: Arc<Table>,
+    pub(super) log: ColdLog,
+    pub(super) identity: LogIdentity,
 }
 
 impl Reader {
@@ -57,7 +57,7 @@ impl Reader {
         segments: Arc<Table>,
         index: Arc<Index>,
         keys: Arc<KeyIndex>,
-        salt: Salt,
+        identity: LogIdentity,
         cache_bytes: usize,
     ) -> Self {
         Self {
@@ -66,7 +66,7 @@ impl Reader {
             log: ColdLog::new(disk.clone(), segments.clone(), cache_bytes),
             disk,
             segments,
-            salt,
+            identity,
         }
     }
 
@@ -123,8 +123,9 @@ impl Reader {
                 })?;
                 window.prefetch(messages[at..].iter().map(|(_, entry)| entry));
             }
-            let opened =
-                window.get(&range).and_then(|bytes| envelope::open(bytes, range.start, self.salt));
+            let opened = window
+                .get(&range)
+                .and_then(|bytes| envelope::open(bytes, range.start, self.identity.salt));
             match opened.map(|opened| opened.content) {
                 Some(Content::Message(topic, record))
                     if Descriptor::of(topic, &record)
@@ -160,7 +161,8 @@ impl Reader {
             let Some(whole) = read(&range)? else { return Ok(None) };
             window = whole;
         }
-        let opened = window.get(&range).and_then(|bytes| envelope::open(bytes, start, self.salt));
+        let opened =
+            window.get(&range).and_then(|bytes| envelope::open(bytes, start, self.identity.salt));
         Ok(match opened.map(|opened| opened.content) {
             Some(Content::Message(topic, record)) => Some(Located {
                 topic,
@@ -177,10 +179,9 @@ impl Reader {
         })
     }
 
-    /// The indexed messages that `query` asks for, newest first.
-    pub fn find(&self, query: &Query) -> Result<Vec<Bytes>, ReadError> {
-        // Only durable messages are in the index, so no limit is needed.
-        self.keys.search(query, &|offset| match self.message_at(offset, LogOffset(u64::MAX)) {
+    /// The indexed messages before `committed` that `query` asks for, newest first.
+    pub fn find(&self, query: &Query, committed: LogOffset) -> Result<Vec<Bytes>, ReadError> {
+        self.keys.search(query, committed, &|offset| match self.message_at(offset, committed) {
             Ok(Some(message)) => Ok(Some(message)),
             _ if !self.is_retained(&(offset..offset)) => Ok(None),
             Ok(None) => {
@@ -213,7 +214,8 @@ impl Reader {
     /// Finds out why `entry` does not lead to its message, and heals it if it is at fault.
     #[cold]
     fn mismatch(&self, queue: QueueKey, offset: QueueOffset, entry: Entry) -> ReadError {
-        let healer = Healer::new(&*self.disk, &self.segments, &self.index, self.salt, queue);
+        let healer =
+            Healer::new(&*self.disk, &self.segments, &self.index, self.identity.salt, queue);
         match healer.heal(offset, entry) {
             _ if offset < self.bounds(queue).start => ReadError::Expired,
             // A deleted topic has no bounds left to show that its segment has expired since.

@@ -8,15 +8,16 @@ use std::sync::Arc;
 use super::catalog::Catalog;
 use super::checkpoint::{self, Checkpoint, Checkpoints};
 use super::commit_log::segment::{self, Header, LogIdentity, Table};
-use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Writer};
+use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Tail, Writer};
 use super::consume_queue::{self, Index};
 use super::disk::Disk;
 use super::held::{self, Held};
 use super::key_index::{self, KeyIndex};
+use super::replica::{Outline, Standing};
 use super::reserve::{self, Reserve};
 use super::state::State;
 use super::upkeep::Recovered;
-use super::{Config, OffsetTable, Reader, Upkeep, damaged, list_numbered, rebuild};
+use super::{Config, OffsetTable, Reader, Upkeep, damaged, rebuild};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 
 /// A recovered store, and what it held.
@@ -28,6 +29,7 @@ pub struct Opened {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, Range<QueueOffset>)>,
+    pub outline: Outline,
 }
 
 /// `random` supplies the run id, and the identity of a new log.
@@ -36,7 +38,9 @@ pub fn open(
     config: Config,
     random: &mut dyn FnMut() -> u64,
 ) -> io::Result<Opened> {
-    let mut headers = read_headers(&*disk)?;
+    // Nothing is changed before this has passed, so another program's store stays untouched.
+    let mut headers = Header::read_all(&*disk)?;
+    let tail = if Standing::load(&*disk)?.has_copied { Tail::Copied } else { Tail::Own };
     // A killed process may have left names that only memory holds, and they are about to be trusted.
     for directory in [
         segment::DIRECTORY,
@@ -68,8 +72,10 @@ pub fn open(
     let outdated = checkpoints.fell_back() && checkpoint.log_start < headers[0].base;
     let expired = match_segments(&checkpoint, outdated, &mut headers)?;
 
-    let (recovered, scanner) =
+    let (mut recovered, mut scanner) =
         replay(&disk, &config, &headers, checkpoint, outdated, checkpoints.fell_back())?;
+    scanner.expect_end(tail)?;
+    recovered.rebuild_if_needed(&disk, &headers)?;
     let tail = Segment::open(&*disk, scanner.segment()?)?;
     let tail_block = scanner.cut_tail(&*tail.file)?;
     // Later segments hold at most the rest of a torn write.
@@ -96,20 +102,16 @@ pub fn open(
         segments.clone(),
         state.index.clone(),
         state.keys.clone(),
-        log.salt,
+        log,
         config.backlog_cache_bytes,
     );
     let (catalog, offsets, held) =
         (state.catalog.clone(), state.offsets.clone(), state.held.clone());
+    let (start, end, history) = (headers[0].base, state.position, state.history.clone());
+    let outline = Outline { log_id: log.id, start, end, history };
     let mut upkeep = Upkeep::new(disk, config, log, segments, checkpoints, recovered)?;
     upkeep.spares.extend(expired.iter().map(|header| header.base..header.end()));
-    Ok(Opened { writer, upkeep, reader, held, catalog, offsets, queues })
-}
-
-/// Nothing is changed before this has passed, so another program's store stays untouched.
-fn read_headers(disk: &dyn Disk) -> io::Result<Vec<Header>> {
-    let bases = list_numbered(disk, segment::DIRECTORY)?;
-    bases.into_iter().map(|base| Header::read(disk, LogOffset(base))).collect()
+    Ok(Opened { writer, upkeep, reader, held, catalog, offsets, queues, outline })
 }
 
 /// Checks that the segments are the ones the checkpoint needs, and takes out the expired.
@@ -157,7 +159,8 @@ fn replay<'a>(
     }
     let mut reserve = Reserve::new(config.reserve_bytes);
     reserve.count_from(&checkpoint);
-    let Checkpoint { position, catalog, offsets, queues, keys, mut ages, held, .. } = checkpoint;
+    let Checkpoint { position, catalog, offsets, queues, keys, mut ages, held, history, .. } =
+        checkpoint;
     held.check_files(&**disk)?;
     let held = Arc::new(Held::new(disk.clone(), held));
     ages.forget_before(headers[0].base);
@@ -167,22 +170,26 @@ fn replay<'a>(
     // Since an older checkpoint, a rebuild may have written other runs of the same names and sizes.
     let lacks_keys = keys.lacks_files(&**disk)? || (fell_back && !keys.verify(&**disk)?.is_empty());
     let keys = Arc::new(KeyIndex::new(disk.clone(), config.key_run_bytes, keys));
-    let mut state = State { position, catalog, offsets, index, keys, held };
+    let mut state = State { position, history, catalog, offsets, index, keys, held };
     let mut scanner = Scanner::new(&**disk, headers, position);
     while let Some(frame) = scanner.next_frame()? {
         state.apply(&frame)?;
         ages.note(&frame, &extents);
         reserve.count(&frame);
     }
-    scanner.expect_end()?;
-
     // Files that went with a topic deleted after the checkpoint are not missed.
     let missed = incomplete.iter().any(|key| state.index.has_topic(key.topic));
     let rebuilt = outdated || missed || lacks_keys || rebuild::was_interrupted(&**disk)?;
-    if rebuilt {
-        // On a full disk the new index files get its space.
-        disk.remove(reserve::PATH)?;
-        state.index = Arc::new(rebuild::index(disk, headers, &state)?);
-    }
     Ok((Recovered { state, ages, reserve, checkpointed: position.offset, rebuilt }, scanner))
+}
+
+impl Recovered {
+    fn rebuild_if_needed(&mut self, disk: &Arc<dyn Disk>, headers: &[Header]) -> io::Result<()> {
+        if self.rebuilt {
+            // On a full disk the new index files get its space.
+            disk.remove(reserve::PATH)?;
+            self.state.index = Arc::new(rebuild::index(disk, headers, &self.state)?);
+        }
+        Ok(())
+    }
 }

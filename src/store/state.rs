@@ -12,6 +12,7 @@ use super::consume_queue::{Entry, Index};
 use super::damaged;
 use super::held::{Held, Parcel, Ticket};
 use super::key_index::{Key, KeyIndex};
+use super::replica::History;
 use super::shortage::Shortage;
 use crate::message::record::Record;
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
@@ -62,6 +63,30 @@ impl Applied {
         256 + 64 * (self.messages.len() + self.changes.len()) + 16 * self.keys.len() + held
     }
 
+    /// Adds the frames that follow.
+    pub(super) fn extend(&mut self, later: Self) {
+        let before = self.messages.len() as u32;
+        self.keys
+            .extend(later.keys.iter().map(|&key| Key { message: before + key.message, ..key }));
+        self.messages.extend(later.messages);
+        self.changes.extend(later.changes);
+        self.holds.extend(later.holds);
+        (self.stored_at, self.end) = (self.stored_at.max(later.stored_at), later.end);
+    }
+
+    /// Whether any of it is committed only once a required slave has it.
+    pub fn awaits_slave(&self) -> bool {
+        !self.messages.is_empty()
+            || !self.holds.is_empty()
+            || self.changes.iter().any(Change::awaits_slave)
+    }
+
+    /// Whether it deletes a topic or a group.
+    pub fn deletes(&self) -> bool {
+        let deletes = |it| matches!(it, &Change::DeleteTopic { .. } | &Change::DeleteGroup { .. });
+        self.changes.iter().any(deletes)
+    }
+
     pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
         match change {
             Change::Hold(hold) => self.holds.push((hold.ticket(at), hold.parcel)),
@@ -75,6 +100,7 @@ pub type OffsetTable = BTreeMap<(QueueKey, GroupId), QueueOffset>;
 
 pub(super) struct State {
     pub position: Position,
+    pub history: History,
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub index: Arc<Index>,
@@ -107,7 +133,7 @@ impl State {
                     let kept: FxHashSet<_> = self.catalog.group_ids().collect();
                     self.offsets.retain(|(_, group), _| kept.contains(group));
                 }
-                Change::DeleteGroup { .. } | Change::Withhold(_) => {}
+                Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {}
                 Change::PutGroup(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
                 Change::Offsets(offsets) => {
                     let live = offsets.iter().filter(|new| self.index.has_topic(new.queue.topic));
@@ -117,6 +143,7 @@ impl State {
         }
         self.index.append(&applied.messages)?;
         self.held.apply(applied);
+        self.history.note(self.position.offset, &applied.end);
         self.position = applied.end;
         // The frame must not come again. The next checkpoint writes what a shortage has left.
         match self.keys.add(applied) {

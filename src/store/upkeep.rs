@@ -31,6 +31,8 @@ pub enum Chore {
     Apply(Vec<Arc<Applied>>),
     /// Make the segment that starts here.
     Prepare(LogOffset),
+    /// Make segments of this size from now on, as the master does.
+    SegmentBytes(u64),
 }
 
 impl Chore {
@@ -38,7 +40,7 @@ impl Chore {
     pub fn weight(&self) -> usize {
         match self {
             Self::Apply(frames) => frames.iter().map(|frame| frame.weight()).sum(),
-            Self::Prepare(_) => 0,
+            Self::Prepare(_) | Self::SegmentBytes(_) => 0,
         }
     }
 }
@@ -163,6 +165,7 @@ impl Upkeep {
     pub fn take(&mut self, chore: Chore) {
         match chore {
             Chore::Prepare(base) => (self.wanted, self.retry_at) = (Some(base), None),
+            Chore::SegmentBytes(bytes) => self.config.segment_bytes = bytes,
             Chore::Apply(frames) => self.unapplied.extend(frames),
         }
     }
@@ -313,7 +316,7 @@ impl Upkeep {
     fn save(&mut self, riding: usize, log_start: LogOffset, space: Space) -> io::Result<()> {
         // A frame that a shortage has stopped halfway would be in the checkpoint in part.
         self.apply()?;
-        let State { position, catalog, offsets, index, keys, held } = &self.state;
+        let State { position, history, catalog, offsets, index, keys, held } = &self.state;
         index.write_all(riding, self.config.all_riding_entries)?;
         index.sync()?;
         let checkpoint = Checkpoint {
@@ -325,6 +328,7 @@ impl Upkeep {
             queues: index.snapshot(),
             keys: keys.settle(log_start)?,
             ages: self.ages.clone(),
+            history: history.clone(),
             held: held.settle(&self.config, space)?,
         };
         self.held_files.extend(checkpoint.held.files());

@@ -107,7 +107,7 @@ fn check_key(reader: &Reader, QueueKey { topic, .. }: QueueKey, message: &Messag
     let (stored, most) = (stamps.stored_at..=stamps.stored_at, usize::MAX);
     let query =
         Query { topic, key: key.into(), among: Among::Words, stored, most, most_bytes: most };
-    let found = reader.find(&query)?;
+    let found = reader.find(&query, reader.indexed())?;
     let hits = found.iter().filter_map(|it| Record::parse(it)).filter(|it| it.stamps() == stamps);
     ensure!(hits.count() == 1, "{query:?} does not find the message with {stamps:?} once");
     Ok(())

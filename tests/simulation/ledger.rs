@@ -200,7 +200,7 @@ impl Ledger {
                 ends.retain(|queue, _| queue.topic != *id);
                 self.queues.retain(|queue, _| queue.topic != *id);
             }
-            Change::DeleteGroup { .. } | Change::Withhold(_) => {
+            Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {
                 unreachable!("the workload has no such change")
             }
             Change::Hold(_) => unreachable!("it is an append of its own kind"),

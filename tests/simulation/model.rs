@@ -85,7 +85,7 @@ impl Model {
     }
 
     /// A commit is what consumers are shown. It must hold the next appends, each of them whole.
-    pub fn commit(&mut self, Commit { offset, blocks, contents }: &Commit) -> Verdict {
+    pub fn commit(&mut self, Commit { offset, blocks, contents, .. }: &Commit) -> Verdict {
         let (mut shown, mut changes) = (contents.messages.iter(), contents.changes.iter());
         let mut holds = contents.holds.iter();
         while shown.len() + changes.len() + holds.len() > 0 {

@@ -226,6 +226,7 @@ impl Workload {
             retry_queues: 1,
             max_retries: self.random.i32(..),
             notes: Default::default(),
+            resets: 0,
         }))
     }
 }

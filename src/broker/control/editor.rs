@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, mpsc};
 
 use super::registrar::Registrar;
-use crate::broker::exchange::Exchange;
+use crate::broker::exchange::{Exchange, ShardLetter};
 use crate::broker::topics::{Decision, QueueCount};
 use crate::message::Timestamp;
 use crate::protocol::Refusal;
@@ -61,18 +61,30 @@ impl Editor {
         batch.outcomes()[0].as_ref()?;
 
         self.queues.set(queues);
+        self.publish(&change);
+        Ok(())
+    }
+
+    /// Only a slave publishes what it has not logged: its master's changes, and its own groups.
+    pub fn publish(&self, change: &Change) {
+        let current = self.exchange.catalog.load_full();
         let mut next = Catalog::clone(&current);
-        next.apply(&change);
+        next.apply(change);
         self.exchange.catalog.store(Arc::new(next));
         self.version.set(version(self.version.get().counter + 1));
-        match &change {
+        match change {
             Change::PutTopic(topic) => self.registrar.announce(&topic.name),
             Change::Withhold(_) => {
                 current.topics().for_each(|it| self.registrar.announce(&it.name))
             }
+            // The master's group takes the place of the slave's own.
+            Change::PutGroup(group) => {
+                if let Some(old) = current.group(&group.name).filter(|old| old.id != group.id) {
+                    self.exchange.to_all_shards(|| ShardLetter::GroupDeleted(old.id));
+                }
+            }
             _ => {}
         }
-        Ok(())
     }
 
     /// Waits for the edits in progress, and lets no other start.

@@ -34,7 +34,8 @@ impl Control {
         let _turn = self.searches.acquire().await;
         check_room(peer)?;
         let (indexed, newest) = (self.reader.indexed(), self.reader.newest_key());
-        let records = self.read(move |reader| reader.find(&query)).await?;
+        let committed = self.exchange.committed();
+        let records = self.read(move |reader| reader.find(&query, committed)).await?;
         if records.is_empty() {
             return Err(if is_current {
                 Refusal::new(Status::NOT_FOUND, "no message from that time has this key")

@@ -28,6 +28,7 @@ const UNREAD_BYTES: usize = COPIES_BYTES / 4;
 impl Control {
     /// The keeper has the errand before the first `await`, so errands keep their order.
     pub(super) async fn errand(&self, errand: Errand) -> Result<Placed, Refusal> {
+        self.check_is_master()?;
         let (asker, outcome) = oneshot::channel();
         self.exchange.to_keeper(KeeperLetter::Errand(errand, asker));
         outcome

@@ -6,6 +6,7 @@ mod editor;
 mod lookups;
 mod messages;
 mod registrar;
+mod replicas;
 mod replies;
 mod requests;
 
@@ -22,6 +23,7 @@ use self::admin::Admin;
 use self::calls::Calls;
 use self::editor::{Editor, Lane};
 use self::registrar::Registrar;
+pub use self::replicas::Replicas;
 use super::Config;
 use super::caller::{Answer, Caller, Peer, PeerId};
 use super::exchange::{Accepted, ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
@@ -50,6 +52,7 @@ pub struct Control {
     calls: Calls,
     editor: Editor,
     registrar: Rc<Registrar>,
+    pub replicas: Replicas,
     members: RefCell<Members>,
     locks: RefCell<Locks>,
     accepted: Cell<u64>,
@@ -64,12 +67,13 @@ impl Control {
         config: Arc<Config>,
         exchange: Arc<Exchange>,
         reader: Arc<Reader>,
+        replicas: Replicas,
         letters: mpsc::UnboundedReceiver<ControlLetter>,
         to_log: rtrb::Producer<Batch>,
         listeners: Vec<Listener>,
     ) -> io::Result<Rc<Self>> {
         let (appended, returns) = mpsc::unbounded_channel();
-        let registrar = Registrar::new(config.clone(), exchange.clone());
+        let registrar = Registrar::new(config.clone(), exchange.clone(), replicas.standing().led);
         let editor = Editor::new(
             exchange.clone(),
             registrar.clone(),
@@ -89,6 +93,7 @@ impl Control {
             calls: Calls::default(),
             editor,
             registrar,
+            replicas,
             members,
             locks,
             accepted,
@@ -98,12 +103,16 @@ impl Control {
         tokio_uring::spawn(control.clone().read_letters(letters, appended));
         tokio_uring::spawn(control.clone().expire_forever());
 
-        control.create_built_ins().await.map_err(io::Error::other)?;
+        if control.check_is_master().is_ok() {
+            control.create_built_ins().await.map_err(io::Error::other)?;
+            control.update_roster().await.map_err(io::Error::other)?;
+        }
         for listener in listeners {
             let accepting = control.clone().accept_forever(listener);
             control.acceptors.borrow_mut().push(tokio_uring::spawn(accepting));
         }
         control.warn_of_permission();
+        control.join_replicas().await;
         control.registrar.start();
         control.registrar.settled().await;
         Ok(control)
@@ -113,6 +122,7 @@ impl Control {
     pub async fn shut_down(&self) {
         self.acceptors.take().iter().for_each(JoinHandle::abort);
         self.registrar.unregister().await;
+        self.let_slaves_catch_up().await;
         // Two steps, because an offset that one shard has read is stored and logged by another.
         self.exchange.to_all_shards(|| ShardLetter::StopReading);
         self.await_steps(self.exchange.shards.len()).await;
@@ -123,6 +133,7 @@ impl Control {
         self.editor.close().await;
         self.exchange.to_all_shards(|| ShardLetter::Finish);
         self.await_steps(self.exchange.shards.len()).await;
+        self.save_loans().await;
         self.exchange.log.post(LogLetter::Close);
         self.await_steps(1).await;
     }
@@ -176,11 +187,17 @@ impl Control {
                     tokio_uring::spawn(async move {
                         control.exchange.producers().disconnected(peer);
                         control.calls.disconnected(peer);
+                        control.slave_left(peer);
                         control
                             .with_members(|members, effects| members.disconnected(peer, effects));
                     });
                 }
                 ControlLetter::Appended(batch) => drop(appended.send(batch)),
+                ControlLetter::Load(caller, from, written) => {
+                    tokio_uring::spawn(async move { control.load(caller, from, written).await });
+                }
+                ControlLetter::Copied(change) => self.editor.publish(&change),
+                ControlLetter::Lent(offsets) => self.lend(&offsets),
                 ControlLetter::StepDone => self.steps_done.add_permits(1),
             }
         }

@@ -23,6 +23,8 @@ use crate::store::catalog::{Catalog, Topic};
 const ROUTE_WAIT: Duration = Duration::from_millis(500);
 /// A name server that is down is tried this often, and one that is up is checked.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// A broker that is frozen or cut off leaves the routes after this long.
+const SILENCE_MS: u32 = 15_000;
 const REGISTER_ALL_EVERY: Duration = Duration::from_secs(30);
 const CALL_LIMIT: Duration = Duration::from_secs(3);
 /// Keeps a registration well within one frame.
@@ -42,6 +44,8 @@ struct Link {
 pub struct Registrar {
     config: Arc<Config>,
     exchange: Arc<Exchange>,
+    /// The last term that this node has led. A name server prefers the master of the later one.
+    term: u32,
     links: Vec<Link>,
     /// Counts the announcements, and says when the last was made.
     round: Cell<(u64, Instant)>,
@@ -49,7 +53,7 @@ pub struct Registrar {
 }
 
 impl Registrar {
-    pub fn new(config: Arc<Config>, exchange: Arc<Exchange>) -> Rc<Self> {
+    pub fn new(config: Arc<Config>, exchange: Arc<Exchange>, term: u32) -> Rc<Self> {
         let link = |address: &String| Link {
             address: address.clone(),
             changed: RefCell::default(),
@@ -61,6 +65,7 @@ impl Registrar {
         Rc::new(Self {
             config,
             exchange,
+            term,
             links,
             round: Cell::new((0, Instant::now())),
             leaving: Cell::new(false),
@@ -120,8 +125,9 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn new(registrar: &'a Registrar, link: &'a Link) -> Self {
+        let state_version = if registrar.config.is_slave() { 0 } else { registrar.term.into() };
         let version =
-            DataVersion { timestamp: Timestamp::now().0 as i64, ..DataVersion::default() };
+            DataVersion { counter: 0, state_version, timestamp: Timestamp::now().0 as i64 };
         Self { registrar, link, connection: None, version, register_all_at: Instant::now() }
     }
 
@@ -200,7 +206,8 @@ impl<'a> Session<'a> {
             .text("clusterName", &config.cluster)
             .text("brokerName", &config.name)
             .text("brokerAddr", &config.advertise.to_string())
-            .int("brokerId", 0)
+            .int("brokerId", config.id)
+            .int("heartbeatTimeoutMillis", SILENCE_MS)
             .int("bodyCrc32", bodies::body_crc(body))
             .plain("compressed", b"false")
             .plain("enableActingMaster", b"false")

@@ -91,6 +91,9 @@ impl Control {
                 return self.pass_reply_on(peer, command).await;
             }
             RequestCode::STAGE_HISTOGRAMS => return Ok(self.histograms().await),
+            code if code == RequestCode::HA_STATUS || code.is_between_replicas() => {
+                return Box::pin(self.serve_replica(peer, command)).await;
+            }
             _ => return self.serve_tool(peer, command).await,
         }
         Ok(Answer::Done)
@@ -127,7 +130,13 @@ impl Control {
     }
 
     pub(super) async fn ensure_group(&self, name: &str) -> Result<(), Refusal> {
-        self.editor.edit(|catalog| topics::ensure_group(catalog, name, Timestamp::now())).await
+        let now = Timestamp::now();
+        if self.config.is_slave() {
+            let change = topics::ensure_local_group(&self.exchange.catalog.load(), name, now)?;
+            change.iter().for_each(|change| self.editor.publish(change));
+            return Ok(());
+        }
+        self.editor.edit(|catalog| topics::ensure_group(catalog, name, now)).await
     }
 
     /// One client's groups share a heartbeat, so a bad one does not keep the others out.
@@ -157,7 +166,9 @@ impl Control {
         }
         for name in &joined {
             self.ensure_group(name).await?;
-            self.editor.edit(|catalog| topics::ensure_retry_topic(catalog, name)).await?;
+            if !self.config.is_slave() {
+                self.editor.edit(|catalog| topics::ensure_retry_topic(catalog, name)).await?;
+            }
         }
         if !joined.is_empty() {
             self.registrar.settled().await;

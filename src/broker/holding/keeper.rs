@@ -65,7 +65,7 @@ impl Keeper {
         }
     }
 
-    /// Takes note of messages whose holds are committed.
+    /// Takes note of messages whose holds are written.
     pub fn held(&mut self, holds: &[(Ticket, Parcel)]) {
         for (ticket, parcel) in holds {
             self.pending.add(*ticket, parcel.clone());

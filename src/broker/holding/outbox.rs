@@ -80,7 +80,9 @@ impl Outbox {
         let mut ends = Vec::new();
         for ((ticket, asker), outcome) in self.appends.drain(..).zip(batch.outcomes()) {
             ends.extend(ticket.map(|ticket| (ticket, outcome.clone())));
-            answer(asker, outcome.as_ref().copied().map_err(Refusal::from));
+            let shortfall = batch.shortfall.map_or(Ok(()), |it| Err(Refusal::from(it)));
+            let outcome = outcome.as_ref().map_err(Refusal::from);
+            answer(asker, outcome.and_then(|placed| shortfall.map(|()| *placed)));
         }
         batch.clear(4 * SHARE_BYTES);
         self.batch = batch;

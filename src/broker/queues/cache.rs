@@ -14,8 +14,11 @@ pub struct FrameCache {
 }
 
 impl FrameCache {
+    /// A frame that has waited long for a slave has no blocks.
     pub fn push(&mut self, offset: LogOffset, blocks: Bytes) {
-        self.frames.push_back((offset, blocks));
+        if !blocks.is_empty() {
+            self.frames.push_back((offset, blocks));
+        }
     }
 
     pub fn evict(&mut self, below: LogOffset) {
@@ -29,6 +32,7 @@ impl FrameCache {
         let after = self.frames.partition_point(|(offset, _)| *offset <= entry.log_offset);
         let (offset, blocks) = self.frames.get(after.checked_sub(1)?)?;
         let start = (entry.log_offset - *offset) as usize;
-        Some(blocks.slice(start..start + entry.size as usize))
+        let record = blocks.get(start..start + entry.size as usize)?;
+        Some(blocks.slice_ref(record))
     }
 }

@@ -32,6 +32,7 @@ use super::filter::sql::Program;
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::protocol::{Refusal, Status};
 use crate::store::Descriptor;
+use crate::store::catalog::GroupOffset;
 use crate::store::consume_queue::Entry;
 
 /// Clients give up on a pull after 30 s.
@@ -96,6 +97,8 @@ pub enum Effect {
 pub struct Queues {
     queues: FxHashMap<QueueKey, Queue>,
     pub offsets: Offsets,
+    /// Consumers may have read further on another replica, so none is moved back.
+    pub trails: bool,
     readings: Readings,
     cache: FrameCache,
     /// Entries from this log offset on stay in the tails.
@@ -110,11 +113,16 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn new(bounds: Vec<(QueueKey, Range<QueueOffset>)>, offsets: Offsets) -> Self {
+    pub fn new(
+        bounds: Vec<(QueueKey, Range<QueueOffset>)>,
+        offsets: Offsets,
+        trails: bool,
+    ) -> Self {
         Self {
             queues: bounds.into_iter().map(|(key, bounds)| (key, Queue::new(bounds))).collect(),
             readings: Readings::new(offsets.limit()),
             offsets,
+            trails,
             cache: FrameCache::default(),
             keep_from: LogOffset(0),
             long_tails: Vec::new(),
@@ -155,7 +163,8 @@ impl Queues {
     pub fn set_minimums(&mut self, minimums: &[(QueueKey, QueueOffset)]) {
         for (key, min) in minimums {
             if let Some(queue) = self.queues.get_mut(key) {
-                queue.bounds.start = *min;
+                // Messages that wait for a slave can expire too.
+                queue.bounds.start = queue.bounds.end.min(*min);
             }
         }
     }
@@ -179,6 +188,18 @@ impl Queues {
         self.readings.retain(|_, other| other != group);
     }
 
+    /// Takes those of `offsets` that are higher than the stored ones, as far as the queues reach.
+    pub fn raise(&mut self, offsets: &[GroupOffset], now: Instant) -> Result<(), Refusal> {
+        for &GroupOffset { queue, group, offset } in offsets {
+            let offset =
+                self.queues.get(&queue).map_or(QueueOffset(0), |it| it.bounds.end).min(offset);
+            if self.offsets.get(queue, group) < Some(offset) {
+                self.offsets.commit(queue, group, offset, now)?;
+            }
+        }
+        Ok(())
+    }
+
     /// `indexed` is the log offset below which readers find every entry by themselves.
     pub fn serve(
         &mut self,
@@ -192,8 +213,8 @@ impl Queues {
         let bounds = self.queues.get(&key).map(|queue| queue.bounds.clone()).unwrap_or_default();
         if let Some((group, offset)) = commit
             && self.readings.admits_commit(key, group, offset)
-            && let Err(refusal) =
-                self.offsets.commit(key, group, offset.min(bounds.end), now.instant)
+            && let most = self.offsets.get(key, group).map_or(bounds.end, |it| it.max(bounds.end))
+            && let Err(refusal) = self.offsets.commit(key, group, offset.min(most), now.instant)
         {
             return effects.push(Effect::Reply(caller.answer(refusal)));
         }
@@ -275,13 +296,13 @@ impl Queues {
         let (bounds, may_wait) = (queue.bounds.clone(), waiter.until > now);
         let answer = match waiter.pull.offset {
             None => pulled(PullResult::Moved, bounds.start, bounds),
-            Some(offset) if offset < bounds.start || offset > bounds.end => {
+            Some(offset) if offset < bounds.start || (offset > bounds.end && !self.trails) => {
                 pulled(PullResult::Moved, offset.clamp(bounds.start, bounds.end), bounds)
             }
-            Some(offset) if offset == bounds.end && may_wait => {
+            Some(offset) if offset >= bounds.end && may_wait => {
                 return self.park(key, waiter, was_parked, now, effects);
             }
-            Some(offset) if offset == bounds.end => pulled(PullResult::Nothing, offset, bounds),
+            Some(offset) if offset >= bounds.end => pulled(PullResult::Nothing, offset, bounds),
             Some(offset) if !waiter.caller.peer.may_be_given_messages() => {
                 pulled(PullResult::Again, offset, bounds)
             }

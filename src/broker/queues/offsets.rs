@@ -6,11 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::protocol::{Refusal, Status};
-use crate::store::catalog::{Change, GroupOffset};
+use crate::store::catalog::GroupOffset;
 
 const LOG_AFTER: Duration = Duration::from_millis(500);
-/// Keeps a record of offsets far smaller than the smallest segment.
-const OFFSETS_PER_RECORD: usize = 1024;
 const YOUNG: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
@@ -71,14 +69,19 @@ impl Offsets {
         self.log_at
     }
 
-    /// The records for all that has changed since the last call.
-    pub fn take_changes(&mut self) -> Vec<Change> {
+    /// Takes offsets that the log has already.
+    pub fn copy(&mut self, offsets: &[GroupOffset]) {
+        let others = offsets.iter().filter(|it| !self.unlogged.contains(&(it.queue, it.group)));
+        self.current.extend(others.map(|it| ((it.queue, it.group), it.offset)));
+    }
+
+    /// All that has changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<GroupOffset> {
         self.log_at = None;
         let changed = self.unlogged.drain().filter_map(|(queue, group)| {
             Some(GroupOffset { queue, group, offset: *self.current.get(&(queue, group))? })
         });
-        let changed: Vec<_> = changed.collect();
-        changed.chunks(OFFSETS_PER_RECORD).map(|chunk| Change::Offsets(chunk.to_vec())).collect()
+        changed.collect()
     }
 
     pub fn remove_group(&mut self, group: GroupId) {

@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
+
 use super::connections::Connections;
 use crate::broker::Config;
 use crate::broker::caller::{Peer, PeerId};
-use crate::broker::exchange::Confirmation;
+use crate::broker::exchange::{ControlLetter, Exchange, Logged};
 use crate::broker::queues::Offsets;
 use crate::broker::send::{Admitted, Receipt};
 use crate::broker::wire::{Stored, write_held};
@@ -16,13 +18,15 @@ use crate::message::record::Host;
 use crate::protocol::{Head, Refusal, Status};
 use crate::runtime::mailbox::Doorbell;
 use crate::store::catalog::Change;
-use crate::store::commit_log::{Batch, Refused};
+use crate::store::commit_log::{Batch, Refused, Shortfall};
 
 /// A shard stops reading from senders when it has its share of the budget on the way to the disk.
 const MIN_CREDIT_BYTES: usize = 256 << 10;
 /// When the log has finished nothing for this long, sends are refused rather than held, so that
 /// the other requests on their connections get through.
 const STALL: Duration = Duration::from_secs(3);
+/// Keeps a record of offsets far smaller than the smallest segment.
+const OFFSETS_PER_RECORD: usize = 1024;
 const KEPT_BATCHES: usize = 16;
 const KEPT_BATCH_BYTES: usize = 1 << 20;
 
@@ -36,22 +40,12 @@ struct Waiter {
     held: Option<Box<Receipt>>,
 }
 
-/// Changes that another thread waits for, by their numbers among this shard's appends.
-struct Watched {
-    appends: Range<u64>,
-    outcome: Result<(), Refusal>,
-    watcher: Confirmation,
-}
-
 pub struct Appends {
     pub batch: Batch,
     lane: rtrb::Producer<Batch>,
     spare: Vec<Batch>,
     /// One for each append that has not come back, in order. `None` where nobody waits.
     waiters: VecDeque<Option<Waiter>>,
-    /// How many appends have come back.
-    returned: u64,
-    watched: VecDeque<Watched>,
     credit_bytes: usize,
     in_flight_bytes: usize,
     /// Since when the batches in flight have made no progress.
@@ -68,8 +62,6 @@ impl Appends {
             lane,
             spare: Vec::new(),
             waiters: VecDeque::new(),
-            returned: 0,
-            watched: VecDeque::new(),
             credit_bytes: (config.budget.append_bytes() / config.placement.shards.len())
                 .max(MIN_CREDIT_BYTES),
             in_flight_bytes: 0,
@@ -115,20 +107,16 @@ impl Appends {
         self.waiters.push_back((!request.is_one_way()).then_some(waiter));
     }
 
-    pub fn push_change(&mut self, change: Change) {
-        self.batch.push_change(change);
-        self.waiters.push_back(None);
-    }
-
-    /// `watcher` hears when all of `changes` have come back.
-    pub fn push_watched(&mut self, changes: Vec<Change>, watcher: Confirmation) {
-        if changes.is_empty() {
-            return drop(watcher.send(Ok(())));
+    /// Logs the offsets that have changed. A slave has them kept for its master instead.
+    pub fn log_offsets(&mut self, offsets: &mut Offsets, exchange: &Exchange) -> Logged {
+        let ((watcher, logged), mut changed) = (oneshot::channel(), offsets.take_changed());
+        if self.config.is_slave() {
+            exchange.to_control(ControlLetter::Lent(std::mem::take(&mut changed)));
         }
-        let first = self.returned + self.waiters.len() as u64;
-        let appends = first..first + changes.len() as u64;
-        changes.into_iter().for_each(|change| self.push_change(change));
-        self.watched.push_back(Watched { appends, outcome: Ok(()), watcher });
+        let records = changed.chunks(OFFSETS_PER_RECORD).map(|it| Change::Offsets(it.to_vec()));
+        self.waiters.extend((0..records.len()).map(|_| None));
+        self.batch.push_watched(records.collect(), watcher);
+        logged
     }
 
     /// Hands the open batch to the log. If the lane is full it stays open, and the return of an
@@ -154,16 +142,12 @@ impl Appends {
         now: Instant,
     ) {
         let outcomes = batch.outcomes();
+        let status = batch.shortfall.map_or(Status::SUCCESS, |it| Refusal::from(it).status);
         for (at, (outcome, waiter)) in
             outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()
         {
             let Some(waiter) = waiter else {
-                if let (Err(why), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
-                    let number = self.returned + at as u64;
-                    for watched in self.watched.iter_mut().filter(|it| it.appends.contains(&number))
-                    {
-                        watched.outcome = Err(why.into());
-                    }
+                if let (Err(_), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
                     lost.iter().for_each(|lost| offsets.log_later(lost.queue, lost.group, now));
                 }
                 continue;
@@ -175,7 +159,7 @@ impl Appends {
                 Ok(placed) if let Some(receipt) = &waiter.held => {
                     let out = &mut connection.output.bytes;
                     write_held(
-                        waiter.request,
+                        waiter.request.reply(status),
                         receipt,
                         waiter.queue,
                         placed.log_offset,
@@ -190,15 +174,11 @@ impl Appends {
                     queue_offset: placed.queue_offset,
                     unique_key: &batch.bytes()[waiter.unique_key],
                 }
-                .write(waiter.request, &mut connection.output.bytes),
+                .write(waiter.request, status, &mut connection.output.bytes),
                 Err(refused) => {
                     Refusal::from(refused).write(waiter.request, &mut connection.output.bytes)
                 }
             }
-        }
-        self.returned += outcomes.len() as u64;
-        while let Some(done) = self.watched.pop_front_if(|it| it.appends.end <= self.returned) {
-            drop(done.watcher.send(done.outcome));
         }
         self.in_flight_bytes -= batch.bytes().len();
         self.waiting_since = (self.in_flight_bytes > 0).then_some(now);
@@ -222,5 +202,15 @@ impl From<&Refused> for Refusal {
             Refused::Shortage(_) => Status::UNAVAILABLE,
         };
         Self::new(status, refused)
+    }
+}
+
+impl From<Shortfall> for Refusal {
+    fn from(shortfall: Shortfall) -> Self {
+        let status = match shortfall {
+            Shortfall::NoSlave => Status::NO_SLAVE,
+            Shortfall::SlaveIsLate => Status::SLAVE_TIMEOUT,
+        };
+        Self::new(status, shortfall)
     }
 }

@@ -185,17 +185,31 @@ impl Shard {
                     meter.traffic.retain(|_, other| other != Some(group));
                     queues.remove_group(group)
                 }
-                ShardLetter::Reset(_, watcher) if self.phase != Phase::Serving => {
+                ShardLetter::Reset(_, watcher) | ShardLetter::Raise(_, watcher)
+                    if self.phase != Phase::Serving =>
+                {
                     let refusal = Refusal::new(Status::UNAVAILABLE, "the broker is shutting down");
                     drop(watcher.send(Err(refusal)))
                 }
                 // This shard's own lane keeps the new offsets in order with the commits around them.
                 ShardLetter::Reset(reset, watcher) => {
-                    match queues.reset(reset, now.instant, effects) {
-                        Ok(()) => self.appends.push_watched(queues.offsets.take_changes(), watcher),
-                        Err(refusal) => drop(watcher.send(Err(refusal))),
-                    }
+                    let reset = queues.reset(reset, now.instant, effects);
+                    drop(watcher.send(
+                        reset.map(|()| {
+                            self.appends.log_offsets(&mut queues.offsets, &self.exchange)
+                        }),
+                    ))
                 }
+                ShardLetter::Raise(offsets, watcher) => {
+                    let raised = queues.raise(&offsets, now.instant);
+                    drop(watcher.send(
+                        raised.map(|()| {
+                            self.appends.log_offsets(&mut queues.offsets, &self.exchange)
+                        }),
+                    ))
+                }
+                ShardLetter::Offsets(offsets) => queues.offsets.copy(&offsets),
+                ShardLetter::Trails(trails) => queues.trails = trails,
                 ShardLetter::Inspect(inspect) => inspect(queues, &meter.traffic, now),
                 ShardLetter::Request(caller, request) => {
                     queues.serve(caller, request, self.reader.indexed(), now, effects)
@@ -208,11 +222,7 @@ impl Shard {
                 }
                 ShardLetter::Finish => {
                     self.phase = Phase::Finishing(now.instant + LAST_REPLIES);
-                    queues
-                        .offsets
-                        .take_changes()
-                        .into_iter()
-                        .for_each(|change| self.appends.push_change(change));
+                    self.appends.log_offsets(&mut queues.offsets, &self.exchange);
                 }
             }
         }
@@ -288,11 +298,7 @@ impl Shard {
         self.connections.sweep(&mut self.driver, now.instant);
         self.connections.retry_cramped(&mut self.driver, now.instant);
         if self.queues.offsets.deadline().is_some_and(|at| at <= now.instant) {
-            self.queues
-                .offsets
-                .take_changes()
-                .into_iter()
-                .for_each(|change| self.appends.push_change(change));
+            self.appends.log_offsets(&mut self.queues.offsets, &self.exchange);
         }
         if let Phase::Finishing(give_up_at) = self.phase
             && self.appends.is_idle()

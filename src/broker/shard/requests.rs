@@ -112,6 +112,10 @@ impl Requests {
             return self.send(connection, command, tables, appends, now);
         }
         let caller = |bytes| Caller::new(connection.peer.clone(), command.head, bytes, now.instant);
+        if is_request && wire::is_for_replicator(command.code()) {
+            wire::to_replicator(command, || caller(QUEUE_REQUEST_BYTES), &self.exchange)?;
+            return Ok(Step::Served);
+        }
         if !is_request || !wire::is_queue_request(command.code()) {
             if frame.len() > MAX_CONTROL_FRAME_BYTES
                 && is_request

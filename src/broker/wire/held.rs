@@ -16,14 +16,14 @@ use crate::store::held::{Kind, Ticket};
 
 /// The reply to a send that is held at log offset `id`.
 pub fn write_held(
-    request: Head,
+    head: Head,
     receipt: &Receipt,
     queue: u32,
     id: LogOffset,
     config: &Config,
     out: &mut Vec<u8>,
 ) {
-    let mut reply = FrameWriter::new(out, request.reply(Status::SUCCESS))
+    let mut reply = FrameWriter::new(out, head)
         .plain("MSG_REGION", b"DefaultRegion")
         .plain("TRACE_ON", b"true")
         .text("msgId", &ids::offset_id(&config.advertise.into(), id))

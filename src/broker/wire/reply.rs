@@ -4,7 +4,7 @@ use crate::broker::caller::{Answer, PullResult, Pulled};
 use crate::message::{LogOffset, QueueOffset, ids};
 use crate::protocol::{Encoding, FrameWriter, Head, RequestCode, Status, VERSION};
 
-/// A send that is committed.
+/// A send that is stored.
 pub struct Stored<'a, I> {
     /// The broker's address in hexadecimal, with which every message id starts.
     pub id_prefix: &'a [u8],
@@ -16,11 +16,14 @@ pub struct Stored<'a, I> {
 
 impl<I: Iterator<Item = LogOffset>> Stored<'_, I> {
     #[inline]
-    pub fn write(mut self, request: Head, out: &mut Vec<u8>) {
-        if request.encoding == Encoding::Json && is_plain(self.unique_key) {
+    pub fn write(mut self, request: Head, status: Status, out: &mut Vec<u8>) {
+        if status == Status::SUCCESS
+            && request.encoding == Encoding::Json
+            && is_plain(self.unique_key)
+        {
             return self.write_usual(request.opaque, out);
         }
-        let mut reply = FrameWriter::new(out, request.reply(Status::SUCCESS))
+        let mut reply = FrameWriter::new(out, request.reply(status))
             .plain("MSG_REGION", b"DefaultRegion")
             .plain("TRACE_ON", b"true")
             .plain_with("msgId", |out| self.write_ids(out))

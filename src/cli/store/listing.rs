@@ -66,6 +66,14 @@ fn describe(listed: &Listed) -> (&'static str, Fields) {
             ("delete-group", vec![("group", name.into()), ("keep_offsets", keep_offsets.into())])
         }
         Listed::Withheld(bits) => ("permission", vec![("withheld", bits.into())]),
+        Listed::Roster(roster) => {
+            let fields = vec![
+                ("term", roster.term.into()),
+                ("sync", roster.is_sync.into()),
+                ("addresses", json!(roster.addresses)),
+            ];
+            ("replicas", fields)
+        }
         Listed::Group(group) => {
             let fields = vec![
                 ("group", json!(group.name)),

@@ -76,6 +76,12 @@ impl RouteTable {
         let Applicant { cluster, address, id, .. } = applicant;
         let name = intern(&self.brokers, applicant.name);
         let broker = self.brokers.entry(name.clone()).or_default();
+        let is_later =
+            |it: &Replica| it.version.state_version > announced.data_version.state_version;
+        // A deposed master does not take the place of its successor.
+        if broker.replicas.get(&id).is_some_and(|it| it.address != address && is_later(it)) {
+            return;
+        }
         cluster.clone_into(&mut broker.cluster);
         broker.replicas.retain(|&other, replica| other == id || replica.address != address);
         let replica = Replica {

@@ -1,8 +1,11 @@
 //! The appends of one turn of one thread. A batch travels to the log, and comes back with an
 //! outcome for each append once they are all committed.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
+
+use tokio::sync::oneshot;
 
 use super::envelope;
 use crate::message::record::Draft;
@@ -25,9 +28,18 @@ pub enum Refused {
     TopicDeleted,
     #[error("it does not fit in a log segment")]
     TooLarge,
-    /// The store lacks space or descriptors for now. The remark names the file.
+    /// The store lacks space or descriptors for now, or the log is [barred](super::Bar).
     #[error("{0}")]
     Shortage(Arc<str>),
+}
+
+/// Why what has been stored is not committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Shortfall {
+    #[error("it is stored on the master alone, which has no slave")]
+    NoSlave,
+    #[error("it is stored on the master, and no slave has confirmed it in time")]
+    SlaveIsLate,
 }
 
 pub type Outcome = Result<Placed, Refused>;
@@ -70,6 +82,8 @@ pub struct Timeline {
 #[derive(Debug, Default)]
 pub struct Batch {
     pub timeline: Timeline,
+    pub shortfall: Option<Shortfall>,
+    watchers: Vec<(Range<usize>, oneshot::Sender<Result<(), Refused>>)>,
     pub(super) bytes: Vec<u8>,
     pub(super) slots: Vec<Slot>,
     keys: Vec<Key>,
@@ -114,6 +128,37 @@ impl Batch {
     pub fn push_change(&mut self, change: Change) {
         envelope::push_change(&mut self.bytes, &change);
         self.push_append(Target::State(Box::new(change)));
+    }
+
+    /// Adds changes. `watcher` hears at [`tell_watchers`](Self::tell_watchers) whether the log
+    /// has taken them all.
+    pub fn push_watched(
+        &mut self,
+        changes: Vec<Change>,
+        watcher: oneshot::Sender<Result<(), Refused>>,
+    ) {
+        if changes.is_empty() {
+            return drop(watcher.send(Ok(())));
+        }
+        self.watchers.push((self.appends.len()..self.appends.len() + changes.len(), watcher));
+        changes.into_iter().for_each(|change| self.push_change(change));
+    }
+
+    /// Call this once the batch is written, so that they do not wait for its messages' slave.
+    pub fn tell_watchers(&mut self) {
+        for (appends, watcher) in self.watchers.drain(..) {
+            let mut outcomes = self.outcomes[appends].iter().cloned();
+            // A watcher that has gone needs no answer.
+            let _ = watcher.send(outcomes.try_for_each(|outcome| outcome.map(drop)));
+        }
+    }
+
+    /// The log offset of the last record that is not committed until a required slave has it.
+    pub fn last_to_copy(&self) -> Option<LogOffset> {
+        self.appends.iter().zip(&self.outcomes).rev().find_map(|(append, outcome)| {
+            let is_exempt = matches!(&append.target, Target::State(it) if !it.awaits_slave());
+            outcome.as_ref().ok().filter(|_| !is_exempt).map(|placed| placed.log_offset)
+        })
     }
 
     #[inline]
@@ -179,7 +224,7 @@ impl Batch {
         if self.bytes.capacity() > kept_bytes {
             *self = Self::default();
         }
-        self.timeline = Timeline::default();
+        (self.timeline, self.shortfall) = Default::default();
         self.bytes.clear();
         self.slots.clear();
         self.keys.clear();

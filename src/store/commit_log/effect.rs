@@ -1,5 +1,6 @@
 //! What the writer asks of whoever drives it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -34,12 +35,20 @@ pub struct Io {
     pub kind: IoKind,
 }
 
-/// A frame that may now be acknowledged and read.
+/// A frame, or on a slave several, that is now as safe as the flush mode asks.
 pub struct Commit {
     /// The log offset of `blocks`.
     pub offset: LogOffset,
     pub blocks: Bytes,
+    /// Where in them its header and its records are.
+    pub frame: Range<usize>,
     pub contents: Arc<Applied>,
+}
+
+impl Commit {
+    pub fn start(&self) -> LogOffset {
+        self.offset + self.frame.start as u64
+    }
 }
 
 pub enum Effect {

@@ -98,7 +98,8 @@ impl Header {
     /// The chain with this frame, whose checksum is `checksum`, at its end.
     pub fn extend(&self, checksum: u32) -> Position {
         let previous = (!self.is_mended()).then_some(checksum);
-        Position { offset: self.next(), previous, term: self.term }
+        let Self { term, run_id, committed, .. } = *self;
+        Position { offset: self.next(), previous, term, run_id, committed }
     }
 
     /// Passes the records of `payload` to `visit`, with the offsets of their envelopes. What it

@@ -36,6 +36,14 @@ pub fn max_append_bytes(segment_bytes: u64) -> usize {
     (segment_bytes as usize - 2 * BLOCK - HEADER_BYTES).min(MAX_PAYLOAD_BYTES)
 }
 
+/// What the log refuses for the sake of replication, and the remark that says why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    Messages(&'static str),
+    /// It writes no frame of its own, once those that it has are marked as durable.
+    Everything(&'static str),
+}
+
 /// A frame that has not been submitted yet.
 pub(super) struct Frame {
     pub segment: Arc<Segment>,
@@ -44,6 +52,8 @@ pub(super) struct Frame {
     /// header, the records, and zeros.
     pub blocks: BytesMut,
     pub contents: Applied,
+    /// It is one or more of a master's frames, headers and all, and `contents` has their end.
+    pub is_copy: bool,
 }
 
 impl Frame {
@@ -55,6 +65,12 @@ impl Frame {
     /// The log offset just past `blocks`.
     pub fn end(&self) -> LogOffset {
         block_floor(self.header.offset) + self.blocks.len() as u64
+    }
+
+    #[inline]
+    fn has_room(&self, length: usize) -> bool {
+        let wanted = self.blocks.len() + length;
+        wanted <= FULL_BYTES && wanted.next_multiple_of(BLOCK) <= self.blocks.capacity()
     }
 }
 
@@ -71,11 +87,19 @@ enum Room {
     Refused(Refused),
 }
 
+impl Room {
+    #[cold]
+    fn barred(why: &str) -> Self {
+        Self::Refused(Refused::Shortage(why.into()))
+    }
+}
+
 pub struct Framer {
     pub(super) segment: Arc<Segment>,
     pub(super) next_segment: NextSegment,
     /// Whether messages are taken, or why not. Changes always are.
     pub(super) admission: Result<(), Arc<str>>,
+    pub(super) bar: Option<Bar>,
     /// The next offset of each queue of each live topic.
     queue_ends: FxHashMap<TopicId, Vec<QueueOffset>>,
     /// Store times never go back with the wall clock, so that a queue can be searched by time.
@@ -109,6 +133,7 @@ impl Framer {
             segment,
             next_segment: NextSegment::Awaited,
             admission: Ok(()),
+            bar: None,
             queue_ends,
             clock,
             pool: ChunkPool::default(),
@@ -183,10 +208,12 @@ impl Framer {
     fn admit(&mut self, length: usize, target: &Target) -> Room {
         let for_changes = (self.segment.header.size / KEPT_SHARE).min(MAX_KEPT_BYTES);
         let kept = match target {
+            _ if let Some(Bar::Everything(why)) = self.bar => return Room::barred(why),
             Target::State(change) if matches!(**change, Change::DeleteTopic { .. }) => 0,
             Target::State(change) if !matches!(**change, Change::Hold(_)) => {
                 for_changes / KEPT_SHARE
             }
+            _ if let Some(Bar::Messages(why)) = self.bar => return Room::barred(why),
             _ => match &self.admission {
                 Ok(()) => for_changes,
                 Err(why) => return Room::Refused(Refused::Shortage(why.clone())),
@@ -272,9 +299,7 @@ impl Framer {
                     NextSegment::Ready(next) => self.roll(next.clone()),
                 }
             } else if let Some(frame) = &self.open {
-                let wanted = frame.blocks.len() + length;
-                if wanted <= FULL_BYTES && wanted.next_multiple_of(BLOCK) <= frame.blocks.capacity()
-                {
+                if frame.has_room(length) {
                     return Room::Made;
                 }
                 self.seal();
@@ -297,13 +322,45 @@ impl Framer {
         }
         blocks.resize(records_at, 0);
         let header = Header { offset, ..Header::default() };
-        Frame { segment: self.segment.clone(), header, blocks, contents: Applied::default() }
+        let (segment, contents) = (self.segment.clone(), Applied::default());
+        Frame { segment, header, blocks, contents, is_copy: false }
+    }
+
+    /// Adds a master's frame, which starts at the [`end`](Self::end), to the next write. With
+    /// `next`, it is the last of its segment.
+    pub(super) fn place_copy(
+        &mut self,
+        bytes: &[u8],
+        contents: Applied,
+        next: Option<Arc<Segment>>,
+    ) {
+        let joins = |open: &Frame| {
+            open.has_room(bytes.len()) && open.contents.end.run_id == contents.end.run_id
+        };
+        if next.is_some() || !self.open.as_ref().is_some_and(joins) {
+            self.seal();
+        }
+        let mut frame = self.open.take().unwrap_or_else(|| {
+            let mut frame = self.new_frame(bytes.len());
+            frame.blocks.truncate(frame.lead());
+            Frame { is_copy: true, ..frame }
+        });
+        frame.blocks.extend_from_slice(bytes);
+        if next.is_none() {
+            let padding = (contents.end.offset - frame.end()) as usize;
+            frame.blocks.resize(frame.blocks.len() + padding, 0);
+        }
+        frame.contents.extend(contents);
+        self.open = Some(frame);
+        if let Some(next) = next {
+            self.roll(next);
+        }
     }
 
     /// Ends the open frame, and queues it to be written.
     pub(super) fn seal(&mut self) {
         let Some(frame) = self.open.take() else { return };
-        let padded = frame.blocks.len() - frame.lead() >= PADDED_BYTES;
+        let padded = !frame.is_copy && frame.blocks.len() - frame.lead() >= PADDED_BYTES;
         let next = if padded { block_ceiling(frame.end()) } else { frame.end() };
         self.finish(frame, next);
     }

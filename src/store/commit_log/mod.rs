@@ -5,6 +5,7 @@
 
 mod batch;
 mod cold;
+mod copier;
 mod effect;
 pub(super) mod envelope;
 pub(super) mod frame;
@@ -17,13 +18,14 @@ mod zeroing;
 
 use serde::{Deserialize, Serialize};
 
-pub use batch::{Batch, Outcome, Placed, Refused, Timeline};
+pub use batch::{Batch, Outcome, Placed, Refused, Shortfall, Timeline};
 pub(super) use cold::{ColdLog, Window};
+pub use copier::{Flaw, Shipment};
 pub use effect::{Commit, Effect, Io, IoId, IoKind};
 pub(super) use framer::Framer;
-pub use framer::max_append_bytes;
+pub use framer::{Bar, max_append_bytes};
 pub(super) use raw::RawLog;
-pub(super) use scan::Scanner;
+pub(super) use scan::{Scanner, Tail};
 pub use segment::Segment;
 pub use writer::Writer;
 
@@ -40,14 +42,16 @@ pub struct Position {
     pub offset: LogOffset,
     /// The checksum of the frame before, if that is known.
     pub previous: Option<u32>,
-    /// The term of the frame before.
+    /// The term and the run of the frame before, and what it calls committed.
     pub term: u32,
+    pub run_id: u64,
+    pub committed: LogOffset,
 }
 
 impl Position {
     /// The first frame of the segment at `base`.
     pub(super) fn start_of(base: LogOffset) -> Self {
-        Self { offset: base + BLOCK as u64, previous: None, term: 0 }
+        Self { offset: base + BLOCK as u64, ..Self::default() }
     }
 }
 
@@ -55,10 +59,10 @@ impl Position {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Salt(pub u64);
 
-fn block_floor(offset: LogOffset) -> LogOffset {
+pub(super) fn block_floor(offset: LogOffset) -> LogOffset {
     LogOffset(offset.0 - offset.0 % BLOCK as u64)
 }
 
-fn block_ceiling(offset: LogOffset) -> LogOffset {
+pub(super) fn block_ceiling(offset: LogOffset) -> LogOffset {
     LogOffset(offset.0.next_multiple_of(BLOCK as u64))
 }

@@ -17,6 +17,14 @@ const READ_BYTES: usize = 2 << 20;
 /// No two frames of a segment are further apart.
 const MAX_GAP_BYTES: u64 = (MAX_PAYLOAD_BYTES + 2 * BLOCK) as u64;
 
+/// Who wrote the last frames of a log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tail {
+    Own,
+    /// Their headers say what was durable on the master, and nothing of this disk.
+    Copied,
+}
+
 pub struct Scanner<'a> {
     disk: &'a dyn Disk,
     /// Consecutive segments.
@@ -29,13 +37,25 @@ pub struct Scanner<'a> {
     filled: usize,
     /// Frames lie beyond the end of the chain.
     torn: bool,
+    /// The end of the last header that is to be erased.
+    stale_end: LogOffset,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(disk: &'a dyn Disk, segments: &'a [segment::Header], from: Position) -> Self {
         let (buffer, buffer_offset) = (BytesMut::new(), LogOffset(0));
-        let (file, filled, torn) = (None, 0, false);
-        Self { disk, segments, position: from, file, buffer, buffer_offset, filled, torn }
+        let (file, filled, torn, stale_end) = (None, 0, false, LogOffset(0));
+        Self {
+            disk,
+            segments,
+            position: from,
+            file,
+            buffer,
+            buffer_offset,
+            filled,
+            torn,
+            stale_end,
+        }
     }
 
     pub fn position(&self) -> Position {
@@ -82,8 +102,9 @@ impl<'a> Scanner<'a> {
 
     /// Fails if a later frame says that the log was durable beyond the current position.
     /// Otherwise whatever follows is a torn write, which nobody was told about.
-    pub fn expect_end(&mut self) -> io::Result<()> {
-        let (end, mut torn) = (self.position.offset, false);
+    pub fn expect_end(&mut self, tail: Tail) -> io::Result<()> {
+        let (Position { offset: end, term, .. }, mut last) = (self.position, None);
+        let accuses = |it: &Header| tail == Tail::Own && it.term >= term && it.durable > end;
         for segment in self.segments.iter().filter(|segment| segment.end() > end) {
             let mut at = end.max(segment.base);
             let mut limit = at + MAX_GAP_BYTES;
@@ -91,15 +112,20 @@ impl<'a> Scanner<'a> {
                 let bytes = self.read(at, READ_BYTES - BLOCK)?;
                 for found in memchr::memmem::find_iter(bytes, frame::MAGIC) {
                     match Header::read(&bytes[found..], at + found as u64, segment.log.salt) {
-                        Some((header, _)) if header.durable > end => return Err(self.damage()),
-                        Some((header, _)) => (limit, torn) = (header.next() + MAX_GAP_BYTES, true),
+                        Some((header, _)) if accuses(&header) => return Err(self.damage()),
+                        Some((header, _)) => {
+                            limit = header.next() + MAX_GAP_BYTES;
+                            last = Some(header.payload().start);
+                        }
                         None => {}
                     }
                 }
                 at += (bytes.len() - HEADER_BYTES + 1) as u64;
             }
         }
-        self.torn = torn;
+        self.torn = last.is_some();
+        // Copying the torn frame again would bring back those behind it.
+        self.stale_end = last.filter(|_| tail == Tail::Copied).unwrap_or_default();
         Ok(())
     }
 
@@ -143,6 +169,7 @@ impl<'a> Scanner<'a> {
             file.write_at(&blocks, start - base)?;
             file.sync()?;
         }
+        self.segment()?.erase(file, end..self.stale_end)?;
         Ok(blocks.freeze().slice(..BLOCK))
     }
 
@@ -171,7 +198,11 @@ impl<'a> Scanner<'a> {
 }
 
 /// What a frame holds, or `None` if any of it is not intact.
-fn contents(payload: &[u8], header: &Header, salt: Salt) -> Result<Option<Applied>, String> {
+pub(super) fn contents(
+    payload: &[u8],
+    header: &Header,
+    salt: Salt,
+) -> Result<Option<Applied>, String> {
     let (mut contents, mut unreadable) = (Applied::default(), None);
     let whole = header.open_records(payload, salt, |at, opened| match opened.content {
         Content::Message(topic, record) => {

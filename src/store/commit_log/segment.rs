@@ -8,18 +8,20 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use bytes::{Buf, BufMut};
 
-use super::Salt;
+use super::{Salt, block_ceiling, block_floor};
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
+use crate::store::checkpoint::MAX_OFFSET;
 use crate::store::disk::{Access, Disk, File};
 use crate::store::shortage::lacks_space;
-use crate::store::{FORMAT_VERSION, check_version, damaged, numbered};
+use crate::store::{FORMAT_VERSION, check_version, damaged, list_numbered, numbered};
 
 pub const DIRECTORY: &str = "commitlog";
 /// A segment has this name until it is complete. An expired one waits here to be recycled.
 pub const SPARE: &str = "spare-segment";
 const MAGIC: &[u8; 8] = b"RINGMQLG";
 const CHECKED_BYTES: usize = 44;
+const ERASED_BYTES: usize = 1 << 20;
 
 pub fn path(base: LogOffset) -> String {
     numbered(DIRECTORY, base.0)
@@ -66,6 +68,17 @@ impl Header {
         Ok(header)
     }
 
+    /// For the numbers that a master gives.
+    pub fn is_possible(base: LogOffset, size: u64) -> bool {
+        let is_whole = |bytes: u64| bytes < MAX_OFFSET && bytes.is_multiple_of(BLOCK as u64);
+        is_whole(base.0) && is_whole(size) && size >= 3 * BLOCK as u64
+    }
+
+    pub fn read_all(disk: &dyn Disk) -> io::Result<Vec<Self>> {
+        let bases = list_numbered(disk, DIRECTORY)?;
+        bases.into_iter().map(|base| Self::read(disk, LogOffset(base))).collect()
+    }
+
     /// The fields of a header that may be damaged, and its version if its checksum holds.
     pub(in crate::store) fn parse_unchecked(block: &[u8; BLOCK]) -> (Self, Option<u32>) {
         let mut rest = &block[MAGIC.len()..];
@@ -78,6 +91,27 @@ impl Header {
 
     pub fn end(&self) -> LogOffset {
         self.base + self.size
+    }
+
+    /// Durably zeroes what lies in this segment of `range`, and the rest of that last block.
+    pub(in crate::store) fn erase(
+        &self,
+        file: &dyn File,
+        range: Range<LogOffset>,
+    ) -> io::Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (start, end) = (block_floor(range.start), block_ceiling(range.end).min(self.end()));
+        let mut zeros = buffers::zeroed(ERASED_BYTES.min((end - start) as usize));
+        let kept = (range.start - start) as usize;
+        file.read_at(&mut zeros[..BLOCK], start - self.base)?;
+        zeros[kept..BLOCK].fill(0);
+        for at in (start.0..end.0).step_by(ERASED_BYTES) {
+            file.write_at(&zeros[..ERASED_BYTES.min((end.0 - at) as usize)], at - self.base.0)?;
+            zeros[..kept].fill(0);
+        }
+        file.sync()
     }
 
     pub(in crate::store) fn write(&self, file: &dyn File) -> io::Result<()> {

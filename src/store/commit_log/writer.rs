@@ -1,4 +1,4 @@
-//! Sends frames to the disk, and tracks what is written, durable and committed.
+//! Sends frames to the disk, and tracks what is written and what is durable.
 //!
 //! The writer does no I/O. It is given batches, completions and the time, and answers with
 //! [`Effect`]s, so the broker's ring and the simulated disk drive the same code.
@@ -11,10 +11,12 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 
+use super::copier::Copier;
 use super::frame::HEADER_BYTES;
 use super::framer::{Frame, NextSegment, PADDED_BYTES};
 use super::zeroing::Zeroing;
-use super::{Batch, Commit, Effect, Framer, Io, IoId, IoKind, Position, Segment, block_floor};
+use super::{Bar, Batch, Commit, Effect, Flaw, Framer, Io, IoId, IoKind, Position, Segment};
+use super::{Shipment, block_floor};
 use crate::message::{LogOffset, Timestamp};
 use crate::runtime::buffers::BLOCK;
 use crate::store::{Applied, Chore, Config, FlushMode};
@@ -31,7 +33,7 @@ const MARK_AFTER: Duration = Duration::from_secs(2);
 const HAND_OVER_AFTER: Duration = Duration::from_millis(100);
 const HAND_OVER_BYTES: usize = 1 << 20;
 
-/// A submitted frame that is not yet committed.
+/// A submitted frame that is not yet written.
 struct Flight {
     segment: Arc<Segment>,
     frame_offset: LogOffset,
@@ -39,7 +41,7 @@ struct Flight {
     unwritten: Bytes,
 }
 
-/// A committed frame that is not yet durable.
+/// A written frame that is not yet durable.
 struct Unsynced {
     segment: Arc<Segment>,
     contents: Arc<Applied>,
@@ -50,10 +52,11 @@ pub struct Writer {
     flush: FlushMode,
     run_id: u64,
     framer: Framer,
+    copier: Copier,
     zeroing: Zeroing,
     /// Batches that wait for the next segment, with their origins.
     unplaced: VecDeque<(usize, Batch)>,
-    /// Batches that wait for the commit position to reach an offset.
+    /// Batches that wait for the log to be written up to an offset.
     unanswered: VecDeque<(LogOffset, usize, Batch)>,
     /// The base of the last segment that was asked for.
     requested: LogOffset,
@@ -66,12 +69,17 @@ pub struct Writer {
     tail_block: Bytes,
     last_write: Option<(Arc<Segment>, Range<LogOffset>)>,
     flights: VecDeque<Flight>,
-    /// With no slave to wait for, what is written is committed: under `sync` it is also durable.
-    committed: LogOffset,
+    /// Under `sync`, what is written is durable too.
+    written: LogOffset,
+    /// With no slave to wait for it is `None`, and what is written is committed.
+    committed: Option<LogOffset>,
     unsynced: VecDeque<Unsynced>,
     syncing: bool,
+    /// A master waits to hear that this slave's writes are durable.
+    pub syncs_at_once: bool,
     durable: LogOffset,
 
+    records_end: LogOffset,
     /// The end of the last records that no later header calls durable, and when they were sent.
     unmarked: Option<(LogOffset, Instant)>,
     for_upkeep: Vec<Arc<Applied>>,
@@ -94,6 +102,7 @@ impl Writer {
             run_id,
             zeroing: Zeroing::new(config.segment_bytes),
             framer,
+            copier: Copier::new(end),
             unplaced: VecDeque::new(),
             unanswered: VecDeque::new(),
             requested: LogOffset(0),
@@ -102,9 +111,12 @@ impl Writer {
             tail_block,
             last_write: None,
             flights: VecDeque::new(),
-            committed: end.offset,
+            written: end.offset,
+            committed: None,
             unsynced: VecDeque::new(),
             syncing: false,
+            syncs_at_once: false,
+            records_end: end.offset,
             durable: end.offset,
             unmarked: None,
             for_upkeep: Vec::new(),
@@ -137,8 +149,51 @@ impl Writer {
         self.ending = Some(base);
     }
 
+    pub fn bar(&mut self, bar: Option<Bar>, now: Timestamp) {
+        self.framer.bar = bar;
+        self.place(now);
+    }
+
+    /// Makes this log that of a promoted slave. All that it holds counts as committed.
+    pub fn begin_term(&mut self, term: u32) {
+        self.submitted.term = term;
+        self.framer.place_mark();
+    }
+
+    /// From the first call on, headers call committed only what these calls do.
+    pub fn commit(&mut self, offset: LogOffset, now: Instant) {
+        self.committed = Some(offset);
+        // A restart hides the records that no header calls committed, until a slave is back.
+        let is_news = self.submitted.committed < self.records_end && self.records_end <= offset;
+        if is_news && !self.is_mute() {
+            self.unmarked.get_or_insert((self.records_end, now));
+        }
+    }
+
+    /// Takes frames of the master's log, which go on where the last ones ended.
+    pub fn copy(&mut self, shipment: Shipment) {
+        self.copier.push(shipment);
+    }
+
+    pub fn flaw(&self) -> Option<&Flaw> {
+        self.copier.flaw.as_ref()
+    }
+
+    /// Drops the shipments that have not been placed. The next starts where the log settles.
+    pub fn stop_copying(&mut self) {
+        self.copier.clear();
+    }
+
+    pub fn durable(&self) -> LogOffset {
+        self.durable
+    }
+
+    fn is_mute(&self) -> bool {
+        matches!(self.framer.bar, Some(Bar::Everything(_)))
+    }
+
     fn is_ending(&self) -> bool {
-        !self.closing && self.ending == Some(self.framer.segment.header.base)
+        !self.closing && !self.is_mute() && self.ending == Some(self.framer.segment.header.base)
     }
 
     /// The batches that are not answered yet, oldest first, with the outcomes that they have.
@@ -193,7 +248,7 @@ impl Writer {
     fn commit_written(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         while let Some(flight) = self.flights.pop_front_if(|flight| flight.unwritten.is_empty()) {
             let contents = flight.commit.contents.clone();
-            self.committed = contents.end.offset;
+            self.written = contents.end.offset;
             self.unsynced.push_back(Unsynced {
                 segment: flight.segment,
                 contents,
@@ -202,7 +257,7 @@ impl Writer {
             effects.push(Effect::Commit(flight.commit));
         }
         if self.flush == FlushMode::Sync {
-            self.advance_durable(self.committed, now);
+            self.advance_durable(self.written, now);
         }
     }
 
@@ -219,10 +274,11 @@ impl Writer {
 
     /// Starts whatever can start. Call it after any input, and at the [`deadline`](Self::deadline).
     pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        if self.mark_at().is_some_and(|at| self.closing || at <= now) {
+        if self.mark_at().is_some_and(|at| self.closing || self.is_mute() || at <= now) {
             self.unmarked = None;
             self.framer.place_mark();
         }
+        self.copier.place(&mut self.framer);
         if self.is_ending() {
             self.framer.roll_early();
         }
@@ -230,7 +286,7 @@ impl Writer {
             self.submit(frame, now, effects);
         }
         while let Some((_, origin, mut batch)) =
-            self.unanswered.pop_front_if(|(end, ..)| *end <= self.committed)
+            self.unanswered.pop_front_if(|(end, ..)| *end <= self.written)
         {
             batch.timeline.committed = Some(now);
             effects.push(Effect::Answer(origin, batch));
@@ -263,21 +319,27 @@ impl Writer {
         self.framer.sealed.pop_front_if(|frame| !self.zeroing.blocks(reach(frame)))
     }
 
-    fn submit(&mut self, mut frame: Frame, now: Instant, effects: &mut Vec<Effect>) {
-        let (lead, offset) = (frame.lead(), block_floor(frame.header.offset));
-        let header = &mut frame.header;
-        assert_eq!(header.offset, self.submitted.offset, "frames are submitted in order");
+    /// Completes the header of a frame of this log's own, and returns the chain's new end.
+    fn stamp(&mut self, frame: &mut Frame, now: Instant) -> Position {
+        let (lead, header) = (frame.lead(), &mut frame.header);
         header.previous = self.submitted.previous.unwrap_or(0);
         (header.term, header.run_id) = (self.submitted.term, self.run_id);
-        (header.durable, header.committed) = (self.durable, self.committed);
-        frame.blocks[..lead].copy_from_slice(&self.tail_block[..lead]);
-        let salt = frame.segment.header.log.salt;
-        let checksum = header.write(&mut frame.blocks[lead..lead + HEADER_BYTES], salt);
-        self.submitted =
-            Position { offset: header.next(), previous: Some(checksum), term: header.term };
+        (header.durable, header.committed) = (self.durable, self.committed.unwrap_or(self.written));
         if header.payload_bytes > 0 {
-            self.unmarked = Some((header.next(), now));
+            (self.records_end, self.unmarked) = (header.next(), Some((header.next(), now)));
         }
+        let checksum = header.write(&mut frame.blocks[lead..], frame.segment.header.log.salt);
+        header.extend(checksum)
+    }
+
+    fn submit(&mut self, mut frame: Frame, now: Instant, effects: &mut Vec<Effect>) {
+        let (lead, offset) = (frame.lead(), block_floor(frame.header.offset));
+        assert_eq!(frame.header.offset, self.submitted.offset, "frames are submitted in order");
+        frame.blocks[..lead].copy_from_slice(&self.tail_block[..lead]);
+        self.submitted =
+            if frame.is_copy { frame.contents.end } else { self.stamp(&mut frame, now) };
+        let header = &frame.header;
+        let within = lead..lead + HEADER_BYTES + header.payload_bytes as usize;
         let waiting = self.unanswered.partition_point(|(end, ..)| *end <= header.offset);
         let sent =
             self.unanswered.range_mut(waiting..).take_while(|(end, ..)| *end <= header.next());
@@ -293,7 +355,7 @@ impl Writer {
             segment: frame.segment,
             frame_offset: frame.header.offset,
             unwritten: blocks.clone(),
-            commit: Commit { offset, blocks, contents },
+            commit: Commit { offset, blocks, frame: within, contents },
         };
         effects.push(flight.write(self.flush));
         self.flights.push_back(flight);
@@ -301,7 +363,8 @@ impl Writer {
 
     /// A sync covers only writes that have completed, and only one segment.
     fn sync(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        let urgent = self.closing || self.committed - self.durable >= SYNC_AFTER_BYTES;
+        let urgent =
+            self.closing || self.syncs_at_once || self.written - self.durable >= SYNC_AFTER_BYTES;
         if !self.sync_at().is_some_and(|at| urgent || at <= now) {
             return;
         }
@@ -334,10 +397,12 @@ impl Writer {
         }
         // The next segment is asked for early, but not by a log that has hardly been used.
         let current = &self.framer.segment.header;
-        let is_awaited = !self.unplaced.is_empty() || self.is_ending();
+        let is_awaited = !self.unplaced.is_empty() || !self.copier.is_empty() || self.is_ending();
         let in_use = is_awaited || self.framer.end() - current.base > current.size / 16;
-        if in_use && self.requested < current.end() {
+        let masters_size = self.copier.next_segment_bytes;
+        if in_use && self.requested < current.end() && (masters_size.is_some() || !self.is_mute()) {
             self.requested = current.end();
+            effects.extend(masters_size.map(|bytes| Effect::Chore(Chore::SegmentBytes(bytes))));
             effects.push(Effect::Chore(Chore::Prepare(current.end())));
         }
     }
@@ -359,13 +424,21 @@ impl Writer {
     /// From now on nothing is put off, so that the writer soon [`is_closed`](Self::is_closed).
     pub fn close(&mut self) {
         self.closing = true;
+        self.copier.clear();
+    }
+
+    /// Whether all that it has been given is durable, and marked so.
+    pub fn is_settled(&self) -> bool {
+        self.durable == self.framer.end()
+            && self.unplaced.is_empty()
+            && self.copier.is_empty()
+            && self.unmarked.is_none()
     }
 
     /// Whether all that was appended is durable, marked so, answered and with the upkeep.
     pub fn is_closed(&self) -> bool {
         self.closing
-            && self.durable == self.framer.end()
-            && self.unplaced.is_empty()
+            && self.is_settled()
             && self.unanswered.is_empty()
             && self.zeroing.is_idle()
             && self.deadline().is_none()

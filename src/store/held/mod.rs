@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-pub(super) use self::run::DIRECTORY;
+pub(super) use self::run::{DIRECTORY, path};
 pub(super) use self::shelf::{Shelf, Space};
 pub use self::ticket::{Hold, Kind, Listing, Parcel, Ticket};
 use super::disk::Disk;
@@ -90,6 +90,6 @@ impl Held {
     pub(super) fn remove_files_but(&self, needed: &BTreeSet<u64>) -> io::Result<()> {
         let all = list_numbered(&*self.disk, DIRECTORY)?;
         let mut unneeded = all.into_iter().filter(|number| !needed.contains(number));
-        unneeded.try_for_each(|number| self.disk.remove(&run::path(number)))
+        unneeded.try_for_each(|number| self.disk.remove(&path(number)))
     }
 }

@@ -58,12 +58,18 @@ enum Source {
 }
 
 impl KeyIndex {
-    /// The records that `query` asks for, newest first.
-    pub fn search(&self, query: &Query, fetch: Fetch) -> Result<Vec<Bytes>, ReadError> {
+    /// The records before `end` that `query` asks for, newest first.
+    pub fn search(
+        &self,
+        query: &Query,
+        end: LogOffset,
+        fetch: Fetch,
+    ) -> Result<Vec<Bytes>, ReadError> {
         let hash = KeyHash::of(query.topic, &query.key);
         let (mut found, mut bytes, mut misses) = (Vec::new(), 0, 0);
         for (newest, source) in self.sources(hash, &query.stored).into_iter().rev() {
             let mut candidates = self.candidates(source, hash)?;
+            candidates.retain(|&offset| offset < end);
             if newest > *query.stored.end() {
                 candidates.truncate(count_until(&candidates, *query.stored.end(), fetch)?);
             }

@@ -12,7 +12,7 @@ use super::walk::{Met, Walk};
 use super::{Fault, Progress, Stopped, Watch};
 use crate::message::record::Record;
 use crate::message::{GroupId, LogOffset, QueueOffset, TopicId};
-use crate::store::catalog::{Change, Group, Topic};
+use crate::store::catalog::{Change, Group, Roster, Topic};
 use crate::store::commit_log::envelope;
 use crate::store::held::Ticket;
 
@@ -32,6 +32,7 @@ pub enum Listed<'a> {
     },
     /// The bits of `perm` that the broker takes from all its topics.
     Withheld(u8),
+    Roster(&'a Roster),
     /// A name that is no longer known is given as `#` and its id.
     Offset {
         group: &'a str,
@@ -120,6 +121,7 @@ impl Lister<'_> {
                 self.offer(at, None, Listed::DeletedGroup { name, keep_offsets: *keep_offsets })
             }
             Change::Withhold(bits) => self.offer(at, None, Listed::Withheld(*bits)),
+            Change::Roster(roster) => self.offer(at, None, Listed::Roster(roster)),
             Change::Hold(hold) => hold.parcel.record().map_or(Ok(()), |record| {
                 self.offer(at, Some(record.topic()), Listed::Held(hold.ticket(at), &record))
             }),

@@ -109,7 +109,7 @@ impl Ledger {
                 self.groups.remove(id);
                 self.offsets.retain(|(_, group), _| group != id);
             }
-            Change::DeleteGroup { .. } | Change::Withhold(_) => {}
+            Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {}
             Change::Hold(hold) => {
                 self.held.hold(hold.ticket(at + ENVELOPE_BYTES as u64), hold.parcel.clone())
             }

@@ -10,11 +10,12 @@ use super::{Progress, Survey, Watch};
 use crate::message::LogOffset;
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
-use crate::store::commit_log::segment;
+use crate::store::commit_log::{Position, segment};
 use crate::store::consume_queue::{self, Index, QueueIndex};
 use crate::store::disk::{Access, Disk, File};
 use crate::store::held::Held;
 use crate::store::key_index::{self, KeyIndex, USUAL_RUN_BYTES};
+use crate::store::replica::History;
 use crate::store::state::State;
 use crate::store::{list_numbered, numbered, rebuild, reserve};
 
@@ -103,15 +104,18 @@ impl Survey {
         let index = Arc::new(Index::new(disk.clone(), &ledger.catalog, ends.collect()));
         let keys = Arc::new(KeyIndex::new(disk.clone(), USUAL_RUN_BYTES, Default::default()));
         let held = Arc::new(Held::new(disk.clone(), ledger.held));
-        let state =
-            State { position, catalog: ledger.catalog, offsets: ledger.offsets, index, keys, held };
+        let (catalog, offsets, history) = (ledger.catalog, ledger.offsets, History::default());
+        let state = State { position, history, catalog, offsets, index, keys, held };
         let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
         let extents = headers.iter().map(|header| (header.base, header.end())).collect();
         let mut ages = layout.checkpoint.as_ref().map(|old| old.ages.clone()).unwrap_or_default();
         // Segments that were made anew may end elsewhere, so their ages come from the log alone.
         ages.forget_before(LogOffset(u64::MAX));
+        let mut history = layout.checkpoint.map(|old| old.history).unwrap_or_default();
+        let mut at = Position::start_of(log_start).offset;
         let index = rebuild::index_watched(&disk, &headers, &state, &mut |frame| {
+            history.note(std::mem::replace(&mut at, frame.end.offset), &frame.end);
             ages.note(frame, &extents);
             watch(Progress {
                 pass: "indexing",
@@ -126,8 +130,18 @@ impl Survey {
         let held = state.held.shelf().clone();
         let State { catalog, offsets, .. } = state;
         let (log_id, queues) = (layout.log.id, index.snapshot());
-        let checkpoint =
-            Checkpoint { log_id, log_start, position, catalog, offsets, queues, keys, ages, held };
+        let checkpoint = Checkpoint {
+            log_id,
+            log_start,
+            position,
+            catalog,
+            offsets,
+            queues,
+            keys,
+            ages,
+            held,
+            history,
+        };
         // No start can replay a mended log, so the one to fall back on must be new too.
         let mut checkpoints = Checkpoints::unread(&*disk)?;
         (0..2).try_for_each(|_| checkpoints.save(&*disk, &checkpoint))?;

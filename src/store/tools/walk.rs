@@ -126,7 +126,8 @@ impl<'a> Walk<'a> {
             term: header.map_or(self.position.term, |header| header.term),
             slot,
         };
-        self.position = Position { offset: next, previous: None, term: breach.term };
+        self.position =
+            Position { offset: next, term: breach.term, committed: next, ..Position::default() };
         let records = breach.records.clone();
         visit(Met::Breach(breach))?;
         self.salvage(records, visit).map(|()| true)

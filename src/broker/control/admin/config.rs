@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Control, Served};
 use crate::broker::caller::Answer;
+use crate::broker::replication::Mode;
 use crate::message::names::TRACE_TOPIC;
 use crate::protocol::perm::{READ, WRITE};
 use crate::protocol::{Command, Refusal, settings};
@@ -34,16 +35,21 @@ impl Control {
             FlushMode::Sync => "SYNC_FLUSH",
             FlushMode::Async => "ASYNC_FLUSH",
         };
+        let role = match config.replication {
+            _ if config.is_slave() => "SLAVE",
+            Mode::Async => "ASYNC_MASTER",
+            Mode::Sync => "SYNC_MASTER",
+        };
         let body = settings::write(&[
             ("autoCreateSubscriptionGroup", &config.auto_create_groups),
             ("autoCreateTopicEnable", &config.auto_create_topics),
             ("bindAddress", &config.listen.ip()),
             ("brokerClusterName", &config.cluster),
             ("brokerIP1", &config.advertise.ip()),
-            ("brokerId", &0),
+            ("brokerId", &config.id),
             ("brokerName", &config.name),
             (PERMISSION, &self.permission()),
-            ("brokerRole", &"ASYNC_MASTER"),
+            ("brokerRole", &role),
             ("enablePropertyFilter", &true),
             ("fileReservedTime", &hours),
             ("filterServerNums", &0),
@@ -55,7 +61,7 @@ impl Control {
             ("msgTraceTopicName", &TRACE_TOPIC),
             ("namesrvAddr", &config.name_servers.join(";")),
             ("recallMessageEnable", &true),
-            ("slaveReadEnable", &false),
+            ("slaveReadEnable", &true),
             ("timerWheelEnable", &true),
             ("traceOn", &true),
             ("traceTopicEnable", &true),

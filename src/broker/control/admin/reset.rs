@@ -5,9 +5,10 @@ use tokio::sync::oneshot;
 
 use super::{Control, Served, failure};
 use crate::broker::caller::Answer;
-use crate::broker::exchange::ShardLetter;
+use crate::broker::exchange::{Confirmation, ShardLetter};
 use crate::broker::queues::Reset;
 use crate::broker::queues::survey::Survey;
+use crate::broker::topics;
 use crate::message::{QueueKey, QueueOffset, Timestamp, names};
 use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, Status, queue_map};
 use crate::store::catalog::{Group, Topic};
@@ -86,24 +87,36 @@ impl Control {
         self.store_offsets(&copy, &offsets).await.map(|()| Answer::Done)
     }
 
-    /// Returns once the offsets are committed to the log.
     async fn store_offsets(
         &self,
         group: &Group,
         offsets: &[(QueueKey, QueueOffset)],
     ) -> Result<(), Refusal> {
+        self.editor.edit(|catalog| topics::count_reset(catalog, &group.name)).await?;
         let is_running =
             self.members.borrow().of(&group.name).iter().any(|it| !it.said.broadcasting);
         let lots = self.exchange.by_owner(offsets.iter().copied(), |(queue, _)| *queue);
+        let letter = |offsets, watcher| {
+            ShardLetter::Reset(Reset { group: group.id, offsets, is_running }, watcher)
+        };
+        self.change_offsets(lots, letter).await
+    }
+
+    /// Sends each shard its lot, and returns once the offsets are in the log.
+    pub(in crate::broker::control) async fn change_offsets<T>(
+        &self,
+        lots: Vec<Vec<T>>,
+        letter: impl Fn(Vec<T>, Confirmation) -> ShardLetter,
+    ) -> Result<(), Refusal> {
         let mut awaited = Vec::new();
-        for (shard, offsets) in self.exchange.shards.iter().zip(lots).filter(|it| !it.1.is_empty())
-        {
+        for (shard, lot) in self.exchange.shards.iter().zip(lots).filter(|it| !it.1.is_empty()) {
             let (watcher, outcome) = oneshot::channel();
-            shard.post(ShardLetter::Reset(Reset { group: group.id, offsets, is_running }, watcher));
+            shard.post(letter(lot, watcher));
             awaited.push(outcome);
         }
         for outcome in awaited {
-            outcome.await.expect("shards end with the process")?;
+            let logged = outcome.await.expect("shards end with the process")?;
+            logged.await.expect("the log answers every batch").as_ref()?;
         }
         Ok(())
     }

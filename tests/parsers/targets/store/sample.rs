@@ -100,6 +100,7 @@ fn changes(round: u64) -> Vec<Change> {
         retry_queues: 1,
         max_retries: 16,
         notes: Default::default(),
+        resets: 0,
     };
     let (queue, passing) = (QueueKey { topic: KEPT, queue: 0 }, TopicId(round as u32 + 2));
     vec![

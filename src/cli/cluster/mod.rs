@@ -1,9 +1,12 @@
 //! `ringmq cluster`: the brokers, and whether they answer.
 
-use clap::Args;
+mod promote;
+mod replicas;
+
+use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::session::{Common, Outcome, fail};
+use super::session::{Common, Outcome, Session, fail};
 use super::table::listing;
 use crate::client::admin::Registered;
 
@@ -15,11 +18,29 @@ Examples:
 pub struct ClusterCommand {
     #[command(flatten)]
     common: Common,
+
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Show each broker's master and slaves, and how far behind those are
+    Replicas,
+    /// Make a slave the master of its broker
+    Promote(promote::Promote),
 }
 
 impl ClusterCommand {
     pub async fn run(self) -> Outcome {
-        let session = self.common.connect().await?;
+        match self.action {
+            None => Self::list(self.common.connect().await?).await,
+            Some(Action::Replicas) => replicas::list(self.common.connect().await?).await,
+            Some(Action::Promote(promote)) => promote.run(self.common.connect().await?).await,
+        }
+    }
+
+    async fn list(session: Session) -> Outcome {
         let (mut objects, mut rows, mut errors) = (Vec::new(), Vec::new(), Vec::new());
         for Registered { cluster, id, broker } in &session.brokers {
             let answer = broker.figures().await;

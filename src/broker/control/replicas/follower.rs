@@ -1,0 +1,138 @@
+//! A slave's side: finds the master, fetches its frames for the log, and confirms them.
+
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{sleep, timeout};
+
+use super::{Control, LOOK_EVERY};
+use crate::broker::replication::{Progress, Verdict, Welcome};
+use crate::broker::seeding::{Complaint, Master, RETRY_EVERY};
+use crate::broker::wire;
+use crate::message::{LogOffset, Timestamp};
+use crate::protocol::MAX_FRAME_BYTES;
+use crate::store::commit_log::{Flaw, Shipment};
+use crate::store::replica::Cursor;
+
+/// It fetches no further ahead of its disk.
+const WINDOW_BYTES: u64 = 4 << 20;
+/// A master drops a slave that is silent.
+const CONFIRM_EVERY: Duration = Duration::from_secs(1);
+
+impl Control {
+    pub(super) async fn follow_forever(self: Rc<Self>) {
+        let mut complaint = Complaint::default();
+        while let Err(error) = self.follow(&mut complaint).await {
+            complaint.make("cannot follow the master", &error);
+            self.replicas.upstream.borrow_mut().problem = Some(error.to_string());
+            sleep(RETRY_EVERY).await;
+        }
+        self.replicas.restart.notify_one();
+    }
+
+    /// It returns with success only when a restart must do the rest.
+    async fn follow(&self, complaint: &mut Complaint) -> io::Result<()> {
+        // This also drops what an earlier connection has left.
+        self.fence_log(self.replicas.standing().term).await;
+        let own = self.report().await;
+        let known = own.roster.addresses.into_values().chain(own.upstream.master);
+        let (config, standing) = (&self.config, own.standing);
+        let master = Master::find(config, &self.replicas.neighbours, known, standing.term).await?;
+        self.replicas.upstream.borrow_mut().master = Some(master.address.clone());
+        let end = own.outline.end.offset;
+        let welcome = master.greet(config, &standing, Some(own.outline)).await?;
+        if let Verdict::Cut(_) = welcome.verdict {
+            self.void_loans().await?;
+        }
+        self.replicas.amend(|standing| welcome.amend(standing)).await?;
+        match welcome.verdict {
+            Verdict::Resume => {}
+            Verdict::Seed => return Ok(tracing::warn!("the master's retention has overtaken it")),
+            _ => return Ok(()),
+        }
+        tracing::info!("following the master at {} from log offset {end}", master.address);
+        let resumed = welcome.clone();
+        self.with_log(move |it, writer, _| it.resume(&resumed, writer)).await;
+        // What is handed over may lie in frames that the master has not yet heard confirmed.
+        self.confirm(&master, &self.with_log(|it, writer, _| it.progress(writer)).await).await?;
+        (*complaint, self.replicas.upstream.borrow_mut().problem) = Default::default();
+        let flaw = tokio::select! {
+            flaw = self.confirm_forever(&master) => flaw?,
+            Err(error) = self.fetch_forever(&master, &welcome, end) => return Err(error),
+            Err(error) = self.hand_over_forever(&master) => return Err(error),
+        };
+        if matches!(flaw, Flaw::Broken(_) | Flaw::Unreadable(..)) {
+            return Err(io::Error::other(flaw));
+        }
+        tracing::warn!("{flaw}");
+        let amended = self.replicas.amend(|standing| {
+            standing.needs_seed = matches!(flaw, Flaw::Mended(_));
+            Ok(())
+        });
+        amended.await.map(drop)
+    }
+
+    async fn fetch_forever(
+        &self,
+        master: &Master,
+        welcome: &Welcome,
+        from: LogOffset,
+    ) -> io::Result<Infallible> {
+        let (mut cursor, mut pieces, term) = (Cursor::at(from), Vec::new(), welcome.term);
+        let mut progress = self.exchange.progress.subscribe();
+        loop {
+            let has_room = |it: &Progress| cursor.frame - it.written <= WINDOW_BYTES;
+            drop(progress.wait_for(has_room).await);
+            while self.config.budget.unapplied.free() == 0 {
+                sleep(LOOK_EVERY).await;
+            }
+            let reply = master.ask(&wire::fetch(cursor)).await?;
+            let (next, next_segment_bytes) = wire::read_loaded(&reply).map_err(io::Error::other)?;
+            self.replicas.upstream.borrow_mut().heard_at = Timestamp::now();
+            if self.replicas.standing().term > term {
+                return Err(io::Error::other("a promotion has ended the master's term"));
+            }
+            if next.skip > 2 * MAX_FRAME_BYTES
+                || (next.skip > 0 && next.skip != pieces.len() + reply.body.len())
+            {
+                return Err(io::Error::other("the master's pieces of a frame do not add up"));
+            }
+            let frames = match (cursor.skip, next.skip) {
+                (0, 0) => reply.body,
+                (_, 0) => Bytes::from([&std::mem::take(&mut pieces)[..], &reply.body].concat()),
+                _ => {
+                    pieces.extend_from_slice(&reply.body);
+                    Bytes::new()
+                }
+            };
+            cursor = next;
+            if !frames.is_empty() {
+                let shipment = Shipment { frames, next_segment_bytes };
+                self.exchange.to_replicator(move |it, writer, _| it.copy(term, shipment, writer));
+            }
+        }
+    }
+
+    async fn confirm_forever(&self, master: &Master) -> io::Result<Flaw> {
+        let mut changes = self.exchange.progress.subscribe();
+        loop {
+            let progress = changes.borrow_and_update().clone();
+            self.confirm(master, &progress).await?;
+            if let Some(flaw) = progress.flaw {
+                return Ok(flaw);
+            }
+            let _ = timeout(CONFIRM_EVERY, changes.changed()).await;
+        }
+    }
+
+    async fn confirm(&self, master: &Master, progress: &Progress) -> io::Result<()> {
+        let reply = master.ask(&wire::confirm(progress)).await?;
+        let mut upstream = self.replicas.upstream.borrow_mut();
+        upstream.bytes_per_second = wire::read_confirmed(&reply).map_err(io::Error::other)?;
+        upstream.confirmed_at = Timestamp::now();
+        Ok(())
+    }
+}

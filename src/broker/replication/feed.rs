@@ -1,0 +1,266 @@
+//! A master's slaves: what each has fetched and confirmed, and the frames that they will want next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::{Event, SlaveState};
+use crate::message::LogOffset;
+use crate::store::commit_log::Commit;
+use crate::store::replica::{Cursor, Load, MAX_LOAD_BYTES};
+
+/// A fetch at the end of the log is answered with nothing after this long.
+const HOLD: Duration = Duration::from_secs(1);
+const SILENCE: Duration = Duration::from_secs(10);
+/// No send waits for a slave that is further behind.
+const IN_STEP_BYTES: u64 = 256 << 20;
+/// The times of frames are noted this often. Old notes are thinned out to keep within the limit.
+const NOTE_EVERY: Duration = Duration::from_millis(100);
+const MAX_NOTES: usize = 4096;
+const RATE_PERIOD: Duration = Duration::from_secs(1);
+
+/// A slave's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link(pub u64);
+
+/// The answer to a slave's request.
+#[derive(Debug)]
+pub enum Served {
+    Load(Load),
+    /// It is for a reader to load, from a log that is written up to here.
+    Cold(Cursor, LogOffset),
+    /// With the slave's rate, in bytes a second.
+    Confirmed(u64),
+    Refused(String),
+}
+
+struct Slave<C> {
+    link: Link,
+    address: String,
+    from: LogOffset,
+    wanted: LogOffset,
+    held: LogOffset,
+    heard_at: Instant,
+    parked: Option<(C, Instant)>,
+    /// What it held as the current period began, and its rate in the last.
+    period: (LogOffset, Instant),
+    bytes_per_second: u64,
+}
+
+struct Recent {
+    start: LogOffset,
+    next: LogOffset,
+    bytes: Bytes,
+    weight: usize,
+}
+
+pub struct Feed<C> {
+    slaves: BTreeMap<u32, Slave<C>>,
+    written: LogOffset,
+    /// The newest frames, without a gap, while there are slaves that lack them.
+    recent: VecDeque<Recent>,
+    recent_bytes: usize,
+    most_bytes: usize,
+    /// When the frames at some offsets were written.
+    notes: VecDeque<(LogOffset, Instant)>,
+}
+
+impl<C> Feed<C> {
+    pub fn new(written: LogOffset, most_bytes: usize, now: Instant) -> Self {
+        let (slaves, recent, notes) =
+            (BTreeMap::new(), VecDeque::new(), [(LogOffset(0), now)].into());
+        Self { slaves, written, recent, recent_bytes: 0, most_bytes, notes }
+    }
+
+    #[inline]
+    pub fn written(&mut self, commit: &Commit, now: Instant) {
+        let start = std::mem::replace(&mut self.written, commit.contents.end.offset);
+        if self.notes.back().is_none_or(|&(_, at)| at + NOTE_EVERY <= now) {
+            if self.notes.len() == MAX_NOTES {
+                let mut at = 0..;
+                self.notes
+                    .retain(|_| at.next().is_some_and(|at| at % 2 == 0 || at > MAX_NOTES / 2));
+            }
+            self.notes.push_back((start, now));
+        }
+        if !self.slaves.is_empty() {
+            let (bytes, weight) = (commit.blocks.slice(commit.frame.clone()), commit.blocks.len());
+            self.recent.push_back(Recent { start, next: self.written, bytes, weight });
+            self.recent_bytes += weight;
+        }
+    }
+
+    /// Takes a slave whose log is the master's up to `from`. That confirms nothing yet.
+    pub fn admit(
+        &mut self,
+        (link, id, address): (Link, u32, &str),
+        from: LogOffset,
+        now: Instant,
+        events: &mut Vec<Event<C>>,
+    ) -> Result<(), String> {
+        if let Some(other) = self.slaves.get(&id).filter(|it| it.address != address) {
+            let other = &other.address;
+            return Err(format!("the slave at {other} has the id {id}; choose another --id"));
+        }
+        let is_replaced = |it: &Slave<C>| it.link == link || it.address == address;
+        self.dismiss("it has connected again", is_replaced, events);
+        tracing::info!("slave {id} at {address:?} follows from log offset {from}");
+        let slave = Slave {
+            link,
+            address: address.into(),
+            from,
+            wanted: from,
+            held: from,
+            heard_at: now,
+            parked: None,
+            period: (from, now),
+            bytes_per_second: 0,
+        };
+        self.slaves.insert(id, slave);
+        Ok(())
+    }
+
+    pub fn left(&mut self, link: Link, events: &mut Vec<Event<C>>) {
+        self.dismiss("its connection has closed", |it| it.link == link, events);
+    }
+
+    fn dismiss(&mut self, why: &str, goes: impl Fn(&Slave<C>) -> bool, events: &mut Vec<Event<C>>) {
+        for (id, slave) in self.slaves.extract_if(.., |_, slave| goes(slave)) {
+            tracing::warn!("slave {id} at {:?} follows no more: {why}", slave.address);
+            events.extend(slave.parked.map(|it| Event::Served(it.0, Served::Refused(why.into()))));
+        }
+    }
+
+    /// The slave on this link, unless it speaks of an offset that the log has not reached.
+    fn heard(
+        &mut self,
+        link: Link,
+        offset: LogOffset,
+        now: Instant,
+        events: &mut Vec<Event<C>>,
+    ) -> Result<&mut Slave<C>, String> {
+        if offset > self.written {
+            let why = format!("it names the log offset {offset}, past the end at {}", self.written);
+            self.dismiss(&why, |it| it.link == link, events);
+            return Err(why);
+        }
+        let slave = self.slaves.values_mut().find(|it| it.link == link);
+        let slave = slave.ok_or("no slave has been admitted on this connection")?;
+        slave.heard_at = now;
+        Ok(slave)
+    }
+
+    pub fn fetch(
+        &mut self,
+        link: Link,
+        from: Cursor,
+        caller: C,
+        now: Instant,
+        events: &mut Vec<Event<C>>,
+    ) {
+        let is_at_end = from.frame == self.written;
+        let served = match self.heard(link, from.frame, now, events) {
+            Err(why) => Served::Refused(why),
+            Ok(Slave { parked: Some(_), .. }) => Served::Refused("a fetch is waiting".into()),
+            Ok(slave) => {
+                slave.wanted = from.frame;
+                if is_at_end {
+                    return slave.parked = Some((caller, now + HOLD));
+                }
+                load(&self.recent, from, self.written)
+            }
+        };
+        events.push(Event::Served(caller, served));
+    }
+
+    /// Returns the slave's rate.
+    pub fn confirm(
+        &mut self,
+        link: Link,
+        held: LogOffset,
+        now: Instant,
+        events: &mut Vec<Event<C>>,
+    ) -> Result<u64, String> {
+        let slave = self.heard(link, held, now, events)?;
+        let (before, since) = slave.period;
+        slave.held = held;
+        if since + RATE_PERIOD <= now {
+            slave.bytes_per_second = ((held - before) as f64 / (now - since).as_secs_f64()) as u64;
+            slave.period = (held, now);
+        }
+        Ok(slave.bytes_per_second)
+    }
+
+    /// Answers the fetches that have frames by now, or have waited long enough.
+    #[inline]
+    pub fn poll(&mut self, now: Instant, events: &mut Vec<Event<C>>) {
+        if self.slaves.is_empty() && self.recent.is_empty() {
+            return;
+        }
+        self.dismiss("it has fallen silent", |it| it.heard_at + SILENCE <= now, events);
+        for slave in self.slaves.values_mut() {
+            let has_frames = slave.wanted < self.written;
+            if let Some((caller, _)) = slave.parked.take_if(|it| has_frames || it.1 <= now) {
+                let served = load(&self.recent, Cursor::at(slave.wanted), self.written);
+                events.push(Event::Served(caller, served));
+            }
+        }
+        let wanted = self.slaves.values().map(|it| it.wanted).min().unwrap_or(self.written);
+        while let Some(frame) =
+            self.recent.pop_front_if(|it| it.start < wanted || self.recent_bytes > self.most_bytes)
+        {
+            self.recent_bytes -= frame.weight;
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let deadline = |it: &Slave<C>| it.parked.as_ref().map_or(it.heard_at + SILENCE, |it| it.1);
+        self.slaves.values().map(deadline).min()
+    }
+
+    pub fn has_slave_in_step(&self) -> bool {
+        self.slaves.values().any(|slave| self.is_in_step(slave))
+    }
+
+    /// The unused rest of a segment puts no slave out of step that is fed from memory.
+    fn is_in_step(&self, slave: &Slave<C>) -> bool {
+        let in_memory = self.recent.front().map_or(self.written, |it| it.start);
+        slave.wanted >= in_memory || self.written - slave.held <= IN_STEP_BYTES
+    }
+
+    pub fn slaves(&self, now: Instant) -> Vec<SlaveState> {
+        let state = |(&id, slave): (&u32, &Slave<C>)| {
+            let lag_bytes = self.written - slave.held;
+            let (_, since) = self.notes[self.notes.partition_point(|it| it.0 <= slave.held) - 1];
+            SlaveState {
+                id,
+                address: slave.address.clone(),
+                from: slave.from,
+                held: slave.held,
+                lag_bytes,
+                lag_ms: if lag_bytes == 0 { 0 } else { (now - since).as_millis() as u64 },
+                bytes_per_second: slave.bytes_per_second,
+                is_in_step: self.is_in_step(slave),
+            }
+        };
+        self.slaves.iter().map(state).collect()
+    }
+}
+
+fn load(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> Served {
+    let mut load = Load { bytes: Vec::new(), next: from, next_segment_bytes: None };
+    if let Ok(first) = recent.binary_search_by_key(&from, |it| Cursor::at(it.start)) {
+        for frame in recent.range(first..) {
+            if load.bytes.len() + frame.bytes.len() > MAX_LOAD_BYTES {
+                break;
+            }
+            load.bytes.extend_from_slice(&frame.bytes);
+            load.next = Cursor::at(frame.next);
+        }
+    }
+    if load.bytes.is_empty() && from.frame < written {
+        return Served::Cold(from, written);
+    }
+    Served::Load(load)
+}

@@ -1,0 +1,27 @@
+//! Masters and slaves, as logic without I/O.
+//!
+//! A slave greets its master and gets a [`Verdict`]. It then fetches frames and confirms what it
+//! has written. The [`Replicator`] stands between the writer and the rest of the broker on both.
+
+mod feed;
+mod gate;
+mod handshake;
+pub mod promotion;
+mod replicator;
+mod report;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::feed::{Link, Served};
+pub use self::handshake::{Hello, Verdict, Welcome, adopt_id, demote, judge};
+pub use self::replicator::{Event, Progress, Replicator, Settings};
+pub use self::report::{Report, Role, SlaveState, Upstream};
+
+/// Whether a master waits for a slave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Mode {
+    /// Slaves follow as fast as they can
+    Async,
+    /// A message is acknowledged and shown only once a slave has it too
+    Sync,
+}

@@ -1,0 +1,79 @@
+//! Whether a node can become the master with no acknowledged message lost.
+
+use super::{Report, Role};
+use crate::store::replica::Standing;
+
+/// The node with the most of the latest term. A slave goes before a master that has no more.
+pub fn longest(nodes: &[Report]) -> Option<&Report> {
+    let reach = |it: &Report| (it.outline.end.term, it.outline.end.offset);
+    nodes.iter().rev().max_by_key(|it| (reach(it), it.role() == Role::Slave))
+}
+
+/// The master that no promotion has been begun against. Once fenced, it has all there is.
+pub fn reigning(nodes: &[Report]) -> Option<&Report> {
+    let term = nodes.iter().map(|it| it.standing.term).max()?;
+    nodes.iter().find(|it| it.role() == Role::Master && it.standing.term == term)
+}
+
+/// What may be lost by promoting `candidate`. `nodes` are those that answer, itself among them.
+/// `has_master` says that one of them was [`reigning`] until this promotion fenced it.
+pub fn risks(candidate: &Report, nodes: &[Report], has_master: bool) -> Vec<String> {
+    let (mut risks, end) = (Vec::new(), candidate.outline.end.offset);
+    let longest = longest(nodes).unwrap_or(candidate);
+    // What an earlier term has beyond it was given up by the promotion that ended that term.
+    for node in nodes.iter().filter(|it| it.outline.end.term >= candidate.outline.end.term) {
+        let (address, bytes) = (&node.address, node.outline.beyond(&candidate.outline));
+        if bytes > 0 {
+            risks.push(format!("{address} has {bytes} bytes of log that the candidate lacks"));
+        }
+    }
+    if has_master {
+        return risks;
+    }
+    let roster = &longest.roster;
+    let answers = |address: &String| nodes.iter().any(|it| it.address == *address);
+    let absent = roster.addresses.iter().filter(|(_, address)| !answers(address));
+    for (&id, address) in absent {
+        if id > 0 {
+            risks.push(format!("slave {id} at {address} does not answer, and may have more"));
+        } else if !roster.is_sync {
+            risks.push(format!(
+                "the master at {address} does not answer, and did not wait for slaves: all that \
+                 it acknowledged after log offset {end} is lost"
+            ));
+        }
+    }
+    if roster.addresses.is_empty() || roster.term < longest.outline.end.term {
+        risks.push("no slave has followed the last master far enough to know its replicas".into());
+    }
+    for node in nodes.iter().filter(|it| it.standing.owed > end) {
+        let (address, owed) = (&node.address, node.standing.owed);
+        risks.push(format!(
+            "{address} has been seeded or cut, and has not caught up: messages between log \
+             offsets {end} and {owed} may have been acknowledged"
+        ));
+    }
+    risks
+}
+
+/// Only one promotion can fence a node for each term.
+pub fn fence(standing: &mut Standing, term: u32) -> Result<(), String> {
+    if term <= standing.term {
+        return Err(format!("term {} has begun already", standing.term));
+    }
+    standing.term = term;
+    Ok(())
+}
+
+/// Call this once the node is fenced for `term` and its log has settled.
+pub fn promote(standing: &mut Standing, term: u32) -> Result<(), String> {
+    if term != standing.term
+        || term <= standing.led
+        || standing.cut.is_some()
+        || standing.needs_seed
+    {
+        return Err(format!("this node is not fenced for term {term}"));
+    }
+    *standing = Standing { flag: standing.flag, term, led: term, ..Standing::default() };
+    Ok(())
+}

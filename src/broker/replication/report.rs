@@ -1,0 +1,70 @@
+//! What a node says of itself, to the other replicas and to tools.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::{LogOffset, Timestamp};
+use crate::store::catalog::Roster;
+use crate::store::replica::{Outline, Standing};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Master,
+    /// A master that has heard of a later term. It takes no writes, and still feeds its slaves.
+    Fenced,
+    Slave,
+}
+
+impl Role {
+    pub fn of(standing: &Standing) -> Self {
+        match standing.id {
+            0 if standing.is_fenced() => Self::Fenced,
+            0 => Self::Master,
+            _ => Self::Slave,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub name: String,
+    pub address: String,
+    pub standing: Standing,
+    pub outline: Outline,
+    pub roster: Roster,
+    /// Those that are connected to it.
+    pub slaves: Vec<SlaveState>,
+    pub upstream: Upstream,
+}
+
+impl Report {
+    pub fn role(&self) -> Role {
+        Role::of(&self.standing)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SlaveState {
+    pub id: u32,
+    pub address: String,
+    /// Where its log ended when it connected, and what it has confirmed.
+    pub from: LogOffset,
+    pub held: LogOffset,
+    pub lag_bytes: u64,
+    /// The age of the oldest frame that it lacks.
+    pub lag_ms: u64,
+    pub bytes_per_second: u64,
+    pub is_in_step: bool,
+}
+
+/// A slave's view of its master.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Upstream {
+    pub master: Option<String>,
+    pub heard_at: Timestamp,
+    pub confirmed_at: Timestamp,
+    /// As the master has measured it.
+    pub bytes_per_second: u64,
+    /// Why it is not following.
+    pub problem: Option<String>,
+}

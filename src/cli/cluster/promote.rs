@@ -1,0 +1,149 @@
+//! `ringmq cluster promote`: fences a broker's replicas, and makes one of them the master.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::replicas::neighbours;
+use crate::broker::neighbours::state;
+use crate::broker::replication::{Report, Role, promotion};
+use crate::cli::session::{Outcome, Session, fail, note};
+use crate::client::request::Request;
+use crate::protocol::RequestCode;
+
+/// How long the candidate may take to copy the rest of a fenced master's log, and to restart.
+const CATCH_UP: Duration = Duration::from_secs(10);
+const RESTART: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+const AGAIN: &str = "the broker takes no writes until this command has succeeded";
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  ringmq cluster promote broker-a
+  ringmq cluster promote broker-a --id 2 --force")]
+pub struct Promote {
+    /// The broker's name
+    broker: String,
+
+    /// The slave to promote [default: the one with the longest log]
+    #[arg(long, value_name = "N")]
+    id: Option<u32>,
+
+    /// Go ahead even if acknowledged messages may be lost
+    #[arg(long)]
+    force: bool,
+}
+
+impl Promote {
+    pub async fn run(self, session: Session) -> Outcome {
+        let mut nodes = neighbours(&session, &self.broker)?.all([]).await;
+        let master = promotion::reigning(&nodes).map(|it| it.address.clone());
+        let address = self.choose(&nodes, master.as_ref())?;
+        let log_id = find(&nodes, &address).outline.log_id;
+        nodes.retain(|node| node.outline.log_id == log_id);
+        let master = master.filter(|master| nodes.iter().any(|it| it.address == *master));
+        let term = nodes.iter().map(|it| it.standing.term).max().unwrap_or(0).saturating_add(1);
+
+        // Nothing is fenced for a promotion that is bound to be refused.
+        let feeds = |it: &Report| it.slaves.iter().any(|it| it.address == address && it.is_in_step);
+        if !master.as_ref().is_some_and(|master| feeds(find(&nodes, master))) {
+            self.weigh(&nodes, &address, master.is_some(), "nothing was changed")?;
+        }
+        let mut fenced = Vec::new();
+        if let Some(master) = &master {
+            let old = fence(&session, master, term).await?;
+            let has_all = |it: &Report| old.outline.beyond(&it.outline) == 0;
+            await_state(&session, &address, CATCH_UP, has_all).await;
+            fenced.push(old);
+        }
+        // The candidate goes last, so that none of the others can gain on it afterwards.
+        nodes.sort_by_key(|node| node.address == address);
+        for node in nodes.iter().filter(|node| Some(&node.address) != master.as_ref()) {
+            match fence(&session, &node.address, term).await {
+                Err(failure) if node.address != address => note(&failure.to_string()),
+                report => fenced.push(report?),
+            }
+        }
+        let risks = self.weigh(&fenced, &address, master.is_some(), AGAIN)?;
+
+        let request = Request::new(RequestCode::PROMOTE).field("term", term);
+        // The reply may be lost to the restart.
+        if let Ok(reply) = session.client.call(&address, &request).await {
+            reply.ok().map_err(|error| fail(format!("{error}; {AGAIN}")))?;
+        }
+        let leads = |it: &Report| it.role() == Role::Master && it.standing.term == term;
+        if !await_state(&session, &address, RESTART, leads).await {
+            return Err(fail(format!("{address} has not come back as the master; see its log")));
+        }
+        risks.iter().for_each(|risk| note(&format!("warning: {risk}")));
+        let Self { broker, .. } = &self;
+        let text = format!("{address} is the master of {broker}, in term {term}\n");
+        session.report(
+            json!({ "broker": broker, "address": address, "term": term, "risks": risks }),
+            text,
+        )
+    }
+
+    /// The candidate's address.
+    fn choose(&self, nodes: &[Report], master: Option<&String>) -> Outcome<String> {
+        let may_lead = |it: &&Report| {
+            Some(&it.address) != master && self.id.is_none_or(|id| id == it.standing.id)
+        };
+        let candidates = Vec::from_iter(nodes.iter().filter(may_lead).cloned());
+        let chosen = promotion::longest(&candidates).ok_or_else(|| {
+            let which = self.id.map_or(String::new(), |id| format!(" {id}"));
+            let cure = "`ringmq cluster replicas` shows those that do";
+            fail(format!("{} has no slave{which} that answers; {cure}", self.broker))
+        })?;
+        Ok(chosen.address.clone())
+    }
+
+    fn weigh(
+        &self,
+        nodes: &[Report],
+        address: &str,
+        has_master: bool,
+        state: &str,
+    ) -> Outcome<Vec<String>> {
+        let risks = promotion::risks(find(nodes, address), nodes, has_master);
+        if risks.is_empty() || self.force {
+            return Ok(risks);
+        }
+        let risks = risks.join("; ");
+        Err(fail(format!(
+            "promoting {address} may lose messages: {risks}. It takes --force; {state}"
+        )))
+    }
+}
+
+fn find<'a>(nodes: &'a [Report], address: &str) -> &'a Report {
+    nodes.iter().find(|node| node.address == address).expect("the address is one of theirs")
+}
+
+async fn fence(session: &Session, address: &str, term: u32) -> Outcome<Report> {
+    let request = Request::new(RequestCode::FENCE).field("term", term);
+    let reply = session.client.call(address, &request).await;
+    let report = reply.and_then(|reply| reply.ok()?.json());
+    let report =
+        report.map_err(|error| fail(format!("cannot fence {address}: {error}; run this again")))?;
+    Ok(Report { address: address.into(), ..report })
+}
+
+async fn await_state(
+    session: &Session,
+    address: &str,
+    patience: Duration,
+    is_reached: impl Fn(&Report) -> bool,
+) -> bool {
+    let until = Instant::now() + patience;
+    while !state(&session.client, address).await.is_ok_and(|report| is_reached(&report)) {
+        if until <= Instant::now() {
+            return false;
+        }
+        sleep(LOOK_EVERY).await;
+    }
+    true
+}

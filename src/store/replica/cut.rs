@@ -1,0 +1,68 @@
+//! Takes off the end of a closed store's log, and keeps its bytes aside.
+
+use std::io;
+
+use super::{Cut, Standing};
+use crate::runtime::buffers::{self, BLOCK};
+use crate::store::checkpoint::Checkpoints;
+use crate::store::commit_log::segment::{self, Header};
+use crate::store::commit_log::{Segment, block_ceiling, block_floor};
+use crate::store::disk::{Access, Disk};
+
+const DIRECTORY: &str = "cut";
+const TEMPORARY: &str = "cut/next.tmp";
+const COPY_BYTES: usize = 1 << 20;
+
+/// Makes the cut that `standing` asks for, if any. A checkpoint cannot be taken back, so one beyond
+/// the cut leaves the store in need of a seed. After a crash it can be repeated.
+pub fn cut(disk: &dyn Disk, standing: &mut Standing) -> io::Result<()> {
+    let Some(cut) = standing.cut else { return Ok(()) };
+    let headers = Header::read_all(disk)?;
+    let path = set_aside(disk, &headers, cut)?;
+    tracing::warn!(
+        "the master does not have this log from offset {} to {}; that is cut, and kept in {path}",
+        cut.from,
+        cut.to
+    );
+    let (_, checkpoint) = Checkpoints::load(disk)?;
+    let is_undoable = checkpoint.is_none_or(|it| it.position.offset <= cut.from);
+    match headers.iter().find(|it| (it.base..it.end()).contains(&cut.from)) {
+        Some(&last) if is_undoable => {
+            last.erase(&*Segment::open(disk, last)?.file, cut.from..cut.to)?;
+            for later in headers.iter().rev().take_while(|it| it.base > last.base) {
+                disk.remove(&segment::path(later.base))?;
+                disk.sync_dir(segment::DIRECTORY)?;
+            }
+        }
+        _ => standing.needs_seed = true,
+    }
+    standing.cut = None;
+    standing.save(disk)
+}
+
+fn set_aside(disk: &dyn Disk, headers: &[Header], cut: Cut) -> io::Result<String> {
+    let from = headers.first().map_or(cut.from, |first| cut.from.max(first.base));
+    let name = format!("{:020}.{:016x}", from.0, cut.run_id);
+    let path = format!("{DIRECTORY}/{name}");
+    disk.create_dir(DIRECTORY)?;
+    if !disk.list(DIRECTORY)?.contains(&name) {
+        disk.remove(TEMPORARY)?;
+        let kept = disk.open(TEMPORARY, Access::Write)?;
+        let mut buffer = buffers::zeroed(COPY_BYTES + 2 * BLOCK);
+        for header in headers.iter().filter(|it| it.end() > from && it.base < cut.to) {
+            let file = disk.open(&segment::path(header.base), Access::ReadLog)?;
+            let (mut at, end) = (from.max(header.base), cut.to.min(header.end()));
+            while at < end {
+                let (start, next) = (block_floor(at), end.min(at + COPY_BYTES as u64));
+                let blocks = &mut buffer[..(block_ceiling(next) - start) as usize];
+                file.read_at(blocks, start - header.base)?;
+                kept.write_at(&blocks[(at - start) as usize..(next - start) as usize], at - from)?;
+                at = next;
+            }
+        }
+        kept.sync()?;
+        disk.rename(TEMPORARY, &path)?;
+    }
+    [DIRECTORY, ""].iter().try_for_each(|directory| disk.sync_dir(directory))?;
+    Ok(path)
+}

@@ -1,0 +1,210 @@
+//! Gives a slave a store to start from: the master's newest checkpoint, the files of held messages
+//! that it names, and the log up to it. The slave makes its own indexes.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{MAX_LOAD_BYTES, Standing};
+use crate::message::LogOffset;
+use crate::runtime::buffers::{self, BLOCK};
+use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
+use crate::store::commit_log::segment::{self, Header, LogIdentity};
+use crate::store::commit_log::{Position, Salt, Segment};
+use crate::store::disk::{Access, Disk, File};
+use crate::store::{FORMAT_VERSION, ReadError, Reader, check_version};
+use crate::store::{consume_queue, held, key_index, rebuild, reserve};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Kind {
+    /// Its bytes are those after the header.
+    Segment {
+        base: LogOffset,
+        size: u64,
+    },
+    Held {
+        number: u64,
+    },
+    Checkpoint,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Part {
+    kind: Kind,
+    bytes: u64,
+}
+
+/// The oldest segment comes first, as it is the first to expire.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    format_version: u32,
+    log_id: u64,
+    salt: u64,
+    parts: Vec<Part>,
+}
+
+impl Manifest {
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.bytes))
+    }
+}
+
+/// The master's side.
+pub struct Seed {
+    pub manifest: Manifest,
+    checkpoint: Vec<u8>,
+    /// Open, so that later checkpoints cannot take them away.
+    held: Vec<(u64, Arc<dyn File>)>,
+}
+
+impl Seed {
+    /// It fails if a checkpoint overtakes it. Another try will do.
+    pub fn gather(reader: &Reader) -> Result<Self, ReadError> {
+        let (disk, log) = (&*reader.disk, reader.identity);
+        let position = Position::start_of(LogOffset(0));
+        let blank = || Checkpoint { log_id: log.id, position, ..Checkpoint::default() };
+        let checkpoint = Checkpoints::load(disk)?.1.unwrap_or_else(blank);
+        let (start, end) = (checkpoint.log_start, checkpoint.position.offset);
+        if start < reader.log_start() {
+            return Err(ReadError::Expired);
+        }
+        let extents = reader.segments.read().clone();
+        let mut parts = Vec::from_iter(extents.range(start..=end).map(|(&base, &next)| Part {
+            kind: Kind::Segment { base, size: next - base },
+            bytes: next.min(end) - (base + BLOCK as u64),
+        }));
+        let mut held = Vec::new();
+        for number in checkpoint.held.files() {
+            let file = disk.open(&held::path(number), Access::Read)?;
+            parts.push(Part { kind: Kind::Held { number }, bytes: file.size()? });
+            held.push((number, file));
+        }
+        let checkpoint = postcard::to_stdvec(&checkpoint).map_err(io::Error::other)?;
+        parts.push(Part { kind: Kind::Checkpoint, bytes: checkpoint.len() as u64 });
+        let (log_id, salt) = (log.id, log.salt.0);
+        let manifest = Manifest { format_version: FORMAT_VERSION, log_id, salt, parts };
+        Ok(Self { manifest, checkpoint, held })
+    }
+
+    /// The next bytes of a part.
+    pub fn read(&self, reader: &Reader, part: usize, position: u64) -> Result<Vec<u8>, ReadError> {
+        let found = self.manifest.parts.get(part).filter(|part| position < part.bytes);
+        let part = found.ok_or_else(|| invalid("the seed has no such bytes"))?;
+        let length = MAX_LOAD_BYTES.min((part.bytes - position) as usize);
+        Ok(match part.kind {
+            Kind::Segment { base, .. } => {
+                let start = base + BLOCK as u64 + position;
+                let range = start..start + length as u64;
+                reader.log.read(&range, false)?.get(&range).unwrap_or_default().into()
+            }
+            Kind::Held { number } => {
+                let (mut bytes, mut files) = (vec![0; length], self.held.iter());
+                let (_, file) = files.find(|it| it.0 == number).expect("each is opened");
+                file.read_at(&mut bytes, position)?;
+                bytes
+            }
+            Kind::Checkpoint => self.checkpoint[position as usize..][..length].into(),
+        })
+    }
+}
+
+/// Whether the directory has never had a log.
+pub fn is_unsown(disk: &dyn Disk) -> io::Result<bool> {
+    Ok(disk.list(segment::DIRECTORY)?.is_empty() && disk.list(checkpoint::DIRECTORY)?.is_empty())
+}
+
+/// The slave's side. Its standing says that it needs a seed until this has finished.
+pub struct Sowing {
+    disk: Arc<dyn Disk>,
+    manifest: Manifest,
+    part: usize,
+    position: u64,
+    file: Option<Arc<dyn File>>,
+    checkpoint: Vec<u8>,
+}
+
+impl Sowing {
+    /// Removes the store that the directory has, unless that is of another log.
+    pub fn begin(disk: Arc<dyn Disk>, manifest: Manifest) -> io::Result<Self> {
+        check_version("the master's store", manifest.format_version)?;
+        let old = Header::read_all(&*disk).unwrap_or_default();
+        if old.iter().any(|header| header.log.id != manifest.log_id) {
+            return Err(invalid("the master has another log; move this data directory away"));
+        }
+        let copied = [checkpoint::DIRECTORY, segment::DIRECTORY, held::DIRECTORY];
+        let own = [consume_queue::DIRECTORY, key_index::DIRECTORY, segment::SPARE, reserve::PATH];
+        copied.iter().chain(&own).try_for_each(|path| disk.remove(path))?;
+        copied.iter().try_for_each(|directory| disk.create_dir(directory))?;
+        let mut sowing =
+            Self { disk, manifest, part: 0, position: 0, file: None, checkpoint: Vec::new() };
+        sowing.open_part()?;
+        Ok(sowing)
+    }
+
+    /// The part and the position to [`read`](Seed::read) next, until all is there.
+    pub fn wanted(&self) -> Option<(usize, u64)> {
+        (self.part < self.manifest.parts.len()).then_some((self.part, self.position))
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let part = self.manifest.parts.get(self.part).copied();
+        let rest = part.map_or(0, |part| part.bytes - self.position);
+        if rest == 0 || bytes.len() as u64 != rest.min(MAX_LOAD_BYTES as u64) {
+            return Err(invalid("the master has sent a piece of the wrong length"));
+        }
+        match (&self.file, part.map(|part| part.kind)) {
+            (Some(file), Some(Kind::Segment { .. })) => {
+                let mut blocks = buffers::zeroed(bytes.len().next_multiple_of(BLOCK));
+                blocks[..bytes.len()].copy_from_slice(bytes);
+                file.write_at(&blocks, BLOCK as u64 + self.position)?;
+            }
+            (Some(file), _) => file.write_at(bytes, self.position)?,
+            (None, _) => self.checkpoint.extend_from_slice(bytes),
+        }
+        self.position += bytes.len() as u64;
+        if bytes.len() as u64 == rest {
+            self.close_part()?;
+        }
+        Ok(())
+    }
+
+    fn open_part(&mut self) -> io::Result<()> {
+        let Some(&Part { kind, bytes }) = self.manifest.parts.get(self.part) else { return Ok(()) };
+        self.file = match kind {
+            Kind::Segment { base, size } => {
+                if !Header::is_possible(base, size) || bytes > size - BLOCK as u64 {
+                    return Err(invalid("the master names a segment that cannot be"));
+                }
+                let log = LogIdentity { id: self.manifest.log_id, salt: Salt(self.manifest.salt) };
+                Some(Segment::build(&*self.disk, Header { log, base, size })?.file.clone())
+            }
+            Kind::Held { number } => Some(self.disk.open(&held::path(number), Access::Write)?),
+            Kind::Checkpoint => None,
+        };
+        if bytes == 0 { self.close_part() } else { Ok(()) }
+    }
+
+    fn close_part(&mut self) -> io::Result<()> {
+        self.file.take().map_or(Ok(()), |file| file.sync())?;
+        (self.part, self.position) = (self.part + 1, 0);
+        self.open_part()
+    }
+
+    /// `owed` is where the master's log ends.
+    pub fn finish(self, standing: &mut Standing, owed: LogOffset) -> io::Result<()> {
+        let disk = &*self.disk;
+        let checkpoint =
+            postcard::from_bytes(&self.checkpoint).ok().filter(Checkpoint::is_coherent);
+        let checkpoint = checkpoint.ok_or_else(|| invalid("the master's checkpoint is damaged"))?;
+        [segment::DIRECTORY, held::DIRECTORY].iter().try_for_each(|it| disk.sync_dir(it))?;
+        Checkpoints::default().save(disk, &checkpoint)?;
+        rebuild::arrange(disk)?;
+        *standing = Standing { needs_seed: false, has_copied: true, owed, ..standing.clone() };
+        standing.save(disk)
+    }
+}
+
+fn invalid(problem: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, problem)
+}
