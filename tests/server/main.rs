@@ -18,6 +18,7 @@ mod name_server;
 mod offsets;
 mod pulling;
 mod registration;
+mod replicas;
 mod replies;
 mod requests;
 mod resources;

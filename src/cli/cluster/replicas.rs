@@ -32,9 +32,10 @@ pub async fn list(session: Session) -> Outcome {
 
         objects.extend(nodes.iter().map(|node| describe(node, &nodes)));
         objects.extend(expected.into_iter().map(|(address, id)| {
+            let (lag_bytes, lag_seconds) = lag(&address, &nodes);
             json!({
                 "broker": name, "id": id, "address": address, "role": null, "term": null,
-                "log_start": null, "log_end": null, "lag_bytes": null, "lag_seconds": null,
+                "log_start": null, "log_end": null, "lag_bytes": lag_bytes, "lag_seconds": lag_seconds,
                 "problem": "it does not answer as a RingMQ broker",
             })
         }));
@@ -61,9 +62,14 @@ pub async fn list(session: Session) -> Outcome {
     session.report(objects.into(), listing(&headings, rows))
 }
 
+/// In bytes and in seconds, as the master that feeds it says.
+fn lag(address: &str, nodes: &[Report]) -> (Option<u64>, Option<f64>) {
+    let found = nodes.iter().flat_map(|master| &master.slaves).find(|it| it.address == address);
+    found.map(|slave| (slave.lag_bytes, slave.lag_ms as f64 / 1000.0)).unzip()
+}
+
 fn describe(node: &Report, nodes: &[Report]) -> serde_json::Value {
-    let mut fed = nodes.iter().flat_map(|master| &master.slaves);
-    let lag = fed.find(|slave| slave.address == node.address);
+    let (lag_bytes, lag_seconds) = lag(&node.address, nodes);
     let problem = match node.role() {
         Role::Fenced => Some("it takes no writes until `ringmq cluster promote` has succeeded"),
         _ => node.upstream.problem.as_deref(),
@@ -76,8 +82,8 @@ fn describe(node: &Report, nodes: &[Report]) -> serde_json::Value {
         "term": node.standing.term,
         "log_start": node.outline.start,
         "log_end": node.outline.end.offset,
-        "lag_bytes": lag.map(|it| it.lag_bytes),
-        "lag_seconds": lag.map(|it| it.lag_ms as f64 / 1000.0),
+        "lag_bytes": lag_bytes,
+        "lag_seconds": lag_seconds,
         "problem": problem,
     })
 }

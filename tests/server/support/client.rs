@@ -23,17 +23,21 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect(address).unwrap();
+        Self::try_connect(address).unwrap()
+    }
+
+    pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self {
+        Ok(Self {
             stream: BufReader::with_capacity(64 << 10, stream),
             decoder: Decoder::default(),
             last_opaque: 0,
             early_replies: HashMap::new(),
             notices: VecDeque::new(),
-        }
+        })
     }
 
     pub fn local_address(&self) -> SocketAddr {
