@@ -32,7 +32,11 @@ pub(super) fn arrange(disk: &dyn Disk) -> io::Result<()> {
 /// The index of all that `headers` hold up to `state`, whose key index is made anew in place.
 /// Checkpoint both, and then call [`finish`].
 pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> io::Result<Index> {
-    tracing::warn!("the index is incomplete; rebuilding it from the log");
+    if was_interrupted(&**disk)? {
+        tracing::info!("rebuilding the index from the log");
+    } else {
+        tracing::warn!("the index is incomplete; rebuilding it from the log");
+    }
     let (start, end) = (headers[0].base, state.position.offset);
     let mut shown = Instant::now();
     index_watched(disk, headers, state, &mut |frame| {

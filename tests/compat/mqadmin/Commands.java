@@ -43,6 +43,9 @@ public final class Commands {
         all.step("groups", all::groups);
         all.step("look-ups", all::lookUps);
         all.step("statistics", all::statistics);
+        if (!all.isOld) {
+            all.step("replicas", all::replicas);
+        }
         all.step("exports", all::exports);
         all.step("offsets", all::offsets);
         all.step("name-server", all::nameServer);
@@ -133,6 +136,12 @@ public final class Commands {
         run("statsAll -t %s", topic).has("%s %s 0 \\S+ \\S+ 2 2", topic, group);
         run("brokerConsumeStats -b %s", address).has("%s %s %s 0 2 2 0", topic, group, BROKER);
         run("topicList -c").has("%s %s %s\\s", CLUSTER, topic, group);
+    }
+
+    private void replicas() {
+        String slave = run("clusterList").find("%s %s 1 (\\S+)", CLUSTER, BROKER).group(1);
+        run("haStatus -c %s", CLUSTER).has("%s [1-9]\\d* \\d+ \\S+ OK", slave);
+        run("haStatus -b %s", slave).has("#MasterAddr %s", address).has("#MaxOffset [1-9]");
     }
 
     private void exports() throws Exception {

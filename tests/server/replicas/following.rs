@@ -33,7 +33,8 @@ fn a_late_slave_gets_the_whole_log_byte_for_byte_with_the_masters_segments() {
     let rows = site.cluster("replicas --json").expect(0).json();
     assert_eq!((&rows[0]["role"], &rows[1]["role"]), (&json!("master"), &json!("slave")));
     assert!(rows[1]["lag_bytes"].is_u64() && rows[1]["lag_seconds"].is_f64(), "{rows}");
-    ringmq(&format!("store verify --data-dir {}", slave.terminate().dir().display())).expect(0);
+    let stopped = slave.terminate();
+    ringmq(&format!("store verify --data-dir {}", stopped.dir().display())).expect(0);
 }
 
 #[test]

@@ -109,7 +109,7 @@ impl Control {
         letter: impl Fn(Vec<T>, Confirmation) -> ShardLetter,
     ) -> Result<(), Refusal> {
         let mut awaited = Vec::new();
-        for (shard, lot) in self.exchange.shards.iter().zip(lots).filter(|it| !it.1.is_empty()) {
+        for (shard, lot) in self.exchange.shards.iter().zip(lots) {
             let (watcher, outcome) = oneshot::channel();
             shard.post(letter(lot, watcher));
             awaited.push(outcome);

@@ -98,6 +98,11 @@ impl Control {
         self.replicas.loans.add(offsets.iter().filter_map(loan).collect());
     }
 
+    /// Has the shards give up what they would otherwise keep for another moment.
+    pub(super) async fn collect_loans(&self) -> Result<(), Refusal> {
+        if self.config.is_slave() { self.raise(&[]).await } else { Ok(()) }
+    }
+
     pub(super) async fn save_loans_forever(self: Rc<Self>) {
         loop {
             sleep(SAVE_EVERY).await;

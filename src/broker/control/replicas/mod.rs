@@ -162,6 +162,7 @@ impl Control {
 
     async fn promote(&self, term: u32) -> Result<Answer, Refusal> {
         promotion::promote(&mut self.replicas.standing(), term).map_err(failure)?;
+        self.collect_loans().await?;
         self.fence_log(term).await;
         self.save_loans().await;
         self.replicas.amend(|it| promotion::promote(it, term)).await.map_err(failure)?;
