@@ -92,6 +92,10 @@ impl Master {
                 let (name, servers) = (&config.name, config.name_servers.join(";"));
                 io::Error::other(format!("{servers} lists no RingMQ master of {name} that answers"))
             })?;
+        Self::at(address)
+    }
+
+    pub fn at(address: String) -> io::Result<Self> {
         let client = Client::builder(&address).timeout(Self::PATIENCE).build();
         Ok(Self { client: client.map_err(io::Error::other)?, address })
     }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, mpsc};
 
 use super::registrar::Registrar;
+use crate::broker::Config;
 use crate::broker::exchange::{Exchange, ShardLetter};
 use crate::broker::topics::{Decision, QueueCount};
 use crate::message::Timestamp;
-use crate::protocol::Refusal;
 use crate::protocol::bodies::DataVersion;
+use crate::protocol::{Refusal, Status};
 use crate::store::catalog::{Catalog, Change};
 use crate::store::commit_log::Batch;
 
@@ -26,7 +27,8 @@ pub struct Editor {
     registrar: Rc<Registrar>,
     /// Held from a decision until its change is published, so each sees all those before it.
     lane: Mutex<Lane>,
-    queues: Cell<QueueCount>,
+    /// `None` on a slave, which edits nothing.
+    queues: Cell<Option<QueueCount>>,
     /// Counts the changes since the start, and says when the last was made.
     pub version: Cell<DataVersion>,
 }
@@ -36,9 +38,10 @@ impl Editor {
         exchange: Arc<Exchange>,
         registrar: Rc<Registrar>,
         lane: Lane,
-        max_queues: usize,
+        config: &Config,
     ) -> Self {
-        let queues = QueueCount::of(&exchange.catalog.load(), max_queues).into();
+        let queues = QueueCount::of(&exchange.catalog.load(), config.budget.max_queues());
+        let queues = (!config.is_slave()).then_some(queues).into();
         Self { exchange, registrar, lane: Mutex::new(lane), queues, version: version(0).into() }
     }
 
@@ -51,7 +54,7 @@ impl Editor {
         let mut lane = self.lane.lock().await;
         let current = self.exchange.catalog.load_full();
         let Some(change) = decide(&current)? else { return Ok(()) };
-        let queues = self.queues.get().after(&current, &change)?;
+        let queues = self.queues.get().ok_or_else(on_slave)?.after(&current, &change)?;
 
         let mut batch = Batch::default();
         batch.push_change(change.clone());
@@ -60,7 +63,7 @@ impl Editor {
         let batch = lane.returns.recv().await.expect("the log answers every batch");
         batch.outcomes()[0].as_ref()?;
 
-        self.queues.set(queues);
+        self.queues.set(Some(queues));
         self.publish(&change);
         Ok(())
     }
@@ -91,6 +94,10 @@ impl Editor {
     pub async fn close(&self) {
         std::mem::forget(self.lane.lock().await);
     }
+}
+
+fn on_slave() -> Refusal {
+    Refusal::new(Status::UNAVAILABLE, "this broker is a slave; make changes on its master")
 }
 
 fn version(counter: i64) -> DataVersion {

@@ -74,12 +74,8 @@ impl Control {
     ) -> io::Result<Rc<Self>> {
         let (appended, returns) = mpsc::unbounded_channel();
         let registrar = Registrar::new(config.clone(), exchange.clone(), replicas.standing().led);
-        let editor = Editor::new(
-            exchange.clone(),
-            registrar.clone(),
-            Lane { to_log, returns },
-            config.budget.max_queues(),
-        );
+        let editor =
+            Editor::new(exchange.clone(), registrar.clone(), Lane { to_log, returns }, &config);
         let (members, locks, accepted, acceptors) = Default::default();
         let steps_done = Semaphore::new(0);
         let control = Rc::new(Self {

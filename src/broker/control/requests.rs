@@ -72,6 +72,9 @@ impl Control {
                 self.registrar.announce(&topic.name);
                 self.registrar.settled().await;
             }
+            RequestCode::DELETE_TOPIC | RequestCode::DELETE_GROUP if self.config.is_slave() => {
+                self.pass_deletion_on(command).await?
+            }
             RequestCode::DELETE_TOPIC => {
                 let name = names::topic(command.bytes("topic")?)?;
                 self.editor.edit(|catalog| topics::delete_topic(catalog, name)).await?;

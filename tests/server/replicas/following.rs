@@ -25,6 +25,9 @@ fn a_late_slave_gets_the_whole_log_byte_for_byte_with_the_masters_segments() {
     eventually("the slave has the topic", || client.call(pull("U", 1, 0)).head.code == 19);
     client.refused(send("T", 0, "no"), 14, "slave");
     client.refused(put_topic("V", 1), 14, "slave");
+    client.refused(put_topic("U", 1), 14, "slave");
+    client.ok(delete_topic("U"));
+    master.broker().refused(pull("U", 0, 0), 17, "does not exist");
     for base in (0..3).map(|n| n * MIB as u64) {
         let read = |node: &Server| fs::read(node.launch.segment(base)).unwrap();
         assert!(read(&master) == read(&slave), "the segments at {base} differ");

@@ -19,6 +19,7 @@ fn a_lone_slave_serves_groups_old_and_new_whose_offsets_then_reach_the_master() 
     let stopped = master.terminate();
 
     let mut client = slave.broker();
+    client.refused(delete_topic("T"), 14, "slave");
     client.ok(heartbeat("c", "new"));
     assert_eq!(
         client.ok(pull("T", 0, 0).with("consumerGroup", "new").by_heartbeat()).texts().len(),

@@ -9,11 +9,12 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::{Control, LOOK_EVERY};
-use crate::broker::replication::{Progress, Verdict, Welcome};
+use crate::broker::replication::{Progress, Upstream, Verdict, Welcome};
 use crate::broker::seeding::{Complaint, Master, RETRY_EVERY};
 use crate::broker::wire;
+use crate::client::request::Request;
 use crate::message::{LogOffset, Timestamp};
-use crate::protocol::MAX_FRAME_BYTES;
+use crate::protocol::{Command, MAX_FRAME_BYTES, Refusal, Status};
 use crate::store::commit_log::{Flaw, Shipment};
 use crate::store::replica::Cursor;
 
@@ -73,6 +74,28 @@ impl Control {
             Ok(())
         });
         amended.await.map(drop)
+    }
+
+    /// Apache's tools send a deletion to every replica, in any order, and stop at a refusal.
+    pub(in crate::broker::control) async fn pass_deletion_on(
+        &self,
+        command: &Command<'_>,
+    ) -> Result<(), Refusal> {
+        let fields = ["topic", "groupName", "cleanOffset"].into_iter();
+        let fields = fields.filter_map(|name| Some((name, command.text(name).ok()?)));
+        let request =
+            fields.fold(Request::new(command.code()), |it, (name, text)| it.field(name, text));
+        let passed = async {
+            let Upstream { master, problem, .. } = self.replicas.upstream.borrow().clone();
+            let address = master.filter(|_| problem.is_none());
+            Master::at(address.ok_or_else(|| io::Error::other("it has no master"))?)?
+                .ask(&request)
+                .await
+        };
+        passed.await.map(drop).map_err(|error| {
+            let remark = format_args!("this broker is a slave, and cannot pass that on: {error}");
+            Refusal::new(Status::UNAVAILABLE, remark)
+        })
     }
 
     async fn fetch_forever(
