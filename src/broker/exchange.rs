@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 use tokio::sync::{oneshot, watch};
 
@@ -109,9 +110,8 @@ pub enum ControlLetter {
     Appended(Batch),
     /// A slave's fetch that memory cannot answer, from a log that is written up to here.
     Load(Caller, Cursor, LogOffset),
-    /// On a slave, a change to the catalog from the master's log, and offsets committed here.
+    /// On a slave, a change to the catalog from the master's log.
     Copied(Change),
-    Lent(Vec<GroupOffset>),
     /// A thread has done its part of the current step of the shutdown.
     StepDone,
 }
@@ -137,7 +137,8 @@ pub struct Exchange {
     /// Only the control thread and the keeper take this lock.
     pub producers: Mutex<Producers>,
     pub committed: CachePadded<AtomicU64>,
-    /// Kept up to date on a slave.
+    /// On a slave: offsets that have been committed, and how far the log has got.
+    pub lent: SegQueue<GroupOffset>,
     pub progress: watch::Sender<Progress>,
 }
 

@@ -19,6 +19,7 @@ use crate::store::replica::{self, Outline, Sowing, Standing};
 
 /// A slave tries its master this often.
 pub const RETRY_EVERY: Duration = Duration::from_millis(200);
+const SEED_PATIENCE: Duration = Duration::from_secs(30);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 /// It waits for as long as a slave with no log has no master.
@@ -30,7 +31,12 @@ pub async fn prepare(
     let mut standing = Standing::load(&**disk)?;
     let before = standing.clone();
     adopt_id(&mut standing, config.id).map_err(io::Error::other)?;
-    standing.needs_seed |= standing.id > 0 && replica::is_unsown(&**disk)?;
+    if replica::is_unsown(&**disk)? {
+        match standing.id {
+            0 => check_is_first(neighbours).await?,
+            _ => standing.needs_seed = true,
+        }
+    }
     if standing != before {
         standing.save(&**disk)?;
     }
@@ -45,6 +51,21 @@ pub async fn prepare(
     Ok(standing)
 }
 
+/// A master that has lost its disk would otherwise draw the clients away from the slaves.
+async fn check_is_first(neighbours: &Neighbours) -> io::Result<()> {
+    let others = neighbours.all([]).await;
+    let Some(other) =
+        others.iter().find(|it| it.standing.id > 0 || !it.roster.addresses.is_empty())
+    else {
+        return Ok(());
+    };
+    Err(io::Error::other(format!(
+        "it is empty, and {:?} has a log of the broker {}; make a slave the master with `ringmq \
+         cluster promote`, and start this node as a slave, with an --id above 0",
+        other.address, other.name
+    )))
+}
+
 async fn fetch_seed(
     disk: &Arc<dyn Disk>,
     config: &Config,
@@ -52,6 +73,8 @@ async fn fetch_seed(
     standing: &mut Standing,
 ) -> io::Result<()> {
     let master = Master::find(config, neighbours, [], standing.term).await?;
+    // A failure starts the seed anew, so a busy master gets more time than usual.
+    let master = Master::with_patience(master.address, SEED_PATIENCE)?;
     let welcome = master.greet(config, standing, None).await?;
     welcome.amend(standing).map_err(io::Error::other)?;
     let manifest: replica::Manifest =
@@ -96,7 +119,11 @@ impl Master {
     }
 
     pub fn at(address: String) -> io::Result<Self> {
-        let client = Client::builder(&address).timeout(Self::PATIENCE).build();
+        Self::with_patience(address, Self::PATIENCE)
+    }
+
+    fn with_patience(address: String, patience: Duration) -> io::Result<Self> {
+        let client = Client::builder(&address).timeout(patience).build();
         Ok(Self { client: client.map_err(io::Error::other)?, address })
     }
 

@@ -113,6 +113,7 @@ impl Broker {
         let exchange = Arc::new(Exchange {
             keeper,
             producers: Default::default(),
+            lent: Default::default(),
             committed: AtomicU64::new(replicator.committed().0).into(),
             progress: watch::Sender::new(replicator.progress(&writer)),
             shards: bells.into_iter().map(Mailbox::new).collect(),

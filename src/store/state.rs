@@ -143,7 +143,7 @@ impl State {
         }
         self.index.append(&applied.messages)?;
         self.held.apply(applied);
-        self.history.note(self.position.offset, &applied.end);
+        self.history.note(self.position.offset, applied);
         self.position = applied.end;
         // The frame must not come again. The next checkpoint writes what a shortage has left.
         match self.keys.add(applied) {

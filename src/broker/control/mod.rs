@@ -193,7 +193,6 @@ impl Control {
                     tokio_uring::spawn(async move { control.load(caller, from, written).await });
                 }
                 ControlLetter::Copied(change) => self.editor.publish(&change),
-                ControlLetter::Lent(offsets) => self.lend(&offsets),
                 ControlLetter::StepDone => self.steps_done.add_permits(1),
             }
         }

@@ -47,6 +47,7 @@ impl Control {
             }
             RequestCode::LIST_MEMBERS => return self.list_members(command.text("consumerGroup")?),
             RequestCode::LOCK_QUEUES => {
+                self.check_is_master()?;
                 let held = self.locks.borrow_mut().lock(
                     command.json_body("a lock request")?,
                     self.config.budget.max_queues(),

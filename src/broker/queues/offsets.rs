@@ -71,8 +71,7 @@ impl Offsets {
 
     /// Takes offsets that the log has already.
     pub fn copy(&mut self, offsets: &[GroupOffset]) {
-        let others = offsets.iter().filter(|it| !self.unlogged.contains(&(it.queue, it.group)));
-        self.current.extend(others.map(|it| ((it.queue, it.group), it.offset)));
+        self.current.extend(offsets.iter().map(|it| ((it.queue, it.group), it.offset)));
     }
 
     /// All that has changed since the last call.

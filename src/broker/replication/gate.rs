@@ -29,6 +29,8 @@ pub struct Gate {
     written: LogOffset,
     /// The end of the last frame that waits for a slave.
     awaited: LogOffset,
+    /// The same, as of the last shortfall.
+    overdue: LogOffset,
     frames: VecDeque<Commit>,
     /// The memory that those take, beside their blocks.
     pub weight: usize,
@@ -40,12 +42,13 @@ pub struct Gate {
 impl Gate {
     pub fn open(end: LogOffset) -> Self {
         let (frames, batches) = Default::default();
-        let (committed, written, awaited) = (end, end, end);
+        let (committed, written, awaited, overdue) = (end, end, end, end);
         Self {
             waits: false,
             committed,
             written,
             awaited,
+            overdue,
             frames,
             weight: 0,
             batches,
@@ -64,6 +67,7 @@ impl Gate {
             waits: true,
             committed: if frames.is_empty() { end } else { committed },
             awaited,
+            overdue: awaited,
             weight: frames.iter().map(Applied::weight).sum(),
             frames: frames.into_iter().map(commit).collect(),
             shortfall: Some(Shortfall::NoSlave),
@@ -73,7 +77,7 @@ impl Gate {
 
     /// Whether a slave may have shown messages that this log holds back, and for a while.
     pub fn trails(&self) -> bool {
-        self.shortfall.is_some() && !self.frames.is_empty()
+        self.committed < self.overdue
     }
 
     #[inline]
@@ -126,6 +130,9 @@ impl Gate {
         if !self.waits {
             return;
         }
+        if self.shortfall.is_some() {
+            self.overdue = self.awaited;
+        }
         self.shortfall.take_if(|it| has_slave && *it == Shortfall::NoSlave);
         if !has_slave {
             self.fall_short(Shortfall::NoSlave);
@@ -146,6 +153,7 @@ impl Gate {
 
     fn fall_short(&mut self, shortfall: Shortfall) {
         if self.shortfall.replace(shortfall).is_none() {
+            self.overdue = self.awaited;
             self.frames.retain_mut(lighten);
             self.weight = self.frames.iter().map(|it| it.contents.weight()).sum();
         }

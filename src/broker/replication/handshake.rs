@@ -56,11 +56,12 @@ pub fn judge(term: u32, master: &Outline, hello: &Hello) -> Verdict {
         return if end.offset < master.start { Verdict::Seed } else { Verdict::Resume };
     }
     // A promotion is the operator's word on what counts. Without one, the master has lost its tail.
-    if end.term >= term && from < end.committed {
-        let committed = end.committed;
+    // The slave cannot know whether its last confirmation arrived, so any message may be committed.
+    if end.term >= term && from < slave.history.messages_end {
+        let to = slave.history.messages_end;
         return refuse(format!(
-            "the slave has a longer history: the log from offset {from} to {committed} was \
-             committed, and the master lacks it"
+            "the slave has a longer history: the master lacks the messages between the log \
+             offsets {from} and {to}"
         ));
     }
     Verdict::Cut(Cut { from, to: end.offset, run_id: end.run_id })
@@ -101,14 +102,20 @@ pub fn adopt_id(standing: &mut Standing, flag: u32) -> Result<(), String> {
 
 /// Fences a master, or makes it a slave, if `others` know of a later term of its log.
 pub fn demote(standing: &mut Standing, address: &str, log_id: u64, others: &[Report]) {
-    let others = Vec::from_iter(others.iter().filter(|it| it.outline.log_id == log_id));
+    let is_other = |it: &&Report| it.outline.log_id == log_id && it.address != address;
+    let others = Vec::from_iter(others.iter().filter(is_other));
     standing.term = others.iter().map(|it| it.standing.term).fold(standing.term, u32::max);
+    let is_rival = |it: &&&Report| it.role() == Role::Master && it.standing.term == standing.led;
+    if let Some(rival) = others.iter().find(is_rival).filter(|_| !standing.is_fenced()) {
+        tracing::error!("{:?} is a master of the same term; promote one of the two", rival.address);
+        standing.term = standing.term.saturating_add(1);
+    }
     let leads = |it: &&&Report| it.role() == Role::Master && it.standing.term == standing.term;
     let Some(master) = others.iter().find(leads).filter(|_| standing.is_fenced()) else { return };
     let is_free = |id: &u32| {
         master.roster.addresses.get(id).is_none_or(|known| known == address)
             && others.iter().all(|it| it.standing.id != *id)
     };
-    let wishes = [standing.flag].into_iter().chain(1..).filter(|&id| id > 0);
+    let wishes = [standing.flag, master.standing.flag].into_iter().chain(1..).filter(|&id| id > 0);
     standing.id = wishes.into_iter().find(is_free).expect("there are more ids than nodes");
 }

@@ -130,7 +130,7 @@ impl<C> Replicator<C> {
     /// Takes the writer's [`Commit`].
     #[inline]
     pub fn written(&mut self, commit: Commit, now: Instant) {
-        self.outline.history.note(commit.start(), &commit.contents.end);
+        self.outline.history.note(commit.start(), &commit.contents);
         self.outline.end = commit.contents.end;
         self.feed.written(&commit, now);
         self.gate.written(commit, &mut self.events);

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::connections::Connections;
 use crate::broker::Config;
 use crate::broker::caller::{Peer, PeerId};
-use crate::broker::exchange::{ControlLetter, Exchange, Logged};
+use crate::broker::exchange::{Exchange, Logged};
 use crate::broker::queues::Offsets;
 use crate::broker::send::{Admitted, Receipt};
 use crate::broker::wire::{Stored, write_held};
@@ -111,7 +111,7 @@ impl Appends {
     pub fn log_offsets(&mut self, offsets: &mut Offsets, exchange: &Exchange) -> Logged {
         let ((watcher, logged), mut changed) = (oneshot::channel(), offsets.take_changed());
         if self.config.is_slave() {
-            exchange.to_control(ControlLetter::Lent(std::mem::take(&mut changed)));
+            changed.drain(..).for_each(|offset| exchange.lent.push(offset));
         }
         let records = changed.chunks(OFFSETS_PER_RECORD).map(|it| Change::Offsets(it.to_vec()));
         self.waiters.extend((0..records.len()).map(|_| None));

@@ -54,11 +54,17 @@ impl Promote {
         }
         let mut fenced = Vec::new();
         if let Some(master) = &master {
-            let old = fence(&session, master, term).await?;
-            let has_all = |it: &Report| old.outline.beyond(&it.outline) == 0;
-            await_state(&session, &address, CATCH_UP, has_all).await;
-            fenced.push(old);
+            match fence(&session, master, term).await {
+                Ok(old) => {
+                    let has_all = |it: &Report| old.outline.beyond(&it.outline) == 0;
+                    await_state(&session, &address, CATCH_UP, has_all).await;
+                    fenced.push(old);
+                }
+                // Its disk may have failed. It counts as one that does not answer.
+                Err(failure) => note(&failure.to_string()),
+            }
         }
+        let has_master = !fenced.is_empty();
         // The candidate goes last, so that none of the others can gain on it afterwards.
         nodes.sort_by_key(|node| node.address == address);
         for node in nodes.iter().filter(|node| Some(&node.address) != master.as_ref()) {
@@ -67,7 +73,7 @@ impl Promote {
                 report => fenced.push(report?),
             }
         }
-        let risks = self.weigh(&fenced, &address, master.is_some(), AGAIN)?;
+        let risks = self.weigh(&fenced, &address, has_master, AGAIN)?;
 
         let request = Request::new(RequestCode::PROMOTE).field("term", term);
         // The reply may be lost to the restart.
@@ -127,8 +133,7 @@ async fn fence(session: &Session, address: &str, term: u32) -> Outcome<Report> {
     let request = Request::new(RequestCode::FENCE).field("term", term);
     let reply = session.client.call(address, &request).await;
     let report = reply.and_then(|reply| reply.ok()?.json());
-    let report =
-        report.map_err(|error| fail(format!("cannot fence {address}: {error}; run this again")))?;
+    let report = report.map_err(|error| fail(format!("cannot fence {address}: {error}")))?;
     Ok(Report { address: address.into(), ..report })
 }
 

@@ -172,7 +172,9 @@ impl Writer {
 
     /// Takes frames of the master's log, which go on where the last ones ended.
     pub fn copy(&mut self, shipment: Shipment) {
-        self.copier.push(shipment);
+        if !self.closing {
+            self.copier.push(shipment);
+        }
     }
 
     pub fn flaw(&self) -> Option<&Flaw> {

@@ -34,7 +34,11 @@ pub fn cut(disk: &dyn Disk, standing: &mut Standing) -> io::Result<()> {
                 disk.sync_dir(segment::DIRECTORY)?;
             }
         }
-        _ => standing.needs_seed = true,
+        _ => {
+            // The seed will have other messages at the offsets that were cut.
+            disk.remove(super::OFFSETS_FILE)?;
+            standing.needs_seed = true;
+        }
     }
     standing.cut = None;
     standing.save(disk)

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::LogOffset;
+use crate::store::Applied;
 use crate::store::commit_log::Position;
 use crate::store::commit_log::frame::REPAIR_RUN;
 
@@ -17,17 +18,25 @@ struct Run {
 
 /// It reaches back beyond the segments that are retained.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History(Vec<Run>);
+pub struct History {
+    runs: Vec<Run>,
+    /// The end of the last frame that has a message, or decides the fate of one.
+    pub messages_end: LogOffset,
+}
 
 impl History {
-    /// Takes note of frames of one run that lie between `start` and `end`.
+    /// Takes note of frames of one run, which begin at `start`.
     #[inline]
-    pub fn note(&mut self, start: LogOffset, end: &Position) {
+    pub fn note(&mut self, start: LogOffset, frames: &Applied) {
+        let end = &frames.end;
+        if frames.awaits_slave() {
+            self.messages_end = self.messages_end.max(end.offset);
+        }
         let is_known =
-            self.0.last().is_some_and(|last| last.id == end.run_id || last.start >= start);
+            self.runs.last().is_some_and(|last| last.id == end.run_id || last.start >= start);
         if !is_known && end.run_id != REPAIR_RUN {
-            self.0.drain(..self.0.len().saturating_sub(MAX_RUNS - 1));
-            self.0.push(Run { id: end.run_id, start });
+            self.runs.drain(..self.runs.len().saturating_sub(MAX_RUNS - 1));
+            self.runs.push(Run { id: end.run_id, start });
         }
     }
 }
@@ -56,7 +65,7 @@ impl Outline {
     }
 
     fn run_ends(&self) -> impl Iterator<Item = (u64, LogOffset)> {
-        let ends = self.history.0.iter().skip(1).map(|run| run.start).chain([self.end.offset]);
-        self.history.0.iter().zip(ends).map(|(run, end)| (run.id, end.min(self.end.offset)))
+        let ends = self.history.runs.iter().skip(1).map(|run| run.start).chain([self.end.offset]);
+        self.history.runs.iter().zip(ends).map(|(run, end)| (run.id, end.min(self.end.offset)))
     }
 }

@@ -18,6 +18,9 @@ pub use self::shipping::{Cursor, Load, MAX_LOAD_BYTES};
 pub use self::standing::{Cut, Standing};
 use super::disk::{Access, Disk};
 
+/// The offsets that were committed on a slave, until a master has them.
+pub const OFFSETS_FILE: &str = "replica-offsets";
+
 /// Reads a small file that [`save`] has written, if it exists.
 pub fn load<T: DeserializeOwned>(disk: &dyn Disk, name: &str) -> io::Result<Option<T>> {
     const MAX_BYTES: u64 = 256 << 20;

@@ -115,7 +115,7 @@ impl Survey {
         let mut history = layout.checkpoint.map(|old| old.history).unwrap_or_default();
         let mut at = Position::start_of(log_start).offset;
         let index = rebuild::index_watched(&disk, &headers, &state, &mut |frame| {
-            history.note(std::mem::replace(&mut at, frame.end.offset), &frame.end);
+            history.note(std::mem::replace(&mut at, frame.end.offset), frame);
             ages.note(frame, &extents);
             watch(Progress {
                 pass: "indexing",

@@ -75,9 +75,7 @@ fn a_slave_never_erases_a_longer_history_or_another_log() {
         .status();
     assert!(copy.unwrap().success());
     let master = stopped.start();
-    for text in ["a", "b", "c"] {
-        send_all(&master, &[text]);
-    }
+    send_all(&master, &["a"]);
     await_level(&master, &slave);
     drop(master);
 
@@ -85,9 +83,12 @@ fn a_slave_never_erases_a_longer_history_or_another_log() {
     slave.process.await_line(&["longer history", "promote the slave"]);
     restored.process.await_line(&["refusing slave 1", "longer history"]);
     drop(restored);
+    assert!(site.node(0).spawn().into_failure().contains("it is empty"));
+    let slave = slave.kill();
     let _wiped = site.node(0).start();
+    let slave = slave.start();
     slave.process.await_line(&["the slave has the log"]);
-    assert_eq!(texts(&slave), ["a", "b", "c"]);
+    assert_eq!(texts(&slave), ["a"]);
     let rows = site.cluster("replicas --json").expect(0).json();
     assert!(rows.to_string().contains("the slave has the log"), "{rows}");
 }

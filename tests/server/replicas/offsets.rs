@@ -20,6 +20,7 @@ fn a_lone_slave_serves_groups_old_and_new_whose_offsets_then_reach_the_master() 
 
     let mut client = slave.broker();
     client.refused(delete_topic("T"), 14, "slave");
+    client.refused(Request::new(41).body("{}"), 14, "master");
     client.ok(heartbeat("c", "new"));
     assert_eq!(
         client.ok(pull("T", 0, 0).with("consumerGroup", "new").by_heartbeat()).texts().len(),
@@ -57,4 +58,25 @@ fn a_promoted_slave_keeps_the_offsets_that_were_committed_on_it() {
     slave.broker().ok(commit_offset("new", "T", 0, 1));
     site.cluster("promote a").expect(0);
     await_offset(&slave, "new", 1);
+}
+
+#[test]
+fn offsets_committed_on_a_slave_outlive_a_cut_and_do_not_reach_into_it() {
+    let site = Site::new("");
+    let (master, behind) = site.pair();
+    let ahead = site.node(2).start();
+    send_all(&master, &["a"]);
+    await_level(&master, &behind);
+    let behind = behind.kill();
+    send_all(&master, &["cut", "cut"]);
+    await_level(&master, &ahead);
+    drop(master);
+    ahead.broker().ok(commit_offset("G", "T", 0, 3));
+    eventually("the offset is saved", || ahead.launch.dir().join("replica-offsets").exists());
+
+    let (ahead, new) = (ahead.kill(), behind.start());
+    site.cluster("promote a --force").expect(0);
+    send_all(&new, &["b", "c", "d"]);
+    let _ahead = ahead.start();
+    await_offset(&new, "G", 1);
 }

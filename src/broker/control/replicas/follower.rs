@@ -45,9 +45,8 @@ impl Control {
         self.replicas.upstream.borrow_mut().master = Some(master.address.clone());
         let end = own.outline.end.offset;
         let welcome = master.greet(config, &standing, Some(own.outline)).await?;
-        if let Verdict::Cut(_) = welcome.verdict {
-            self.void_loans().await?;
-        }
+        self.flush_offsets().await;
+        self.save_loans().await;
         self.replicas.amend(|standing| welcome.amend(standing)).await?;
         match welcome.verdict {
             Verdict::Resume => {}

@@ -24,9 +24,8 @@ use crate::message::{GroupId, QueueKey, QueueOffset};
 use crate::protocol::{Refusal, RequestCode};
 use crate::store::catalog::GroupOffset;
 use crate::store::disk::Disk;
-use crate::store::replica;
+use crate::store::replica::{self, OFFSETS_FILE as FILE};
 
-const FILE: &str = "replica-offsets";
 const SAVE_EVERY: Duration = Duration::from_millis(250);
 /// Keeps a request well within its limit.
 const LOANS_PER_REQUEST: usize = 4096;
@@ -45,8 +44,6 @@ pub struct Loan {
 pub struct Loans {
     table: RefCell<BTreeMap<(Arc<str>, QueueKey), Loan>>,
     is_unsaved: Cell<bool>,
-    /// The log is about to be cut.
-    are_void: Cell<bool>,
     saving: Mutex<()>,
 }
 
@@ -84,23 +81,26 @@ impl Loans {
 }
 
 impl Control {
-    pub(in crate::broker::control) fn lend(&self, offsets: &[GroupOffset]) {
-        if self.replicas.loans.are_void.get() {
+    /// Names the offsets that the shards have given up.
+    fn gather_loans(&self) {
+        if self.exchange.lent.is_empty() {
             return;
         }
         let catalog = self.exchange.catalog.load();
         let groups = FxHashMap::from_iter(catalog.groups().map(|group| (group.id, group)));
-        let loan = |&GroupOffset { queue, group, offset }| {
+        let loan = |GroupOffset { queue, group, offset }| {
             let (known, id) =
                 (groups.get(&group)?, Some(group).filter(|it| *it < FIRST_LOCAL_GROUP));
             Some(Loan { group: known.name.clone(), id, resets: known.resets, queue, offset })
         };
-        self.replicas.loans.add(offsets.iter().filter_map(loan).collect());
+        let lent = std::iter::from_fn(|| self.exchange.lent.pop());
+        self.replicas.loans.add(lent.filter_map(loan).collect());
     }
 
-    /// Has the shards give up what they would otherwise keep for another moment.
-    pub(super) async fn collect_loans(&self) -> Result<(), Refusal> {
-        if self.config.is_slave() { self.raise(&[]).await } else { Ok(()) }
+    /// Has the shards log, or give up, the offsets that they would keep for another moment.
+    pub(super) async fn flush_offsets(&self) {
+        // A log that is fenced or full refuses them, and consumers get some messages again.
+        let _ = self.raise(&[]).await;
     }
 
     pub(super) async fn save_loans_forever(self: Rc<Self>) {
@@ -120,20 +120,12 @@ impl Control {
     async fn try_save_loans(&self) -> io::Result<()> {
         let loans = &self.replicas.loans;
         let _turn = loans.saving.lock().await;
+        self.gather_loans();
         if !loans.is_unsaved.replace(false) {
             return Ok(());
         }
         let all = loans.all();
         self.replicas.on_disk(move |disk| replica::save(disk, FILE, &all)).await
-    }
-
-    /// After a cut, other messages will have these offsets.
-    pub(super) async fn void_loans(&self) -> io::Result<()> {
-        let loans = &self.replicas.loans;
-        loans.are_void.set(true);
-        loans.table.take();
-        loans.is_unsaved.set(true);
-        self.try_save_loans().await
     }
 
     /// It makes one request even with nothing to hand over, since a master's start waits for that.
@@ -142,6 +134,7 @@ impl Control {
             |loans: &[Loan]| Request::new(RequestCode::HAND_OVER_OFFSETS).json(&json!(loans));
         let mut is_first = true;
         loop {
+            self.gather_loans();
             for loans in self.replicas.loans.all().chunks(LOANS_PER_REQUEST) {
                 // A master that is fenced or full refuses them, and they wait.
                 if master.ask(&request(loans)).await.is_ok() {
@@ -166,17 +159,15 @@ impl Control {
         Ok(Answer::Done)
     }
 
-    /// At a start: a slave serves them again, and one that has been promoted logs them.
+    /// At a start. A promoted slave logs them. On a slave they come back from the shards, and no
+    /// longer reach past a cut, where other messages will have those offsets.
     pub(super) async fn recall_loans(&self) {
         let loans = self.replicas.loans.all();
         match self.raise(&loans).await {
             Err(refusal) => tracing::warn!("cannot take up the offsets in {FILE}: {refusal}"),
-            Ok(()) if self.config.is_slave() => {}
-            Ok(()) => {
-                self.replicas.loans.remove(&loans);
-                self.save_loans().await;
-            }
+            Ok(()) => self.replicas.loans.remove(&loans),
         }
+        self.save_loans().await;
     }
 
     /// Takes each offset that is the higher, unless its group has been reset or deleted since.

@@ -146,6 +146,7 @@ impl Control {
             RequestCode::FENCE => {
                 let term = command.int("term")?;
                 self.replicas.amend(|it| promotion::fence(it, term)).await.map_err(failure)?;
+                self.flush_offsets().await;
                 self.fence_log(term).await;
                 Ok(answer(self.report().await))
             }
@@ -154,7 +155,6 @@ impl Control {
         }
     }
 
-    /// For requests that would only end in a refusal by the log.
     pub(super) fn check_is_master(&self) -> Result<(), Refusal> {
         let refusal = || Refusal::new(Status::UNAVAILABLE, "only the master can serve this");
         (self.replicas.role() == Role::Master).then_some(()).ok_or_else(refusal)
@@ -162,7 +162,7 @@ impl Control {
 
     async fn promote(&self, term: u32) -> Result<Answer, Refusal> {
         promotion::promote(&mut self.replicas.standing(), term).map_err(failure)?;
-        self.collect_loans().await?;
+        self.flush_offsets().await;
         self.fence_log(term).await;
         self.save_loans().await;
         self.replicas.amend(|it| promotion::promote(it, term)).await.map_err(failure)?;
