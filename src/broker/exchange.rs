@@ -104,6 +104,7 @@ pub enum KeeperLetter {
     Committed(Arc<Applied>),
     Appended(Batch),
     Errand(Errand, Asker),
+    Count(oneshot::Sender<std::io::Result<[u64; 2]>>),
     ProducerJoined,
     Stop,
 }

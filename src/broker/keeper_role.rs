@@ -41,6 +41,7 @@ pub fn run(
                 KeeperLetter::Appended(batch) => keeper.appended(batch, Timestamp::now()),
                 KeeperLetter::Errand(..) if is_stopping => {}
                 KeeperLetter::Errand(errand, asker) => keeper.ask(errand, asker),
+                KeeperLetter::Count(asker) => drop(asker.send(keeper.counts())),
                 KeeperLetter::ProducerJoined => keeper.producer_joined(Timestamp::now()),
                 KeeperLetter::Stop => {
                     keeper.stop();

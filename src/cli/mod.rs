@@ -83,7 +83,7 @@ enum Command {
     Group(GroupCommand),
     /// Find messages by id or key
     Message(MessageCommand),
-    /// List the brokers, and check that each answers
+    /// List the brokers and check that each answers, or move traffic between them
     Cluster(ClusterCommand),
     /// Measure the throughput and latency of any RocketMQ broker, or of one of its own
     Bench(Box<BenchCommand>),

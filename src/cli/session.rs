@@ -110,6 +110,12 @@ impl Session {
         self.brokers.iter().filter(|it| it.id == 0).map(|it| &it.broker)
     }
 
+    pub fn master(&self, name: &str) -> Outcome<&Broker> {
+        self.masters().find(|it| it.name == name).ok_or_else(|| {
+            fail(format!("no master is called {name}; `ringmq cluster` lists the brokers"))
+        })
+    }
+
     pub async fn find_route(&self, topic: &str) -> Outcome<Option<Route>> {
         match self.client.route(topic).await {
             Err(error) if error.kind() == ErrorKind::NoRoute => Ok(None),

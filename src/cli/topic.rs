@@ -157,7 +157,7 @@ async fn create(session: &Session, topic: &str, queues: u32, cluster: Option<&st
 }
 
 /// Whether a broker makes it for its own ends.
-fn is_built_in(session: &Session, topic: &str) -> bool {
+pub fn is_built_in(session: &Session, topic: &str) -> bool {
     let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX, "RMQ_SYS_"];
     let stem = topic.strip_suffix("_REPLY_TOPIC").unwrap_or(topic);
     names::is_system(topic)

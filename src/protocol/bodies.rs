@@ -79,7 +79,7 @@ pub struct LockRequest {
     pub mq_set: Vec<MessageQueue>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupConfig {
     pub group_name: String,

@@ -37,6 +37,7 @@ impl RequestCode {
     pub const RECALL: Self = Self(370);
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
+    pub const HELD_COUNTS: Self = Self(30_002);
 
     // Requests from tools to a broker, and those that it passes on to consumers.
     pub const ALL_TOPIC_CONFIGS: Self = Self(21);

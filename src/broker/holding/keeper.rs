@@ -1,6 +1,7 @@
 //! Gives timers, errands and checks their turns at a batch, and learns what the log made of it.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,6 +76,11 @@ impl Keeper {
 
     pub fn ask(&mut self, errand: Errand, asker: Asker) {
         self.errands.push_back((errand, Some(asker)));
+    }
+
+    /// The timers and the half messages that are pending.
+    pub fn counts(&self) -> io::Result<[u64; 2]> {
+        Ok([self.pending.count(Kind::Timer)?, self.pending.count(Kind::Half)?])
     }
 
     pub fn producer_joined(&mut self, now: Timestamp) {

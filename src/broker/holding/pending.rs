@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::message::LogOffset;
-use crate::store::held::{Held, Listing, Parcel, Ticket};
+use crate::store::held::{Held, Kind, Listing, Parcel, Ticket};
 
 const LISTED_FRESH: usize = 1024;
 
@@ -65,6 +65,14 @@ impl Pending {
         let end = fresh.next().unwrap_or(end);
         tickets.retain(|ticket| *ticket < end);
         Ok(Listing { tickets, end })
+    }
+
+    /// One whose end has been submitted counts until that is committed.
+    pub fn count(&self, kind: Kind) -> io::Result<u64> {
+        let (stored, known) = self.store.count(kind)?;
+        let held = self.held_in_order.iter().filter(|it| it.kind == kind && it.id >= known);
+        let ended = self.ended_in_order.iter().filter(|(at, it)| it.kind == kind && *at >= known);
+        Ok((stored + held.count() as u64).saturating_sub(ended.count() as u64))
     }
 
     pub fn checks(&self, ticket: Ticket) -> u32 {

@@ -42,6 +42,9 @@ pub struct Subscription {
     pub filter_type: Option<String>,
 }
 
+/// The next message to consume in each queue of a topic. A negative one stands for none.
+pub type Offsets = BTreeMap<u32, i64>;
+
 /// Where a group is in one queue.
 #[derive(Clone, Debug)]
 pub struct Position {
@@ -56,16 +59,14 @@ fn about(code: RequestCode, group: &str) -> Request {
     Request::new(code).field("consumerGroup", group)
 }
 
+fn member_offsets(group: &str, topic: &str) -> Request {
+    Request::new(RequestCode::MEMBER_OFFSETS).field("topic", topic).field("group", group)
+}
+
 impl Broker {
     /// The request for one group would create it, so this is also how to tell whether one exists.
     pub async fn groups(&self) -> Result<Vec<String>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            subscription_group_table: BTreeMap<String, IgnoredAny>,
-        }
-        let body: Body = self.ask(Request::new(RequestCode::ALL_GROUP_CONFIGS)).await?.json()?;
-        Ok(body.subscription_group_table.into_keys().collect())
+        Ok(self.all_group_settings().await?.into_keys().collect())
     }
 
     pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
@@ -90,14 +91,42 @@ impl Broker {
         topic: &str,
         members: &mut [&mut Member],
     ) -> Result<(), Error> {
-        let request = Request::new(RequestCode::MEMBER_OFFSETS).field("topic", topic);
-        let reply = self.ask(request.field("group", group)).await?;
+        let reply = self.ask(member_offsets(group, topic)).await?;
         for member in members {
             if let Some(table) = queue_map::read::<IgnoredAny>(&reply.body, &member.client_id) {
                 member.queues.get_or_insert_default().extend(table.into_iter().map(|it| it.0));
             }
         }
         Ok(())
+    }
+
+    /// Has the broker ask each member for its own offsets there. `None` stands for no answer.
+    pub async fn offsets_of(
+        &self,
+        group: &str,
+        topic: &str,
+        members: &[Member],
+    ) -> Result<Vec<Option<Offsets>>, Error> {
+        let reply = self.ask(member_offsets(group, topic)).await?;
+        let offsets = members.iter().map(|member| {
+            let table = queue_map::read::<i64>(&reply.body, &member.client_id)?.into_iter();
+            let own = table.filter(|(queue, _)| queue.broker_name == self.name);
+            own.map(|(queue, offset)| Some((queue.queue_id.try_into().ok()?, offset))).collect()
+        });
+        Ok(offsets.collect())
+    }
+
+    /// All that groups have committed, by topic and then by group.
+    pub async fn all_offsets(&self) -> Result<BTreeMap<String, BTreeMap<String, Offsets>>, Error> {
+        let table: BTreeMap<String, Offsets> = self.table(RequestCode::ALL_OFFSETS).await?;
+        let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (key, offsets) in table {
+            // Apache's broker also keeps hints for broadcasting groups, under a longer key.
+            if let [topic, group] = Vec::from_iter(key.split('@'))[..] {
+                all.entry(topic.to_owned()).or_default().insert(group.to_owned(), offsets);
+            }
+        }
+        Ok(all)
     }
 
     /// In one topic, or in those that the group has offsets for.

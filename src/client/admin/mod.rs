@@ -2,6 +2,7 @@
 
 mod groups;
 mod messages;
+mod settings;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -9,9 +10,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use self::groups::{Lock, Member, Position, Subscription};
+pub use self::groups::{Lock, Member, Offsets, Position, Subscription};
 pub use self::messages::Search;
-pub use self::topics::{Extent, TopicSettings};
+pub use self::settings::TopicSettings;
+pub use self::topics::Extent;
 use super::request::{Reply, Request};
 use super::route::BrokerRoute;
 use super::{Client, Error, ErrorKind, Queue};
@@ -80,6 +82,32 @@ impl Broker {
             table: BTreeMap<String, String>,
         }
         Ok(self.ask(Request::new(RequestCode::RUNTIME_INFO)).await?.json::<Body>()?.table)
+    }
+
+    /// The timers, retries among them, and the half messages that wait. Only RingMQ tells.
+    pub async fn held_counts(&self) -> Result<[u64; 2], Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body {
+            timers: u64,
+            half_messages: u64,
+        }
+        let body: Body = self.ask(Request::new(RequestCode::HELD_COUNTS)).await?.json()?;
+        Ok([body.timers, body.half_messages])
+    }
+
+    /// For each of Apache's delay levels, the next offset to deliver from its queue.
+    pub async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>, Error> {
+        self.table(RequestCode::DELAY_OFFSETS).await
+    }
+
+    async fn table<T: DeserializeOwned>(&self, code: RequestCode) -> Result<T, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body<T> {
+            offset_table: T,
+        }
+        Ok(self.ask(Request::new(code)).await?.json::<Body<T>>()?.offset_table)
     }
 
     async fn call(&self, request: Request) -> Result<Reply, Error> {

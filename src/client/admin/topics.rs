@@ -1,28 +1,16 @@
-//! Topics: their settings, and what their queues hold.
+//! Topics: their routes, and what their queues hold.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Deserialize;
 
 use super::Broker;
 use crate::client::request::Request;
+use crate::client::route::Route;
 use crate::client::{Client, Error, Queue};
 use crate::message::Timestamp;
-use crate::message::names::TEMPLATE_TOPIC;
 use crate::protocol::{RequestCode, Status};
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TopicSettings {
-    pub read_queue_nums: u32,
-    pub write_queue_nums: u32,
-    pub perm: u8,
-    pub topic_filter_type: Option<String>,
-    #[serde(default)]
-    pub topic_sys_flag: i32,
-    #[serde(default)]
-    pub order: bool,
-}
 
 /// The messages that a queue retains.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -57,6 +45,15 @@ impl Client {
         Ok(topics)
     }
 
+    /// As this one name server has it. Empty for a topic that it does not know.
+    pub(crate) async fn route_at(&self, server: &str, topic: &str) -> Result<Route, Error> {
+        let request = Request::new(RequestCode::ROUTE).field("topic", topic);
+        match self.call(server, &request).await? {
+            reply if reply.status == Status::NO_TOPIC => Ok(Route::default()),
+            reply => Route::parse(&reply.ok()?),
+        }
+    }
+
     /// Name servers do not talk to each other, so each is told, whatever the others answer.
     pub(crate) async fn delete_route(&self, topic: &str) -> Result<(), Error> {
         let request = Request::new(RequestCode::DELETE_ROUTE).field("topic", topic);
@@ -70,36 +67,6 @@ impl Client {
 }
 
 impl Broker {
-    pub async fn topic_settings(&self, topic: &str) -> Result<TopicSettings, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct All {
-            topic_config_table: BTreeMap<String, TopicSettings>,
-        }
-        let request = Request::new(RequestCode::TOPIC_CONFIG).field("topic", topic);
-        let reply = self.call(request.field("lo", false)).await?;
-        if reply.status != Status::NOT_SUPPORTED {
-            return reply.ok()?.json();
-        }
-        // Apache's 4.9 offers only all of them at once.
-        let mut all: All = self.ask(Request::new(RequestCode::ALL_TOPIC_CONFIGS)).await?.json()?;
-        let found = all.topic_config_table.remove(topic);
-        found.ok_or_else(|| Error::refused(&self.address, Status::NO_TOPIC, "no such topic"))
-    }
-
-    pub async fn put_topic(&self, topic: &str, settings: &TopicSettings) -> Result<(), Error> {
-        let request = Request::new(RequestCode::PUT_TOPIC)
-            .field("topic", topic)
-            .field("defaultTopic", TEMPLATE_TOPIC)
-            .field("readQueueNums", settings.read_queue_nums)
-            .field("writeQueueNums", settings.write_queue_nums)
-            .field("perm", settings.perm)
-            .field("topicFilterType", settings.topic_filter_type.as_deref().unwrap_or("SINGLE_TAG"))
-            .field("topicSysFlag", settings.topic_sys_flag)
-            .field("order", settings.order);
-        self.ask(request).await.map(drop)
-    }
-
     /// A topic that it does not have is no error.
     pub async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
         self.ask(Request::new(RequestCode::DELETE_TOPIC).field("topic", topic)).await.map(drop)
@@ -112,6 +79,17 @@ impl Broker {
             return Ok(BTreeMap::new());
         }
         Ok(self.offset_table(reply)?.into_iter().map(|(_, queue, it)| (queue, it)).collect())
+    }
+
+    /// The offsets that a queue retains, even if its topic's settings do not count it.
+    pub async fn bounds(&self, topic: &str, queue: u32) -> Result<Range<u64>, Error> {
+        let offset = async |code| {
+            let request = Request::new(code).field("topic", topic).field("queueId", queue);
+            Ok::<u64, Error>(
+                self.ask(request).await?.field::<i64>("offset")?.try_into().unwrap_or(0),
+            )
+        };
+        Ok(offset(RequestCode::MIN_OFFSET).await?..offset(RequestCode::MAX_OFFSET).await?)
     }
 
     /// The groups that subscribe to the topic, or have offsets in it.

@@ -58,6 +58,12 @@ impl Held {
         self.shelf().list(&*self.disk, from)
     }
 
+    /// How many of a kind are pending, and the [`position`](Self::position) at which that is so.
+    pub fn count(&self, kind: Kind) -> io::Result<(u64, LogOffset)> {
+        let shelf = self.shelf();
+        Ok((shelf.count(&*self.disk, kind)?, shelf.position))
+    }
+
     /// How often a producer has been asked about this half message.
     pub fn checks(&self, ticket: Ticket) -> u32 {
         self.shelf().checks.get(&ticket).copied().unwrap_or(0)

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 use super::run::{self, Run};
-use super::{Listing, Parcel, Ticket};
+use super::{Kind, Listing, Parcel, Ticket};
 use crate::message::{LogOffset, Timestamp};
 use crate::store::Config;
 use crate::store::catalog::{Change, MAX_QUEUES};
@@ -140,6 +140,24 @@ impl Shelf {
             }
         }
         Ok(Listing { tickets, end: range.end })
+    }
+
+    pub(super) fn count(&self, disk: &dyn Disk, kind: Kind) -> io::Result<u64> {
+        let range = Ticket::first(kind)..Ticket::end(kind);
+        let mut count = self.recent.range(range.clone()).count() as u64;
+        for run in &self.runs {
+            let mut pages = run.pages_in(&range).peekable();
+            while let Some(page) = pages.next() {
+                // Only a page at either end can hold both kinds.
+                count += if page.first.kind == kind && pages.peek().is_some() {
+                    page.pending.count_ones().into()
+                } else {
+                    let slots = run.open(disk)?.slots(page)?;
+                    slots.iter().filter(|(_, slot)| slot.ticket.kind == kind).count() as u64
+                };
+            }
+        }
+        Ok(count.saturating_sub(self.finished.range(range).count() as u64))
     }
 
     /// Finds the finished tickets in the runs.
@@ -276,7 +294,6 @@ mod tests {
     use super::*;
     use crate::message::TopicId;
     use crate::store::disk::Directory;
-    use crate::store::held::Kind;
 
     #[test]
     fn runs_that_would_hang_a_listing_or_be_overwritten_are_incoherent() {

@@ -1,5 +1,7 @@
 //! The commands that talk to a running cluster, through pipes and a terminal.
 
+mod copy_config;
+mod drain;
 mod groups;
 mod streams;
 mod topics;

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::shards::entry;
 use super::{Control, Served, failure};
 use crate::broker::control::requests::json_answer;
+use crate::broker::exchange::KeeperLetter;
 use crate::broker::traffic::{Key, Rates, SEND_TIMES, Summary, Tally};
 use crate::message::Timestamp;
 use crate::protocol::{Command, Refusal, VERSION};
@@ -91,6 +92,15 @@ impl Control {
         table.extend(traffic_table(&self.ask_all(|_, traffic, _| traffic.summary()).await));
         table.extend(self.store_table().await?);
         Ok(json_answer(&json!({ "table": BTreeMap::from_iter(table) })))
+    }
+
+    /// No part of the runtime info, which must not wait for the keeper.
+    pub(super) async fn held_counts(&self) -> Served {
+        let (asker, counts) = tokio::sync::oneshot::channel();
+        self.exchange.to_keeper(KeeperLetter::Count(asker));
+        let counts = counts.await.map_err(|_| failure("this broker is not delivering timers"))?;
+        let [timers, halves] = counts.map_err(failure)?;
+        Ok(json_answer(&json!({ "timers": timers, "halfMessages": halves })))
     }
 
     async fn store_table(&self) -> Result<Table, Refusal> {

@@ -91,6 +91,7 @@ impl Control {
             Code::RESET_OFFSETS => self.reset_offsets(command).await,
             Code::CLONE_OFFSETS => self.clone_offsets(command).await,
             Code::COUNTER => self.counter(command).await,
+            Code::HELD_COUNTS => self.held_counts().await,
             Code::RUNTIME_INFO => self.runtime_info().await,
             code => Err(Refusal::unsupported(code)),
         }

@@ -1,6 +1,9 @@
 //! `ringmq cluster`: the brokers, and whether they answer.
 
-use clap::Args;
+mod copy_config;
+mod drain;
+
+use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::session::{Common, Outcome, fail};
@@ -15,11 +18,27 @@ Examples:
 pub struct ClusterCommand {
     #[command(flatten)]
     common: Common,
+
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Stop writes to a broker, and tell when it is safe to switch off
+    Drain(drain::Drain),
+    /// Copy topics and groups from one broker to another
+    CopyConfig(copy_config::CopyConfig),
 }
 
 impl ClusterCommand {
     pub async fn run(self) -> Outcome {
         let session = self.common.connect().await?;
+        match self.action {
+            Some(Action::Drain(drain)) => return drain.run(&session).await,
+            Some(Action::CopyConfig(copy)) => return copy.run(&session).await,
+            None => {}
+        }
         let (mut objects, mut rows, mut errors) = (Vec::new(), Vec::new(), Vec::new());
         for Registered { cluster, id, broker } in &session.brokers {
             let answer = broker.figures().await;

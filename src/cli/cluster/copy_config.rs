@@ -1,0 +1,192 @@
+//! `ringmq cluster copy-config`.
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::session::{Outcome, Session, fail};
+use crate::cli::table::{counted, listing};
+use crate::cli::topic::is_built_in;
+use crate::client::Error;
+use crate::client::admin::{Broker, TOOLS_GROUP, TopicSettings};
+
+/// Apache's broker makes these groups for its own ends.
+const SYSTEM_GROUPS: [&str; 5] = [
+    TOOLS_GROUP,
+    "CID_ONS-HTTP-PROXY",
+    "FILTERSRV_CONSUMER",
+    "SCHEDULE_CONSUMER",
+    "SELF_TEST_C_GROUP",
+];
+const SYSTEM_GROUP_PREFIXES: [&str; 2] = ["CID_ONSAPI_", "CID_RMQ_SYS_"];
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+It copies no messages, deletes nothing, and can be run again.
+
+Examples:
+  ringmq cluster copy-config broker-a broker-b --dry-run
+  ringmq cluster copy-config broker-a broker-b")]
+pub struct CopyConfig {
+    /// The name of the broker that has the topics and groups
+    from: String,
+
+    /// The name of the broker that gets them. Producers then begin to send to it
+    to: String,
+
+    /// Only say what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// What becomes of one topic or group.
+#[derive(Serialize)]
+struct Step {
+    kind: &'static str,
+    name: String,
+    action: Action,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Create,
+    Change,
+    Skip,
+    Refused,
+}
+
+impl Step {
+    fn plan<T: Serialize>(kind: &'static str, name: &str, old: Option<&T>, new: &T) -> Self {
+        let (action, detail) = match old.map(|old| differences(old, new)) {
+            None => (Action::Create, String::new()),
+            Some(changes) if changes.is_empty() => (Action::Skip, "it is the same".into()),
+            Some(changes) => (Action::Change, changes.join(", ")),
+        };
+        Self { kind, name: name.into(), action, detail }
+    }
+
+    fn skip(&mut self, why: &str) {
+        (self.action, self.detail) = (Action::Skip, why.into());
+    }
+
+    /// A refusal concerns this step alone. Any other failure would only repeat itself.
+    fn record(&mut self, result: Result<(), Error>) -> Outcome {
+        match result {
+            Err(error) if error.code().is_some() => {
+                (self.action, self.detail) = (Action::Refused, error.to_string());
+                Ok(())
+            }
+            result => Ok(result?),
+        }
+    }
+}
+
+fn differences<T: Serialize>(old: &T, new: &T) -> Vec<String> {
+    let (old, new) = (json!(old), json!(new));
+    let changed = new.as_object().into_iter().flatten().filter(|(key, it)| old[key] != **it);
+    changed.map(|(key, it)| format!("{key} {} -> {it}", old[key])).collect()
+}
+
+impl CopyConfig {
+    pub async fn run(&self, session: &Session) -> Outcome {
+        let (from, to) = (session.master(&self.from)?, session.master(&self.to)?);
+        if self.from == self.to {
+            return Err(fail("FROM and TO are the same broker"));
+        }
+        // Groups go first, since a topic's route brings its consumers.
+        let mut steps = self.copy_groups(from, to).await?;
+        steps.extend(self.copy_topics(session, from, to).await?);
+
+        let count = |action| steps.iter().filter(|it| it.action == action).count() as u64;
+        let [created, changed, skipped, refused] =
+            [Action::Create, Action::Change, Action::Skip, Action::Refused].map(count);
+        let summary = if self.dry_run {
+            format!("This would create {created}, change {changed} and skip {skipped}")
+        } else {
+            format!("Created {created}, changed {changed} and skipped {skipped}")
+        };
+        let rows = steps.iter().map(|it| {
+            let action = json!(it.action).as_str().unwrap_or_default().into();
+            vec![action, it.kind.into(), it.name.clone(), it.detail.clone()]
+        });
+        let table = listing(&["action", "kind", "name", "detail"], rows);
+        let printed = session.report(json!(steps), format!("{table}\n{summary} on {}.\n", to.name));
+        if refused == 0 {
+            return printed;
+        }
+        let refused = counted(refused, "item");
+        Err(fail(format!("{} refused {refused}; the others have been copied", to.name)))
+    }
+
+    async fn copy_groups(&self, from: &Broker, to: &Broker) -> Outcome<Vec<Step>> {
+        let (present, mut steps) = (to.all_group_settings().await?, Vec::new());
+        for (name, group) in from.all_group_settings().await? {
+            let old = present.get(&name);
+            let mut step = Step::plan("group", &name, old, &group);
+            if is_system_group(&name) {
+                step.skip("each broker makes its own");
+            }
+            if step.action != Action::Skip && !self.dry_run {
+                let attributes = old.map(|it| it.attributes.clone()).unwrap_or_default();
+                step.record(to.replace_group(&attributes, &group).await)?;
+            }
+            steps.push(step);
+        }
+        Ok(steps)
+    }
+
+    async fn copy_topics(
+        &self,
+        session: &Session,
+        from: &Broker,
+        to: &Broker,
+    ) -> Outcome<Vec<Step>> {
+        let (present, mut steps) = (to.all_topic_settings().await?, Vec::new());
+        let (offsets, groups) = (from.all_offsets().await?, to.all_group_settings().await?);
+        for (name, topic) in from.all_topic_settings().await? {
+            let old = present.get(&name);
+            let topic = TopicSettings { is_drained: old.is_some_and(|it| it.is_drained), ..topic };
+            let mut step = Step::plan("topic", &name, old, &topic);
+            if is_built_in(session, &name) {
+                step.skip("each broker makes its own");
+            } else if old.is_some_and(|it| it.read_queue_nums > topic.read_queue_nums) {
+                step.skip("it has more queues here, and their messages would be out of reach");
+            }
+            if step.action != Action::Skip && !self.dry_run {
+                let readers = offsets.get(&name).into_iter().flat_map(BTreeMap::keys);
+                let readers = readers.filter(|it| groups.contains_key(*it) && !is_system_group(it));
+                step.record(copy_topic(to, &name, old, &topic, &Vec::from_iter(readers)).await)?;
+            }
+            steps.push(step);
+        }
+        Ok(steps)
+    }
+}
+
+fn is_system_group(name: &str) -> bool {
+    SYSTEM_GROUPS.contains(&name) || SYSTEM_GROUP_PREFIXES.iter().any(|it| name.starts_with(it))
+}
+
+/// A group without an offset in a queue may start at its end, and so miss what producers sent
+/// before it found the queue. So the `readers` get offsets before a new topic is opened.
+async fn copy_topic(
+    to: &Broker,
+    name: &str,
+    old: Option<&TopicSettings>,
+    topic: &TopicSettings,
+    readers: &[&String],
+) -> Result<(), Error> {
+    let closed = TopicSettings { perm: old.map_or(0, |it| it.perm), ..topic.clone() };
+    let attributes = old.map(|it| it.attributes.clone()).unwrap_or_default();
+    to.replace_topic(name, &attributes, &closed).await?;
+    for (queue, _) in to.extents(name).await?.iter().filter(|(_, it)| it.max_offset == 0) {
+        for group in readers {
+            to.commit(group, name, queue.id(), 0).await?;
+        }
+    }
+    to.put_topic(name, topic).await
+}

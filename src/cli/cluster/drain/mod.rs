@@ -1,0 +1,132 @@
+//! `ringmq cluster drain`.
+
+mod gate;
+mod held;
+mod left;
+mod queues;
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use serde_json::json;
+use tokio::time::sleep;
+
+use self::gate::Gate;
+use self::left::Left;
+use self::queues::Ends;
+use crate::cli::session::{Outcome, Session, fail, note};
+use crate::cli::values;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const TELL_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+The exit code is 0 only if the broker is safe to switch off. It can be run again at any time.
+
+Examples:
+  ringmq cluster drain broker-a
+  ringmq cluster drain broker-a --wait 3h --ignore retired-group
+  ringmq cluster drain broker-a --undo")]
+pub struct Drain {
+    /// The name of a broker, RingMQ's or Apache's
+    broker: String,
+
+    /// Wait up to this long for what is left to go
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = values::duration)]
+    wait: Duration,
+
+    /// How long no message must arrive. Producers keep an old route for 30 s, unless set otherwise
+    #[arg(long, value_name = "TIME", default_value = "35s", value_parser = values::positive_duration)]
+    quiet_period: Duration,
+
+    /// Give up what this group has yet to consume, or what this topic holds. May be repeated
+    #[arg(long, value_name = "NAME")]
+    ignore: Vec<String>,
+
+    /// Let producers write to it again
+    #[arg(long, conflicts_with_all = ["wait", "quiet_period", "ignore"])]
+    undo: bool,
+}
+
+impl Drain {
+    pub async fn run(&self, session: &Session) -> Outcome {
+        let (name, gate) = (&self.broker, Gate::of(session, session.master(&self.broker)?).await?);
+        gate.set_closed(!self.undo).await?;
+        if self.undo {
+            let text = format!("Producers may write to {name} again.\n");
+            return session.report(json!({ "broker": name }), text);
+        }
+        note(&format!("Writes to {name} are stopped until `ringmq cluster drain {name} --undo`."));
+        let stranded = gate.stranded_topics().await?;
+        if !stranded.is_empty() {
+            let cure = "`ringmq cluster copy-config` puts topics on another";
+            note(&format!("No other broker takes sends to {}; {cure}.", stranded.join(", ")));
+        }
+
+        let (left, ignored) = self.watch(&gate).await?;
+        let mut text = left::table("left", &left) + &left::table("ignored", &ignored);
+        if left.is_empty() {
+            text += &format!("{name} is safe to switch off.\n");
+        }
+        let object =
+            json!({ "broker": name, "safe": left.is_empty(), "left": left, "ignored": ignored });
+        let printed = session.report(object, text);
+        if left.is_empty() {
+            return printed;
+        }
+        let cure = "--wait waits for that to go, and --ignore gives up a group or a topic";
+        Err(fail(format!("{name} is not safe to switch off: {}; {cure}", left::summary(&left))))
+    }
+
+    /// Returns what is left and what is ignored. No broker records since when it has been quiet,
+    /// so each run sits out a quiet period of its own.
+    async fn watch(&self, gate: &Gate<'_>) -> Outcome<(Vec<Left>, Vec<Left>)> {
+        let (began, mut ends) = (Instant::now(), None);
+        let (mut quiet_since, mut told_at, mut was_clear) =
+            (None::<Instant>, None::<Instant>, false);
+        loop {
+            let looked_at = Instant::now();
+            let (ignored, left): (Vec<_>, Vec<_>) =
+                look(gate, &mut ends).await?.into_iter().partition(|it| it.is_among(&self.ignore));
+            let is_quiet = quiet_since.is_some_and(|since| looked_at - since >= self.quiet_period);
+            // Inside Apache's broker a message on its way to a queue may escape a single look.
+            let is_over =
+                if left.is_empty() { is_quiet && was_clear } else { began.elapsed() >= self.wait };
+            if is_over {
+                return Ok((left, ignored));
+            }
+            was_clear = left.is_empty();
+            if quiet_since.is_none() || left.iter().any(Left::breaks_quiet) {
+                quiet_since = Some(Instant::now());
+            }
+            if told_at.is_none_or(|at| at.elapsed() >= TELL_EVERY) {
+                let period = humantime::format_duration(self.quiet_period);
+                note(&match &left[..] {
+                    [] => {
+                        format!("Nothing is left. Waiting until no message has come for {period}.")
+                    }
+                    left => format!("Waiting: {}.", left::summary(left)),
+                });
+                told_at = Some(Instant::now());
+            }
+            // A broker with many topics spends at most half of its time on these questions.
+            sleep(LOOK_EVERY.min(self.quiet_period / 4).max(looked_at.elapsed())).await;
+        }
+    }
+}
+
+/// A message that a consumer fails on is held before its offset is committed, and is in a queue
+/// before it stops being held. Asking in that order finds it wherever it is.
+async fn look(gate: &Gate<'_>, ends: &mut Option<Ends>) -> Outcome<Vec<Left>> {
+    let broker = gate.broker;
+    let mut left = gate.open_routes().await?;
+    let offsets = broker.all_offsets().await?;
+    left.extend(if gate.is_ringmq {
+        held::in_ringmq(broker).await
+    } else {
+        held::in_apache(broker, &offsets).await?
+    });
+    left.extend(queues::survey(gate.session, broker, &offsets, ends).await?);
+    Ok(left)
+}
