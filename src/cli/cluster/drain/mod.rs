@@ -37,7 +37,9 @@ pub struct Drain {
     wait: Duration,
 
     /// How long no message must arrive. Producers keep an old route for 30 s, unless set otherwise
-    #[arg(long, value_name = "TIME", default_value = "35s", value_parser = values::positive_duration)]
+    #[arg(
+        long, value_name = "TIME", default_value = "35s", value_parser = values::positive_duration,
+    )]
     quiet_period: Duration,
 
     /// Give up what this group has yet to consume, or what this topic holds. May be repeated
