@@ -121,6 +121,7 @@ pub enum KeeperLetter {
     Written(Arc<Applied>),
     Appended(Batch),
     Errand(Errand, Asker),
+    Count(oneshot::Sender<std::io::Result<[u64; 2]>>),
     ProducerJoined,
     Stop,
 }

@@ -1,5 +1,7 @@
 //! `ringmq cluster`: the brokers, and whether they answer.
 
+mod copy_config;
+mod drain;
 mod promote;
 mod replicas;
 
@@ -29,14 +31,21 @@ enum Action {
     Replicas,
     /// Make a slave the master of its broker
     Promote(promote::Promote),
+    /// Stop writes to a broker, and tell when it is safe to switch off
+    Drain(drain::Drain),
+    /// Copy topics and groups from one broker to another
+    CopyConfig(copy_config::CopyConfig),
 }
 
 impl ClusterCommand {
     pub async fn run(self) -> Outcome {
+        let session = self.common.connect().await?;
         match self.action {
-            None => Self::list(self.common.connect().await?).await,
-            Some(Action::Replicas) => replicas::list(self.common.connect().await?).await,
-            Some(Action::Promote(promote)) => promote.run(self.common.connect().await?).await,
+            None => Self::list(session).await,
+            Some(Action::Replicas) => replicas::list(session).await,
+            Some(Action::Promote(promote)) => promote.run(session).await,
+            Some(Action::Drain(drain)) => drain.run(&session).await,
+            Some(Action::CopyConfig(copy)) => copy.run(&session).await,
         }
     }
 
