@@ -42,6 +42,8 @@ pub enum Shortfall {
     SlaveIsLate,
 }
 
+type Watcher = oneshot::Sender<Result<(), Refused>>;
+
 pub type Outcome = Result<Placed, Refused>;
 
 #[derive(Debug)]
@@ -83,7 +85,7 @@ pub struct Timeline {
 pub struct Batch {
     pub timeline: Timeline,
     pub shortfall: Option<Shortfall>,
-    watchers: Vec<(Range<usize>, oneshot::Sender<Result<(), Refused>>)>,
+    watchers: Vec<(Range<usize>, Watcher)>,
     pub(super) bytes: Vec<u8>,
     pub(super) slots: Vec<Slot>,
     keys: Vec<Key>,
@@ -132,11 +134,7 @@ impl Batch {
 
     /// Adds changes. `watcher` hears at [`tell_watchers`](Self::tell_watchers) whether the log
     /// has taken them all.
-    pub fn push_watched(
-        &mut self,
-        changes: Vec<Change>,
-        watcher: oneshot::Sender<Result<(), Refused>>,
-    ) {
+    pub fn push_watched(&mut self, changes: Vec<Change>, watcher: Watcher) {
         if changes.is_empty() {
             return drop(watcher.send(Ok(())));
         }

@@ -50,7 +50,12 @@ impl Control {
         self.replicas.amend(|standing| welcome.amend(standing)).await?;
         match welcome.verdict {
             Verdict::Resume => {}
-            Verdict::Seed => return Ok(tracing::warn!("the master's retention has overtaken it")),
+            Verdict::Seed => {
+                tracing::warn!(
+                    "the master's retention has overtaken this log; it needs a new seed"
+                );
+                return Ok(());
+            }
             _ => return Ok(()),
         }
         tracing::info!("following the master at {} from log offset {end}", master.address);
