@@ -14,6 +14,7 @@ use super::replication::{Hello, Verdict, Welcome, adopt_id};
 use crate::client::Client;
 use crate::client::request::{Reply, Request};
 use crate::protocol::RequestCode;
+use crate::runtime::notify;
 use crate::store::disk::Disk;
 use crate::store::replica::{self, Outline, Sowing, Standing};
 
@@ -45,6 +46,7 @@ pub async fn prepare(
     while standing.needs_seed {
         if let Err(error) = fetch_seed(disk, config, neighbours, &mut standing).await {
             complaint.make("cannot be seeded", &error);
+            notify::status(&format!("waiting for a seed: {error}"));
             tokio::time::sleep(RETRY_EVERY).await;
         }
     }
@@ -81,6 +83,7 @@ async fn fetch_seed(
         master.ask(&Request::new(RequestCode::SEED)).await?.json().map_err(io::Error::other)?;
     let (total, mut done, mut shown) = (manifest.bytes(), 0, Instant::now());
     tracing::info!("copying a seed of {} from the master at {}", ByteSize(total), master.address);
+    notify::status(&format!("copying a seed of {}", ByteSize(total)));
     let mut sowing = Sowing::begin(disk.clone(), manifest)?;
     while let Some((part, position)) = sowing.wanted() {
         let request = Request::new(RequestCode::SEED_PIECE).field("part", part);

@@ -20,7 +20,7 @@ mod values;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -100,6 +100,12 @@ Examples:
         /// The shell that will run it
         shell: Shell,
     },
+    /// Write a manual page for each command
+    #[command(hide = true)]
+    Manual {
+        /// An existing directory, such as /usr/local/share/man/man1
+        dir: PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -136,6 +142,7 @@ pub fn main() -> ExitCode {
         Command::Latency(latency) => latency.run(),
         Command::Store(store) => store.run(),
         Command::Completions { shell } => completions(shell),
+        Command::Manual { dir } => manual(&dir),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -154,6 +161,12 @@ fn completions(shell: Shell) -> io::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "ringmq", &mut script);
     table::print(&String::from_utf8_lossy(&script))
+}
+
+fn manual(dir: &Path) -> io::Result<()> {
+    clap_mangen::generate_to(Cli::command(), dir).map_err(|error| {
+        io::Error::other(format!("cannot write the manual pages in {}: {error}", dir.display()))
+    })
 }
 
 #[cfg(test)]

@@ -12,8 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::broker_flags::BrokerFlags;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv::NameServer;
-use crate::runtime::host;
 use crate::runtime::listener::Places;
+use crate::runtime::{host, notify};
 
 /// `name_server` is its address, the flag that sets it, and its data directory.
 pub fn serve(
@@ -24,11 +24,14 @@ pub fn serve(
     host::uring_runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        // `systemctl reload` must not end a server that has nothing to reload.
+        let _hang_up = notify::manager().map(|_| signal(SignalKind::hangup())).transpose()?;
         let mut stop = pin!(async {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
+            notify::stopping();
         });
         let bind = |(address, flag, dir)| NameServer::bind(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
@@ -53,6 +56,7 @@ pub fn serve(
             tracing::info!("name server listening on {address}");
         }
         tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
+        notify::ready();
 
         if let Some(broker) = broker {
             tokio::select! {
@@ -73,6 +77,7 @@ pub fn serve(
 /// Runs this process again, with its id and its arguments.
 fn restart() -> ! {
     tracing::info!("restarting");
+    notify::restarting();
     // An upgrade may have replaced the file that the process was started from.
     let program = std::env::current_exe().ok().filter(|path| path.exists());
     let mut command = Command::new(program.unwrap_or("/proc/self/exe".into()));

@@ -10,6 +10,7 @@ pub mod host;
 pub mod listener;
 pub mod mailbox;
 pub mod memory;
+pub mod notify;
 mod sleep_flag;
 
 use std::sync::atomic;

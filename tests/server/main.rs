@@ -1,6 +1,7 @@
 //! The `ringmq` binary as its users meet it: over sockets, through its files and in `/proc`.
 
 mod admin;
+mod backup;
 mod bad_input;
 mod bench;
 mod cli;
@@ -15,6 +16,7 @@ mod groups;
 mod limits;
 mod lookups;
 mod name_server;
+mod notices;
 mod offsets;
 mod pulling;
 mod registration;

@@ -68,12 +68,7 @@ fn a_slave_never_erases_a_longer_history_or_another_log() {
     let site = Site::new("");
     let (master, slave) = site.pair();
     let (stopped, backup) = (master.terminate(), site.node(0));
-    let copy = std::process::Command::new("cp")
-        .arg("-a")
-        .arg(stopped.dir().join("."))
-        .arg(backup.dir())
-        .status();
-    assert!(copy.unwrap().success());
+    Backup::of(&stopped).restore(&backup);
     let master = stopped.start();
     send_all(&master, &["a"]);
     await_level(&master, &slave);

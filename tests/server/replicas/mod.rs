@@ -3,12 +3,15 @@
 mod following;
 mod offsets;
 mod promotion;
+mod restoring;
 mod waiting;
 
 use serde_json::Value;
 
 use crate::support::request::*;
-use crate::support::{Client, Finished, Launch, MIB, Request, Server, eventually, payload, ringmq};
+use crate::support::{
+    Backup, Client, Finished, Launch, MIB, Request, Server, eventually, payload, ringmq,
+};
 
 const SYNC: &str = "--replication sync";
 /// Every few large messages fill a segment, and push an older one out.

@@ -1,5 +1,6 @@
 //! Starts servers and talks to them.
 
+mod backup;
 mod client;
 mod launch;
 mod ports;
@@ -15,6 +16,7 @@ mod volume;
 
 use std::time::{Duration, Instant};
 
+pub use backup::Backup;
 pub use client::Client;
 pub use launch::{Launch, Server};
 pub use process::Process;

@@ -23,6 +23,8 @@ pub enum Sandbox {
     NoDirectIo,
     /// A sync of the whole file system fails with this error number.
     SyncsFail(i32),
+    /// A service manager has set NOTIFY_SOCKET to this.
+    Managed(&'static str),
 }
 
 impl Sandbox {
@@ -40,6 +42,9 @@ impl Sandbox {
     /// Filters and capabilities belong to a thread and pass to its children, so a thread is
     /// spent on each start and the test's own stays free.
     pub(super) fn spawn(self, command: &mut Command) -> Child {
+        if let Self::Managed(socket) = self {
+            command.env("NOTIFY_SOCKET", socket);
+        }
         let start = || {
             self.confine_thread();
             command.spawn().expect("the binary starts")
@@ -49,7 +54,7 @@ impl Sandbox {
 
     fn confine_thread(self) {
         match self {
-            Self::None | Self::OpenFiles(_) => {}
+            Self::None | Self::OpenFiles(_) | Self::Managed(_) => {}
             // This fails for an ordinary user, who has no such capability to lose.
             Self::Memlock(_) => _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK),
             Self::RingsFail(errno) => fail_call(libc::SYS_io_uring_setup, Vec::new(), errno),
