@@ -39,6 +39,8 @@ impl OwnBroker {
         let dir = temporary_dir(options.parent_dir.as_deref())?;
         let (flush, cores) = (options.flush.to_string(), options.cores.to_string());
         let mut child = tie_to_parent(&mut Command::new(std::env::current_exe()?))
+            // Settings that are meant for a real broker must not make this one join its cluster.
+            .env_clear()
             .args(["standalone", "--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"])
             .args(["--flush", &flush, "--cores", &cores])
             .args(["--busy-poll", &humantime::format_duration(options.busy_poll).to_string()])

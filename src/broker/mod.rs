@@ -40,7 +40,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use budget::Budget;
-pub use start::{Broker, Placement, Prepared};
+pub use start::{Broker, Placement, Prepared, VIP_DISTANCE};
 
 use crate::message::Timestamp;
 use crate::store;

@@ -30,7 +30,7 @@ use crate::store::replica::Standing;
 use crate::store::{self, Opened};
 
 /// Clients with `vipChannelEnabled` connect this far below the advertised port.
-const VIP_DISTANCE: u16 = 2;
+pub const VIP_DISTANCE: u16 = 2;
 
 /// The CPU of each pinned thread.
 #[derive(Clone, Debug)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum};
 
+use super::config::ConfigFlag;
 use super::values::{self, NameServers};
 use crate::broker::holding::{CheckPolicy, DelayLevels, Policy};
 use crate::broker::replication::Mode;
@@ -16,6 +17,7 @@ use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::buffers::BLOCK;
 use crate::runtime::cpus::CpuList;
 use crate::runtime::memory;
+use crate::runtime::topology::Topology;
 use crate::store::{self, FlushMode};
 
 pub const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
@@ -52,6 +54,9 @@ fn retention(text: &str) -> Result<Retention, String> {
 
 #[derive(Debug, Args)]
 pub struct BrokerFlags {
+    #[command(flatten)]
+    _config: ConfigFlag,
+
     /// Where the broker listens. It also takes the port 2 below, RocketMQ's VIP port
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10911", value_parser = values::address)]
     listen: SocketAddr,
@@ -60,7 +65,7 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "ADDR", value_parser = values::address_or_ip)]
     advertise: Option<SocketAddr>,
 
-    /// The name servers to register with, as 'A;B' [default: 127.0.0.1:9876, or standalone's own]
+    /// The name servers to register with, as 'A;B' [default: NAMESRV_ADDR or 127.0.0.1:9876; for standalone, its own]
     #[arg(long, value_name = "ADDRS", value_parser = values::name_servers)]
     namesrv: Option<NameServers>,
 
@@ -88,7 +93,7 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "MODE", default_value = "sync")]
     flush: FlushMode,
 
-    /// The CPUs to pin to, as for taskset: 0,2,4-7 [default: all that are allowed]
+    /// The CPUs to pin to, as for taskset: 0,2,4-7 [default: one thread of each core of one NUMA node]
     #[arg(long, value_name = "LIST")]
     cores: Option<CpuList>,
 
@@ -156,7 +161,13 @@ impl BrokerFlags {
         if advertise.ip().is_unspecified() {
             return Err(no_advertised_address(advertise));
         }
-        let cores = self.cores.map_or_else(CpuList::allowed, Ok)?;
+        let cores = match self.cores {
+            Some(cores) => cores.as_slice().to_vec(),
+            None => {
+                let host = Topology::under("/");
+                host.choose(CpuList::allowed()?.as_slice(), host.node_of_disk(&self.data_dir))
+            }
+        };
         let mut name_servers = self.namesrv.map_or(Vec::new(), |list| list.0);
         name_servers.extend(own_name_server);
         if name_servers.is_empty() {
@@ -175,7 +186,7 @@ impl BrokerFlags {
             cluster: self.cluster,
             id: self.id,
             replication: self.replication,
-            placement: place(cores.as_slice(), self.shards, self.log_thread),
+            placement: place(&cores, self.shards, self.log_thread),
             busy_poll: self.busy_poll,
             store: store::Config {
                 retention: self.retention.0,

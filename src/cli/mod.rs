@@ -3,7 +3,9 @@
 mod bench;
 mod broker_flags;
 mod cluster;
+mod config;
 mod consume;
+mod doctor;
 mod escape;
 mod group;
 mod latency;
@@ -29,7 +31,9 @@ use clap_complete::Shell;
 use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 use self::cluster::ClusterCommand;
+use self::config::{ConfigCommand, ConfigFlag};
 use self::consume::ConsumeCommand;
+use self::doctor::DoctorCommand;
 use self::group::GroupCommand;
 use self::latency::LatencyCommand;
 use self::message::MessageCommand;
@@ -63,6 +67,9 @@ enum Command {
     },
     /// Run a name server
     Namesrv {
+        #[command(flatten)]
+        _config: ConfigFlag,
+
         /// Where the name server listens
         #[arg(long, value_name = "ADDR", default_value = DEFAULT_NAME_SERVER, value_parser = values::address)]
         listen: SocketAddr,
@@ -73,6 +80,10 @@ enum Command {
     },
     /// Run a broker
     Broker(BrokerFlags),
+    /// Check a server's configuration file
+    Config(ConfigCommand),
+    /// See how well this host suits a broker with these settings. Changes nothing
+    Doctor(DoctorCommand),
     /// Send arguments, files or lines of standard input to a topic
     Produce(ProduceCommand),
     /// Print the messages of a topic
@@ -103,7 +114,7 @@ Examples:
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let (cli, warnings) = config::parse();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
@@ -117,15 +128,18 @@ pub fn main() -> ExitCode {
         std::process::abort();
     }));
 
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let result = match cli.command {
         Command::Standalone { namesrv_listen, broker } => serve::serve(
             Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())),
             Some(broker),
         ),
-        Command::Namesrv { listen, data_dir } => {
+        Command::Namesrv { listen, data_dir, .. } => {
             serve::serve(Some((listen, "--listen", data_dir)), None)
         }
         Command::Broker(broker) => serve::serve(None, Some(broker)),
+        Command::Config(config) => config.run(),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Produce(produce) => session::run(produce.run()),
         Command::Consume(consume) => session::run(consume.run()),
         Command::Topic(topic) => session::run(topic.run()),

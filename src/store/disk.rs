@@ -70,8 +70,9 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Opens `root`, and creates it if it is missing.
+    /// Opens `root`, and creates it if it is missing. Apache's store is refused.
     pub fn lock(root: &Path) -> io::Result<Self> {
+        super::foreign::refuse(root)?;
         if !root.is_dir() {
             fs::create_dir_all(root).map_err(failed("create the data directory", root))?;
             syncfs(fs::File::open(root)?)?;

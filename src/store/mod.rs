@@ -10,6 +10,7 @@ pub mod commit_log;
 pub mod consume_queue;
 pub mod disk;
 mod expiry;
+pub mod foreign;
 mod healing;
 pub mod held;
 pub mod key_index;

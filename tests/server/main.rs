@@ -6,6 +6,7 @@ mod bench;
 mod cli;
 mod client;
 mod commands;
+mod config;
 mod crashes;
 mod damage;
 mod files;

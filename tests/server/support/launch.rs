@@ -98,7 +98,12 @@ impl Launch {
     }
 
     pub fn spawn(&self) -> Process {
-        let mut arguments = vec![self.subcommand];
+        self.spawn_as(&[self.subcommand])
+    }
+
+    /// Runs another command with this server's flags.
+    pub fn spawn_as(&self, command: &[&str]) -> Process {
+        let mut arguments = command.to_vec();
         arguments.extend(self.flags.iter().flat_map(|(flag, value)| [flag.as_str(), value]));
         Process::spawn(&arguments, self.sandbox)
     }

@@ -23,7 +23,7 @@ pub use record::Record;
 pub use reply::Reply;
 pub use request::Request;
 pub use sandbox::Sandbox;
-pub use tool::{Finished, ringmq};
+pub use tool::{Finished, ringmq, ringmq_with};
 pub use volume::{FileSystem, Volume};
 
 /// How long anything may take before a test fails. It detects hangs, and is no measure of speed.

@@ -12,8 +12,12 @@ pub struct Finished {
 
 /// Runs `ringmq` with the words of `line`. Its temporary files go under `target`.
 pub fn ringmq(line: &str) -> Finished {
+    ringmq_with(line, &[])
+}
+
+pub fn ringmq_with(line: &str, variables: &[(&str, &str)]) -> Finished {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq"));
-    command.env_clear().env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
+    command.env_clear().env("TMPDIR", env!("CARGO_TARGET_TMPDIR")).envs(variables.iter().copied());
     let output = command.args(line.split_whitespace()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }

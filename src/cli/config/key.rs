@@ -1,0 +1,82 @@
+//! A server's flag, seen as the key of a setting.
+
+use std::error::Error;
+use std::ffi::{OsStr, OsString};
+
+use clap::{Arg, ArgAction, Command, CommandFactory};
+
+use super::{FILE_FLAG, Setting};
+use crate::cli::Cli;
+
+pub struct Key(Arg);
+
+impl Key {
+    /// In the order of the help.
+    pub fn all(subcommand: &str) -> Vec<Self> {
+        let mut command = Cli::command();
+        command.build();
+        let flags =
+            command.find_subcommand(subcommand).into_iter().flat_map(Command::get_arguments);
+        let is_key =
+            |flag: &&Arg| flag.get_long().is_some_and(|it| it != "help" && it != FILE_FLAG);
+        flags.filter(is_key).cloned().map(Self).collect()
+    }
+
+    pub fn id(&self) -> &str {
+        self.0.get_id().as_str()
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.get_long().unwrap_or_default()
+    }
+
+    pub fn variable(&self) -> String {
+        format!("RINGMQ_{}", self.name().to_uppercase().replace('-', "_"))
+    }
+
+    pub fn defaults(&self) -> Vec<OsString> {
+        self.0.get_default_values().iter().map(OsString::from).collect()
+    }
+
+    pub fn may_be_repeated(&self) -> bool {
+        matches!(self.0.get_action(), ArgAction::Append)
+    }
+
+    /// Its one value is a list with commas.
+    pub fn takes_list(&self) -> bool {
+        let names = self.0.get_value_names().unwrap_or_default();
+        names.iter().any(|name| ["LIST", "ADDRS", "TIMES"].contains(&name.as_str()))
+    }
+
+    /// What says the same on a command line. A switch that is off takes nothing.
+    pub fn argument(&self, value: &OsStr) -> Option<OsString> {
+        let mut argument = OsString::from(format!("--{}", self.name()));
+        if !self.0.get_action().takes_values() {
+            return (value == "true").then_some(argument);
+        }
+        argument.extend([OsStr::new("="), value]);
+        Some(argument)
+    }
+
+    pub fn check(&self, setting: &Setting) -> Result<(), String> {
+        let parser = self.0.get_value_parser();
+        let alone = Arg::new("value").long("value").value_parser(parser.clone());
+        let mut command = Command::new("check").no_binary_name(true).arg(alone);
+        for value in &setting.values {
+            let argument = OsString::from_iter([OsStr::new("--value="), value]);
+            let Err(error) = command.try_get_matches_from_mut([argument]) else { continue };
+            let cause = match (error.source(), parser.possible_values()) {
+                (Some(cause), _) => cause.to_string(),
+                (None, Some(choices)) => {
+                    let choices = Vec::from_iter(choices.map(|it| it.get_name().to_owned()));
+                    format!("write one of {}", choices.join(", "))
+                }
+                (None, None) if value.is_empty() => "give a value, or leave the key out".into(),
+                (None, None) => error.kind().to_string(),
+            };
+            let (source, name) = (&setting.source, self.name());
+            return Err(format!("{source}: {value:?} is not valid for --{name}: {cause}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! A server's settings: flags over the environment over a file over the defaults.
+//!
+//! The keys come from the definitions of the flags. What the lower layers give is added to the
+//! command line, so every value goes through its flag's own parser.
+
+mod apache;
+mod check;
+mod key;
+mod properties;
+mod text;
+mod toml_file;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, Parser, ValueEnum};
+
+pub use self::check::ConfigCommand;
+use self::key::Key;
+use super::Cli;
+use super::escape::escape;
+
+const FILE_FLAG: &str = "config";
+
+#[derive(Debug, Args)]
+pub struct ConfigFlag {
+    /// Read settings from a TOML file, or from Apache's broker.conf. Flags and variables such as
+    /// RINGMQ_DATA_DIR count before it
+    #[arg(id = FILE_FLAG, long = FILE_FLAG, value_name = "FILE")]
+    _file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Server {
+    Broker,
+    Namesrv,
+    Standalone,
+}
+
+impl Server {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Broker => "broker",
+            Self::Namesrv => "namesrv",
+            Self::Standalone => "standalone",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Flag,
+    Variable(String),
+    File { key: String, line: usize },
+    Default,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag => write!(f, "flag"),
+            Self::Variable(name) => write!(f, "variable {name}"),
+            Self::File { key, line } => write!(f, "line {line}: {key}"),
+            Self::Default => write!(f, "default"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Setting {
+    /// More than one only for a flag that may be repeated.
+    values: Vec<OsString>,
+    source: Source,
+}
+
+impl Setting {
+    fn new(value: impl Into<OsString>, source: Source) -> Self {
+        Self { values: vec![value.into()], source }
+    }
+}
+
+/// A key of Apache's that has no effect here. Its value is not kept, as it may be a secret.
+#[derive(Debug, serde::Serialize)]
+struct Ignored {
+    key: String,
+    line: usize,
+    reason: &'static str,
+}
+
+#[derive(Debug, Default)]
+struct Settings {
+    /// By the name of the flag.
+    given: BTreeMap<String, Setting>,
+    ignored: Vec<Ignored>,
+    /// Where this server will not do what Apache's would with the same file.
+    notes: Vec<String>,
+    /// The key that asks for access control.
+    needs_access: Option<Source>,
+}
+
+impl Settings {
+    fn gather(server: Server, flags: &ArgMatches) -> Result<Self, String> {
+        let keys = Key::all(server.name());
+        let file = flags.try_get_one::<PathBuf>(FILE_FLAG).ok().flatten().cloned();
+        let file = file.or_else(|| variable("RINGMQ_CONFIG").map(PathBuf::from));
+        let in_file =
+            |problem| format!("{}: {problem}", file.clone().unwrap_or_default().display());
+        let read = file.as_ref().map(|path| Self::read(path, server, &keys).map_err(in_file));
+        let mut settings = read.transpose()?.unwrap_or_default();
+        for key in &keys {
+            let lower = settings.given.remove(key.name());
+            let chosen = match from_flag(key, flags) {
+                Some(setting) => Some(setting),
+                None => from_environment(key, server, lower)?,
+            };
+            settings.given.extend(chosen.map(|setting| (key.name().into(), setting)));
+        }
+        match &settings.needs_access {
+            Some(source) if !settings.given.contains_key("access") => Err(in_file(format!(
+                "{source}: it asks for access control, and no rules are given; convert yours with \
+                 `ringmq access convert`, and pass --access FILE"
+            ))),
+            _ => Ok(settings),
+        }
+    }
+
+    fn read(path: &Path, server: Server, keys: &[Key]) -> Result<Self, String> {
+        let text = text::read(path)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let has = |ending| name.split('.').skip(1).any(|part| part == ending);
+        let settings = if !has("toml") && (has("conf") || has("properties")) {
+            apache::translate(properties::parse(&text)?, server, keys)?
+        } else {
+            toml_file::parse(&text, server, keys)?
+        };
+        for key in keys {
+            if let Some(setting) = settings.given.get(key.name()) {
+                text::check_is_legible(setting)?;
+                key.check(setting)?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// `arguments`, and a flag for each setting that `subcommand` takes and they lack.
+    fn complete(&self, subcommand: &str, mut arguments: Vec<OsString>) -> Vec<OsString> {
+        arguments.pop_if(|last| *last == "--");
+        for key in Key::all(subcommand) {
+            let setting = self.given.get(key.name());
+            if let Some(setting) = setting.filter(|it| !matches!(it.source, Source::Flag)) {
+                arguments.extend(setting.values.iter().filter_map(|value| key.argument(value)));
+            }
+        }
+        arguments
+    }
+
+    fn warnings(self) -> Vec<String> {
+        let keys = Vec::from_iter(self.ignored.iter().map(|it| &*it.key)).join(", ");
+        let ignored = format!("these keys have no effect (see `ringmq config check`): {keys}");
+        let warnings = self.notes.into_iter().chain((!keys.is_empty()).then_some(ignored));
+        warnings.map(|warning| escape(&warning)).collect()
+    }
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn from_flag(key: &Key, flags: &ArgMatches) -> Option<Setting> {
+    let values = flags.try_get_raw(key.id()).ok()??.map(OsString::from).collect();
+    let is_given = flags.value_source(key.id()) == Some(ValueSource::CommandLine);
+    is_given.then_some(Setting { values, source: Source::Flag })
+}
+
+/// Only the variables of known keys are read, since others with the same prefix are not ours.
+fn from_environment(
+    key: &Key,
+    server: Server,
+    in_file: Option<Setting>,
+) -> Result<Option<Setting>, String> {
+    let read = |name: String| Some(Setting::new(variable(&name)?, Source::Variable(name)));
+    let mut setting = read(key.variable());
+    // As with Apache's broker, a file counts before this one. A standalone server is for trying
+    // things out, and must not join the cluster that the shell's tools happen to point at.
+    if server == Server::Broker && key.name() == "namesrv" && in_file.is_none() {
+        setting = setting.or_else(|| read("NAMESRV_ADDR".into()));
+    }
+    setting.iter().try_for_each(|setting| key.check(setting))?;
+    Ok(setting.or(in_file))
+}
+
+/// The flags as far as they go: a flag that another requires may yet come from a lower layer.
+fn skim(arguments: &[OsString]) -> Option<(String, ArgMatches)> {
+    Cli::command().ignore_errors(true).try_get_matches_from(arguments).ok()?.remove_subcommand()
+}
+
+/// The command line with all its layers, and what to warn of once there is a log. Like
+/// [`Parser::parse`], it ends the process on an error.
+pub(super) fn parse() -> (Cli, Vec<String>) {
+    let arguments = Vec::from_iter(env::args_os());
+    let serving = skim(&arguments).and_then(|(name, flags)| {
+        let server = Server::from_str(if name == "doctor" { "standalone" } else { &name }, false);
+        Some((server.ok()?, name, flags))
+    });
+    let Some((server, name, flags)) = serving else {
+        return (Cli::parse_from(arguments), Vec::new());
+    };
+    let settings = Settings::gather(server, &flags).unwrap_or_else(|problem| {
+        // A mistake in the flags hides those after it, and so may be the real cause.
+        if let Err(error) = Cli::try_parse_from(&arguments)
+            && error.kind() != clap::error::ErrorKind::MissingRequiredArgument
+        {
+            error.exit();
+        }
+        let _ = writeln!(io::stderr(), "error: {}", escape(&problem));
+        std::process::exit(1)
+    });
+    (Cli::parse_from(settings.complete(&name, arguments)), settings.warnings())
+}

@@ -1,0 +1,113 @@
+//! `ringmq doctor`: how well this host suits a broker with these settings. It changes nothing.
+
+mod cores;
+mod disk;
+mod kernel;
+mod network;
+
+use std::fmt::Display;
+use std::io;
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+
+use super::broker_flags::BrokerFlags;
+use super::escape::escape;
+use super::table::{counted, print, unless_reader_left};
+use crate::broker::Config;
+use crate::runtime::host;
+use crate::runtime::topology::Topology;
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  ringmq doctor --config /etc/ringmq/broker.toml
+  ringmq doctor --data-dir /data/ringmq --cores 2-7 --json")]
+pub struct DoctorCommand {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Warning,
+    /// The broker would not start.
+    Error,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    check: &'static str,
+    level: Level,
+    found: String,
+    cure: Option<String>,
+}
+
+impl Finding {
+    fn new(check: &'static str, found: impl Display) -> Self {
+        Self { check, level: Level::Ok, found: found.to_string(), cure: None }
+    }
+
+    fn warn_if(self, is_amiss: bool, cure: impl Display) -> Self {
+        if is_amiss { self.with_cure(Level::Warning, cure) } else { self }
+    }
+
+    fn fail(self, cure: impl Display) -> Self {
+        self.with_cure(Level::Error, cure)
+    }
+
+    fn with_cure(self, level: Level, cure: impl Display) -> Self {
+        Self { level, cure: Some(cure.to_string()), ..self }
+    }
+
+    /// From an error of the broker's start, which gives its cure after a semicolon.
+    fn refusal(check: &'static str, error: &io::Error) -> Self {
+        let text = error.to_string();
+        let (found, cure) = text.split_once("; ").unwrap_or((&text, "remove that cause"));
+        Self::new(check, found).fail(cure)
+    }
+
+    fn text(&self) -> String {
+        let level = format!("{:?}", self.level).to_lowercase();
+        let cure = self.cure.as_ref().map(|cure| format!("{:25}cure: {}\n", "", escape(cure)));
+        format!("{level:9}{:16}{}\n{}", self.check, escape(&self.found), cure.unwrap_or_default())
+    }
+}
+
+impl DoctorCommand {
+    pub fn run(self) -> io::Result<()> {
+        host::raise_file_limit();
+        let findings = match self.broker.into_config(None) {
+            Ok(config) => examine(&config),
+            Err(error) => vec![Finding::refusal("settings", &error)],
+        };
+        unless_reader_left(print(&if self.json {
+            escape(&json!({ "findings": findings }).to_string()) + "\n"
+        } else {
+            findings.iter().map(Finding::text).collect()
+        }))?;
+        match findings.iter().filter(|it| it.level == Level::Error).count() {
+            0 => Ok(()),
+            errors => Err(io::Error::other(format!(
+                "{} would stop the broker",
+                counted(errors as u64, "finding")
+            ))),
+        }
+    }
+}
+
+fn examine(config: &Config) -> Vec<Finding> {
+    let is_running = disk::is_in_use(&config.data_dir);
+    let mut findings = kernel::examine(config, is_running);
+    findings.extend(disk::examine(config, is_running));
+    findings.extend(cores::examine(config, &Topology::under("/")));
+    findings.extend(network::examine(config, is_running));
+    findings
+}

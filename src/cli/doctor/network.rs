@@ -1,0 +1,50 @@
+//! The broker's addresses. Nothing is sent, and nothing is listened on.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use socket2::{Domain, Socket, Type};
+
+use super::Finding;
+use crate::broker::{Config, VIP_DISTANCE};
+
+pub fn examine(config: &Config, is_running: bool) -> [Finding; 2] {
+    [listener(config.listen, is_running), advertised(config)]
+}
+
+fn try_bind(address: SocketAddr) -> io::Result<()> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())
+}
+
+fn listener(main: SocketAddr, is_running: bool) -> Finding {
+    for address in [main, SocketAddr::new(main.ip(), main.port().saturating_sub(VIP_DISTANCE))] {
+        let Err(error) = try_bind(address) else { continue };
+        if is_running && error.kind() == ErrorKind::AddrInUse {
+            return Finding::new("listen", format!("{address} is taken, as the broker is running"));
+        }
+        return Finding::new("listen", format!("cannot listen on {address}: {error}"))
+            .fail("choose a free port above 1025 on an address of this host with --listen");
+    }
+    Finding::new("listen", format!("{main} and its VIP port are free"))
+}
+
+fn advertised(config: &Config) -> Finding {
+    let (ip, listened) = (config.advertise.ip(), config.listen.ip());
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    let is_own = ip.is_loopback() || interfaces.iter().any(|interface| interface.ip() == ip);
+    let finding = |found| Finding::new("advertise", format!("{ip} {found}"));
+    if !is_own {
+        finding("is not an address of this host")
+            .warn_if(true, "unless NAT forwards it here, set --advertise to one of `ip address`")
+    } else if ip != listened && !listened.is_unspecified() {
+        finding("is this host's, but the broker does not listen on it")
+            .warn_if(true, "give --listen the same address, or a wildcard")
+    } else if ip.is_loopback() {
+        finding("is this host's, and reaches no client elsewhere")
+            .warn_if(!listened.is_loopback(), "set --advertise to the address that clients use")
+    } else {
+        finding("is this host's")
+    }
+}

@@ -1,0 +1,133 @@
+//! Apache's broker.conf, and its store.
+
+use serde_json::json;
+
+use super::{assert_refused, check, chosen, savings, scratch, snapshot, write};
+use crate::support::{Launch, ringmq};
+
+const BROKER_CONF: &str = "\
+brokerClusterName=Shop
+brokerName:broker-b
+brokerId 0
+brokerRole=SYNC_MASTER
+namesrvAddr=127.0.0.1:1;\\
+    127.0.0.1\\:2
+deleteWhen=04
+brokerIP1=192.0.2.7
+listenPort=10921
+storePathRootDir=/nowhere/store
+storePathCommitLog=/nowhere/log
+fileReservedTime=48
+flushDiskType=ASYNC_FLUSH
+messageDelayLevel=1s 5s 1d
+transactionTimeOut=3000
+autoCreateTopicEnable=FALSE
+aclEnable=false
+initAuthenticationUser={\"password\":\"hidden\"}
+";
+
+#[test]
+fn keys_are_mapped_or_listed_however_the_file_is_saved() {
+    let expected = json!({
+        "cluster": "Shop", "name": "broker-b", "id": "0", "replication": "sync",
+        "namesrv": "127.0.0.1:1;127.0.0.1:2", "advertise": "192.0.2.7", "listen": "0.0.0.0:10921",
+        "data-dir": "/nowhere/store", "retention": "48h", "flush": "async",
+        "delay-levels": "1s 5s 1d", "transaction-timeout": "3000ms", "auto-create-topics": "false",
+    });
+    for saved in savings(BROKER_CONF) {
+        let checked = check("broker.conf", saved, "", &[]).expect(0);
+        let ignored = checked.json()["ignored"].as_array().unwrap().clone();
+        let ignored = Vec::from_iter(ignored.iter().map(|it| &it["key"]));
+        assert_eq!(ignored, ["deleteWhen", "storePathCommitLog", "initAuthenticationUser"]);
+        assert!(!checked.out.contains("hidden"));
+        assert_eq!(chosen(checked), expected);
+    }
+}
+
+#[test]
+fn roles_and_addresses_keep_their_meaning() {
+    for (words, expected) in [
+        ("brokerRole=ASYNC_MASTER", json!({ "replication": "async" })),
+        ("brokerRole=SYNC_MASTER inSyncReplicas=1", json!({ "replication": "sync" })),
+        ("brokerRole=SLAVE brokerId=2", json!({ "id": "2" })),
+        (
+            "brokerRole=SLAVE brokerId=1 inSyncReplicas=2",
+            json!({ "id": "1", "replication": "sync" }),
+        ),
+        ("listenPort=7 listenPort=2000", json!({ "listen": "127.0.0.1:2000" })),
+        ("brokerIP1=::1", json!({ "listen": "[::1]:10911", "advertise": "::1" })),
+    ] {
+        assert_eq!(chosen(check("a.conf", words.replace(' ', "\n"), "", &[])), expected, "{words}");
+    }
+    let name_server = check("n.properties", "bindAddress=0.0.0.0", "--server namesrv", &[]);
+    assert_eq!(chosen(name_server), json!({ "listen": "0.0.0.0:9876" }));
+}
+
+#[test]
+fn safety_that_would_not_be_given_is_an_error_and_so_is_doubt() {
+    for (content, cause) in [
+        ("aclEnable=true", "--access"),
+        ("authenticationEnabled = TRUE ", "--access"),
+        ("authorizationEnabled:true", "--access"),
+        ("enableDLegerCommitLog=true", "elects no master"),
+        ("enableControllerMode=true", "elects no master"),
+        ("allAckInSyncStateSet=true", "one slave"),
+        ("inSyncReplicas=3\nbrokerRole=SYNC_MASTER", "one slave"),
+        ("inSyncReplicas=2", "SYNC_MASTER"),
+        ("brokerPermission=4", "drain"),
+        ("brokerId=1", "does not fit"),
+        ("brokerRole=SLAVE", "does not fit"),
+        ("aclEnable=yes", "true or false"),
+        ("aclenable=true", "aclEnable"),
+        ("aclEnable＝true", "U+FF1D"),
+        ("storePathRootDir=/data # 数据", "comment"),
+        ("storePathRootDir=${user.home}/store", "expanded"),
+        ("flush = 'async'", "*.toml"),
+    ] {
+        assert_refused(check("a.conf", content, "", &[]), &["a.conf: line 1", cause]);
+    }
+    let after_gbk = check("a.conf", b"note=\xd5\x5c\naclEnable=true", "", &[]);
+    assert_refused(after_gbk, &["line 2: aclEnable"]);
+}
+
+#[test]
+fn a_server_obeys_the_file_and_warns_of_the_rest() {
+    let (dir, launch) = (scratch(), Launch::standalone().without("--listen"));
+    let port = launch.broker_address().port();
+    let content = format!("brokerIP1=127.0.0.1\r\nlistenPort={port} \r\ndeleteWhen=04\r\n");
+    let server = launch.set("--config", write(dir.path(), "a.conf", content)).start();
+    server.create_topic(1);
+    server.process.await_line(&["WARN", "no effect", "deleteWhen"]);
+    let launch = server.terminate().set("--config", write(dir.path(), "a.conf", "aclEnable=true"));
+    assert!(launch.spawn().into_failure().contains("aclEnable"));
+}
+
+#[test]
+fn apaches_store_is_refused_and_stays_as_it_is() {
+    const SEGMENT: &str = "commitlog/00000000000000000000";
+    let (record, zeros) = ([0, 0, 0, 99, 0xda, 0xa3, 0x20, 0xa7], [0; 4096]);
+    let stores: [&[(&str, &[u8])]; 4] = [
+        &[(SEGMENT, &record), ("consumequeue/T/0/00000000000000000000", &zeros)],
+        &[(SEGMENT, &zeros), ("checkpoint", &zeros)],
+        &[("config/topics.json", b"{}"), ("consumequeue/T/0/00000000000000000000", &zeros)],
+        &[("00000000001073741824", &record)],
+    ];
+    let name_server = Launch::name_server().start();
+    let broker = || Launch::broker(&[name_server.launch.name_server_address()]);
+    for files in stores {
+        let store = scratch();
+        for (name, content) in files {
+            write(store.path(), name, content);
+        }
+        let (before, path) = (snapshot(store.path()), store.path().display());
+        for launch in [Launch::standalone(), broker(), broker().with("--id 1")] {
+            let message = launch.set("--data-dir", &path).spawn().into_failure();
+            assert!(message.contains("Apache RocketMQ's store"), "{message}");
+            assert!(message.contains("docs/moving.md"), "{message}");
+        }
+        let checked = check("a.conf", format!("storePathRootDir={path}"), "", &[]);
+        assert_refused(checked, &["docs/moving.md"]);
+        ringmq(&format!("store repair --data-dir {path}")).expect(1);
+        assert_eq!(snapshot(store.path()), before);
+    }
+}
