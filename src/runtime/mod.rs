@@ -12,5 +12,6 @@ pub mod mailbox;
 pub mod memory;
 pub mod notify;
 mod sleep_flag;
+pub mod topology;
 
 use std::sync::atomic;
