@@ -6,9 +6,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::connection::Pool;
 use super::pull::{PAUSE, Source};
@@ -122,8 +122,8 @@ impl ReaderBuilder {
         }
 
         let (out, batches) = mpsc::channel(1);
-        let shared =
-            Arc::new(Shared { settings: self, pool, route: watch::Sender::new(route), out });
+        let (route, has_failed) = (watch::Sender::new(route), Notify::new());
+        let shared = Arc::new(Shared { settings: self, pool, route, has_failed, out });
         let (mut readers, mut task) = (JoinSet::new(), JoinSet::new());
         task.spawn(async move {
             if shared.settings.merges {
@@ -160,6 +160,8 @@ struct Shared {
     settings: ReaderBuilder,
     pool: Pool,
     route: watch::Sender<Route>,
+    /// A pull has failed, so the route may be out of date.
+    has_failed: Notify,
     out: mpsc::Sender<Batch>,
 }
 
@@ -178,7 +180,10 @@ impl Shared {
         }
         let start = if *start == Start::Last { Start::Time(began) } else { *start };
         loop {
-            sleep(client.refresh_interval()).await;
+            if timeout(client.refresh_interval(), self.has_failed.notified()).await.is_ok() {
+                // The failures of all queues gather, and the name servers notice too.
+                sleep(PAUSE / 2).await;
+            }
             let Ok(route) = client.route(topic).await else { continue };
             self.route.send_replace(route.clone());
             for queue in route.readable() {
@@ -197,12 +202,24 @@ impl Shared {
         }
     }
 
+    /// Waits until another replica serves `queue`.
+    async fn moved(&self, queue: &Queue, from: Option<&str>) {
+        let has_moved = |route: &Route| route.address(queue).is_ok_and(|it| Some(it) != from);
+        _ = self.route.subscribe().wait_for(has_moved).await;
+    }
+
     async fn read(self: Arc<Self>, source: Source, mut span: std::ops::Range<u64>) {
         let follows = self.settings.follows;
         while !span.is_empty() {
             let address = self.route.borrow().address(&source.queue).map(String::from);
-            let pull = async { source.pull(&self.pool, &address?, span.start, follows).await };
-            match pull.await {
+            let pull =
+                async { source.pull(&self.pool, &address.clone()?, span.start, follows).await };
+            let pulled = tokio::select! {
+                biased;
+                pulled = pull => pulled,
+                () = self.moved(&source.queue, address.as_deref().ok()) => continue,
+            };
+            match pulled {
                 Ok(mut pulled) => {
                     pulled.messages.retain(|message| message.offset() < span.end);
                     span.start = if pulled.is_at_end && !follows { span.end } else { pulled.next };
@@ -210,6 +227,7 @@ impl Shared {
                 }
                 Err(error) if follows && error.is_transient() => {
                     tracing::debug!("cannot read {} of {}: {error}", source.queue, source.topic);
+                    self.has_failed.notify_one();
                     sleep(PAUSE).await;
                 }
                 Err(error) => return self.out.send(Err(error)).await.unwrap_or_default(),

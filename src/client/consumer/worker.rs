@@ -50,6 +50,14 @@ struct Stint {
     renewal: Option<Instant>,
 }
 
+impl Stint {
+    /// A broker that has restarted, or another replica, lacks the lock and perhaps the last commit.
+    fn doubt_broker(&mut self, now: Instant) {
+        self.committed = None;
+        self.renewal = self.renewal.map(|_| now);
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
     Stopped,
@@ -127,6 +135,11 @@ impl Worker {
             while let Some(message) = stint.window.next_offer(now) {
                 _ = self.member.out.send(Ok(Offer { message, lease: stint.lease.clone() }));
             }
+            let wants_pull = pull.is_none() && stint.window.has_room();
+            if (wants_pull || now >= upkeep) && self.follow_route() {
+                stint.doubt_broker(now);
+                (pull, pause, upkeep) = (None, Duration::ZERO, now);
+            }
             if now >= upkeep {
                 if !self.renew(stint).await {
                     return Ending::LostLock;
@@ -155,9 +168,7 @@ impl Worker {
                         Err(error) => {
                             self.report(error);
                             pause = PAUSE;
-                            // A broker that restarts forgets its locks, and perhaps the last commit.
-                            stint.committed = None;
-                            stint.renewal = stint.renewal.map(|_| now);
+                            stint.doubt_broker(now);
                         }
                     }
                 }
@@ -220,8 +231,7 @@ impl Worker {
         self.call(&request).await.map_err(|error| self.report(error)).is_ok()
     }
 
-    fn pull(&mut self, offset: u64, pause: Duration) -> Pull {
-        self.follow_route();
+    fn pull(&self, offset: u64, pause: Duration) -> Pull {
         let (member, source, address) =
             (self.member.clone(), self.source.clone(), self.address.clone());
         Box::pin(async move {
@@ -300,12 +310,13 @@ impl Worker {
         self.member.pool.call(&self.address, request).await?.ok()
     }
 
-    fn follow_route(&mut self) {
-        if let Some(route) = self.member.route(&self.source.topic)
-            && let Ok(address) = route.address(&self.source.queue)
-        {
-            address.clone_into(&mut self.address);
-        }
+    /// Tells whether the queue is now served at another address.
+    fn follow_route(&mut self) -> bool {
+        let route = self.member.route(&self.source.topic);
+        let address = route.as_ref().and_then(|route| route.address(&self.source.queue).ok());
+        let Some(address) = address.filter(|it| *it != self.address) else { return false };
+        address.clone_into(&mut self.address);
+        true
     }
 
     fn report(&mut self, error: Error) {

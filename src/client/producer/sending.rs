@@ -10,7 +10,7 @@ use super::targets::Targets;
 use super::{Pace, Producer, Receipt};
 use crate::client::connection::Call;
 use crate::client::message::Placement;
-use crate::client::{Error, Queue};
+use crate::client::{Error, ErrorKind, Queue};
 use crate::message::LogOffset;
 use crate::protocol::{Command, Status};
 
@@ -77,6 +77,8 @@ impl Sending {
         // The last two can mean that the route is out of date.
         let can_pass = error.is_transient()
             || matches!(error.status(), Some(Status::NO_PERMISSION | Status::INVALID_PARAMETER));
+        // The broker that could not confirm it has it already, and would only store it twice.
+        let can_pass = can_pass || (error.kind() == ErrorKind::Unconfirmed && self.can_leave());
         let keeps_order = self.pace == Pace::Awaited || self.parcel.placement == Placement::Any;
         if can_pass && keeps_order && self.attempts < inner.settings.attempts {
             tracing::debug!("a send to {} is tried again: {error}", self.parcel.topic);
@@ -89,13 +91,18 @@ impl Sending {
         _ = self.done.send(Err(error.stored_if(self.may_be_stored)));
     }
 
+    /// Whether the message may go to another broker, and there is one.
+    fn can_leave(&self) -> bool {
+        self.parcel.placement == Placement::Any
+            && self.producer.0.directory.known(&self.parcel.topic).is_some_and(|targets| {
+                targets.instead_of(&self.queue).is_some_and(|it| it.broker() != self.queue.broker())
+            })
+    }
+
     async fn retry(mut self: Box<Self>) {
         let directory = self.producer.0.directory.clone();
         let can_move = self.parcel.placement == Placement::Any;
-        let has_other_broker = directory.known(&self.parcel.topic).is_some_and(|targets| {
-            targets.instead_of(&self.queue).is_some_and(|it| it.broker() != self.queue.broker())
-        });
-        if !(can_move && has_other_broker) {
+        if !self.can_leave() {
             tokio::time::sleep((BACKOFF * self.attempts).min(MAX_BACKOFF)).await;
         }
         match directory.fetch(&self.parcel.topic).await {

@@ -1,6 +1,7 @@
 //! `ringmq::client` against real servers.
 
 mod anywhere;
+mod failover;
 mod outages;
 mod refusals;
 
@@ -93,6 +94,13 @@ async fn take(consumer: &mut Consumer, count: usize) -> BTreeSet<String> {
         delivery.ack();
     }
     texts
+}
+
+async fn await_texts(consumer: &mut Consumer, texts: &[&str]) {
+    let mut awaited = BTreeSet::from_iter(texts.iter().map(|it| it.to_string()));
+    while !awaited.is_empty() {
+        awaited = &awaited - &take(consumer, 1).await;
+    }
 }
 
 async fn read_all(reader: ringmq::client::ReaderBuilder) -> Vec<Received> {

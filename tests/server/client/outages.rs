@@ -13,13 +13,6 @@ fn standalone() -> (Server, Client) {
     (server, client)
 }
 
-async fn await_texts(consumer: &mut Consumer, texts: &[&str]) {
-    let mut awaited = BTreeSet::from_iter(texts.iter().map(|it| it.to_string()));
-    while !awaited.is_empty() {
-        awaited = &awaited - &take(consumer, 1).await;
-    }
-}
-
 #[test]
 fn a_send_moves_to_another_broker_unless_it_has_a_key() {
     let name_server = Launch::name_server().start();
@@ -120,6 +113,22 @@ fn any_name_server_will_do_and_routes_outlast_them_all() {
             sleep(Duration::from_millis(50)).await;
         }
         await_texts(&mut consumer, &["new queue"]).await;
+    });
+}
+
+#[test]
+fn a_name_server_that_hangs_or_knows_nothing_is_passed_over() {
+    let servers = [(); 3].map(|()| Launch::name_server().start());
+    let [frozen, ignorant, good] = servers.each_ref().map(|it| it.launch.name_server_address());
+    let broker = Launch::broker(&[frozen, good]).start();
+    broker.create_topic(1);
+    servers[0].process.signal(Signal::STOP);
+    run(async {
+        let client = Client::builder(&format!("{frozen};{ignorant};{good}"));
+        let client = client.timeout(Duration::from_secs(2)).build().unwrap();
+        client.producer().build().send(Message::new("T", "found")).await.unwrap();
+        let mut consumer = client.consumer("G").subscribe("T").build().await.unwrap();
+        await_texts(&mut consumer, &["found"]).await;
     });
 }
 
