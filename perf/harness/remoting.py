@@ -33,6 +33,10 @@ class Connection:
         route = cls(namesrv).call(frame(105, topic="TBW102"))[1].decode()
         return cls("127.0.0.1:" + route.split('"127.0.0.1:')[1].split('"')[0])
 
+    def close(self) -> None:
+        self.input.close()
+        self.socket.close()
+
     def next_frame(self) -> tuple[bytes, bytes]:
         length, header_length = struct.unpack(">II", self.input.read(8))
         rest = self.input.read(length - 4)

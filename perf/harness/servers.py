@@ -46,6 +46,11 @@ class Server:
     pid: int
     # Where the generator is pinned, if it is.
     generator_cores: str | None
+    slave_pid: int | None = None
+
+    def signal(self, number: signal.Signals) -> None:
+        for pid in filter(None, [self.pid, self.slave_pid]):
+            os.kill(pid, number)
 
     def sharing_a_core(self) -> "Server":
         """A hypervisor with a CPU quota pauses a machine whose CPUs and disk are all busy."""
@@ -83,12 +88,12 @@ class Rig:
     @contextmanager
     def paused(self, server: Server) -> Iterator[None]:
         """Keeps a warm broker, and its dirty pages, out of another's measurements."""
-        os.kill(server.pid, signal.SIGSTOP)
+        server.signal(signal.SIGSTOP)
         try:
             os.sync()
             yield
         finally:
-            os.kill(server.pid, signal.SIGCONT)
+            server.signal(signal.SIGCONT)
         # Its name server may have given up on it meanwhile, and it registers every 30 s.
         probe = [str(self.generator), "bench", "--namesrv", server.namesrv, "--duration", "1s"]
         for _ in range(60):
@@ -125,12 +130,10 @@ class Rig:
         command += ["--cores", ",".join(cpus[half:]), *flags.split()]
         if "--retention-size" not in flags:
             command += ["--retention-size", DISK_CAP]
-        with (directory / "log").open("w") as log, subprocess.Popen(command, stderr=log) as broker:
-            try:
-                namesrv = await_name_server(broker, directory / "log")
-                yield Server(label, namesrv, broker.pid, ",".join(cpus[:half]) or None)
-            finally:
-                broker.kill()
+        with serving(command, directory / "log") as pid:
+            yield Server(
+                label, name_server_in(directory / "log"), pid, ",".join(cpus[:half]) or None
+            )
 
     @contextmanager
     def apache(self, flush: str) -> Iterator[Server]:
@@ -138,22 +141,33 @@ class Rig:
             yield server
 
     @contextmanager
-    def apache_in(self, directory: Path, flush: str) -> Iterator[Server]:
+    def apache_in(self, directory: Path, flush: str, *more: str) -> Iterator[Server]:
         """Apache's broker on all CPUs, which is its best placement."""
-        command, pipe = [str(ROOT / "perf/apache"), str(directory), flush], subprocess.PIPE
+        command, pipe = [str(ROOT / "perf/apache"), str(directory), flush, *more], subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as script:
             words = script.stdout.readline().split() if script.stdout else []
             if not words:
                 sys.exit("Apache's broker did not start")
-            yield Server(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None)
+            slave = int(words[2]) if len(words) > 2 else None
+            yield Server(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None, slave)
 
 
-def await_name_server(broker: subprocess.Popen[bytes], log: Path) -> str:
-    while "is ready" not in (text := log.read_text()):
-        if broker.poll() is not None:
-            sys.exit(f"RingMQ did not start:\n{text}")
-        time.sleep(0.02)
-    return text.split("name server listening on ")[1].split()[0]
+@contextmanager
+def serving(command: list[str], log: Path) -> Iterator[int]:
+    """The pid of a RingMQ server that is ready, and is killed afterwards."""
+    with log.open("w") as output, subprocess.Popen(command, stderr=output) as server:
+        try:
+            while "is ready" not in (text := log.read_text()):
+                if server.poll() is not None:
+                    sys.exit(f"RingMQ did not start:\n{text}")
+                time.sleep(0.02)
+            yield server.pid
+        finally:
+            server.kill()
+
+
+def name_server_in(log: Path) -> str:
+    return log.read_text().split("name server listening on ")[1].split()[0]
 
 
 def peak_resident_mib(pid: int) -> int:
