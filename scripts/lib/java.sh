@@ -53,3 +53,12 @@ compile_suite() {
   compile_java "$jars" "$classes" "${sources[@]}" || return
   echo "$classes:$jars/*"
 }
+
+# compile_chaos_load
+# Compiles the clients of scripts/chaos, and prints the class path that runs them.
+compile_chaos_load() {
+  local classes=$JAVA_OUTPUT/classes/chaos jars
+  jars=$(fetch_jars client "${CLIENT_VERSIONS[0]}") || return
+  compile_java "$jars" "$classes" tests/compat/chaos/*.java || return
+  echo "$classes:$jars/*"
+}
