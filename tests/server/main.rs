@@ -13,6 +13,7 @@ mod filters;
 mod golden;
 mod groups;
 mod limits;
+mod local_cluster;
 mod lookups;
 mod name_server;
 mod offsets;

@@ -1,5 +1,6 @@
 //! `ringmq cluster`: the brokers, and whether they answer.
 
+mod local;
 mod promote;
 mod replicas;
 
@@ -29,11 +30,14 @@ enum Action {
     Replicas,
     /// Make a slave the master of its broker
     Promote(promote::Promote),
+    /// Run two name servers and two master-slave pairs on this host, to try things on
+    Local(local::LocalCommand),
 }
 
 impl ClusterCommand {
     pub async fn run(self) -> Outcome {
         match self.action {
+            Some(Action::Local(local)) => local.run().await,
             None => Self::list(self.common.connect().await?).await,
             Some(Action::Replicas) => replicas::list(self.common.connect().await?).await,
             Some(Action::Promote(promote)) => promote.run(self.common.connect().await?).await,

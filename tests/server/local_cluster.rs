@@ -1,0 +1,68 @@
+//! `ringmq cluster local`.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::support::{Process, Sandbox, eventually, ringmq};
+
+/// An address that no other test or run has, since a cluster takes more ports than a claim gives.
+fn own_address(port: u16) -> SocketAddr {
+    (Ipv4Addr::from(127 << 24 | 1 << 23 | std::process::id()), port).into()
+}
+
+fn spawn(address: SocketAddr, dir: &TempDir) -> Process {
+    let (address, dir) = (address.to_string(), dir.path().to_str().unwrap());
+    Process::spawn(&["cluster", "local", "--listen", &address, "--data-dir", dir], Sandbox::None)
+}
+
+/// The cluster, and the ids of its two name servers and four brokers.
+fn start(address: SocketAddr, dir: &TempDir) -> (Process, [i32; 6]) {
+    let cluster = spawn(address, dir);
+    cluster.await_line(&["The cluster is ready"]);
+    let pid = |row: &str| row.rsplit(' ').next()?.parse().ok();
+    let pids = Vec::from_iter(cluster.log().lines().take(7).filter_map(pid));
+    (cluster, pids.try_into().unwrap())
+}
+
+fn is_running(pid: i32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn it_survives_a_failover_and_its_children_end_with_it() {
+    let (address, dir) =
+        (own_address(23_900), TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let run = |line: &str| ringmq(&format!("{line} --namesrv {address}")).expect(0).out;
+    let (mut cluster, pids) = start(address, &dir);
+    run("topic create orders");
+    run("produce orders --queue a/0 kept");
+
+    kill_process(Pid::from_raw(pids[2]).unwrap(), Signal::KILL).unwrap();
+    cluster.await_line(&["a-0 has ended"]);
+    cluster.await_line(&["broker --name a --id 0", &format!("--namesrv '{address};")]);
+    assert_eq!(run("consume orders --no-wait"), "kept\n");
+    run("cluster promote a");
+    cluster.signal(Signal::INT);
+    assert_eq!(cluster.await_exit().code(), Some(0));
+    assert_eq!(pids.map(is_running), [false; 6]);
+    assert!(std::fs::read_to_string(dir.path().join("b-0.log")).unwrap().contains("stopped"));
+
+    // A promotion makes both of a pair replace their processes, which must stay tied.
+    let (cluster, pids) = start(address, &dir);
+    assert_eq!(run("consume orders --no-wait"), "kept\n");
+    run("cluster promote b");
+    cluster.signal(Signal::KILL);
+    eventually("no child is left", || !pids.into_iter().any(is_running));
+}
+
+#[test]
+fn a_port_that_is_taken_ends_all_of_it() {
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let taken = TcpListener::bind(own_address(23_928)).unwrap();
+    let failure = spawn(own_address(23_920), &dir).into_failure();
+    let cause = format!("b-0 did not start: cannot listen on {}", taken.local_addr().unwrap());
+    assert!(failure.contains(&cause), "{failure}");
+    eventually("the name server has gone", || TcpListener::bind(own_address(23_920)).is_ok());
+}
