@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +36,7 @@ class Load:
         self.consumed: set[Message] = set()
         self.failed: list[str] = []
         self.sending, self.log = True, directory / "clients.log"
+        self.history = (directory / "history.log").open("w", buffering=1)
         command = ["java", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         command += [f"-Duser.home={directory}", "-cp", classpath, "ringmq.chaos.Load"]
         command += [cluster.namesrv, TOPIC, str(ROUTE_SECONDS), *(BROKERS if pinned else [])]
@@ -46,6 +48,7 @@ class Load:
 
     def read(self) -> None:
         for line in self.java.stdout or []:
+            self.history.write(f"{time.time():.3f} {line}")
             match line.strip().split(" ", 1):
                 case ["acknowledged", text]:
                     self.acknowledged.append(Message.parse(text))
