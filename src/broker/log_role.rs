@@ -210,16 +210,18 @@ impl LogRole {
         self.exchange.reply(caller.answer(answer));
     }
 
-    fn publish(&mut self, Commit { offset, blocks, contents, .. }: Commit, at: Instant) {
+    fn publish(&mut self, Commit { offset, blocks, frame, contents }: Commit, at: Instant) {
         if !contents.messages.is_empty() {
             self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
             self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);
         }
+        // The rest of the last block would pass for records of a later frame that has no blocks.
+        let filled = blocks.slice(..frame.end.min(blocks.len()));
         let lots =
             self.exchange.by_owner(contents.messages.iter().copied(), |message| message.queue);
         for (shard, messages) in self.exchange.shards.iter().zip(lots) {
             if !messages.is_empty() {
-                shard.post(ShardLetter::Committed { offset, blocks: blocks.clone(), messages, at });
+                shard.post(ShardLetter::Committed { offset, blocks: filled.clone(), messages, at });
             }
         }
         // What a start has withheld is in the catalog and the offsets already.

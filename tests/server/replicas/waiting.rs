@@ -105,3 +105,14 @@ fn a_peer_confirms_nothing_unless_it_has_the_log_and_stays_within_it() {
     client.refused(confirm(end), 1, "no slave");
     assert!(texts(&master).is_empty());
 }
+
+#[test]
+fn a_message_that_has_waited_is_not_read_from_the_padding_of_the_frame_before() {
+    let site = Site::new(SYNC);
+    let (master, slave) = site.pair();
+    send_all(&master, &["cached"]);
+    let down = slave.terminate();
+    assert_ne!(master.broker().call(send("T", 0, "waited")).head.code, 0);
+    await_level(&master, &down.start());
+    assert_eq!(texts(&master), ["cached", "waited"]);
+}
