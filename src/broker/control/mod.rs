@@ -74,12 +74,8 @@ impl Control {
     ) -> io::Result<Rc<Self>> {
         let (appended, returns) = mpsc::unbounded_channel();
         let registrar = Registrar::new(config.clone(), exchange.clone(), replicas.standing().led);
-        let editor = Editor::new(
-            exchange.clone(),
-            registrar.clone(),
-            Lane { to_log, returns },
-            config.budget.max_queues(),
-        );
+        let editor =
+            Editor::new(exchange.clone(), registrar.clone(), Lane { to_log, returns }, &config);
         let (members, locks, accepted, acceptors) = Default::default();
         let steps_done = Semaphore::new(0);
         let control = Rc::new(Self {
@@ -197,7 +193,6 @@ impl Control {
                     tokio_uring::spawn(async move { control.load(caller, from, written).await });
                 }
                 ControlLetter::Copied(change) => self.editor.publish(&change),
-                ControlLetter::Lent(offsets) => self.lend(&offsets),
                 ControlLetter::StepDone => self.steps_done.add_permits(1),
             }
         }

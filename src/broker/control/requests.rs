@@ -47,6 +47,7 @@ impl Control {
             }
             RequestCode::LIST_MEMBERS => return self.list_members(command.text("consumerGroup")?),
             RequestCode::LOCK_QUEUES => {
+                self.check_is_master()?;
                 let held = self.locks.borrow_mut().lock(
                     command.json_body("a lock request")?,
                     self.config.budget.max_queues(),
@@ -71,6 +72,9 @@ impl Control {
                 // Also when nothing changed: the route may have been deleted at the name servers.
                 self.registrar.announce(&topic.name);
                 self.registrar.settled().await;
+            }
+            RequestCode::DELETE_TOPIC | RequestCode::DELETE_GROUP if self.config.is_slave() => {
+                self.pass_deletion_on(command).await?
             }
             RequestCode::DELETE_TOPIC => {
                 let name = names::topic(command.bytes("topic")?)?;

@@ -1,5 +1,7 @@
 //! `ringmq cluster`: the brokers, and whether they answer.
 
+mod copy_config;
+mod drain;
 mod local;
 mod promote;
 mod replicas;
@@ -32,15 +34,22 @@ enum Action {
     Promote(promote::Promote),
     /// Run two name servers and two master-slave pairs on this host, to try things on
     Local(local::LocalCommand),
+    /// Stop writes to a broker, and tell when it is safe to switch off
+    Drain(drain::Drain),
+    /// Copy topics and groups from one broker to another
+    CopyConfig(copy_config::CopyConfig),
 }
 
 impl ClusterCommand {
     pub async fn run(self) -> Outcome {
+        let connect = || self.common.connect();
         match self.action {
             Some(Action::Local(local)) => local.run().await,
-            None => Self::list(self.common.connect().await?).await,
-            Some(Action::Replicas) => replicas::list(self.common.connect().await?).await,
-            Some(Action::Promote(promote)) => promote.run(self.common.connect().await?).await,
+            None => Self::list(connect().await?).await,
+            Some(Action::Replicas) => replicas::list(connect().await?).await,
+            Some(Action::Promote(promote)) => promote.run(connect().await?).await,
+            Some(Action::Drain(drain)) => drain.run(&connect().await?).await,
+            Some(Action::CopyConfig(copy)) => copy.run(&connect().await?).await,
         }
     }
 
