@@ -13,8 +13,10 @@ use crate::cli::session::{Outcome, Session, fail, note};
 use crate::client::request::Request;
 use crate::protocol::RequestCode;
 
-/// How long the candidate may take to copy the rest of a fenced master's log, and to restart.
+/// How long the candidate may take to copy the rest of a fenced master's log, to find a master that
+/// it has lost, and to restart.
 const CATCH_UP: Duration = Duration::from_secs(10);
+const RECONNECT: Duration = Duration::from_secs(3);
 const RESTART: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 const AGAIN: &str = "the broker takes no writes until this command has succeeded";
@@ -49,7 +51,11 @@ impl Promote {
 
         // Nothing is fenced for a promotion that is bound to be refused.
         let feeds = |it: &Report| it.slaves.iter().any(|it| it.address == address && it.is_in_step);
-        if !master.as_ref().is_some_and(|master| feeds(find(&nodes, master))) {
+        let is_fed = match &master {
+            Some(master) => await_state(&session, master, RECONNECT, feeds).await,
+            None => false,
+        };
+        if !is_fed {
             self.weigh(&nodes, &address, master.is_some(), "nothing was changed")?;
         }
         let mut fenced = Vec::new();

@@ -28,7 +28,7 @@ import org.apache.rocketmq.remoting.exception.RemotingException;
 public final class Load {
     private static final int FREE_SENDERS = 6;
     private static final int PINNED_SENDERS = 4;
-    private static final int PAUSE_MILLIS = 20;
+    private static final int PAUSE_AFTER_FAILURE_MILLIS = 20;
     private static final int SEND_TIMEOUT_MILLIS = 5000;
 
     private final DefaultMQProducer producer = new DefaultMQProducer("chaos-producers");
@@ -112,7 +112,6 @@ public final class Load {
                     // The large ones make frames that are padded.
                     int length = random.nextInt(400) == 0 ? 40_000 : random.nextInt(200);
                     send(queue, sender + " " + number + " " + "x".repeat(length));
-                    Thread.sleep(random.nextInt(2 * PAUSE_MILLIS));
                 }
             } catch (InterruptedException e) {
                 throw new IllegalStateException(e);
@@ -131,12 +130,13 @@ public final class Load {
                 queue == null ? producer.send(message) : producer.send(message, queue);
             if (result.getSendStatus() == SendStatus.SEND_OK) {
                 report("acknowledged", result.getMessageQueue(), result.getQueueOffset(), body);
-            } else {
-                System.out.println("failed " + result);
+                return;
             }
+            System.out.println("failed " + result);
         } catch (MQClientException | MQBrokerException | RemotingException e) {
             System.out.println(("failed " + e + " " + e.getCause()).replace('\n', ' '));
         }
+        Thread.sleep(PAUSE_AFTER_FAILURE_MILLIS);
     }
 
     private static void report(String event, MessageQueue queue, long offset, byte[] body) {

@@ -141,7 +141,8 @@ public final class Commands {
     private void replicas() {
         String slave = run("clusterList").find("%s %s 1 (\\S+)", CLUSTER, BROKER).group(1);
         run("haStatus -c %s", CLUSTER).has("%s [1-9]\\d* \\d+ \\S+ OK", slave);
-        run("haStatus -b %s", slave).has("#MasterAddr %s", address).has("#CommitLogMaxOffset [1-9]");
+        run("haStatus -b %s", slave).has("#MasterAddr %s", address)
+            .has("#CommitLogMaxOffset [1-9]");
     }
 
     private void exports() throws Exception {
