@@ -15,6 +15,7 @@ mod filters;
 mod golden;
 mod groups;
 mod limits;
+mod local_cluster;
 mod lookups;
 mod name_server;
 mod notices;

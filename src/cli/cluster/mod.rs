@@ -2,6 +2,7 @@
 
 mod copy_config;
 mod drain;
+mod local;
 mod promote;
 mod replicas;
 
@@ -31,6 +32,8 @@ enum Action {
     Replicas,
     /// Make a slave the master of its broker
     Promote(promote::Promote),
+    /// Run two name servers and two master-slave pairs on this host, to try things on
+    Local(local::LocalCommand),
     /// Stop writes to a broker, and tell when it is safe to switch off
     Drain(drain::Drain),
     /// Copy topics and groups from one broker to another
@@ -39,13 +42,14 @@ enum Action {
 
 impl ClusterCommand {
     pub async fn run(self) -> Outcome {
-        let session = self.common.connect().await?;
+        let connect = || self.common.connect();
         match self.action {
-            None => Self::list(session).await,
-            Some(Action::Replicas) => replicas::list(session).await,
-            Some(Action::Promote(promote)) => promote.run(session).await,
-            Some(Action::Drain(drain)) => drain.run(&session).await,
-            Some(Action::CopyConfig(copy)) => copy.run(&session).await,
+            Some(Action::Local(local)) => local.run().await,
+            None => Self::list(connect().await?).await,
+            Some(Action::Replicas) => replicas::list(connect().await?).await,
+            Some(Action::Promote(promote)) => promote.run(connect().await?).await,
+            Some(Action::Drain(drain)) => drain.run(&connect().await?).await,
+            Some(Action::CopyConfig(copy)) => copy.run(&connect().await?).await,
         }
     }
 
