@@ -110,7 +110,7 @@ struct Translation {
 }
 
 impl Translation {
-    /// The last line with this key, unless that has no value.
+    /// The last line with this key.
     fn take(&mut self, key: &str) -> Result<Option<Property>, String> {
         let letters =
             |text: &str| text.replace(|it: char| !it.is_alphanumeric(), "").to_lowercase();
@@ -122,10 +122,12 @@ impl Translation {
         }
         let Some(last) = lines.pop() else { return Ok(None) };
         lines.into_iter().for_each(|it| self.ignore(it, "a later line has the same key"));
+        let starts_comment = |word: &str| {
+            word.starts_with(['#', '!']) || word == "//" || word == ";" && key != "namesrvAddr"
+        };
         if last.value.is_empty() {
-            self.ignore(last, "it has no value");
-            Ok(None)
-        } else if last.value.split_whitespace().any(|word| word.starts_with('#')) {
+            Err(last.error("it has no value; give it one, or remove the key"))
+        } else if last.value.split_whitespace().any(starts_comment) {
             Err(last.error("a comment here is part of the value; give it a line of its own"))
         } else if last.value.starts_with(['"', '\'', '“', '‘']) {
             Err(last.error("quotes here are part of the value; remove them"))

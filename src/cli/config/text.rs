@@ -30,6 +30,9 @@ pub fn read(path: &Path) -> Result<String, String> {
     }
     // Files that were joined have a byte-order mark in the middle too.
     let text = text.trim_end_matches('\x1a').replace('\u{feff}', "");
+    if text.trim().is_empty() {
+        return Err("it is empty; for the defaults, put a comment in it".into());
+    }
     Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -40,6 +43,8 @@ pub fn check_is_legible(setting: &Setting) -> Result<(), String> {
             "its value is in another encoding; save the file as UTF-8"
         } else if value.contains(|it: char| it.is_control() && !it.is_ascii_whitespace()) {
             "its value has a control character; write a backslash twice"
+        } else if value.contains(['\u{200b}', '\u{2060}']) {
+            "its value has a space of no width; type it anew"
         } else if value.contains("${") || value.starts_with('~') {
             "neither variables nor ~ are expanded here; write the value out"
         } else if value.trim() != value {

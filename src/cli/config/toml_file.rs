@@ -39,6 +39,7 @@ fn explain(line: &str, message: &str) -> String {
             format!("; the line has {sign:?} (U+{:04X}), which is not ASCII", sign as u32)
         }
         None if looks_like_apaches(key) => format!("; {APACHE_HINT}"),
+        None if line.starts_with("```") => "; remove this fence of Markdown".into(),
         None => String::new(),
     };
     format!("{key}{}not valid TOML: {message}{hint}", if key.is_empty() { "" } else { ": " })

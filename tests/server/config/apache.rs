@@ -82,6 +82,8 @@ fn safety_that_would_not_be_given_is_an_error_and_so_is_doubt() {
         ("aclEnable＝true", "U+FF1D"),
         ("storePathRootDir=/data # 数据", "comment"),
         ("storePathRootDir=${user.home}/store", "expanded"),
+        ("storePathRootDir=/data ; old", "comment"),
+        ("storePathRootDir=", "no value"),
         ("flush = 'async'", "*.toml"),
     ] {
         assert_refused(check("a.conf", content, "", &[]), &["a.conf: line 1", cause]);

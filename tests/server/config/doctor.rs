@@ -26,7 +26,7 @@ fn checks_at<'a>(findings: &'a [Value], level: &str) -> Vec<&'a str> {
 #[test]
 fn it_reports_every_check_and_leaves_no_trace() {
     let (dir, launch) = (scratch(), Launch::broker(&[]).without("--namesrv").without("--data-dir"));
-    let content = format!("data-dir = '{}/not/yet'", dir.path().display());
+    let content = format!("data-dir = '{}/not/yet'\nadvertise = '192.0.2.7'", dir.path().display());
     let launch = launch.set("--config", write(dir.path(), "broker.toml", content));
     let names = || Vec::from_iter(snapshot(dir.path()).into_keys());
     let (before, (code, findings)) = (names(), doctor(&launch));
@@ -38,6 +38,7 @@ fn it_reports_every_check_and_leaves_no_trace() {
          cores governor siblings numa isolation interrupts listen advertise"
     );
     assert!(findings[4]["found"].as_str().unwrap().ends_with("not/yet will be created"));
+    assert_eq!(findings[16]["found"], "192.0.2.7 is not an address of this host");
 }
 
 #[test]

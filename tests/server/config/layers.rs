@@ -45,8 +45,8 @@ fn servers_run_with_what_their_files_say() {
 #[test]
 fn only_a_broker_with_no_other_name_server_follows_namesrv_addr() {
     let shell = [("NAMESRV_ADDR", "127.0.0.1:1")];
-    assert_eq!(chosen(check("a.toml", "", "", &shell)), json!({ "namesrv": "127.0.0.1:1" }));
-    assert_eq!(chosen(check("a.toml", "", "--server standalone", &shell)), json!({}));
+    assert_eq!(chosen(check("a.toml", "#", "", &shell)), json!({ "namesrv": "127.0.0.1:1" }));
+    assert_eq!(chosen(check("a.toml", "#", "--server standalone", &shell)), json!({}));
     let filed = check("a.toml", "namesrv = '127.0.0.1:2'", "", &shell);
     assert_eq!(chosen(filed), json!({ "namesrv": "127.0.0.1:2" }));
 }
@@ -64,7 +64,8 @@ fn a_file_means_the_same_however_it_is_saved() {
 
 #[test]
 fn an_error_names_the_file_the_key_and_the_cause() {
-    let table: [(&[u8], &[&str]); 10] = [
+    let table: [(&[u8], &[&str]); 11] = [
+        (b"\r\n", &["is empty"]),
         (b"\ndata_dir = 'x'", &["line 2: data_dir", "nearest is `data-dir`"]),
         (b"retension = '1h'", &["nearest is `retention`"]),
         (b"retention = 72", &["retention", "with its unit"]),
@@ -80,7 +81,7 @@ fn an_error_names_the_file_the_key_and_the_cause() {
         assert_refused(check("a.toml", content, "", &[]), &[parts, &["a.toml"]].concat());
     }
     let variable = [("RINGMQ_MEMORY", "1k")];
-    assert_refused(check("a.toml", "", "", &variable), &["RINGMQ_MEMORY", "at least"]);
+    assert_refused(check("a.toml", "#", "", &variable), &["RINGMQ_MEMORY", "at least"]);
     let missing = ringmq_with("doctor", &[("RINGMQ_CONFIG", "absent.toml")]);
     assert_refused(missing, &["absent.toml", "cannot be read"]);
 }
