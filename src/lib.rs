@@ -23,6 +23,10 @@ pub mod metrics;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod watch;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod store;
 
 #[cfg(feature = "server")]

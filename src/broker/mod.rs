@@ -44,6 +44,7 @@ pub use start::{Broker, Placement, Prepared};
 
 use crate::message::Timestamp;
 use crate::store;
+use crate::watch::logs;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -92,5 +93,6 @@ impl Now {
 /// whereas a restart recovers from what the disk really holds.
 fn halt(error: impl Display) -> ! {
     tracing::error!("stopping: {error}");
+    logs::flush();
     std::process::exit(1)
 }

@@ -79,6 +79,10 @@ impl Producers {
         silent.into_iter().for_each(|(peer, group)| self.leave(peer, &group));
     }
 
+    pub fn connections(&self) -> usize {
+        self.joined.values().filter(|groups| !groups.is_empty()).count()
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = &str> {
         self.groups.keys().map(|group| &**group)
     }

@@ -1,6 +1,7 @@
 //! Readies a node's directory before its store is opened: settles its id, cuts what its master
 //! lacks, and fetches a seed.
 
+use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ pub async fn prepare(
     disk: &Arc<dyn Disk>,
     config: &Config,
     neighbours: &Neighbours,
+    waiting: &RefCell<String>,
 ) -> io::Result<Standing> {
     let mut standing = Standing::load(&**disk)?;
     let before = standing.clone();
@@ -43,8 +45,10 @@ pub async fn prepare(
     replica::cut(&**disk, &mut standing)?;
     let mut complaint = Complaint::default();
     while standing.needs_seed {
+        waiting.replace("seeding: it is copying a seed from its master".into());
         if let Err(error) = fetch_seed(disk, config, neighbours, &mut standing).await {
             complaint.make("cannot be seeded", &error);
+            waiting.replace(format!("seeding: {error}"));
             tokio::time::sleep(RETRY_EVERY).await;
         }
     }
@@ -158,7 +162,7 @@ impl Complaint {
     pub fn make(&mut self, what: &str, error: &io::Error) {
         let cause = error.to_string();
         if self.0.as_ref() != Some(&cause) {
-            tracing::warn!("{what}: {}; will keep trying", cause.escape_debug());
+            tracing::warn!("{what}: {cause}; will keep trying");
         }
         self.0 = Some(cause);
     }

@@ -1,5 +1,6 @@
 //! Opens the store, and starts and connects the broker's threads.
 
+use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
@@ -21,6 +22,7 @@ use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
 use super::replication::{Replicator, Role, Settings, demote};
 use super::shard::{Parts, Shard};
 use super::{Config, keeper_role, seeding};
+use crate::metrics::Page;
 use crate::runtime::driver::Driver;
 use crate::runtime::listener::{Listener, Places};
 use crate::runtime::mailbox::{Doorbell, Mailbox};
@@ -63,8 +65,8 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// A slave may wait here for its master. Dropping the future does no harm.
-    pub async fn new(mut config: Config) -> io::Result<Self> {
+    /// A slave may wait here for its master, and `waiting` says so. Dropping the future does no harm.
+    pub async fn new(mut config: Config, waiting: &RefCell<String>) -> io::Result<Self> {
         let listeners = listen(config.listen)?;
         config.listen = listeners[0].local_addr()?;
         if config.advertise.port() == 0 {
@@ -72,7 +74,8 @@ impl Prepared {
         }
         let disk: Arc<dyn Disk> = Arc::new(Directory::lock(&config.data_dir)?);
         let neighbours = Neighbours::of(&config).map_err(io::Error::other)?;
-        let (store, standing) = open_store(&disk, &config, &neighbours).await.map_err(|error| {
+        let opening = open_store(&disk, &config, &neighbours, waiting);
+        let (store, standing) = opening.await.map_err(|error| {
             let directory = config.data_dir.display();
             io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
         })?;
@@ -198,7 +201,16 @@ impl Broker {
         self.0.replicas.restart_is_due().await;
     }
 
-    pub async fn shut_down(self) {
+    /// Why it is not ready.
+    pub async fn problems(&self) -> Vec<String> {
+        self.0.problems().await
+    }
+
+    pub async fn measure(&self, page: &mut Page) {
+        self.0.measure(page).await;
+    }
+
+    pub async fn shut_down(&self) {
         self.0.shut_down().await;
     }
 }
@@ -220,10 +232,15 @@ async fn open_store(
     disk: &Arc<dyn Disk>,
     config: &Config,
     neighbours: &Neighbours,
+    waiting: &RefCell<String>,
 ) -> io::Result<(Opened, Standing)> {
-    let mut standing = seeding::prepare(disk, config, neighbours).await?;
+    let mut standing = seeding::prepare(disk, config, neighbours, waiting).await?;
+    waiting.replace("starting: it is recovering its store".into());
+    let (own_disk, settings) = (disk.clone(), config.store);
     // Each `RandomState` has its own key, derived from the operating system's randomness.
-    let store = store::open(disk.clone(), config.store, &mut || RandomState::new().hash_one(0))?;
+    let open = move || store::open(own_disk, settings, &mut || RandomState::new().hash_one(0));
+    // A recovery can be long, and this thread must answer probes meanwhile.
+    let store = tokio::task::spawn_blocking(open).await??;
     let (before, known) = (standing.clone(), &store.catalog.roster.addresses);
     if standing.id == 0 {
         // A backup need not have the standing.

@@ -1,6 +1,7 @@
 //! What one shard has stored and delivered lately, for tools. It is counted once for each batch
 //! and each pull, and the shards' counts are added up only when a tool asks.
 
+use std::cell::Cell;
 use std::iter::Sum;
 use std::time::Duration;
 
@@ -29,6 +30,21 @@ pub const SEND_TIMES: [(&str, u128); 13] = [
 
 /// What is sent to a topic or, with a group, what that group pulls from it.
 pub type Key = (TopicId, Option<GroupId>);
+
+/// Messages, and their bytes as stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Total {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Total {
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+    }
+}
 
 /// The messages of one period, and the batches that they came in.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -120,6 +136,14 @@ impl Counter {
     }
 }
 
+#[derive(Default)]
+struct Account {
+    counter: Counter,
+    total: Total,
+    /// Its total has been read, and must not go down, so it never makes room for another.
+    is_watched: Cell<bool>,
+}
+
 /// The whole shard's traffic of one kind.
 #[derive(Default)]
 struct Flow {
@@ -177,9 +201,11 @@ pub struct Summary {
 pub struct Traffic {
     clock: Clock,
     fraction: f64,
-    counters: FxHashMap<Key, Box<Counter>>,
+    counters: FxHashMap<Key, Box<Account>>,
     limit: usize,
     swept_at: u64,
+    /// Messages whose key found no room.
+    pub uncounted: u64,
     stored: Flow,
     stored_bytes: u64,
     delivered: Flow,
@@ -200,6 +226,7 @@ impl Traffic {
             counters: FxHashMap::default(),
             limit,
             swept_at: 0,
+            uncounted: 0,
             stored,
             stored_bytes: 0,
             delivered,
@@ -220,15 +247,16 @@ impl Traffic {
     pub fn stored(&mut self, messages: &[Descriptor]) {
         self.stored.add(self.clock, messages.len() as u64);
         for run in messages.chunk_by(|a, b| a.queue.topic == b.queue.topic) {
-            self.stored_bytes += run.iter().map(|it| u64::from(it.entry.size)).sum::<u64>();
-            self.count((run[0].queue.topic, None), run.len() as u64);
+            let bytes = run.iter().map(|it| u64::from(it.entry.size)).sum();
+            self.stored_bytes += bytes;
+            self.count((run[0].queue.topic, None), Total { messages: run.len() as u64, bytes });
         }
     }
 
-    pub fn delivered(&mut self, topic: TopicId, group: GroupId, messages: usize) {
+    pub fn delivered(&mut self, topic: TopicId, group: GroupId, total: Total) {
         self.found.add(self.clock, 1);
-        self.delivered.add(self.clock, messages as u64);
-        self.count((topic, Some(group)), messages as u64);
+        self.delivered.add(self.clock, total.messages);
+        self.count((topic, Some(group)), total);
     }
 
     pub fn acknowledged(&mut self, sends: u64, after: Duration) {
@@ -242,14 +270,19 @@ impl Traffic {
     }
 
     #[inline]
-    fn count(&mut self, key: Key, messages: u64) {
+    fn count(&mut self, key: Key, total: Total) {
         let clock = self.clock;
         if self.is_full() && self.swept_at + 600 <= clock.now {
             self.swept_at = clock.now;
-            self.counters.retain(|_, counter| counter.2.tally(clock, 0.0).batches > 0);
+            self.counters
+                .retain(|_, it| it.is_watched.get() || it.counter.2.tally(clock, 0.0).batches > 0);
         }
         if !self.is_full() || self.counters.contains_key(&key) {
-            self.counters.entry(key).or_default().add(clock, messages);
+            let account = self.counters.entry(key).or_default();
+            account.counter.add(clock, total.messages);
+            account.total.add(total);
+        } else {
+            self.uncounted += total.messages;
         }
     }
 
@@ -262,9 +295,19 @@ impl Traffic {
         self.counters.retain(|&(topic, group), _| keep(topic, group));
     }
 
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Key> {
+        self.counters.keys().copied()
+    }
+
+    /// It never goes down while the topic and the group exist.
+    pub fn total(&self, key: Key) -> Total {
+        let account = self.counters.get(&key).inspect(|it| it.is_watched.set(true));
+        account.map(|it| it.total).unwrap_or_default()
+    }
+
     /// The last minute, hour and day.
     pub fn of(&self, key: Key) -> Option<[Tally; 3]> {
-        Some(self.counters.get(&key)?.tallies(self.clock, self.fraction))
+        Some(self.counters.get(&key)?.counter.tallies(self.clock, self.fraction))
     }
 
     /// As [`of`](Self::of), for all that was stored or all that was delivered.
@@ -294,6 +337,10 @@ mod tests {
 
     const KEY: Key = (TopicId(1), Some(GroupId(1)));
 
+    fn some(messages: u64) -> Total {
+        Total { messages, bytes: 100 * messages }
+    }
+
     fn at(seconds: u64) -> Timestamp {
         Timestamp((100 * DAY_SECONDS + seconds) * 1000)
     }
@@ -301,7 +348,7 @@ mod tests {
     #[test]
     fn messages_leave_each_window_in_turn() {
         let mut traffic = Traffic::new(1, at(0));
-        traffic.delivered(TopicId(1), GroupId(1), 30);
+        traffic.delivered(TopicId(1), GroupId(1), some(30));
         let table = [
             // Seconds later, the three windows, and the three running totals.
             (60, [30, 30, 30], [0, 0, 30]),
@@ -322,8 +369,8 @@ mod tests {
     fn a_steady_rate_is_reported_and_only_idle_counters_make_room() {
         let mut traffic = Traffic::new(1, at(0));
         for second in 0..95 {
-            traffic.delivered(TopicId(1), GroupId(1), 4);
-            traffic.delivered(TopicId(2), GroupId(1), 1);
+            traffic.delivered(TopicId(1), GroupId(1), some(4));
+            traffic.delivered(TopicId(2), GroupId(1), some(1));
             traffic.set_clock(at(second + 1));
         }
         assert_eq!(traffic.of(KEY).unwrap().map(|tally| tally.per_second), [4.0; 3]);
@@ -331,7 +378,12 @@ mod tests {
         let other = (TopicId(2), Some(GroupId(1)));
         assert_eq!(traffic.of(other), None);
         traffic.set_clock(at(2 * DAY_SECONDS));
-        traffic.delivered(TopicId(2), GroupId(1), 1);
+        traffic.delivered(TopicId(2), GroupId(1), some(1));
         assert!(traffic.of(other).is_some() && traffic.of(KEY).is_none());
+
+        assert_eq!(traffic.total(other), some(1));
+        traffic.set_clock(at(4 * DAY_SECONDS));
+        traffic.delivered(TopicId(1), GroupId(1), some(2));
+        assert_eq!((traffic.total(other), traffic.uncounted), (some(1), 97));
     }
 }

@@ -1,21 +1,8 @@
 //! Producers and clients choose their bytes, so none of them reaches a terminal raw.
 
-use std::fmt::Write;
-
 use serde_json::Value;
 
-/// For a line of text or of JSON, which itself escapes only the control characters below the space.
-pub fn escape(line: &str) -> String {
-    let mut escaped = String::with_capacity(line.len());
-    for character in line.chars() {
-        if character.is_control() {
-            write!(escaped, "\\u{:04x}", u32::from(character)).expect("a string takes any text");
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
-}
+pub use crate::watch::logs::escape;
 
 /// As [`escape`], with `\xNN` for each byte that is not UTF-8.
 pub fn escape_bytes(bytes: &[u8]) -> String {

@@ -17,8 +17,9 @@ mod table;
 mod times;
 mod topic;
 mod values;
+mod watching;
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,6 +37,8 @@ use self::message::MessageCommand;
 use self::produce::ProduceCommand;
 use self::store::StoreCommand;
 use self::topic::TopicCommand;
+use self::watching::WatchFlags;
+use crate::watch::logs;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
 #[derive(Debug, Parser)]
@@ -60,6 +63,9 @@ enum Command {
 
         #[command(flatten)]
         broker: BrokerFlags,
+
+        #[command(flatten)]
+        watch: WatchFlags,
     },
     /// Run a name server
     Namesrv {
@@ -70,9 +76,18 @@ enum Command {
         /// Where its key-value table is kept, once something is put in it
         #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data_dir: PathBuf,
+
+        #[command(flatten)]
+        watch: WatchFlags,
     },
     /// Run a broker
-    Broker(BrokerFlags),
+    Broker {
+        #[command(flatten)]
+        broker: BrokerFlags,
+
+        #[command(flatten)]
+        watch: WatchFlags,
+    },
     /// Send arguments, files or lines of standard input to a topic
     Produce(ProduceCommand),
     /// Print the messages of a topic
@@ -104,28 +119,18 @@ Examples:
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    // A thread that has panicked leaves its connections or the log unattended.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
-        std::process::abort();
-    }));
+    logs::install();
 
     let result = match cli.command {
-        Command::Standalone { namesrv_listen, broker } => serve::serve(
+        Command::Standalone { namesrv_listen, broker, watch } => serve::serve(
             Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())),
             Some(broker),
+            &watch,
         ),
-        Command::Namesrv { listen, data_dir } => {
-            serve::serve(Some((listen, "--listen", data_dir)), None)
+        Command::Namesrv { listen, data_dir, watch } => {
+            serve::serve(Some((listen, "--listen", data_dir)), None, &watch)
         }
-        Command::Broker(broker) => serve::serve(None, Some(broker)),
+        Command::Broker { broker, watch } => serve::serve(None, Some(broker), &watch),
         Command::Produce(produce) => session::run(produce.run()),
         Command::Consume(consume) => session::run(consume.run()),
         Command::Topic(topic) => session::run(topic.run()),
@@ -137,16 +142,17 @@ pub fn main() -> ExitCode {
         Command::Store(store) => store.run(),
         Command::Completions { shell } => completions(shell),
     };
-    match result {
+    let code = match result {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever read the output, such as `head`, has had enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            // Unlike `eprintln!`, this does not panic on a closed pipe.
-            let _ = writeln!(io::stderr(), "error: {error}");
+            logs::fail(error);
             ExitCode::FAILURE
         }
-    }
+    };
+    logs::flush();
+    code
 }
 
 fn completions(shell: Shell) -> io::Result<()> {

@@ -10,16 +10,20 @@ use std::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::broker_flags::BrokerFlags;
+use super::watching::{Phase, WatchFlags};
 use crate::broker::{Broker, Prepared};
 use crate::namesrv::NameServer;
 use crate::runtime::host;
 use crate::runtime::listener::Places;
+use crate::watch::logs;
 
 /// `name_server` is its address, the flag that sets it, and its data directory.
 pub fn serve(
     name_server: Option<(SocketAddr, &str, PathBuf)>,
     broker: Option<BrokerFlags>,
+    watch: &WatchFlags,
 ) -> io::Result<()> {
+    watch.start_logging()?;
     host::raise_file_limit();
     host::uring_runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
@@ -35,20 +39,27 @@ pub fn serve(
         let address = name_server.as_ref().map(|(server, _)| server.local_addr());
         let config = broker.map(|flags| flags.into_config(address.map(reachable))).transpose()?;
         // A shard has a ring and a doorbell.
-        let places = config.as_ref().map_or(Places::new(usize::MAX, 0), |config| {
-            Places::new(config.budget.max_connections(), 2 * config.placement.shards.len())
+        let places = config.as_ref().map_or(Places::new(usize::MAX, watch.files()), |config| {
+            let own_files = 2 * config.placement.shards.len() + watch.files();
+            Places::new(config.budget.max_connections(), own_files)
         });
+        let node = watch.start_endpoints(&places)?;
         if let Some((server, data_dir)) = name_server {
-            server.start(places.clone(), &data_dir)?;
+            let routes = server.start(places.clone(), &data_dir)?;
+            node.routes.get_or_init(|| routes);
         }
         let broker = match config {
             Some(config) => tokio::select! {
                 biased;
-                prepared = Prepared::new(config) => Some(Broker::start(prepared?, &places).await?),
+                prepared = Prepared::new(config, &node.waiting) => {
+                    Some(Broker::start(prepared?, &places).await?)
+                }
                 () = &mut stop => return Ok(()),
             },
             None => None,
         };
+        let broker = broker.map(|broker| node.broker.get_or_init(|| broker));
+        node.phase.set(Phase::Serving);
         if let Some(address) = address {
             tracing::info!("name server listening on {address}");
         }
@@ -60,6 +71,7 @@ pub fn serve(
                 () = stop => {}
                 () = broker.needs_restart() => restart(),
             }
+            node.phase.set(Phase::Stopping);
             tracing::info!("shutting down");
             broker.shut_down().await;
         } else {
@@ -73,12 +85,14 @@ pub fn serve(
 /// Runs this process again, with its id and its arguments.
 fn restart() -> ! {
     tracing::info!("restarting");
+    logs::flush();
     // An upgrade may have replaced the file that the process was started from.
     let program = std::env::current_exe().ok().filter(|path| path.exists());
     let mut command = Command::new(program.unwrap_or("/proc/self/exe".into()));
     let mut arguments = std::env::args_os();
     let error = command.arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
     tracing::error!("cannot restart: {error}");
+    logs::flush();
     std::process::exit(1)
 }
 

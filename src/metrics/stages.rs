@@ -100,7 +100,7 @@ impl Recorder {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The count in each bucket, by the bucket's highest value.
-    stages: BTreeMap<Stage, BTreeMap<u64, u64>>,
+    pub(super) stages: BTreeMap<Stage, BTreeMap<u64, u64>>,
     pub cache_hits: u64,
     pub cache_misses: u64,
 }
@@ -116,8 +116,9 @@ impl Snapshot {
 
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
         for (stage, buckets) in &other.stages {
+            let own = self.stages.entry(*stage).or_default();
             for (value, count) in buckets {
-                let own = self.stages.entry(*stage).or_default().entry(*value).or_default();
+                let own = own.entry(*value).or_default();
                 *own = operation(*own, *count);
             }
         }
@@ -126,7 +127,7 @@ impl Snapshot {
     }
 
     pub fn histograms(&self) -> impl Iterator<Item = (Stage, Histogram)> {
-        self.stages.iter().map(|(stage, buckets)| {
+        self.stages.iter().filter(|(_, buckets)| !buckets.is_empty()).map(|(stage, buckets)| {
             let mut histogram = histogram();
             for (value, count) in buckets.iter().filter(|(_, count)| **count > 0) {
                 let _ = histogram.record_n(*value, *count);

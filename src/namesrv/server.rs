@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_uring::net::TcpStream;
 use tracing::{debug, warn};
 
+use super::Routes;
 use super::requests::{self, State};
 use super::table::ConnectionId;
 use super::values::Values;
@@ -41,10 +42,11 @@ impl NameServer {
     }
 
     /// Serves from now on, on the calling thread's `tokio-uring` runtime.
-    pub fn start(self, places: Places, data_dir: &Path) -> io::Result<()> {
+    pub fn start(self, places: Places, data_dir: &Path) -> io::Result<Routes> {
         let values = Values::open(data_dir)?;
         let state = Rc::new(State { address: self.address, table: RefCell::default(), values });
         let mut listener = Listener::new(self.listener, places)?;
+        let routes = Routes(state.clone());
         tokio_uring::spawn(expire_brokers(state.clone()));
         tokio_uring::spawn(async move {
             for id in (0..).map(ConnectionId) {
@@ -53,7 +55,7 @@ impl NameServer {
                 tokio_uring::spawn(connection.serve(TcpStream::from_std(stream), peer));
             }
         });
-        Ok(())
+        Ok(routes)
     }
 }
 

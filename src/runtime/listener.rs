@@ -27,6 +27,7 @@ pub type Permit = OwnedSemaphorePermit;
 /// The places for connections, which all the listeners of a process share.
 #[derive(Clone, Debug)]
 pub struct Places {
+    pub count: usize,
     free: Arc<Semaphore>,
     explaining: Arc<Semaphore>,
     refusal: Refusal,
@@ -42,10 +43,15 @@ impl Places {
             if by_files < most { (by_files, "ulimit -n") } else { (most, "--memory") };
         let remark = format_args!("the server has its limit of {count} connections, set by {cure}");
         Self {
+            count,
             free: Semaphore::new(count).into(),
             explaining: Semaphore::new(EXPLAINED_AT_ONCE).into(),
             refusal: Refusal::new(Status::SYSTEM_ERROR, remark),
         }
+    }
+
+    pub fn taken(&self) -> usize {
+        self.count - self.free.available_permits()
     }
 }
 

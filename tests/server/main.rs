@@ -31,3 +31,4 @@ mod timers;
 mod topics;
 mod transactions;
 mod volumes;
+mod watching;

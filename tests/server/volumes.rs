@@ -6,7 +6,11 @@ mod power_cuts;
 use crate::support::{Launch, Server, Volume};
 
 fn start_on(volume: &Volume, flags: &str) -> Server {
-    Launch::standalone().with(flags).set("--data-dir", volume.path("data").display()).start()
+    Launch::standalone()
+        .watched()
+        .with(flags)
+        .set("--data-dir", volume.path("data").display())
+        .start()
 }
 
 /// Makes two tests of each function that takes a file system.

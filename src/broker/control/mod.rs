@@ -3,6 +3,7 @@
 mod admin;
 mod calls;
 mod editor;
+mod health;
 mod lookups;
 mod messages;
 mod registrar;

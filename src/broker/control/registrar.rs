@@ -39,6 +39,7 @@ struct Link {
     round: watch::Sender<u64>,
     /// It has kept a reply waiting in vain, and keeps no other until it answers again.
     slow: Cell<bool>,
+    is_up: Cell<bool>,
 }
 
 pub struct Registrar {
@@ -60,6 +61,7 @@ impl Registrar {
             wake: Notify::new(),
             round: watch::Sender::new(0),
             slow: Cell::new(false),
+            is_up: Cell::new(false),
         };
         let links = config.name_servers.iter().map(link).collect();
         Rc::new(Self {
@@ -88,6 +90,15 @@ impl Registrar {
             link.changed.borrow_mut().insert(topic.clone());
         }
         self.next_round();
+    }
+
+    /// How many name servers do not have it.
+    pub fn unreachable(&self) -> usize {
+        self.links.iter().filter(|link| !link.is_up.get()).count()
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.unreachable() < self.links.len()
     }
 
     pub async fn unregister(&self) {
@@ -153,6 +164,7 @@ impl<'a> Session<'a> {
                 _ => {}
             }
             self.link.slow.set(self.link.slow.get() && result.is_err());
+            self.link.is_up.set(result.is_ok());
             self.link.round.send_replace(round);
             let _ = timeout(CHECK_EVERY, self.link.wake.notified()).await;
         }

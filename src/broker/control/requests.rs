@@ -12,6 +12,7 @@ use crate::broker::exchange::{LogLetter, ShardLetter};
 use crate::broker::filter::Filter;
 use crate::broker::topics::{self, Wanted};
 use crate::message::{Timestamp, names};
+use crate::metrics::Snapshot;
 use crate::protocol::bodies::{GroupConfig, Heartbeat, SubscriptionCheck};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
 use crate::store::catalog::{Group, Topic};
@@ -94,7 +95,9 @@ impl Control {
             RequestCode::SEND_REPLY | RequestCode::SEND_REPLY_COMPACT => {
                 return self.pass_reply_on(peer, command).await;
             }
-            RequestCode::STAGE_HISTOGRAMS => return Ok(self.histograms().await),
+            RequestCode::STAGE_HISTOGRAMS => {
+                return Ok(json_answer(&json!(self.snapshots().await)));
+            }
             code if code == RequestCode::HA_STATUS || code.is_between_replicas() => {
                 return Box::pin(self.serve_replica(peer, command)).await;
             }
@@ -180,7 +183,8 @@ impl Control {
         result
     }
 
-    async fn histograms(&self) -> Answer {
+    /// The histograms of each thread, with its name.
+    pub(super) async fn snapshots(&self) -> Vec<(String, Snapshot)> {
         let mut asked = Vec::new();
         let mut ask = |name: String| {
             let (asker, snapshot) = oneshot::channel();
@@ -195,7 +199,7 @@ impl Control {
         for (name, snapshot) in asked {
             threads.push((name, snapshot.await.expect("these threads end with the process")));
         }
-        json_answer(&json!(threads))
+        threads
     }
 
     fn list_members(&self, group: &str) -> Result<Answer, Refusal> {

@@ -35,7 +35,7 @@ impl Offsets {
         self.limit
     }
 
-    pub fn all(&self) -> impl Iterator<Item = GroupOffset> {
+    pub fn all(&self) -> impl ExactSizeIterator<Item = GroupOffset> {
         self.current.iter().map(|(&(queue, group), &offset)| GroupOffset { queue, group, offset })
     }
 

@@ -57,6 +57,9 @@ struct Recent {
 
 pub struct Feed<C> {
     slaves: BTreeMap<u32, Slave<C>>,
+    /// What each slave held when it left, and where the log ended at the start.
+    gone: BTreeMap<u32, LogOffset>,
+    opened_at: LogOffset,
     written: LogOffset,
     /// The newest frames, without a gap, while there are slaves that lack them.
     recent: VecDeque<Recent>,
@@ -70,7 +73,8 @@ impl<C> Feed<C> {
     pub fn new(written: LogOffset, most_bytes: usize, now: Instant) -> Self {
         let (slaves, recent, notes) =
             (BTreeMap::new(), VecDeque::new(), [(LogOffset(0), now)].into());
-        Self { slaves, written, recent, recent_bytes: 0, most_bytes, notes }
+        let (gone, opened_at) = (BTreeMap::new(), written);
+        Self { slaves, gone, opened_at, written, recent, recent_bytes: 0, most_bytes, notes }
     }
 
     #[inline]
@@ -128,6 +132,7 @@ impl<C> Feed<C> {
     fn dismiss(&mut self, why: &str, goes: impl Fn(&Slave<C>) -> bool, events: &mut Vec<Event<C>>) {
         for (id, slave) in self.slaves.extract_if(.., |_, slave| goes(slave)) {
             tracing::warn!("slave {id} at {:?} follows no more: {why}", slave.address);
+            self.gone.insert(id, slave.held);
             events.extend(slave.parked.map(|it| Event::Served(it.0, Served::Refused(why.into()))));
         }
     }
@@ -229,17 +234,26 @@ impl<C> Feed<C> {
         slave.wanted >= in_memory || self.written - slave.held <= IN_STEP_BYTES
     }
 
+    /// The bytes that a slave lacks, and the age of the oldest. One that has not been here since the
+    /// start lacks at least what has been written since.
+    pub fn lag(&self, id: u32, now: Instant) -> (u64, Duration) {
+        let known = self.slaves.get(&id).map(|it| &it.held).or(self.gone.get(&id));
+        let held = *known.unwrap_or(&self.opened_at);
+        let (_, since) = self.notes[self.notes.partition_point(|it| it.0 <= held) - 1];
+        let bytes = self.written - held;
+        (bytes, if bytes == 0 { Duration::ZERO } else { now - since })
+    }
+
     pub fn slaves(&self, now: Instant) -> Vec<SlaveState> {
         let state = |(&id, slave): (&u32, &Slave<C>)| {
-            let lag_bytes = self.written - slave.held;
-            let (_, since) = self.notes[self.notes.partition_point(|it| it.0 <= slave.held) - 1];
+            let (lag_bytes, lag) = self.lag(id, now);
             SlaveState {
                 id,
                 address: slave.address.clone(),
                 from: slave.from,
                 held: slave.held,
                 lag_bytes,
-                lag_ms: if lag_bytes == 0 { 0 } else { (now - since).as_millis() as u64 },
+                lag_ms: lag.as_millis() as u64,
                 bytes_per_second: slave.bytes_per_second,
                 is_in_step: self.is_in_step(slave),
             }

@@ -2,7 +2,7 @@
 //! what is committed. On a slave it lets in the frames of a master whose term still holds.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -209,6 +209,10 @@ impl<C> Replicator<C> {
 
     pub fn slaves(&self, now: Instant) -> Vec<SlaveState> {
         self.feed.slaves(now)
+    }
+
+    pub fn lag(&self, slave: u32, now: Instant) -> (u64, Duration) {
+        self.feed.lag(slave, now)
     }
 
     /// Takes no more messages, ahead of a shutdown. True once its slaves have all the others.

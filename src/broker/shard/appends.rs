@@ -24,7 +24,7 @@ use crate::store::commit_log::{Batch, Refused, Shortfall};
 const MIN_CREDIT_BYTES: usize = 256 << 10;
 /// When the log has finished nothing for this long, sends are refused rather than held, so that
 /// the other requests on their connections get through.
-const STALL: Duration = Duration::from_secs(3);
+pub const STALL: Duration = Duration::from_secs(3);
 /// Keeps a record of offsets far smaller than the smallest segment.
 const OFFSETS_PER_RECORD: usize = 1024;
 const KEPT_BATCHES: usize = 16;

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use crate::broker::caller::{Answer, PullResult, Pulled, Reply};
-use crate::broker::traffic::Traffic;
+use crate::broker::traffic::{Total, Traffic};
 use crate::metrics::{Recorder, Snapshot, Stage};
 use crate::store::commit_log::Timeline;
 
@@ -40,13 +40,14 @@ impl Meter {
         self.ending.push((Stage::Index, committed, messages as u64));
     }
 
-    pub fn replied(&mut self, Reply { caller, answer, .. }: &Reply) {
+    pub fn replied(&mut self, Reply { caller, answer, in_transit }: &Reply) {
         let (Answer::Pulled(Pulled { result, .. }), Some((topic, group))) = (answer, caller.reads)
         else {
             return;
         };
         let PullResult::Found(records) = result else { return self.traffic.missed() };
-        self.traffic.delivered(topic, group, records.len());
+        let total = Total { messages: records.len() as u64, bytes: in_transit.bytes() as u64 };
+        self.traffic.delivered(topic, group, total);
         let (stage, counter) = if caller.from_disk {
             (Stage::DiskPull, &mut self.recorder.cache_misses)
         } else {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::appends::Appends;
+pub use self::appends::STALL;
 use self::connections::Connections;
 use self::meter::Meter;
 use self::requests::{Requests, Stop};

@@ -192,6 +192,10 @@ impl RouteTable {
         Some(self.topics.get(topic)?.iter().map(|queues| (&self.brokers[&queues.broker], queues)))
     }
 
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
     pub fn master(&self, name: &str) -> Option<&Replica> {
         self.brokers.get(name)?.replicas.get(&MASTER_ID)
     }

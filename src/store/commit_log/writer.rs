@@ -39,6 +39,7 @@ struct Flight {
     frame_offset: LogOffset,
     commit: Commit,
     unwritten: Bytes,
+    since: Instant,
 }
 
 /// A written frame that is not yet durable.
@@ -188,6 +189,21 @@ impl Writer {
 
     pub fn durable(&self) -> LogOffset {
         self.durable
+    }
+
+    /// What the disk lacks, so that messages are refused now or at the end of this segment.
+    pub fn shortage(&self) -> Option<Arc<str>> {
+        match (&self.framer.admission, &self.framer.next_segment) {
+            (Err(why), _) | (_, NextSegment::Failed(why)) => Some(why.clone()),
+            _ => None,
+        }
+    }
+
+    /// How long the oldest frame has waited to be written, or to be synced.
+    pub fn overdue(&self, now: Instant) -> Duration {
+        let unsynced = self.unsynced.front().map(|it| it.written_at);
+        let oldest = self.flights.front().map(|it| it.since).into_iter().chain(unsynced).min();
+        oldest.map_or(Duration::ZERO, |since| now - since)
     }
 
     fn is_mute(&self) -> bool {
@@ -357,6 +373,7 @@ impl Writer {
             segment: frame.segment,
             frame_offset: frame.header.offset,
             unwritten: blocks.clone(),
+            since: now,
             commit: Commit { offset, blocks, frame: within, contents },
         };
         effects.push(flight.write(self.flush));

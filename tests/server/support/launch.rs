@@ -5,12 +5,13 @@ use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::ports::Ports;
-use super::{Client, Process, Sandbox, request};
+use super::{Client, Http, Process, Sandbox, request};
 
 /// Keeps a broker small whatever the machine, so that many can run at once.
 const SMALL: &str = "--segment-size 8MiB --shards 2";
@@ -88,6 +89,16 @@ impl Launch {
         (self.ip, self.ports.name_server()).into()
     }
 
+    /// Turns on the endpoints that [`http`](Self::http) reaches.
+    pub fn watched(self) -> Self {
+        let Http(address) = self.http();
+        self.set("--http", address)
+    }
+
+    pub fn http(&self) -> Http {
+        Http((self.ip, self.ports.http()).into())
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
@@ -98,9 +109,13 @@ impl Launch {
     }
 
     pub fn spawn(&self) -> Process {
+        self.spawn_logging_to(None)
+    }
+
+    pub fn spawn_logging_to(&self, log: Option<Stdio>) -> Process {
         let mut arguments = vec![self.subcommand];
         arguments.extend(self.flags.iter().flat_map(|(flag, value)| [flag.as_str(), value]));
-        Process::spawn(&arguments, self.sandbox)
+        Process::spawn_logging_to(&arguments, self.sandbox, log)
     }
 
     #[track_caller]

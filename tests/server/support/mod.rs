@@ -1,6 +1,7 @@
 //! Starts servers and talks to them.
 
 mod client;
+mod http;
 mod launch;
 mod ports;
 mod process;
@@ -16,6 +17,7 @@ mod volume;
 use std::time::{Duration, Instant};
 
 pub use client::Client;
+pub use http::Http;
 pub use launch::{Launch, Server};
 pub use process::Process;
 pub use producer::Producer;

@@ -41,4 +41,8 @@ impl Ports {
     pub fn broker(&self) -> u16 {
         self.first + 2
     }
+
+    pub fn http(&self) -> u16 {
+        self.first + 3
+    }
 }

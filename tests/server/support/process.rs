@@ -15,12 +15,18 @@ pub struct Process {
 impl Process {
     /// Runs `ringmq` with these arguments.
     pub fn spawn(arguments: &[&str], sandbox: Sandbox) -> Self {
+        Self::spawn_logging_to(arguments, sandbox, None)
+    }
+
+    /// With a `log`, standard error goes there instead.
+    pub fn spawn_logging_to(arguments: &[&str], sandbox: Sandbox, log: Option<Stdio>) -> Self {
         let output = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let to_output = || output.as_file().try_clone().unwrap();
         let mut command = sandbox.command();
         // Settings and log filters in the developer's environment must not reach the server.
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.args(arguments).stdin(Stdio::null()).stdout(to_output()).stderr(to_output());
+        command.args(arguments).stdin(Stdio::null()).stdout(to_output());
+        command.stderr(log.unwrap_or_else(|| to_output().into()));
         Self { child: sandbox.spawn(&mut command), output }
     }
 

@@ -78,6 +78,7 @@ fn start_and_fill(volume: &Volume) -> (Server, Ledger) {
     ledger.commit_next(&mut client);
     volume.fill();
     ledger.send_until_refused(&mut client);
+    server.launch.http().await_readiness(503, "full: ");
     (server, ledger)
 }
 
@@ -85,6 +86,7 @@ fn free_and_resume(volume: &Volume, server: Server, mut ledger: Ledger) {
     let mut client = server.broker();
     volume.remove_ballast();
     eventually("sends resume", || ledger.send(&mut client));
+    server.launch.http().await_readiness(200, "ok");
     ledger.send_many(&mut client);
     ledger.audit(&mut client);
     std::thread::sleep(OFFSET_DELAY);

@@ -15,7 +15,7 @@ const PERMISSION: &str = "brokerPermission";
 const FULL: u8 = READ | WRITE;
 
 impl Control {
-    fn permission(&self) -> u8 {
+    pub(super) fn permission(&self) -> u8 {
         self.exchange.catalog.load().permitted(FULL)
     }
 

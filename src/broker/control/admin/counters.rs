@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde_json::json;
 
-use super::shards::entry;
 use super::{Control, Served, failure};
 use crate::broker::control::requests::json_answer;
 use crate::broker::exchange::KeeperLetter;
@@ -96,20 +95,24 @@ impl Control {
 
     /// No part of the runtime info, which must not wait for the keeper.
     pub(super) async fn held_counts(&self) -> Served {
-        let (asker, counts) = tokio::sync::oneshot::channel();
-        self.exchange.to_keeper(KeeperLetter::Count(asker));
-        let counts = counts.await.map_err(|_| failure("this broker is not delivering timers"))?;
-        let [timers, halves] = counts.map_err(failure)?;
+        let [timers, halves] = self.held().await?;
         Ok(json_answer(&json!({ "timers": timers, "halfMessages": halves })))
     }
 
-    async fn store_table(&self) -> Result<Table, Refusal> {
+    pub(super) async fn held(&self) -> Result<[u64; 2], Refusal> {
+        let (asker, counts) = tokio::sync::oneshot::channel();
+        self.exchange.to_keeper(KeeperLetter::Count(asker));
+        let counts = counts.await.map_err(|_| failure("this broker is not delivering timers"))?;
+        counts.map_err(failure)
+    }
+
+    pub(super) async fn volume(&self) -> Result<rustix::fs::StatVfs, Refusal> {
         let directory = self.config.data_dir.clone();
-        let volume = self.read(move |reader| {
-            let volume = rustix::fs::statvfs(&directory).map_err(std::io::Error::from)?;
-            Ok((reader.log_start(), volume))
-        });
-        let (start, volume) = volume.await?;
+        self.read(move |_| Ok(rustix::fs::statvfs(&directory).map_err(std::io::Error::from)?)).await
+    }
+
+    async fn store_table(&self) -> Result<Table, Refusal> {
+        let (start, volume) = (self.reader.log_start(), self.volume().await?);
         let used = volume.f_blocks.saturating_sub(volume.f_bfree);
         let used = format!("{:.4}", ratio(used, used + volume.f_bavail));
         let size = |blocks: u64| ByteSize(blocks.saturating_mul(volume.f_frsize));
@@ -137,12 +140,7 @@ impl Control {
     async fn earliest_message(&self) -> Result<Option<Timestamp>, Refusal> {
         let firsts =
             self.ask_all(|queues, _, now| queues.first_messages(now.instant)).await.concat();
-        let entries = self.read_each(&firsts, entry).await?;
-        let placed = entries.iter().zip(firsts).filter_map(|(entry, place)| {
-            Some((entry.filter(|entry| entry.is_plausible())?.log_offset, place))
-        });
-        let oldest = placed.min_by_key(|(offset, _)| *offset).map(|(_, place)| place);
-        Ok(self.store_times([oldest].into_iter()).await?.pop().flatten())
+        Ok(self.oldest_times([&firsts[..]].into_iter()).await?.pop().flatten())
     }
 }
 

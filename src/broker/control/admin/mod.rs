@@ -6,11 +6,13 @@ mod counters;
 mod definitions;
 mod progress;
 mod reset;
+mod scrape;
 mod shards;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::Control;
 use super::lookups::check_room;
@@ -31,6 +33,8 @@ pub struct Admin {
     surveys: Semaphore,
     /// These wait for the log, and a stalled disk must not keep figures from being read.
     resets: Semaphore,
+    /// Held while a scrape reads the disk.
+    scrape: Arc<Mutex<()>>,
     /// When the oldest message was stored, for as long as the log starts at this offset.
     earliest: Cell<Option<(LogOffset, Timestamp)>>,
 }
@@ -42,6 +46,7 @@ impl Admin {
             started_at: Timestamp::now(),
             surveys,
             resets: Semaphore::new(1),
+            scrape: Arc::default(),
             earliest: Cell::new(None),
         }
     }

@@ -81,13 +81,15 @@ impl Control {
 
     /// Leaves out the topics that a running group no longer subscribes to.
     fn still_wanted(&self, holdings: Vec<Holding>) -> Vec<(Arc<Group>, Arc<Topic>)> {
+        let pairs = holdings.into_iter().map(|it| (it.group, it.topic));
+        pairs.filter(|(group, topic)| self.is_wanted(group, topic)).collect()
+    }
+
+    pub(super) fn is_wanted(&self, group: &Group, topic: &Topic) -> bool {
         let members = self.members.borrow();
-        let is_wanted = |Holding { group, topic, .. }: &Holding| {
-            let all = members.of(&group.name).iter().flat_map(|it| &it.said.subscription_data_set);
-            let mut all = all.peekable();
-            all.peek().is_none() || all.any(|subscription| *subscription.topic == *topic.name)
-        };
-        holdings.into_iter().filter(is_wanted).map(|it| (it.group, it.topic)).collect()
+        let all = members.of(&group.name).iter().flat_map(|it| &it.said.subscription_data_set);
+        let mut all = all.peekable();
+        all.peek().is_none() || all.any(|subscription| *subscription.topic == *topic.name)
     }
 
     async fn progress(&self, pairs: &[(Arc<Group>, Arc<Topic>)]) -> Result<Vec<Progress>, Refusal> {

@@ -1,4 +1,4 @@
-//! Gathers what the shards know. One question goes to each shard once, whatever it covers.
+//! Gathers what the shards know. A question goes to each shard once, whatever it covers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::broker::exchange::ShardLetter;
 use crate::broker::queues::Queues;
 use crate::broker::queues::survey::{Place, Survey};
 use crate::broker::traffic::{Key, Traffic};
-use crate::message::{QueueKey, QueueOffset, Timestamp};
+use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp};
 use crate::protocol::Refusal;
 use crate::store::catalog::{Group, GroupOffset, Topic};
 use crate::store::consume_queue::Entry;
@@ -50,7 +50,7 @@ impl Control {
         answers
     }
 
-    pub(super) async fn ask_all<T: Send + 'static>(
+    pub(in crate::broker::control) async fn ask_all<T: Send + 'static>(
         &self,
         question: impl FnOnce(&Queues, &Traffic, Now) -> T + Clone + Send + 'static,
     ) -> Vec<T> {
@@ -68,26 +68,33 @@ impl Control {
         let rows = wanted.iter().enumerate().flat_map(|(at, &((topic, group), queues))| {
             (0..queues).map(move |queue| (at, QueueKey { topic, queue }, group))
         });
-        let lots = self.exchange.by_owner(Vec::from_iter(rows).into_iter(), |row| row.1);
-        let keys: Arc<[Key]> = wanted.iter().map(|(key, _)| *key).collect();
-        let questions = lots.into_iter().map(|lot| {
-            let keys = keys.clone();
-            move |queues: &Queues, traffic: &Traffic, now: Now| {
-                let rows = lot
-                    .into_iter()
-                    .map(|(at, key, group)| (at, queues.survey(key, group, now.instant)));
-                let rate =
-                    |key: &Key| traffic.of(*key).map_or(0.0, |[minute, ..]| minute.per_second);
-                (Vec::from_iter(rows), Vec::from_iter(keys.iter().map(rate)))
-            }
-        });
         let mut all = Vec::from_iter(wanted.iter().map(|_| (Vec::new(), 0.0)));
-        for (rows, rates) in self.ask_each(questions).await {
-            rows.into_iter().for_each(|(at, row)| all[at].0.push(row));
+        self.survey_rows(&Vec::from_iter(rows)).await.for_each(|(at, row)| all[at].0.push(row));
+        let keys: Arc<[Key]> = wanted.iter().map(|(key, _)| *key).collect();
+        let asking = self.ask_all(move |_, traffic, _| {
+            let rate = |key: &Key| traffic.of(*key).map_or(0.0, |[minute, ..]| minute.per_second);
+            Vec::from_iter(keys.iter().map(rate))
+        });
+        for rates in asking.await {
             all.iter_mut().zip(rates).for_each(|((_, sum), rate)| *sum += rate);
         }
         all.iter_mut().for_each(|(rows, _)| rows.sort_unstable_by_key(|row: &Survey| row.queue));
         Ok(all)
+    }
+
+    /// Surveys each queue for its group, and returns that with the row's number.
+    pub(super) async fn survey_rows(
+        &self,
+        rows: &[(usize, QueueKey, Option<GroupId>)],
+    ) -> impl Iterator<Item = (usize, Survey)> {
+        let lots = self.exchange.by_owner(rows.iter().copied(), |row| row.1);
+        let questions = lots.into_iter().map(|lot| {
+            move |queues: &Queues, _: &Traffic, now: Now| {
+                let survey = |(at, key, group)| (at, queues.survey(key, group, now.instant));
+                Vec::from_iter(lot.into_iter().map(survey))
+            }
+        });
+        self.ask_each(questions).await.into_iter().flatten()
     }
 
     /// As [`survey`](Self::survey), for one key.
@@ -146,6 +153,22 @@ impl Control {
         Ok(found)
     }
 
+    /// When the oldest message of each set was stored. Only that one is read from the log.
+    pub(super) async fn oldest_times(
+        &self,
+        sets: impl Iterator<Item = &[Place]> + Clone,
+    ) -> Result<Vec<Option<Timestamp>>, Refusal> {
+        let places = Vec::from_iter(sets.clone().flatten().copied());
+        let mut entries = self.read_each(&places, entry).await?.into_iter();
+        let oldest = sets.map(|set| {
+            let placed = set.iter().zip(&mut entries).filter_map(|(place, entry)| {
+                Some((entry.filter(|entry| entry.is_plausible())?.log_offset, *place))
+            });
+            placed.min_by_key(|(offset, _)| *offset).map(|(_, place)| place)
+        });
+        self.store_times(oldest).await
+    }
+
     /// When each of these messages was stored, if there is one.
     pub(super) async fn store_times(
         &self,
@@ -161,7 +184,7 @@ impl Control {
     }
 }
 
-pub fn entry(reader: &Reader, place: &Place) -> Result<Entry, ReadError> {
+fn entry(reader: &Reader, place: &Place) -> Result<Entry, ReadError> {
     match place.entry {
         Some(entry) => Ok(entry),
         None => reader.entries(place.queue, place.offset, 1)?.pop().ok_or(ReadError::Expired),

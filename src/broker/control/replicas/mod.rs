@@ -171,7 +171,7 @@ impl Control {
         Ok(Answer::Done)
     }
 
-    async fn report(&self) -> Report {
+    pub(super) async fn report(&self) -> Report {
         let start = self.reader.log_start();
         let (outline, slaves) =
             self.with_log(move |it, _, now| (it.outline(start), it.slaves(now))).await;
@@ -194,7 +194,7 @@ impl Control {
         }
     }
 
-    async fn with_log<T: Send + 'static>(
+    pub(super) async fn with_log<T: Send + 'static>(
         &self,
         act: impl FnOnce(&mut Replicator<Caller>, &mut Writer, Instant) -> T + Send + 'static,
     ) -> T {

@@ -1,0 +1,80 @@
+# Alerts for RingMQ's servers, scraped as the job `ringmq`. See docs/monitoring.md.
+groups:
+  - name: ringmq
+    rules:
+      - alert: RingMQDown
+        expr: up{job="ringmq"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+
+      - alert: RingMQNotReady
+        expr: ringmq_ready == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is not ready; its /readyz says why."
+
+      - alert: RingMQNoMaster
+        expr: ringmq_namesrv_masterless_brokers > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A broker has only slaves; `ringmq cluster replicas` shows which."
+
+      - alert: RingMQNameServerUnreachable
+        expr: ringmq_unreachable_name_servers > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot register with every name server."
+
+      - alert: RingMQReplicaGone
+        expr: ringmq_replica_connected == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Slave {{ $labels.replica }} of {{ $labels.node_id }} is not connected."
+
+      - alert: RingMQReplicaBehind
+        expr: ringmq_replica_lag_seconds > 30
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Slave {{ $labels.replica }} of {{ $labels.node_id }} is over 30 s behind."
+
+      - alert: RingMQDiskFilling
+        expr: ringmq_disk_used_bytes / (ringmq_disk_used_bytes + ringmq_disk_free_bytes) > 0.85
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The data volume of {{ $labels.instance }} is over 85% full."
+
+      - alert: RingMQGroupBehind
+        expr: max by (cluster, consumer_group, topic) (rocketmq_consumer_lag_latency) > 600000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer_group }} is over 10 minutes behind in {{ $labels.topic }}."
+
+      - alert: RingMQSlowSends
+        expr: histogram_quantile(0.99, rate(ringmq_stage_duration_seconds_bucket{stage="send"}[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of the sends to {{ $labels.instance }} take more than 250 ms."
+
+      - alert: RingMQConnectionsNearLimit
+        expr: ringmq_connections / ringmq_max_connections > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has over 90% of the connections that it takes."
+
+      - alert: RingMQMetricsLeftOut
+        expr: ringmq_metrics_left_out > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} leaves out series ({{ $labels.what }}), so other alerts may miss them."

@@ -1,0 +1,181 @@
+//! What a broker tells Prometheus. Every question to a shard is of bounded size, and a disk that
+//! does not answer costs only the figures that need it.
+
+mod groups;
+mod names;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::timeout;
+
+use self::groups::Lag;
+use self::names::*;
+use super::Control;
+use crate::broker::replication::Role;
+use crate::broker::traffic::{Key, Total};
+use crate::message::{Timestamp, names::is_system};
+use crate::metrics::{Page, Snapshot};
+use crate::store::catalog::Topic;
+
+/// The oldest topics, groups and pairs of the two have series.
+const MAX_TOPICS: usize = 2000;
+const MAX_GROUPS: usize = 2000;
+const MAX_PAIRS: usize = 2000;
+/// The most that a shard looks up for one letter.
+const LOT: usize = 512;
+const DISK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The figures that may have to wait for the disk.
+struct FromDisk {
+    volume: Option<rustix::fs::StatVfs>,
+    held: Option<[u64; 2]>,
+    /// For each lag, when its oldest message was stored.
+    oldest: Option<Vec<Option<Timestamp>>>,
+}
+
+impl Control {
+    pub async fn measure(self: &Rc<Self>, page: &mut Page) {
+        let config = &self.config;
+        page.label_all(&[
+            ("cluster", &config.cluster),
+            ("node_type", "broker"),
+            ("node_id", &config.name),
+        ]);
+        self.measure_log(page).await;
+        self.measure_topics(page).await;
+        self.measure_clients(page);
+        let lags = self.measure_groups(page).await;
+        self.measure_disk(page, lags).await;
+
+        let mut all = Snapshot::default();
+        self.snapshots().await.iter().for_each(|(_, thread)| all.add(thread));
+        page.put_stages(STAGES, &all);
+        page.put(PULLED, &[("source", "memory")], all.cache_hits);
+        page.put(PULLED, &[("source", "disk")], all.cache_misses);
+    }
+
+    async fn measure_log(&self, page: &mut Page) {
+        let (report, end) = (self.report().await, self.exchange.committed());
+        let ids = Vec::from_iter(report.roster.addresses.keys().copied().filter(|id| *id > 0));
+        let asking = self.with_log(move |it, writer, now| {
+            (it.progress(writer), Vec::from_iter(ids.into_iter().map(|id| (id, it.lag(id, now)))))
+        });
+        let (progress, lags) = asking.await;
+        page.put(STORAGE_SIZE, &STORAGE, progress.written - self.reader.log_start());
+        page.put(FLUSH_BEHIND, &STORAGE, progress.written - progress.durable);
+        page.put(DISPATCH_BEHIND, &STORAGE, end - self.reader.indexed());
+        page.put(NAME_SERVERS, &[], self.registrar.unreachable());
+        for role in [Role::Master, Role::Slave, Role::Fenced] {
+            let (name, is_own) = (json!(role), role == report.role());
+            page.put(ROLE, &[("role", name.as_str().unwrap_or_default())], u8::from(is_own));
+        }
+        if report.role() == Role::Slave {
+            let follows = report.upstream.master.is_some() && report.upstream.problem.is_none();
+            return page.put(FOLLOWING, &[], u8::from(follows));
+        }
+        for (id, (bytes, time)) in lags {
+            let labels = [("replica", &*id.to_string())];
+            page.put(CONNECTED, &labels, u8::from(report.slaves.iter().any(|it| it.id == id)));
+            page.put(REPLICA_BYTES, &labels, bytes);
+            page.put(REPLICA_SECONDS, &labels, time.as_secs_f64());
+        }
+    }
+
+    async fn measure_topics(&self, page: &mut Page) {
+        let catalog = self.exchange.catalog.load_full();
+        page.put(TOPICS, &[], catalog.topics().len());
+        page.put(GROUPS, &[], catalog.groups().len());
+        page.put(PERMISSION, &[], self.permission());
+        let uncounted = self.ask_all(|_, traffic, _| traffic.uncounted).await;
+        page.put(UNCOUNTED, &[], uncounted.iter().sum::<u64>());
+        // What a slave copies has been counted by its master.
+        if self.config.is_slave() {
+            return;
+        }
+        let mut topics = Vec::from_iter(catalog.topics());
+        topics.sort_unstable_by_key(|topic| topic.id);
+        page.put(LEFT_OUT, &[("what", "topics")], cut(&mut topics, MAX_TOPICS));
+        let totals = self.totals(&Vec::from_iter(topics.iter().map(|it| (it.id, None)))).await;
+        for (topic, total) in topics.iter().zip(totals) {
+            page.put(MESSAGES_IN, &topic_labels(topic), total.messages);
+            page.put(BYTES_IN, &topic_labels(topic), total.bytes);
+        }
+    }
+
+    fn measure_clients(&self, page: &mut Page) {
+        page.put(PRODUCERS, &[], self.exchange.producers().connections());
+        let (catalog, members) = (self.exchange.catalog.load(), self.members.borrow());
+        let mut groups = Vec::from_iter(catalog.groups());
+        groups.sort_unstable_by_key(|group| group.id);
+        page.put(LEFT_OUT, &[("what", "groups")], cut(&mut groups, MAX_GROUPS));
+        for group in groups {
+            page.put(CONSUMERS, &[("consumer_group", &group.name)], members.of(&group.name).len());
+        }
+    }
+
+    async fn totals(&self, keys: &[Key]) -> Vec<Total> {
+        let mut totals = vec![Total::default(); keys.len()];
+        for (keys, totals) in keys.chunks(LOT).zip(totals.chunks_mut(LOT)) {
+            let keys = Arc::<[Key]>::from(keys);
+            let asking = self.ask_all(move |_, traffic, _| {
+                Vec::from_iter(keys.iter().map(|it| traffic.total(*it)))
+            });
+            for shard in asking.await {
+                totals.iter_mut().zip(shard).for_each(|(sum, own)| sum.add(own));
+            }
+        }
+        totals
+    }
+
+    async fn measure_disk(self: &Rc<Self>, page: &mut Page, lags: Vec<Lag>) {
+        let (control, lags) = (self.clone(), Rc::<[Lag]>::from(lags));
+        let reading = async {
+            // The task keeps its turn beyond the scrape, so reads do not pile up on a stalled disk.
+            let (turn, lags) = (self.admin.scrape.clone().lock_owned().await, lags.clone());
+            tokio_uring::spawn(async move { (control.read_disk(&lags).await, drop(turn)).0 }).await
+        };
+        let Ok(Ok(FromDisk { volume, held, oldest })) = timeout(DISK_PATIENCE, reading).await
+        else {
+            return page.put(LEFT_OUT, &[("what", "disk")], 1);
+        };
+        let lacks = volume.is_none() || held.is_none() || oldest.is_none();
+        page.put(LEFT_OUT, &[("what", "disk")], u8::from(lacks));
+        if let Some(volume) = volume {
+            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+            page.put(DISK_USED, &[], bytes(volume.f_blocks.saturating_sub(volume.f_bfree)));
+            page.put(DISK_FREE, &[], bytes(volume.f_bavail));
+        }
+        if let Some([timers, halves]) = held.filter(|_| !self.config.is_slave()) {
+            page.put(TIMERS, &[], timers);
+            page.put(HALVES, &[], halves);
+        }
+        let now = Timestamp::now();
+        for (lag, time) in lags.iter().zip(oldest.into_iter().flatten()) {
+            page.put(LAG_TIME, &lag.pair.labels(), time.map_or(0, |time| now - time));
+        }
+    }
+
+    async fn read_disk(&self, lags: &[Lag]) -> FromDisk {
+        FromDisk {
+            volume: self.volume().await.ok(),
+            held: self.held().await.ok(),
+            oldest: self.oldest_times(lags.iter().map(|lag| &lag.waiting[..])).await.ok(),
+        }
+    }
+}
+
+/// Keeps the first so many, and says how many it has left out.
+fn cut<T>(all: &mut Vec<T>, most: usize) -> usize {
+    all.drain(most.min(all.len())..).len()
+}
+
+fn topic_labels(topic: &Topic) -> [(&'static str, &str); 2] {
+    [("topic", &topic.name), ("is_system", truth(is_system(&topic.name)))]
+}
+
+fn truth(is_so: bool) -> &'static str {
+    if is_so { "true" } else { "false" }
+}

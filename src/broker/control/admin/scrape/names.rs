@@ -1,0 +1,45 @@
+//! A broker's metrics. Dashboards and alerts rely on these names.
+
+use crate::metrics::Metric;
+
+// Apache's.
+pub const MESSAGES_IN: Metric = ("rocketmq_messages_in_total", "Messages that joined a queue.");
+pub const BYTES_IN: Metric = ("rocketmq_throughput_in_total", "Their bytes, as stored.");
+pub const MESSAGES_OUT: Metric = ("rocketmq_messages_out_total", "Messages given to consumers.");
+pub const BYTES_OUT: Metric = ("rocketmq_throughput_out_total", "Their bytes, as stored.");
+pub const LAG: Metric = ("rocketmq_consumer_lag_messages", "Messages past the committed offsets.");
+pub const LAG_TIME: Metric =
+    ("rocketmq_consumer_lag_latency", "The age of the oldest of the lag, in milliseconds.");
+pub const READY: Metric = ("rocketmq_consumer_ready_messages", "Messages not yet pulled.");
+pub const IN_FLIGHT: Metric =
+    ("rocketmq_consumer_inflight_messages", "Messages pulled and not yet committed.");
+pub const PRODUCERS: Metric = ("rocketmq_producer_connections", "Connections of producers.");
+pub const CONSUMERS: Metric = ("rocketmq_consumer_connections", "Connections of a group.");
+pub const TOPICS: Metric = ("rocketmq_topic_number", "Topics.");
+pub const GROUPS: Metric = ("rocketmq_consumer_group_number", "Consumer groups.");
+pub const PERMISSION: Metric = ("rocketmq_broker_permission", "4 for reading, plus 2 for writing.");
+pub const TIMERS: Metric = ("rocketmq_timing_messages", "Delayed messages and retries that wait.");
+pub const HALVES: Metric = ("rocketmq_half_messages", "Undecided transactions.");
+pub const STORAGE_SIZE: Metric = ("rocketmq_storage_size", "The bytes of the retained log.");
+pub const FLUSH_BEHIND: Metric =
+    ("rocketmq_storage_flush_behind_bytes", "Log that is written and not yet durable.");
+pub const DISPATCH_BEHIND: Metric =
+    ("rocketmq_storage_dispatch_behind_bytes", "Log that the index files do not cover yet.");
+pub const STORAGE: [(&str, &str); 2] = [("storage_type", "local"), ("storage_medium", "disk")];
+
+// RingMQ's own.
+pub const ROLE: Metric = ("ringmq_role", "1 for the role that this node has.");
+pub const FOLLOWING: Metric = ("ringmq_following", "Whether this slave follows a master.");
+pub const CONNECTED: Metric = ("ringmq_replica_connected", "Whether a known slave is connected.");
+pub const REPLICA_BYTES: Metric = ("ringmq_replica_lag_bytes", "Log that a slave lacks.");
+pub const REPLICA_SECONDS: Metric =
+    ("ringmq_replica_lag_seconds", "The age of the oldest write that a slave lacks.");
+pub const NAME_SERVERS: Metric =
+    ("ringmq_unreachable_name_servers", "Name servers that it is not registered with.");
+pub const DISK_USED: Metric = ("ringmq_disk_used_bytes", "In use on the data directory's volume.");
+pub const DISK_FREE: Metric = ("ringmq_disk_free_bytes", "Available on that volume.");
+pub const STAGES: Metric = ("ringmq_stage_duration_seconds", "The time that each stage takes.");
+pub const PULLED: Metric = ("ringmq_pulled_messages_total", "Messages pulled, by their source.");
+pub const LEFT_OUT: Metric = ("ringmq_metrics_left_out", "What has no series in this scrape.");
+pub const UNCOUNTED: Metric =
+    ("ringmq_uncounted_messages_total", "Messages in or out that found no room for a counter.");

@@ -1,0 +1,139 @@
+//! The flags by which a server is watched, and what its endpoints say of the process as a whole.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use clap::{Args, ValueEnum};
+use tracing::Level;
+
+use super::values;
+use crate::broker::Broker;
+use crate::message::Timestamp;
+use crate::metrics::{Metric, Page};
+use crate::namesrv::Routes;
+use crate::runtime::host;
+use crate::runtime::listener::Places;
+use crate::watch::http::{self, Subject};
+use crate::watch::logs::{self, Format};
+
+const BUILD: Metric = ("ringmq_build_info", "Always 1, with the version.");
+const READY: Metric = ("ringmq_ready", "Whether /readyz succeeds.");
+const CONNECTIONS: Metric = ("ringmq_connections", "Open connections of clients and servers.");
+const MAX_CONNECTIONS: Metric = ("ringmq_max_connections", "The most connections that it takes.");
+const DROPPED: Metric = ("ringmq_log_dropped_lines_total", "Log lines that were not written.");
+const STARTED: Metric = ("process_start_time_seconds", "When it started, since the Unix epoch.");
+const RESIDENT: Metric = ("process_resident_memory_bytes", "Resident memory.");
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Monitoring")]
+pub struct WatchFlags {
+    /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:5557
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    http: Option<SocketAddr>,
+
+    /// How log lines are written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+
+    /// The least important lines that are logged
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LogLevel,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl WatchFlags {
+    pub fn start_logging(&self) -> io::Result<()> {
+        let level = match self.log_level {
+            LogLevel::Error => Level::ERROR,
+            LogLevel::Warn => Level::WARN,
+            LogLevel::Info => Level::INFO,
+            LogLevel::Debug => Level::DEBUG,
+        };
+        logs::detach(self.log_format, level)
+    }
+
+    /// The descriptors that the endpoints may take.
+    pub fn files(&self) -> usize {
+        self.http.map_or(0, |_| http::MAX_CONNECTIONS + 2)
+    }
+
+    pub fn start_endpoints(&self, places: &Places) -> io::Result<Rc<Node>> {
+        let node = Rc::new(Node {
+            started_at: Timestamp::now(),
+            places: places.clone(),
+            waiting: RefCell::new("starting".into()),
+            phase: Cell::new(Phase::Starting),
+            routes: OnceCell::new(),
+            broker: OnceCell::new(),
+        });
+        if let Some(address) = self.http {
+            let socket = host::listen(address, "--http")?;
+            tracing::info!("serving metrics at http://{}/metrics", socket.local_addr()?);
+            http::start(socket, node.clone())?;
+        }
+        Ok(node)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Starting,
+    Serving,
+    Stopping,
+}
+
+/// The process, which gains its parts as they start.
+pub struct Node {
+    started_at: Timestamp,
+    places: Places,
+    /// What the start is waiting for.
+    pub waiting: RefCell<String>,
+    pub phase: Cell<Phase>,
+    pub routes: OnceCell<Routes>,
+    pub broker: OnceCell<Broker>,
+}
+
+impl Subject for Node {
+    async fn problems(&self) -> Vec<String> {
+        match (self.phase.get(), self.broker.get()) {
+            (Phase::Starting, _) => vec![self.waiting.borrow().clone()],
+            (Phase::Stopping, _) => vec!["shutting down".into()],
+            (Phase::Serving, Some(broker)) => broker.problems().await,
+            (Phase::Serving, None) => Vec::new(),
+        }
+    }
+
+    async fn metrics(&self) -> String {
+        let mut page = Page::default();
+        page.put(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+        page.put(READY, &[], u8::from(self.problems().await.is_empty()));
+        page.put(CONNECTIONS, &[], self.places.taken());
+        page.put(MAX_CONNECTIONS, &[], self.places.count);
+        page.put(DROPPED, &[], logs::dropped_lines());
+        page.put(STARTED, &[], self.started_at.0 as f64 / 1000.0);
+        if let Some(bytes) = resident_bytes() {
+            page.put(RESIDENT, &[], bytes);
+        }
+        if let Some(routes) = self.routes.get() {
+            routes.measure(&mut page);
+        }
+        if let Some(broker) = self.broker.get() {
+            broker.measure(&mut page).await;
+        }
+        page.finish()
+    }
+}
+
+fn resident_bytes() -> Option<usize> {
+    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
+    Some(sizes.split(' ').nth(1)?.parse::<usize>().ok()? * rustix::param::page_size())
+}
