@@ -27,7 +27,6 @@ const STARTED: Metric = ("process_start_time_seconds", "When it started, since t
 const RESIDENT: Metric = ("process_resident_memory_bytes", "Resident memory.");
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Monitoring")]
 pub struct WatchFlags {
     /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:5557
     #[arg(long, value_name = "ADDR", value_parser = values::address)]

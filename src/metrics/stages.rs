@@ -127,7 +127,7 @@ impl Snapshot {
     }
 
     pub fn histograms(&self) -> impl Iterator<Item = (Stage, Histogram)> {
-        self.stages.iter().filter(|(_, buckets)| !buckets.is_empty()).map(|(stage, buckets)| {
+        self.stages.iter().map(|(stage, buckets)| {
             let mut histogram = histogram();
             for (value, count) in buckets.iter().filter(|(_, count)| **count > 0) {
                 let _ = histogram.record_n(*value, *count);

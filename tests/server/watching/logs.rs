@@ -2,8 +2,11 @@
 
 use std::io::{PipeReader, Read, Write};
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 
-use rustix::process::Signal;
+use ringmq::watch::logs;
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use serde_json::Value;
 
 use crate::support::request::{heartbeat, literal, send};
@@ -88,4 +91,23 @@ fn the_level_leaves_lines_out_and_a_last_error_is_json_too() {
     let line: Value = serde_json::from_str(&process.log()).unwrap();
     assert_eq!(line["level"], "ERROR");
     assert!(line["message"].as_str().unwrap().contains("/dev/null/data"));
+}
+
+/// No input makes a server panic, so this test runs itself as the process that does.
+#[test]
+fn a_panic_is_logged_after_all_that_came_before_it() {
+    if std::env::var_os("PANICS").is_some() {
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+        logs::install();
+        logs::detach(logs::Format::Json, tracing::Level::INFO).unwrap();
+        (0..90).for_each(|number| tracing::info!("line {number}"));
+        panic!("the cause");
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.arg("a_panic_is_logged").env_clear().env("PANICS", "1").output().unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+    let lines = serde_json::Deserializer::from_slice(&output.stderr).into_iter::<Value>();
+    let lines = Vec::from_iter(lines.map(Result::unwrap));
+    assert_eq!(lines.len(), 91);
+    assert!(lines[90]["message"].as_str().unwrap().contains("the cause"));
 }
