@@ -19,8 +19,9 @@ mod table;
 mod times;
 mod topic;
 mod values;
+mod watching;
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -40,6 +41,8 @@ use self::message::MessageCommand;
 use self::produce::ProduceCommand;
 use self::store::StoreCommand;
 use self::topic::TopicCommand;
+use self::watching::WatchFlags;
+use crate::watch::logs;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
 #[derive(Debug, Parser)]
@@ -64,6 +67,9 @@ enum Command {
 
         #[command(flatten)]
         broker: BrokerFlags,
+
+        #[command(flatten)]
+        watch: WatchFlags,
     },
     /// Run a name server
     Namesrv {
@@ -77,9 +83,18 @@ enum Command {
         /// Where its key-value table is kept, once something is put in it
         #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data_dir: PathBuf,
+
+        #[command(flatten)]
+        watch: WatchFlags,
     },
     /// Run a broker
-    Broker(BrokerFlags),
+    Broker {
+        #[command(flatten)]
+        broker: BrokerFlags,
+
+        #[command(flatten)]
+        watch: WatchFlags,
+    },
     /// Check a server's configuration file
     Config(ConfigCommand),
     /// See how well this host suits a broker with these settings. Changes nothing
@@ -121,29 +136,19 @@ Examples:
 
 pub fn main() -> ExitCode {
     let (cli, warnings) = config::parse();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    // A thread that has panicked leaves its connections or the log unattended.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
-        std::process::abort();
-    }));
+    logs::install();
 
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let result = match cli.command {
-        Command::Standalone { namesrv_listen, broker } => serve::serve(
+        Command::Standalone { namesrv_listen, broker, watch } => serve::serve(
             Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())),
             Some(broker),
+            &watch,
         ),
-        Command::Namesrv { listen, data_dir, .. } => {
-            serve::serve(Some((listen, "--listen", data_dir)), None)
+        Command::Namesrv { listen, data_dir, watch, .. } => {
+            serve::serve(Some((listen, "--listen", data_dir)), None, &watch)
         }
-        Command::Broker(broker) => serve::serve(None, Some(broker)),
+        Command::Broker { broker, watch } => serve::serve(None, Some(broker), &watch),
         Command::Config(config) => config.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Produce(produce) => session::run(produce.run()),
@@ -158,16 +163,17 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Manual { dir } => manual(&dir),
     };
-    match result {
+    let code = match result {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever read the output, such as `head`, has had enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            // Unlike `eprintln!`, this does not panic on a closed pipe.
-            let _ = writeln!(io::stderr(), "error: {error}");
+            logs::fail(error);
             ExitCode::FAILURE
         }
-    }
+    };
+    logs::flush();
+    code
 }
 
 fn completions(shell: Shell) -> io::Result<()> {

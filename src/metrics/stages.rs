@@ -100,7 +100,7 @@ impl Recorder {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The count in each bucket, by the bucket's highest value.
-    stages: BTreeMap<Stage, BTreeMap<u64, u64>>,
+    pub(super) stages: BTreeMap<Stage, BTreeMap<u64, u64>>,
     pub cache_hits: u64,
     pub cache_misses: u64,
 }
@@ -116,8 +116,9 @@ impl Snapshot {
 
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
         for (stage, buckets) in &other.stages {
+            let own = self.stages.entry(*stage).or_default();
             for (value, count) in buckets {
-                let own = self.stages.entry(*stage).or_default().entry(*value).or_default();
+                let own = own.entry(*value).or_default();
                 *own = operation(*own, *count);
             }
         }

@@ -35,3 +35,4 @@ mod timers;
 mod topics;
 mod transactions;
 mod volumes;
+mod watching;

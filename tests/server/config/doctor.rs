@@ -9,7 +9,7 @@ use crate::support::{Launch, Sandbox};
 
 /// Its exit code, and its findings for the broker that `launch` starts.
 fn doctor(launch: &Launch) -> (Option<i32>, Vec<Value>) {
-    let mut process = launch.spawn_as(&["doctor", "--json"]);
+    let mut process = launch.spawn_as(&["doctor", "--json"], None);
     let code = process.await_exit().code();
     let log = process.log();
     let report: Value = serde_json::from_str(log.lines().next().unwrap()).expect(&log);

@@ -2,6 +2,7 @@
 
 mod backup;
 mod client;
+mod http;
 mod launch;
 mod ports;
 mod process;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use backup::Backup;
 pub use client::Client;
+pub use http::Http;
 pub use launch::{Launch, Server};
 pub use process::Process;
 pub use producer::Producer;
