@@ -31,9 +31,13 @@ pub fn peak_resident_bytes(process: &Process) -> usize {
     memory(process, "VmHWM")
 }
 
+/// Without the mapped code, of which a test build has several times as much as a release.
 fn memory(process: &Process, name: &str) -> usize {
-    let size = value(&root(process).join("status"), name).unwrap();
-    size.trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+    let bytes = |name| {
+        let size = value(&root(process).join("status"), name).unwrap();
+        size.trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+    };
+    bytes(name).saturating_sub(bytes("RssFile"))
 }
 
 /// The processor time that all its threads have used, in user and kernel mode.
