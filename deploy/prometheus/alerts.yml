@@ -52,7 +52,8 @@ groups:
           summary: "The data volume of {{ $labels.instance }} is over 85% full."
 
       - alert: RingMQGroupBehind
-        expr: max by (cluster, consumer_group, topic) (rocketmq_consumer_lag_latency) > 600000
+        expr: max by (cluster, consumer_group, topic) (rocketmq_consumer_lag_latency unless on (instance) ringmq_following
+ringmq_replica_connected == 1) > 600000
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use tracing::Level;
@@ -25,12 +26,13 @@ const MAX_CONNECTIONS: Metric = ("ringmq_max_connections", "The most connections
 const DROPPED: Metric = ("ringmq_log_dropped_lines_total", "Log lines that were not written.");
 const STARTED: Metric = ("process_start_time_seconds", "When it started, since the Unix epoch.");
 const RESIDENT: Metric = ("process_resident_memory_bytes", "Resident memory.");
+const AILING_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Args)]
 pub struct WatchFlags {
     /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:5557
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
-    http: Option<SocketAddr>,
+    pub http: Option<SocketAddr>,
 
     /// How log lines are written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
@@ -114,7 +116,8 @@ impl Subject for Node {
     async fn metrics(&self) -> String {
         let mut page = Page::default();
         page.put(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
-        page.put(READY, &[], u8::from(self.problems().await.is_empty()));
+        let is_ready = self.problems().await.is_empty();
+        page.put(READY, &[], u8::from(is_ready));
         page.put(CONNECTIONS, &[], self.places.taken());
         page.put(MAX_CONNECTIONS, &[], self.places.count);
         page.put(DROPPED, &[], logs::dropped_lines());
@@ -126,7 +129,9 @@ impl Subject for Node {
             routes.measure(&mut page);
         }
         if let Some(broker) = self.broker.get() {
-            broker.measure(&mut page).await;
+            // A thread that does not answer must not take the whole page with it.
+            let patience = if is_ready { Duration::MAX } else { AILING_PATIENCE };
+            let _ = tokio::time::timeout(patience, broker.measure(&mut page)).await;
         }
         page.finish()
     }

@@ -56,6 +56,7 @@ pub struct Values {
 
 impl Values {
     pub fn open(data_dir: &Path) -> io::Result<Self> {
+        crate::store::foreign::refuse(data_dir)?;
         let mut storage = Storage { path: data_dir.join(DIRECTORY), locked: None };
         let contents = if storage.path.exists() { storage.load()?.1 } else { Contents::default() };
         Ok(Self { current: contents.into(), storage: Arc::new(Mutex::new(storage)) })

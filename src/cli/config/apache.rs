@@ -92,6 +92,9 @@ pub fn translate(unread: Vec<Property>, server: Server, keys: &[Key]) -> Result<
                 file.set(name, convert(&property)?, &property);
             }
         }
+        // One file may serve several masters, which must not share a name.
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        file.settings.given.entry("name".into()).or_insert(Setting::new(host, Source::Default));
         file.addresses()?;
         file.role()?;
     }

@@ -7,6 +7,7 @@ mod network;
 
 use std::fmt::Display;
 use std::io;
+use std::net::SocketAddr;
 
 use clap::Args;
 use serde::Serialize;
@@ -15,6 +16,7 @@ use serde_json::json;
 use super::broker_flags::BrokerFlags;
 use super::escape::escape;
 use super::table::{counted, print, unless_reader_left};
+use super::watching::WatchFlags;
 use crate::broker::Config;
 use crate::runtime::host;
 use crate::runtime::topology::Topology;
@@ -31,6 +33,9 @@ pub struct DoctorCommand {
 
     #[command(flatten)]
     broker: BrokerFlags,
+
+    #[command(flatten)]
+    watch: WatchFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -85,7 +90,7 @@ impl DoctorCommand {
     pub fn run(self) -> io::Result<()> {
         host::raise_file_limit();
         let findings = match self.broker.into_config(None) {
-            Ok(config) => examine(&config),
+            Ok(config) => examine(&config, self.watch.http),
             Err(error) => vec![Finding::refusal("settings", &error)],
         };
         unless_reader_left(print(&if self.json {
@@ -103,11 +108,11 @@ impl DoctorCommand {
     }
 }
 
-fn examine(config: &Config) -> Vec<Finding> {
+fn examine(config: &Config, http: Option<SocketAddr>) -> Vec<Finding> {
     let is_running = disk::is_in_use(&config.data_dir);
     let mut findings = kernel::examine(config, is_running);
     findings.extend(disk::examine(config, is_running));
     findings.extend(cores::examine(config, &Topology::under("/")));
-    findings.extend(network::examine(config, is_running));
+    findings.extend(network::examine(config, http, is_running));
     findings
 }

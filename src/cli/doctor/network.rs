@@ -8,8 +8,11 @@ use socket2::{Domain, Socket, Type};
 use super::Finding;
 use crate::broker::{Config, VIP_DISTANCE};
 
-pub fn examine(config: &Config, is_running: bool) -> [Finding; 2] {
-    [listener(config.listen, is_running), advertised(config)]
+pub fn examine(config: &Config, http: Option<SocketAddr>, is_running: bool) -> Vec<Finding> {
+    let main = config.listen;
+    let vip = SocketAddr::new(main.ip(), main.port().saturating_sub(VIP_DISTANCE));
+    let http = http.map(|address| listener("http", &[address], is_running));
+    [listener("listen", &[main, vip], is_running), advertised(config)].into_iter().chain(http).collect()
 }
 
 fn try_bind(address: SocketAddr) -> io::Result<()> {
@@ -18,16 +21,17 @@ fn try_bind(address: SocketAddr) -> io::Result<()> {
     socket.bind(&address.into())
 }
 
-fn listener(main: SocketAddr, is_running: bool) -> Finding {
-    for address in [main, SocketAddr::new(main.ip(), main.port().saturating_sub(VIP_DISTANCE))] {
+fn listener(flag: &'static str, addresses: &[SocketAddr], is_running: bool) -> Finding {
+    for &address in addresses {
         let Err(error) = try_bind(address) else { continue };
         if is_running && error.kind() == ErrorKind::AddrInUse {
-            return Finding::new("listen", format!("{address} is taken, as the broker is running"));
+            return Finding::new(flag, format!("{address} is taken, as the broker is running"));
         }
-        return Finding::new("listen", format!("cannot listen on {address}: {error}"))
-            .fail("choose a free port above 1025 on an address of this host with --listen");
+        return Finding::new(flag, format!("cannot listen on {address}: {error}"))
+            .fail(format!("choose a free port above 1025 on an address of this host with --{flag}"));
     }
-    Finding::new("listen", format!("{main} and its VIP port are free"))
+    let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
+    Finding::new(flag, format!("nothing else listens on {}", addresses.join(" or ")))
 }
 
 fn advertised(config: &Config) -> Finding {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use self::groups::Lag;
 use self::names::*;
 use super::Control;
-use crate::broker::replication::Role;
+use crate::broker::replication::{Mode, Role};
 use crate::broker::traffic::{Key, Total};
 use crate::message::{Timestamp, names::is_system};
 use crate::metrics::{Page, Snapshot};
@@ -75,6 +75,9 @@ impl Control {
         if report.role() == Role::Slave {
             let follows = report.upstream.master.is_some() && report.upstream.problem.is_none();
             return page.put(FOLLOWING, &[], u8::from(follows));
+        }
+        if lags.is_empty() && self.config.replication == Mode::Sync {
+            page.put(CONNECTED, &[("replica", "any")], 0);
         }
         for (id, (bytes, time)) in lags {
             let labels = [("replica", &*id.to_string())];
