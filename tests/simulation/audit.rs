@@ -91,11 +91,17 @@ pub fn check_all(reader: &Reader, ledger: &Ledger, policy: &Policy) -> Verdict {
             "{queue:?} starts at {}, and has lost messages before their time",
             bounds.start
         );
-        check_range(reader, queue, bounds.clone(), sent)?;
-        let mut some = sent[bounds.start.0 as usize..].iter().rev().step_by(8);
-        some.try_for_each(|message| check_key(reader, queue, message))?;
+        check_retained(reader, queue, sent)?;
     }
     Ok(())
+}
+
+/// Reads all that a queue retains, and looks some of it up by key.
+pub fn check_retained(reader: &Reader, queue: QueueKey, sent: &[Rc<Message>]) -> Verdict {
+    let bounds = reader.bounds(queue);
+    check_range(reader, queue, bounds.clone(), sent)?;
+    let mut some = sent[bounds.start.0 as usize..].iter().rev().step_by(8);
+    some.try_for_each(|message| check_key(reader, queue, message))
 }
 
 /// A message that has been read is found by its key and its time, once.

@@ -11,6 +11,7 @@ mod ledger;
 mod model;
 mod policy;
 mod process;
+mod replicas;
 mod run;
 mod scenes;
 mod verdict;
@@ -63,19 +64,24 @@ fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<String>) {
     (verdict.unwrap_or_else(|_| Err("the run panicked".into())), disk.take_trace())
 }
 
-#[test]
-fn the_store_keeps_its_promises_through_crashes() {
+/// `filter` picks the calling test.
+fn check_chosen_seeds(filter: &str, simulate: impl Fn(u64) -> (Verdict, Vec<String>)) {
     let seeds = chosen_seeds();
     let shown = if seeds.start() == seeds.end() { usize::MAX } else { TRACE_LINES_SHOWN };
     for seed in seeds {
-        if let (Err(failure), trace) = simulate(seed, None) {
+        if let (Err(failure), trace) = simulate(seed) {
             panic!(
                 "{}\n\nseed {seed}: {failure}\n\
-                 replay it with: RINGMQ_SEEDS={seed} cargo test --test simulation promises",
+                 replay it with: RINGMQ_SEEDS={seed} cargo test --test simulation {filter}",
                 trace[trace.len().saturating_sub(shown)..].join("\n")
             );
         }
     }
+}
+
+#[test]
+fn the_store_keeps_its_promises_through_crashes() {
+    check_chosen_seeds("store_keeps", |seed| simulate(seed, None));
 }
 
 #[test]

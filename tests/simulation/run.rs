@@ -64,6 +64,24 @@ pub fn run(seed: u64, disk: SimulatedDisk) -> Verdict {
     world.start(config).map(drop)
 }
 
+pub fn random_config(random: &mut Rng, policy: &Policy) -> Config {
+    Config {
+        backlog_cache_bytes: 48 << 20,
+        held_bytes: 1 << random.u32(11..18),
+        key_run_bytes: 1 << random.u32(6..14),
+        flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
+        segment_bytes: policy.segment_sizes[random.usize(..2)],
+        retention: policy.time,
+        retention_bytes: policy.bytes,
+        expiry_bytes: 1 << random.u32(15..21),
+        release_bytes: 1 << random.u32(14..20),
+        reserve_bytes: 16 << 10,
+        checkpoint_bytes: 1 << random.u32(11..20),
+        riding_entries: [0, 2, 8, 256][random.usize(..4)],
+        all_riding_entries: usize::MAX,
+    }
+}
+
 impl World {
     fn new(mut random: Rng, disk: SimulatedDisk) -> Self {
         let wall = Timestamp(1_700_000_000_000);
@@ -86,22 +104,7 @@ impl World {
     }
 
     fn config(&mut self) -> Config {
-        let random = &mut self.random;
-        Config {
-            backlog_cache_bytes: 48 << 20,
-            held_bytes: 1 << random.u32(11..18),
-            key_run_bytes: 1 << random.u32(6..14),
-            flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
-            segment_bytes: self.policy.segment_sizes[random.usize(..2)],
-            retention: self.policy.time,
-            retention_bytes: self.policy.bytes,
-            expiry_bytes: 1 << random.u32(15..21),
-            release_bytes: 1 << random.u32(14..20),
-            reserve_bytes: 16 << 10,
-            checkpoint_bytes: 1 << random.u32(11..20),
-            riding_entries: [0, 2, 8, 256][random.usize(..4)],
-            all_riding_entries: usize::MAX,
-        }
+        random_config(&mut self.random, &self.policy)
     }
 
     pub fn set_clock(&mut self, wall: Timestamp) {

@@ -1,0 +1,115 @@
+//! The end of a seed: with no more faults, all replicas must come to hold the same.
+
+use ringmq::broker::replication::Role;
+use ringmq::runtime::buffers::BLOCK;
+use ringmq::store::replica::Cursor;
+
+use super::cluster::Cluster;
+use super::master::ID_IS_TAKEN;
+use super::node::{Life, Node};
+use super::process::Process;
+use crate::verdict::{Verdict, ensure};
+
+const MAX_ROUNDS: usize = 200;
+/// The operator lets the nodes sort themselves out for this many rounds.
+const LOOK_EVERY: usize = 8;
+
+impl Cluster {
+    pub fn converge(&mut self) -> Verdict {
+        self.nodes.iter().for_each(|node| node.disk.faults(|it| it.operations_left = None));
+        let master = self.settle()?;
+        let before = self.process(master).acknowledged;
+        for _ in 0..MAX_ROUNDS {
+            if self.process(master).acknowledged == before {
+                self.append(master)?;
+                self.round()?;
+            }
+        }
+        ensure!(self.process(master).acknowledged > before, "the master acknowledges nothing");
+        ensure!(self.settle()? == master, "the master changes without a cause");
+        for at in 0..self.nodes.len() {
+            ensure!(self.process(at).shows_all(&self.world), "node {at} hides messages");
+            compare(self.process(master), self.process(at))?;
+        }
+        // Each start checks the catalog, the offsets and all messages against the one lineage.
+        (0..self.nodes.len()).try_for_each(|at| self.end(at, true))?;
+        self.round()
+    }
+
+    fn process(&self, at: usize) -> &Process {
+        self.nodes[at].life.as_ref().and_then(|life| life.process.as_ref()).expect("it serves")
+    }
+
+    /// Returns the master, once all slaves have its whole log.
+    fn settle(&mut self) -> Verdict<usize> {
+        for round in 1..MAX_ROUNDS {
+            self.round()?;
+            let master = self.sole_master();
+            if let Some(master) = master.filter(|&master| self.all_follow(master)) {
+                let end = self.process(master).extent.written;
+                let has_all = |it: &Process| it.is_idle() && it.extent.durable == end;
+                if (0..self.nodes.len()).all(|at| has_all(self.process(at))) {
+                    return self.round().map(|()| master);
+                }
+            }
+            if round % LOOK_EVERY == 0 && self.promotion.is_none() {
+                self.intervene(master.is_some())?;
+            }
+        }
+        let nodes =
+            Vec::from_iter(self.nodes.iter().map(|it| (it.report(&self.world), &it.refusal)));
+        Err(format!("the replicas never agree: {nodes:?}").into())
+    }
+
+    /// Does what the messages tell an operator to do. The model has checked each refusal.
+    fn intervene(&mut self, has_master: bool) -> Verdict {
+        if !has_master {
+            self.begin_promotion(true, false);
+        }
+        for at in 0..self.nodes.len() {
+            match self.nodes[at].refusal.take().filter(|_| has_master).as_deref() {
+                Some(ID_IS_TAKEN) => {
+                    self.nodes[at].disk.note("gets another id");
+                    self.nodes[at].flag = 10 + at as u32;
+                    self.end(at, false)?;
+                }
+                Some(_) if self.nodes[at].standing.id > 0 => self.wipe(at)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The one master, unless a promotion has been begun against it.
+    pub fn sole_master(&self) -> Option<usize> {
+        let reports = Vec::from_iter(self.nodes.iter().filter_map(|it| it.report(&self.world)));
+        let term = reports.iter().map(|it| it.standing.term).max()?;
+        let mut masters = reports.iter().filter(|it| it.role() == Role::Master);
+        let (master, rival) = (masters.next()?, masters.next());
+        let is_sole = rival.is_none() && master.standing.term == term && self.promotion.is_none();
+        is_sole.then(|| self.place_of(&master.address))
+    }
+
+    pub fn all_follow(&self, master: usize) -> bool {
+        let term = self.nodes[master].standing.term;
+        let is_in_place = |(at, node): (usize, &Node)| match &node.life {
+            _ if node.standing.term != term || (at == master) != (node.standing.id == 0) => false,
+            Some(Life { follower: Some(it), .. }) => it.master == master && it.is_following(),
+            _ => at == master,
+        };
+        self.nodes.iter().enumerate().all(is_in_place)
+    }
+}
+
+/// The frames that both retain must be the same, byte for byte.
+fn compare(master: &Process, slave: &Process) -> Verdict {
+    ensure!(master.roster == slave.roster, "{:?} is copied as {:?}", master.roster, slave.roster);
+    let start = master.reader.log_start().max(slave.reader.log_start());
+    let (mut from, end) = (Cursor::at(start + BLOCK as u64), master.extent.written.offset);
+    while from.frame < end {
+        let (ours, theirs) = (master.reader.load(from, end)?, slave.reader.load(from, end)?);
+        ensure!(ours.bytes == theirs.bytes, "the frames from {from:?} on differ");
+        from = ours.next;
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Runs a master and its slaves, each on a simulated disk, through lost connections, crashes and
+//! promotions. The stores and the replication are the product's. What joins them in the broker,
+//! which needs threads and sockets, is mirrored here.
+
+mod calm;
+mod cluster;
+mod follower;
+mod lineage;
+mod master;
+mod model;
+mod network;
+mod node;
+mod operator;
+mod process;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::cluster::Cluster;
+use crate::disk::Ignored;
+use crate::verdict::Verdict;
+use crate::{USUAL_SEEDS, check_chosen_seeds};
+
+/// The verdict on a seed, and what happened on which node.
+fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<(usize, String)>) {
+    let mut cluster = Cluster::new(seed, ignored);
+    let verdict = catch_unwind(AssertUnwindSafe(|| cluster.run()));
+    (verdict.unwrap_or_else(|_| Err("the run panicked".into())), cluster.into_trace())
+}
+
+#[test]
+fn replicas_keep_their_promises_through_crashes() {
+    check_chosen_seeds("replicas_keep", |seed| {
+        let (verdict, trace) = simulate(seed, None);
+        let lines = trace.into_iter().filter(|_| verdict.is_err());
+        let lines = lines.map(|(node, event)| format!("{node}: {event}")).collect();
+        (verdict, lines)
+    });
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let trace = |seed| simulate(seed, None).1;
+    for seed in 1..=10 {
+        assert!(trace(seed) == trace(seed), "seed {seed} took two courses");
+    }
+    assert!(trace(1) != trace(2));
+}
+
+#[test]
+fn the_usual_seeds_reach_the_rare_paths() {
+    let mut unseen = vec![
+        "cut in place",
+        "cut and reseed",
+        "a cut is cut short",
+        "a seed is cut short",
+        "a copy is torn",
+        "wiped",
+        "hang up: retention has overtaken it",
+        "hang up: a segment has another size",
+        "hang up: the slave has a longer history",
+        "hang up: the master's term has ended",
+        "hang up: the connection broke",
+        "hang up: it has expired",
+        "shortfall NoSlave",
+        "shortfall SlaveIsLate",
+        "planned promotion",
+        "unforced promotion",
+        "forced promotion",
+        "no promotion",
+        "an old master rejoins",
+    ];
+    let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
+        let (_, trace) = simulate(seed, None);
+        unseen.retain(|event| !trace.iter().any(|(_, line)| line.starts_with(event)));
+        unseen.is_empty()
+    });
+    assert!(all_seen, "no trace has {unseen:?}");
+}
+
+#[test]
+fn a_slaves_disk_that_ignores_syncs_is_caught() {
+    use Ignored::*;
+    for ignored in [DurableFlag, LogSyncs, HeldSyncs, DirectorySyncs] {
+        let caught = USUAL_SEEDS
+            .into_iter()
+            .any(|seed| simulate(seed, Some(ignored)).0.is_err() && simulate(seed, None).0.is_ok());
+        assert!(caught, "no seed notices a slave's disk that ignores {ignored:?}");
+    }
+}

@@ -1,0 +1,125 @@
+//! What the replicas have promised, and what may excuse a loss.
+
+use std::collections::BTreeMap;
+
+use ringmq::broker::replication::{Hello, Verdict as Word, Welcome};
+use ringmq::message::LogOffset;
+
+use super::lineage::{Lineage, Point};
+use crate::verdict::{Verdict, ensure};
+
+/// How far a node's log survives a kill, and how far a power cut.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extent {
+    pub written: Point,
+    pub durable: Point,
+}
+
+/// A record that has been acknowledged or shown.
+#[derive(Clone, Copy, Debug)]
+pub struct Promise {
+    pub record: Point,
+    pub outlasts_power_cuts: bool,
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub lineage: Lineage,
+    promises: Vec<Promise>,
+    /// The term of each unforced promotion, and the log that it began with.
+    promotions: Vec<(u32, Point)>,
+    /// For each run, the most that any slave has ever had: written, and durable.
+    copied: [BTreeMap<u64, LogOffset>; 2],
+    power_cuts: Vec<Extent>,
+    /// From a forced promotion until all nodes follow one master, nothing is promised.
+    is_split: bool,
+}
+
+impl Model {
+    pub fn slave_has(&mut self, Extent { written, durable }: Extent) {
+        for (copied, log) in self.copied.iter_mut().zip([written, durable]) {
+            for Point { run, offset } in self.lineage.path(log) {
+                let most = copied.entry(run).or_default();
+                *most = offset.max(*most);
+            }
+        }
+    }
+
+    pub fn check_is_copied(&self, promise: Promise) -> Verdict {
+        let Promise { record, outlasts_power_cuts } = promise;
+        let most = self.copied[usize::from(outlasts_power_cuts)].get(&record.run);
+        ensure!(most >= Some(&record.offset), "{promise:?} is made, and slaves have only {most:?}");
+        Ok(())
+    }
+
+    pub fn promise(&mut self, promise: Promise) -> Verdict {
+        self.promises.extend(Some(promise).filter(|_| !self.is_split));
+        self.promotions.iter().try_for_each(|&promotion| {
+            ensure!(self.keeps(promotion, promise), "{promise:?} is made after {promotion:?}");
+            Ok(())
+        })
+    }
+
+    pub fn promote(&mut self, term: u32, log: Point) -> Verdict {
+        self.promotions.extend(Some((term, log)).filter(|_| !self.is_split));
+        let lost = self.promises.iter().find(|&&promise| !self.keeps((term, log), promise));
+        ensure!(lost.is_none(), "term {term} begins with {log:?}, and without {lost:?}");
+        Ok(())
+    }
+
+    fn keeps(&self, (term, log): (u32, Point), promise: Promise) -> bool {
+        let has = |log| self.lineage.covers(log, promise.record);
+        let was_unsynced = |it: &Extent| has(it.written) && !has(it.durable);
+        self.lineage.term(promise.record) >= term
+            || has(log)
+            || (!promise.outlasts_power_cuts && self.power_cuts.iter().any(was_unsynced))
+    }
+
+    pub fn split(&mut self) {
+        self.is_split = true;
+        self.promises.clear();
+        self.promotions.clear();
+    }
+
+    pub fn unite(&mut self) {
+        self.is_split = false;
+    }
+
+    pub fn cut_power(&mut self, extent: &mut Extent) {
+        self.power_cuts.push(*extent);
+        extent.written = extent.durable;
+    }
+
+    /// Checks the word of a master, whose log is `log` and is retained from `start` on.
+    pub fn check_welcome(
+        &self,
+        (start, log): (LogOffset, Point),
+        hello: &Hello,
+        Welcome { verdict, term, .. }: &Welcome,
+    ) -> Verdict {
+        let is_right = match hello.outline.as_ref().map(|it| it.end) {
+            _ if hello.term > *term => matches!(verdict, Word::Refuse(_)),
+            None => *verdict == Word::Seed,
+            Some(end) => {
+                let common = self.lineage.common(log, end.into());
+                let is_of_this_term = self.lineage.term(end.into()) >= *term;
+                let is_longer = is_of_this_term && common < end.committed;
+                match verdict {
+                    Word::Resume => common == end.offset && start <= common,
+                    Word::Seed => common == end.offset && common < start,
+                    Word::Cut(cut) => {
+                        (cut.from, cut.to) == (common, end.offset)
+                            && cut.from < cut.to
+                            && !is_longer
+                    }
+                    Word::Refuse(_) => is_longer,
+                }
+            }
+        };
+        ensure!(
+            is_right,
+            "the master of term {term} has {log:?}, and says {verdict:?} to {hello:?}"
+        );
+        Ok(())
+    }
+}
