@@ -45,13 +45,17 @@ impl Control {
         self.replicas.upstream.borrow_mut().master = Some(master.address.clone());
         let end = own.outline.end.offset;
         let welcome = master.greet(config, &standing, Some(own.outline)).await?;
-        if let Verdict::Cut(_) = welcome.verdict {
-            self.void_loans().await?;
-        }
+        self.flush_offsets().await;
+        self.save_loans().await;
         self.replicas.amend(|standing| welcome.amend(standing)).await?;
         match welcome.verdict {
             Verdict::Resume => {}
-            Verdict::Seed => return Ok(tracing::warn!("the master's retention has overtaken it")),
+            Verdict::Seed => {
+                tracing::warn!(
+                    "the master's retention has overtaken this log; it needs a new seed"
+                );
+                return Ok(());
+            }
             _ => return Ok(()),
         }
         tracing::info!("following the master at {} from log offset {end}", master.address);
