@@ -6,6 +6,7 @@ use std::iter::successors;
 
 use ringmq::message::LogOffset;
 use ringmq::store::FlushMode;
+use ringmq::store::catalog::Change;
 use ringmq::store::commit_log::Position;
 
 use crate::ledger::{Append, Ledger};
@@ -80,13 +81,24 @@ impl Lineage {
         decisive.next().is_some_and(|(_, run)| run.flush == FlushMode::Sync)
     }
 
+    /// Whether anything that would wait for a slave lies in `log` after `from`.
+    pub fn has_messages(&self, log: Point, from: LogOffset) -> bool {
+        self.appends(log).any(|(at, append)| {
+            *at > from && !matches!(append, Append::Change(it) if !matches!(it, Change::Finish(_)))
+        })
+    }
+
+    fn appends(&self, log: Point) -> impl Iterator<Item = &(LogOffset, Append)> {
+        Vec::from_iter(self.path(log)).into_iter().rev().flat_map(|end| {
+            let appends = self.0.get(&end.run).into_iter().flat_map(|run| &run.appends);
+            appends.take_while(move |(at, _)| *at < end.offset)
+        })
+    }
+
     pub fn ledger(&self, log: Point) -> Ledger {
         let mut ledger = Ledger::default();
-        for end in Vec::from_iter(self.path(log)).into_iter().rev() {
-            let appends = self.0.get(&end.run).into_iter().flat_map(|run| &run.appends);
-            for (_, append) in appends.take_while(|(at, _)| *at < end.offset) {
-                ledger.apply(append);
-            }
+        for (_, append) in self.appends(log) {
+            ledger.apply(append);
         }
         ledger
     }

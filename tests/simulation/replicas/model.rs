@@ -103,7 +103,7 @@ impl Model {
             Some(end) => {
                 let common = self.lineage.common(log, end.into());
                 let is_of_this_term = self.lineage.term(end.into()) >= *term;
-                let is_longer = is_of_this_term && common < end.committed;
+                let is_longer = is_of_this_term && self.lineage.has_messages(end.into(), common);
                 match verdict {
                     Word::Resume => common == end.offset && start <= common,
                     Word::Seed => common == end.offset && common < start,

@@ -112,8 +112,10 @@ impl Cluster {
                 return Ok(false);
             }
             plan.fenced.push(report);
-        } else if at == plan.candidate || Some(at) == plan.master {
+        } else if at == plan.candidate {
             return Ok(true);
+        } else {
+            plan.master.take_if(|master| *master == at);
         }
         plan.asked = None;
         plan.unfenced.pop_front();
