@@ -74,6 +74,7 @@ pub fn promote(standing: &mut Standing, term: u32) -> Result<(), String> {
     {
         return Err(format!("this node is not fenced for term {term}"));
     }
-    *standing = Standing { flag: standing.flag, term, led: term, ..Standing::default() };
+    let (flag, had_own_tail) = (standing.flag, !standing.has_copied);
+    *standing = Standing { flag, term, led: term, had_own_tail, ..Standing::default() };
     Ok(())
 }

@@ -65,7 +65,9 @@ impl<C> Replicator<C> {
             if standing.id == 0 { settings.mode == Mode::Sync } else { !standing.has_copied };
         let mut gate = Gate::open(end.offset);
         if waits {
-            let frames = if is_promoted { Vec::new() } else { store.reader.uncommitted(end)? };
+            // What a promoted slave has copied is on two disks.
+            let is_copy = is_promoted && !standing.had_own_tail;
+            let frames = if is_copy { Vec::new() } else { store.reader.uncommitted(end)? };
             let mut queues = FxHashMap::from_iter(store.queues.drain(..));
             for message in frames.iter().flat_map(|frame| &frame.messages).rev() {
                 let end = message.queue_offset;

@@ -154,7 +154,7 @@ impl Writer {
         self.place(now);
     }
 
-    /// Makes this log that of a promoted slave. All that it holds counts as committed.
+    /// Makes this log that of a node that has been promoted.
     pub fn begin_term(&mut self, term: u32) {
         self.submitted.term = term;
         self.framer.place_mark();

@@ -30,6 +30,8 @@ pub struct Standing {
     pub led: u32,
     /// Its log has been matched with a master's, and it has written none of its own since.
     pub has_copied: bool,
+    /// Its log ended in frames of its own when it was promoted, which perhaps no slave has.
+    pub had_own_tail: bool,
     /// It may once have confirmed the log up to here, which a cut or a new seed has taken away.
     pub owed: LogOffset,
     /// What a start does before it opens the store, in this order.

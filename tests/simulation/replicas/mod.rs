@@ -38,6 +38,11 @@ fn replicas_keep_their_promises_through_crashes() {
 }
 
 #[test]
+fn a_master_that_is_promoted_again_still_hides_what_no_slave_has() {
+    simulate(373, None).0.unwrap();
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| simulate(seed, None).1;
     for seed in 1..=10 {
