@@ -104,7 +104,14 @@ pub fn adopt_id(standing: &mut Standing, flag: u32) -> Result<(), String> {
 pub fn demote(standing: &mut Standing, address: &str, log_id: u64, others: &[Report]) {
     let is_other = |it: &&Report| it.outline.log_id == log_id && it.address != address;
     let others = Vec::from_iter(others.iter().filter(is_other));
-    standing.term = others.iter().map(|it| it.standing.term).fold(standing.term, u32::max);
+    let latest = others.iter().map(|it| it.standing.term).fold(standing.term, u32::max);
+    // A fenced master that took the term of a promotion under way would refuse its fence.
+    let has_master =
+        others.iter().any(|it| it.role() == Role::Master && it.standing.term == latest);
+    if standing.is_fenced() && !has_master {
+        return;
+    }
+    standing.term = latest;
     let is_rival = |it: &&&Report| it.role() == Role::Master && it.standing.term == standing.led;
     if let Some(rival) = others.iter().find(is_rival).filter(|_| !standing.is_fenced()) {
         tracing::error!("{:?} is a master of the same term; promote one of the two", rival.address);

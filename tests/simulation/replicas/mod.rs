@@ -43,6 +43,11 @@ fn a_master_that_is_promoted_again_still_hides_what_no_slave_has() {
 }
 
 #[test]
+fn a_fenced_master_does_not_thwart_its_own_promotion() {
+    simulate(147, None).0.unwrap();
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| simulate(seed, None).1;
     for seed in 1..=10 {
