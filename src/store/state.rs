@@ -52,6 +52,8 @@ pub struct Applied {
     pub holds: Vec<(Ticket, Parcel)>,
     /// The store time of the last message, if there is one.
     pub stored_at: Timestamp,
+    /// In frames that a slave has joined: where those begin that follow the last to await a slave.
+    pub quiet_from: Option<LogOffset>,
     /// Where the log goes on.
     pub end: Position,
 }
@@ -65,6 +67,8 @@ impl Applied {
 
     /// Adds the frames that follow.
     pub(super) fn extend(&mut self, later: Self) {
+        let quiet_from = self.quiet_from.unwrap_or(self.end.offset);
+        self.quiet_from = (!later.awaits_slave()).then_some(quiet_from);
         let before = self.messages.len() as u32;
         self.keys
             .extend(later.keys.iter().map(|&key| Key { message: before + key.message, ..key }));

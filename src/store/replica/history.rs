@@ -30,7 +30,7 @@ impl History {
     pub fn note(&mut self, start: LogOffset, frames: &Applied) {
         let end = &frames.end;
         if frames.awaits_slave() {
-            self.messages_end = self.messages_end.max(end.offset);
+            self.messages_end = self.messages_end.max(frames.quiet_from.unwrap_or(end.offset));
         }
         let is_known =
             self.runs.last().is_some_and(|last| last.id == end.run_id || last.start >= start);

@@ -48,6 +48,13 @@ fn a_fenced_master_does_not_thwart_its_own_promotion() {
 }
 
 #[test]
+fn a_tail_without_messages_is_no_longer_history() {
+    for seed in [3005, 3021] {
+        simulate(seed, None).0.unwrap();
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| simulate(seed, None).1;
     for seed in 1..=10 {
