@@ -73,6 +73,8 @@ pub struct Cluster {
     pub promotion: Option<Promotion>,
     /// Nodes that stay down, by their bits.
     held_down: u8,
+    /// The master tends to fail while a slave catches up after a seed or a cut.
+    is_spiteful: bool,
     /// What the disks of those that began as slaves ignore.
     ignored: Option<Ignored>,
     trace: Vec<(usize, String)>,
@@ -98,7 +100,15 @@ impl Cluster {
             random,
         };
         let (nodes, trace) = (nodes.collect(), vec![(0, format!("replication {:?}", world.mode))]);
-        Self { world, nodes, promotion: None, held_down: 0, ignored, trace }
+        Self {
+            world,
+            nodes,
+            promotion: None,
+            held_down: 0,
+            is_spiteful: seed.is_multiple_of(2),
+            ignored,
+            trace,
+        }
     }
 
     pub fn run(&mut self) -> Verdict {
@@ -151,6 +161,11 @@ impl Cluster {
             };
             self.world.pass(pause);
             self.turn(party, at)?;
+            let owed = self.nodes[at].standing.owed;
+            let owes = self.nodes[at].process().is_some_and(|it| it.extent.written.offset < owed);
+            if self.is_spiteful && owes && self.held_down == 0 && self.world.random.u8(..32) == 0 {
+                self.fail_over(self.master().unwrap_or(at))?;
+            }
         }
         Ok(())
     }
@@ -245,8 +260,8 @@ impl Cluster {
     fn mishap(&mut self) -> Verdict {
         let (count, random) = (self.nodes.len(), &mut self.world.random);
         let (at, other, coin) = (random.usize(..count), random.usize(..count), random.bool());
-        let master = self.nodes.iter().position(|it| it.role() == Role::Master).unwrap_or(at);
-        match random.u8(..16) {
+        let master = self.master().unwrap_or(at);
+        match self.world.random.u8(..16) {
             0 => self.world.network.lose(at),
             1 => self.world.network.sever(at, if coin { other } else { OPERATOR }),
             2..=4 => {
@@ -257,11 +272,7 @@ impl Cluster {
             6 if self.may_wipe(at) => self.wipe(at)?,
             7 if coin => self.nodes[at].disk.fill(0),
             6..=8 => {}
-            9..=11 => {
-                self.held_down |= 1 << master;
-                self.crash(master)?;
-                self.try_promotion();
-            }
+            9..=11 => self.fail_over(master)?,
             12 | 13 => {
                 let parties = [OPERATOR, at].into_iter().chain((0..count).filter(|_| coin));
                 parties.for_each(|party| self.world.network.sever(master, party));
@@ -277,6 +288,15 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    fn master(&self) -> Option<usize> {
+        self.nodes.iter().position(|it| it.role() == Role::Master)
+    }
+
+    fn fail_over(&mut self, master: usize) -> Verdict {
+        self.held_down |= 1 << master;
+        self.crash(master).map(|()| self.try_promotion())
     }
 
     fn try_promotion(&mut self) {
