@@ -73,7 +73,7 @@ pub struct Cluster {
     pub promotion: Option<Promotion>,
     /// Nodes that stay down, by their bits.
     held_down: u8,
-    /// The master tends to fail while a slave catches up after a seed or a cut.
+    /// The master tends to fail just as a slave starts to catch up after a seed or a cut.
     is_spiteful: bool,
     /// What the disks of those that began as slaves ignore.
     ignored: Option<Ignored>,
@@ -119,6 +119,7 @@ impl Cluster {
             self.serve()?;
             self.mishap()?;
         }
+        self.is_spiteful = false;
         self.recover()?;
         self.converge()
     }
@@ -161,11 +162,6 @@ impl Cluster {
             };
             self.world.pass(pause);
             self.turn(party, at)?;
-            let owed = self.nodes[at].standing.owed;
-            let owes = self.nodes[at].process().is_some_and(|it| it.extent.written.offset < owed);
-            if self.is_spiteful && owes && self.held_down == 0 && self.world.random.u8(..32) == 0 {
-                self.fail_over(self.master().unwrap_or(at))?;
-            }
         }
         Ok(())
     }
@@ -224,6 +220,16 @@ impl Cluster {
         node.prepare(&self.world)?;
         if !node.standing.needs_seed {
             node.open(&mut self.world, &others)?;
+        }
+        let owed = node.standing.owed;
+        let owes = node.process().is_some_and(|it| it.extent.written.offset < owed);
+        if let Some(master) = self.master().filter(|_| self.is_spiteful && owes)
+            && self.world.random.bool()
+        {
+            // It must listen to be a candidate.
+            self.admit(at)?;
+            self.gather_trace(at);
+            self.fail_over(master)?;
         }
         Ok(true)
     }
