@@ -46,7 +46,7 @@ pub fn cut(disk: &dyn Disk, standing: &mut Standing) -> io::Result<()> {
 
 fn set_aside(disk: &dyn Disk, headers: &[Header], cut: Cut) -> io::Result<String> {
     let from = headers.first().map_or(cut.from, |first| cut.from.max(first.base));
-    let name = format!("{:020}.{:016x}", from.0, cut.run_id);
+    let name = format!("{:020}-{}.{:016x}", from.0, cut.to.0, cut.run_id);
     let path = format!("{DIRECTORY}/{name}");
     disk.create_dir(DIRECTORY)?;
     if !disk.list(DIRECTORY)?.contains(&name) {

@@ -55,6 +55,11 @@ fn a_tail_without_messages_is_no_longer_history() {
 }
 
 #[test]
+fn a_longer_cut_at_the_same_offset_is_kept_too() {
+    simulate(1894, None).0.unwrap();
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| simulate(seed, None).1;
     for seed in 1..=10 {
