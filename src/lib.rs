@@ -19,6 +19,10 @@ pub mod runtime;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod access;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod metrics;
 
 #[cfg(feature = "server")]

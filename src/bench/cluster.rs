@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::remote::Remote;
+use crate::client::dialer::Dialer;
 use crate::message::QueueOffset;
 use crate::protocol::RequestCode;
 use crate::protocol::bodies::{self, ClusterInfo, Route};
@@ -23,39 +24,45 @@ pub fn queues_of(topics: &[Arc<str>], count: u32) -> Arc<[Queue]> {
 pub struct Master {
     pub name: Arc<str>,
     pub address: String,
+    dialer: Dialer,
 }
 
 /// Each request makes a new connection, because a run may outlast an idle one.
 pub struct Cluster {
     name_server: String,
+    dialer: Dialer,
     pub masters: Vec<Master>,
 }
 
 impl Cluster {
     /// Asks the first of `name_servers` that takes a connection.
-    pub fn discover(name_servers: &str) -> io::Result<Self> {
+    pub fn discover(name_servers: &str, dialer: &Dialer) -> io::Result<Self> {
         let mut remote = Err(io::ErrorKind::NotFound.into());
         for address in name_servers.split(';') {
-            remote = remote.or_else(|_| Remote::connect(address));
+            remote = remote.or_else(|_| Remote::connect(address, dialer));
         }
         let mut remote = remote?;
         let info: ClusterInfo =
             bodies::from_fastjson(&remote.call(RequestCode::CLUSTER_INFO, &[])?)?;
         let masters = info.broker_addr_table.into_iter().filter_map(|(name, mut broker)| {
-            Some(Master { name: name.into(), address: broker.broker_addrs.remove(&0)? })
+            Some(Master {
+                name: name.into(),
+                address: broker.broker_addrs.remove(&0)?,
+                dialer: dialer.clone(),
+            })
         });
         let masters: Vec<_> = masters.collect();
         if masters.is_empty() {
             let problem = format!("no master broker is registered with {}", remote.address);
             return Err(io::Error::other(problem));
         }
-        Ok(Self { name_server: remote.address, masters })
+        Ok(Self { name_server: remote.address, dialer: dialer.clone(), masters })
     }
 
     /// The queues of an existing topic on each master, in the order of the masters.
     pub fn route(&self, topic: &str) -> io::Result<Vec<Arc<[Queue]>>> {
-        let body =
-            Remote::connect(&self.name_server)?.call(RequestCode::ROUTE, &[("topic", topic)])?;
+        let body = Remote::connect(&self.name_server, &self.dialer)?
+            .call(RequestCode::ROUTE, &[("topic", topic)])?;
         let route: Route = bodies::from_fastjson(&body)?;
         let count = |master: &Master| {
             let share = route.queue_datas.iter().find(|share| *share.broker_name == *master.name);
@@ -67,7 +74,7 @@ impl Cluster {
     pub fn create(&self, topics: &[Arc<str>], queues: u32) -> io::Result<()> {
         let queues = queues.to_string();
         for master in &self.masters {
-            let mut remote = Remote::connect(&master.address)?;
+            let mut remote = master.connect()?;
             for topic in topics {
                 let fields = [
                     ("topic", &**topic),
@@ -88,7 +95,7 @@ impl Cluster {
         let masters =
             self.masters.iter().map(|master| (&master.address, RequestCode::DELETE_TOPIC));
         for (address, code) in masters.chain([(&self.name_server, RequestCode::DELETE_ROUTE)]) {
-            let mut remote = Remote::connect(address)?;
+            let mut remote = Remote::connect(address, &self.dialer)?;
             for topic in topics {
                 remote.call(code, &[("topic", topic)])?;
             }
@@ -98,10 +105,14 @@ impl Cluster {
 }
 
 impl Master {
+    pub fn connect(&self) -> io::Result<Remote> {
+        Remote::connect(&self.address, &self.dialer)
+    }
+
     /// `code` asks for the minimum or the maximum.
     pub fn offsets(&self, code: RequestCode, queues: &[Queue]) -> io::Result<Vec<QueueOffset>> {
         let mut offsets = vec![QueueOffset(0); queues.len()];
-        Remote::connect(&self.address)?.call_each(
+        self.connect()?.call_each(
             code,
             queues,
             |queue, frame| frame.text("topic", &queue.topic).int("queueId", queue.id),

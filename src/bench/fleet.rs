@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::cluster::{Cluster, Queue};
 use super::consumer::{Consumer, Ledger, Purpose};
 use super::producer::{Producer, Share};
-use super::remote;
 use super::result::{Faults, Settings};
 use super::tally::Tally;
 use super::worker::{Link, Role, Worker};
@@ -37,8 +36,8 @@ impl<'a> Fleet<'a> {
         }
         fleet.workers.resize_with(settings.threads.min(roles.len()), Worker::default);
         for ((master, role), worker) in roles.into_iter().zip(fleet.workers.iter().cycle()) {
-            let socket = remote::connect(&cluster.masters[master].address)?;
-            worker.lock().links.push(Link::new(role, master, socket));
+            let remote = cluster.masters[master].connect()?;
+            worker.lock().links.push(Link::new(role, master, remote));
         }
         Ok(fleet)
     }

@@ -1,17 +1,21 @@
 //! A blocking connection, for the requests around a run.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::client::dialer::Dialer;
+use crate::protocol::signature::{Credentials, Signer};
 use crate::protocol::{Command, Decoder, FrameWriter, Head, RequestCode, Status, frame_len};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const REPLY_LIMIT: Duration = Duration::from_secs(30);
 /// How many requests go out before their replies are read.
 const WINDOW: usize = 128;
+const READ_BYTES: usize = 16 << 10;
 
-pub fn connect(address: &str) -> io::Result<TcpStream> {
+fn connect(address: &str) -> io::Result<TcpStream> {
     let attempt = || {
         let mut stream = Err(io::ErrorKind::NotFound.into());
         for candidate in address.to_socket_addrs()? {
@@ -22,16 +26,51 @@ pub fn connect(address: &str) -> io::Result<TcpStream> {
     attempt().map_err(|error| io::Error::other(format!("cannot connect to {address}: {error}")))
 }
 
+/// What stands between a connection's frames and its socket.
+pub(super) struct Wrapping {
+    credentials: Option<Arc<Credentials>>,
+    signer: Signer,
+}
+
+impl Wrapping {
+    /// Turns whole frames into the bytes to send.
+    pub fn wrap(&mut self, frames: &mut Vec<u8>) -> io::Result<()> {
+        if let Some(credentials) = &self.credentials {
+            self.signer.sign(credentials, frames)?;
+        }
+        Ok(())
+    }
+}
+
 pub struct Remote {
     pub address: String,
-    stream: BufReader<TcpStream>,
+    pub(super) socket: TcpStream,
+    pub(super) wrapping: Wrapping,
+    unread: Vec<u8>,
 }
 
 impl Remote {
-    pub fn connect(address: &str) -> io::Result<Self> {
-        let stream = connect(address)?;
-        stream.set_read_timeout(Some(REPLY_LIMIT))?;
-        Ok(Self { address: address.into(), stream: BufReader::new(stream) })
+    pub fn connect(address: &str, dialer: &Dialer) -> io::Result<Self> {
+        let socket = connect(address)?;
+        socket.set_read_timeout(Some(REPLY_LIMIT))?;
+        let wrapping = Wrapping { credentials: dialer.credentials(), signer: Signer::default() };
+        Ok(Self { address: address.into(), socket, wrapping, unread: Vec::new() })
+    }
+
+    fn read_frame(&mut self) -> io::Result<Vec<u8>> {
+        loop {
+            let (length, held) =
+                (frame_len(&self.unread).map_err(io::Error::other)?, self.unread.len());
+            if let Some(length) = length.filter(|length| *length <= held) {
+                return Ok(self.unread.drain(..length).collect());
+            }
+            let mut piece = [0; READ_BYTES];
+            match self.socket.read(&mut piece) {
+                Ok(0) => return Err(io::Error::other("the server has closed the connection")),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                length => self.unread.extend_from_slice(&piece[..length?]),
+            }
+        }
     }
 
     /// The body of the reply to a request that must succeed.
@@ -66,9 +105,10 @@ impl Remote {
                     let frame = FrameWriter::new(&mut frames, Head::request(code, at as i32));
                     write(&items[at], frame).finish(&[]);
                 }
-                self.stream.get_mut().write_all(&frames)?;
+                self.wrapping.wrap(&mut frames)?;
+                self.socket.write_all(&frames)?;
                 for _ in window.clone() {
-                    let (frame, mut decoder) = (read_frame(&mut self.stream)?, Decoder::default());
+                    let (frame, mut decoder) = (self.read_frame()?, Decoder::default());
                     let reply = decoder.decode(&frame).map_err(io::Error::other)?;
                     let at = reply.head.opaque as usize;
                     if reply.status() != Status::SUCCESS || !window.contains(&at) {
@@ -84,12 +124,4 @@ impl Remote {
             io::Error::other(format!("request {} to {} failed: {error}", code.0, self.address))
         })
     }
-}
-
-fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
-    let mut frame = vec![0; 4];
-    stream.read_exact(&mut frame)?;
-    frame.resize(frame_len(&frame).map_err(io::Error::other)?.unwrap_or(4), 0);
-    stream.read_exact(&mut frame[4..])?;
-    Ok(frame)
 }

@@ -14,6 +14,7 @@ use super::result::{BrokerFacts, Faults, Interval, Latency, Replay, Run, Setting
 use super::tally::Tally;
 use super::worker::Role;
 use super::{host, warnings};
+use crate::client::dialer::Dialer;
 use crate::metrics::Distribution;
 use crate::runtime::cpus;
 
@@ -31,6 +32,7 @@ pub struct Bench<'a> {
     pub broker: BrokerFacts,
     /// The broker's process, if it is on this machine.
     pub broker_pid: Option<u32>,
+    pub dialer: Dialer,
     /// Set to end the measured period early.
     pub interrupted: Arc<AtomicBool>,
     pub progress: &'a dyn Fn(&Progress),
@@ -45,7 +47,7 @@ pub struct Progress<'a> {
 
 impl Bench<'_> {
     pub fn run(&self, settings: &Settings) -> io::Result<(Run, Recording)> {
-        let cluster = Cluster::discover(&settings.namesrv)?;
+        let cluster = Cluster::discover(&settings.namesrv, &self.dialer)?;
         let topics = topic_names(settings);
         let outcome = cluster.create(&topics, settings.queues).and_then(|()| {
             let fleet = Fleet::connect(&cluster, queues_of(&topics, settings.queues), settings)?;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::consumer::Consumer;
 use super::producer::Producer;
+use super::remote::{Remote, Wrapping};
 use super::tally::Tally;
 use crate::protocol::{Decoder, frame_len};
 use crate::runtime::driver::{Completion, Driver};
@@ -28,6 +29,7 @@ pub struct Link {
     /// The index of its broker.
     pub master: usize,
     socket: Arc<TcpStream>,
+    wrapping: Wrapping,
     output: Vec<u8>,
     spare_output: Vec<u8>,
     /// What is left of the send in flight.
@@ -80,7 +82,7 @@ impl Worker {
             let mut wake_at = now + LONGEST_SLEEP;
             for (at, link) in links.iter_mut().enumerate() {
                 wake_at =
-                    link.poll(at, now, tally, &mut driver).map_or(wake_at, |due| due.min(wake_at));
+                    link.poll(at, now, tally, &mut driver)?.map_or(wake_at, |due| due.min(wake_at));
             }
             drop(state);
             driver.turn(Some(wake_at.saturating_sub(start.elapsed())), || false, &mut completions);
@@ -90,9 +92,18 @@ impl Worker {
 }
 
 impl Link {
-    pub fn new(role: Role, master: usize, socket: TcpStream) -> Self {
+    pub fn new(role: Role, master: usize, remote: Remote) -> Self {
         let (output, spare_output) = Default::default();
-        Self { role, master, socket: Arc::new(socket), output, spare_output, sending_bytes: 0 }
+        let Remote { socket, wrapping, .. } = remote;
+        Self {
+            role,
+            master,
+            socket: Arc::new(socket),
+            wrapping,
+            output,
+            spare_output,
+            sending_bytes: 0,
+        }
     }
 
     fn receive(&self, at: usize, mut buffer: Vec<u8>, driver: &mut Driver<Token>) {
@@ -128,18 +139,19 @@ impl Link {
         now: Duration,
         tally: &mut Tally,
         driver: &mut Driver<Token>,
-    ) -> Option<Duration> {
+    ) -> io::Result<Option<Duration>> {
         let wake_at = match &mut self.role {
             Role::Producer(producer) => producer.poll(now, tally, &mut self.output),
             Role::Consumer(consumer) => consumer.poll(now, &mut self.output),
         };
         if self.sending_bytes == 0 && !self.output.is_empty() {
+            self.wrapping.wrap(&mut self.output)?;
             let buffer =
                 std::mem::replace(&mut self.output, std::mem::take(&mut self.spare_output));
             self.sending_bytes = buffer.len();
             self.sent(at, buffer, 0, driver);
         }
-        wake_at
+        Ok(wake_at)
     }
 
     /// Sends what is left of `buffer`, now that `length` more bytes of it have gone.

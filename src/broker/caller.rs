@@ -42,6 +42,8 @@ pub struct Peer {
     pub budget: &'static Budget,
     /// Known from its first heartbeat.
     pub software: OnceLock<Software>,
+    /// The access key of its first signed request.
+    pub account: OnceLock<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +72,7 @@ impl Peer {
             closed,
             budget,
             software: OnceLock::new(),
+            account: OnceLock::new(),
         })
     }
 

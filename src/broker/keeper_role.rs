@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 
+use super::caller::Peer;
 use super::exchange::{ControlLetter, Exchange, KeeperLetter};
 use super::holding::{Keeper, Outlets};
 use super::{Config, wire};
+use crate::access::Right;
 use crate::message::Timestamp;
 use crate::message::record::Record;
 use crate::store::commit_log::Batch;
@@ -23,7 +25,14 @@ pub fn run(
 ) {
     let mut check = |ticket, record: &Record| {
         let group = record.property("PGROUP").and_then(|group| str::from_utf8(group).ok());
-        let producer = group.and_then(|group| exchange.producers().any_of(group));
+        // Any account may join a producer group, and a check carries the message.
+        let rules = config.security.rules();
+        let may_publish = |peer: &Peer| {
+            let Some(rules) = &rules else { return true };
+            let account = peer.account.get().and_then(|key| rules.account(key.as_bytes()));
+            account.is_some_and(|it| it.check_found(Right::Publish, record.topic_name()).is_ok())
+        };
+        let producer = group.and_then(|group| exchange.producers().any_of(group, may_publish));
         producer
             .map(|peer| exchange.push(peer, wire::check_request(ticket, record, config)))
             .is_some()

@@ -37,11 +37,13 @@ mod start;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use budget::Budget;
 pub use start::{Broker, Placement, Prepared};
 
+use crate::access::Security;
 use crate::message::Timestamp;
 use crate::store;
 
@@ -67,6 +69,7 @@ pub struct Config {
     pub max_body_bytes: usize,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,
+    pub security: Arc<Security>,
 }
 
 impl Config {

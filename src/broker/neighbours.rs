@@ -1,6 +1,7 @@
 //! Finds the replicas of a broker, and asks each how it stands.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Once;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -8,9 +9,10 @@ use tokio::task::JoinSet;
 
 use super::Config;
 use super::replication::{Report, Role};
+use crate::client::dialer::Dialer;
 use crate::client::request::Request;
 use crate::client::{Client, Error};
-use crate::protocol::RequestCode;
+use crate::protocol::{RequestCode, Status};
 
 /// A node or a name server that takes longer counts as absent.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -20,6 +22,7 @@ pub struct Neighbours {
     cluster: String,
     name: String,
     own_address: Option<String>,
+    warning: Once,
 }
 
 enum Found {
@@ -28,13 +31,30 @@ enum Found {
 }
 
 impl Neighbours {
-    pub fn new(name_servers: &[String], cluster: &str, name: &str) -> Result<Self, Error> {
-        let client = Client::builder(&name_servers.join(";")).timeout(PATIENCE).build()?;
-        Ok(Self { client, cluster: cluster.into(), name: name.into(), own_address: None })
+    pub fn new(
+        name_servers: &[String],
+        cluster: &str,
+        name: &str,
+        dialer: Dialer,
+    ) -> Result<Self, Error> {
+        let client =
+            Client::builder(&name_servers.join(";")).timeout(PATIENCE).build_with(dialer)?;
+        Ok(Self {
+            client,
+            cluster: cluster.into(),
+            name: name.into(),
+            own_address: None,
+            warning: Once::new(),
+        })
     }
 
     pub(super) fn of(config: &Config) -> Result<Self, Error> {
-        let others = Self::new(&config.name_servers, &config.cluster, &config.name)?;
+        let others = Self::new(
+            &config.name_servers,
+            &config.cluster,
+            &config.name,
+            config.security.dialer.clone(),
+        )?;
         Ok(Self { own_address: Some(config.advertise.to_string()), ..others })
     }
 
@@ -87,6 +107,11 @@ impl Neighbours {
                     if is_last {
                         return nodes;
                     }
+                }
+                Some(Ok(Err(error))) if error.status() == Some(Status::NO_PERMISSION) => {
+                    self.warning.call_once(|| {
+                        tracing::warn!("cannot ask for the replicas: {error}; see --credentials")
+                    })
                 }
                 Some(_) => {}
             }

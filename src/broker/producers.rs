@@ -87,10 +87,11 @@ impl Producers {
         self.groups.get(group).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// A producer of the group that keeps up with what it is sent. They take turns.
-    pub fn any_of(&mut self, group: &str) -> Option<Arc<Peer>> {
+    /// A producer of the group that `may` be asked, and keeps up with what it is sent. They take turns.
+    pub fn any_of(&mut self, group: &str, may: impl Fn(&Peer) -> bool) -> Option<Arc<Peer>> {
         let all = self.groups.get(group)?.values();
-        let mut able = Vec::from_iter(all.filter(|it| it.peer.may_be_given_messages()));
+        let mut able =
+            Vec::from_iter(all.filter(|it| it.peer.may_be_given_messages() && may(&it.peer)));
         if able.iter().any(|producer| producer.client_id.is_some()) {
             able.retain(|producer| producer.client_id.is_some());
         }

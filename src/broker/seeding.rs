@@ -74,7 +74,7 @@ async fn fetch_seed(
 ) -> io::Result<()> {
     let master = Master::find(config, neighbours, [], standing.term).await?;
     // A failure starts the seed anew, so a busy master gets more time than usual.
-    let master = Master::with_patience(master.address, SEED_PATIENCE)?;
+    let master = Master::with_patience(config, master.address, SEED_PATIENCE)?;
     let welcome = master.greet(config, standing, None).await?;
     welcome.amend(standing).map_err(io::Error::other)?;
     let manifest: replica::Manifest =
@@ -115,15 +115,16 @@ impl Master {
                 let (name, servers) = (&config.name, config.name_servers.join(";"));
                 io::Error::other(format!("{servers} lists no RingMQ master of {name} that answers"))
             })?;
-        Self::at(address)
+        Self::at(config, address)
     }
 
-    pub fn at(address: String) -> io::Result<Self> {
-        Self::with_patience(address, Self::PATIENCE)
+    pub fn at(config: &Config, address: String) -> io::Result<Self> {
+        Self::with_patience(config, address, Self::PATIENCE)
     }
 
-    fn with_patience(address: String, patience: Duration) -> io::Result<Self> {
-        let client = Client::builder(&address).timeout(patience).build();
+    fn with_patience(config: &Config, address: String, patience: Duration) -> io::Result<Self> {
+        let client =
+            Client::builder(&address).timeout(patience).build_with(config.security.dialer.clone());
         Ok(Self { client: client.map_err(io::Error::other)?, address })
     }
 

@@ -3,12 +3,15 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum};
 
+use super::access::PeerFlags;
 use super::values::{self, NameServers};
+use crate::access::Security;
 use crate::broker::holding::{CheckPolicy, DelayLevels, Policy};
 use crate::broker::replication::Mode;
 use crate::broker::{Budget, Config, Placement};
@@ -147,11 +150,18 @@ pub struct BrokerFlags {
     /// Whether a consumer may create its group
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     auto_create_groups: bool,
+
+    #[command(flatten)]
+    pub(super) peers: PeerFlags,
 }
 
 impl BrokerFlags {
     /// `own_name_server` is the one in this process, if there is one.
-    pub fn into_config(self, own_name_server: Option<String>) -> io::Result<Config> {
+    pub fn into_config(
+        self,
+        own_name_server: Option<String>,
+        security: Arc<Security>,
+    ) -> io::Result<Config> {
         let advertise = self.advertise.unwrap_or(self.listen);
         if advertise.ip().is_unspecified() {
             return Err(no_advertised_address(advertise));
@@ -195,6 +205,7 @@ impl BrokerFlags {
             max_body_bytes: self.max_message_size as usize,
             auto_create_topics: self.auto_create_topics,
             auto_create_groups: self.auto_create_groups,
+            security,
         })
     }
 }

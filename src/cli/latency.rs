@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::access::ClientFlags;
 use super::table::{grouped, print, table};
 use super::values;
 use crate::bench::remote::Remote;
@@ -37,6 +38,9 @@ pub struct LatencyCommand {
     /// Print a line of JSON, with times in nanoseconds
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    security: ClientFlags,
 }
 
 /// Each thread's name and snapshot.
@@ -64,7 +68,8 @@ impl LatencyCommand {
     }
 
     fn fetch(&self) -> io::Result<Threads> {
-        let body = Remote::connect(&self.broker)?.call(RequestCode::STAGE_HISTOGRAMS, &[])?;
+        let body = Remote::connect(&self.broker, &self.security.dialer()?)?
+            .call(RequestCode::STAGE_HISTOGRAMS, &[])?;
         Ok(serde_json::from_slice(&body)?)
     }
 

@@ -1,5 +1,6 @@
 //! The `ringmq` command line.
 
+mod access;
 mod bench;
 mod broker_flags;
 mod cluster;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use self::access::{AccessCommand, GuardFlags};
 use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 use self::cluster::ClusterCommand;
@@ -60,6 +62,9 @@ enum Command {
 
         #[command(flatten)]
         broker: BrokerFlags,
+
+        #[command(flatten)]
+        guard: GuardFlags,
     },
     /// Run a name server
     Namesrv {
@@ -70,9 +75,18 @@ enum Command {
         /// Where its key-value table is kept, once something is put in it
         #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data_dir: PathBuf,
+
+        #[command(flatten)]
+        guard: GuardFlags,
     },
     /// Run a broker
-    Broker(BrokerFlags),
+    Broker {
+        #[command(flatten)]
+        broker: BrokerFlags,
+
+        #[command(flatten)]
+        guard: GuardFlags,
+    },
     /// Send arguments, files or lines of standard input to a topic
     Produce(ProduceCommand),
     /// Print the messages of a topic
@@ -91,6 +105,9 @@ enum Command {
     Latency(LatencyCommand),
     /// Check, print or repair the data directory of a stopped broker
     Store(StoreCommand),
+    /// Convert access rules
+    #[command(subcommand)]
+    Access(AccessCommand),
     /// Print the script with which a shell completes these commands
     #[command(after_help = "\
 Examples:
@@ -118,14 +135,15 @@ pub fn main() -> ExitCode {
     }));
 
     let result = match cli.command {
-        Command::Standalone { namesrv_listen, broker } => serve::serve(
+        Command::Standalone { namesrv_listen, broker, guard } => serve::serve(
             Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())),
             Some(broker),
+            guard,
         ),
-        Command::Namesrv { listen, data_dir } => {
-            serve::serve(Some((listen, "--listen", data_dir)), None)
+        Command::Namesrv { listen, data_dir, guard } => {
+            serve::serve(Some((listen, "--listen", data_dir)), None, guard)
         }
-        Command::Broker(broker) => serve::serve(None, Some(broker)),
+        Command::Broker { broker, guard } => serve::serve(None, Some(broker), guard),
         Command::Produce(produce) => session::run(produce.run()),
         Command::Consume(consume) => session::run(consume.run()),
         Command::Topic(topic) => session::run(topic.run()),
@@ -135,6 +153,7 @@ pub fn main() -> ExitCode {
         Command::Bench(bench) => bench.run(),
         Command::Latency(latency) => latency.run(),
         Command::Store(store) => store.run(),
+        Command::Access(access) => access.run(),
         Command::Completions { shell } => completions(shell),
     };
     match result {

@@ -6,10 +6,13 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::Command;
+use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::access::GuardFlags;
 use super::broker_flags::BrokerFlags;
+use crate::access::Security;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv::NameServer;
 use crate::runtime::host;
@@ -19,9 +22,11 @@ use crate::runtime::listener::Places;
 pub fn serve(
     name_server: Option<(SocketAddr, &str, PathBuf)>,
     broker: Option<BrokerFlags>,
+    guard: GuardFlags,
 ) -> io::Result<()> {
     host::raise_file_limit();
     host::uring_runtime()?.block_on(async {
+        let hangups = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut stop = pin!(async {
@@ -30,16 +35,22 @@ pub fn serve(
                 _ = interrupt.recv() => {}
             }
         });
+        let peers = broker.as_ref().map(|flags| flags.peers.clone());
+        let security = guard.load(peers, name_server.is_some() && broker.is_some())?;
+        tokio_uring::spawn(reload_on(hangups, security.clone()));
         let bind = |(address, flag, dir)| NameServer::bind(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
         let address = name_server.as_ref().map(|(server, _)| server.local_addr());
-        let config = broker.map(|flags| flags.into_config(address.map(reachable))).transpose()?;
+        let config = broker
+            .map(|flags| flags.into_config(address.map(reachable), security.clone()))
+            .transpose()?;
+        warn_if_open(&security, address.into_iter().chain(config.as_ref().map(|it| it.listen)));
         // A shard has a ring and a doorbell.
         let places = config.as_ref().map_or(Places::new(usize::MAX, 0), |config| {
             Places::new(config.budget.max_connections(), 2 * config.placement.shards.len())
         });
         if let Some((server, data_dir)) = name_server {
-            server.start(places.clone(), &data_dir)?;
+            server.start(places.clone(), &data_dir, security)?;
         }
         let broker = match config {
             Some(config) => tokio::select! {
@@ -68,6 +79,21 @@ pub fn serve(
         tracing::info!("stopped");
         Ok(())
     })
+}
+
+async fn reload_on(mut hangups: Signal, security: Arc<Security>) {
+    while hangups.recv().await.is_some() {
+        let security = security.clone();
+        // It fails only by a panic, which ends the process.
+        let _ = tokio::task::spawn_blocking(move || security.reload()).await;
+    }
+}
+
+fn warn_if_open(security: &Security, addresses: impl Iterator<Item = SocketAddr>) {
+    let is_open = |it: &SocketAddr| !it.ip().to_canonical().is_loopback();
+    for address in addresses.filter(is_open).filter(|_| security.rules().is_none()) {
+        tracing::warn!("whoever can reach {address} may read, change and delete all; see --access");
+    }
 }
 
 /// Runs this process again, with its id and its arguments.

@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::access::ClientFlags;
 use super::broker_flags::DEFAULT_NAME_SERVER;
 use super::escape::escape;
 use super::table::print;
@@ -17,6 +18,7 @@ use super::values::{self, NameServers, QueueName};
 use crate::client::admin::{Broker, Registered};
 use crate::client::route::Route;
 use crate::client::{Client, Error, ErrorKind, Queue};
+use crate::protocol::Status;
 
 const TRY_EVERY: Duration = Duration::from_millis(50);
 /// How long an interrupted command may take to end well. Its reader may never read again.
@@ -34,6 +36,9 @@ pub struct Common {
     /// Print JSON, for scripts
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
+
+    #[command(flatten)]
+    security: ClientFlags,
 }
 
 /// A variable that is set to nothing counts as not set.
@@ -88,8 +93,11 @@ impl Common {
 
     pub async fn connect(&self) -> Outcome<Session> {
         let servers = self.namesrv.0.join(";");
-        let client = Client::new(&servers)?;
+        let client = Client::builder(&servers).build_with(self.security.dialer()?)?;
         let brokers = Broker::all(&client).await.map_err(|error| {
+            if error.status() == Some(Status::NO_PERMISSION) {
+                return fail(format!("{error}; see --credentials"));
+            }
             fail(format!(
                 "no name server answers at {servers}: {error}. Start one with `ringmq standalone`, \
                  or name yours with --namesrv or NAMESRV_ADDR"

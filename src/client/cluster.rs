@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::connection::Pool;
+use super::connection::{Listener, Pool};
+use super::dialer::Dialer;
 use super::request::{Reply, Request};
 use super::route::Route;
 use super::{ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Queue, ReaderBuilder, Received};
 use crate::message::names;
 use crate::protocol::RequestCode;
+use crate::protocol::signature::Credentials;
 
 /// A handle on a cluster, from which producers and consumers are made. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -21,6 +23,7 @@ struct Inner {
     /// The name server that last answered.
     preferred: AtomicUsize,
     pool: Pool,
+    dialer: Dialer,
     settings: ClientBuilder,
 }
 
@@ -32,6 +35,7 @@ pub struct ClientBuilder {
     timeout: Duration,
     refresh: Duration,
     max_inflated_bytes: usize,
+    credentials: Option<Result<Credentials, &'static str>>,
 }
 
 impl ClientBuilder {
@@ -50,8 +54,21 @@ impl ClientBuilder {
         Self { max_inflated_bytes, ..self }
     }
 
+    /// Signs every request, for servers with access control.
+    pub fn credentials(self, access_key: &str, secret: &str) -> Self {
+        Self { credentials: Some(Credentials::new(access_key, secret)), ..self }
+    }
+
     /// Checks the settings. Connections are made when they are first needed.
-    pub fn build(self) -> Result<Client, Error> {
+    pub fn build(mut self) -> Result<Client, Error> {
+        let dialer = Dialer::default();
+        if let Some(credentials) = self.credentials.take() {
+            dialer.set_credentials(credentials.map_err(Error::invalid)?);
+        }
+        self.build_with(dialer)
+    }
+
+    pub(crate) fn build_with(self, dialer: Dialer) -> Result<Client, Error> {
         let listed = self.name_servers.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
         let name_servers = Vec::from_iter(listed.map(String::from));
         let is_address = |it: &String| {
@@ -67,8 +84,9 @@ impl ClientBuilder {
         if !sane.contains(&self.timeout) || !sane.contains(&self.refresh) {
             return Err(Error::invalid("a timeout or an interval must be from 1 ms to a day"));
         }
-        let (pool, preferred) = (Pool::new(self.timeout, None), AtomicUsize::new(0));
-        Ok(Client(Arc::new(Inner { name_servers, preferred, pool, settings: self })))
+        let (pool, preferred) =
+            (Pool::new(self.timeout, dialer.clone(), None), AtomicUsize::new(0));
+        Ok(Client(Arc::new(Inner { name_servers, preferred, pool, dialer, settings: self })))
     }
 }
 
@@ -86,6 +104,7 @@ impl Client {
             timeout: Duration::from_secs(10),
             refresh: Duration::from_secs(10),
             max_inflated_bytes: 64 << 20,
+            credentials: None,
         }
     }
 
@@ -151,6 +170,15 @@ impl Client {
     /// The messages in the body of a reply from the broker of this name.
     pub(crate) fn decode(&self, broker: &str, body: &bytes::Bytes) -> Result<Vec<Received>, Error> {
         Received::decode_all(broker, body, self.0.settings.max_inflated_bytes)
+    }
+
+    pub(crate) fn dialer(&self) -> Dialer {
+        self.0.dialer.clone()
+    }
+
+    /// Connections of a role's own.
+    pub(super) fn pool(&self, listener: Option<Listener>) -> Pool {
+        Pool::new(self.timeout(), self.dialer(), listener)
     }
 
     pub(super) fn timeout(&self) -> Duration {

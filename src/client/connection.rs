@@ -17,8 +17,10 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::dialer::Dialer;
 use super::request::{Reply, Request};
 use super::{Error, ErrorKind, lock};
+use crate::protocol::signature::Signer;
 use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
 
 const READ_BYTES: usize = 64 << 10;
@@ -47,12 +49,13 @@ pub(super) type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
 pub(super) struct Pool {
     connections: Mutex<FxHashMap<Arc<str>, Arc<Connection>>>,
     timeout: Duration,
+    dialer: Dialer,
     listener: Option<Listener>,
 }
 
 impl Pool {
-    pub fn new(timeout: Duration, listener: Option<Listener>) -> Self {
-        Self { connections: Mutex::default(), timeout, listener }
+    pub fn new(timeout: Duration, dialer: Dialer, listener: Option<Listener>) -> Self {
+        Self { connections: Mutex::default(), timeout, dialer, listener }
     }
 
     /// The connection to `address`, which may still be connecting.
@@ -64,6 +67,7 @@ impl Pool {
         connections.retain(|_, connection| connection.is_open());
         let connection = Arc::new(Connection {
             server: address.into(),
+            dialer: self.dialer.clone(),
             listener: self.listener.clone(),
             state: Mutex::default(),
             has_output: Notify::new(),
@@ -140,6 +144,7 @@ impl Call for Exchange {
 
 struct Connection {
     server: Arc<str>,
+    dialer: Dialer,
     listener: Option<Listener>,
     state: Mutex<State>,
     has_output: Notify,
@@ -238,7 +243,7 @@ impl Connection {
     }
 
     async fn write(&self, mut socket: OwnedWriteHalf) -> Result<Infallible, Error> {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut signer) = (Vec::new(), Signer::default());
         loop {
             self.has_output.notified().await;
             {
@@ -246,6 +251,7 @@ impl Connection {
                 std::mem::swap(&mut state.output, &mut bytes);
                 state.writes += 1;
             }
+            self.dialer.sign(&mut signer, &mut bytes).map_err(|error| self.lost(error))?;
             socket.write_all(&bytes).await.map_err(|error| self.lost(error))?;
             bytes.clear();
             bytes.shrink_to(KEPT_BYTES);

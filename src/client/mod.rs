@@ -33,6 +33,7 @@ mod cluster;
 mod compression;
 mod connection;
 pub(crate) mod consumer;
+pub(crate) mod dialer;
 mod error;
 mod message;
 mod producer;

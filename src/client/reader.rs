@@ -104,7 +104,7 @@ impl ReaderBuilder {
             return Err(Error::new(ErrorKind::NoRoute, text));
         }
         queues.retain(|queue| self.queues.is_empty() || self.queues.contains(queue));
-        let pool = Pool::new(self.client.timeout(), None);
+        let pool = self.client.pool(None);
         if let Some((queue, trial)) =
             queues.first().zip(self.filter.trial(&self.topic, GROUP, GROUP))
         {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -10,6 +11,7 @@ use serde_json::json;
 use super::bodies::{self, Keys};
 use super::table::{Applicant, ConnectionId, MASTER_ID, RouteTable};
 use super::values::{Contents, Values};
+use crate::access::{Security, gate};
 use crate::protocol::bodies::{DataVersion, Registration, TopicConfig, body_crc, from_fastjson};
 use crate::protocol::{
     Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, perm, settings,
@@ -29,6 +31,7 @@ pub struct State {
     pub address: SocketAddr,
     pub table: RefCell<RouteTable>,
     pub values: Values,
+    pub security: Arc<Security>,
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +84,9 @@ async fn serve(
     request: &Command<'_>,
     now: Instant,
 ) -> Result<Reply, Refusal> {
+    if let Some(rules) = state.security.rules() {
+        gate::at_name_server(rules.authenticate(request)?, request)?;
+    }
     let owned = |name| request.text(name).map(str::to_owned);
     let written = match request.code() {
         RequestCode::PUT_VALUE => {

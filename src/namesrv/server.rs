@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
@@ -14,6 +15,7 @@ use tracing::{debug, warn};
 use super::requests::{self, State};
 use super::table::ConnectionId;
 use super::values::Values;
+use crate::access::Security;
 use crate::protocol::{Decoder, RequestCode};
 use crate::runtime::framed::Framed;
 use crate::runtime::host;
@@ -41,9 +43,10 @@ impl NameServer {
     }
 
     /// Serves from now on, on the calling thread's `tokio-uring` runtime.
-    pub fn start(self, places: Places, data_dir: &Path) -> io::Result<()> {
+    pub fn start(self, places: Places, data_dir: &Path, security: Arc<Security>) -> io::Result<()> {
         let values = Values::open(data_dir)?;
-        let state = Rc::new(State { address: self.address, table: RefCell::default(), values });
+        let state =
+            Rc::new(State { address: self.address, table: RefCell::default(), values, security });
         let mut listener = Listener::new(self.listener, places)?;
         tokio_uring::spawn(expire_brokers(state.clone()));
         tokio_uring::spawn(async move {

@@ -10,6 +10,7 @@ mod encode;
 mod json;
 pub mod queue_map;
 pub mod settings;
+pub mod signature;
 #[cfg(test)]
 mod tests;
 

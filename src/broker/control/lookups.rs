@@ -19,7 +19,7 @@ impl Control {
     pub(super) async fn view(&self, peer: &Peer, command: &Command<'_>) -> Result<Answer, Refusal> {
         // Java writes the digits of an id as a signed number.
         let offset = LogOffset(command.int::<i64>("offset")?.cast_unsigned());
-        let record = self.message_at(offset).await?.record;
+        let record = self.message_at(offset, command).await?.record;
         check_room(peer)?;
         Ok(Answer::Body(record.into()))
     }

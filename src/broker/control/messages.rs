@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::Control;
+use crate::access::Right;
 use crate::broker::caller::Answer;
 use crate::broker::exchange::KeeperLetter;
 use crate::broker::holding::Errand;
@@ -49,7 +50,12 @@ impl Control {
     }
 
     /// The committed message at an offset that a client names, unless its topic has been deleted.
-    pub(super) async fn message_at(&self, offset: LogOffset) -> Result<Located, Refusal> {
+    /// Whoever sent `request` must have the right to subscribe to that topic.
+    pub(super) async fn message_at(
+        &self,
+        offset: LogOffset,
+        request: &Command<'_>,
+    ) -> Result<Located, Refusal> {
         let committed = self.exchange.committed();
         let found = self.read(move |reader| reader.message_at(offset, committed)).await?;
         let catalog = self.exchange.catalog.load();
@@ -57,7 +63,12 @@ impl Control {
             let topic = Record::parse(&found.record).and_then(|it| catalog.topic(it.topic_name()));
             topic.is_some_and(|topic| topic.id == found.topic)
         };
-        found.filter(is_live).ok_or_else(|| no_message(offset))
+        let found = found.filter(is_live).ok_or_else(|| no_message(offset))?;
+        if let Some(account) = self.config.security.sender(request)? {
+            let record = Record::parse(&found.record).ok_or_else(|| no_message(offset))?;
+            account.check_found(Right::Subscribe, record.topic_name())?;
+        }
+        Ok(found)
     }
 
     pub(super) fn topic(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
@@ -69,7 +80,7 @@ impl Control {
             (names::group(command.bytes("group")?)?, LogOffset(command.int("offset")?));
         let level = command.int_or("delayLevel", 0)?;
         let mut room = self.copies.acquire_many(UNREAD_BYTES as u32).await.expect("it is open");
-        let bytes = match self.message_at(offset).await? {
+        let bytes = match self.message_at(offset, command).await? {
             Located { record, is_held: false, .. } => record,
             Located { .. } => return Err(no_message(offset)),
         };
@@ -109,12 +120,14 @@ impl Control {
     pub(super) async fn recall(&self, command: &Command<'_>) -> Result<Answer, Refusal> {
         self.topic(command.text("topic")?)?;
         let (timer, unique_key) = wire::recall_request(command, &self.config.name)?;
-        self.errand(Errand::Recall { timer, unique_key: unique_key.clone() }).await?;
+        let by = self.config.security.sender(command)?;
+        self.errand(Errand::Recall { timer, unique_key: unique_key.clone(), by }).await?;
         Ok(Answer::Fields(vec![("msgId", unique_key)], Vec::new()))
     }
 
     pub(super) async fn end_transaction(&self, command: &Command<'_>) -> Result<(), Refusal> {
-        let Some(errand) = wire::decision(command)? else { return Ok(()) };
+        let by = self.config.security.sender(command)?;
+        let Some(errand) = wire::decision(command, by)? else { return Ok(()) };
         // The request is one-way, so only the log can tell of a refusal.
         self.errand(errand).await.map(drop).inspect_err(|refusal| tracing::debug!("{refusal}"))
     }

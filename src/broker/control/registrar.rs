@@ -15,6 +15,7 @@ use crate::broker::exchange::Exchange;
 use crate::message::Timestamp;
 use crate::message::names::TEMPLATE_TOPIC;
 use crate::protocol::bodies::{self, DataVersion, Registration, TopicConfig};
+use crate::protocol::signature::Signer;
 use crate::protocol::{Decoder, FrameWriter, Head, RequestCode, Status};
 use crate::runtime::framed::Framed;
 use crate::store::catalog::{Catalog, Topic};
@@ -212,6 +213,7 @@ impl<'a> Session<'a> {
             .plain("compressed", b"false")
             .plain("enableActingMaster", b"false")
             .finish(body);
+        config.security.dialer.sign(&mut Signer::default(), &mut request)?;
         let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         timeout(CALL_LIMIT, connection.write(request)).await??;
         let frame =

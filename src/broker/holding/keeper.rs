@@ -13,6 +13,7 @@ use super::pause::SETBACK;
 use super::pending::Pending;
 use super::timers::Timers;
 use super::transactions::{Outlets, Transactions, Verdict};
+use crate::access::{Account, Right};
 use crate::message::Timestamp;
 use crate::message::record::Host;
 use crate::protocol::Refusal;
@@ -28,10 +29,13 @@ pub enum Errand {
         half: Ticket,
         group: String,
         verdict: Verdict,
+        /// Under access control, who says so.
+        by: Option<Arc<Account>>,
     },
     Recall {
         timer: Ticket,
         unique_key: String,
+        by: Option<Arc<Account>>,
     },
     /// A message that the broker has made, for its queue at once or when it is due.
     Store {
@@ -167,18 +171,32 @@ impl Keeper {
             };
             let Some((errand, mut asker)) = errands.pop_front_if(may_run) else { return };
             let outcome = match errand {
-                Errand::Decide { half, group, verdict } => {
-                    transactions.decide(pending, outbox, (half, &group, verdict), &mut asker)
-                }
-                Errand::Recall { timer, unique_key } => {
-                    timers.recall(pending, outbox, (timer, &unique_key), now, &mut asker)
-                }
+                Errand::Decide { half, group, verdict, by } => check_right(pending, half, by)
+                    .and_then(|()| {
+                        transactions.decide(pending, outbox, (half, &group, verdict), &mut asker)
+                    }),
+                Errand::Recall { timer, unique_key, by } => check_right(pending, timer, by)
+                    .and_then(|()| {
+                        timers.recall(pending, outbox, (timer, &unique_key), now, &mut asker)
+                    }),
                 Errand::Store { parcel, due } => store(outbox, parcel, due, &mut asker),
             };
             // Unless an append has taken the asker, this is all the answer.
             answer(asker, outcome.map(|()| Placed::default()));
         }
     }
+}
+
+/// Only those who may publish to a held message's topic may end it.
+fn check_right(
+    pending: &mut Pending,
+    held: Ticket,
+    by: Option<Arc<Account>>,
+) -> Result<(), Refusal> {
+    let Some(account) = by else { return Ok(()) };
+    let parcel = pending.get(held).map_err(failure)?;
+    let record = parcel.as_ref().and_then(Parcel::record);
+    record.map_or(Ok(()), |it| account.check_found(Right::Publish, it.topic_name()))
 }
 
 fn store(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::appends::{self, Appends};
 use super::connection::{Connection, Creation};
+use crate::access::{Rules, Security, gate};
 use crate::broker::caller::Caller;
 use crate::broker::exchange::{ControlLetter, Exchange, ShardLetter};
 use crate::broker::filter::RecentFilters;
@@ -44,6 +45,7 @@ enum Step {
 pub struct Requests {
     shard: usize,
     exchange: Arc<Exchange>,
+    security: Arc<Security>,
     admission: Admission,
     auto_create_topics: bool,
     filters: RecentFilters,
@@ -56,7 +58,16 @@ impl Requests {
         let (admission, auto_create_topics) = (Admission::new(config), config.auto_create_topics);
         let filter_bytes = config.budget.recent_filter_bytes() / exchange.shards.len();
         let filters = RecentFilters::new(&config.budget.requests, filter_bytes);
-        Self { shard, exchange, admission, auto_create_topics, filters, local: Vec::new() }
+        let security = config.security.clone();
+        Self {
+            shard,
+            exchange,
+            security,
+            admission,
+            auto_create_topics,
+            filters,
+            local: Vec::new(),
+        }
     }
 
     pub fn serve(
@@ -68,6 +79,7 @@ impl Requests {
         now: Now,
     ) -> Result<Stop, FrameError> {
         let input = std::mem::take(&mut connection.input.bytes);
+        let rules = self.security.rules();
         let stop = loop {
             let rest = &input[connection.input.taken..];
             if !connection.may_serve() {
@@ -77,6 +89,12 @@ impl Requests {
                 break Stop::NeedsInput;
             };
             let command = decoder.decode(frame)?;
+            if let Some(rules) = &rules
+                && !passes_gate(rules, &command, connection)
+            {
+                connection.input.taken += frame.len();
+                continue;
+            }
             match self.step(connection, &command, frame, tables, appends, now) {
                 Ok(Step::Served) => {}
                 Ok(Step::NeedsCredit) => break Stop::NeedsCredit,
@@ -216,4 +234,23 @@ impl Requests {
         appends.wait(&connection.peer, request, admitted, now.instant);
         Ok(Step::Served)
     }
+}
+
+/// Every frame comes through here first. One that may not pass is answered, if it is a request.
+#[inline(never)]
+fn passes_gate(rules: &Rules, command: &Command, connection: &mut Connection) -> bool {
+    let peer = &connection.peer;
+    // Clients do not sign replies. One counts only for a call that was made on its connection.
+    if command.head.is_reply() {
+        return peer.account.get().is_some();
+    }
+    let verdict = rules.authenticate(command).and_then(|account| {
+        peer.account.get_or_init(|| account.name().into());
+        gate::at_broker(account, command)
+    });
+    let Err(refusal) = verdict else { return true };
+    tracing::debug!("request {} from {} is denied: {refusal}", command.head.code, peer.address);
+    refusal.write(command.head, &mut connection.output.bytes);
+    connection.creation = Creation::None;
+    false
 }

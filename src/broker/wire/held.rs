@@ -3,9 +3,12 @@
 //! A client hands back a half message's log offset and its "queue offset". A half message is in no
 //! queue, so the second is its time of first check, and together they make its ticket.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 
+use crate::access::Account;
 use crate::broker::Config;
 use crate::broker::holding::{Errand, Verdict};
 use crate::broker::send::Receipt;
@@ -63,7 +66,7 @@ pub fn recall_request(command: &Command, broker: &str) -> Result<(Ticket, String
 }
 
 /// A producer's word on its transaction. None if it does not know yet.
-pub fn decision(command: &Command) -> Result<Option<Errand>, Refusal> {
+pub fn decision(command: &Command, by: Option<Arc<Account>>) -> Result<Option<Errand>, Refusal> {
     let verdict = match command.int::<i32>("commitOrRollback")? {
         0 => return Ok(None),
         8 => Verdict::Commit,
@@ -79,7 +82,7 @@ pub fn decision(command: &Command) -> Result<Option<Errand>, Refusal> {
         due: Timestamp(command.int("tranStateTableOffset")?),
         id: LogOffset(command.int("commitLogOffset")?),
     };
-    Ok(Some(Errand::Decide { half, group: command.text("producerGroup")?.into(), verdict }))
+    Ok(Some(Errand::Decide { half, group: command.text("producerGroup")?.into(), verdict, by }))
 }
 
 /// The frame that asks a producer what has become of a transaction.

@@ -8,6 +8,7 @@ use clap::{Args, value_parser};
 
 use crate::bench::result::Settings;
 use crate::bench::{MIN_BODY_BYTES, OwnBrokerOptions};
+use crate::cli::access::ClientFlags;
 use crate::cli::values::{self, NameServers};
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::cpus::CpuList;
@@ -138,6 +139,9 @@ pub struct BenchFlags {
     /// Report the CPU time and memory of this process, the broker's
     #[arg(long, value_name = "PID", requires = "namesrv", help_heading = "Output")]
     pub broker_pid: Option<u32>,
+
+    #[command(flatten)]
+    pub security: ClientFlags,
 }
 
 impl BenchFlags {

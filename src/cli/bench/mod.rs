@@ -15,6 +15,7 @@ use self::flags::BenchFlags;
 use super::table::{grouped, print};
 use crate::bench::result::{Results, Run, Settings, Sweep};
 use crate::bench::{Bench, OwnBroker, report, sweep, write_file};
+use crate::client::dialer::Dialer;
 
 #[derive(Debug, Args)]
 #[command(
@@ -80,6 +81,8 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
     let json_path = flags.output.as_ref().map(|prefix| PathBuf::from(format!("{prefix}.json")));
     // A mistyped path should not cost a whole run.
     json_path.as_deref().map_or(Ok(()), check_directory)?;
+    // Its own broker is open.
+    let dialer = if options.is_some() { Dialer::default() } else { flags.security.dialer()? };
     let interrupted = interruption()?;
     let own = options.as_ref().map(OwnBroker::start).transpose()?;
     if let Some(own) = &own {
@@ -91,6 +94,7 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
         label: flags.label.clone().unwrap_or(label),
         broker: own.as_ref().map(|own| own.facts.clone()).unwrap_or_default(),
         broker_pid: own.as_ref().map(OwnBroker::pid).or(flags.broker_pid),
+        dialer,
         interrupted,
         progress: &|progress| eprintln!("{}", text::live_line(progress)),
     };

@@ -14,7 +14,12 @@ pub fn neighbours(session: &Session, name: &str) -> Outcome<Neighbours> {
     let found = session.brokers.iter().find(|it| it.broker.name == name).ok_or_else(|| {
         fail(format!("no broker {name} is registered; `ringmq cluster` lists those that are"))
     })?;
-    Ok(Neighbours::new(session.client.name_servers(), &found.cluster, name)?)
+    Ok(Neighbours::new(
+        session.client.name_servers(),
+        &found.cluster,
+        name,
+        session.client.dialer(),
+    )?)
 }
 
 pub async fn list(session: Session) -> Outcome {

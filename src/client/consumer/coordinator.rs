@@ -16,7 +16,7 @@ use super::member::Member;
 use super::worker::Worker;
 use super::{ConsumerBuilder, Mode};
 use crate::client::cluster::member_id;
-use crate::client::connection::{Listener, Notice, Pool};
+use crate::client::connection::{Listener, Notice};
 use crate::client::pull::PAUSE;
 use crate::client::request::{Reply, Request};
 use crate::client::route::{BrokerRoute, Route};
@@ -81,7 +81,7 @@ impl Coordinator {
             Notice::OneWay { command, .. } if command.code() != RequestCode::MEMBERS_CHANGED => {}
             _ => wake.notify_one(),
         });
-        let pool = Pool::new(settings.client.timeout(), Some(listener));
+        let pool = settings.client.pool(Some(listener));
         let (began, routes) = (SystemTime::now(), Default::default());
         let member = Arc::new(Member { settings, id, pool, began, routes, out });
         let (origins, shares, stoppers, workers, was_told) = Default::default();

@@ -105,7 +105,7 @@ impl ProducerBuilder {
     fn into_inner(self, group: &str, listener: Option<Listener>) -> Inner {
         Inner {
             group: group.into(),
-            pool: Pool::new(self.client.timeout(), listener),
+            pool: self.client.pool(listener),
             directory: Arc::new(Directory::new(self.client.clone())),
             room: Arc::new(Semaphore::new(self.buffer_bytes as usize)),
             ids: Ids::new(),

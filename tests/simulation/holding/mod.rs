@@ -160,12 +160,13 @@ impl Holding {
         let name = |right: String| if is_genuine { right } else { "stranger".into() };
         let errand = match ticket.kind {
             Kind::Timer => {
-                Errand::Recall { timer: ticket, unique_key: name(ticket.due.to_string()) }
+                Errand::Recall { timer: ticket, unique_key: name(ticket.due.to_string()), by: None }
             }
             Kind::Half => Errand::Decide {
                 half: ticket,
                 group: name(PRODUCERS.into()),
                 verdict: if random.bool() { Decision::Commit } else { Decision::Rollback },
+                by: None,
             },
         };
         self.ask(errand, is_genuine);

@@ -110,7 +110,7 @@ impl Control {
         let digits = Some(message_id).filter(|it| matches!(it.len(), 32 | 56));
         let offset = digits.and_then(|it| u64::from_str_radix(it.get(it.len() - 16..)?, 16).ok());
         let offset = offset.ok_or_else(|| Refusal::invalid("msgId is not an offset id"))?;
-        let record = self.message_at(LogOffset(offset)).await?.record;
+        let record = self.message_at(LogOffset(offset), command).await?.record;
         // Moved, so that it is not held, outside any budget, while the client takes its time.
         let call =
             self.calls.call(&self.exchange, peer, RequestCode::CONSUME_DIRECTLY, move |frame| {

@@ -87,7 +87,7 @@ impl Control {
         let passed = async {
             let Upstream { master, problem, .. } = self.replicas.upstream.borrow().clone();
             let address = master.filter(|_| problem.is_none());
-            Master::at(address.ok_or_else(|| io::Error::other("it has no master"))?)?
+            Master::at(&self.config, address.ok_or_else(|| io::Error::other("it has no master"))?)?
                 .ask(&request)
                 .await
         };

@@ -1,0 +1,127 @@
+//! Converts Apache's `plain_acl.yml`. As with the rules, an error never quotes the file.
+
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use self::yaml::{Flaw, Node};
+use super::files;
+use crate::protocol::signature::Credentials;
+
+const NO_ADDRESSES: &str = "cannot be kept, as RingMQ lets nobody in by address; give those \
+                            clients credentials, and remove it";
+
+#[derive(Clone, Copy, Default)]
+struct Perm {
+    publish: bool,
+    subscribe: bool,
+}
+
+/// By name, with the default under `*`.
+type Perms<'a> = BTreeMap<&'a str, Perm>;
+
+/// The text of a rules file that grants the same.
+pub fn convert(path: &Path) -> io::Result<String> {
+    let converted = yaml::parse(&files::read_text(path)?).and_then(|root| accounts(&root));
+    converted.map_err(|Flaw(line, what)| files::at_line(path, line, what))
+}
+
+fn accounts(root: &Node) -> Result<String, Flaw> {
+    let [addresses, accounts, _] =
+        root.keys(["globalWhiteRemoteAddresses", "accounts", "dataVersion"])?;
+    if let Some(addresses) = addresses {
+        return Err(addresses.flaw(format_args!("globalWhiteRemoteAddresses {NO_ADDRESSES}")));
+    }
+    let accounts = accounts.ok_or_else(|| root.flaw("there is no account"))?.list()?;
+    let mut seen = BTreeSet::new();
+    let texts = accounts.iter().map(|node| account(node, &mut seen));
+    Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
+fn account<'a>(node: &'a Node, seen: &mut BTreeSet<&'a str>) -> Result<String, Flaw> {
+    let [key, secret, address, admin, any_topic, any_group, topics, groups] = node.keys([
+        "accessKey",
+        "secretKey",
+        "whiteRemoteAddress",
+        "admin",
+        "defaultTopicPerm",
+        "defaultGroupPerm",
+        "topicPerms",
+        "groupPerms",
+    ])?;
+    if let Some(address) = address {
+        return Err(address.flaw(format_args!("whiteRemoteAddress {NO_ADDRESSES}")));
+    }
+    let lacking = || node.flaw("an account needs an accessKey and a secretKey");
+    let (key, secret) = key.zip(secret).ok_or_else(lacking)?;
+    let (name, secret) = (key.text()?, secret.text()?);
+    Credentials::new(name, secret).map_err(|why| key.flaw(why))?;
+    if !seen.insert(name) {
+        return Err(key.flaw("an earlier account has this accessKey"));
+    }
+    // Apache's broker holds an administrator to the defaults only if it has a list too.
+    let has_list = topics.or(groups).is_some();
+    let (topics, groups) = (perms(any_topic, topics)?, perms(any_group, groups)?);
+    let head = format!("[accounts.{}]\nsecret = {}\n", quoted(name), quoted(secret));
+    if !admin.map_or(Ok(false), boolean)? {
+        let groups = groups.into_iter().map(|(name, it)| (name, Perm { publish: false, ..it }));
+        return Ok(head + &lines("topics", topics) + &lines("groups", groups.collect()));
+    }
+    let has_all = topics.values().all(|it| it.publish && it.subscribe)
+        && groups.values().all(|it| it.subscribe);
+    if has_list && !has_all {
+        return Err(key.flaw(
+            "an admin with limits cannot be kept, as here it may do everything; remove either \
+             admin or its topicPerms and groupPerms",
+        ));
+    }
+    Ok(head + "admin = true\n")
+}
+
+fn boolean(node: &Node) -> Result<bool, Flaw> {
+    match &*node.text()?.to_ascii_lowercase() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(node.flaw("admin is true or false")),
+    }
+}
+
+fn perms<'a>(default: Option<&Node>, listed: Option<&'a Node>) -> Result<Perms<'a>, Flaw> {
+    let default = default.map_or(Ok(Perm::default()), |node| perm(node, node.text()?))?;
+    let mut all = Perms::from([("*", default)]);
+    for node in listed.map_or(Ok(&[][..]), Node::list)? {
+        let entry = node.text()?.split_once('=');
+        let (name, text) = entry.ok_or_else(|| node.flaw("an entry is written NAME=PUB|SUB"))?;
+        files::check_name(name.trim())
+            .map_err(|why| node.flaw(format_args!("the entry cannot be kept: {why}")))?;
+        if all.insert(name.trim(), perm(node, text)?).is_some() {
+            return Err(node.flaw("an earlier entry has this name"));
+        }
+    }
+    Ok(all)
+}
+
+fn perm(node: &Node, text: &str) -> Result<Perm, Flaw> {
+    match text.trim() {
+        "DENY" | "PUB" | "SUB" | "PUB|SUB" | "SUB|PUB" => {
+            Ok(Perm { publish: text.contains("PUB"), subscribe: text.contains("SUB") })
+        }
+        _ => Err(node.flaw("a permission is DENY, PUB, SUB or PUB|SUB")),
+    }
+}
+
+fn lines(table: &str, perms: Perms) -> String {
+    let line = |(name, perm): (&str, Perm)| {
+        let rights = [(perm.publish, "publish"), (perm.subscribe, "subscribe")];
+        let rights = Vec::from_iter(rights.iter().filter(|it| it.0).map(|it| quoted(it.1)));
+        format!("{table}.{} = [{}]\n", quoted(name), rights.join(", "))
+    };
+    perms.into_iter().map(line).collect()
+}
+
+/// TOML has JSON's escapes, and needs one more.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
+}

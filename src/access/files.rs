@@ -1,0 +1,149 @@
+//! Reads the rules and the credentials. An error names the line and never quotes it, because any
+//! piece of a mistyped file may be a secret.
+
+use std::fmt::Display;
+use std::io::{self, Read};
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::rules::{Account, Granted, Grants, Rules};
+use crate::message::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::protocol::signature::Credentials;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+type Value<'a> = Spanned<DeValue<'a>>;
+
+/// What is wrong, and at which byte.
+struct Flaw(usize, String);
+
+fn flaw<T>(at: &Spanned<T>, what: impl Display) -> Flaw {
+    Flaw(at.span().start, what.to_string())
+}
+
+pub fn rules(path: &Path) -> io::Result<Rules> {
+    read_toml(path, |root| {
+        let mut rules = Rules::default();
+        let [accounts] = keys(root, ["accounts"])?;
+        let accounts = accounts.map(table).transpose()?.filter(|it| !it.is_empty());
+        let none = || Flaw(0, "there is no account; each starts with [accounts.ACCESS_KEY]".into());
+        for (name, settings) in accounts.ok_or_else(none)? {
+            rules.insert(account(name.get_ref(), settings)?);
+        }
+        Ok(rules)
+    })
+}
+
+pub fn credentials(path: &Path) -> io::Result<Credentials> {
+    read_toml(path, |root| match keys(root, ["access-key", "secret"])? {
+        [Some(key), Some(secret)] => {
+            Credentials::new(text(key)?, text(secret)?).map_err(|why| flaw(key, why))
+        }
+        _ => Err(Flaw(0, "both access-key and secret are needed".into())),
+    })
+}
+
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("{} is larger than 16 MiB", path.display())));
+    }
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    match String::from_utf8(read_bytes(path)?) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
+        _ => Err(io::Error::other(format!("{} is not UTF-8; save it as that", path.display()))),
+    }
+}
+
+pub fn at_line(path: &Path, line: usize, what: impl Display) -> io::Error {
+    io::Error::other(format!("{}, line {line}: {what}", path.display()))
+}
+
+fn read_toml<T>(path: &Path, read: impl FnOnce(&DeTable) -> Result<T, Flaw>) -> io::Result<T> {
+    let text = read_text(path)?;
+    let root = DeTable::parse(&text).map_err(|error| {
+        Flaw(error.span().map_or(0, |it| it.start), format!("not TOML: {}", error.message()))
+    });
+    root.and_then(|root| read(root.get_ref())).map_err(|Flaw(at, what)| {
+        at_line(path, 1 + text.bytes().take(at).filter(|it| *it == b'\n').count(), what)
+    })
+}
+
+fn account(name: &str, settings: &Value) -> Result<Account, Flaw> {
+    let [secret, admin, topics, groups] =
+        keys(table(settings)?, ["secret", "admin", "topics", "groups"])?;
+    let secret = text(secret.ok_or_else(|| flaw(settings, "the account has no secret"))?)?;
+    let as_bool =
+        |it: &Value| it.get_ref().as_bool().ok_or_else(|| flaw(it, "admin is true or false"));
+    let is_admin = admin.map_or(Ok(false), as_bool)?;
+    if let Some(limit) = topics.or(groups).filter(|_| is_admin) {
+        return Err(flaw(limit, "admin = true allows everything, so it takes no topics or groups"));
+    }
+    Ok(Account {
+        credentials: Credentials::new(name, secret).map_err(|why| flaw(settings, why))?,
+        is_admin,
+        topics: grants(topics, true)?,
+        groups: grants(groups, false)?,
+    })
+}
+
+fn grants(listed: Option<&Value>, of_topics: bool) -> Result<Grants, Flaw> {
+    let mut grants = Grants::default();
+    let expected = match of_topics {
+        true => r#"the rights on a topic are a list out of "publish", "subscribe" and "admin""#,
+        false => r#"the rights on a group are a list out of "subscribe" and "admin""#,
+    };
+    for (pattern, rights) in listed.map(table).transpose()?.into_iter().flatten() {
+        let name = pattern.get_ref();
+        if name != "*" {
+            check_name(name.strip_suffix('*').unwrap_or(name)).map_err(|why| flaw(pattern, why))?;
+        }
+        let add = |granted: Granted, right: &Value| {
+            granted.and(right.get_ref().as_str().filter(|it| of_topics || *it != "publish")?)
+        };
+        let list = rights.get_ref().as_array();
+        let granted = list.and_then(|list| list.iter().try_fold(Granted::default(), add));
+        grants.insert(name, granted.ok_or_else(|| flaw(rights, expected))?);
+    }
+    Ok(grants)
+}
+
+/// Whether a rule about this topic or group could ever apply.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    if [RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|it| name.starts_with(it)) {
+        return Err("topics of retries and dead letters go by the rights on their group");
+    }
+    let valid = names::topic(name.as_bytes());
+    valid.map(drop).map_err(|_| "a name is 1 to 127 letters, digits and the signs % | _ -")
+}
+
+/// The values of these keys, which must be all that the table has.
+fn keys<'a, const N: usize>(
+    table: &'a DeTable<'a>,
+    names: [&str; N],
+) -> Result<[Option<&'a Value<'a>>; N], Flaw> {
+    let mut values = [None; N];
+    for (key, value) in table {
+        let at = names.iter().position(|name| name == key.get_ref()).ok_or_else(|| {
+            flaw(key, format_args!("the key is unknown; here may stand: {}", names.join(", ")))
+        })?;
+        values[at] = Some(value);
+    }
+    Ok(values)
+}
+
+fn table<'a>(value: &'a Value<'a>) -> Result<&'a DeTable<'a>, Flaw> {
+    value.get_ref().as_table().ok_or_else(|| flaw(value, "a table is expected"))
+}
+
+fn text<'a>(value: &'a Value) -> Result<&'a str, Flaw> {
+    value.get_ref().as_str().ok_or_else(|| flaw(value, "text in quotes is expected"))
+}

@@ -1,0 +1,121 @@
+//! What each request needs. A code that is not listed is for accounts with `admin = true` alone.
+//!
+//! Each name is read just as the request's handler reads it, so what is checked is what is served.
+
+use super::Right::{Admin, Any, Publish, Subscribe};
+use super::{Account, Right};
+use crate::protocol::bodies::{GroupConfig, Heartbeat, LockRequest};
+use crate::protocol::{Command, Refusal, RequestCode as Code};
+
+const REPLY_TOPIC_SUFFIX: &[u8] = b"_REPLY_TOPIC";
+/// The broker serves none that is longer.
+const MAX_JSON_BYTES: usize = 2 << 20;
+
+type Verdict = Result<(), Refusal>;
+
+pub fn at_broker(account: &Account, request: &Command) -> Verdict {
+    if account.is_admin {
+        return Ok(());
+    }
+    let name = |field| request.field(field).unwrap_or_default();
+    let topic = |right: Right| account.check_topic(right, name("topic"));
+    let group = |right: Right, field| account.check_group(right, name(field));
+    match request.code() {
+        Code::SEND | Code::SEND_COMPACT | Code::SEND_BATCH => {
+            account.check_topic(Publish, sent_to(request)?)
+        }
+        Code::SEND_REPLY | Code::SEND_REPLY_COMPACT => match sent_to(request)? {
+            topic if topic.ends_with(REPLY_TOPIC_SUFFIX) => account.check_topic(Publish, topic),
+            _ => Err(account.denial(format_args!("may send replies only to a reply topic"))),
+        },
+        Code::PULL | Code::LITE_PULL | Code::QUERY_OFFSET | Code::COMMIT_OFFSET => {
+            topic(Subscribe).and_then(|()| group(Subscribe, "consumerGroup"))
+        }
+        Code::QUERY_MESSAGE => topic(Subscribe),
+        Code::SEARCH_OFFSET
+        | Code::MAX_OFFSET
+        | Code::MIN_OFFSET
+        | Code::EARLIEST_STORE_TIME
+        | Code::TOPIC_STATS
+        | Code::TOPIC_CONFIG => topic(Any),
+        Code::LIST_MEMBERS | Code::CONSUME_STATS | Code::CONSUMER_CONNECTIONS => {
+            group(Subscribe, "consumerGroup")
+        }
+        Code::GROUP_CONFIG | Code::TOPICS_OF_GROUP | Code::SUBSCRIPTION => {
+            group(Subscribe, "group")
+        }
+        Code::TIME_SPANS => topic(Subscribe).and_then(|()| group(Subscribe, "group")),
+        Code::HEARTBEAT | Code::LOCK_QUEUES | Code::UNLOCK_QUEUES | Code::PUT_GROUP => {
+            by_body(account, request)
+        }
+        // These touch only the connection's own memberships, or nothing.
+        Code::UNREGISTER_CLIENT | Code::CHECK_SUBSCRIPTION => Ok(()),
+
+        // These name a message by its offset. Its topic is checked where it is found.
+        Code::VIEW_MESSAGE | Code::END_TRANSACTION => Ok(()),
+        Code::RECALL => topic(Publish),
+        Code::SEND_BACK => group(Subscribe, "group"),
+        Code::CONSUME_DIRECTLY => group(Admin, "consumerGroup"),
+
+        Code::PUT_TOPIC | Code::DELETE_TOPIC | Code::GROUPS_OF_TOPIC => topic(Admin),
+        Code::DELETE_GROUP => group(Admin, "groupName"),
+        Code::RUNNING_INFO => group(Admin, "consumerGroup"),
+        Code::MEMBER_OFFSETS => group(Admin, "group"),
+        Code::RESET_OFFSETS => group(Admin, "group").and_then(|()| topic(Subscribe)),
+        Code::CLONE_OFFSETS => {
+            group(Admin, "destGroup").and_then(|()| group(Subscribe, "srcGroup"))
+        }
+        code => Err(only_for_admins(account, code)),
+    }
+}
+
+pub fn at_name_server(account: &Account, request: &Command) -> Verdict {
+    match request.code() {
+        _ if account.is_admin => Ok(()),
+        // Clients ask for routes that they never use, such as the template's.
+        Code::ROUTE | Code::CLUSTER_INFO => Ok(()),
+        Code::DELETE_ROUTE => {
+            account.check_topic(Admin, request.field("topic").unwrap_or_default())
+        }
+        code => Err(only_for_admins(account, code)),
+    }
+}
+
+fn sent_to<'a>(request: &Command<'a>) -> Result<&'a [u8], Refusal> {
+    match (request.field("b"), request.field("topic")) {
+        (Some(compact), Some(long)) if compact != long => {
+            Err(Refusal::invalid("the send names two topics"))
+        }
+        (compact, long) => compact.or(long).ok_or_else(|| Refusal::missing("topic")),
+    }
+}
+
+fn by_body(account: &Account, request: &Command) -> Verdict {
+    if request.body.len() > MAX_JSON_BYTES {
+        return Err(Refusal::invalid("a request that is not a send has a limit of 2 MiB"));
+    }
+    let consumes = |group: &str, topics: &mut dyn Iterator<Item = &String>| {
+        account.check_group(Subscribe, group.as_bytes())?;
+        topics.map(|topic| account.check_topic(Subscribe, topic.as_bytes())).collect::<Verdict>()
+    };
+    match request.code() {
+        Code::HEARTBEAT => {
+            let heartbeat: Heartbeat = request.json_body("a heartbeat")?;
+            heartbeat.consumer_data_set.iter().try_for_each(|it| {
+                consumes(&it.group_name, &mut it.subscription_data_set.iter().map(|it| &it.topic))
+            })
+        }
+        Code::PUT_GROUP => {
+            let config: GroupConfig = request.json_body("a group's settings")?;
+            account.check_group(Admin, config.group_name.as_bytes())
+        }
+        _ => {
+            let locks: LockRequest = request.json_body("a lock request")?;
+            consumes(&locks.consumer_group, &mut locks.mq_set.iter().map(|it| &it.topic))
+        }
+    }
+}
+
+fn only_for_admins(account: &Account, code: Code) -> Refusal {
+    account.denial(format_args!("needs admin = true for request {}", code.0))
+}

@@ -1,0 +1,10 @@
+//! Who may do what: the rules, the gate that applies them, and the files that they come from.
+
+pub mod apache;
+mod files;
+pub mod gate;
+mod rules;
+mod security;
+
+pub use rules::{Account, Right, Rules};
+pub use security::{Outgoing, Paths, Security};

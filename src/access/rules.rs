@@ -1,0 +1,141 @@
+//! Accounts and their rights.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::protocol::signature::{ACCESS_KEY, Credentials};
+use crate::protocol::{Command, Refusal, Status};
+
+/// Its value has a bit for each grant that is enough for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Publish = 0b101,
+    Subscribe = 0b110,
+    Admin = 0b100,
+    /// Whichever of the three.
+    Any = 0b111,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Granted(u8);
+
+impl Granted {
+    /// With the right of this name too, if there is one.
+    pub fn and(self, name: &str) -> Option<Self> {
+        let bit = ["publish", "subscribe", "admin"].iter().position(|it| *it == name)?;
+        Some(Self(self.0 | 1 << bit))
+    }
+}
+
+/// Rights by name. The name itself decides if it is listed, and otherwise its longest prefix.
+#[derive(Debug, Default)]
+pub struct Grants {
+    names: FxHashMap<Box<[u8]>, Granted>,
+    /// Of the prefixes of one name, the longest comes last.
+    prefixes: BTreeMap<Box<[u8]>, Granted>,
+}
+
+impl Grants {
+    pub fn insert(&mut self, pattern: &str, granted: Granted) {
+        match pattern.strip_suffix('*') {
+            Some(prefix) => self.prefixes.insert(prefix.as_bytes().into(), granted),
+            None => self.names.insert(pattern.as_bytes().into(), granted),
+        };
+    }
+
+    fn allow(&self, right: Right, name: &[u8]) -> bool {
+        let by_prefix = || Some(self.prefixes.iter().rfind(|it| name.starts_with(it.0))?.1);
+        self.names.get(name).or_else(by_prefix).is_some_and(|it| it.0 & right as u8 != 0)
+    }
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub(super) credentials: Credentials,
+    /// It may do everything.
+    pub(super) is_admin: bool,
+    pub(super) topics: Grants,
+    pub(super) groups: Grants,
+}
+
+impl Account {
+    pub(super) fn admin(credentials: Credentials) -> Self {
+        Self { credentials, is_admin: true, topics: Grants::default(), groups: Grants::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        self.credentials.access_key()
+    }
+
+    /// A group's retries and dead letters are copies from its topics, so they go by the group.
+    pub fn check_topic(&self, right: Right, topic: &[u8]) -> Result<(), Refusal> {
+        let mut prefixes = [RETRY_PREFIX, DEAD_LETTER_PREFIX].into_iter();
+        match prefixes.find_map(|it| topic.strip_prefix(it.as_bytes())) {
+            Some(group) if right == Right::Admin => self.check_group(right, group),
+            Some(group) => self.check_group(Right::Subscribe, group),
+            None if self.is_admin || self.topics.allow(right, topic) => Ok(()),
+            None => Err(self.lacks(right, "topic", topic)),
+        }
+    }
+
+    pub fn check_group(&self, right: Right, group: &[u8]) -> Result<(), Refusal> {
+        let may = self.is_admin || self.groups.allow(right, group);
+        if may { Ok(()) } else { Err(self.lacks(right, "group", group)) }
+    }
+
+    /// For a message that a request names by its offset. The refusal does not tell its topic.
+    pub fn check_found(&self, right: Right, topic: &str) -> Result<(), Refusal> {
+        self.check_topic(right, topic.as_bytes())
+            .map_err(|_| self.denial(format_args!("may not {} that message's topic", verb(right))))
+    }
+
+    #[cold]
+    fn lacks(&self, right: Right, kind: &str, name: &[u8]) -> Refusal {
+        let name = String::from_utf8_lossy(&name[..name.len().min(256)]);
+        self.denial(format_args!("may not {} the {kind} {name:?}", verb(right)))
+    }
+
+    pub(super) fn denial(&self, what: std::fmt::Arguments) -> Refusal {
+        Refusal::new(Status::NO_PERMISSION, format_args!("the account {} {what}", self.name()))
+    }
+}
+
+fn verb(right: Right) -> &'static str {
+    match right {
+        Right::Publish => "publish to",
+        Right::Subscribe => "subscribe to",
+        Right::Admin => "administer",
+        Right::Any => "use",
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Rules {
+    accounts: FxHashMap<Box<[u8]>, Arc<Account>>,
+}
+
+impl Rules {
+    pub(super) fn insert(&mut self, account: Account) {
+        self.accounts.insert(account.name().as_bytes().into(), account.into());
+    }
+
+    pub fn account(&self, access_key: &[u8]) -> Option<&Arc<Account>> {
+        self.accounts.get(access_key)
+    }
+
+    /// The account that has signed `request`.
+    pub fn authenticate(&self, request: &Command) -> Result<&Arc<Account>, Refusal> {
+        let key = request.field(ACCESS_KEY).ok_or_else(|| {
+            let remark = "the request is not signed, and this server needs credentials";
+            Refusal::new(Status::NO_PERMISSION, remark)
+        })?;
+        self.account(key).filter(|it| it.credentials.has_signed(request)).ok_or_else(unknown)
+    }
+}
+
+pub(super) fn unknown() -> Refusal {
+    Refusal::new(Status::NO_PERMISSION, "the access key is unknown, or the signature is wrong")
+}
