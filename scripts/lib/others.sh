@@ -10,8 +10,9 @@ source scripts/lib/go.sh
 source scripts/lib/spring.sh
 source scripts/lib/python.sh
 source scripts/lib/crossing.sh
+source scripts/lib/access.sh
 
-OTHER_SUITES=(go spring python crossing)
+OTHER_SUITES=(go spring python crossing access)
 
 declare -A APACHE_GETS_WRONG=(
   [go-tag-non-ascii]="Apache's broker trusts the Go client's tag hashes"

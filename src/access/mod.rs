@@ -1,10 +1,12 @@
 //! Who may do what: the rules, the gate that applies them, and the files that they come from.
 
 pub mod apache;
+mod certificates;
 mod files;
 pub mod gate;
 mod rules;
 mod security;
 
+pub use certificates::Identity;
 pub use rules::{Account, Right, Rules};
 pub use security::{Outgoing, Paths, Security};

@@ -1,29 +1,43 @@
 //! The settings in force, and their reloading.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fmt, io};
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::{ArcSwap, ArcSwapOption, Guard};
+use rustls::ServerConfig;
 
+use super::certificates::{self, Identity};
 use super::files;
 use super::rules::{self, Account, Rules};
 use crate::client::dialer::Dialer;
+use crate::client::tls;
 use crate::message::ids;
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
 use crate::protocol::{Command, Refusal};
+use crate::runtime::tunnel::Tunnel;
 
 /// The files for the connections that a process makes.
 #[derive(Clone, Debug, Default)]
 pub struct Outgoing {
     pub credentials: Option<PathBuf>,
+    /// With it, they use TLS.
+    pub ca: Option<PathBuf>,
+    /// A server shows it to its clients too.
+    pub identity: Option<Identity>,
 }
 
 impl Outgoing {
     pub fn dialer(&self) -> io::Result<Dialer> {
         let dialer = Dialer::default();
         self.load_credentials(&dialer)?;
+        self.load_tls(&dialer)?;
         Ok(dialer)
+    }
+
+    fn load_tls(&self, dialer: &Dialer) -> io::Result<()> {
+        let Some(ca) = &self.ca else { return Ok(()) };
+        certificates::for_client(ca, self.identity.as_ref()).map(|it| dialer.set_tls(it))
     }
 
     fn load_credentials(&self, dialer: &Dialer) -> io::Result<()> {
@@ -36,16 +50,25 @@ impl Outgoing {
 #[derive(Debug)]
 pub struct Paths {
     pub rules: Option<PathBuf>,
+    pub client_ca: Option<PathBuf>,
+    /// Clients may do without TLS.
+    pub is_permissive: bool,
     pub outgoing: Outgoing,
 }
 
-#[derive(Debug)]
 pub struct Security {
     paths: Paths,
     rules: Option<ArcSwap<Rules>>,
+    tls: ArcSwapOption<ServerConfig>,
     /// An account that only this process knows, with which its broker calls its name server.
     own: Option<Credentials>,
     pub dialer: Dialer,
+}
+
+impl fmt::Debug for Security {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.paths.fmt(f)
+    }
 }
 
 impl Security {
@@ -55,15 +78,19 @@ impl Security {
         let own = needs_own.then(random_credentials).transpose()?;
         own.iter().for_each(|own| dialer.set_credentials(own.clone()));
         let rules = paths.rules.as_ref().map(|_| ArcSwap::default());
-        let security = Self { paths, rules, own, dialer };
+        let security = Self { paths, rules, tls: None.into(), own, dialer };
         security.load_rules()?;
+        security.load_certificates()?;
         Ok(security.into())
     }
 
     /// Each part that cannot be read stays as it was, and does not hold up the others.
     pub fn reload(&self) {
         let outgoing = &self.paths.outgoing;
+        let uses_tls = outgoing.identity.is_some() || outgoing.ca.is_some();
+        let certificates = self.load_certificates().and_then(|()| outgoing.load_tls(&self.dialer));
         let outcomes = [
+            ("certificates", uses_tls, certificates),
             ("access rules", self.rules.is_some(), self.load_rules()),
             (
                 "credentials",
@@ -91,6 +118,22 @@ impl Security {
         Ok(())
     }
 
+    fn load_certificates(&self) -> io::Result<()> {
+        let Some(identity) = &self.paths.outgoing.identity else { return Ok(()) };
+        let config = certificates::for_server(identity, self.paths.client_ca.as_deref())?;
+        self.tls.store(Some(config));
+        Ok(())
+    }
+
+    pub fn takes_tls(&self) -> bool {
+        self.paths.outgoing.identity.is_some()
+    }
+
+    /// For a connection that has just been accepted. None without TLS.
+    pub fn accept(&self) -> io::Result<Option<Box<Tunnel>>> {
+        self.tls.load_full().map(|it| Tunnel::accept(it, self.paths.is_permissive)).transpose()
+    }
+
     /// None without access control.
     #[inline]
     pub fn rules(&self) -> Option<Guard<Arc<Rules>>> {
@@ -107,7 +150,7 @@ impl Security {
 
 fn random_credentials() -> io::Result<Credentials> {
     let mut words = [[0; 8]; 5];
-    let random = rustls::crypto::ring::default_provider().secure_random;
+    let random = tls::provider().secure_random;
     random.fill(words.as_flattened_mut()).map_err(|_| io::Error::other("no random numbers"))?;
     let digits = words.map(|word| ids::hex(u64::from_be_bytes(word)));
     let text = String::from_utf8_lossy(digits.as_flattened());

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::client::dialer::Dialer;
 use crate::protocol::signature::{Credentials, Signer};
 use crate::protocol::{Command, Decoder, FrameWriter, Head, RequestCode, Status, frame_len};
+use crate::runtime::tunnel::Tunnel;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const REPLY_LIMIT: Duration = Duration::from_secs(30);
@@ -30,6 +31,8 @@ fn connect(address: &str) -> io::Result<TcpStream> {
 pub(super) struct Wrapping {
     credentials: Option<Arc<Credentials>>,
     signer: Signer,
+    tunnel: Option<Box<Tunnel>>,
+    sealed: Vec<u8>,
 }
 
 impl Wrapping {
@@ -38,7 +41,17 @@ impl Wrapping {
         if let Some(credentials) = &self.credentials {
             self.signer.sign(credentials, frames)?;
         }
+        if let Some(tunnel) = &mut self.tunnel {
+            tunnel.seal(frames, &mut self.sealed);
+            std::mem::swap(frames, &mut self.sealed);
+            self.sealed.clear();
+        }
         Ok(())
+    }
+
+    /// Turns the last `length` bytes of `buffer`, which have just arrived, into those of frames.
+    pub fn open(&mut self, buffer: &mut Vec<u8>, length: usize) -> io::Result<()> {
+        Tunnel::open(&mut self.tunnel, buffer, buffer.len() - length)
     }
 }
 
@@ -51,9 +64,14 @@ pub struct Remote {
 
 impl Remote {
     pub fn connect(address: &str, dialer: &Dialer) -> io::Result<Self> {
-        let socket = connect(address)?;
+        let mut socket = connect(address)?;
         socket.set_read_timeout(Some(REPLY_LIMIT))?;
-        let wrapping = Wrapping { credentials: dialer.credentials(), signer: Signer::default() };
+        let mut tunnel = Tunnel::connect(dialer, address)?;
+        tunnel.iter_mut().try_for_each(|it| it.shake_hands(&mut socket)).map_err(|error| {
+            io::Error::other(format!("cannot set up TLS with {address}: {error}"))
+        })?;
+        let (credentials, signer) = (dialer.credentials(), Signer::default());
+        let wrapping = Wrapping { credentials, signer, tunnel, sealed: Vec::new() };
         Ok(Self { address: address.into(), socket, wrapping, unread: Vec::new() })
     }
 
@@ -65,11 +83,13 @@ impl Remote {
                 return Ok(self.unread.drain(..length).collect());
             }
             let mut piece = [0; READ_BYTES];
-            match self.socket.read(&mut piece) {
+            let length = match self.socket.read(&mut piece) {
                 Ok(0) => return Err(io::Error::other("the server has closed the connection")),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                length => self.unread.extend_from_slice(&piece[..length?]),
-            }
+                length => length?,
+            };
+            self.unread.extend_from_slice(&piece[..length]);
+            self.wrapping.open(&mut self.unread, length)?;
         }
     }
 

@@ -74,6 +74,7 @@ impl Worker {
                 if let Token::Sent(_) = token {
                     link.sent(at, buffer, length, &mut driver);
                 } else {
+                    link.wrapping.open(&mut buffer, length).map_err(connection_failed)?;
                     link.read_replies(&mut buffer, &mut decoder, start.elapsed(), tally)?;
                     link.receive(at, buffer, &mut driver);
                 }

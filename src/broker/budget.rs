@@ -49,8 +49,9 @@ impl Budget {
         self.bytes / 64
     }
 
-    pub fn max_connections(&self) -> usize {
-        self.bytes / (16 << 10)
+    /// One with TLS holds its keys and a part of a record, beside what the pools count.
+    pub fn max_connections(&self, with_tls: bool) -> usize {
+        self.bytes / if with_tls { 128 << 10 } else { 16 << 10 }
     }
 
     /// Of all topics together. It is also the limit on queue locks.

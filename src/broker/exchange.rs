@@ -25,6 +25,7 @@ use crate::metrics::Snapshot;
 use crate::protocol::Refusal;
 use crate::runtime::listener::Permit;
 use crate::runtime::mailbox::Mailbox;
+use crate::runtime::tunnel::Tunnel;
 use crate::store::catalog::{Catalog, Change, GroupOffset};
 use crate::store::commit_log::{Batch, Refused, Segment, Writer};
 use crate::store::replica::Cursor;
@@ -36,6 +37,7 @@ pub const LANE_BATCHES: usize = 64;
 
 pub struct Accepted {
     pub stream: TcpStream,
+    pub tunnel: Option<Box<Tunnel>>,
     pub permit: Permit,
     pub id: PeerId,
     pub address: SocketAddr,

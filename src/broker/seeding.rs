@@ -113,7 +113,10 @@ impl Master {
         let address =
             neighbours.master(known, term).await.map(|it| it.address).ok_or_else(|| {
                 let (name, servers) = (&config.name, config.name_servers.join(";"));
-                io::Error::other(format!("{servers} lists no RingMQ master of {name} that answers"))
+                io::Error::other(format!(
+                    "{servers} lists no RingMQ master of {name} that answers; \
+                     a secured one needs --credentials and --tls-ca"
+                ))
             })?;
         Self::at(config, address)
     }

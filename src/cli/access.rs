@@ -4,13 +4,21 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 
 use super::table::print;
-use crate::access::{Outgoing, Paths, Security, apache};
+use crate::access::{Identity, Outgoing, Paths, Security, apache};
 use crate::client::dialer::Dialer;
 
 const HEADING: &str = "Security";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum TlsMode {
+    /// Take plain connections too, on the same port
+    Permissive,
+    /// Close plain connections
+    Enforcing,
+}
 
 // For the connections that a server takes.
 #[derive(Clone, Debug, Args)]
@@ -18,6 +26,22 @@ pub struct GuardFlags {
     /// Serve only signed requests that the rules in this file allow. SIGHUP reloads it
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     access: Option<PathBuf>,
+
+    /// Take TLS, with this certificate and its chain, in PEM. SIGHUP reloads it
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = HEADING)]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = HEADING)]
+    tls_key: Option<PathBuf>,
+
+    /// Whether clients must use TLS [default with a certificate: enforcing]
+    #[arg(long, value_name = "MODE", requires = "tls_cert", help_heading = HEADING)]
+    tls_mode: Option<TlsMode>,
+
+    /// A client that uses TLS must have a certificate from one of these authorities
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = HEADING)]
+    tls_client_ca: Option<PathBuf>,
 }
 
 // For those that a broker makes, to name servers and to its replicas.
@@ -26,13 +50,27 @@ pub struct PeerFlags {
     /// Sign requests to name servers and replicas with the access key and secret in this file
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     credentials: Option<PathBuf>,
+
+    /// Use TLS to name servers and replicas, and trust these authorities, in PEM
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    tls_ca: Option<PathBuf>,
 }
 
 impl GuardFlags {
     pub fn load(self, peers: Option<PeerFlags>, is_standalone: bool) -> io::Result<Arc<Security>> {
-        let PeerFlags { credentials } = peers.unwrap_or_default();
-        let outgoing = Outgoing { credentials };
-        Security::load(Paths { rules: self.access, outgoing }, is_standalone)
+        let PeerFlags { credentials, tls_ca: ca } = peers.unwrap_or_default();
+        let identity = self.tls_cert.zip(self.tls_key).map(|(cert, key)| Identity(cert, key));
+        let is_permissive = self.tls_mode == Some(TlsMode::Permissive);
+        if is_standalone && identity.is_some() && !is_permissive && ca.is_none() {
+            return Err(io::Error::other(
+                "the broker needs TLS to reach its own name server; give --tls-ca, with the \
+                 authority that has issued --tls-cert",
+            ));
+        }
+        let outgoing = Outgoing { credentials, ca, identity };
+        let paths =
+            Paths { rules: self.access, client_ca: self.tls_client_ca, is_permissive, outgoing };
+        Security::load(paths, is_standalone)
     }
 }
 
@@ -42,11 +80,34 @@ pub struct ClientFlags {
     /// Sign requests with the access key and secret in this file
     #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_CREDENTIALS", help_heading = HEADING)]
     credentials: Option<PathBuf>,
+
+    /// Use TLS, and trust these authorities, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_TLS_CA", help_heading = HEADING)]
+    tls_ca: Option<PathBuf>,
+
+    /// Show this certificate to servers that ask for one
+    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_TLS_CERT", help_heading = HEADING)]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_TLS_KEY", help_heading = HEADING)]
+    tls_key: Option<PathBuf>,
 }
 
 impl ClientFlags {
     pub fn dialer(&self) -> io::Result<Dialer> {
-        Outgoing { credentials: self.credentials.clone() }.dialer()
+        // Clap does not see that a global flag has what it requires on another level.
+        let identity = match (self.tls_cert.clone(), self.tls_key.clone(), &self.tls_ca) {
+            (None, None, _) => None,
+            (Some(cert), Some(key), Some(_)) => Some(Identity(cert, key)),
+            _ => {
+                return Err(io::Error::other(
+                    "--tls-cert and --tls-key go together, with --tls-ca",
+                ));
+            }
+        };
+        Outgoing { credentials: self.credentials.clone(), ca: self.tls_ca.clone(), identity }
+            .dialer()
     }
 }
 

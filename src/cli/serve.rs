@@ -47,7 +47,10 @@ pub fn serve(
         warn_if_open(&security, address.into_iter().chain(config.as_ref().map(|it| it.listen)));
         // A shard has a ring and a doorbell.
         let places = config.as_ref().map_or(Places::new(usize::MAX, 0), |config| {
-            Places::new(config.budget.max_connections(), 2 * config.placement.shards.len())
+            Places::new(
+                config.budget.max_connections(security.takes_tls()),
+                2 * config.placement.shards.len(),
+            )
         });
         if let Some((server, data_dir)) = name_server {
             server.start(places.clone(), &data_dir, security)?;

@@ -100,7 +100,7 @@ impl Common {
             }
             fail(format!(
                 "no name server answers at {servers}: {error}. Start one with `ringmq standalone`, \
-                 or name yours with --namesrv or NAMESRV_ADDR"
+                 or name yours with --namesrv or NAMESRV_ADDR. One that enforces TLS needs --tls-ca"
             ))
         })?;
         if brokers.is_empty() {

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use rustls::RootCertStore;
+use rustls::sign::SingleCertAndKey;
+
 use super::connection::{Listener, Pool};
 use super::dialer::Dialer;
 use super::request::{Reply, Request};
 use super::route::Route;
+use super::tls;
 use super::{ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Queue, ReaderBuilder, Received};
 use crate::message::names;
 use crate::protocol::RequestCode;
@@ -36,6 +40,8 @@ pub struct ClientBuilder {
     refresh: Duration,
     max_inflated_bytes: usize,
     credentials: Option<Result<Credentials, &'static str>>,
+    authorities: Option<Result<Arc<RootCertStore>, Error>>,
+    identity: Option<Result<Arc<SingleCertAndKey>, Error>>,
 }
 
 impl ClientBuilder {
@@ -59,11 +65,33 @@ impl ClientBuilder {
         Self { credentials: Some(Credentials::new(access_key, secret)), ..self }
     }
 
+    /// Uses TLS with every server, and trusts the authorities in `pem` alone. A server's
+    /// certificate must name the host or IP address by which it is reached.
+    pub fn tls_ca(self, pem: impl AsRef<[u8]>) -> Self {
+        let invalid = |error| Error::invalid(format_args!("tls_ca: {error}"));
+        Self { authorities: Some(tls::authorities(pem.as_ref()).map_err(invalid)), ..self }
+    }
+
+    /// Shows this certificate to servers that ask for one. Both are PEM. It needs
+    /// [`tls_ca`](Self::tls_ca).
+    pub fn tls_identity(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        let invalid = |error| Error::invalid(format_args!("tls_identity: {error}"));
+        let identity = tls::identity(certificate.as_ref(), key.as_ref()).map_err(invalid);
+        Self { identity: Some(identity), ..self }
+    }
+
     /// Checks the settings. Connections are made when they are first needed.
     pub fn build(mut self) -> Result<Client, Error> {
         let dialer = Dialer::default();
         if let Some(credentials) = self.credentials.take() {
             dialer.set_credentials(credentials.map_err(Error::invalid)?);
+        }
+        match (self.authorities.take().transpose()?, self.identity.take().transpose()?) {
+            (Some(roots), identity) => {
+                dialer.set_tls(tls::client_config(roots, identity).map_err(Error::invalid)?)
+            }
+            (None, Some(_)) => return Err(Error::invalid("tls_identity needs tls_ca")),
+            (None, None) => {}
         }
         self.build_with(dialer)
     }
@@ -105,6 +133,8 @@ impl Client {
             refresh: Duration::from_secs(10),
             max_inflated_bytes: 64 << 20,
             credentials: None,
+            authorities: None,
+            identity: None,
         }
     }
 

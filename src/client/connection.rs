@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use rustc_hash::FxHashMap;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use tokio_rustls::TlsConnector;
 
 use super::dialer::Dialer;
 use super::request::{Reply, Request};
@@ -232,7 +232,21 @@ impl Connection {
             Error::new(ErrorKind::Connection, format_args!("cannot reach {}: {error}", self.server))
         })?;
         stream.set_nodelay(true).map_err(|error| self.lost(error))?;
-        let (input, output) = stream.into_split();
+        let no_tls = |error| {
+            let text = format_args!("cannot set up TLS with {}: {error}", self.server);
+            Error::new(ErrorKind::Connection, text)
+        };
+        let Some((config, name)) = self.dialer.tls(&self.server).map_err(no_tls)? else {
+            return self.converse(stream.into_split()).await;
+        };
+        let stream = TlsConnector::from(config).connect(name, stream).await;
+        self.converse(tokio::io::split(stream.map_err(no_tls)?)).await
+    }
+
+    async fn converse(
+        self: &Arc<Self>,
+        (input, output): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Unpin),
+    ) -> Result<Infallible, Error> {
         // Dropping the set ends the reader.
         let (mut reader, this) = (JoinSet::new(), self.clone());
         reader.spawn(async move {
@@ -242,7 +256,7 @@ impl Connection {
         self.write(output).await
     }
 
-    async fn write(&self, mut socket: OwnedWriteHalf) -> Result<Infallible, Error> {
+    async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> Result<Infallible, Error> {
         let (mut bytes, mut signer) = (Vec::new(), Signer::default());
         loop {
             self.has_output.notified().await;
@@ -253,12 +267,13 @@ impl Connection {
             }
             self.dialer.sign(&mut signer, &mut bytes).map_err(|error| self.lost(error))?;
             socket.write_all(&bytes).await.map_err(|error| self.lost(error))?;
+            socket.flush().await.map_err(|error| self.lost(error))?;
             bytes.clear();
             bytes.shrink_to(KEPT_BYTES);
         }
     }
 
-    async fn read(&self, mut socket: OwnedReadHalf) -> Result<Infallible, Error> {
+    async fn read(&self, mut socket: impl AsyncRead + Unpin) -> Result<Infallible, Error> {
         let (mut input, mut decoder) = (BytesMut::new(), Decoder::default());
         let garbled = |error: FrameError| self.lost(error);
         loop {

@@ -42,6 +42,7 @@ mod reader;
 mod received;
 pub(crate) mod request;
 pub(crate) mod route;
+pub(crate) mod tls;
 
 pub use cluster::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Delivery, Mode};

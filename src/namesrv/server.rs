@@ -78,7 +78,7 @@ struct Connection {
 impl Connection {
     async fn serve(mut self, stream: TcpStream, peer: SocketAddr) {
         match self.answer_all(stream).await {
-            // No error of the operating system has this kind, so it is a malformed frame.
+            // No error of the operating system has this kind, so it is a malformed frame, or TLS.
             Err(error) if error.kind() == io::ErrorKind::Other => {
                 warn!("the name server closed the connection from {peer}: {error}");
             }
@@ -91,7 +91,7 @@ impl Connection {
     }
 
     async fn answer_all(&mut self, stream: TcpStream) -> io::Result<()> {
-        let mut framed = Framed::new(stream)?;
+        let mut framed = Framed::new(stream, self.state.security.accept()?)?;
         let mut decoder = Decoder::default();
         while let Some(frame) = timeout(IDLE_LIMIT, framed.read()).await?? {
             let request = decoder.decode(&frame).map_err(io::Error::other)?;

@@ -8,6 +8,7 @@ use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
 use super::memory::Pool;
+use super::tunnel::Tunnel;
 use crate::protocol::frame_len;
 
 const MIN_READ_BYTES: usize = 2048;
@@ -22,13 +23,14 @@ static LARGE_FRAMES: Pool = Pool::new(48 << 20);
 /// only thing to do with the connection is to drop it, which shuts the socket down.
 pub struct Framed {
     stream: TcpStream,
+    tunnel: Option<Box<Tunnel>>,
     unread: Vec<u8>,
 }
 
 impl Framed {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
+    pub fn new(stream: TcpStream, tunnel: Option<Box<Tunnel>>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, unread: Vec::new() })
+        Ok(Self { stream, tunnel, unread: Vec::new() })
     }
 
     /// The next frame, or `None` once the peer has closed the connection.
@@ -43,7 +45,9 @@ impl Framed {
             // The buffer grows with what has arrived, never with what was merely announced.
             let mut buffer = std::mem::take(&mut self.unread);
             let large = buffer.len() >= MIN_READ_BYTES;
-            if buffer.len() == buffer.capacity() {
+            // A record gives nothing until it is whole, so it must not trickle through a small gap.
+            let least_room = if self.tunnel.is_some() { MIN_READ_BYTES / 2 } else { 1 };
+            if buffer.capacity() - buffer.len() < least_room {
                 let more = buffer
                     .len()
                     .min(length.unwrap_or(0).saturating_sub(buffer.len()))
@@ -54,7 +58,7 @@ impl Framed {
                 buffer.reserve_exact(more);
                 charge.set(buffer.capacity().saturating_sub(MIN_READ_BYTES));
             }
-            let spare = buffer.len()..buffer.capacity();
+            let (held, spare) = (buffer.len(), buffer.len()..buffer.capacity());
             let (received, buffer) = tokio::time::timeout(
                 if large { REST_WITHIN } else { Duration::MAX },
                 self.stream.read(buffer.slice(spare)),
@@ -64,10 +68,21 @@ impl Framed {
             if received? == 0 {
                 return Ok(None);
             }
+            let opened = Tunnel::open(&mut self.tunnel, &mut self.unread, held);
+            // After a failure, this is the alert that tells the peer why.
+            if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.has_output()) {
+                let written = self.write(Vec::new()).await;
+                opened.and(written)?;
+            } else {
+                opened?;
+            }
         }
     }
 
-    pub async fn write(&mut self, frames: Vec<u8>) -> io::Result<()> {
+    pub async fn write(&mut self, mut frames: Vec<u8>) -> io::Result<()> {
+        if let Some(tunnel) = &mut self.tunnel {
+            tunnel.seal(&std::mem::take(&mut frames), &mut frames);
+        }
         self.stream.write_all(frames).await.0
     }
 }

@@ -11,5 +11,6 @@ pub mod listener;
 pub mod mailbox;
 pub mod memory;
 mod sleep_flag;
+pub mod tunnel;
 
 use std::sync::atomic;

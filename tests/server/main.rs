@@ -1,5 +1,6 @@
 //! The `ringmq` binary as its users meet it: over sockets, through its files and in `/proc`.
 
+mod access;
 mod admin;
 mod bad_input;
 mod bench;

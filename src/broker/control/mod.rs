@@ -149,9 +149,17 @@ impl Control {
     async fn accept_forever(self: Rc<Self>, mut listener: Listener) {
         loop {
             let (stream, address, permit) = listener.accept().await;
+            let tunnel = match self.config.security.accept() {
+                Ok(tunnel) => tunnel,
+                Err(error) => {
+                    tracing::warn!("closing the connection from {address}: {error}");
+                    continue;
+                }
+            };
             let id = self.accepted.replace(self.accepted.get() + 1);
             let shard = &self.exchange.shards[id as usize % self.exchange.shards.len()];
-            shard.post(ShardLetter::Connect(Accepted { stream, permit, id: PeerId(id), address }));
+            let accepted = Accepted { stream, tunnel, permit, id: PeerId(id), address };
+            shard.post(ShardLetter::Connect(accepted));
         }
     }
 

@@ -12,12 +12,14 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::broker::Config;
 use crate::broker::exchange::Exchange;
+use crate::client::dialer::Dialer;
 use crate::message::Timestamp;
 use crate::message::names::TEMPLATE_TOPIC;
 use crate::protocol::bodies::{self, DataVersion, Registration, TopicConfig};
 use crate::protocol::signature::Signer;
 use crate::protocol::{Decoder, FrameWriter, Head, RequestCode, Status};
 use crate::runtime::framed::Framed;
+use crate::runtime::tunnel::Tunnel;
 use crate::store::catalog::{Catalog, Topic};
 
 /// How long the reply to a change waits for a name server to hear of it.
@@ -166,7 +168,8 @@ impl<'a> Session<'a> {
         let changed = self.link.changed.take();
         let mut has_news = !changed.is_empty();
         if self.connection.is_none() {
-            self.connection = Some(timeout(CALL_LIMIT, connect(&self.link.address)).await??);
+            let connecting = connect(&self.link.address, &self.registrar.config.security.dialer);
+            self.connection = Some(timeout(CALL_LIMIT, connecting).await??);
             (self.register_all_at, has_news) = (Instant::now(), true);
         } else if changed.is_empty() && self.is_forgotten().await? {
             (self.register_all_at, has_news) = (Instant::now(), true);
@@ -227,10 +230,10 @@ impl<'a> Session<'a> {
     }
 }
 
-async fn connect(address: &str) -> io::Result<Framed> {
+async fn connect(address: &str, dialer: &Dialer) -> io::Result<Framed> {
     let stream = tokio::net::TcpStream::connect(address).await?.into_std()?;
     stream.set_nonblocking(false)?;
-    Framed::new(tokio_uring::net::TcpStream::from_std(stream))
+    Framed::new(tokio_uring::net::TcpStream::from_std(stream), Tunnel::connect(dialer, address)?)
 }
 
 fn registration(

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use rustix::net::SendFlags;
+
 use super::Token;
 use super::input::{Input, NoMemory};
 use super::output::Output;
@@ -15,10 +17,12 @@ use crate::protocol::Refusal;
 use crate::runtime::driver::{Driver, OperationId};
 use crate::runtime::host;
 use crate::runtime::listener::Permit;
+use crate::runtime::tunnel::Tunnel;
 
 /// After this long without traffic, a connection gives back its spare memory.
 const QUIET: Duration = Duration::from_millis(500);
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 
 /// How far a connection is with a request that needs a topic or a group created first.
 /// It reads nothing else meanwhile, so that its requests stay in order.
@@ -35,6 +39,8 @@ pub enum Creation {
 pub enum Dismissal {
     #[error("it was idle")]
     Idle,
+    #[error("it has not finished its TLS handshake in 10 s")]
+    SlowToGreet,
     #[error("memory is short, and it does not send the rest of its frame")]
     SlowToSend,
     #[error("memory is short, and it does not read its replies")]
@@ -45,7 +51,11 @@ pub struct Connection {
     pub peer: Arc<Peer>,
     pub host: Host,
     socket: Arc<TcpStream>,
+    /// With it, `input` and `output` still hold frames as they are.
+    tunnel: Option<Box<Tunnel>>,
     _permit: Permit,
+    /// When its first bytes came, if it has a tunnel.
+    greeted_at: Option<Instant>,
     pub active_at: Instant,
     pub input: Input,
     receiving: Option<OperationId>,
@@ -57,11 +67,19 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: TcpStream, permit: Permit, peer: Arc<Peer>, now: Instant) -> Self {
+    pub fn new(
+        socket: TcpStream,
+        tunnel: Option<Box<Tunnel>>,
+        permit: Permit,
+        peer: Arc<Peer>,
+        now: Instant,
+    ) -> Self {
         Self {
             host: peer.address.into(),
             socket: Arc::new(socket),
+            tunnel,
             _permit: permit,
+            greeted_at: None,
             active_at: now,
             input: Input::new(&peer.budget.input),
             receiving: None,
@@ -82,8 +100,10 @@ impl Connection {
     }
 
     pub fn receive(&mut self, driver: &mut Driver<Token>, now: Instant) -> Result<(), NoMemory> {
-        let (buffer, token) =
-            (self.input.lend(now)?, Token::Received(self.peer.slot, self.peer.id));
+        let (buffer, token) = (
+            self.input.lend(now, self.tunnel.is_some())?,
+            Token::Received(self.peer.slot, self.peer.id),
+        );
         self.receiving =
             Some(driver.receive(self.socket.clone(), buffer, self.input.drained, token));
         self.active_at = now;
@@ -95,7 +115,31 @@ impl Connection {
         self.input.received(buffer, length);
     }
 
+    /// Decrypts the last `length` bytes of the input, if it has a tunnel.
+    #[inline]
+    pub fn decrypt(&mut self, length: usize) -> io::Result<()> {
+        if self.tunnel.is_none() {
+            return Ok(());
+        }
+        self.greeted_at.get_or_insert(self.active_at);
+        let from = self.input.bytes.len() - length;
+        Tunnel::open(&mut self.tunnel, &mut self.input.bytes, from).inspect_err(|_| self.alert())
+    }
+
+    /// Tells the peer why TLS has failed, if the socket takes that at once.
+    #[cold]
+    fn alert(&mut self) {
+        if let Some(tunnel) = self.tunnel.as_mut().filter(|_| self.output.is_empty()) {
+            let mut alert = Vec::new();
+            tunnel.seal(&[], &mut alert);
+            _ = rustix::net::send(&*self.socket, &alert, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+
     pub fn flush(&mut self, driver: &mut Driver<Token>, now: Instant) {
+        if let Some(tunnel) = &mut self.tunnel {
+            self.output.seal(tunnel);
+        }
         let next = self.output.start(now).map(|buffer| (buffer, 0));
         self.send(next, driver);
     }
@@ -136,6 +180,11 @@ impl Connection {
         let quiet = now - self.active_at >= QUIET;
         if now - self.active_at >= IDLE_LIMIT {
             return Err(Dismissal::Idle);
+        }
+        if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.is_in_handshake())
+            && self.greeted_at.is_some_and(|at| now - at >= HANDSHAKE_WITHIN)
+        {
+            return Err(Dismissal::SlowToGreet);
         }
         // One that does not read is not read either, so it keeps its receive buffer too.
         if self.output.is_stuck(now)
@@ -182,7 +231,7 @@ mod tests {
         let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
         let peer = Peer::new(PeerId(0), address, 0, 0, Budget::new(8 * POOL));
         let mut connection =
-            Connection::new(TcpStream::connect(address).unwrap(), permit, peer, now);
+            Connection::new(TcpStream::connect(address).unwrap(), None, permit, peer, now);
         connection.input.bytes = 1_000_000_u32.to_be_bytes().repeat(25_000);
         let mut driver = Driver::new(Doorbell::new().unwrap()).unwrap();
         assert!(connection.receive(&mut driver, now).is_ok());
@@ -199,6 +248,24 @@ mod tests {
             let _others = connection.peer.budget.input.charge(held);
             let verdict = connection.inspect(&mut driver, start + pause * SECOND);
             assert_eq!(verdict.is_ok(), stays, "{held} bytes, {pause} s");
+        }
+    }
+
+    #[test]
+    fn a_handshake_has_ten_seconds_however_it_trickles() {
+        let start = Instant::now();
+        let (mut connection, mut driver, _listener) = in_mid_frame(start);
+        let config = rustls::ServerConfig::builder_with_provider(crate::client::tls::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
+        connection.tunnel = Some(Tunnel::accept(config.into(), false).unwrap());
+        for (second, byte, stays) in [(0, 0x16, true), (9, 3, true), (10, 1, false)] {
+            connection.active_at = start + second * SECOND;
+            connection.received(vec![byte], 1);
+            connection.decrypt(1).unwrap();
+            assert_eq!(connection.inspect(&mut driver, connection.active_at).is_ok(), stays);
         }
     }
 

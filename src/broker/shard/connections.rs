@@ -53,10 +53,11 @@ impl Connections {
         }
     }
 
-    pub fn add(&mut self, Accepted { stream, permit, id, address }: Accepted, now: Instant) {
+    pub fn add(&mut self, accepted: Accepted, now: Instant) {
+        let Accepted { stream, tunnel, permit, id, address } = accepted;
         let slot = self.table.vacant_key();
         let peer = Peer::new(id, address, self.shard, slot, self.budget);
-        self.table.insert(Connection::new(stream, permit, peer, now));
+        self.table.insert(Connection::new(stream, tunnel, permit, peer, now));
         self.serve_soon(slot, id);
         self.sweep_at.get_or_insert(now + SWEEP_EVERY);
     }
@@ -137,7 +138,16 @@ impl Connections {
                 connection.received(done.buffer, 0)
             }
             (Err(error), _) => return self.close(slot, error),
-            (Ok(length), Token::Received(..)) => connection.received(done.buffer, length),
+            (Ok(length), Token::Received(..)) => {
+                connection.received(done.buffer, length);
+                if let Err(error) = connection.decrypt(length) {
+                    tracing::warn!(
+                        "closing the connection from {}: {error}",
+                        connection.peer.address
+                    );
+                    return self.close(slot, error);
+                }
+            }
             (Ok(length), _) => {
                 connection.sent(done.buffer, length, driver, now);
                 self.for_output(slot, id);

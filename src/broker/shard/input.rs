@@ -48,7 +48,7 @@ impl Input {
     }
 
     /// Gives up the buffer with room to receive into, once all the whole frames have been served.
-    pub fn lend(&mut self, now: Instant) -> Result<Vec<u8>, NoMemory> {
+    pub fn lend(&mut self, now: Instant, with_tls: bool) -> Result<Vec<u8>, NoMemory> {
         if self.taken > 0 {
             self.bytes.drain(..std::mem::take(&mut self.taken));
             (self.enlarged_at, self.overdraft) = (None, None);
@@ -70,6 +70,10 @@ impl Input {
             }
             self.bytes.reserve_exact(wanted - held);
             self.enlarged_at = None;
+        }
+        if with_tls && held > 0 && frame <= self.bytes.capacity() {
+            // The record that ends the frame is longer than the frame's rest, which may be a byte.
+            self.bytes.reserve_exact(MIN_BYTES);
         }
         if held > 0 {
             self.enlarged_at.get_or_insert(now);

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::runtime::memory::{Charge, Pool};
+use crate::runtime::tunnel::Tunnel;
 
 /// An empty buffer larger than this is freed.
 const KEPT_BYTES: usize = 2 << 20;
@@ -29,6 +30,19 @@ pub struct Output {
 impl Output {
     pub fn new(pool: &'static Pool) -> Self {
         Self { bytes: Vec::new(), spare: Vec::new(), sending: None, charge: pool.charge(0) }
+    }
+
+    /// Encrypts what [`start`](Self::start), which must come next, is going to send.
+    pub fn seal(&mut self, tunnel: &mut Tunnel) {
+        if self.sending.is_some() || (self.bytes.is_empty() && !tunnel.has_output()) {
+            return;
+        }
+        tunnel.seal(&self.bytes, &mut self.spare);
+        self.bytes.clear();
+        if self.bytes.capacity() > KEPT_BYTES || !self.charge.pool().is_ample() {
+            self.bytes = Vec::new();
+        }
+        std::mem::swap(&mut self.bytes, &mut self.spare);
     }
 
     /// The buffer to send, if there are replies and no send is in flight.

@@ -4,6 +4,7 @@
 //	compat NAMESRV LABEL SCENARIO...
 //	compat --send NAMESRV TOPIC
 //	compat --receive NAMESRV TOPIC COUNT
+//	compat --guarded NAMESRV
 //
 // Scenarios run side by side, and each prints a line that starts with "ok" or "FAIL".
 // The client logs to standard error.
@@ -42,12 +43,14 @@ func main() {
 		sendLines(newFixture(args[1], "go-sender"), args[2])
 	case len(args) == 4 && args[0] == "--receive":
 		printBodies(newFixture(args[1], "go-receiver"), args[2], args[3])
+	case len(args) == 2 && args[0] == "--guarded":
+		guarded(newFixture(args[1], "shop"))
 	case len(args) >= 3:
 		if !runAll(args[0], args[1], args[2:]) {
 			os.Exit(1)
 		}
 	default:
-		log.Fatal("expected --list, --send, --receive, or NAMESRV LABEL SCENARIO...")
+		log.Fatal("expected --list, --send, --receive, --guarded, or NAMESRV LABEL SCENARIO...")
 	}
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Range;
 
+use ringmq::protocol::signature::{Credentials, Signer};
 use ringmq::protocol::{Decoder, frame_len};
 
 use super::{PATIENCE, Record, Reply, Request, eventually, request};
@@ -15,6 +16,7 @@ const WINDOW: usize = 256;
 pub struct Client {
     stream: BufReader<TcpStream>,
     decoder: Decoder,
+    credentials: Option<Credentials>,
     last_opaque: i32,
     /// Replies that came while another was awaited.
     early_replies: HashMap<i32, Reply>,
@@ -34,10 +36,15 @@ impl Client {
         Ok(Self {
             stream: BufReader::with_capacity(64 << 10, stream),
             decoder: Decoder::default(),
+            credentials: None,
             last_opaque: 0,
             early_replies: HashMap::new(),
             notices: VecDeque::new(),
         })
+    }
+
+    pub fn signing(self, access_key: &str, secret: &str) -> Self {
+        Self { credentials: Some(Credentials::new(access_key, secret).unwrap()), ..self }
     }
 
     pub fn local_address(&self) -> SocketAddr {
@@ -57,6 +64,9 @@ impl Client {
         for request in requests {
             self.last_opaque += 1;
             request.write(self.last_opaque, &mut frames);
+        }
+        if let Some(credentials) = &self.credentials {
+            Signer::default().sign(credentials, &mut frames)?;
         }
         self.write(&frames).map(|()| first..self.last_opaque + 1)
     }

@@ -1,0 +1,98 @@
+//! Reloading, bad files, and the conversion of Apache's.
+
+use rustix::process::Signal;
+
+use super::{DENIED, Files, RULES, signed};
+use crate::support::request::*;
+use crate::support::{Launch, Request, ringmq};
+
+const PLAIN_ACL: &str = "\u{feff}# 账户\r
+globalWhiteRemoteAddresses:\r
+accounts:\r
+  - accessKey: shop\r
+    secretKey: 00123456\r
+    whiteRemoteAddress:\r
+    defaultTopicPerm: PUB\r
+    topicPerms:\r
+      - T=PUB|SUB\r
+      - Taboo=DENY\r
+    groupPerms: [G=SUB]\r
+  - accessKey: root\r
+    secretKey: root-secret\r
+    admin: true\r
+";
+
+#[test]
+fn a_hangup_reloads_the_rules_unless_they_are_bad() {
+    let files = Files::new();
+    let server = files.server("");
+    let mut shop = signed(&server, "shop");
+    files.write("rules", RULES.replace("\"shop-secret\"", "shop-secret"));
+    server.process.signal(Signal::HUP);
+    server.process.await_line(&["keeping the old access rules", "line 7"]);
+    shop.ok(send("T", 0, "a"));
+    files.write("rules", RULES.replace("Taboo", "T"));
+    server.process.signal(Signal::HUP);
+    server.process.await_line(&["reloaded the access rules"]);
+    shop.refused(send("T", 0, "a"), DENIED, "may not publish");
+    let config = signed(&server, "root").ok(Request::new(26));
+    assert!(!(server.process.log() + config.text()).contains("-secret"));
+    server.terminate();
+
+    let open = Launch::name_server().start();
+    open.process.signal(Signal::HUP);
+    open.process.await_line(&["nothing to reload"]);
+    open.terminate();
+}
+
+#[test]
+fn a_bad_file_is_named_by_its_line_and_never_quoted() {
+    let files = Files::new();
+    let table = [
+        ("secret = \"hunter2", "line 2: not TOML"),
+        ("secret = 2222", "line 2: text in quotes"),
+        ("hunter2 = 'a'", "line 2: the key is unknown"),
+        ("admin = true", "line 1: the account has no secret"),
+        ("secret = 'a'\ntopics.T = ['hunter2']", "line 3: the rights on a topic"),
+        ("secret = 'a'\ntopics.'%DLQ%G' = []", "line 3: topics of retries"),
+        ("secret = 'a'\nadmin = true\ntopics.T = []", "line 4: admin = true allows"),
+    ];
+    for (text, cause) in table {
+        files.write("bad", format!("[accounts.a]\n{text}\n"));
+        let launch = Launch::name_server().with(&files.flags("--access @bad"));
+        let failure = launch.spawn().into_failure();
+        assert!(failure.contains(cause), "{failure}");
+        assert!(!failure.contains("hunter2") && !failure.contains("2222"), "{failure}");
+    }
+}
+
+#[test]
+fn apaches_rules_are_converted_or_refused() {
+    let files = Files::new();
+    let convert = |text: &str| {
+        files.write("acl", text);
+        ringmq(&files.flags("access convert @acl"))
+    };
+    files.write("rules", convert(PLAIN_ACL).expect(0).out);
+    let server = files.server("");
+    let mut shop = server.broker().signing("shop", "00123456");
+    shop.ok(send("T", 0, "a"));
+    shop.ok(send("Other", 0, "a"));
+    shop.ok(pull("T", 0, 0));
+    shop.refused(pull("Other", 0, 0), DENIED, "subscribe");
+    shop.refused(send("Taboo", 0, "a"), DENIED, "publish");
+    let table = [
+        ("Addresses:", "Addresses: [10.0.0.*]", "line 2: globalWhiteRemoteAddresses cannot"),
+        ("Address:", "Address: 10.0.0.1", "line 6: whiteRemoteAddress cannot"),
+        ("Taboo=DENY", "Tab*=DENY", "line 10: the entry cannot"),
+        ("Taboo=DENY", "Taboo=ANY", "line 10: a permission"),
+        ("admin: true", "admin: true\n    topicPerms: [T=DENY]", "an admin with limits"),
+        ("accessKey: root", "accessKey: shop", "an earlier account"),
+        ("secretKey: root", "secretKey:root", "not YAML"),
+    ];
+    for (old, new, cause) in table {
+        let failed = convert(&PLAIN_ACL.replace(old, new)).expect(1);
+        assert!(failed.err.contains(cause) && failed.out.is_empty(), "{}", failed.err);
+        assert!(!failed.err.contains("-secret"));
+    }
+}

@@ -1,0 +1,126 @@
+//! What the gate lets through.
+
+use serde_json::json;
+
+use super::{DENIED, Files, signed};
+use crate::support::request::*;
+use crate::support::{Client, Request, Server};
+
+/// The codes that get any other answer than a denial.
+fn passed(mut client: Client) -> Vec<i32> {
+    let codes = Vec::from_iter((-1..5100).chain(29_990..30_100).chain(200_000..200_200));
+    let mut passed = Vec::new();
+    for codes in codes.chunks(256) {
+        let asked = client.post_all(codes.iter().map(|code| send("T", 0, "{}").code(*code)));
+        let outcomes = codes.iter().zip(asked.unwrap().map(|it| client.reply_to(it).head.code));
+        passed.extend(outcomes.filter(|(_, status)| *status != DENIED).map(|(code, _)| *code));
+    }
+    passed
+}
+
+#[test]
+fn no_code_is_served_without_credentials_and_few_without_rights() {
+    let files = Files::new();
+    let server = files.server("");
+    for connect in [|it: &Server| it.broker(), |it: &Server| it.name_server()] {
+        assert_eq!(passed(connect(&server)), [0; 0]);
+        assert_eq!(passed(connect(&server).signing("root", "guest-secret")), [0; 0]);
+    }
+    // Their rights depend on a body or an offset, or they touch only their own connection.
+    assert_eq!(passed(signed(&server, "guest")), [33, 34, 35, 37, 41, 42, 46]);
+    assert_eq!(passed(server.name_server().signing("guest", "guest-secret")), [105, 106]);
+    assert_eq!(signed(&server, "root").offset(max_offset("T", 0)), 0);
+}
+
+#[test]
+fn rights_go_by_the_closest_rule_for_topic_and_group() {
+    let files = Files::new();
+    let server = files.server("");
+    let (mut shop, mut keeper) = (signed(&server, "shop"), signed(&server, "keeper"));
+    shop.ok(send("T", 0, "a").binary());
+    shop.ok(send("Topic", 0, "created"));
+    shop.ok(send("%RETRY%G", 0, "a"));
+    shop.ok(heartbeat("c", "G"));
+    assert_eq!(shop.ok(pull("T", 0, 0)).texts(), ["a"]);
+    let lock = |topic| {
+        let queue = json!({ "brokerName": "b", "queueId": 0, "topic": topic });
+        let body = json!({ "consumerGroup": "G", "clientId": "c", "mqSet": [queue] });
+        Request::new(41).body(body.to_string())
+    };
+    shop.ok(lock("T"));
+    let denied = [
+        (send("Taboo", 0, "a"), "publish to the topic"),
+        (send("New", 0, "a"), "publish to the topic"),
+        (send("%RETRY%H", 0, "a"), "the group"),
+        (send("T", 0, "a").code(325), "reply topic"),
+        (pull("Topic", 0, 0), "subscribe to the topic"),
+        (pull("%DLQ%H", 0, 0), "the group"),
+        (pull("T", 0, 0).with("consumerGroup", "H"), "the group"),
+        (commit_offset("H", "T", 0, 1), "the group"),
+        (heartbeat("c", "H"), "the group"),
+        (heartbeat_as("c", "G", "CLUSTERING", subscription("Taboo", "*")), "the topic"),
+        (lock("Taboo"), "the topic"),
+        (delete_topic("T"), "administer"),
+        (Request::new(307).with("consumerGroup", "G"), "administer"),
+        (Request::new(26), "admin = true"),
+    ];
+    denied.into_iter().for_each(|(request, cause)| shop.refused(request, DENIED, cause));
+    signed(&server, "root").refused(Request::new(351).with("topic", "New"), 17, "New");
+    keeper.ok(put_topic("Own", 1));
+    keeper.ok(put_group(json!({ "groupName": "H" })));
+    keeper.refused(put_group(json!({ "groupName": "G" })), DENIED, "administer");
+}
+
+#[test]
+fn a_request_that_names_two_topics_is_refused() {
+    let files = Files::new();
+    let server = files.server("");
+    let mut shop = signed(&server, "shop");
+    shop.refused(send("Taboo", 0, "a").with("topic", "T"), 29, "two topics");
+    let fields = r#"{"AccessKey":"shop","Signature":"fpoI0deLi1ycE/JdQMXgmicfndI=","queueId":"0","topic":"T","topic":"T"}"#;
+    let header = format!(r#"{{"code":30,"opaque":77,"extFields":{fields}}}"#);
+    shop.write(&literal(0, header.as_bytes(), b"")).unwrap();
+    shop.reply_to(77).expect(DENIED);
+}
+
+#[test]
+fn an_offset_gives_no_way_to_another_topics_message() {
+    let files = Files::new();
+    let server = files.server("");
+    let (mut root, mut shop) = (signed(&server, "root"), signed(&server, "shop"));
+    let [open, hidden] = ["T", "Taboo"].map(|it| root.ok(send(it, 0, "a")).log_offsets()[0]);
+    for code in [33, 36] {
+        let request =
+            |at| Request::new(code).with("offset", at).with("topic", "T").with("group", "G");
+        shop.ok(request(open));
+        shop.refused(request(hidden), DENIED, "that message's topic");
+    }
+    let half = root.ok(half_message("Taboo"));
+    let commit = Request::new(37)
+        .with("topic", "T")
+        .with("producerGroup", "P")
+        .with("commitOrRollback", 8)
+        .with("commitLogOffset", half.log_offsets()[0])
+        .with("tranStateTableOffset", half.number("queueOffset"));
+    shop.refused(commit.clone(), DENIED, "that message's topic");
+    root.ok(commit);
+}
+
+fn half_message(topic: &str) -> Request {
+    send(topic, 0, topic).with("f", 4).properties(&[("TRAN_MSG", "true"), ("PGROUP", "P")])
+}
+
+#[test]
+fn a_check_goes_only_to_a_producer_that_may_publish_its_message() {
+    let files = Files::new();
+    let server = files.server(
+        "--transaction-timeout 10ms --transaction-check-interval 10ms --transaction-checks 100000",
+    );
+    let mut shop = signed(&server, "shop");
+    shop.ok(producer_heartbeat("c", "P"));
+    let mut root = signed(&server, "root");
+    root.ok(half_message("Taboo"));
+    assert_eq!(root.notice().fields["topic"], "Taboo");
+    root.ok(half_message("T"));
+    (0..3).for_each(|_| assert_eq!(shop.notice().fields["topic"], "T"));
+}
