@@ -14,7 +14,7 @@ access_prepare() {
     classes=$JAVA_OUTPUT/classes/access-$version
     compile_java "$jars" "$classes" tests/compat/access/*.java \
       tests/compat/src/ringmq/compat/Check.java || return
-    ACCESS_CLASS_PATHS[$version]=$classes:$jars/*
+    ACCESS_CLASS_PATHS[$version]="$classes:$jars/*"
   done
 }
 
@@ -46,7 +46,8 @@ access_scenario() {
   # Go's client cannot show a certificate.
   [[ $1 == access-go ]] || flags=(--tls-client-ca "$HOME/ca.pem")
   "$binary" standalone --listen 127.0.0.1:0 --namesrv-listen 127.0.0.1:0 --data-dir "$dir/store" \
-    --shards 1 --segment-size 8MiB --delay-levels '1s 1s 1s' --access tests/compat/access/rules.toml \
+    --shards 1 --segment-size 8MiB --delay-levels '1s 1s 1s' \
+    --access tests/compat/access/rules.toml \
     --tls-cert "$HOME/server.pem" --tls-key "$HOME/server.key" --tls-ca "$HOME/ca.pem" \
     "${flags[@]}" </dev/null >"$dir/console.log" 2>&1 &
   pid=$!

@@ -94,15 +94,15 @@ fn by_body(account: &Account, request: &Command) -> Verdict {
     if request.body.len() > MAX_JSON_BYTES {
         return Err(Refusal::invalid("a request that is not a send has a limit of 2 MiB"));
     }
-    let consumes = |group: &str, topics: &mut dyn Iterator<Item = &String>| {
-        account.check_group(Subscribe, group.as_bytes())?;
-        topics.map(|topic| account.check_topic(Subscribe, topic.as_bytes())).collect::<Verdict>()
-    };
     match request.code() {
         Code::HEARTBEAT => {
             let heartbeat: Heartbeat = request.json_body("a heartbeat")?;
             heartbeat.consumer_data_set.iter().try_for_each(|it| {
-                consumes(&it.group_name, &mut it.subscription_data_set.iter().map(|it| &it.topic))
+                consumes(
+                    account,
+                    &it.group_name,
+                    it.subscription_data_set.iter().map(|it| &it.topic),
+                )
             })
         }
         Code::PUT_GROUP => {
@@ -111,9 +111,18 @@ fn by_body(account: &Account, request: &Command) -> Verdict {
         }
         _ => {
             let locks: LockRequest = request.json_body("a lock request")?;
-            consumes(&locks.consumer_group, &mut locks.mq_set.iter().map(|it| &it.topic))
+            consumes(account, &locks.consumer_group, locks.mq_set.iter().map(|it| &it.topic))
         }
     }
+}
+
+fn consumes<'a>(
+    account: &Account,
+    group: &str,
+    mut topics: impl Iterator<Item = &'a String>,
+) -> Verdict {
+    account.check_group(Subscribe, group.as_bytes())?;
+    topics.try_for_each(|topic| account.check_topic(Subscribe, topic.as_bytes()))
 }
 
 fn only_for_admins(account: &Account, code: Code) -> Refusal {

@@ -87,7 +87,8 @@ impl Producers {
         self.groups.get(group).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// A producer of the group that `may` be asked, and keeps up with what it is sent. They take turns.
+    /// A producer of the group that `may` be asked, and keeps up with what it is sent. They take
+    /// turns.
     pub fn any_of(&mut self, group: &str, may: impl Fn(&Peer) -> bool) -> Option<Arc<Peer>> {
         let all = self.groups.get(group)?.values();
         let mut able =

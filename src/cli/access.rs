@@ -78,7 +78,8 @@ impl GuardFlags {
 #[derive(Debug, Args)]
 pub struct ClientFlags {
     /// Sign requests with the access key and secret in this file
-    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_CREDENTIALS", help_heading = HEADING)]
+    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_CREDENTIALS",
+          help_heading = HEADING)]
     credentials: Option<PathBuf>,
 
     /// Use TLS, and trust these authorities, in PEM
@@ -86,7 +87,8 @@ pub struct ClientFlags {
     tls_ca: Option<PathBuf>,
 
     /// Show this certificate to servers that ask for one
-    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_TLS_CERT", help_heading = HEADING)]
+    #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_TLS_CERT",
+          help_heading = HEADING)]
     tls_cert: Option<PathBuf>,
 
     /// That certificate's private key

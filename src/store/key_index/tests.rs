@@ -71,7 +71,7 @@ impl Imagined {
         let (key, stored) = (b"hot".into(), Timestamp(*times.start())..=Timestamp(*times.end()));
         let query = Query { topic: TOPIC, key, among, stored, most: 64, most_bytes: usize::MAX };
         self.reads.set(0);
-        let found = self.index.search(&query, &|offset| {
+        let found = self.index.search(&query, LogOffset(u64::MAX), &|offset| {
             self.reads.update(|reads| reads + 1);
             Ok(Some(self.message(offset.0 / self.stride)))
         })?;
