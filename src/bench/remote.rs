@@ -1,17 +1,22 @@
 //! A blocking connection, for the requests around a run.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::client::dialer::Dialer;
+use crate::protocol::signature::{Credentials, Signer};
 use crate::protocol::{Command, Decoder, FrameWriter, Head, RequestCode, Status, frame_len};
+use crate::runtime::tunnel::Tunnel;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const REPLY_LIMIT: Duration = Duration::from_secs(30);
 /// How many requests go out before their replies are read.
 const WINDOW: usize = 128;
+const READ_BYTES: usize = 16 << 10;
 
-pub fn connect(address: &str) -> io::Result<TcpStream> {
+fn connect(address: &str) -> io::Result<TcpStream> {
     let attempt = || {
         let mut stream = Err(io::ErrorKind::NotFound.into());
         for candidate in address.to_socket_addrs()? {
@@ -22,16 +27,70 @@ pub fn connect(address: &str) -> io::Result<TcpStream> {
     attempt().map_err(|error| io::Error::other(format!("cannot connect to {address}: {error}")))
 }
 
+/// What stands between a connection's frames and its socket.
+pub(super) struct Wrapping {
+    credentials: Option<Arc<Credentials>>,
+    signer: Signer,
+    tunnel: Option<Box<Tunnel>>,
+    sealed: Vec<u8>,
+}
+
+impl Wrapping {
+    /// Turns whole frames into the bytes to send.
+    pub fn wrap(&mut self, frames: &mut Vec<u8>) -> io::Result<()> {
+        if let Some(credentials) = &self.credentials {
+            self.signer.sign(credentials, frames)?;
+        }
+        if let Some(tunnel) = &mut self.tunnel {
+            tunnel.seal(frames, &mut self.sealed);
+            std::mem::swap(frames, &mut self.sealed);
+            self.sealed.clear();
+        }
+        Ok(())
+    }
+
+    /// Turns the last `length` bytes of `buffer`, which have just arrived, into those of frames.
+    pub fn open(&mut self, buffer: &mut Vec<u8>, length: usize) -> io::Result<()> {
+        Tunnel::open(&mut self.tunnel, buffer, buffer.len() - length)
+    }
+}
+
 pub struct Remote {
     pub address: String,
-    stream: BufReader<TcpStream>,
+    pub(super) socket: TcpStream,
+    pub(super) wrapping: Wrapping,
+    unread: Vec<u8>,
 }
 
 impl Remote {
-    pub fn connect(address: &str) -> io::Result<Self> {
-        let stream = connect(address)?;
-        stream.set_read_timeout(Some(REPLY_LIMIT))?;
-        Ok(Self { address: address.into(), stream: BufReader::new(stream) })
+    pub fn connect(address: &str, dialer: &Dialer) -> io::Result<Self> {
+        let mut socket = connect(address)?;
+        socket.set_read_timeout(Some(REPLY_LIMIT))?;
+        let mut tunnel = Tunnel::connect(dialer, address)?;
+        tunnel.iter_mut().try_for_each(|it| it.shake_hands(&mut socket)).map_err(|error| {
+            io::Error::other(format!("cannot set up TLS with {address}: {error}"))
+        })?;
+        let (credentials, signer) = (dialer.credentials(), Signer::default());
+        let wrapping = Wrapping { credentials, signer, tunnel, sealed: Vec::new() };
+        Ok(Self { address: address.into(), socket, wrapping, unread: Vec::new() })
+    }
+
+    fn read_frame(&mut self) -> io::Result<Vec<u8>> {
+        loop {
+            let (length, held) =
+                (frame_len(&self.unread).map_err(io::Error::other)?, self.unread.len());
+            if let Some(length) = length.filter(|length| *length <= held) {
+                return Ok(self.unread.drain(..length).collect());
+            }
+            let mut piece = [0; READ_BYTES];
+            let length = match self.socket.read(&mut piece) {
+                Ok(0) => return Err(io::Error::other("the server has closed the connection")),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                length => length?,
+            };
+            self.unread.extend_from_slice(&piece[..length]);
+            self.wrapping.open(&mut self.unread, length)?;
+        }
     }
 
     /// The body of the reply to a request that must succeed.
@@ -66,9 +125,10 @@ impl Remote {
                     let frame = FrameWriter::new(&mut frames, Head::request(code, at as i32));
                     write(&items[at], frame).finish(&[]);
                 }
-                self.stream.get_mut().write_all(&frames)?;
+                self.wrapping.wrap(&mut frames)?;
+                self.socket.write_all(&frames)?;
                 for _ in window.clone() {
-                    let (frame, mut decoder) = (read_frame(&mut self.stream)?, Decoder::default());
+                    let (frame, mut decoder) = (self.read_frame()?, Decoder::default());
                     let reply = decoder.decode(&frame).map_err(io::Error::other)?;
                     let at = reply.head.opaque as usize;
                     if reply.status() != Status::SUCCESS || !window.contains(&at) {
@@ -84,12 +144,4 @@ impl Remote {
             io::Error::other(format!("request {} to {} failed: {error}", code.0, self.address))
         })
     }
-}
-
-fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
-    let mut frame = vec![0; 4];
-    stream.read_exact(&mut frame)?;
-    frame.resize(frame_len(&frame).map_err(io::Error::other)?.unwrap_or(4), 0);
-    stream.read_exact(&mut frame[4..])?;
-    Ok(frame)
 }

@@ -37,11 +37,13 @@ mod start;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use budget::Budget;
 pub use start::{Broker, Placement, Prepared, VIP_DISTANCE};
 
+use crate::access::Security;
 use crate::message::Timestamp;
 use crate::store;
 use crate::watch::logs;
@@ -68,6 +70,7 @@ pub struct Config {
     pub max_body_bytes: usize,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,
+    pub security: Arc<Security>,
 }
 
 impl Config {

@@ -1,5 +1,6 @@
 //! The `ringmq` command line.
 
+mod access;
 mod bench;
 mod broker_flags;
 mod cluster;
@@ -29,6 +30,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use self::access::AccessCommand;
 use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 use self::cluster::ClusterCommand;
@@ -39,9 +41,9 @@ use self::group::GroupCommand;
 use self::latency::LatencyCommand;
 use self::message::MessageCommand;
 use self::produce::ProduceCommand;
+use self::serve::{ServerFlags, serve};
 use self::store::StoreCommand;
 use self::topic::TopicCommand;
-use self::watching::WatchFlags;
 use crate::watch::logs;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
@@ -69,7 +71,7 @@ enum Command {
         broker: BrokerFlags,
 
         #[command(flatten)]
-        watch: WatchFlags,
+        server: ServerFlags,
     },
     /// Run a name server
     Namesrv {
@@ -85,7 +87,7 @@ enum Command {
         data_dir: PathBuf,
 
         #[command(flatten)]
-        watch: WatchFlags,
+        server: ServerFlags,
     },
     /// Run a broker
     Broker {
@@ -93,7 +95,7 @@ enum Command {
         broker: BrokerFlags,
 
         #[command(flatten)]
-        watch: WatchFlags,
+        server: ServerFlags,
     },
     /// Check a server's configuration file
     Config(ConfigCommand),
@@ -117,6 +119,9 @@ enum Command {
     Latency(LatencyCommand),
     /// Check, print or repair the data directory of a stopped broker
     Store(StoreCommand),
+    /// Convert access rules
+    #[command(subcommand)]
+    Access(AccessCommand),
     /// Print the script with which a shell completes these commands
     #[command(after_help = "\
 Examples:
@@ -138,19 +143,17 @@ pub fn main() -> ExitCode {
     let (cli, warnings) = config::parse();
     logs::install();
 
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let result = match cli.command {
-        Command::Standalone { namesrv_listen, broker, watch } => serve::serve(
-            Some((namesrv_listen, "--namesrv-listen", broker.data_dir.clone())),
-            Some(broker),
-            &watch,
-        ),
-        Command::Namesrv { listen, data_dir, watch, .. } => {
-            serve::serve(Some((listen, "--listen", data_dir)), None, &watch)
+        Command::Standalone { namesrv_listen, broker, server } => {
+            let name_server = (namesrv_listen, "--namesrv-listen", broker.data_dir.clone());
+            serve(Some(name_server), Some(broker), server, &warnings)
         }
-        Command::Broker { broker, watch } => serve::serve(None, Some(broker), &watch),
+        Command::Namesrv { listen, data_dir, server, .. } => {
+            serve(Some((listen, "--listen", data_dir)), None, server, &warnings)
+        }
+        Command::Broker { broker, server } => serve(None, Some(broker), server, &warnings),
         Command::Config(config) => config.run(),
-        Command::Doctor(doctor) => doctor.run(),
+        Command::Doctor(doctor) => doctor.run(&warnings),
         Command::Produce(produce) => session::run(produce.run()),
         Command::Consume(consume) => session::run(consume.run()),
         Command::Topic(topic) => session::run(topic.run()),
@@ -160,6 +163,7 @@ pub fn main() -> ExitCode {
         Command::Bench(bench) => bench.run(),
         Command::Latency(latency) => latency.run(),
         Command::Store(store) => store.run(),
+        Command::Access(access) => access.run(),
         Command::Completions { shell } => completions(shell),
         Command::Manual { dir } => manual(&dir),
     };

@@ -6,30 +6,44 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::Command;
+use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::access::GuardFlags;
 use super::broker_flags::BrokerFlags;
 use super::watching::{Phase, WatchFlags};
+use crate::access::Security;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv::NameServer;
 use crate::runtime::listener::Places;
 use crate::runtime::{host, notify};
 use crate::watch::logs;
 
+/// What both kinds of server take.
+#[derive(Debug, clap::Args)]
+pub struct ServerFlags {
+    #[command(flatten)]
+    pub watch: WatchFlags,
+
+    #[command(flatten)]
+    pub guard: GuardFlags,
+}
+
 /// `name_server` is its address, the flag that sets it, and its data directory.
 pub fn serve(
     name_server: Option<(SocketAddr, &str, PathBuf)>,
     broker: Option<BrokerFlags>,
-    watch: &WatchFlags,
+    ServerFlags { watch, guard }: ServerFlags,
+    warnings: &[String],
 ) -> io::Result<()> {
     watch.start_logging()?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     host::raise_file_limit();
     host::uring_runtime()?.block_on(async {
+        let hangups = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        // `systemctl reload` must not end a server that has nothing to reload.
-        let _hang_up = notify::manager().map(|_| signal(SignalKind::hangup())).transpose()?;
         let mut stop = pin!(async {
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -37,18 +51,24 @@ pub fn serve(
             }
             notify::stopping();
         });
+        let peers = broker.as_ref().map(|flags| flags.peers.clone());
+        let security = guard.load(peers, name_server.is_some() && broker.is_some())?;
+        tokio_uring::spawn(reload_on(hangups, security.clone()));
         let bind = |(address, flag, dir)| NameServer::bind(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
         let address = name_server.as_ref().map(|(server, _)| server.local_addr());
-        let config = broker.map(|flags| flags.into_config(address.map(reachable))).transpose()?;
+        let config = broker
+            .map(|flags| flags.into_config(address.map(reachable), security.clone()))
+            .transpose()?;
+        warn_if_open(&security, address.into_iter().chain(config.as_ref().map(|it| it.listen)));
         // A shard has a ring and a doorbell.
         let places = config.as_ref().map_or(Places::new(usize::MAX, watch.files()), |config| {
             let own_files = 2 * config.placement.shards.len() + watch.files();
-            Places::new(config.budget.max_connections(), own_files)
+            Places::new(config.budget.max_connections(security.takes_tls()), own_files)
         });
         let node = watch.start_endpoints(&places)?;
         if let Some((server, data_dir)) = name_server {
-            let routes = server.start(places.clone(), &data_dir)?;
+            let routes = server.start(places.clone(), &data_dir, security)?;
             node.routes.get_or_init(|| routes);
         }
         let broker = match config {
@@ -84,6 +104,21 @@ pub fn serve(
         tracing::info!("stopped");
         Ok(())
     })
+}
+
+async fn reload_on(mut hangups: Signal, security: Arc<Security>) {
+    while hangups.recv().await.is_some() {
+        let security = security.clone();
+        // It fails only by a panic, which ends the process.
+        let _ = tokio::task::spawn_blocking(move || security.reload()).await;
+    }
+}
+
+fn warn_if_open(security: &Security, addresses: impl Iterator<Item = SocketAddr>) {
+    let is_open = |it: &SocketAddr| !it.ip().to_canonical().is_loopback();
+    for address in addresses.filter(is_open).filter(|_| security.rules().is_none()) {
+        tracing::warn!("whoever can reach {address} may read, change and delete all; see --access");
+    }
 }
 
 /// Runs this process again, with its id and its arguments.

@@ -10,15 +10,17 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use rustc_hash::FxHashMap;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use tokio_rustls::TlsConnector;
 
+use super::dialer::Dialer;
 use super::request::{Reply, Request};
 use super::{Error, ErrorKind, lock};
+use crate::protocol::signature::Signer;
 use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
 
 const READ_BYTES: usize = 64 << 10;
@@ -47,12 +49,13 @@ pub(super) type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
 pub(super) struct Pool {
     connections: Mutex<FxHashMap<Arc<str>, Arc<Connection>>>,
     timeout: Duration,
+    dialer: Dialer,
     listener: Option<Listener>,
 }
 
 impl Pool {
-    pub fn new(timeout: Duration, listener: Option<Listener>) -> Self {
-        Self { connections: Mutex::default(), timeout, listener }
+    pub fn new(timeout: Duration, dialer: Dialer, listener: Option<Listener>) -> Self {
+        Self { connections: Mutex::default(), timeout, dialer, listener }
     }
 
     /// The connection to `address`, which may still be connecting.
@@ -64,6 +67,7 @@ impl Pool {
         connections.retain(|_, connection| connection.is_open());
         let connection = Arc::new(Connection {
             server: address.into(),
+            dialer: self.dialer.clone(),
             listener: self.listener.clone(),
             state: Mutex::default(),
             has_output: Notify::new(),
@@ -140,6 +144,7 @@ impl Call for Exchange {
 
 struct Connection {
     server: Arc<str>,
+    dialer: Dialer,
     listener: Option<Listener>,
     state: Mutex<State>,
     has_output: Notify,
@@ -227,7 +232,21 @@ impl Connection {
             Error::new(ErrorKind::Connection, format_args!("cannot reach {}: {error}", self.server))
         })?;
         stream.set_nodelay(true).map_err(|error| self.lost(error))?;
-        let (input, output) = stream.into_split();
+        let no_tls = |error| {
+            let text = format_args!("cannot set up TLS with {}: {error}", self.server);
+            Error::new(ErrorKind::Connection, text)
+        };
+        let Some((config, name)) = self.dialer.tls(&self.server).map_err(no_tls)? else {
+            return self.converse(stream.into_split()).await;
+        };
+        let stream = TlsConnector::from(config).connect(name, stream).await;
+        self.converse(tokio::io::split(stream.map_err(no_tls)?)).await
+    }
+
+    async fn converse(
+        self: &Arc<Self>,
+        (input, output): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Unpin),
+    ) -> Result<Infallible, Error> {
         // Dropping the set ends the reader.
         let (mut reader, this) = (JoinSet::new(), self.clone());
         reader.spawn(async move {
@@ -237,8 +256,8 @@ impl Connection {
         self.write(output).await
     }
 
-    async fn write(&self, mut socket: OwnedWriteHalf) -> Result<Infallible, Error> {
-        let mut bytes = Vec::new();
+    async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> Result<Infallible, Error> {
+        let (mut bytes, mut signer) = (Vec::new(), Signer::default());
         loop {
             self.has_output.notified().await;
             {
@@ -246,13 +265,15 @@ impl Connection {
                 std::mem::swap(&mut state.output, &mut bytes);
                 state.writes += 1;
             }
+            self.dialer.sign(&mut signer, &mut bytes).map_err(|error| self.lost(error))?;
             socket.write_all(&bytes).await.map_err(|error| self.lost(error))?;
+            socket.flush().await.map_err(|error| self.lost(error))?;
             bytes.clear();
             bytes.shrink_to(KEPT_BYTES);
         }
     }
 
-    async fn read(&self, mut socket: OwnedReadHalf) -> Result<Infallible, Error> {
+    async fn read(&self, mut socket: impl AsyncRead + Unpin) -> Result<Infallible, Error> {
         let (mut input, mut decoder) = (BytesMut::new(), Decoder::default());
         let garbled = |error: FrameError| self.lost(error);
         loop {

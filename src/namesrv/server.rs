@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
@@ -15,6 +16,7 @@ use super::Routes;
 use super::requests::{self, State};
 use super::table::ConnectionId;
 use super::values::Values;
+use crate::access::Security;
 use crate::protocol::{Decoder, RequestCode};
 use crate::runtime::framed::Framed;
 use crate::runtime::host;
@@ -42,9 +44,15 @@ impl NameServer {
     }
 
     /// Serves from now on, on the calling thread's `tokio-uring` runtime.
-    pub fn start(self, places: Places, data_dir: &Path) -> io::Result<Routes> {
+    pub fn start(
+        self,
+        places: Places,
+        data_dir: &Path,
+        security: Arc<Security>,
+    ) -> io::Result<Routes> {
         let values = Values::open(data_dir)?;
-        let state = Rc::new(State { address: self.address, table: RefCell::default(), values });
+        let state =
+            Rc::new(State { address: self.address, table: RefCell::default(), values, security });
         let mut listener = Listener::new(self.listener, places)?;
         let routes = Routes(state.clone());
         tokio_uring::spawn(expire_brokers(state.clone()));
@@ -77,7 +85,7 @@ struct Connection {
 impl Connection {
     async fn serve(mut self, stream: TcpStream, peer: SocketAddr) {
         match self.answer_all(stream).await {
-            // No error of the operating system has this kind, so it is a malformed frame.
+            // No error of the operating system has this kind, so it is a malformed frame, or TLS.
             Err(error) if error.kind() == io::ErrorKind::Other => {
                 warn!("the name server closed the connection from {peer}: {error}");
             }
@@ -90,7 +98,7 @@ impl Connection {
     }
 
     async fn answer_all(&mut self, stream: TcpStream) -> io::Result<()> {
-        let mut framed = Framed::new(stream)?;
+        let mut framed = Framed::new(stream, self.state.security.accept()?)?;
         let mut decoder = Decoder::default();
         while let Some(frame) = timeout(IDLE_LIMIT, framed.read()).await?? {
             let request = decoder.decode(&frame).map_err(io::Error::other)?;

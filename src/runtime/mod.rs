@@ -13,5 +13,6 @@ pub mod memory;
 pub mod notify;
 mod sleep_flag;
 pub mod topology;
+pub mod tunnel;
 
 use std::sync::atomic;

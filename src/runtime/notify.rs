@@ -11,7 +11,7 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The manager's socket, if this process has one.
-pub fn manager() -> Option<OsString> {
+fn manager() -> Option<OsString> {
     std::env::var_os("NOTIFY_SOCKET").filter(|it| !it.is_empty())
 }
 

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Subcommand};
 use serde_json::{Map, Value, json};
 
 use super::{Key, Server, Setting, Settings, Source, skim};
 use crate::cli::Cli;
+use crate::cli::access::GuardFlags;
 use crate::cli::broker_flags::BrokerFlags;
 use crate::cli::escape::escape;
 use crate::cli::table::{listing, print};
@@ -70,13 +71,22 @@ impl Check {
         let flags = skim(&arguments).map(|(_, flags)| flags).unwrap_or_default();
         let settings = Settings::gather(self.server, &flags)?;
         let all = Cli::command().get_matches_from(settings.complete(name, arguments));
-        if let Some(flags) = all.subcommand_matches(name).filter(|_| self.server != Server::Namesrv)
-        {
-            let flags = BrokerFlags::from_arg_matches(flags).map_err(|error| error.to_string())?;
-            let usable = flags.into_config(None).and_then(|it| foreign::refuse(&it.data_dir));
-            usable.map_err(|error| format!("{}: {error}", self.file.display()))?;
+        if let Some(flags) = all.subcommand_matches(name) {
+            self.rehearse(flags).map_err(|error| format!("{}: {error}", self.file.display()))?;
         }
         Ok(settings)
+    }
+
+    /// Reads the other files that a start would, and looks at the data directory.
+    fn rehearse(&self, flags: &ArgMatches) -> io::Result<()> {
+        let guard = GuardFlags::from_arg_matches(flags).map_err(io::Error::other)?;
+        if self.server == Server::Namesrv {
+            guard.load(None, false)?;
+        } else {
+            let broker = BrokerFlags::from_arg_matches(flags).map_err(io::Error::other)?;
+            broker.rehearse(guard, self.server == Server::Standalone)?;
+        }
+        flags.get_one::<PathBuf>("data_dir").map_or(Ok(()), |dir| foreign::refuse(dir))
     }
 }
 

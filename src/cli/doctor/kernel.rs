@@ -39,7 +39,12 @@ pub fn examine(config: &Config, is_running: bool) -> Vec<Finding> {
         }
         Err(error) => Finding::refusal("io_uring", &error),
     };
-    vec![version(), rings, memlock(), open_files(config.budget.max_connections())]
+    vec![
+        version(),
+        rings,
+        memlock(),
+        open_files(config.budget.max_connections(config.security.takes_tls())),
+    ]
 }
 
 /// Only a warning, as vendors add features to old versions. The rings decide.

@@ -15,8 +15,8 @@ use serde_json::json;
 
 use super::broker_flags::BrokerFlags;
 use super::escape::escape;
+use super::serve::ServerFlags;
 use super::table::{counted, print, unless_reader_left};
-use super::watching::WatchFlags;
 use crate::broker::Config;
 use crate::runtime::host;
 use crate::runtime::topology::Topology;
@@ -35,7 +35,7 @@ pub struct DoctorCommand {
     broker: BrokerFlags,
 
     #[command(flatten)]
-    watch: WatchFlags,
+    server: ServerFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -87,10 +87,11 @@ impl Finding {
 }
 
 impl DoctorCommand {
-    pub fn run(self) -> io::Result<()> {
+    pub fn run(self, warnings: &[String]) -> io::Result<()> {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         host::raise_file_limit();
-        let findings = match self.broker.into_config(None) {
-            Ok(config) => examine(&config, self.watch.http),
+        let findings = match self.broker.rehearse(self.server.guard, false) {
+            Ok(config) => examine(&config, self.server.watch.http),
             Err(error) => vec![Finding::refusal("settings", &error)],
         };
         unless_reader_left(print(&if self.json {

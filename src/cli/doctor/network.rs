@@ -12,7 +12,10 @@ pub fn examine(config: &Config, http: Option<SocketAddr>, is_running: bool) -> V
     let main = config.listen;
     let vip = SocketAddr::new(main.ip(), main.port().saturating_sub(VIP_DISTANCE));
     let http = http.map(|address| listener("http", &[address], is_running));
-    [listener("listen", &[main, vip], is_running), advertised(config)].into_iter().chain(http).collect()
+    [listener("listen", &[main, vip], is_running), advertised(config)]
+        .into_iter()
+        .chain(http)
+        .collect()
 }
 
 fn try_bind(address: SocketAddr) -> io::Result<()> {
@@ -27,8 +30,9 @@ fn listener(flag: &'static str, addresses: &[SocketAddr], is_running: bool) -> F
         if is_running && error.kind() == ErrorKind::AddrInUse {
             return Finding::new(flag, format!("{address} is taken, as the broker is running"));
         }
-        return Finding::new(flag, format!("cannot listen on {address}: {error}"))
-            .fail(format!("choose a free port above 1025 on an address of this host with --{flag}"));
+        return Finding::new(flag, format!("cannot listen on {address}: {error}")).fail(format!(
+            "choose a free port above 1025 on an address of this host with --{flag}"
+        ));
     }
     let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
     Finding::new(flag, format!("nothing else listens on {}", addresses.join(" or ")))

@@ -102,6 +102,13 @@ fn a_server_obeys_the_file_and_warns_of_the_rest() {
     server.process.await_line(&["WARN", "no effect", "deleteWhen"]);
     let launch = server.terminate().set("--config", write(dir.path(), "a.conf", "aclEnable=true"));
     assert!(launch.spawn().into_failure().contains("aclEnable"));
+    let rules = write(
+        dir.path(),
+        "rules.toml",
+        "[accounts.ops]\nsecret = 'a long random text'\nadmin = true",
+    );
+    let locked = launch.set("--access", rules).start();
+    locked.broker().call(crate::support::request::put_topic("U", 1)).expect(16);
 }
 
 #[test]
