@@ -54,10 +54,11 @@ impl Model {
 
     pub fn promise(&mut self, promise: Promise) -> Verdict {
         self.promises.extend(Some(promise).filter(|_| !self.is_split));
-        self.promotions.iter().try_for_each(|&promotion| {
-            ensure!(self.keeps(promotion, promise), "{promise:?} is made after {promotion:?}");
-            Ok(())
-        })
+        // A later promotion may take up what an earlier one left, if that one has written nothing.
+        let latest = self.promotions.iter().max_by_key(|(term, _)| term);
+        let is_kept = latest.is_none_or(|&promotion| self.keeps(promotion, promise));
+        ensure!(is_kept, "{promise:?} is made after the promotion {latest:?}");
+        Ok(())
     }
 
     pub fn promote(&mut self, term: u32, log: Point) -> Verdict {
