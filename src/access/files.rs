@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::rules::{Account, Granted, Grants, Rules};
-use crate::message::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::message::names::{self, RETRY_PREFIX};
 use crate::protocol::signature::Credentials;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -118,8 +118,8 @@ fn grants(listed: Option<&Value>, of_topics: bool) -> Result<Grants, Flaw> {
 
 /// Whether a rule about this topic or group could ever apply.
 pub fn check_name(name: &str) -> Result<(), &'static str> {
-    if [RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|it| name.starts_with(it)) {
-        return Err("topics of retries and dead letters go by the rights on their group");
+    if name.starts_with(RETRY_PREFIX) {
+        return Err("topics of retries go by the rights on their group");
     }
     let valid = names::topic(name.as_bytes());
     valid.map(drop).map_err(|_| "a name is 1 to 127 letters, digits and the signs % | _ -")

@@ -38,7 +38,11 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
         | Code::EARLIEST_STORE_TIME
         | Code::TOPIC_STATS
         | Code::TOPIC_CONFIG => topic(Any),
-        Code::LIST_MEMBERS | Code::CONSUME_STATS | Code::CONSUMER_CONNECTIONS => {
+        Code::LIST_MEMBERS | Code::CONSUMER_CONNECTIONS => group(Subscribe, "consumerGroup"),
+        Code::CONSUME_STATS => {
+            let topics = ["topicList", "topic"].map(name);
+            let topics = topics.iter().flat_map(|list| list.split(|&byte| byte == b';'));
+            topics.filter(|it| !it.is_empty()).try_for_each(|it| account.check_topic(Any, it))?;
             group(Subscribe, "consumerGroup")
         }
         Code::GROUP_CONFIG | Code::TOPICS_OF_GROUP | Code::SUBSCRIPTION => {

@@ -70,14 +70,17 @@ impl Account {
         self.credentials.access_key()
     }
 
-    /// A group's retries and dead letters are copies from its topics, so they go by the group.
+    /// As at Apache's broker, a topic of retries goes by its group, and one of dead letters does
+    /// not. Both are deleted with their group.
     pub fn check_topic(&self, right: Right, topic: &[u8]) -> Result<(), Refusal> {
-        let mut prefixes = [RETRY_PREFIX, DEAD_LETTER_PREFIX].into_iter();
-        match prefixes.find_map(|it| topic.strip_prefix(it.as_bytes())) {
-            Some(group) if right == Right::Admin => self.check_group(right, group),
-            Some(group) => self.check_group(Right::Subscribe, group),
-            None if self.is_admin || self.topics.allow(right, topic) => Ok(()),
-            None => Err(self.lacks(right, "topic", topic)),
+        let group = |prefix: &str| topic.strip_prefix(prefix.as_bytes());
+        match (group(RETRY_PREFIX), group(DEAD_LETTER_PREFIX)) {
+            (Some(group), _) | (_, Some(group)) if right == Right::Admin => {
+                self.check_group(right, group)
+            }
+            (Some(group), _) => self.check_group(Right::Subscribe, group),
+            _ if self.is_admin || self.topics.allow(right, topic) => Ok(()),
+            _ => Err(self.lacks(right, "topic", topic)),
         }
     }
 
@@ -124,6 +127,16 @@ impl Rules {
 
     pub fn account(&self, access_key: &[u8]) -> Option<&Arc<Account>> {
         self.accounts.get(access_key)
+    }
+
+    /// What has become of an account of earlier rules, unless its secret has changed.
+    pub fn successor(&self, old: &Account) -> Option<&Arc<Account>> {
+        let current = self.account(old.name().as_bytes());
+        current.filter(|it| it.credentials.has_secret_of(&old.credentials))
+    }
+
+    pub fn is_from_admin(&self, request: &Command) -> bool {
+        self.authenticate(request).is_ok_and(|account| account.is_admin)
     }
 
     /// The account that has signed `request`.

@@ -88,7 +88,8 @@ impl Security {
     pub fn reload(&self) {
         let outgoing = &self.paths.outgoing;
         let uses_tls = outgoing.identity.is_some() || outgoing.ca.is_some();
-        let certificates = self.load_certificates().and_then(|()| outgoing.load_tls(&self.dialer));
+        // The outgoing side reads the server's own certificate too, so it fails first.
+        let certificates = outgoing.load_tls(&self.dialer).and_then(|()| self.load_certificates());
         let outcomes = [
             ("certificates", uses_tls, certificates),
             ("access rules", self.rules.is_some(), self.load_rules()),

@@ -42,7 +42,7 @@ impl Wrapping {
             self.signer.sign(credentials, frames)?;
         }
         if let Some(tunnel) = &mut self.tunnel {
-            tunnel.seal(frames, &mut self.sealed);
+            tunnel.seal(frames, &mut self.sealed)?;
             std::mem::swap(frames, &mut self.sealed);
             self.sealed.clear();
         }

@@ -10,6 +10,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::budget::Budget;
+use crate::access::Account;
 use crate::message::{GroupId, QueueOffset, Timestamp, TopicId};
 use crate::protocol::{Head, Refusal};
 use crate::runtime::memory::Charge;
@@ -42,8 +43,8 @@ pub struct Peer {
     pub budget: &'static Budget,
     /// Known from its first heartbeat.
     pub software: OnceLock<Software>,
-    /// The access key of its first signed request.
-    pub account: OnceLock<Box<str>>,
+    /// That of its first signed request, as the rules were then.
+    pub account: OnceLock<Arc<Account>>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -29,7 +29,7 @@ pub fn run(
         let rules = config.security.rules();
         let may_publish = |peer: &Peer| {
             let Some(rules) = &rules else { return true };
-            let account = peer.account.get().and_then(|key| rules.account(key.as_bytes()));
+            let account = peer.account.get().and_then(|old| rules.successor(old));
             account.is_some_and(|it| it.check_found(Right::Publish, record.topic_name()).is_ok())
         };
         let producer = group.and_then(|group| exchange.producers().any_of(group, may_publish));

@@ -6,8 +6,11 @@ use std::time::Instant;
 
 use super::caller::{Peer, PeerId};
 use super::members::{ENTRY_BYTES, SILENCE, no_room};
+use super::topics::at_limit;
 use crate::protocol::Refusal;
 use crate::runtime::memory::Charge;
+
+const MAX_GROUPS: usize = 1024;
 
 /// One producer group on one connection.
 pub struct Producer {
@@ -43,6 +46,9 @@ impl Producers {
         }
         if peer.budget.requests.is_short() {
             return Err(no_room());
+        }
+        if self.joined.get(&peer.id).is_some_and(|groups| groups.len() >= MAX_GROUPS) {
+            return Err(at_limit("producer groups on one connection", MAX_GROUPS));
         }
         self.leave(peer.id, group);
         let charge =

@@ -103,6 +103,8 @@ impl Connection {
         while let Some(frame) = timeout(IDLE_LIMIT, framed.read()).await?? {
             let request = decoder.decode(&frame).map_err(io::Error::other)?;
             self.of_broker |= request.code() == RequestCode::REGISTER_BROKER;
+            framed.is_trusted = framed.is_trusted
+                || self.state.security.rules().is_some_and(|rules| rules.is_from_admin(&request));
             let (now, mut reply) = (Instant::now(), Vec::new());
             requests::answer(&self.state, self.id, &request, now, &mut reply).await;
             if !reply.is_empty() {

@@ -45,6 +45,10 @@ impl Credentials {
         Ok(Self { access_key: access_key.into(), keyed: keyed.ok_or("the secret is empty")? })
     }
 
+    pub fn has_secret_of(&self, other: &Self) -> bool {
+        self.keyed.clone().finalize() == other.keyed.clone().finalize()
+    }
+
     pub fn access_key(&self) -> &str {
         &self.access_key
     }

@@ -25,12 +25,14 @@ pub struct Framed {
     stream: TcpStream,
     tunnel: Option<Box<Tunnel>>,
     unread: Vec<u8>,
+    /// Its peer has proved who it is, so strangers who fill the pool do not keep its frames out.
+    pub is_trusted: bool,
 }
 
 impl Framed {
     pub fn new(stream: TcpStream, tunnel: Option<Box<Tunnel>>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, tunnel, unread: Vec::new() })
+        Ok(Self { stream, tunnel, unread: Vec::new(), is_trusted: false })
     }
 
     /// The next frame, or `None` once the peer has closed the connection.
@@ -52,7 +54,7 @@ impl Framed {
                     .len()
                     .min(length.unwrap_or(0).saturating_sub(buffer.len()))
                     .max(MIN_READ_BYTES);
-                if large && more > LARGE_FRAMES.free() {
+                if large && !self.is_trusted && more > LARGE_FRAMES.free() {
                     return Err(io::Error::other("too many large frames are arriving at once"));
                 }
                 buffer.reserve_exact(more);
@@ -81,7 +83,7 @@ impl Framed {
 
     pub async fn write(&mut self, mut frames: Vec<u8>) -> io::Result<()> {
         if let Some(tunnel) = &mut self.tunnel {
-            tunnel.seal(&std::mem::take(&mut frames), &mut frames);
+            tunnel.seal(&std::mem::take(&mut frames), &mut frames)?;
         }
         self.stream.write_all(frames).await.0
     }

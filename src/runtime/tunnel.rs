@@ -118,16 +118,16 @@ impl Tunnel {
     }
 
     /// Appends to `wire` what it has to send, and then `plain`, encrypted. Before the handshake is
-    /// over, it keeps `plain` for later.
-    pub fn seal(&mut self, plain: &[u8], wire: &mut Vec<u8>) {
-        const IN_MEMORY: &str = "neither buffer has a limit";
+    /// over, it keeps `plain` for later. It fails once TLS 1.2 has used up its key, at 2²⁴ records.
+    pub fn seal(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> io::Result<()> {
         wire.reserve(plain.len() + plain.len().div_ceil(RECORD_BYTES) * 32);
         for piece in plain.chunks(RECORD_BYTES).chain([&[][..]]) {
-            self.tls.writer().write_all(piece).expect(IN_MEMORY);
+            self.tls.writer().write_all(piece).map_err(failure)?;
             while self.tls.wants_write() {
-                self.tls.write_tls(wire).expect(IN_MEMORY);
+                self.tls.write_tls(wire).map_err(failure)?;
             }
         }
+        Ok(())
     }
 }
 

@@ -182,6 +182,10 @@ impl<'a> Session<'a> {
         if self.connection.is_none() {
             let connecting = connect(&self.link.address, &self.registrar.config.security.dialer);
             self.connection = Some(timeout(CALL_LIMIT, connecting).await??);
+            if self.registrar.config.security.dialer.credentials().is_some() {
+                // A small signed request comes first, and wins room for the large ones.
+                self.is_forgotten().await?;
+            }
             (self.register_all_at, has_news) = (Instant::now(), true);
         } else if changed.is_empty() && self.is_forgotten().await? {
             (self.register_all_at, has_news) = (Instant::now(), true);

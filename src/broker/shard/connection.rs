@@ -131,14 +131,18 @@ impl Connection {
     fn alert(&mut self) {
         if let Some(tunnel) = self.tunnel.as_mut().filter(|_| self.output.is_empty()) {
             let mut alert = Vec::new();
-            tunnel.seal(&[], &mut alert);
+            _ = tunnel.seal(&[], &mut alert);
             _ = rustix::net::send(&*self.socket, &alert, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
     }
 
     pub fn flush(&mut self, driver: &mut Driver<Token>, now: Instant) {
-        if let Some(tunnel) = &mut self.tunnel {
-            self.output.seal(tunnel);
+        if let Some(tunnel) = &mut self.tunnel
+            && let Err(error) = self.output.seal(tunnel)
+        {
+            tracing::warn!("closing the connection from {}: {error}", self.peer.address);
+            // Its next operation fails, and the table drops it.
+            _ = self.socket.shutdown(std::net::Shutdown::Both);
         }
         let next = self.output.start(now).map(|buffer| (buffer, 0));
         self.send(next, driver);

@@ -1,5 +1,6 @@
 //! A connection's replies, on their way out. One send is in flight at a time.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use crate::runtime::memory::{Charge, Pool};
@@ -33,16 +34,17 @@ impl Output {
     }
 
     /// Encrypts what [`start`](Self::start), which must come next, is going to send.
-    pub fn seal(&mut self, tunnel: &mut Tunnel) {
+    pub fn seal(&mut self, tunnel: &mut Tunnel) -> io::Result<()> {
         if self.sending.is_some() || (self.bytes.is_empty() && !tunnel.has_output()) {
-            return;
+            return Ok(());
         }
-        tunnel.seal(&self.bytes, &mut self.spare);
+        let sealed = tunnel.seal(&self.bytes, &mut self.spare);
         self.bytes.clear();
         if self.bytes.capacity() > KEPT_BYTES || !self.charge.pool().is_ample() {
             self.bytes = Vec::new();
         }
         std::mem::swap(&mut self.bytes, &mut self.spare);
+        sealed
     }
 
     /// The buffer to send, if there are replies and no send is in flight.

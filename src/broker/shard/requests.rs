@@ -245,7 +245,7 @@ fn passes_gate(rules: &Rules, command: &Command, connection: &mut Connection) ->
         return peer.account.get().is_some();
     }
     let verdict = rules.authenticate(command).and_then(|account| {
-        peer.account.get_or_init(|| account.name().into());
+        peer.account.get_or_init(|| account.clone());
         gate::at_broker(account, command)
     });
     let Err(refusal) = verdict else { return true };

@@ -54,7 +54,7 @@ fn a_bad_file_is_named_by_its_line_and_never_quoted() {
         ("hunter2 = 'a'", "line 2: the key is unknown"),
         ("admin = true", "line 1: the account has no secret"),
         ("secret = 'a'\ntopics.T = ['hunter2']", "line 3: the rights on a topic"),
-        ("secret = 'a'\ntopics.'%DLQ%G' = []", "line 3: topics of retries"),
+        ("secret = 'a'\ntopics.'%RETRY%G' = []", "line 3: topics of retries"),
         ("secret = 'a'\nadmin = true\ntopics.T = []", "line 4: admin = true allows"),
     ];
     for (text, cause) in table {
