@@ -63,7 +63,7 @@ impl World {
 
     pub fn pass(&mut self, millis: u64) {
         self.now += Duration::from_millis(millis);
-        self.wall = self.wall + millis;
+        self.wall += millis;
     }
 }
 

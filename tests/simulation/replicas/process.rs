@@ -215,7 +215,7 @@ impl Process {
         for message in &frame.messages {
             let end = self.shown.entry(message.queue).or_default();
             ensure!(*end == message.queue_offset, "{message:?} is shown after {end} others");
-            *end = *end + 1;
+            *end += 1;
         }
         for change in frame.changes.iter().filter(|_| self.started_as.id > 0) {
             if let Change::Roster(roster) = change {
