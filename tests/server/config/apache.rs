@@ -107,7 +107,7 @@ fn a_server_obeys_the_file_and_warns_of_the_rest() {
         "rules.toml",
         "[accounts.ops]\nsecret = 'a long random text'\nadmin = true",
     );
-    let locked = launch.set("--access", rules).start();
+    let locked = launch.set("--access", rules).set("--listen", format!("127.0.0.1:{port}")).start();
     locked.broker().call(crate::support::request::put_topic("U", 1)).expect(16);
 }
 
