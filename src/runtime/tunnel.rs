@@ -134,3 +134,49 @@ impl Tunnel {
 fn failure(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("TLS has failed: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::crypto::{CipherSuiteCommon, CryptoProvider};
+    use rustls::{SupportedCipherSuite, Tls12CipherSuite};
+
+    use super::*;
+    use crate::client::tls;
+
+    /// TLS 1.2 alone, with keys that last for a hundred records.
+    fn short_lived() -> Arc<CryptoProvider> {
+        let mut provider = Arc::unwrap_or_clone(tls::provider());
+        let shorten = |suite: &SupportedCipherSuite| {
+            let SupportedCipherSuite::Tls12(suite) = *suite else { return None };
+            let common = CipherSuiteCommon { confidentiality_limit: 100, ..suite.common };
+            let suite = Box::leak(Box::new(Tls12CipherSuite { common, ..*suite }));
+            Some(SupportedCipherSuite::Tls12(suite))
+        };
+        provider.cipher_suites = provider.cipher_suites.iter().filter_map(shorten).collect();
+        provider.into()
+    }
+
+    #[test]
+    fn a_key_that_is_used_up_is_an_error() {
+        let own = rcgen::generate_simple_self_signed(["localhost".to_string()]).unwrap();
+        let (certificate, key) = (own.cert.pem(), own.signing_key.serialize_pem());
+        let server = ServerConfig::builder_with_provider(short_lived())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap());
+        let client = tls::client_config(tls::authorities(certificate.as_bytes()).unwrap(), None);
+        let client = ClientConnection::new(client.unwrap(), "localhost".try_into().unwrap());
+        let mut from = Tunnel::new(client.unwrap().into(), false);
+        let mut to = Tunnel::accept(server.into(), false).unwrap();
+        while from.tls.is_handshaking() || to.tls.is_handshaking() {
+            let mut wire = Vec::new();
+            from.seal(&[], &mut wire).unwrap();
+            to.decrypt(&wire, &mut Vec::new()).unwrap();
+            std::mem::swap(&mut from, &mut to);
+        }
+        let mut server = if matches!(to.tls, Connection::Server(_)) { to } else { from };
+        let sealed = (0..200).take_while(|_| server.seal(b"reply", &mut Vec::new()).is_ok());
+        assert!((90..=101).contains(&sealed.count()));
+    }
+}

@@ -79,6 +79,13 @@ fn check_chosen_seeds(filter: &str, simulate: impl Fn(u64) -> (Verdict, Vec<Stri
     }
 }
 
+fn check_replays(trace: impl Fn(u64) -> Vec<String>) {
+    for seed in 1..=10 {
+        assert!(trace(seed) == trace(seed), "seed {seed} took two courses");
+    }
+    assert!(trace(1) != trace(2));
+}
+
 #[test]
 fn the_store_keeps_its_promises_through_crashes() {
     check_chosen_seeds("store_keeps", |seed| simulate(seed, None));
@@ -86,11 +93,7 @@ fn the_store_keeps_its_promises_through_crashes() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let trace = |seed| simulate(seed, None).1;
-    for seed in 1..=10 {
-        assert!(trace(seed) == trace(seed), "seed {seed} took two courses");
-    }
-    assert!(trace(1) != trace(2));
+    check_replays(|seed| simulate(seed, None).1);
 }
 
 #[test]

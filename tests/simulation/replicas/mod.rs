@@ -61,11 +61,7 @@ fn a_longer_cut_at_the_same_offset_is_kept_too() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let trace = |seed| simulate(seed, None).1;
-    for seed in 1..=10 {
-        assert!(trace(seed) == trace(seed), "seed {seed} took two courses");
-    }
-    assert!(trace(1) != trace(2));
+    crate::check_replays(|seed| simulate(seed, None).1);
 }
 
 #[test]
