@@ -79,7 +79,7 @@ fn check_chosen_seeds(filter: &str, simulate: impl Fn(u64) -> (Verdict, Vec<Stri
     }
 }
 
-fn check_replays(trace: impl Fn(u64) -> Vec<String>) {
+fn check_replays<T: PartialEq>(trace: impl Fn(u64) -> T) {
     for seed in 1..=10 {
         assert!(trace(seed) == trace(seed), "seed {seed} took two courses");
     }
