@@ -108,7 +108,7 @@ impl Control {
     }
 }
 
-fn failure(remark: impl std::fmt::Display) -> Refusal {
+pub(super) fn failure(remark: impl std::fmt::Display) -> Refusal {
     Refusal::new(Status::SYSTEM_ERROR, remark)
 }
 

@@ -102,7 +102,9 @@ impl Control {
     }
 
     pub(super) async fn gather_seed(&self, peer: &Peer) -> Result<Answer, Refusal> {
-        let seed = Arc::new(self.slave_on(peer).map(|_| self.read(Seed::gather))?.await?);
+        self.slave_on(peer)?;
+        let seed = Arc::new(self.read(Seed::gather).await?);
+        // The slave may have left meanwhile, and then nothing would drop its seed.
         let (id, manifest) = (self.slave_on(peer)?, answer(&seed.manifest));
         tracing::info!("seeding slave {id} at {}", peer.address.ip());
         self.replicas.seeds.borrow_mut().insert(id, (peer.id, seed));

@@ -19,6 +19,7 @@ use tokio::time::sleep;
 
 use self::loans::Loans;
 use super::Control;
+use super::admin::failure;
 use super::requests::json_answer;
 use crate::broker::caller::{Answer, Caller, Peer, PeerId};
 use crate::broker::neighbours::Neighbours;
@@ -206,8 +207,4 @@ impl Control {
 
 fn answer(body: impl Serialize) -> Answer {
     json_answer(&json!(body))
-}
-
-fn failure(why: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Status::SYSTEM_ERROR, why)
 }
