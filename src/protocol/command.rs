@@ -117,16 +117,14 @@ impl<'a> Command<'a> {
         match name.as_bytes() {
             &[letter @ b'a'..=b'n'] => {
                 let value = self.decoder.letters[usize::from(letter - b'a')];
-                (value.start != value.end).then(|| self.resolve(value))
+                (value.len() > 0).then(|| self.resolve(value))
             }
             name => self.named(name),
         }
     }
 
     fn named(&self, wanted: &[u8]) -> Option<&'a [u8]> {
-        let is_wanted = |name: Span| {
-            (name.end - name.start) as usize == wanted.len() && self.resolve(name) == wanted
-        };
+        let is_wanted = |name: Span| name.len() == wanted.len() && self.resolve(name) == wanted;
         self.decoder
             .fields
             .iter()

@@ -11,49 +11,55 @@ use crate::message::search;
 /// `None` says nothing about the header, and leaves the decoder to be cleared.
 #[inline]
 pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<Head> {
-    let mut cursor = Cursor { text, at: 0 };
+    let mut cursor = Cursor { text, rest: text };
     cursor.expect(br#"{"code":"#)?;
     let mut head = Head { code: cursor.int()?, ..Head::default() };
-    while cursor.eat(br#",""#) {
-        if cursor.eat(br#"extFields":{"#) {
+    loop {
+        if cursor.eat(br#","extFields":{"#) {
             cursor.fields(decoder)?;
-        } else if cursor.eat(br#"flag":"#) {
-            head.flag = cursor.int()?;
-        } else if cursor.eat(br#"opaque":"#) {
-            head.opaque = cursor.int()?;
-        } else if cursor.eat(br#"version":"#) {
+        }
+        // Java's order, in which a header takes one round.
+        if cursor.eat(br#","flag":0,"language":"JAVA","opaque":"#) {
+            (head.flag, head.opaque) = (0, cursor.int()?);
+        }
+        if cursor.eat(br#","serializeTypeCurrentRPC":"JSON","version":"#) {
             head.version = cursor.int()?;
-        } else if cursor.eat(br#"remark":""#) {
+        }
+        if cursor.rest == b"}" {
+            return Some(head);
+        } else if cursor.eat(br#","flag":"#) {
+            head.flag = cursor.int()?;
+        } else if cursor.eat(br#","opaque":"#) {
+            head.opaque = cursor.int()?;
+        } else if cursor.eat(br#","version":"#) {
+            head.version = cursor.int()?;
+        } else if cursor.eat(br#","remark":""#) {
             decoder.remark = cursor.string(decoder)?;
-        } else if !(cursor.eat(br#"language":"JAVA""#)
-            || cursor.eat(br#"serializeTypeCurrentRPC":"JSON""#)
-            || cursor.eat(br#"language":"GO""#))
-        {
+        } else if !(cursor.eat(br#","language":"JAVA""#) || cursor.eat(br#","language":"GO""#)) {
             return None;
         }
     }
-    (cursor.eat(b"}") && cursor.at == text.len()).then_some(head)
 }
 
 /// Its methods are all inlined, so that it lives in registers.
 struct Cursor<'a> {
     text: &'a [u8],
-    at: usize,
+    rest: &'a [u8],
 }
 
 impl Cursor<'_> {
     #[inline(always)]
-    fn ahead<const N: usize>(&self) -> Option<&[u8; N]> {
-        self.text.get(self.at..)?.first_chunk()
+    fn at(&self) -> usize {
+        self.text.len() - self.rest.len()
     }
 
     #[inline(always)]
     fn eat<const N: usize>(&mut self, literal: &[u8; N]) -> bool {
-        let found = self.ahead() == Some(literal);
-        if found {
-            self.at += N;
+        match self.rest.split_first_chunk() {
+            Some((start, rest)) if start == literal => self.rest = rest,
+            _ => return false,
         }
-        found
+        true
     }
 
     #[inline(always)]
@@ -63,83 +69,96 @@ impl Cursor<'_> {
 
     #[inline(always)]
     fn int(&mut self) -> Option<i32> {
-        let (sign, start, mut magnitude) = (if self.eat(b"-") { -1 } else { 1 }, self.at, 0i64);
-        while let Some(&[digit @ b'0'..=b'9']) = self.ahead() {
+        let (sign, start, mut magnitude) = (if self.eat(b"-") { -1 } else { 1 }, self.at(), 0i64);
+        while let [digit @ b'0'..=b'9', rest @ ..] = self.rest {
             magnitude = magnitude.wrapping_mul(10).wrapping_add((digit - b'0').into());
-            self.at += 1;
+            self.rest = rest;
         }
-        (1..=10).contains(&(self.at - start)).then(|| i32::try_from(sign * magnitude).ok())?
+        (1..=10).contains(&(self.at() - start)).then(|| i32::try_from(sign * magnitude).ok())?
     }
 
     #[inline(always)]
     fn fields(&mut self, decoder: &mut Decoder) -> Option<()> {
-        let mut more = self.ahead() != Some(b"}");
-        while more {
-            if let Some(&[b'"', letter @ b'a'..=b'n', b'"', b':', b'"']) = self.ahead() {
-                self.at += 5;
-                decoder.letters[usize::from(letter - b'a')] = self.string(decoder)?;
-            } else {
-                self.expect(b"\"")?;
-                let name = self.string(decoder)?;
-                self.expect(b":\"")?;
-                let value = self.string(decoder)?;
-                decoder.push_field(self.text, name, value).ok()?;
+        if self.eat(br#""a":""#) {
+            decoder.letters[0] = self.string(decoder)?;
+            macro_rules! in_order {
+                ($($letter:literal)*) => {$(self.letter::<$letter>(decoder)?;)*};
             }
-            more = self.eat(b",");
+            in_order!(b'b' b'c' b'd' b'e' b'f' b'g' b'h' b'i' b'j' b'k' b'l' b'm' b'n');
+        } else if !self.rest.starts_with(b"}") {
+            self.field(decoder)?;
+        }
+        while self.eat(b",") {
+            self.field(decoder)?;
         }
         self.expect(b"}")
+    }
+
+    /// Each letter of a send has code of its own, whose branches the CPU learns to predict.
+    #[inline(always)]
+    fn letter<const LETTER: u8>(&mut self, decoder: &mut Decoder) -> Option<()> {
+        if self.eat(&[b',', b'"', LETTER, b'"', b':', b'"']) {
+            decoder.letters[usize::from(LETTER - b'a')] = self.string(decoder)?;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn field(&mut self, decoder: &mut Decoder) -> Option<()> {
+        self.expect(b"\"")?;
+        let name = self.string(decoder)?;
+        self.expect(b":\"")?;
+        let value = self.string(decoder)?;
+        decoder.push_field(self.text, name, value).ok()
     }
 
     /// Takes the rest of a string whose opening quote has been taken.
     #[inline(always)]
     fn string(&mut self, decoder: &mut Decoder) -> Option<Span> {
-        let start = self.at;
-        // Most have one byte, and a branch that the CPU predicts is faster than any search.
-        if let Some(&[first, b'"']) = self.ahead()
-            && first != b'"'
-            && first != b'\\'
+        let start = self.at();
+        // Many have one byte, and a branch that the CPU predicts is faster than any search.
+        if let [first, b'"', rest @ ..] = self.rest
+            && !matches!(first, b'"' | b'\\')
         {
-            self.at += 2;
+            self.rest = rest;
             return Some(Span::of(start, start + 1));
         }
-        let stop = search::either(self.text, start, b'"', b'\\')?;
-        let (span, end) = match self.text[stop] {
-            b'"' => (Span::of(start, stop), stop),
-            _ => unescape(self.text, start, stop, &mut decoder.unescaped)?,
+        let length = search::either(self.rest, 0, b'"', b'\\')?;
+        let (span, length) = match self.rest[length] {
+            b'"' => (Span::of(start, start + length), length),
+            _ => unescape(self.rest, &mut decoder.unescaped)?,
         };
-        self.at = end + 1;
+        self.rest = &self.rest[length + 1..];
         Some(span)
     }
 }
 
-/// Unescapes the string at `from`, whose first backslash is at `stop`, and finds its last quote.
-fn unescape(
-    text: &[u8],
-    mut from: usize,
-    mut stop: usize,
-    out: &mut Vec<u8>,
-) -> Option<(Span, usize)> {
-    const SHORT: usize = 32;
-    let start = out.len();
+/// Unescapes the string that `text` starts with, and finds its closing quote.
+#[inline(never)]
+fn unescape(text: &[u8], out: &mut Vec<u8>) -> Option<(Span, usize)> {
+    let (start, mut rest) = (out.len(), text);
     loop {
-        // Copying a fixed length, and dropping what is too much, needs no call.
-        match text[from..].first_chunk::<SHORT>().filter(|_| stop - from <= SHORT) {
-            Some(chunk) => {
-                let length = out.len() + stop - from;
-                out.extend_from_slice(chunk);
-                out.truncate(length);
-            }
-            None => out.extend_from_slice(&text[from..stop]),
+        // Copying a fixed length, and dropping what is too much, needs no call. A string so near
+        // the end of the header has no properties in it.
+        let chunk = rest.first_chunk::<16>()?;
+        let plain = search::first_of(chunk, b'"', b'\\');
+        let length = out.len() + plain;
+        out.extend_from_slice(chunk);
+        if plain == chunk.len() {
+            rest = &rest[chunk.len()..];
+            continue;
         }
-        match &text[stop..] {
-            [b'"', ..] => {
-                return Some((Span { unescaped: true, ..Span::of(start, out.len()) }, stop));
+        out.truncate(length);
+        match &rest[plain..] {
+            [b'\\', b'u', b'0', b'0', b'0', digit @ b'0'..=b'9', after @ ..] => {
+                out.push(digit - b'0');
+                rest = after;
             }
-            [b'\\', b'u', b'0', b'0', b'0', digit @ b'0'..=b'9', ..] => out.push(digit - b'0'),
+            quoted @ [b'"', ..] => {
+                return Some((Span::of_unescaped(start, length), text.len() - quoted.len()));
+            }
             _ => return None,
         }
-        from = stop + 6;
-        stop = search::either(text, from, b'"', b'\\')?;
     }
 }
 

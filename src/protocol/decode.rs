@@ -41,23 +41,42 @@ pub fn frame_len(stream: &[u8]) -> Result<Option<usize>, FrameError> {
     }
 }
 
-/// A piece of text: in the header itself or, if it held escapes, in the decoder.
+/// A piece of text: in the header itself or, if it held escapes, in the decoder. It is one word,
+/// so that it travels in a register.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Span {
-    pub start: u32,
-    pub end: u32,
-    pub unescaped: bool,
-}
+pub(super) struct Span(u64);
 
 impl Span {
+    const UNESCAPED: u64 = 1 << 63;
+
     #[inline]
     pub fn of(start: usize, end: usize) -> Self {
-        Self { start: start as u32, end: end as u32, unescaped: false }
+        Self((start as u64) << 32 | (end - start) as u64)
+    }
+
+    #[inline]
+    pub fn of_unescaped(start: usize, end: usize) -> Self {
+        Self(Self::of(start, end).0 | Self::UNESCAPED)
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    #[inline]
+    fn start(self) -> usize {
+        ((self.0 & !Self::UNESCAPED) >> 32) as usize
+    }
+
+    #[inline]
+    fn end(self) -> usize {
+        self.start() + self.len()
     }
 
     #[inline]
     pub fn resolve<'a>(self, header: &'a [u8], unescaped: &'a [u8]) -> &'a [u8] {
-        &(if self.unescaped { unescaped } else { header })[self.start as usize..self.end as usize]
+        &(if self.0 & Self::UNESCAPED == 0 { header } else { unescaped })[self.start()..self.end()]
     }
 }
 
@@ -122,7 +141,7 @@ impl Decoder {
             self.letters[usize::from(letter - b'a')] = value;
         } else if self.fields.len() == MAX_FIELDS {
             return Err(FrameError::TooManyFields);
-        } else if value.start != value.end {
+        } else if value.len() > 0 {
             self.fields.push((name, value));
         }
         Ok(())
@@ -133,14 +152,14 @@ impl Decoder {
         let (code, _language, version) = (fixed.get_i16(), fixed.get_u8(), fixed.get_i16());
         let (opaque, flag) = (fixed.get_i32(), fixed.get_i32());
         self.remark = prefixed(header, 13, 4)?;
-        let fields = prefixed(header, self.remark.end, 4)?;
-        let header = &header[..fields.end as usize];
-        let mut at = fields.start;
-        while at < fields.end {
+        let fields = prefixed(header, self.remark.end(), 4)?;
+        let header = &header[..fields.end()];
+        let mut at = fields.start();
+        while at < fields.end() {
             let name = prefixed(header, at, 2)?;
-            let value = prefixed(header, name.end, 4)?;
+            let value = prefixed(header, name.end(), 4)?;
             self.push_field(header, name, value)?;
-            at = value.end;
+            at = value.end();
         }
         let (code, version) = (code.into(), version.into());
         Ok(Head { code, flag, opaque, version, encoding: Encoding::Binary })
@@ -149,9 +168,9 @@ impl Decoder {
 
 /// The bytes that follow a length of `width` bytes at `at`.
 #[inline]
-fn prefixed(header: &[u8], at: u32, width: usize) -> Result<Span, FrameError> {
-    let start = at as usize + width;
-    let length = header.get(at as usize..start).ok_or(FrameError::Binary)?.get_uint(width);
+fn prefixed(header: &[u8], at: usize, width: usize) -> Result<Span, FrameError> {
+    let start = at + width;
+    let length = header.get(at..start).ok_or(FrameError::Binary)?.get_uint(width);
     let end = start + length as usize;
     if end <= header.len() { Ok(Span::of(start, end)) } else { Err(FrameError::Binary) }
 }

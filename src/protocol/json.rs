@@ -171,7 +171,7 @@ impl Parser<'_> {
             self.decoder.unescaped.extend_from_slice(&self.text[plain..self.at - 1]);
             if stop == b'"' {
                 let end = self.decoder.unescaped.len();
-                return Ok(Span { unescaped: true, ..Span::of(start, end) });
+                return Ok(Span::of_unescaped(start, end));
             }
             let character = self.escape()?;
             if character.is_ascii() {
