@@ -1,0 +1,206 @@
+//! What one shard has stored and delivered lately, for tools. It is counted once for each batch
+//! and each pull, and the shards' counts are added up only when a tool asks.
+
+mod windows;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use self::windows::{Clock, Counter, Flow, Window};
+pub use self::windows::{Rates, Tally};
+use crate::message::{GroupId, Timestamp, TopicId};
+use crate::store::Descriptor;
+
+/// Apache's classes of send latency: each one's name, and the milliseconds that it stays below.
+pub const SEND_TIMES: [(&str, u128); 13] = [
+    ("<=0ms", 1),
+    ("0~10ms", 10),
+    ("10~50ms", 50),
+    ("50~100ms", 100),
+    ("100~200ms", 200),
+    ("200~500ms", 500),
+    ("500ms~1s", 1000),
+    ("1~2s", 2000),
+    ("2~3s", 3000),
+    ("3~4s", 4000),
+    ("4~5s", 5000),
+    ("5~10s", 10_000),
+    ("10s~", u128::MAX),
+];
+
+/// What is sent to a topic or, with a group, what that group pulls from it.
+pub type Key = (TopicId, Option<GroupId>);
+
+/// Messages, and their bytes as stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Total {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Total {
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    counter: Counter,
+    total: Total,
+    /// Its total has been read, and must not go down, so it never makes room for another.
+    is_watched: Cell<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Summary {
+    pub stored: Rates,
+    pub stored_bytes: u64,
+    pub delivered: Rates,
+    /// Pulls that were answered with messages, and without.
+    pub found: Rates,
+    pub missed: Rates,
+    /// The last minute's sends, in each class of [`SEND_TIMES`].
+    pub send_times: [u64; SEND_TIMES.len()],
+    pub longest_send: Duration,
+    pub longest_pull: Duration,
+}
+
+pub struct Traffic {
+    clock: Clock,
+    fraction: f64,
+    counters: FxHashMap<Key, Box<Account>>,
+    limit: usize,
+    swept_at: u64,
+    /// Messages whose key found no room.
+    pub uncounted: u64,
+    stored: Flow,
+    stored_bytes: u64,
+    delivered: Flow,
+    found: Flow,
+    missed: Flow,
+    send_times: [Window<7, 10>; SEND_TIMES.len()],
+    longest_send: Duration,
+    pub longest_pull: Duration,
+}
+
+impl Traffic {
+    /// Keys beyond `limit` are not counted, until others have been idle for a day.
+    pub fn new(limit: usize, now: Timestamp) -> Self {
+        let (stored, delivered, found, missed) = Default::default();
+        Self {
+            clock: Clock { started: now.0 / 1000, now: now.0 / 1000 },
+            fraction: 0.0,
+            counters: FxHashMap::default(),
+            limit,
+            swept_at: 0,
+            uncounted: 0,
+            stored,
+            stored_bytes: 0,
+            delivered,
+            found,
+            missed,
+            send_times: Default::default(),
+            longest_send: Duration::ZERO,
+            longest_pull: Duration::ZERO,
+        }
+    }
+
+    #[inline]
+    pub fn set_clock(&mut self, now: Timestamp) {
+        self.clock.now = self.clock.now.max(now.0 / 1000);
+        self.fraction = (now.0 % 1000) as f64 * 0.001;
+    }
+
+    pub fn stored(&mut self, messages: &[Descriptor]) {
+        self.stored.add(self.clock, messages.len() as u64);
+        for run in messages.chunk_by(|a, b| a.queue.topic == b.queue.topic) {
+            let bytes = run.iter().map(|it| u64::from(it.entry.size)).sum();
+            self.stored_bytes += bytes;
+            self.count((run[0].queue.topic, None), Total { messages: run.len() as u64, bytes });
+        }
+    }
+
+    pub fn delivered(&mut self, topic: TopicId, group: GroupId, total: Total) {
+        self.found.add(self.clock, 1);
+        self.delivered.add(self.clock, total.messages);
+        self.count((topic, Some(group)), total);
+    }
+
+    pub fn acknowledged(&mut self, sends: u64, after: Duration) {
+        let class = SEND_TIMES.iter().take_while(|(_, below)| after.as_millis() >= *below).count();
+        self.send_times[class].add(self.clock, sends);
+        self.longest_send = self.longest_send.max(after);
+    }
+
+    pub fn missed(&mut self) {
+        self.missed.add(self.clock, 1);
+    }
+
+    #[inline]
+    fn count(&mut self, key: Key, total: Total) {
+        let clock = self.clock;
+        if self.is_full() && self.swept_at + 600 <= clock.now {
+            self.swept_at = clock.now;
+            self.counters.retain(|_, it| it.is_watched.get() || !it.counter.is_idle(clock));
+        }
+        if !self.is_full() || self.counters.contains_key(&key) {
+            let account = self.counters.entry(key).or_default();
+            account.counter.add(clock, total.messages);
+            account.total.add(total);
+        } else {
+            self.uncounted += total.messages;
+        }
+    }
+
+    /// If so, a key that has no counter may have had traffic.
+    pub fn is_full(&self) -> bool {
+        self.counters.len() >= self.limit
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(TopicId, Option<GroupId>) -> bool) {
+        self.counters.retain(|&(topic, group), _| keep(topic, group));
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Key> {
+        self.counters.keys().copied()
+    }
+
+    /// It never goes down while the topic and the group exist.
+    pub fn total(&self, key: Key) -> Total {
+        let account = self.counters.get(&key).inspect(|it| it.is_watched.set(true));
+        account.map(|it| it.total).unwrap_or_default()
+    }
+
+    /// The last minute, hour and day.
+    pub fn of(&self, key: Key) -> Option<[Tally; 3]> {
+        Some(self.counters.get(&key)?.counter.tallies(self.clock, self.fraction))
+    }
+
+    /// As [`of`](Self::of), for all that was stored or all that was delivered.
+    pub fn of_all(&self, stored: bool) -> [Tally; 3] {
+        let flow = if stored { &self.stored } else { &self.delivered };
+        flow.counter.tallies(self.clock, self.fraction)
+    }
+
+    pub fn summary(&self) -> Summary {
+        let rates = |flow: &Flow| flow.rates(self.clock, self.fraction);
+        Summary {
+            stored: rates(&self.stored),
+            stored_bytes: self.stored_bytes,
+            delivered: rates(&self.delivered),
+            found: rates(&self.found),
+            missed: rates(&self.missed),
+            send_times: self.send_times.map(|class| class.tally(self.clock, 0.0).messages),
+            longest_send: self.longest_send,
+            longest_pull: self.longest_pull,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

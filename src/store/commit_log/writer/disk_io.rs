@@ -1,0 +1,215 @@
+//! The writer's dealings with the disk: when a write or a sync starts, and what its end means.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+
+use super::Writer;
+use crate::message::LogOffset;
+use crate::runtime::buffers::BLOCK;
+use crate::store::commit_log::frame::HEADER_BYTES;
+use crate::store::commit_log::framer::{Frame, PADDED_BYTES};
+use crate::store::commit_log::{Commit, Effect, Io, IoId, IoKind, Position, Segment, block_floor};
+use crate::store::{Applied, FlushMode};
+
+const MAX_WRITES_IN_FLIGHT: usize = 4;
+/// Under `async`, a sync starts when written data is this old or this large.
+const SYNC_AFTER: Duration = Duration::from_millis(200);
+const SYNC_AFTER_BYTES: u64 = 32 << 20;
+/// Writing pauses while this much is not durable.
+const MAX_UNSYNCED_BYTES: u64 = 256 << 20;
+
+/// A submitted frame that is not yet written.
+pub(super) struct Flight {
+    segment: Arc<Segment>,
+    frame_offset: LogOffset,
+    commit: Commit,
+    unwritten: Bytes,
+    since: Instant,
+}
+
+/// A written frame that is not yet durable.
+pub(super) struct Unsynced {
+    segment: Arc<Segment>,
+    contents: Arc<Applied>,
+    written_at: Instant,
+}
+
+impl Writer {
+    /// An idle disk gets the open frame at once. A busy one lets it grow: there is no timer.
+    pub(super) fn next_frame(&mut self) -> Option<Frame> {
+        if self.flights.len() >= MAX_WRITES_IN_FLIGHT
+            || self.submitted.offset - self.durable > MAX_UNSYNCED_BYTES
+        {
+            return None;
+        }
+        // Two writes to one block could land in either order.
+        let shares_block = block_floor(self.submitted.offset) != self.submitted.offset;
+        if shares_block && self.flights.back().is_some_and(|last| !last.unwritten.is_empty()) {
+            return None;
+        }
+        if self.framer.sealed.is_empty() {
+            let open = self.framer.open_frame()?;
+            if self.flights.is_empty() || open.blocks.len() - open.lead() >= PADDED_BYTES {
+                self.framer.seal();
+            }
+        }
+        // A segment's last frame waits for all its zeros, since the file may be recycled after it.
+        let reach = |frame: &Frame| frame.end().max(frame.header.next());
+        self.framer.sealed.pop_front_if(|frame| !self.zeroing.blocks(reach(frame)))
+    }
+
+    /// Completes the header of a frame of this log's own, and returns the chain's new end.
+    fn stamp(&mut self, frame: &mut Frame, now: Instant) -> Position {
+        let (lead, header) = (frame.lead(), &mut frame.header);
+        header.previous = self.submitted.previous.unwrap_or(0);
+        (header.term, header.run_id) = (self.submitted.term, self.run_id);
+        (header.durable, header.committed) = (self.durable, self.committed.unwrap_or(self.written));
+        if header.payload_bytes > 0 {
+            (self.records_end, self.unmarked) = (header.next(), Some((header.next(), now)));
+        }
+        let checksum = header.write(&mut frame.blocks[lead..], frame.segment.header.log.salt);
+        header.extend(checksum)
+    }
+
+    pub(super) fn submit(&mut self, mut frame: Frame, now: Instant, effects: &mut Vec<Effect>) {
+        let (lead, offset) = (frame.lead(), block_floor(frame.header.offset));
+        assert_eq!(frame.header.offset, self.submitted.offset, "frames are submitted in order");
+        frame.blocks[..lead].copy_from_slice(&self.tail_block[..lead]);
+        self.submitted =
+            if frame.is_copy { frame.contents.end } else { self.stamp(&mut frame, now) };
+        let header = &frame.header;
+        let within = lead..lead + HEADER_BYTES + header.payload_bytes as usize;
+        let waiting = self.unanswered.partition_point(|(end, ..)| *end <= header.offset);
+        let sent =
+            self.unanswered.range_mut(waiting..).take_while(|(end, ..)| *end <= header.next());
+        sent.for_each(|(.., batch)| batch.timeline.submitted = Some(now));
+
+        let blocks = frame.blocks.freeze();
+        self.tail_block = blocks.slice(blocks.len() - BLOCK..);
+        // Holding on to a finished segment would keep it locked, and so from being recycled.
+        self.last_write = (self.submitted.offset < frame.segment.header.end())
+            .then(|| (frame.segment.clone(), offset..offset + blocks.len() as u64));
+        let contents = Arc::new(Applied { end: self.submitted, ..frame.contents });
+        let flight = Flight {
+            segment: frame.segment,
+            frame_offset: frame.header.offset,
+            unwritten: blocks.clone(),
+            since: now,
+            commit: Commit { offset, blocks, frame: within, contents },
+        };
+        effects.push(flight.write(self.flush));
+        self.flights.push_back(flight);
+    }
+
+    /// A sync covers only writes that have completed, and only one segment.
+    pub(super) fn sync(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        let urgent =
+            self.closing || self.syncs_at_once || self.written - self.durable >= SYNC_AFTER_BYTES;
+        if !self.sync_at().is_some_and(|at| urgent || at <= now) {
+            return;
+        }
+        let segment = self.unsynced[0].segment.clone();
+        let count = self.unsynced.partition_point(|frame| Arc::ptr_eq(&frame.segment, &segment));
+        let id = IoId::Sync(self.unsynced[count - 1].contents.end.offset);
+        self.syncing = true;
+        effects.push(Effect::Io(Io { id, segment, kind: IoKind::Sync }));
+    }
+
+    pub(super) fn zero_ahead(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        let Some((segment, blocks)) = &self.last_write else { return };
+        if !self.closing
+            && let Some((offset, data)) = self.zeroing.start(segment, blocks, now)
+        {
+            let kind = IoKind::Write {
+                position: offset - segment.header.base,
+                data,
+                durable: self.flush == FlushMode::Sync,
+            };
+            effects.push(Effect::Io(Io { id: IoId::Zeros, segment: segment.clone(), kind }));
+        }
+    }
+
+    /// Takes the result of an [`Io`]. An error is final: after a failed write or sync nobody
+    /// knows what the disk holds, so the process must stop and recover.
+    pub fn complete(
+        &mut self,
+        id: IoId,
+        result: io::Result<usize>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> io::Result<()> {
+        let failed = |error: io::Error| {
+            let message = format!("the log failed after offset {}: {error}", self.durable);
+            io::Error::new(error.kind(), message)
+        };
+        let length = result.map_err(failed)?;
+        match id {
+            IoId::Zeros => self.zeroing.finish(now),
+            IoId::Sync(offset) => {
+                self.syncing = false;
+                self.advance_durable(offset, now);
+            }
+            IoId::Frame(_) if length == 0 => return Err(failed(io::ErrorKind::WriteZero.into())),
+            IoId::Frame(offset) => {
+                let flight = self.flights.iter_mut().find(|flight| flight.frame_offset == offset);
+                let flight = flight.expect("only a submitted frame completes");
+                flight.unwritten.advance(length - length % BLOCK);
+                if !flight.unwritten.is_empty() {
+                    effects.push(flight.write(self.flush));
+                }
+                self.commit_written(now, effects);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes finish in any order, and only the gapless prefix counts.
+    fn commit_written(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        while let Some(flight) = self.flights.pop_front_if(|flight| flight.unwritten.is_empty()) {
+            let contents = flight.commit.contents.clone();
+            self.written = contents.end.offset;
+            self.unsynced.push_back(Unsynced {
+                segment: flight.segment,
+                contents,
+                written_at: now,
+            });
+            effects.push(Effect::Commit(flight.commit));
+        }
+        if self.flush == FlushMode::Sync {
+            self.advance_durable(self.written, now);
+        }
+    }
+
+    fn advance_durable(&mut self, offset: LogOffset, now: Instant) {
+        self.durable = offset;
+        while let Some(frame) =
+            self.unsynced.pop_front_if(|frame| frame.contents.end.offset <= offset)
+        {
+            self.handover.push(frame.contents, now);
+        }
+    }
+
+    pub(super) fn sync_at(&self) -> Option<Instant> {
+        self.unsynced.front().filter(|_| !self.syncing).map(|frame| frame.written_at + SYNC_AFTER)
+    }
+
+    /// How long the oldest frame has waited to be written, or to be synced.
+    pub fn overdue(&self, now: Instant) -> Duration {
+        let unsynced = self.unsynced.front().map(|it| it.written_at);
+        let oldest = self.flights.front().map(|it| it.since).into_iter().chain(unsynced).min();
+        oldest.map_or(Duration::ZERO, |since| now - since)
+    }
+}
+
+impl Flight {
+    fn write(&self, flush: FlushMode) -> Effect {
+        let done = self.commit.blocks.len() - self.unwritten.len();
+        let position = self.commit.offset + done as u64 - self.segment.header.base;
+        let durable = flush == FlushMode::Sync;
+        let kind = IoKind::Write { position, data: self.unwritten.clone(), durable };
+        Effect::Io(Io { id: IoId::Frame(self.frame_offset), segment: self.segment.clone(), kind })
+    }
+}

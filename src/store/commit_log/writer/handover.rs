@@ -1,0 +1,32 @@
+//! Durable frames go to the upkeep in lots, so that it is not woken for each one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::store::Applied;
+
+/// A lot is due when it is this old or this large.
+const MAX_AGE: Duration = Duration::from_millis(100);
+const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Handover {
+    frames: Vec<Arc<Applied>>,
+    bytes: usize,
+    pub due_at: Option<Instant>,
+}
+
+impl Handover {
+    #[inline]
+    pub fn push(&mut self, frame: Arc<Applied>, now: Instant) {
+        self.bytes += frame.weight();
+        self.frames.push(frame);
+        self.due_at.get_or_insert(now + MAX_AGE);
+    }
+
+    #[inline]
+    pub fn take_due(&mut self, now: Instant, closing: bool) -> Option<Vec<Arc<Applied>>> {
+        let urgent = closing || self.bytes >= MAX_BYTES;
+        self.due_at.is_some_and(|at| urgent || at <= now).then(|| std::mem::take(self).frames)
+    }
+}

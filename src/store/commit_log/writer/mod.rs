@@ -1,0 +1,268 @@
+//! The log's state machine: takes batches, and says when each is written and when durable.
+//!
+//! The writer does no I/O. It is given batches, completions and the time, and answers with
+//! [`Effect`]s, so the broker's ring and the simulated disk drive the same code.
+
+mod disk_io;
+mod handover;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use self::disk_io::{Flight, Unsynced};
+use self::handover::Handover;
+use super::copier::Copier;
+use super::framer::NextSegment;
+use super::zeroing::Zeroing;
+use super::{Bar, Batch, Effect, Flaw, Framer, Position, Segment, Shipment};
+use crate::message::{LogOffset, Timestamp};
+use crate::store::{Chore, Config, FlushMode};
+
+/// After this long without a write, an empty frame records that the last records are durable.
+const MARK_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Writer {
+    flush: FlushMode,
+    run_id: u64,
+    framer: Framer,
+    copier: Copier,
+    zeroing: Zeroing,
+    /// Batches that wait for the next segment, with their origins.
+    unplaced: VecDeque<(usize, Batch)>,
+    /// Batches that wait for the log to be written up to an offset.
+    unanswered: VecDeque<(LogOffset, usize, Batch)>,
+    /// The base of the last segment that was asked for.
+    requested: LogOffset,
+    /// The base of a segment to leave before it is full, so that it can expire.
+    ending: Option<LogOffset>,
+
+    /// The end of the chain of submitted frames.
+    submitted: Position,
+    /// The last block of the last write, which the next write repeats if it starts inside it.
+    tail_block: Bytes,
+    last_write: Option<(Arc<Segment>, Range<LogOffset>)>,
+    flights: VecDeque<Flight>,
+    /// Under `sync`, what is written is durable too.
+    written: LogOffset,
+    /// With no slave to wait for it is `None`, and what is written is committed.
+    committed: Option<LogOffset>,
+    unsynced: VecDeque<Unsynced>,
+    syncing: bool,
+    /// A master waits to hear that this slave's writes are durable.
+    pub syncs_at_once: bool,
+    durable: LogOffset,
+
+    records_end: LogOffset,
+    /// The end of the last records that no later header calls durable, and when they were sent.
+    unmarked: Option<(LogOffset, Instant)>,
+    handover: Handover,
+    closing: bool,
+}
+
+impl Writer {
+    /// Continues a durable log at `end`, which lies in `tail_block`.
+    pub(in crate::store) fn new(
+        config: &Config,
+        run_id: u64,
+        framer: Framer,
+        end: Position,
+        tail_block: Bytes,
+    ) -> Self {
+        Self {
+            flush: config.flush,
+            run_id,
+            zeroing: Zeroing::new(config.segment_bytes),
+            framer,
+            copier: Copier::new(end),
+            unplaced: VecDeque::new(),
+            unanswered: VecDeque::new(),
+            requested: LogOffset(0),
+            ending: None,
+            submitted: end,
+            tail_block,
+            last_write: None,
+            flights: VecDeque::new(),
+            written: end.offset,
+            committed: None,
+            unsynced: VecDeque::new(),
+            syncing: false,
+            syncs_at_once: false,
+            records_end: end.offset,
+            durable: end.offset,
+            unmarked: None,
+            handover: Handover::default(),
+            closing: false,
+        }
+    }
+
+    /// Takes a batch. `origin` comes back with its [`Effect::Answer`].
+    pub fn append(&mut self, origin: usize, batch: Batch, now: Timestamp) {
+        self.unplaced.push_back((origin, batch));
+        self.place(now);
+    }
+
+    /// Takes the upkeep's answer to [`Chore::Prepare`]. After an error it tries again by itself.
+    pub fn next_segment(&mut self, segment: Result<Arc<Segment>, Arc<str>>, now: Timestamp) {
+        self.framer.next_segment = segment.map_or_else(NextSegment::Failed, NextSegment::Ready);
+        self.place(now);
+    }
+
+    /// Takes the upkeep's word on whether messages may be stored.
+    pub fn admit(&mut self, admission: Result<(), Arc<str>>, now: Timestamp) {
+        self.framer.admission = admission;
+        self.place(now);
+    }
+
+    /// Goes on in the next segment as soon as there is one, if it is still in the one at `base`.
+    pub fn end_segment(&mut self, base: LogOffset) {
+        self.ending = Some(base);
+    }
+
+    pub fn bar(&mut self, bar: Option<Bar>, now: Timestamp) {
+        self.framer.bar = bar;
+        self.place(now);
+    }
+
+    /// Makes this log that of a node that has been promoted.
+    pub fn begin_term(&mut self, term: u32) {
+        self.submitted.term = term;
+        self.framer.place_mark();
+    }
+
+    /// From the first call on, headers call committed only what these calls do.
+    pub fn commit(&mut self, offset: LogOffset, now: Instant) {
+        self.committed = Some(offset);
+        // A restart hides the records that no header calls committed, until a slave is back.
+        let is_news = self.submitted.committed < self.records_end && self.records_end <= offset;
+        if is_news && !self.is_mute() {
+            self.unmarked.get_or_insert((self.records_end, now));
+        }
+    }
+
+    /// Takes frames of the master's log, which go on where the last ones ended.
+    pub fn copy(&mut self, shipment: Shipment) {
+        if !self.closing {
+            self.copier.push(shipment);
+        }
+    }
+
+    pub fn flaw(&self) -> Option<&Flaw> {
+        self.copier.flaw.as_ref()
+    }
+
+    /// Drops the shipments that have not been placed. The next starts where the log settles.
+    pub fn stop_copying(&mut self) {
+        self.copier.clear();
+    }
+
+    pub fn durable(&self) -> LogOffset {
+        self.durable
+    }
+
+    /// What the disk lacks, so that messages are refused now or at the end of this segment.
+    pub fn shortage(&self) -> Option<Arc<str>> {
+        match (&self.framer.admission, &self.framer.next_segment) {
+            (Err(why), _) | (_, NextSegment::Failed(why)) => Some(why.clone()),
+            _ => None,
+        }
+    }
+
+    fn is_mute(&self) -> bool {
+        matches!(self.framer.bar, Some(Bar::Everything(_)))
+    }
+
+    fn is_ending(&self) -> bool {
+        !self.closing && !self.is_mute() && self.ending == Some(self.framer.segment.header.base)
+    }
+
+    /// The batches that are not answered yet, oldest first, with the outcomes that they have.
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        let placed = self.unanswered.iter().map(|(.., batch)| batch);
+        placed.chain(self.unplaced.iter().map(|(_, batch)| batch))
+    }
+
+    fn place(&mut self, now: Timestamp) {
+        while let Some((origin, batch)) =
+            self.unplaced.pop_front_if(|(_, batch)| self.framer.place(batch, now))
+        {
+            self.unanswered.push_back((self.framer.end(), origin, batch));
+        }
+    }
+
+    /// Starts whatever can start. Call it after any input, and at the [`deadline`](Self::deadline).
+    pub fn poll(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        if self.mark_at().is_some_and(|at| self.closing || self.is_mute() || at <= now) {
+            self.unmarked = None;
+            self.framer.place_mark();
+        }
+        self.copier.place(&mut self.framer);
+        if self.is_ending() {
+            self.framer.roll_early();
+        }
+        while let Some(frame) = self.next_frame() {
+            self.submit(frame, now, effects);
+        }
+        while let Some((_, origin, mut batch)) =
+            self.unanswered.pop_front_if(|(end, ..)| *end <= self.written)
+        {
+            batch.timeline.committed = Some(now);
+            effects.push(Effect::Answer(origin, batch));
+        }
+        self.sync(now, effects);
+        self.zero_ahead(now, effects);
+        if let Some(frames) = self.handover.take_due(now, self.closing) {
+            effects.push(Effect::Chore(Chore::Apply(frames)));
+        }
+        self.ask_for_segment(effects);
+    }
+
+    /// The next segment is asked for early, but not by a log that has hardly been used.
+    fn ask_for_segment(&mut self, effects: &mut Vec<Effect>) {
+        let current = &self.framer.segment.header;
+        let is_awaited = !self.unplaced.is_empty() || !self.copier.is_empty() || self.is_ending();
+        let in_use = is_awaited || self.framer.end() - current.base > current.size / 16;
+        let masters_size = self.copier.next_segment_bytes;
+        if in_use && self.requested < current.end() && (masters_size.is_some() || !self.is_mute()) {
+            self.requested = current.end();
+            effects.extend(masters_size.map(|bytes| Effect::Chore(Chore::SegmentBytes(bytes))));
+            effects.push(Effect::Chore(Chore::Prepare(current.end())));
+        }
+    }
+
+    fn mark_at(&self) -> Option<Instant> {
+        let (end, sent_at) = self.unmarked?;
+        (end <= self.durable).then_some(sent_at + MARK_AFTER)
+    }
+
+    /// When [`poll`](Self::poll) next has something to do by itself.
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.sync_at(), self.mark_at(), self.handover.due_at].into_iter().flatten().min()
+    }
+
+    /// From now on nothing is put off, so that the writer soon [`is_closed`](Self::is_closed).
+    pub fn close(&mut self) {
+        self.closing = true;
+        self.copier.clear();
+    }
+
+    /// Whether all that it has been given is durable, and marked so.
+    pub fn is_settled(&self) -> bool {
+        self.durable == self.framer.end()
+            && self.unplaced.is_empty()
+            && self.copier.is_empty()
+            && self.unmarked.is_none()
+    }
+
+    /// Whether all that was appended is durable, marked so, answered and with the upkeep.
+    pub fn is_closed(&self) -> bool {
+        self.closing
+            && self.is_settled()
+            && self.unanswered.is_empty()
+            && self.zeroing.is_idle()
+            && self.deadline().is_none()
+    }
+}
