@@ -11,8 +11,6 @@ pub mod message;
 #[doc(hidden)]
 pub mod protocol;
 
-pub mod client;
-
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod runtime;
@@ -32,6 +30,8 @@ pub mod watch;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod store;
+
+pub mod client;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]

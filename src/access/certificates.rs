@@ -9,7 +9,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::files::read_bytes;
-use crate::client::tls;
+use crate::protocol::tls;
 
 /// The files of a certificate and of its key.
 #[derive(Clone, Debug)]

@@ -10,10 +10,10 @@ use rustls::ServerConfig;
 use super::certificates::{self, Identity};
 use super::files;
 use super::rules::{self, Account, Rules};
-use crate::client::dialer::Dialer;
-use crate::client::tls;
 use crate::message::ids;
+use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
+use crate::protocol::tls;
 use crate::protocol::{Command, Refusal};
 use crate::runtime::tunnel::Tunnel;
 

@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use super::remote::Remote;
-use crate::client::dialer::Dialer;
 use crate::message::QueueOffset;
 use crate::protocol::RequestCode;
 use crate::protocol::bodies::{self, ClusterInfo, Route};
+use crate::protocol::dialer::Dialer;
 
 #[derive(Clone, Debug)]
 pub struct Queue {

@@ -5,7 +5,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::client::dialer::Dialer;
+use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::{Credentials, Signer};
 use crate::protocol::{Command, Decoder, FrameWriter, Head, RequestCode, Status, frame_len};
 use crate::runtime::tunnel::Tunnel;

@@ -14,8 +14,8 @@ use super::result::{BrokerFacts, Faults, Interval, Latency, Replay, Run, Setting
 use super::tally::Tally;
 use super::worker::Role;
 use super::{host, warnings};
-use crate::client::dialer::Dialer;
 use crate::metrics::Distribution;
+use crate::protocol::dialer::Dialer;
 use crate::runtime::cpus;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 
 use super::Config;
 use super::replication::{Report, Role};
-use crate::client::dialer::Dialer;
 use crate::client::request::Request;
 use crate::client::{Client, Error};
+use crate::protocol::dialer::Dialer;
 use crate::protocol::{RequestCode, Status};
 
 /// A node or a name server that takes longer counts as absent.

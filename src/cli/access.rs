@@ -8,7 +8,7 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::table::print;
 use crate::access::{Identity, Outgoing, Paths, Security, apache};
-use crate::client::dialer::Dialer;
+use crate::protocol::dialer::Dialer;
 
 const HEADING: &str = "Security";
 

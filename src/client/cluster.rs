@@ -8,14 +8,13 @@ use rustls::RootCertStore;
 use rustls::sign::SingleCertAndKey;
 
 use super::connection::{Listener, Pool};
-use super::dialer::Dialer;
 use super::request::{Reply, Request};
 use super::route::Route;
-use super::tls;
 use super::{ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Queue, ReaderBuilder, Received};
 use crate::message::names;
-use crate::protocol::RequestCode;
+use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Credentials;
+use crate::protocol::{RequestCode, tls};
 
 /// A handle on a cluster, from which producers and consumers are made. Clones are cheap.
 #[derive(Clone, Debug)]

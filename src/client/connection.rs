@@ -17,9 +17,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsConnector;
 
-use super::dialer::Dialer;
 use super::request::{Reply, Request};
 use super::{Error, ErrorKind, lock};
+use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Signer;
 use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
 

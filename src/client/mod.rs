@@ -33,7 +33,6 @@ mod cluster;
 mod compression;
 mod connection;
 pub(crate) mod consumer;
-pub(crate) mod dialer;
 mod error;
 mod message;
 mod producer;
@@ -42,7 +41,6 @@ mod reader;
 mod received;
 pub(crate) mod request;
 pub(crate) mod route;
-pub(crate) mod tls;
 
 pub use cluster::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Delivery, Mode};

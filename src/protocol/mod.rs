@@ -1,4 +1,5 @@
-//! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes. No sockets.
+//! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes, and the signatures and
+//! TLS settings that secure it. No sockets.
 
 pub mod batch;
 pub mod bodies;
@@ -6,6 +7,7 @@ mod code;
 mod command;
 mod compact;
 mod decode;
+pub(crate) mod dialer;
 mod encode;
 mod json;
 pub mod queue_map;
@@ -13,6 +15,7 @@ pub mod settings;
 pub mod signature;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tls;
 
 pub use code::{RequestCode, Status};
 pub use command::{Command, Encoding, Head, Refusal, parse_bool, parse_int};

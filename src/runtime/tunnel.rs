@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustls::{ClientConnection, Connection, ServerConfig, ServerConnection};
 
-use crate::client::dialer::Dialer;
+use crate::protocol::dialer::Dialer;
 
 /// The first byte of a handshake. That of a frame is 0.
 const HANDSHAKE: u8 = 0x16;
@@ -141,7 +141,7 @@ mod tests {
     use rustls::{SupportedCipherSuite, Tls12CipherSuite};
 
     use super::*;
-    use crate::client::tls;
+    use crate::protocol::tls;
 
     /// TLS 1.2 alone, with keys that last for a hundred records.
     fn short_lived() -> Arc<CryptoProvider> {

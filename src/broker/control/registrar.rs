@@ -12,10 +12,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::broker::Config;
 use crate::broker::exchange::Exchange;
-use crate::client::dialer::Dialer;
 use crate::message::Timestamp;
 use crate::message::names::TEMPLATE_TOPIC;
 use crate::protocol::bodies::{self, DataVersion, Registration, TopicConfig};
+use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Signer;
 use crate::protocol::{Decoder, FrameWriter, Head, RequestCode, Status};
 use crate::runtime::framed::Framed;

@@ -259,7 +259,7 @@ mod tests {
     fn a_handshake_has_ten_seconds_however_it_trickles() {
         let start = Instant::now();
         let (mut connection, mut driver, _listener) = in_mid_frame(start);
-        let config = rustls::ServerConfig::builder_with_provider(crate::client::tls::provider())
+        let config = rustls::ServerConfig::builder_with_provider(crate::protocol::tls::provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()

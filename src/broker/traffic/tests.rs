@@ -1,4 +1,3 @@
-
 use super::windows::DAY_SECONDS;
 use super::*;
 

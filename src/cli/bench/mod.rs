@@ -15,7 +15,7 @@ use self::flags::BenchFlags;
 use super::table::{grouped, print};
 use crate::bench::result::{Results, Run, Settings, Sweep};
 use crate::bench::{Bench, OwnBroker, report, sweep, write_file};
-use crate::client::dialer::Dialer;
+use crate::protocol::dialer::Dialer;
 
 #[derive(Debug, Args)]
 #[command(

@@ -1,13 +1,13 @@
 //! How outgoing connections prove who they are, and whom they trust.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use super::{lock, tls};
-use crate::protocol::signature::{Credentials, Signer};
+use super::signature::{Credentials, Signer};
+use super::tls;
 
 /// Clones share their settings, so a server's reload reaches all of its connections.
 #[derive(Clone, Debug, Default)]
@@ -26,8 +26,13 @@ impl fmt::Debug for Settings {
 }
 
 impl Dialer {
+    /// Each change is one assignment, so a poisoned lock still guards whole settings.
+    fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn set_tls(&self, config: Arc<ClientConfig>) {
-        lock(&self.0).tls = Some(config);
+        self.settings().tls = Some(config);
     }
 
     /// What a handshake with the server at `address` needs. None without TLS.
@@ -35,16 +40,16 @@ impl Dialer {
         &self,
         address: &str,
     ) -> io::Result<Option<(Arc<ClientConfig>, ServerName<'static>)>> {
-        let config = lock(&self.0).tls.clone();
+        let config = self.settings().tls.clone();
         config.map(|config| Ok((config, tls::server_name(address)?))).transpose()
     }
 
     pub fn set_credentials(&self, credentials: Credentials) {
-        lock(&self.0).credentials = Some(credentials.into());
+        self.settings().credentials = Some(credentials.into());
     }
 
     pub fn credentials(&self) -> Option<Arc<Credentials>> {
-        lock(&self.0).credentials.clone()
+        self.settings().credentials.clone()
     }
 
     /// Signs the requests among these whole frames, if there are credentials.
