@@ -13,9 +13,9 @@ use tokio::sync::{oneshot, watch};
 
 use super::Now;
 use super::caller::{Caller, Peer, PeerId, Reply};
+use super::clients::members::Subscriptions;
+use super::clients::producers::Producers;
 use super::holding::{Asker, Errand};
-use super::members::Subscriptions;
-use super::producers::Producers;
 use super::queues::{Job, Queues, Request, Reset};
 use super::replication::{Progress, Replicator};
 use super::topics::Wanted;

@@ -7,11 +7,9 @@
 
 // Logic. It takes an input and the time, and holds no socket, file or clock.
 mod budget;
+mod clients;
 pub mod filter;
 pub mod holding;
-mod locks;
-mod members;
-mod producers;
 mod queues;
 pub mod replication;
 mod retry;
@@ -30,7 +28,6 @@ mod keeper_role;
 mod log_role;
 pub mod neighbours;
 mod readers;
-mod seeding;
 mod shard;
 mod start;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::caller::{Answer, PeerId};
+use crate::broker::clients::members::Subscriptions;
 use crate::broker::filter::RecentFilters;
-use crate::broker::members::Subscriptions;
 use crate::broker::queues::{Ask, Pull, Request};
 use crate::broker::topics::{Wanted, no_group, no_topic};
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId, names};

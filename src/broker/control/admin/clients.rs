@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Control, Served, failure, join};
 use crate::broker::caller::{Answer, Peer, PeerId};
+use crate::broker::clients::members::Member;
 use crate::broker::control::requests::json_answer;
-use crate::broker::members::Member;
 use crate::message::{LogOffset, TagHash, Timestamp};
 use crate::protocol::bodies::{MessageQueue, SubscriptionData};
 use crate::protocol::{Command, Refusal, RequestCode, Status, queue_map};

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::{Control, LOOK_EVERY};
+use crate::broker::neighbours::{Complaint, Master, RETRY_EVERY};
 use crate::broker::replication::{Progress, Upstream, Verdict, Welcome};
-use crate::broker::seeding::{Complaint, Master, RETRY_EVERY};
 use crate::broker::wire;
 use crate::client::request::Request;
 use crate::message::{LogOffset, Timestamp};

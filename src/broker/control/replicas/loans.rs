@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::Control;
 use crate::broker::caller::{Answer, Peer};
 use crate::broker::exchange::ShardLetter;
-use crate::broker::seeding::Master;
+use crate::broker::neighbours::Master;
 use crate::broker::topics::FIRST_LOCAL_GROUP;
 use crate::client::request::Request;
 use crate::message::{GroupId, QueueKey, QueueOffset};

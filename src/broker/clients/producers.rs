@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::caller::{Peer, PeerId};
 use super::members::{ENTRY_BYTES, SILENCE, no_room};
-use super::topics::at_limit;
+use crate::broker::caller::{Peer, PeerId};
+use crate::broker::topics::at_limit;
 use crate::protocol::Refusal;
 use crate::runtime::memory::Charge;
 

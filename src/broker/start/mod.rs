@@ -1,8 +1,8 @@
-//! Opens the store, and starts and connects the broker's threads.
+//! Starts and connects the broker's threads.
 
-use std::cell::RefCell;
-use std::hash::{BuildHasher, RandomState};
-use std::net::{SocketAddr, TcpListener};
+mod prepared;
+mod seeding;
+
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
@@ -12,27 +12,23 @@ use std::{fmt, io, thread};
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
-use super::control::{Control, Replicas};
+pub use self::prepared::{Prepared, VIP_DISTANCE};
+use super::control::Control;
 use super::exchange::{Exchange, LANE_BATCHES};
 use super::holding::Keeper;
 use super::log_role::{LogRole, run_upkeep};
-use super::neighbours::Neighbours;
 use super::queues::{Offsets, Queues};
 use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
-use super::replication::{Replicator, Role, Settings, demote};
+use super::replication::{Replicator, Role, Settings};
 use super::shard::{Parts, Shard};
-use super::{Config, keeper_role, seeding};
+use super::{Config, keeper_role};
 use crate::metrics::Page;
+use crate::runtime::cpus;
 use crate::runtime::driver::Driver;
 use crate::runtime::listener::{Listener, Places};
 use crate::runtime::mailbox::{Doorbell, Mailbox};
-use crate::runtime::{cpus, host};
-use crate::store::disk::{Directory, Disk};
+use crate::store::Opened;
 use crate::store::replica::Standing;
-use crate::store::{self, Opened};
-
-/// Clients with `vipChannelEnabled` connect this far below the advertised port.
-pub const VIP_DISTANCE: u16 = 2;
 
 /// The CPU of each pinned thread.
 #[derive(Clone, Debug)]
@@ -53,34 +49,6 @@ impl fmt::Display for Placement {
             Some(cpu) => write!(f, "the log on core {cpu}"),
             None => write!(f, "the log in shard 0"),
         }
-    }
-}
-
-/// A broker that has its ports, its store and its role, and no thread yet.
-pub struct Prepared {
-    config: Config,
-    listeners: [TcpListener; 2],
-    store: Opened,
-    replicas: Replicas,
-}
-
-impl Prepared {
-    /// A slave may wait here for its master, and `waiting` says so. Dropping the future does no harm.
-    pub async fn new(mut config: Config, waiting: &RefCell<String>) -> io::Result<Self> {
-        let listeners = listen(config.listen)?;
-        config.listen = listeners[0].local_addr()?;
-        if config.advertise.port() == 0 {
-            config.advertise.set_port(config.listen.port());
-        }
-        let disk: Arc<dyn Disk> = Arc::new(Directory::lock(&config.data_dir)?);
-        let neighbours = Neighbours::of(&config).map_err(io::Error::other)?;
-        let opening = open_store(&disk, &config, &neighbours, waiting);
-        let (store, standing) = opening.await.map_err(|error| {
-            let directory = config.data_dir.display();
-            io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
-        })?;
-        config.id = standing.id;
-        Ok(Self { config, listeners, store, replicas: Replicas::new(disk, standing, neighbours) })
     }
 }
 
@@ -213,49 +181,6 @@ impl Broker {
     pub async fn shut_down(&self) {
         self.0.shut_down().await;
     }
-}
-
-/// The listeners on the broker's port and on its VIP port.
-fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
-    let attempt = || {
-        let main = host::listen(address, "--listen")?;
-        let vip_port = main.local_addr()?.port().saturating_sub(VIP_DISTANCE);
-        let vip = SocketAddr::new(address.ip(), vip_port);
-        Ok([main, host::listen(vip, "--listen (this is the VIP port, 2 below that one)")?])
-    };
-    // When the kernel chooses the port, the one below it may happen to be taken.
-    let retries = if address.port() == 0 { 8 } else { 0 };
-    (0..retries).fold(attempt(), |result, _| result.or_else(|_: io::Error| attempt()))
-}
-
-async fn open_store(
-    disk: &Arc<dyn Disk>,
-    config: &Config,
-    neighbours: &Neighbours,
-    waiting: &RefCell<String>,
-) -> io::Result<(Opened, Standing)> {
-    let mut standing = seeding::prepare(disk, config, neighbours, waiting).await?;
-    waiting.replace("starting: it is recovering its store".into());
-    let (own_disk, settings) = (disk.clone(), config.store);
-    // Each `RandomState` has its own key, derived from the operating system's randomness.
-    let open = move || store::open(own_disk, settings, &mut || RandomState::new().hash_one(0));
-    // A recovery can be long, and this thread must answer probes meanwhile.
-    let store = tokio::task::spawn_blocking(open).await??;
-    let (before, known) = (standing.clone(), &store.catalog.roster.addresses);
-    if standing.id == 0 {
-        // A backup need not have the standing.
-        standing.led = standing.led.max(store.outline.end.term);
-        standing.term = standing.term.max(standing.led);
-    }
-    if standing.id == 0 && !known.is_empty() {
-        // Producers with old routes must not be served by a master that has been replaced.
-        let others = neighbours.all(known.values().cloned()).await;
-        demote(&mut standing, &config.advertise.to_string(), store.outline.log_id, &others);
-    }
-    if standing != before {
-        standing.save(&**disk)?;
-    }
-    Ok((store, standing))
 }
 
 fn announce(config: &Config, standing: &Standing) {

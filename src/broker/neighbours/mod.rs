@@ -1,5 +1,7 @@
 //! Finds the replicas of a broker, and asks each how it stands.
 
+mod master;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Once;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
+pub(super) use self::master::{Complaint, Master, RETRY_EVERY};
 use super::Config;
 use super::replication::{Report, Role};
 use crate::client::request::Request;
@@ -67,11 +70,7 @@ impl Neighbours {
     }
 
     /// The first to answer that is the master of `term` or a later one, or else of the latest.
-    pub(super) async fn master(
-        &self,
-        known: impl IntoIterator<Item = String>,
-        term: u32,
-    ) -> Option<Report> {
+    async fn master(&self, known: impl IntoIterator<Item = String>, term: u32) -> Option<Report> {
         let leads = |node: &Report| node.role() != Role::Slave;
         let nodes = self.search(known, |it| it.role() == Role::Master && it.standing.led >= term);
         nodes.await.into_iter().filter(leads).max_by_key(|node| node.standing.led)

@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::caller::{Peer, PeerId};
-use super::filter::Filter;
+use crate::broker::caller::{Peer, PeerId};
+use crate::broker::filter::Filter;
 use crate::message::names;
 use crate::protocol::bodies::{ConsumerData, SubscriptionData};
 use crate::protocol::{Refusal, Status};

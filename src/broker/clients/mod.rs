@@ -1,0 +1,5 @@
+//! Who is connected: the members of consumer groups, their queue locks, and producers.
+
+pub mod locks;
+pub mod members;
+pub mod producers;

@@ -1,0 +1,91 @@
+//! What a start does before any thread runs: takes the ports, opens the store, settles the role.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use super::seeding;
+use crate::broker::Config;
+use crate::broker::control::Replicas;
+use crate::broker::neighbours::Neighbours;
+use crate::broker::replication::demote;
+use crate::runtime::host;
+use crate::store::disk::{Directory, Disk};
+use crate::store::replica::Standing;
+use crate::store::{self, Opened};
+
+/// Clients with `vipChannelEnabled` connect this far below the advertised port.
+pub const VIP_DISTANCE: u16 = 2;
+
+/// A broker that has its ports, its store and its role, and no thread yet.
+pub struct Prepared {
+    pub(super) config: Config,
+    pub(super) listeners: [TcpListener; 2],
+    pub(super) store: Opened,
+    pub(super) replicas: Replicas,
+}
+
+impl Prepared {
+    /// A slave may wait here for its master, and `waiting` says so. Dropping the future does no harm.
+    pub async fn new(mut config: Config, waiting: &RefCell<String>) -> io::Result<Self> {
+        let listeners = listen(config.listen)?;
+        config.listen = listeners[0].local_addr()?;
+        if config.advertise.port() == 0 {
+            config.advertise.set_port(config.listen.port());
+        }
+        let disk: Arc<dyn Disk> = Arc::new(Directory::lock(&config.data_dir)?);
+        let neighbours = Neighbours::of(&config).map_err(io::Error::other)?;
+        let opening = open_store(&disk, &config, &neighbours, waiting);
+        let (store, standing) = opening.await.map_err(|error| {
+            let directory = config.data_dir.display();
+            io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
+        })?;
+        config.id = standing.id;
+        Ok(Self { config, listeners, store, replicas: Replicas::new(disk, standing, neighbours) })
+    }
+}
+
+/// The listeners on the broker's port and on its VIP port.
+fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
+    let attempt = || {
+        let main = host::listen(address, "--listen")?;
+        let vip_port = main.local_addr()?.port().saturating_sub(VIP_DISTANCE);
+        let vip = SocketAddr::new(address.ip(), vip_port);
+        Ok([main, host::listen(vip, "--listen (this is the VIP port, 2 below that one)")?])
+    };
+    // When the kernel chooses the port, the one below it may happen to be taken.
+    let retries = if address.port() == 0 { 8 } else { 0 };
+    (0..retries).fold(attempt(), |result, _| result.or_else(|_: io::Error| attempt()))
+}
+
+async fn open_store(
+    disk: &Arc<dyn Disk>,
+    config: &Config,
+    neighbours: &Neighbours,
+    waiting: &RefCell<String>,
+) -> io::Result<(Opened, Standing)> {
+    let mut standing = seeding::prepare(disk, config, neighbours, waiting).await?;
+    waiting.replace("starting: it is recovering its store".into());
+    let (own_disk, settings) = (disk.clone(), config.store);
+    // Each `RandomState` has its own key, derived from the operating system's randomness.
+    let open = move || store::open(own_disk, settings, &mut || RandomState::new().hash_one(0));
+    // A recovery can be long, and this thread must answer probes meanwhile.
+    let store = tokio::task::spawn_blocking(open).await??;
+    let (before, known) = (standing.clone(), &store.catalog.roster.addresses);
+    if standing.id == 0 {
+        // A backup need not have the standing.
+        standing.led = standing.led.max(store.outline.end.term);
+        standing.term = standing.term.max(standing.led);
+    }
+    if standing.id == 0 && !known.is_empty() {
+        // Producers with old routes must not be served by a master that has been replaced.
+        let others = neighbours.all(known.values().cloned()).await;
+        demote(&mut standing, &config.advertise.to_string(), store.outline.log_id, &others);
+    }
+    if standing != before {
+        standing.save(&**disk)?;
+    }
+    Ok((store, standing))
+}
