@@ -22,7 +22,7 @@ pub mod result;
 pub mod sweep;
 mod warnings;
 
-pub use files::{Recording, write_file};
+pub use files::write_file;
 pub use own_broker::{OwnBroker, OwnBrokerOptions};
 pub use run::{Bench, Progress};
 pub use stamp::BYTES as MIN_BODY_BYTES;

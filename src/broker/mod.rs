@@ -11,6 +11,7 @@ mod clients;
 pub mod filter;
 pub mod holding;
 mod queues;
+mod refusals;
 pub mod replication;
 mod retry;
 mod send;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Config;
-use crate::message::names::{self, TEMPLATE_TOPIC, TRACE_TOPIC};
+use super::refusals::at_limit;
+use crate::message::names::{self, TEMPLATE_TOPIC, TOOLS_GROUP, TRACE_TOPIC};
 use crate::message::{GroupId, Timestamp};
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::perm::{INHERIT, READ, WRITE};
@@ -15,9 +16,6 @@ use crate::store::catalog::{Catalog, Change, Group, GroupNotes, MAX_QUEUES, Topi
 const MAX_TOPICS: usize = 200_000;
 const MAX_GROUPS: usize = 100_000;
 const MAX_POLICY_BYTES: usize = 512;
-
-/// The group of RocketMQ's tools, which exists even when groups are not created automatically.
-pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// A slave numbers the groups that it makes for itself from here, where no master gets.
 pub const FIRST_LOCAL_GROUP: GroupId = GroupId(1 << 31);
@@ -144,10 +142,6 @@ impl QueueCount {
         }
         Ok(Self { count, ..self })
     }
-}
-
-pub fn at_limit(what: &str, limit: usize) -> Refusal {
-    Refusal::new(Status::SYSTEM_ERROR, format_args!("the broker has its limit of {limit} {what}"))
 }
 
 fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Result<(), Refusal> {

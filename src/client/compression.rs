@@ -7,8 +7,8 @@ use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 
 use super::{Error, ErrorKind};
 
-const COMPRESSED: u32 = 0x1;
-const CODEC_BITS: u32 = 0x700;
+pub(super) const COMPRESSED: u32 = 0x1;
+pub(super) const CODEC_BITS: u32 = 0x700;
 const LZ4: u32 = 0x100;
 const ZSTANDARD: u32 = 0x200;
 const ZLIB: u32 = 0x300;

@@ -16,7 +16,8 @@ const HOLD: Duration = Duration::from_secs(15);
 /// Apache's broker looks for expired pulls only this often.
 const HOLD_SLACK: Duration = Duration::from_secs(6);
 const MAY_HOLD: u32 = 2;
-const HAS_FILTER: u32 = 4;
+/// The pull brings its own subscription.
+pub(super) const HAS_FILTER: u32 = 4;
 
 /// The wait before a failed request is made again.
 pub(super) const PAUSE: Duration = Duration::from_millis(500);

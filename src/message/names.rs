@@ -13,6 +13,8 @@ pub const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 /// The topic that producers copy when they ask for a new one.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+/// The group of RocketMQ's tools, which exists even when groups are not created automatically.
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// Topics that only Apache's broker itself writes to.
 const INTERNAL_TOPICS: [&str; 6] = [

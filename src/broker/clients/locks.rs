@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::broker::topics::at_limit;
+use crate::broker::refusals::at_limit;
 use crate::message::names;
 use crate::protocol::Refusal;
 use crate::protocol::bodies::{LockRequest, MessageQueue};

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::members::{ENTRY_BYTES, SILENCE, no_room};
 use crate::broker::caller::{Peer, PeerId};
-use crate::broker::topics::at_limit;
+use crate::broker::refusals::at_limit;
 use crate::protocol::Refusal;
 use crate::runtime::memory::Charge;
 

@@ -31,6 +31,7 @@ use super::clients::locks::Locks;
 use super::clients::members::{Effect, Members};
 use super::exchange::{Accepted, ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
 use super::{topics, wire};
+use crate::message::names::TOOLS_GROUP;
 use crate::protocol::{Decoder, Refusal};
 use crate::runtime::listener::Listener;
 use crate::store::Reader;
@@ -143,7 +144,7 @@ impl Control {
         for topic in topics::built_in(&self.config) {
             self.editor.edit(|catalog| topics::ensure_topic(catalog, topic.clone())).await?;
         }
-        self.ensure_group(topics::TOOLS_GROUP).await
+        self.ensure_group(TOOLS_GROUP).await
     }
 
     /// Connections are dealt round-robin, and never move.

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::checks::CheckPolicy;
-use super::failure;
 use super::outbox::{Asker, Outbox, answer};
 use super::pause::SETBACK;
 use super::pending::Pending;
 use super::timers::Timers;
 use super::transactions::{Outlets, Transactions, Verdict};
 use crate::access::{Account, Right};
+use crate::broker::refusals::failure;
 use crate::message::Timestamp;
 use crate::message::record::Host;
 use crate::protocol::Refusal;

@@ -12,16 +12,8 @@ mod policy;
 mod timers;
 mod transactions;
 
-use std::fmt::Display;
-
 pub use checks::CheckPolicy;
 pub use keeper::{Errand, Keeper};
 pub use outbox::Asker;
 pub use policy::{DelayLevels, Policy, Wish};
 pub use transactions::{Outlets, Verdict};
-
-use crate::protocol::{Refusal, Status};
-
-fn failure(remark: impl Display) -> Refusal {
-    Refusal::new(Status::SYSTEM_ERROR, remark)
-}

@@ -1,12 +1,12 @@
 //! Which sends are held, and until when.
 
-use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
 use super::CheckPolicy;
+use crate::broker::refusals::illegal;
 use crate::message::{Timestamp, properties};
-use crate::protocol::{Refusal, Status, parse_int};
+use crate::protocol::{Refusal, parse_int};
 
 const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -133,10 +133,6 @@ fn timer_at(due: Timestamp, now: Timestamp) -> Result<Wish, Refusal> {
         return Err(illegal("a timer can be set for at most 366 days ahead"));
     }
     Ok(if due <= now { Wish::AtOnce } else { Wish::Timer { due } })
-}
-
-fn illegal(remark: impl Display) -> Refusal {
-    Refusal::new(Status::MESSAGE_ILLEGAL, remark)
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use std::io;
 
 use super::agenda::Agenda;
-use super::failure;
 use super::outbox::{Asker, Outbox};
 use super::pause::{Pause, SETBACK};
 use super::pending::Pending;
+use crate::broker::refusals::failure;
 use crate::message::Timestamp;
 use crate::protocol::{Refusal, Status};
 use crate::store::held::{Kind, Parcel, Ticket};

@@ -6,10 +6,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::checks::{CheckPolicy, Checks};
-use super::failure;
 use super::outbox::{Asker, Outbox};
 use super::pause::{Pause, SETBACK};
 use super::pending::Pending;
+use crate::broker::refusals::failure;
 use crate::message::names::ABANDONED_TOPIC;
 use crate::message::record::{COMMITTED, Draft, Record};
 use crate::message::{Timestamp, TopicId, properties};

@@ -95,6 +95,14 @@ impl<C> Feed<C> {
         }
     }
 
+    /// An id belongs to one address for as long as that slave follows.
+    pub fn check_id(&self, id: u32, address: &str) -> Result<(), String> {
+        let Some(other) = self.slaves.get(&id).filter(|it| it.address != address) else {
+            return Ok(());
+        };
+        Err(format!("the slave at {} has the id {id}; choose another --id", other.address))
+    }
+
     /// Takes a slave whose log is the master's up to `from`. That confirms nothing yet.
     pub fn admit(
         &mut self,
@@ -103,10 +111,7 @@ impl<C> Feed<C> {
         now: Instant,
         events: &mut Vec<Event<C>>,
     ) -> Result<(), String> {
-        if let Some(other) = self.slaves.get(&id).filter(|it| it.address != address) {
-            let other = &other.address;
-            return Err(format!("the slave at {other} has the id {id}; choose another --id"));
-        }
+        self.check_id(id, address)?;
         let is_replaced = |it: &Slave<C>| it.link == link || it.address == address;
         self.dismiss("it has connected again", is_replaced, events);
         tracing::info!("slave {id} at {address:?} follows from log offset {from}");

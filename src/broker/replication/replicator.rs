@@ -181,6 +181,11 @@ impl<C> Replicator<C> {
         Welcome { verdict, term, end, wants_durable: self.settings.flush == FlushMode::Sync }
     }
 
+    /// Fails if another slave has its id. [`admit`](Self::admit) looks again.
+    pub fn check_id(&self, hello: &Hello) -> Result<(), String> {
+        self.feed.check_id(hello.id, &hello.address)
+    }
+
     /// Takes a slave that has been told to resume, and is on the roster.
     pub fn admit(&mut self, link: Link, hello: &Hello, now: Instant) -> Result<(), String> {
         let from = hello.outline.as_ref().ok_or("the slave has no log")?.end.offset;

@@ -1,16 +1,13 @@
 //! Single messages: found by position, id or key, and sent again.
 
 use super::{Broker, TOOLS_GROUP};
+use crate::client::compression::{CODEC_BITS, COMPRESSED};
+use crate::client::pull::HAS_FILTER;
 use crate::client::request::Request;
 use crate::client::{Error, Received};
 use crate::message::names::{self, TEMPLATE_TOPIC};
 use crate::message::{LogOffset, ids, properties};
 use crate::protocol::{RequestCode, Status};
-
-/// The bits of a record's flags that say how its body is compressed.
-const COMPRESSION_BITS: u32 = 0x701;
-/// The pull brings its own subscription.
-const OWN_FILTER: u32 = 4;
 
 /// What would hold a message back again, or mark it as a retry.
 const SPENT: [&str; 12] = [
@@ -56,7 +53,7 @@ impl Broker {
                 .field("queueId", queue)
                 .field("queueOffset", offset)
                 .field("maxMsgNums", most)
-                .field("sysFlag", OWN_FILTER)
+                .field("sysFlag", HAS_FILTER)
                 .field("subscription", "*")
                 .field("commitOffset", 0)
                 .field("suspendTimeoutMillis", 0)
@@ -130,7 +127,7 @@ impl Broker {
             .field("defaultTopic", TEMPLATE_TOPIC)
             .field("defaultTopicQueueNums", 1)
             .field("queueId", 0)
-            .field("sysFlag", draft.sys_flag & COMPRESSION_BITS)
+            .field("sysFlag", draft.sys_flag & (COMPRESSED | CODEC_BITS))
             .field("bornTimestamp", draft.born_at)
             .field("flag", draft.flag)
             .field("properties", String::from_utf8_lossy(&kept))

@@ -17,10 +17,8 @@ pub use self::topics::Extent;
 use super::request::{Reply, Request};
 use super::route::BrokerRoute;
 use super::{Client, Error, ErrorKind, Queue};
+pub use crate::message::names::TOOLS_GROUP;
 use crate::protocol::{RequestCode, queue_map};
-
-/// It exists on every broker, even where groups are not created automatically.
-pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// One broker process, and the requests that can be made of it.
 #[derive(Clone, Debug)]

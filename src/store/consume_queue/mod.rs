@@ -7,7 +7,6 @@ mod queue;
 
 use serde::{Deserialize, Serialize};
 
-pub use files::locate;
 pub(super) use files::{DIRECTORY, Flaw, QueueFiles, topic_directory};
 pub(super) use index::Index;
 pub(super) use queue::QueueIndex;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Control, Served, failure, join};
+use super::{Control, Served, join};
 use crate::broker::caller::{Answer, Peer, PeerId};
 use crate::broker::clients::members::Member;
 use crate::broker::control::requests::json_answer;
+use crate::broker::refusals::failure;
 use crate::message::{LogOffset, TagHash, Timestamp};
 use crate::protocol::bodies::{MessageQueue, SubscriptionData};
 use crate::protocol::{Command, Refusal, RequestCode, Status, queue_map};

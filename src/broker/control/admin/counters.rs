@@ -6,9 +6,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde_json::json;
 
-use super::{Control, Served, failure};
+use super::{Control, Served};
 use crate::broker::control::requests::json_answer;
 use crate::broker::exchange::KeeperLetter;
+use crate::broker::refusals::failure;
 use crate::broker::traffic::{Key, Rates, SEND_TIMES, Summary, Tally};
 use crate::message::Timestamp;
 use crate::protocol::{Command, Refusal, VERSION};

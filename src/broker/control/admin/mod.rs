@@ -17,9 +17,10 @@ use tokio::sync::{Mutex, Semaphore};
 use super::Control;
 use super::lookups::check_room;
 use crate::broker::caller::{Answer, Peer};
+use crate::broker::refusals::failure;
 use crate::message::{LogOffset, Timestamp, record};
 use crate::protocol::bodies::MessageQueue;
-use crate::protocol::{Command, Refusal, RequestCode as Code, Status};
+use crate::protocol::{Command, Refusal, RequestCode as Code};
 
 /// Each may hold a row for every queue, and keeps the shards and the disk from other work.
 const SURVEYS_AT_ONCE: usize = 2;
@@ -106,10 +107,6 @@ impl Control {
         let broker_name = self.config.name.clone();
         MessageQueue { broker_name, queue_id: queue.into(), topic: topic.into() }
     }
-}
-
-pub(super) fn failure(remark: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Status::SYSTEM_ERROR, remark)
 }
 
 fn too_long() -> Refusal {

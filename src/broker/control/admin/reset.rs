@@ -3,11 +3,12 @@
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::{Control, Served, failure};
+use super::{Control, Served};
 use crate::broker::caller::Answer;
 use crate::broker::exchange::{Confirmation, ShardLetter};
 use crate::broker::queues::Reset;
 use crate::broker::queues::survey::Survey;
+use crate::broker::refusals::failure;
 use crate::broker::topics;
 use crate::message::{QueueKey, QueueOffset, Timestamp, names};
 use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, Status, queue_map};

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::{Control, LOOK_EVERY, answer, failure};
+use super::{Control, LOOK_EVERY, answer};
 use crate::broker::caller::{Answer, Caller, Peer, PeerId};
 use crate::broker::control::lookups::check_room;
+use crate::broker::refusals::{at_limit, failure};
 use crate::broker::replication::{Hello, Link, Mode, Role, Verdict, demote};
-use crate::broker::topics::{self, Decision};
+use crate::broker::topics::Decision;
 use crate::broker::{halt, wire};
 use crate::message::LogOffset;
 use crate::protocol::{Command, Refusal};
@@ -21,6 +22,7 @@ const MAX_SLAVES: usize = 16;
 const MAX_ADDRESS_BYTES: usize = 64;
 /// How long a start waits for the slaves' offsets, and a shutdown for them to catch up.
 const AWAIT_SLAVES: Duration = Duration::from_secs(2);
+/// A refused slave asks five times a second, which the log's own limit would let through for ever.
 const WARN_EVERY: Duration = Duration::from_secs(10);
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// For a master that has never had a slave.
@@ -47,17 +49,13 @@ impl Control {
         }
         let (id, address) = (hello.id, hello.address.clone());
         if peer.is_closed() || self.replicas.links.borrow().len() >= 4 * MAX_SLAVES {
-            return Err(topics::at_limit("connections of slaves", 4 * MAX_SLAVES));
+            return Err(at_limit("connections of slaves", 4 * MAX_SLAVES));
         }
         self.replicas.links.borrow_mut().insert(peer.id, id);
         if welcome.verdict == Verdict::Resume {
-            let slaves = self.with_log(|it, _, now| it.slaves(now)).await;
-            if let Some(other) = slaves.iter().find(|it| it.id == id && it.address != address) {
-                let other = &other.address;
-                return Err(failure(format!(
-                    "the slave at {other} has the id {id}; choose another"
-                )));
-            }
+            // The roster must not give away the id of a slave that follows.
+            let greeting = hello.clone();
+            self.with_log(move |it, _, _| it.check_id(&greeting)).await.map_err(failure)?;
             // A promotion must know of every slave that may have confirmed a message.
             self.editor.edit(|catalog| self.enrol(catalog, Some((id, &address)))).await?;
             self.with_log(move |it, _, now| it.admit(link, &hello, now)).await.map_err(failure)?;
@@ -77,7 +75,7 @@ impl Control {
         addresses.extend(slave.map(|(id, address)| (id, address.clone())));
         addresses.insert(0, self.config.advertise.to_string());
         if addresses.len() > MAX_SLAVES + 1 {
-            return Err(topics::at_limit("slaves", MAX_SLAVES));
+            return Err(at_limit("slaves", MAX_SLAVES));
         }
         let roster = Roster { term, is_sync: self.config.replication == Mode::Sync, addresses };
         // A fenced master's log is final, and it commits nothing that it did not hold before.

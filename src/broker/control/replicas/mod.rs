@@ -19,10 +19,10 @@ use tokio::time::sleep;
 
 use self::loans::Loans;
 use super::Control;
-use super::admin::failure;
 use super::requests::json_answer;
 use crate::broker::caller::{Answer, Caller, Peer, PeerId};
 use crate::broker::neighbours::Neighbours;
+use crate::broker::refusals::failure;
 use crate::broker::replication::{Replicator, Report, Role, Upstream, promotion};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
 use crate::store::commit_log::Writer;
