@@ -7,12 +7,11 @@
 
 // Logic. It takes an input and the time, and holds no socket, file or clock.
 mod budget;
+mod clients;
 pub mod filter;
 pub mod holding;
-mod locks;
-mod members;
-mod producers;
 mod queues;
+mod refusals;
 pub mod replication;
 mod retry;
 mod send;
@@ -30,7 +29,6 @@ mod keeper_role;
 mod log_role;
 pub mod neighbours;
 mod readers;
-mod seeding;
 mod shard;
 mod start;
 
