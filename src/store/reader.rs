@@ -92,7 +92,7 @@ impl Reader {
         from: QueueOffset,
         count: u64,
     ) -> Result<Vec<Entry>, ReadError> {
-        self.index.read(queue, from, count)
+        self.index.read_on(queue, from, count)
     }
 
     /// Passes the records of `messages`, which are in order, to `visit`.

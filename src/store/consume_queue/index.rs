@@ -10,6 +10,7 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use rustc_hash::FxHashMap;
 
 use super::files::{self, QueueFiles, locate};
+use super::pages::Pages;
 use super::{Entry, QueueIndex};
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::catalog::{Catalog, Topic};
@@ -38,6 +39,7 @@ struct Tables {
 pub struct Index {
     disk: Arc<dyn Disk>,
     tables: RwLock<Tables>,
+    pages: Pages,
 }
 
 impl Index {
@@ -47,7 +49,8 @@ impl Index {
         queues: Vec<(QueueKey, QueueIndex)>,
     ) -> Self {
         let topics = catalog.topics().map(|topic| (topic.id, topic.name.clone())).collect();
-        Self { disk, tables: RwLock::new(Tables { topics, queues: queues.into_iter().collect() }) }
+        let tables = RwLock::new(Tables { topics, queues: queues.into_iter().collect() });
+        Self { disk, tables, pages: Pages::new() }
     }
 
     fn tables(&self) -> RwLockReadGuard<'_, Tables> {
@@ -221,12 +224,25 @@ impl Index {
     /// Overwrites an entry in its file. The lock keeps that file from being removed meanwhile.
     pub fn correct(&self, key: QueueKey, offset: QueueOffset, entry: Entry) -> io::Result<()> {
         let tables = self.tables();
-        match tables.queues.get(&key) {
-            Some(queue) if queue.in_files().contains(&offset) => {
-                self.files(&tables, key).write(offset, &[entry])
-            }
-            _ => Ok(()),
+        if tables.queues.get(&key).is_some_and(|queue| queue.in_files().contains(&offset)) {
+            self.files(&tables, key).write(offset, &[entry])?;
         }
+        drop(tables);
+        self.pages.forget();
+        Ok(())
+    }
+
+    /// As [`read`](Self::read), for one who will ask for the entries after these next.
+    pub fn read_on(
+        &self,
+        key: QueueKey,
+        from: QueueOffset,
+        count: u64,
+    ) -> Result<Vec<Entry>, ReadError> {
+        if !self.is_in_file(key, from) {
+            return self.read(key, from, count);
+        }
+        self.pages.get(key, from..from + count, |it| self.read(key, it.start, it.end - it.start))
     }
 
     /// Up to `count` entries from `from` on: at least one, unless `from` is the end.

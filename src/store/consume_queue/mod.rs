@@ -3,6 +3,7 @@
 
 mod files;
 mod index;
+mod pages;
 mod queue;
 
 use serde::{Deserialize, Serialize};
