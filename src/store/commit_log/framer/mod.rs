@@ -21,8 +21,8 @@ const FULL_BYTES: usize = 1 << 20;
 /// A frame this large is padded to a block boundary, so that the next write need not wait for it.
 /// Smaller ones are packed, since padding would multiply the size of a lightly used log.
 pub(super) const PADDED_BYTES: usize = 32 << 10;
-/// Frames this large are the sign of a heavy load.
-const LARGE_BYTES: usize = 64 << 10;
+/// Frames this large are the sign of a heavy load, under which bandwidth counts more than latency.
+const LARGE_BYTES: usize = 48 << 10;
 
 /// The most that one append may take in a log with segments of this size, envelopes included.
 pub fn max_append_bytes(segment_bytes: u64) -> usize {
@@ -84,8 +84,8 @@ pub struct Framer {
     /// Store times never go back with the wall clock, so that a queue can be searched by time.
     clock: Timestamp,
     pool: ChunkPool,
-    /// Huge while frames are large and bandwidth counts, small while latency does.
-    pages: Pages,
+    /// A moving average of the frames' sizes.
+    usual_bytes: usize,
     /// The unused rest of the current chunk, while no frame is open.
     spare: BytesMut,
     open: Option<Frame>,
@@ -116,7 +116,7 @@ impl Framer {
             queue_ends,
             clock,
             pool: ChunkPool::default(),
-            pages: Pages::Small,
+            usual_bytes: 0,
             spare: BytesMut::new(),
             open: None,
             sealed_end: end,
@@ -187,7 +187,8 @@ impl Framer {
         let needed = (records_at + payload_bytes).next_multiple_of(BLOCK);
         let mut blocks = std::mem::take(&mut self.spare);
         if blocks.capacity() < needed {
-            blocks = self.pool.take(needed, self.pages);
+            let pages = if self.usual_bytes >= LARGE_BYTES { Pages::Huge } else { Pages::Small };
+            blocks = self.pool.take(needed, pages);
         }
         blocks.resize(records_at, 0);
         let header = Header { offset, ..Header::default() };
@@ -247,7 +248,7 @@ impl Framer {
         frame.header.stride = (next - frame.header.offset) as u32;
         let length = frame.blocks.len().next_multiple_of(BLOCK);
         frame.blocks.resize(length, 0);
-        self.pages = if length >= LARGE_BYTES { Pages::Huge } else { Pages::Small };
+        self.usual_bytes = (self.usual_bytes * 7 + length) / 8;
         self.spare = frame.blocks.split_off(length);
         self.sealed_end = next;
         self.sealed.push_back(frame);

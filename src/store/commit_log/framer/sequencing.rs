@@ -67,6 +67,7 @@ impl Framer {
             };
             if let (Ok(_), Some(Frame { contents, .. })) = (&outcome, &mut self.open) {
                 contents.keys.extend(batch.keys(at, contents.messages.len()));
+                contents.messages.reserve(batch.slots.len() - append.slots_end as usize);
             }
             batch.outcomes.push(outcome);
         }
