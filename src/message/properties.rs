@@ -1,7 +1,5 @@
 //! Message properties: pairs written as `name 0x01 value 0x02`, with no escaping.
 
-use std::ops::Range;
-
 use super::search;
 
 /// Clients read the length of the properties as a signed 16-bit number.
@@ -15,34 +13,56 @@ pub const PAIR_END: u8 = 2;
 pub struct Pair<'a> {
     pub name: &'a [u8],
     pub value: &'a [u8],
-    /// Where `value` lies in that text.
-    pub value_at: Range<usize>,
 }
 
-/// The well-formed pairs of `text`. The last may lack its terminator.
-#[inline]
-pub fn pairs(text: &[u8]) -> impl Iterator<Item = Pair<'_>> {
+/// What lies between two terminators: a pair, unless it lacks the byte that ends a name.
+#[derive(Clone, Copy)]
+pub struct Piece<'a> {
+    bytes: &'a [u8],
+    /// Where it ends in the text.
+    pub end: usize,
+}
+
+impl<'a> Piece<'a> {
+    /// Its value, if it has this name. For a constant that takes no search.
+    #[inline(always)]
+    pub fn named(self, name: &str) -> Option<&'a [u8]> {
+        self.bytes.strip_prefix(name.as_bytes())?.strip_prefix(&[NAME_END])
+    }
+
+    #[inline(always)]
+    pub fn pair(self) -> Option<Pair<'a>> {
+        let split = search::either(self.bytes, 0, NAME_END, NAME_END)?;
+        Some(Pair { name: &self.bytes[..split], value: &self.bytes[split + 1..] })
+    }
+}
+
+/// The last piece may lack its terminator.
+#[inline(always)]
+pub fn pieces(text: &[u8]) -> impl Iterator<Item = Piece<'_>> {
     let mut start = 0;
     std::iter::from_fn(
         #[inline(always)]
         move || {
-            while start < text.len() {
-                let split = search::either(text, start, NAME_END, PAIR_END)?;
-                let name = &text[std::mem::replace(&mut start, split + 1)..split];
-                if text[split] == NAME_END {
-                    let end = search::either(text, start, PAIR_END, PAIR_END).unwrap_or(text.len());
-                    let value_at = std::mem::replace(&mut start, end + 1)..end;
-                    return Some(Pair { name, value: &text[value_at.clone()], value_at });
-                }
+            if start >= text.len() {
+                return None;
             }
-            None
+            let end = search::either(text, start, PAIR_END, PAIR_END).unwrap_or(text.len());
+            Some(Piece { bytes: &text[std::mem::replace(&mut start, end + 1)..end], end })
         },
     )
 }
 
+/// The well-formed pairs of `text`.
+#[inline]
+pub fn pairs(text: &[u8]) -> impl Iterator<Item = Pair<'_>> {
+    pieces(text).filter_map(Piece::pair)
+}
+
 /// The value of a property. As in Java's map, the last of several wins.
+#[inline]
 pub fn get<'a>(text: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    pairs(text).filter(|pair| pair.name == name.as_bytes()).last().map(|pair| pair.value)
+    pieces(text).filter_map(|piece| piece.named(name)).last()
 }
 
 pub fn push(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
@@ -70,7 +90,7 @@ mod tests {
     #[test]
     fn the_last_terminator_is_optional_and_broken_pairs_are_skipped() {
         for text in [&b"a\x011\x02junk\x02b\x012\x02"[..], b"a\x011\x02\x02b\x012"] {
-            let found: Vec<_> = pairs(text).map(|pair| (pair.name, &text[pair.value_at])).collect();
+            let found: Vec<_> = pairs(text).map(|pair| (pair.name, pair.value)).collect();
             assert_eq!(found, [(&b"a"[..], &b"1"[..]), (b"b", b"2")]);
         }
         assert_eq!(get(b"a\x011\x02a\x012", "a"), Some(&b"2"[..]));

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::illegal;
-use crate::message::{Labels, TagHash, ids, properties};
+use crate::message::properties::{self, Pair};
+use crate::message::{Labels, TagHash, ids};
 use crate::protocol::{Refusal, parse_int};
 
 /// What the broker needs to know of a message's properties.
@@ -26,6 +27,21 @@ impl Known {
         let (unique_key, keys) = (&text[self.unique_key.clone()], &text[self.keys.clone()]);
         Labels { tag: self.tag, unique_key, keys }
     }
+
+    /// Takes a property that most messages lack.
+    #[inline]
+    fn note(&mut self, Pair { name, value }: Pair) -> Result<(), Refusal> {
+        match name {
+            b"_SYS_MSG_PRIORITY_" => self.priority = parse_int("", value).ok(),
+            b"DELAY" | b"TIMER_DELAY_SEC" | b"TIMER_DELAY_MS" | b"TIMER_DELIVER_MS"
+            | b"TRAN_MSG" => self.may_be_held = true,
+            b"__LITE_TOPIC" if !value.is_empty() => {
+                return Err(illegal("lite topics (property __LITE_TOPIC) are not supported"));
+            }
+            name => self.has_reserved |= is_reserved(name),
+        }
+        Ok(())
+    }
 }
 
 fn is_reserved(name: &[u8]) -> bool {
@@ -37,18 +53,18 @@ fn is_reserved(name: &[u8]) -> bool {
 #[inline]
 pub fn scan(text: &[u8]) -> Result<Known, Refusal> {
     let mut known = Known::default();
-    for pair in properties::pairs(text) {
-        match pair.name {
-            b"TAGS" => known.tag = TagHash::of(pair.value),
-            b"UNIQ_KEY" => known.unique_key = pair.value_at,
-            b"KEYS" => known.keys = pair.value_at,
-            b"_SYS_MSG_PRIORITY_" => known.priority = parse_int("", pair.value).ok(),
-            b"DELAY" | b"TIMER_DELAY_SEC" | b"TIMER_DELAY_MS" | b"TIMER_DELIVER_MS"
-            | b"TRAN_MSG" => known.may_be_held = true,
-            b"__LITE_TOPIC" if !pair.value.is_empty() => {
-                return Err(illegal("lite topics (property __LITE_TOPIC) are not supported"));
-            }
-            name => known.has_reserved |= is_reserved(name),
+    for piece in properties::pieces(text) {
+        let place = |value: &[u8]| piece.end - value.len()..piece.end;
+        if let Some(tag) = piece.named("TAGS") {
+            known.tag = TagHash::of(tag);
+        } else if let Some(key) = piece.named("UNIQ_KEY") {
+            known.unique_key = place(key);
+        } else if let Some(keys) = piece.named("KEYS") {
+            known.keys = place(keys);
+        } else if piece.named("WAIT").is_none()
+            && let Some(pair) = piece.pair()
+        {
+            known.note(pair)?;
         }
     }
     Ok(known)

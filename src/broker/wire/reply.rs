@@ -1,5 +1,7 @@
 //! Writes the broker's replies, and the notice that a group's members have changed.
 
+use wide::u8x16;
+
 use crate::broker::caller::{Answer, PullResult, Pulled};
 use crate::message::{LogOffset, QueueOffset, ids};
 use crate::protocol::{Encoding, FrameWriter, Head, RequestCode, Status, VERSION};
@@ -72,11 +74,18 @@ impl<I: Iterator<Item = LogOffset>> Stored<'_, I> {
     }
 }
 
-/// Whether JSON takes `text` as it is. With no early exit, this is a few vector instructions.
+/// Whether JSON takes `text` as it is. Clients' ids are whole chunks, and each takes a few vector
+/// instructions.
 #[inline(always)]
 fn is_plain(text: &[u8]) -> bool {
-    let is_odd = |byte: u8| u8::from(!(b'#'..b'\x7f').contains(&byte)) | u8::from(byte == b'\\');
-    text.iter().fold(0, |odd, &byte| odd | is_odd(byte)) == 0
+    let is_plain_chunk = |chunk: &[u8; 16]| {
+        let (chunk, splat) = (u8x16::from(*chunk), u8x16::splat);
+        let allowed = chunk.max(splat(b'#')).min(splat(b'~'));
+        (allowed.simd_eq(chunk) & !chunk.simd_eq(splat(b'\\'))).to_bitmask() == 0xFFFF
+    };
+    let (chunks, rest) = text.as_chunks();
+    chunks.iter().all(is_plain_chunk)
+        && rest.iter().all(|byte| matches!(byte, b'#'..=b'~') && *byte != b'\\')
 }
 
 pub fn write_answer(request: Head, answer: &Answer, out: &mut Vec<u8>) {
@@ -126,4 +135,18 @@ pub fn members_changed(group: &str) -> Vec<u8> {
         .text("consumerGroup", group)
         .finish(&[]);
     frame
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_byte_that_json_escapes_passes_for_plain() {
+        for (at, byte) in
+            [0, 15, 31, 34].into_iter().flat_map(|at| (0..=255).map(move |it| (at, it)))
+        {
+            let mut id = [b'A'; 35];
+            id[at] = byte;
+            assert_eq!(super::is_plain(&id), (35..127).contains(&byte) && byte != 92, "{byte}");
+        }
+    }
 }

@@ -96,7 +96,11 @@ fn message_properties(text: &[u8]) -> bool {
     let expected = Vec::from_iter(split);
     let found = Vec::from_iter(properties::pairs(text));
     assert_eq!(Vec::from_iter(found.iter().map(|pair| (pair.name, pair.value))), expected);
-    assert!(found.iter().all(|pair| text[pair.value_at.clone()] == *pair.value));
+    assert!(
+        properties::pieces(text).all(|piece| {
+            piece.pair().is_none_or(|pair| text[..piece.end].ends_with(pair.value))
+        })
+    );
     let tag = expected.iter().rfind(|(name, _)| name == b"TAGS").map(|(_, value)| *value);
     assert_eq!(properties::get(text, "TAGS"), tag);
     !found.is_empty()
