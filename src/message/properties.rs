@@ -60,7 +60,7 @@ pub fn pairs(text: &[u8]) -> impl Iterator<Item = Pair<'_>> {
 }
 
 /// The value of a property. As in Java's map, the last of several wins.
-#[inline]
+#[inline(always)]
 pub fn get<'a>(text: &'a [u8], name: &str) -> Option<&'a [u8]> {
     pieces(text).filter_map(|piece| piece.named(name)).last()
 }

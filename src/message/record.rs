@@ -270,7 +270,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn tag_hash(&self) -> TagHash {
-        TagHash::of(self.property("TAGS").unwrap_or_default())
+        TagHash::of(properties::get(self.properties(), "TAGS").unwrap_or_default())
     }
 
     pub fn stamps(&self) -> Stamps {

@@ -14,31 +14,33 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<Head> {
     let mut cursor = Cursor { text, rest: text };
     cursor.expect(br#"{"code":"#)?;
     let mut head = Head { code: cursor.int()?, ..Head::default() };
-    loop {
+    // The keys are tried in Java's order, so that its headers take one round. Any order works.
+    while !matches!(cursor.rest, [b'}']) {
+        let start = cursor.at();
         if cursor.eat(br#","extFields":{"#) {
             cursor.fields(decoder)?;
         }
-        // Java's order, in which a header takes one round.
-        if cursor.eat(br#","flag":0,"language":"JAVA","opaque":"#) {
-            (head.flag, head.opaque) = (0, cursor.int()?);
-        }
-        if cursor.eat(br#","serializeTypeCurrentRPC":"JSON","version":"#) {
-            head.version = cursor.int()?;
-        }
-        if cursor.rest == b"}" {
-            return Some(head);
-        } else if cursor.eat(br#","flag":"#) {
+        if cursor.eat(br#","flag":"#) {
             head.flag = cursor.int()?;
-        } else if cursor.eat(br#","opaque":"#) {
+        }
+        _ = cursor.eat(br#","language":"JAVA""#) || cursor.eat(br#","language":"GO""#);
+        if cursor.eat(br#","opaque":"#) {
             head.opaque = cursor.int()?;
-        } else if cursor.eat(br#","version":"#) {
-            head.version = cursor.int()?;
-        } else if cursor.eat(br#","remark":""#) {
+        }
+        if cursor.eat(br#","remark":""#) {
             decoder.remark = cursor.string(decoder)?;
-        } else if !(cursor.eat(br#","language":"JAVA""#) || cursor.eat(br#","language":"GO""#)) {
+        }
+        if cursor.eat(br#","serializeTypeCurrentRPC":"#) {
+            cursor.expect(br#""JSON""#)?;
+        }
+        if cursor.eat(br#","version":"#) {
+            head.version = cursor.int()?;
+        }
+        if cursor.at() == start {
             return None;
         }
     }
+    Some(head)
 }
 
 /// Its methods are all inlined, so that it lives in registers.

@@ -42,12 +42,10 @@ impl<I: Iterator<Item = LogOffset>> Stored<'_, I> {
     fn write_usual(mut self, opaque: i32, out: &mut Vec<u8>) {
         const { assert!(VERSION == 513) };
         let (start, mut number) = (out.len(), itoa::Buffer::new());
-        out.extend_from_slice(
-            br#"LLLLHHHH{"code":0,"flag":1,"language":"JAVA","version":513,"opaque":"#,
-        );
+        out.extend_from_slice(br#"LLLLHHHH{"code":0,"flag":1,"language":"JAVA","opaque":"#);
         out.extend_from_slice(number.format(opaque).as_bytes());
         out.extend_from_slice(
-            br#","extFields":{"MSG_REGION":"DefaultRegion","TRACE_ON":"true","msgId":""#,
+            br#","version":513,"extFields":{"MSG_REGION":"DefaultRegion","TRACE_ON":"true","msgId":""#,
         );
         self.write_ids(out);
         out.extend_from_slice(br#"","queueId":""#);

@@ -15,6 +15,8 @@ use crate::store::commit_log::{Commit, Effect, Io, IoId, IoKind, Position, Segme
 use crate::store::{Applied, FlushMode};
 
 const MAX_WRITES_IN_FLIGHT: usize = 4;
+/// Two keep the disk busy. A third that is not full would only wait there, and cost one more flush.
+const MAX_WRITES_BEFORE_FULL: usize = 2;
 /// Under `async`, a sync starts when written data is this old or this large.
 const SYNC_AFTER: Duration = Duration::from_millis(200);
 const SYNC_AFTER_BYTES: u64 = 32 << 20;
@@ -52,7 +54,8 @@ impl Writer {
         }
         if self.framer.sealed.is_empty() {
             let open = self.framer.open_frame()?;
-            if self.flights.is_empty() || open.blocks.len() - open.lead() >= PADDED_BYTES {
+            let is_padded = open.blocks.len() - open.lead() >= PADDED_BYTES;
+            if self.flights.len() < if is_padded { MAX_WRITES_BEFORE_FULL } else { 1 } {
                 self.framer.seal();
             }
         }
