@@ -20,6 +20,8 @@ const WINDOW_PIECES: u64 = 16;
 const SAVING: Duration = Duration::from_micros(250);
 /// Smaller frames than this always get zeros, so the estimate is never stuck at a bad moment's.
 const SMALL_FRAME_BYTES: u64 = 32 << 10;
+/// A frame may have to wait behind the zeros, so among small frames they go in shorter pieces.
+const SHORT_PIECE_BYTES: u64 = 64 << 10;
 
 pub(super) struct Zeroing {
     zeros: Bytes,
@@ -43,18 +45,19 @@ impl Zeroing {
         frame: &Range<LogOffset>,
         now: Instant,
     ) -> Option<(LogOffset, Bytes)> {
-        let piece = self.zeros.len() as u64;
+        let (piece, frame_bytes) = (self.zeros.len() as u64, frame.end - frame.start);
         let large_frame_bytes = (piece as f64 * SAVING.div_duration_f64(self.piece_time)) as u64;
         if self.in_flight.is_some()
             || segment.recycled
-            || frame.end - frame.start >= large_frame_bytes.max(SMALL_FRAME_BYTES)
+            || frame_bytes >= large_frame_bytes.max(SMALL_FRAME_BYTES)
             || self.done_to - frame.end >= piece * WINDOW_PIECES
         {
             return None;
         }
         // Once overtaken, leave the writer a piece of its own, so that it does not wait for this.
         let start = if self.done_to > frame.end { self.done_to } else { frame.end + piece };
-        let length = piece.min(segment.header.end() - start);
+        let most = if frame_bytes < SMALL_FRAME_BYTES { SHORT_PIECE_BYTES } else { piece };
+        let length = piece.min(most).min(segment.header.end() - start);
         if length == 0 {
             return None;
         }
