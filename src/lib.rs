@@ -2,7 +2,8 @@
 //!
 //! [`client`] is the library. To build it without the server, turn off the default features.
 
-// The other modules serve the `ringmq` binary, its tests and its benchmarks. They are not an API.
+// Only `client` is an API. The other modules show what the `ringmq` binary, its tests and its
+// benchmarks import, and may change in any release.
 // Each imports only from those declared above it.
 
 #[doc(hidden)]
@@ -16,12 +17,10 @@ pub mod protocol;
 pub mod runtime;
 
 #[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod access;
+mod access;
 
 #[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod metrics;
+mod metrics;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]
@@ -38,12 +37,10 @@ pub mod client;
 pub mod broker;
 
 #[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod namesrv;
+mod namesrv;
 
 #[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod bench;
+mod bench;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]

@@ -27,7 +27,7 @@ mod wire;
 mod control;
 mod keeper_role;
 mod log_role;
-pub mod neighbours;
+pub(crate) mod neighbours;
 mod readers;
 mod shard;
 mod start;
@@ -38,8 +38,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use budget::Budget;
-pub use start::{Broker, Placement, Prepared, VIP_DISTANCE};
+pub(crate) use budget::Budget;
+pub(crate) use start::{Broker, Placement, Prepared, VIP_DISTANCE};
 
 use crate::access::Security;
 use crate::message::Timestamp;
@@ -47,7 +47,7 @@ use crate::store;
 use crate::watch::logs;
 
 #[derive(Clone, Debug)]
-pub struct Config {
+pub(crate) struct Config {
     pub listen: SocketAddr,
     /// The address that clients are given. Port 0 stands for the port that is listened on.
     pub advertise: SocketAddr,

@@ -54,7 +54,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(timeout: Duration, dialer: Dialer, listener: Option<Listener>) -> Self {
+    pub(super) fn new(timeout: Duration, dialer: Dialer, listener: Option<Listener>) -> Self {
         Self { connections: Mutex::default(), timeout, dialer, listener }
     }
 
@@ -79,12 +79,12 @@ impl Pool {
         connection
     }
 
-    pub fn submit(&self, address: &str, call: Box<dyn Call>) {
+    pub(super) fn submit(&self, address: &str, call: Box<dyn Call>) {
         self.get(address).submit(call, self.timeout);
     }
 
     /// Sends at once, so that several calls can be made first and awaited afterwards.
-    pub fn call(
+    pub(super) fn call(
         &self,
         address: &str,
         request: &Request,
@@ -93,7 +93,7 @@ impl Pool {
     }
 
     /// As [`call`](Self::call). The reply also shows that `one_way` has arrived.
-    pub fn call_after(
+    pub(super) fn call_after(
         &self,
         address: &str,
         one_way: Option<Request>,

@@ -25,7 +25,8 @@
 //!
 //! All of them reconnect by themselves. They need a Tokio runtime with I/O and time enabled.
 
-#![warn(missing_docs)]
+// An item here is `pub` only if users can reach it, and then it is documented.
+#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(feature = "server")]
 pub(crate) mod admin;
@@ -59,3 +60,12 @@ pub use route::Queue;
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+// Users rely on this, and a private field could take it away unnoticed.
+const _: () = {
+    const fn crosses_threads<T: Send + Sync + Unpin + std::fmt::Debug + 'static>() {}
+    crosses_threads::<(Client, ClientBuilder, Error, Message, Queue, Received, Filter)>();
+    crosses_threads::<(Producer, ProducerBuilder, PendingSend, Receipt)>();
+    crosses_threads::<(TransactionalProducer, Transaction)>();
+    crosses_threads::<(Consumer, ConsumerBuilder, Delivery, Reader, ReaderBuilder)>();
+};

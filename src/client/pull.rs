@@ -118,13 +118,18 @@ pub(super) struct Pulled {
 }
 
 impl Source {
-    pub fn request(&self, code: RequestCode) -> Request {
+    pub(super) fn request(&self, code: RequestCode) -> Request {
         let request = Request::new(code).field("consumerGroup", &self.group);
         let request = request.field("topic", &self.topic).field("queueId", self.queue.id());
         request.field("bname", self.queue.broker())
     }
 
-    pub async fn locate(&self, pool: &Pool, address: &str, start: Start) -> Result<u64, Error> {
+    pub(super) async fn locate(
+        &self,
+        pool: &Pool,
+        address: &str,
+        start: Start,
+    ) -> Result<u64, Error> {
         let ask = |request: Request| async move {
             pool.call(address, &request).await?.ok()?.field::<u64>("offset")
         };
@@ -143,7 +148,7 @@ impl Source {
     }
 
     /// With `wait`, the broker holds the request for a while if there is nothing to read.
-    pub async fn pull(
+    pub(super) async fn pull(
         &self,
         pool: &Pool,
         address: &str,

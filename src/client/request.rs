@@ -22,20 +22,20 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn new(code: RequestCode) -> Self {
+    pub(crate) fn new(code: RequestCode) -> Self {
         Self { code, fields: Vec::new(), body: Vec::new(), held: Duration::ZERO }
     }
 
-    pub fn field(mut self, name: &'static str, value: impl Display) -> Self {
+    pub(crate) fn field(mut self, name: &'static str, value: impl Display) -> Self {
         self.fields.push((name, value.to_string()));
         self
     }
 
-    pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
+    pub(crate) fn body(self, body: impl Into<Vec<u8>>) -> Self {
         Self { body: body.into(), ..self }
     }
 
-    pub fn json(self, body: &serde_json::Value) -> Self {
+    pub(crate) fn json(self, body: &serde_json::Value) -> Self {
         self.body(body.to_string())
     }
 
@@ -68,7 +68,7 @@ impl Reply {
     }
 
     /// Turns any status but success into an error.
-    pub fn ok(self) -> Result<Self, Error> {
+    pub(crate) fn ok(self) -> Result<Self, Error> {
         match self.status {
             Status::SUCCESS => Ok(self),
             status => Err(Error::refused(&self.server, status, &self.remark)),
@@ -76,7 +76,7 @@ impl Reply {
     }
 
     /// A field that the reply must have.
-    pub fn field<T: FromStr>(&self, name: &str) -> Result<T, Error> {
+    pub(crate) fn field<T: FromStr>(&self, name: &str) -> Result<T, Error> {
         let found = self.fields.iter().find(|field| field.0 == name);
         found.and_then(|field| field.1.parse().ok()).ok_or_else(|| {
             Error::malformed(format_args!("the reply of {} has no valid {name}", self.server))
@@ -84,7 +84,7 @@ impl Reply {
     }
 
     /// The body, whose integer keys may be bare.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         from_fastjson(&self.body).map_err(|error| {
             Error::malformed(format_args!("cannot read the reply of {}: {error}", self.server))
         })

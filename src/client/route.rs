@@ -64,12 +64,12 @@ pub(crate) struct BrokerRoute {
 }
 
 impl BrokerRoute {
-    pub fn master(&self) -> Option<&str> {
+    pub(crate) fn master(&self) -> Option<&str> {
         self.addresses.get(&0).map(String::as_str)
     }
 
     /// The master, or else a slave.
-    pub fn address(&self) -> Option<&str> {
+    pub(crate) fn address(&self) -> Option<&str> {
         self.addresses.values().next().map(String::as_str)
     }
 
@@ -120,18 +120,18 @@ impl Route {
         Ok(Self { brokers })
     }
 
-    pub fn readable(&self) -> Vec<Queue> {
+    pub(crate) fn readable(&self) -> Vec<Queue> {
         let brokers = self.brokers.iter().filter(|it| it.perm & perm::READ != 0);
         brokers.flat_map(|it| it.queues(it.read_queues)).collect()
     }
 
-    pub fn writable(&self) -> Vec<Queue> {
+    pub(crate) fn writable(&self) -> Vec<Queue> {
         let takes_sends = |it: &&BrokerRoute| it.perm & perm::WRITE != 0 && it.master().is_some();
         self.brokers.iter().filter(takes_sends).flat_map(|it| it.queues(it.write_queues)).collect()
     }
 
     /// Where to read `queue`.
-    pub fn address(&self, queue: &Queue) -> Result<&str, Error> {
+    pub(crate) fn address(&self, queue: &Queue) -> Result<&str, Error> {
         let broker = self.brokers.iter().find(|it| it.name == queue.broker);
         broker.and_then(BrokerRoute::address).ok_or_else(|| {
             Error::new(ErrorKind::NoRoute, format_args!("no broker offers the queue {queue}"))

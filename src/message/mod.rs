@@ -5,7 +5,7 @@ mod labels;
 pub mod names;
 pub mod properties;
 pub mod record;
-pub mod search;
+pub(crate) mod search;
 
 pub use ids::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 pub use labels::Labels;

@@ -11,14 +11,15 @@ pub(crate) mod dialer;
 mod encode;
 mod json;
 pub mod queue_map;
-pub mod settings;
+pub(crate) mod settings;
 pub mod signature;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tls;
 
 pub use code::{RequestCode, Status};
-pub use command::{Command, Encoding, Head, Refusal, parse_bool, parse_int};
+pub use command::{Command, Encoding, Head, Refusal};
+pub(crate) use command::{parse_bool, parse_int};
 pub use decode::{Decoder, FrameError, frame_len};
 pub use encode::FrameWriter;
 

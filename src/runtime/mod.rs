@@ -5,14 +5,14 @@
 pub mod buffers;
 pub mod cpus;
 pub mod driver;
-pub mod framed;
-pub mod host;
-pub mod listener;
+pub(crate) mod framed;
+pub(crate) mod host;
+pub(crate) mod listener;
 pub mod mailbox;
-pub mod memory;
-pub mod notify;
+pub(crate) mod memory;
+pub(crate) mod notify;
 mod sleep_flag;
-pub mod topology;
-pub mod tunnel;
+pub(crate) mod topology;
+pub(crate) mod tunnel;
 
 use std::sync::atomic;

@@ -10,7 +10,7 @@ pub mod commit_log;
 pub mod consume_queue;
 pub mod disk;
 mod expiry;
-pub mod foreign;
+pub(crate) mod foreign;
 mod healing;
 pub mod held;
 pub mod key_index;
@@ -23,7 +23,7 @@ mod retention;
 pub mod shortage;
 mod spares;
 mod state;
-pub mod tools;
+pub(crate) mod tools;
 mod upkeep;
 
 use std::fmt::Display;

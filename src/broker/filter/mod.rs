@@ -5,7 +5,7 @@ pub mod sql;
 
 use std::sync::Arc;
 
-pub use self::recent::RecentFilters;
+pub(super) use self::recent::RecentFilters;
 use self::sql::Program;
 use crate::message::TagHash;
 use crate::protocol::{Refusal, Status};

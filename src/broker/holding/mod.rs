@@ -15,5 +15,5 @@ mod transactions;
 pub use checks::CheckPolicy;
 pub use keeper::{Errand, Keeper};
 pub use outbox::Asker;
-pub use policy::{DelayLevels, Policy, Wish};
+pub(crate) use policy::{DelayLevels, Policy, Wish};
 pub use transactions::{Outlets, Verdict};

@@ -13,7 +13,7 @@ mod report;
 use serde::{Deserialize, Serialize};
 
 pub use self::feed::{Link, Served};
-pub use self::handshake::{Hello, Verdict, Welcome, adopt_id, demote, judge};
+pub use self::handshake::{Hello, Verdict, Welcome, adopt_id, demote};
 pub use self::replicator::{Event, Progress, Replicator, Settings};
 pub use self::report::{Report, Role, SlaveState, Upstream};
 

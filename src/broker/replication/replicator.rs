@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::feed::{Feed, Link, Served};
 use super::gate::Gate;
-use super::{Hello, Mode, Role, SlaveState, Verdict, Welcome, judge};
+use super::handshake::judge;
+use super::{Hello, Mode, Role, SlaveState, Verdict, Welcome};
 use crate::message::{LogOffset, Timestamp};
 use crate::store::commit_log::{Bar, Batch, Commit, Flaw, Shipment, Writer};
 use crate::store::replica::{Cursor, Outline, Standing};

@@ -15,7 +15,7 @@ use crate::protocol::{RequestCode, Status, queue_map};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Connections {
+pub(crate) struct Connections {
     pub connection_set: Vec<Member>,
     pub subscription_table: BTreeMap<String, Subscription>,
     pub message_model: Option<String>,
@@ -23,7 +23,7 @@ pub struct Connections {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Member {
+pub(crate) struct Member {
     pub client_id: String,
     pub client_addr: String,
     pub language: Option<String>,
@@ -34,7 +34,7 @@ pub struct Member {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Subscription {
+pub(crate) struct Subscription {
     pub topic: String,
     #[serde(rename(deserialize = "subString"))]
     pub filter: String,
@@ -43,11 +43,11 @@ pub struct Subscription {
 }
 
 /// The next message to consume in each queue of a topic. A negative one stands for none.
-pub type Offsets = BTreeMap<u32, i64>;
+pub(crate) type Offsets = BTreeMap<u32, i64>;
 
 /// Where a group is in one queue.
 #[derive(Clone, Debug)]
-pub struct Position {
+pub(crate) struct Position {
     pub topic: String,
     pub queue: Queue,
     /// The next message to consume.
@@ -65,17 +65,17 @@ fn member_offsets(group: &str, topic: &str) -> Request {
 
 impl Broker {
     /// The request for one group would create it, so this is also how to tell whether one exists.
-    pub async fn groups(&self) -> Result<Vec<String>, Error> {
+    pub(crate) async fn groups(&self) -> Result<Vec<String>, Error> {
         Ok(self.all_group_settings().await?.into_keys().collect())
     }
 
-    pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_group(&self, group: &str) -> Result<(), Error> {
         let request = Request::new(RequestCode::DELETE_GROUP).field("groupName", group);
         self.ask(request.field("cleanOffset", true).field("removeOffset", true)).await.map(drop)
     }
 
     /// Empty for a group that is offline.
-    pub async fn connections(&self, group: &str) -> Result<Connections, Error> {
+    pub(crate) async fn connections(&self, group: &str) -> Result<Connections, Error> {
         let reply = self.call(about(RequestCode::CONSUMER_CONNECTIONS, group)).await?;
         if reply.status == Status::GROUP_OFFLINE {
             Ok(Connections::default())
@@ -85,7 +85,7 @@ impl Broker {
     }
 
     /// Has the broker ask these members which of the topic's queues they have.
-    pub async fn fill_in_queues(
+    pub(crate) async fn fill_in_queues(
         &self,
         group: &str,
         topic: &str,
@@ -101,7 +101,7 @@ impl Broker {
     }
 
     /// Has the broker ask each member for its own offsets there. `None` stands for no answer.
-    pub async fn offsets_of(
+    pub(crate) async fn offsets_of(
         &self,
         group: &str,
         topic: &str,
@@ -117,7 +117,9 @@ impl Broker {
     }
 
     /// All that groups have committed, by topic and then by group.
-    pub async fn all_offsets(&self) -> Result<BTreeMap<String, BTreeMap<String, Offsets>>, Error> {
+    pub(crate) async fn all_offsets(
+        &self,
+    ) -> Result<BTreeMap<String, BTreeMap<String, Offsets>>, Error> {
         let table: BTreeMap<String, Offsets> = self.table(RequestCode::ALL_OFFSETS).await?;
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (key, offsets) in table {
@@ -130,7 +132,7 @@ impl Broker {
     }
 
     /// In one topic, or in those that the group has offsets for.
-    pub async fn positions(
+    pub(crate) async fn positions(
         &self,
         group: &str,
         topic: Option<&str>,
@@ -155,14 +157,19 @@ impl Broker {
     }
 
     /// The first message stored at or after `time`, or the end of the queue.
-    pub async fn offset_at(&self, topic: &str, queue: u32, time: Timestamp) -> Result<u64, Error> {
+    pub(crate) async fn offset_at(
+        &self,
+        topic: &str,
+        queue: u32,
+        time: Timestamp,
+    ) -> Result<u64, Error> {
         let request = Request::new(RequestCode::SEARCH_OFFSET).field("topic", topic);
         self.ask(request.field("queueId", queue).field("timestamp", time)).await?.field("offset")
     }
 
     /// Moves a group to `time`, or to the end without one. `planned` is where that is in each
     /// queue, for Apache's 4.9, which cannot move a group that is offline.
-    pub async fn reset(
+    pub(crate) async fn reset(
         &self,
         group: &str,
         topic: &str,
@@ -185,13 +192,18 @@ impl Broker {
     }
 
     /// 0 if the group has none.
-    pub async fn committed(&self, group: &str, topic: &str, queue: u32) -> Result<u64, Error> {
+    pub(crate) async fn committed(
+        &self,
+        group: &str,
+        topic: &str,
+        queue: u32,
+    ) -> Result<u64, Error> {
         let request = about(RequestCode::QUERY_OFFSET, group).field("topic", topic);
         let reply = self.call(request.field("queueId", queue)).await?;
         if reply.status == Status::NOT_FOUND { Ok(0) } else { reply.ok()?.field("offset") }
     }
 
-    pub async fn commit(
+    pub(crate) async fn commit(
         &self,
         group: &str,
         topic: &str,
@@ -203,7 +215,7 @@ impl Broker {
     }
 
     /// Takes or renews, for a minute, the group's lock on a queue. False if another owner has it.
-    pub async fn lock(&self, lock: &Lock<'_>) -> Result<bool, Error> {
+    pub(crate) async fn lock(&self, lock: &Lock<'_>) -> Result<bool, Error> {
         #[derive(Deserialize)]
         struct Body {
             #[serde(rename = "lockOKMQSet")]
@@ -213,12 +225,12 @@ impl Broker {
         Ok(!reply.json::<Body>()?.held.is_empty())
     }
 
-    pub async fn unlock(&self, lock: &Lock<'_>) -> Result<(), Error> {
+    pub(crate) async fn unlock(&self, lock: &Lock<'_>) -> Result<(), Error> {
         self.ask(lock.request(RequestCode::UNLOCK_QUEUES)).await.map(drop)
     }
 }
 
-pub struct Lock<'a> {
+pub(crate) struct Lock<'a> {
     group: &'a str,
     topic: &'a str,
     queue: &'a Queue,
@@ -226,7 +238,7 @@ pub struct Lock<'a> {
 }
 
 impl<'a> Lock<'a> {
-    pub fn new(group: &'a str, topic: &'a str, queue: &'a Queue) -> Self {
+    pub(crate) fn new(group: &'a str, topic: &'a str, queue: &'a Queue) -> Self {
         Self { group, topic, queue, owner: crate::client::cluster::member_id() }
     }
 

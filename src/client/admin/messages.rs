@@ -26,7 +26,7 @@ const SPENT: [&str; 12] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub enum Search<'a> {
+pub(crate) enum Search<'a> {
     /// The producer's id, or the broker's offset id.
     Id(&'a str),
     Key(&'a str),
@@ -34,12 +34,12 @@ pub enum Search<'a> {
 
 impl Search<'_> {
     /// Brokers give no more for one search.
-    pub const MOST: usize = 64;
+    pub(crate) const MOST: usize = 64;
 }
 
 impl Broker {
     /// Up to `most` of the retained messages from `offset` on. None means that there are no more.
-    pub async fn read(
+    pub(crate) async fn read(
         &self,
         topic: &str,
         queue: u32,
@@ -72,7 +72,11 @@ impl Broker {
         }
     }
 
-    pub async fn find(&self, topic: &str, search: Search<'_>) -> Result<Vec<Received>, Error> {
+    pub(crate) async fn find(
+        &self,
+        topic: &str,
+        search: Search<'_>,
+    ) -> Result<Vec<Received>, Error> {
         let (Search::Id(key) | Search::Key(key)) = search;
         let is_id = matches!(search, Search::Id(_));
         let request = Request::new(RequestCode::QUERY_MESSAGE)
@@ -116,7 +120,7 @@ impl Broker {
     }
 
     /// Copies a message, as it is stored, into a group's retry topic, as if nobody had tried it.
-    pub async fn send_again(&self, group: &str, message: &Received) -> Result<(), Error> {
+    pub(crate) async fn send_again(&self, group: &str, message: &Received) -> Result<(), Error> {
         let record = message.record();
         let host = record.store_host();
         let draft = record.draft(&host, &host);

@@ -10,19 +10,19 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use self::groups::{Lock, Member, Offsets, Position, Subscription};
-pub use self::messages::Search;
-pub use self::settings::TopicSettings;
-pub use self::topics::Extent;
+pub(crate) use self::groups::{Lock, Member, Offsets, Position, Subscription};
+pub(crate) use self::messages::Search;
+pub(crate) use self::settings::TopicSettings;
+pub(crate) use self::topics::Extent;
 use super::request::{Reply, Request};
 use super::route::BrokerRoute;
 use super::{Client, Error, ErrorKind, Queue};
-pub use crate::message::names::TOOLS_GROUP;
+pub(crate) use crate::message::names::TOOLS_GROUP;
 use crate::protocol::{RequestCode, queue_map};
 
 /// One broker process, and the requests that can be made of it.
 #[derive(Clone, Debug)]
-pub struct Broker {
+pub(crate) struct Broker {
     client: Client,
     pub name: String,
     pub address: String,
@@ -30,7 +30,7 @@ pub struct Broker {
 
 /// A broker as the name server lists it.
 #[derive(Clone, Debug)]
-pub struct Registered {
+pub(crate) struct Registered {
     pub cluster: String,
     /// 0 for a master.
     pub id: i64,
@@ -39,7 +39,7 @@ pub struct Registered {
 
 impl Broker {
     /// The master of this part of a route, or else a slave.
-    pub fn of(client: &Client, route: &BrokerRoute) -> Result<Self, Error> {
+    pub(crate) fn of(client: &Client, route: &BrokerRoute) -> Result<Self, Error> {
         let name = route.name.to_string();
         let address = route.address().ok_or_else(|| {
             Error::new(ErrorKind::NoRoute, format_args!("the broker {name} has no address"))
@@ -48,7 +48,7 @@ impl Broker {
     }
 
     /// Sorted by cluster, name and id.
-    pub async fn all(client: &Client) -> Result<Vec<Registered>, Error> {
+    pub(crate) async fn all(client: &Client) -> Result<Vec<Registered>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Body {
@@ -74,7 +74,7 @@ impl Broker {
     }
 
     /// Its version, rates and so on, by Apache's names.
-    pub async fn figures(&self) -> Result<BTreeMap<String, String>, Error> {
+    pub(crate) async fn figures(&self) -> Result<BTreeMap<String, String>, Error> {
         #[derive(Deserialize)]
         struct Body {
             table: BTreeMap<String, String>,
@@ -83,7 +83,7 @@ impl Broker {
     }
 
     /// The timers, retries among them, and the half messages that wait. Only RingMQ tells.
-    pub async fn held_counts(&self) -> Result<[u64; 2], Error> {
+    pub(crate) async fn held_counts(&self) -> Result<[u64; 2], Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Body {
@@ -95,7 +95,7 @@ impl Broker {
     }
 
     /// For each of Apache's delay levels, the next offset to deliver from its queue.
-    pub async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>, Error> {
+    pub(crate) async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>, Error> {
         self.table(RequestCode::DELAY_OFFSETS).await
     }
 

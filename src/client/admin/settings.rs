@@ -18,11 +18,11 @@ use crate::protocol::{RequestCode, Status};
 const DRAINED: i32 = 1 << 16;
 const OTHERWISE_WRITABLE: i32 = 1 << 17;
 
-pub type Attributes = BTreeMap<String, String>;
+pub(super) type Attributes = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct TopicSettings {
+pub(crate) struct TopicSettings {
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
     /// What holds once the topic is not drained.
@@ -69,19 +69,19 @@ fn edits(old: &Attributes, new: &Attributes) -> Attributes {
 
 impl Broker {
     /// Its configuration, by Apache's names.
-    pub async fn config(&self) -> Result<BTreeMap<String, String>, Error> {
+    pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>, Error> {
         let reply = self.ask(Request::new(RequestCode::BROKER_CONFIG)).await?;
         let text = String::from_utf8_lossy(&reply.body);
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         Ok(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    pub async fn set_config(&self, key: &str, value: &str) -> Result<(), Error> {
+    pub(crate) async fn set_config(&self, key: &str, value: &str) -> Result<(), Error> {
         let request = Request::new(RequestCode::SET_BROKER_CONFIG);
         self.ask(request.body(format!("{key}={value}\n"))).await.map(drop)
     }
 
-    pub async fn topic_settings(&self, topic: &str) -> Result<TopicSettings, Error> {
+    pub(crate) async fn topic_settings(&self, topic: &str) -> Result<TopicSettings, Error> {
         let request = Request::new(RequestCode::TOPIC_CONFIG).field("topic", topic);
         let reply = self.call(request.field("lo", false)).await?;
         if reply.status != Status::NOT_SUPPORTED {
@@ -92,7 +92,9 @@ impl Broker {
         found.ok_or_else(|| Error::refused(&self.address, Status::NO_TOPIC, "no such topic"))
     }
 
-    pub async fn all_topic_settings(&self) -> Result<BTreeMap<String, TopicSettings>, Error> {
+    pub(crate) async fn all_topic_settings(
+        &self,
+    ) -> Result<BTreeMap<String, TopicSettings>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Body {
@@ -105,12 +107,16 @@ impl Broker {
     }
 
     /// Leaves its attributes as they are.
-    pub async fn put_topic(&self, topic: &str, settings: &TopicSettings) -> Result<(), Error> {
+    pub(crate) async fn put_topic(
+        &self,
+        topic: &str,
+        settings: &TopicSettings,
+    ) -> Result<(), Error> {
         self.replace_topic(topic, &settings.attributes, settings).await
     }
 
     /// `old` are the attributes that it has now.
-    pub async fn replace_topic(
+    pub(crate) async fn replace_topic(
         &self,
         topic: &str,
         old: &Attributes,
@@ -132,7 +138,7 @@ impl Broker {
         self.ask(request).await.map(drop)
     }
 
-    pub async fn all_group_settings(&self) -> Result<BTreeMap<String, GroupConfig>, Error> {
+    pub(crate) async fn all_group_settings(&self) -> Result<BTreeMap<String, GroupConfig>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Body {
@@ -145,7 +151,11 @@ impl Broker {
     }
 
     /// `old` are the attributes that it has now.
-    pub async fn replace_group(&self, old: &Attributes, group: &GroupConfig) -> Result<(), Error> {
+    pub(crate) async fn replace_group(
+        &self,
+        old: &Attributes,
+        group: &GroupConfig,
+    ) -> Result<(), Error> {
         let group = GroupConfig { attributes: edits(old, &group.attributes), ..group.clone() };
         self.ask(Request::new(RequestCode::PUT_GROUP).json(&json!(group))).await.map(drop)
     }

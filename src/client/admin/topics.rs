@@ -15,18 +15,18 @@ use crate::protocol::{RequestCode, Status};
 /// The messages that a queue retains.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Extent {
+pub(crate) struct Extent {
     pub min_offset: u64,
     pub max_offset: u64,
     last_update_timestamp: i64,
 }
 
 impl Extent {
-    pub fn messages(&self) -> u64 {
+    pub(crate) fn messages(&self) -> u64 {
         self.max_offset.saturating_sub(self.min_offset)
     }
 
-    pub fn last_stored_at(&self) -> Option<Timestamp> {
+    pub(crate) fn last_stored_at(&self) -> Option<Timestamp> {
         u64::try_from(self.last_update_timestamp).ok().filter(|&time| time > 0).map(Timestamp)
     }
 }
@@ -68,12 +68,12 @@ impl Client {
 
 impl Broker {
     /// A topic that it does not have is no error.
-    pub async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
         self.ask(Request::new(RequestCode::DELETE_TOPIC).field("topic", topic)).await.map(drop)
     }
 
     /// By queue. Empty for a topic that it does not have.
-    pub async fn extents(&self, topic: &str) -> Result<BTreeMap<Queue, Extent>, Error> {
+    pub(crate) async fn extents(&self, topic: &str) -> Result<BTreeMap<Queue, Extent>, Error> {
         let reply = self.call(Request::new(RequestCode::TOPIC_STATS).field("topic", topic)).await?;
         if reply.status == Status::NO_TOPIC {
             return Ok(BTreeMap::new());
@@ -82,7 +82,7 @@ impl Broker {
     }
 
     /// The offsets that a queue retains, even if its topic's settings do not count it.
-    pub async fn bounds(&self, topic: &str, queue: u32) -> Result<Range<u64>, Error> {
+    pub(crate) async fn bounds(&self, topic: &str, queue: u32) -> Result<Range<u64>, Error> {
         let offset = async |code| {
             let request = Request::new(code).field("topic", topic).field("queueId", queue);
             Ok::<u64, Error>(
@@ -93,7 +93,7 @@ impl Broker {
     }
 
     /// The groups that subscribe to the topic, or have offsets in it.
-    pub async fn groups_of(&self, topic: &str) -> Result<Vec<String>, Error> {
+    pub(crate) async fn groups_of(&self, topic: &str) -> Result<Vec<String>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Body {

@@ -63,7 +63,7 @@ impl Trouble {
 }
 
 impl Coordinator {
-    pub async fn join(
+    pub(super) async fn join(
         mut settings: ConsumerBuilder,
         out: mpsc::UnboundedSender<Result<Offer, Error>>,
     ) -> Result<Self, Error> {
@@ -111,7 +111,7 @@ impl Coordinator {
         Ok(this)
     }
 
-    pub async fn run(mut self, mut leave: oneshot::Receiver<()>) -> Result<(), Error> {
+    pub(super) async fn run(mut self, mut leave: oneshot::Receiver<()>) -> Result<(), Error> {
         tokio::select! {
             // Even a member that leaves at once has its workers record where the group starts.
             biased;

@@ -63,7 +63,7 @@ pub(super) struct Offer {
 
 impl Offer {
     /// `None` if its queue has been given up since it was pulled.
-    pub fn take(self) -> Option<Delivery> {
+    pub(super) fn take(self) -> Option<Delivery> {
         let Self { message, lease } = self;
         {
             let mut terms = lock(&lease.terms);
@@ -99,15 +99,18 @@ impl Terms {
 }
 
 impl Lease {
-    pub fn new(settled: mpsc::UnboundedSender<(u64, Outcome)>, expiry: Option<Instant>) -> Self {
+    pub(super) fn new(
+        settled: mpsc::UnboundedSender<(u64, Outcome)>,
+        expiry: Option<Instant>,
+    ) -> Self {
         Self { terms: Mutex::new(Terms { expiry, ..Terms::default() }), settled }
     }
 
-    pub fn is_valid(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         lock(&self.terms).is_valid()
     }
 
-    pub fn extend(&self, expiry: Instant) {
+    pub(super) fn extend(&self, expiry: Instant) {
         let mut terms = lock(&self.terms);
         if terms.is_valid() {
             terms.expiry = Some(expiry);
@@ -115,7 +118,7 @@ impl Lease {
     }
 
     /// Returns how many deliveries were made under it.
-    pub fn end(&self) -> u64 {
+    pub(super) fn end(&self) -> u64 {
         let mut terms = lock(&self.terms);
         terms.has_ended = true;
         terms.taken

@@ -25,11 +25,11 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn route(&self, topic: &str) -> Option<Arc<Route>> {
+    pub(super) fn route(&self, topic: &str) -> Option<Arc<Route>> {
         lock(&self.routes).get(topic).cloned()
     }
 
-    pub fn source(&self, topic: &str, queue: &Queue) -> Source {
+    pub(super) fn source(&self, topic: &str, queue: &Queue) -> Source {
         let ConsumerBuilder { client, group, topics, .. } = &self.settings;
         Source {
             client: client.clone(),
@@ -40,18 +40,18 @@ impl Member {
         }
     }
 
-    pub fn start(&self) -> Start {
+    pub(super) fn start(&self) -> Start {
         let is_broadcasting = self.settings.mode == Mode::Broadcasting;
         self.settings.start.unwrap_or(if is_broadcasting { Start::Last } else { Start::First })
     }
 
-    pub fn max_retries(&self) -> u32 {
+    pub(super) fn max_retries(&self) -> u32 {
         let usual = if self.settings.mode == Mode::Ordered { u32::MAX } else { 16 };
         self.settings.max_retries.unwrap_or(usual)
     }
 
     /// Logs a failure, and tells the application of one that will not pass, once in a row.
-    pub fn report(&self, error: Error, is_lasting: bool, was_told: &mut bool) {
+    pub(super) fn report(&self, error: Error, is_lasting: bool, was_told: &mut bool) {
         tracing::debug!("a consumer of the group {} will try again: {error}", self.settings.group);
         if is_lasting && !std::mem::replace(was_told, true) {
             _ = self.out.send(Err(error));

@@ -24,21 +24,21 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub fn new(next: u64, is_ordered: bool) -> Self {
+    pub(super) fn new(next: u64, is_ordered: bool) -> Self {
         let (unsettled, bytes, ready, resting) = Default::default();
         Self { next, unsettled, bytes, ready, resting, is_ordered }
     }
 
-    pub fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
         self.unsettled.len() < MAX_MESSAGES && self.bytes < MAX_BYTES
     }
 
     /// The offset before which all is settled.
-    pub fn position(&self) -> u64 {
+    pub(super) fn position(&self) -> u64 {
         self.unsettled.keys().next().copied().unwrap_or(self.next)
     }
 
-    pub fn add(&mut self, messages: Vec<Received>, next: u64) {
+    pub(super) fn add(&mut self, messages: Vec<Received>, next: u64) {
         for message in messages {
             let (offset, bytes) = (message.offset(), size(&message));
             if self.unsettled.insert(offset, message).is_none() {
@@ -49,17 +49,17 @@ impl Window {
         self.next = next;
     }
 
-    pub fn get(&self, offset: u64) -> Option<&Received> {
+    pub(super) fn get(&self, offset: u64) -> Option<&Received> {
         self.unsettled.get(&offset)
     }
 
-    pub fn settle(&mut self, offset: u64) {
+    pub(super) fn settle(&mut self, offset: u64) {
         if let Some(message) = self.unsettled.remove(&offset) {
             self.bytes = self.bytes.saturating_sub(size(&message));
         }
     }
 
-    pub fn postpone(&mut self, offset: u64, now: Instant) {
+    pub(super) fn postpone(&mut self, offset: u64, now: Instant) {
         if let Some(message) = self.unsettled.get_mut(&offset) {
             message.local_retries = message.local_retries.saturating_add(1);
             self.resting.push_back((now + RETRY_DELAY, offset));
@@ -67,11 +67,11 @@ impl Window {
     }
 
     /// When a postponed message is next due.
-    pub fn due(&self) -> Option<Instant> {
+    pub(super) fn due(&self) -> Option<Instant> {
         self.resting.front().map(|(due, _)| *due)
     }
 
-    pub fn next_offer(&mut self, now: Instant) -> Option<Received> {
+    pub(super) fn next_offer(&mut self, now: Instant) -> Option<Received> {
         let is_next = !self.is_ordered || self.ready.front() == Some(&self.position());
         let offset = match self.resting.pop_front_if(|(due, _)| *due <= now) {
             Some((_, offset)) => offset,

@@ -67,13 +67,13 @@ enum Ending {
 }
 
 impl Worker {
-    pub fn new(member: Arc<Member>, source: Source, address: &str, start: Start) -> Self {
+    pub(super) fn new(member: Arc<Member>, source: Source, address: &str, start: Start) -> Self {
         let (mode, source) = (member.settings.mode, Arc::new(source));
         Self { member, source, mode, address: address.into(), start, was_told: false }
     }
 
     /// Works until the other end of `stop` is dropped. An error means that the last commit failed.
-    pub async fn run(mut self, mut stop: oneshot::Receiver<()>) -> Result<(), Error> {
+    pub(super) async fn run(mut self, mut stop: oneshot::Receiver<()>) -> Result<(), Error> {
         let mut moved_to = None;
         loop {
             let mut stint = match self.begin(moved_to).await {

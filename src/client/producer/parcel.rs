@@ -23,7 +23,7 @@ const ID_PAIR_BYTES: usize = ID_PROPERTY.len() + size_of::<Id>() + 2;
 pub(super) struct Id([[u8; 16]; 2]);
 
 impl Id {
-    pub fn as_str(&self) -> &str {
+    pub(super) fn as_str(&self) -> &str {
         str::from_utf8(self.0.as_flattened()).expect("digits are ASCII")
     }
 
@@ -45,7 +45,7 @@ pub(super) struct Ids {
 }
 
 impl Ids {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { producer: entropy(), count: AtomicU64::new(0) }
     }
 
@@ -71,7 +71,7 @@ pub(super) struct Parcel {
 }
 
 impl Parcel {
-    pub fn single(
+    pub(super) fn single(
         message: Message,
         ids: &Ids,
         compress_above: Option<usize>,
@@ -88,7 +88,7 @@ impl Parcel {
     }
 
     /// The batch and the ids of its messages, or `None` if it has none.
-    pub fn batch(
+    pub(super) fn batch(
         messages: impl IntoIterator<Item = Message>,
         ids: &Ids,
     ) -> Result<Option<(Self, Vec<Id>)>, Error> {
@@ -130,12 +130,12 @@ impl Parcel {
         Ok(Some((parcel, entries)))
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.body.len() + self.properties.len()
     }
 
     /// Under a binary header, in which properties need no escaping.
-    pub fn write(&self, group: &str, queue: u32, opaque: i32, out: &mut Vec<u8>) {
+    pub(super) fn write(&self, group: &str, queue: u32, opaque: i32, out: &mut Vec<u8>) {
         let code = if self.is_batch { RequestCode::SEND_BATCH } else { RequestCode::SEND_COMPACT };
         let head = Head { encoding: Encoding::Binary, ..Head::request(code, opaque) };
         FrameWriter::new(out, head)

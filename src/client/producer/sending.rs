@@ -31,7 +31,7 @@ pub(super) struct Sending {
 }
 
 impl Sending {
-    pub fn new(
+    pub(super) fn new(
         producer: Producer,
         parcel: Parcel,
         pace: Pace,
@@ -43,7 +43,7 @@ impl Sending {
         Box::new(Self { producer, parcel, pace, queue, attempts, may_be_stored, _room, done })
     }
 
-    pub fn start(mut self: Box<Self>, targets: &Targets) {
+    pub(super) fn start(mut self: Box<Self>, targets: &Targets) {
         self.attempts += 1;
         match targets.route.address(&self.queue) {
             Ok(address) => self.producer.clone().0.pool.submit(address, self),

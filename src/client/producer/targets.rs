@@ -28,7 +28,7 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub fn pick(
+    pub(super) fn pick(
         &self,
         topic: &str,
         placement: &Placement,
@@ -53,7 +53,7 @@ impl Targets {
     }
 
     /// A queue on another broker if there is one, and else any.
-    pub fn instead_of(&self, failed: &Queue) -> Option<&Queue> {
+    pub(super) fn instead_of(&self, failed: &Queue) -> Option<&Queue> {
         let (before, after) = self.queues.split_at(fastrand::usize(..=self.queues.len()));
         let mut all = after.iter().chain(before);
         all.clone().find(|queue| queue.broker() != failed.broker()).or(all.next())
@@ -69,12 +69,12 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    pub fn new(client: Client) -> Self {
+    pub(super) fn new(client: Client) -> Self {
         Self { client, topics: Mutex::default(), fetching: Default::default() }
     }
 
     /// What is known, however old: sends never wait for a refresh, which this starts when due.
-    pub fn cached(self: &Arc<Self>, topic: &str) -> Option<Arc<Targets>> {
+    pub(super) fn cached(self: &Arc<Self>, topic: &str) -> Option<Arc<Targets>> {
         let targets = self.known(topic).filter(|it| !it.queues.is_empty())?;
         if targets.fetched.elapsed() >= self.client.refresh_interval() {
             self.refresh(topic, &targets);
@@ -82,11 +82,11 @@ impl Directory {
         Some(targets)
     }
 
-    pub fn known(&self, topic: &str) -> Option<Arc<Targets>> {
+    pub(super) fn known(&self, topic: &str) -> Option<Arc<Targets>> {
         lock(&self.topics).get(topic).cloned()
     }
 
-    pub fn refresh(self: &Arc<Self>, topic: &str, old: &Targets) {
+    pub(super) fn refresh(self: &Arc<Self>, topic: &str, old: &Targets) {
         if old.fetched.elapsed() >= self.young() && !old.is_being_replaced.swap(true, Relaxed) {
             let (this, topic) = (self.clone(), topic.to_owned());
             tokio::spawn(async move { this.fetch(&topic).await });
@@ -98,7 +98,7 @@ impl Directory {
     }
 
     /// Asks the name servers. While they have no answer, the last one stands.
-    pub async fn fetch(&self, topic: &str) -> Result<Arc<Targets>, Error> {
+    pub(super) async fn fetch(&self, topic: &str) -> Result<Arc<Targets>, Error> {
         let asked_at = Instant::now();
         let mut failure = self.fetching.lock().await;
         let old = self.known(topic);
