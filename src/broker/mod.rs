@@ -23,7 +23,7 @@ mod caller;
 mod exchange;
 mod wire;
 
-// Threads.
+// Threads, and their calls to other replicas.
 mod control;
 mod keeper_role;
 mod log_role;

@@ -1,7 +1,9 @@
-//! The modules of `src/` import one way: only from those that `lib.rs` declares before them.
+//! `src/` is as docs/architecture.md says: its modules import one way, and its files are there.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn files_under(path: PathBuf) -> Vec<PathBuf> {
     if path.is_file() {
@@ -12,7 +14,7 @@ fn files_under(path: PathBuf) -> Vec<PathBuf> {
 
 #[test]
 fn a_module_imports_only_from_those_above_it() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let source = Path::new(ROOT).join("src");
     let root = fs::read_to_string(source.join("lib.rs")).unwrap();
     let modules = Vec::from_iter(root.lines().filter_map(|line| {
         line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';')
@@ -28,5 +30,16 @@ fn a_module_imports_only_from_those_above_it() {
                 assert!(modules[..=at].contains(&first), "{file:?} imports from `crate::{first}`");
             }
         }
+    }
+}
+
+#[test]
+fn the_files_that_the_architecture_names_exist() {
+    let files = files_under(Path::new(ROOT).join("src"));
+    let page = fs::read_to_string(Path::new(ROOT).join("docs/architecture.md")).unwrap();
+    let names = Vec::from_iter(page.split('`').filter(|it| it.ends_with(".rs")));
+    assert!(!names.is_empty());
+    for name in names {
+        assert!(files.iter().any(|file| file.ends_with(name)), "src/ has no {name}");
     }
 }
