@@ -24,6 +24,7 @@ use crate::runtime::topology::Topology;
 use crate::store::{self, FlushMode};
 
 pub const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
+pub const DEFAULT_BROKER: &str = "127.0.0.1:10911";
 pub const DEFAULT_DATA_DIR: &str = "ringmq-data";
 
 const MIB: u64 = 1 << 20;
@@ -61,7 +62,7 @@ pub struct BrokerFlags {
     _config: ConfigFlag,
 
     /// Where the broker listens. It also takes the port 2 below, RocketMQ's VIP port
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10911", value_parser = values::address)]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_BROKER, value_parser = values::address)]
     listen: SocketAddr,
 
     /// The address that clients are told to use [default: the one listened on]
@@ -141,7 +142,7 @@ pub struct BrokerFlags {
     transaction_timeout: Duration,
 
     /// The time from one such check to the next
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::positive_duration)]
     transaction_check_interval: Duration,
 
     /// After this many checks, the message moves to TRANS_CHECK_MAX_TIME_TOPIC

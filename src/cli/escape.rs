@@ -10,6 +10,11 @@ pub fn escape_bytes(bytes: &[u8]) -> String {
     chunks.map(|it| format!("{}{}", escape(it.valid()), it.invalid().escape_ascii())).collect()
 }
 
+/// One line of JSON, with its end.
+pub fn json_line(value: &Value) -> String {
+    escape(&value.to_string()) + "\n"
+}
+
 /// A body as a field of a JSON object.
 pub fn body_field(body: &[u8]) -> (&'static str, Value) {
     match str::from_utf8(body) {

@@ -8,6 +8,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::access::ClientFlags;
+use super::broker_flags::DEFAULT_BROKER;
 use super::table::{grouped, print, table};
 use super::values;
 use crate::bench::remote::Remote;
@@ -20,7 +21,7 @@ A send passes through parse, ring, write and reply, and `send` is their sum. Tim
 and in the socket's buffers comes on top.")]
 pub struct LatencyCommand {
     /// The broker's address
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10911")]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_BROKER)]
     broker: String,
 
     /// Measure for this long [default: show all since the broker started]

@@ -9,6 +9,7 @@ mod consume;
 mod doctor;
 mod escape;
 mod group;
+mod idle;
 mod latency;
 mod message;
 mod produce;
@@ -140,6 +141,7 @@ Examples:
 }
 
 pub fn main() -> ExitCode {
+    serve::outlast_early_hangups();
     let (cli, warnings) = config::parse();
     logs::install();
 

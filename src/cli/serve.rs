@@ -8,10 +8,13 @@ use std::pin::pin;
 use std::process::Command;
 use std::sync::Arc;
 
+use clap::ValueEnum;
+use signal_hook::consts::SIGHUP;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::access::GuardFlags;
 use super::broker_flags::BrokerFlags;
+use super::config::Server;
 use super::watching::{Phase, WatchFlags};
 use crate::access::Security;
 use crate::broker::{Broker, Prepared};
@@ -28,6 +31,16 @@ pub struct ServerFlags {
 
     #[command(flatten)]
     pub guard: GuardFlags,
+}
+
+/// A reload must not end a server that has yet to listen for one. Nothing is missed, since the
+/// files that it would reload are read later. Other commands still end with their terminal.
+pub fn outlast_early_hangups() {
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    if Server::from_str(&command.to_string_lossy(), false).is_ok() {
+        // If this fails, so does the handler in `serve`, which reports it.
+        let _ = signal_hook::flag::register(SIGHUP, Arc::default());
+    }
 }
 
 /// `name_server` is its address, the flag that sets it, and its data directory.

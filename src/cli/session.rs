@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::access::ClientFlags;
 use super::broker_flags::DEFAULT_NAME_SERVER;
-use super::escape::escape;
+use super::escape::{escape, json_line};
 use super::table::print;
 use super::values::{self, NameServers, QueueName};
 use crate::client::admin::{Broker, Registered};
@@ -146,7 +146,7 @@ impl Session {
     }
 
     pub fn report(&self, json: Value, text: String) -> Outcome {
-        Ok(print(&if self.json { escape(&json.to_string()) + "\n" } else { text })?)
+        Ok(print(&if self.json { json_line(&json) } else { text })?)
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::escape::{body_field, escape};
+use super::escape::{self, body_field};
 use super::session::{Outcome, fail};
 use crate::client::Received;
 use crate::message::Timestamp;
@@ -51,5 +51,5 @@ pub fn json_line(message: &Received) -> String {
         ("properties", properties.into()),
         body,
     ];
-    escape(&Value::from_iter(fields).to_string()) + "\n"
+    escape::json_line(&Value::from_iter(fields))
 }

@@ -6,21 +6,12 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::cli::group::is_system_group;
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{counted, listing};
 use crate::cli::topic::is_built_in;
 use crate::client::Error;
-use crate::client::admin::{Broker, TOOLS_GROUP, TopicSettings};
-
-/// Apache's broker makes these groups for its own ends.
-const SYSTEM_GROUPS: [&str; 5] = [
-    TOOLS_GROUP,
-    "CID_ONS-HTTP-PROXY",
-    "FILTERSRV_CONSUMER",
-    "SCHEDULE_CONSUMER",
-    "SELF_TEST_C_GROUP",
-];
-const SYSTEM_GROUP_PREFIXES: [&str; 2] = ["CID_ONSAPI_", "CID_RMQ_SYS_"];
+use crate::client::admin::{Broker, TopicSettings};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -165,10 +156,6 @@ impl CopyConfig {
         }
         Ok(steps)
     }
-}
-
-fn is_system_group(name: &str) -> bool {
-    SYSTEM_GROUPS.contains(&name) || SYSTEM_GROUP_PREFIXES.iter().any(|it| name.starts_with(it))
 }
 
 /// A group without an offset in a queue may start at its end, and so miss what producers sent

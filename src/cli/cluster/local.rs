@@ -28,6 +28,8 @@ const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
+Its servers are open and its own, so it refuses --namesrv, --json and the flags for security.
+
 Examples:
   ringmq cluster local
   ringmq cluster local --listen 127.0.0.1:20000 --data-dir /tmp/trial")]
@@ -112,6 +114,8 @@ impl Node {
         let mut log = File::open(&path)?;
         log.seek(SeekFrom::End(0))?;
         let mut command = Command::new(std::env::current_exe()?);
+        // Variables such as RINGMQ_HTTP or RINGMQ_TLS_CA are meant for other servers and commands.
+        command.env_clear();
         command.args(words.split(' ')).args(["--listen", &address.to_string(), "--data-dir"]);
         command.arg(dir.join(&name)).stdin(Stdio::null()).stdout(Stdio::null()).stderr(output);
         let line = [command.get_program()].into_iter().chain(command.get_args());

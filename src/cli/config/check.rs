@@ -11,7 +11,7 @@ use super::{Key, Server, Setting, Settings, Source, skim};
 use crate::cli::Cli;
 use crate::cli::access::GuardFlags;
 use crate::cli::broker_flags::BrokerFlags;
-use crate::cli::escape::escape;
+use crate::cli::escape::{escape, json_line};
 use crate::cli::table::{listing, print};
 use crate::store::foreign;
 
@@ -111,7 +111,7 @@ fn as_json(in_force: Vec<(String, Setting)>, settings: &Settings) -> String {
     });
     let entries: Map<String, Value> = entries.collect();
     let all = json!({ "settings": entries, "ignored": settings.ignored, "notes": settings.notes });
-    escape(&all.to_string()) + "\n"
+    json_line(&all)
 }
 
 fn as_text(in_force: Vec<(String, Setting)>, settings: &Settings) -> String {

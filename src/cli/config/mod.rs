@@ -17,12 +17,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, CommandFactory, Parser, ValueEnum};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 
 pub use self::check::ConfigCommand;
 use self::key::Key;
-use super::Cli;
 use super::escape::escape;
+use super::{Cli, idle};
 
 const FILE_FLAG: &str = "config";
 
@@ -35,7 +35,7 @@ pub struct ConfigFlag {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Server {
+pub(super) enum Server {
     Broker,
     Namesrv,
     Standalone,
@@ -207,7 +207,9 @@ pub(super) fn parse() -> (Cli, Vec<String>) {
         Some((server.ok()?, name, flags))
     });
     let Some((server, name, flags)) = serving else {
-        return (Cli::parse_from(arguments), Vec::new());
+        let flags = Cli::command().get_matches_from(arguments);
+        let cli = idle::refuse(&flags).and_then(|()| Cli::from_arg_matches(&flags));
+        return (cli.unwrap_or_else(|error| error.exit()), Vec::new());
     };
     let settings = Settings::gather(server, &flags).unwrap_or_else(|problem| {
         // A mistake in the flags hides those after it, and so may be the real cause.

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::broker_flags::BrokerFlags;
-use super::escape::escape;
+use super::escape::{escape, json_line};
 use super::serve::ServerFlags;
 use super::table::{counted, print, unless_reader_left};
 use crate::broker::Config;
@@ -95,7 +95,7 @@ impl DoctorCommand {
             Err(error) => vec![Finding::refusal("settings", &error)],
         };
         unless_reader_left(print(&if self.json {
-            escape(&json!({ "findings": findings }).to_string()) + "\n"
+            json_line(&json!({ "findings": findings }))
         } else {
             findings.iter().map(Finding::text).collect()
         }))?;

@@ -24,7 +24,7 @@ const PREVIEW_BYTES: usize = 40;
 const TABLE_ROWS: usize = 10_000;
 
 #[derive(Debug, Args)]
-#[command(after_help = "\
+#[command(mut_arg("yes", |yes| yes.requires("resend")), after_help = "\
 Examples:
   ringmq group dead-letters billing
   ringmq group dead-letters billing --resend")]

@@ -19,6 +19,16 @@ use super::{times, values};
 use crate::client::admin::TOOLS_GROUP;
 use crate::message::names;
 
+/// Apache's broker makes these groups for its own ends.
+const SYSTEM_GROUPS: [&str; 5] = [
+    TOOLS_GROUP,
+    "CID_ONS-HTTP-PROXY",
+    "FILTERSRV_CONSUMER",
+    "SCHEDULE_CONSUMER",
+    "SELF_TEST_C_GROUP",
+];
+const SYSTEM_GROUP_PREFIXES: [&str; 2] = ["CID_ONSAPI_", "CID_RMQ_SYS_"];
+
 #[derive(Debug, Args)]
 #[command(after_help = "\
 Examples:
@@ -79,15 +89,14 @@ impl GroupCommand {
     }
 }
 
-fn is_built_in(group: &str) -> bool {
-    [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"].contains(&group)
-        || ["CID_ONS", "CID_RMQ_SYS_"].iter().any(|prefix| group.starts_with(prefix))
+pub fn is_system_group(name: &str) -> bool {
+    SYSTEM_GROUPS.contains(&name) || SYSTEM_GROUP_PREFIXES.iter().any(|it| name.starts_with(it))
 }
 
 async fn list(session: &Session, all: bool) -> Outcome {
     let mut names = BTreeSet::new();
     for broker in session.masters() {
-        names.extend(broker.groups().await?.into_iter().filter(|it| all || !is_built_in(it)));
+        names.extend(broker.groups().await?.into_iter().filter(|it| all || !is_system_group(it)));
     }
     let (mut objects, mut rows) = (Vec::new(), Vec::new());
     for name in &names {
@@ -112,7 +121,7 @@ async fn list(session: &Session, all: bool) -> Outcome {
 
 async fn delete(session: &Session, name: &str, consent: &Consent) -> Outcome {
     let group = Group::find(session, name).await?;
-    if is_built_in(name) {
+    if is_system_group(name) {
         return Err(fail(format!("{name} is one of the broker's own groups, which tools need")));
     }
     let members = Vec::from_iter(group.state().await?.members.into_keys());

@@ -15,7 +15,7 @@ use clap::Args;
 use serde_json::json;
 
 use self::input::{Item, Lines};
-use super::escape::escape;
+use super::escape::json_line;
 use super::session::{self, Common, Failure, Outcome, Session, explain, fail, note};
 use super::table::{counted, print, unless_reader_left};
 use super::values::{self, Delimiter, QueueName};
@@ -254,9 +254,7 @@ impl Sender<'_> {
         let line = |it: &Receipt| {
             let (broker, queue) = (it.queue().broker(), it.queue().id());
             let offset = self.flags.delay.is_none().then(|| it.offset());
-            let object =
-                json!({ "id": it.id(), "broker": broker, "queue": queue, "offset": offset });
-            escape(&object.to_string()) + "\n"
+            json_line(&json!({ "id": it.id(), "broker": broker, "queue": queue, "offset": offset }))
         };
         let receipts = receipts.iter().filter(|_| self.flags.common.json);
         unless_reader_left(print(&receipts.map(line).collect::<String>()))

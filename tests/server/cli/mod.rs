@@ -5,6 +5,7 @@ mod drain;
 mod groups;
 mod streams;
 mod topics;
+mod usage;
 
 use std::fs::File;
 use std::io::{Read, Write};
