@@ -1,91 +1,109 @@
-//! Data directories in each format version, which every later build must open whole.
+//! A data directory in each format version, which every later build must open whole.
 //!
-//! `tests/golden/v<N>` was written by `write_the_current_version`. Once a version is released its
-//! directory never changes.
+//! `tests/golden/v<N>` was written by `writing::write_the_current_version`, and never changes.
+//! It is that of a master that was repaired, deposed, and killed as a slave, since only such a
+//! life leaves every kind of record and file in one place.
 
+mod coverage;
+mod serving;
+mod writing;
+
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use ringmq::store::FORMAT_VERSION;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::request::*;
-use crate::support::{Client, Launch, payload};
+use crate::support::{Client, Launch, MIB, Server, eventually, ringmq};
 
-fn golden(version: u32) -> PathBuf {
+/// Each round has one record of each kind, and a topic of its name. The segments of the first have
+/// expired, the second ends before the newest checkpoint, and the third lies after it.
+const ROUNDS: [&str; 3] = ["expired", "checkpointed", "replayed"];
+/// A round's queues: of one message, of a batch, of held messages that have ended, and of those
+/// that wait.
+const SINGLE: u32 = 0;
+const BATCH: u32 = 1;
+const ENDED: u32 = 2;
+const WAITING: u32 = 3;
+
+/// More timers than one page of a file has, and more keys than ride in a checkpoint.
+const SHELVED_TIMERS: usize = 200;
+const RECALLED_TIMER: usize = 130;
+const SEALED_KEYS: usize = 4200;
+const COMMIT: u32 = 8;
+
+/// Every file of a directory, by its path from there.
+type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+fn directory(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/v{version}"))
 }
 
-fn copy_tree(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+fn read_files(dir: &Path) -> Files {
+    let mut files = Files::new();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
         if entry.path().is_dir() {
-            copy_tree(&entry.path(), &to.join(entry.file_name()));
+            files.extend(read_files(&entry.path()).into_iter().map(|it| (name.join(it.0), it.1)));
         } else {
-            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+            files.insert(name, fs::read(entry.path()).unwrap());
         }
     }
+    files
 }
 
-/// One record of each kind. The store holds one such round before its checkpoint and one after.
-fn write_round(client: &mut Client, round: u64) {
-    let (topic, gone) = (format!("kept-{round}"), format!("gone-{round}"));
-    client.ok(put_topic(&topic, 2));
-    client.ok(send(&topic, 0, payload(round, 300)).tagged("single"));
-    let entries = ["a", "b"].map(|tag| batch_entry(0, tag.as_bytes(), &[("TAGS", tag)]));
-    client.ok(send_batch(&topic, 1, &entries));
-    client.ok(put_topic(&gone, 1));
-    client.ok(send(&gone, 0, "deleted with its topic"));
-    client.ok(delete_topic(&gone));
-    client.ok(put_group(json!({ "groupName": format!("barred-{round}"), "consumeEnable": false })));
-    let retired = format!("retired-{round}");
-    client.ok(commit_offset(&retired, &topic, 1, 2));
-    client.ok(Request::new(207).with("groupName", retired));
-    client.ok(Request::new(25).body("brokerPermission=4"));
-    client.ok(Request::new(25).body("brokerPermission=6"));
-    client.ok(commit_offset("readers", &topic, 1, 1));
-}
-
-fn check_round(client: &mut Client, round: u64) {
-    let (topic, gone) = (format!("kept-{round}"), format!("gone-{round}"));
-    let bodies = Vec::from_iter(client.read_queue(&topic, 0).into_iter().map(|record| record.body));
-    assert_eq!(bodies, [payload(round, 300)]);
-    assert_eq!(client.ok(pull(&topic, 1, 0).with("subscription", "b")).texts(), ["b"]);
-    client.refused(pull(&gone, 0, 0), 17, &gone);
-    client.refused(
-        pull(&topic, 0, 0).with("consumerGroup", format!("barred-{round}")),
-        16,
-        "barred",
-    );
-    let retired = format!("retired-{round}");
-    assert!(!client.ok(Request::new(201)).text().contains(&retired));
-    client.ok(put_group(json!({ "groupName": retired })));
-    assert_eq!(client.offset(query_offset(&retired, &topic, 1)), 2);
-    assert_eq!(client.offset(query_offset("readers", &topic, 1)), 1);
-    assert_eq!(client.ok(send(&topic, 1, "new")).number("queueOffset"), 2);
-}
-
-#[test]
-fn a_store_of_every_format_version_opens_whole() {
-    for version in 1..=FORMAT_VERSION {
-        let launch = Launch::standalone().with("--retention forever");
-        copy_tree(&golden(version), launch.dir());
-        let server = launch.start();
-        (0..2).for_each(|round| check_round(&mut server.broker(), round));
+fn write_files(files: &Files, dir: &Path) {
+    for (name, bytes) in files {
+        let path = dir.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
     }
 }
 
-#[test]
-#[ignore = "writes tests/golden; run it once for a new format version"]
-fn write_the_current_version() {
-    let server = Launch::standalone().with("--segment-size 1MiB").start();
-    write_round(&mut server.broker(), 0);
-    let server = server.terminate().start();
-    write_round(&mut server.broker(), 1);
-    // Offsets are logged within a second, and the kill leaves the second round to be replayed.
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    let (launch, golden) = (server.kill(), golden(FORMAT_VERSION));
-    assert!(!golden.exists(), "{} exists: delete it only if it is unreleased", golden.display());
-    fs::remove_file(launch.dir().join("reserve")).unwrap();
-    copy_tree(launch.dir(), &golden);
+/// A body that says which it is, and that Git compresses to nothing.
+fn long_body(label: impl std::fmt::Display, bytes: usize) -> String {
+    format!("{label} ").chars().cycle().take(bytes).collect()
+}
+
+/// Settings that are neighbours on the disk differ, so that a change of order shows.
+fn group_settings(round: &str) -> Value {
+    json!({
+        "attributes": {}, "brokerId": 2, "consumeBroadcastEnable": true, "consumeEnable": false,
+        "consumeFromMinEnable": false, "consumeMessageOrderly": true, "consumeTimeoutMinute": 7,
+        "groupName": format!("barred-{round}"), "groupRetryPolicy": { "type": "EXPONENTIAL" },
+        "groupSysFlag": 1, "notifyConsumerIdsChangedEnable": false, "retryMaxTimes": 5,
+        "retryQueueNums": 4, "whichBrokerWhenConsumeSlowly": 3,
+    })
+}
+
+fn set_permission(bits: u8) -> Request {
+    Request::new(25).body(format!("brokerPermission={bits}"))
+}
+
+fn ordered_topic_entry(code: i32) -> Request {
+    Request::new(code).with("namespace", "ORDER_TOPIC_CONFIG").with("key", "replayed")
+}
+
+fn end_transaction(group: &str, log_offset: u64, table_offset: u64, verdict: u32) -> Request {
+    let request = Request::new(37).with("producerGroup", group).with("commitOrRollback", verdict);
+    request.with("commitLogOffset", log_offset).with("tranStateTableOffset", table_offset)
+}
+
+/// `Null` while it restarts.
+fn replica_state(node: &Server) -> Value {
+    let reply = Client::try_connect(node.launch.broker_address())
+        .and_then(|mut client| client.try_call(Request::new(30_010)));
+    reply.map_or(Value::Null, |reply| reply.json())
+}
+
+/// Makes a slave the master, whatever its old master may have had.
+fn promote(node: &Server) {
+    let name_server = node.launch.name_server_address();
+    ringmq(&format!("cluster promote broker-a --force --namesrv {name_server}")).expect(0);
+}
+
+fn store_tool(launch: &Launch, tool: &str) -> String {
+    ringmq(&format!("store {tool} --data-dir {}", launch.dir().display())).expect(0).out
 }

@@ -1,0 +1,139 @@
+//! The golden stores stay as they were released, and the newest lacks nothing that the code writes.
+
+use std::collections::BTreeSet;
+
+use bytes::Buf;
+use ringmq::store::catalog::Change;
+use ringmq::store::held::{Hold, Kind, Ticket};
+
+use super::*;
+
+/// The CRC-32 of the names and contents of each version's files. None of these ever changes.
+const FROZEN: [u32; FORMAT_VERSION as usize] = [2_602_753_533];
+
+const BLOCK_BYTES: usize = 4096;
+const FRAME_HEADER_BYTES: usize = 60;
+const CHANGE: u8 = 2;
+
+/// Makes a list and a match of the same patterns. So a new kind does not compile until it is
+/// listed, and then fails until a golden store has it.
+macro_rules! change_kinds {
+    ($($pattern:pat),+ $(,)?) => {
+        const CHANGE_KINDS: &[&str] = &[$(stringify!($pattern)),+];
+
+        fn kind_of(change: &Change) -> &'static str {
+            match change {
+                $($pattern => stringify!($pattern)),+
+            }
+        }
+    };
+}
+
+change_kinds![
+    Change::PutTopic(_),
+    Change::DeleteTopic { .. },
+    Change::PutGroup(_),
+    Change::DeleteGroup { keep_offsets: true, .. },
+    Change::DeleteGroup { keep_offsets: false, .. },
+    Change::Offsets(_),
+    Change::Hold(Hold { kind: Kind::Timer, .. }),
+    Change::Hold(Hold { kind: Kind::Half, .. }),
+    Change::Finish(Ticket { kind: Kind::Timer, .. }),
+    Change::Finish(Ticket { kind: Kind::Half, .. }),
+    Change::Checked(_),
+    Change::Withhold(_),
+    Change::Roster(_),
+];
+
+/// Read as docs/disk-format.md describes it, with no code of the broker's.
+struct Frame<'a> {
+    /// What lies between its records and the next frame.
+    gap: usize,
+    term: u32,
+    run_id: u64,
+    /// The kind and the content of each.
+    records: Vec<(u8, &'a [u8])>,
+}
+
+fn frames(segment: &[u8]) -> Vec<Frame<'_>> {
+    let (base, mut at, mut frames) = ((&segment[28..]).get_u64(), BLOCK_BYTES, Vec::new());
+    // A recycled segment ends in frames that name other offsets.
+    while let Some(header) = segment.get(at..at + FRAME_HEADER_BYTES)
+        && header.starts_with(b"RQFR")
+        && (&header[8..]).get_u64() == base + at as u64
+    {
+        let [stride, length, term] = [16, 20, 32].map(|field| (&header[field..]).get_u32());
+        let mut payload = &segment[at + FRAME_HEADER_BYTES..][..length as usize];
+        let mut records = Vec::new();
+        while let Some(envelope) = payload.split_off(..12) {
+            let length = (&envelope[5..]).get_uint(3) as usize;
+            records.push((envelope[4], payload.split_off(..length).unwrap()));
+        }
+        let gap = (stride - length) as usize - FRAME_HEADER_BYTES;
+        frames.push(Frame { gap, term, run_id: (&header[36..]).get_u64(), records });
+        at += stride as usize;
+    }
+    frames
+}
+
+fn log(files: &Files) -> Vec<Frame<'_>> {
+    let segments = files.iter().filter(|(path, _)| path.starts_with("commitlog"));
+    segments.flat_map(|(_, segment)| frames(segment)).collect()
+}
+
+/// The kinds of envelope are private to the store, where they are its constants of one byte.
+fn envelope_kinds() -> BTreeSet<u8> {
+    let source = include_str!("../../../src/store/commit_log/envelope.rs");
+    let kind = |line: &str| line.split_once(": u8 = ")?.1.strip_suffix(';')?.parse().ok();
+    source.lines().filter_map(kind).collect()
+}
+
+#[test]
+fn no_version_has_changed() {
+    for (version, frozen) in (1..).zip(FROZEN) {
+        let mut hasher = crc32fast::Hasher::new();
+        for (path, bytes) in read_files(&directory(version)) {
+            hasher.update(path.as_os_str().as_encoded_bytes());
+            hasher.update(&bytes);
+        }
+        assert_eq!(hasher.finalize(), frozen, "tests/golden/v{version} is not as it was written");
+    }
+}
+
+#[test]
+fn the_newest_version_has_every_kind_of_record() {
+    let files = read_files(&directory(FORMAT_VERSION));
+    let records = Vec::from_iter(log(&files).into_iter().flat_map(|frame| frame.records));
+    assert_eq!(BTreeSet::from_iter(records.iter().map(|it| it.0)), envelope_kinds());
+
+    let changes = records.iter().filter(|it| it.0 == CHANGE);
+    let found = changes.map(|(_, content)| kind_of(&postcard::from_bytes(content).unwrap()));
+    assert_eq!(BTreeSet::from_iter(found), CHANGE_KINDS.iter().copied().collect());
+}
+
+#[test]
+fn the_newest_version_has_every_kind_of_frame() {
+    let files = read_files(&directory(FORMAT_VERSION));
+    let (mended, written): (Vec<_>, Vec<_>) =
+        log(&files).into_iter().partition(|it| it.run_id == 0);
+    assert!(mended.iter().any(|it| it.gap > 0), "one that leads over damage");
+    assert!(written.iter().any(|it| it.gap == 0), "a packed one");
+    assert!(written.iter().any(|it| (1..BLOCK_BYTES).contains(&it.gap)), "a padded one");
+    assert!(written.iter().any(|it| it.gap >= BLOCK_BYTES), "one that ends a segment");
+    assert!(written.iter().any(|it| it.records.is_empty()), "an empty one");
+    assert_eq!(BTreeSet::from_iter(written.iter().map(|it| it.term)), [0, 1].into());
+}
+
+#[test]
+fn the_newest_version_has_every_kind_of_file_that_the_manual_lists() {
+    let manual = include_str!("../../../docs/disk-format.md");
+    let listing = manual.split("```").nth(1).unwrap().lines().skip(1);
+    let mut listed = BTreeSet::from_iter(listing.filter_map(|it| it.split(['/', ' ']).next()));
+    let files = read_files(&directory(FORMAT_VERSION));
+    let mut found = BTreeSet::from_iter(files.keys().filter_map(|it| it.iter().next()?.to_str()));
+    // These have no content, and come and go.
+    for names in [&mut listed, &mut found] {
+        names.retain(|name| !["spare-segment", "rebuilding-index"].contains(name));
+    }
+    assert_eq!(found, listed);
+}
