@@ -11,6 +11,7 @@ pub(crate) mod dialer;
 mod encode;
 mod json;
 pub mod queue_map;
+#[cfg(feature = "server")]
 pub(crate) mod settings;
 pub mod signature;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub(crate) mod tls;
 
 pub use code::{RequestCode, Status};
 pub use command::{Command, Encoding, Head, Refusal};
+#[cfg(feature = "server")]
 pub(crate) use command::{parse_bool, parse_int};
 pub use decode::{Decoder, FrameError, frame_len};
 pub use encode::FrameWriter;
