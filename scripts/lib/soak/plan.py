@@ -1,0 +1,62 @@
+"""The load and the brokers' settings, for a run of a given length."""
+
+from dataclasses import dataclass
+
+MIB = 1 << 20
+# With what the Java clients send, it is over LEAST_RATE.
+BULK_RATE = 9_500
+BULK_BODY_BYTES = 256
+LEAST_RATE = 10_000
+# About what all the work together writes.
+LOG_BYTES_PER_SECOND = 5 * MIB
+MOST_DISK_BYTES = 4 << 30
+LEVEL_MILLIS = 1000
+LEVELS = 6
+# A shorter run has a smaller log and less memory, so that both are full early enough.
+FULL_SIZE_MINUTES = 3
+LEAST_LAPS = 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    minutes: int
+    lossy: bool
+
+    @property
+    def laps(self) -> int:
+        """Figures are taken by the lap, which is a minute unless the run is short."""
+        return max(LEAST_LAPS, self.minutes)
+
+    @property
+    def lap_seconds(self) -> float:
+        return self.minutes * 60 / self.laps
+
+    def scaled(self, mib: int) -> int:
+        return mib * min(self.minutes, FULL_SIZE_MINUTES) // FULL_SIZE_MINUTES * MIB
+
+    @property
+    def segment_bytes(self) -> int:
+        return self.scaled(32)
+
+    @property
+    def retention_bytes(self) -> int:
+        return self.scaled(384)
+
+    @property
+    def retained_seconds(self) -> float:
+        return self.retention_bytes / LOG_BYTES_PER_SECOND
+
+    def broker_flags(self) -> list[str]:
+        """Those of a lossy run break what the clients count on."""
+        level_millis = LEVEL_MILLIS // 2 if self.lossy else LEVEL_MILLIS
+        flags = {
+            "--replication": "sync",
+            "--memory": self.scaled(512),
+            "--segment-size": self.segment_bytes,
+            "--retention-size": MIB if self.lossy else self.retention_bytes,
+            "--delay-levels": " ".join(f"{(n + 1) * level_millis}ms" for n in range(LEVELS)),
+            "--transaction-timeout": "2s",
+            "--transaction-check-interval": "2s",
+            "--transaction-checks": 1 if self.lossy else 15,
+        }
+        return [str(word) for pair in flags.items() for word in pair]

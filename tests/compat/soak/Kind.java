@@ -1,0 +1,31 @@
+package ringmq.soak;
+
+import java.util.Locale;
+
+/** What a message is for, and so what must become of it. */
+enum Kind {
+    PLAIN("plain"),
+    KEYED("keyed"),
+    DELAYED_BY_LEVEL("delayed"),
+    DELAYED_BY_TIMER("delayed"),
+    COMMITTED("transactions"),
+    COMMITTED_ON_CHECK("transactions"),
+    ROLLED_BACK("transactions"),
+    ROLLED_BACK_ON_CHECK("transactions"),
+    RETRIED("retried"),
+    DEAD_LETTERED("retried"),
+    /** Its topic is made for it, and deleted afterwards. */
+    PASSING(null);
+
+    /** The lasting topic that takes these, and the name of the group that reads it. */
+    final String topic;
+
+    Kind(String topic) {
+        this.topic = topic;
+    }
+
+    @Override
+    public String toString() {
+        return name().toLowerCase(Locale.ROOT).replace('_', ' ');
+    }
+}

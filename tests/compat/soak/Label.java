@@ -1,0 +1,37 @@
+package ringmq.soak;
+
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.SplittableRandom;
+import org.apache.rocketmq.common.message.Message;
+
+/** Names a message. The whole body follows from it, so no body has to be remembered. */
+record Label(Kind kind, long id) {
+    private static final int HEAD_BYTES = 1 + Long.BYTES;
+    private static final int USUAL_BYTES = 400;
+    /** The client compresses a body from 4 KiB on, and a frame with 32 KiB is padded. */
+    private static final int LARGE_BYTES = 40_000;
+    private static final int LARGE_ONE_IN = 1000;
+
+    byte[] body() {
+        SplittableRandom random = new SplittableRandom(id);
+        boolean isLarge = kind != Kind.PASSING && random.nextInt(LARGE_ONE_IN) == 0;
+        byte[] body = new byte[HEAD_BYTES + (isLarge ? LARGE_BYTES : random.nextInt(USUAL_BYTES))];
+        random.nextBytes(body);
+        return ByteBuffer.wrap(body).put((byte) kind.ordinal()).putLong(id).array();
+    }
+
+    Message message(String topic) {
+        return new Message(topic, body());
+    }
+
+    /** Throws unless the body is right to the last byte. */
+    static Label of(Message message) {
+        ByteBuffer head = ByteBuffer.wrap(message.getBody());
+        Label label = new Label(Kind.values()[head.get()], head.getLong());
+        if (!Arrays.equals(label.body(), message.getBody())) {
+            throw new IllegalStateException("the body of " + label + " is wrong");
+        }
+        return label;
+    }
+}
