@@ -4,6 +4,7 @@ import unittest
 from collections import Counter
 from collections.abc import Callable
 
+from lib.soak.plan import Plan
 from lib.soak.verdicts import RATE, WORK, Lap, judge
 
 MEMORY = ("master", "resident MiB")
@@ -13,10 +14,10 @@ STEADY = {MEMORY: 200.0, DESCRIPTORS: 40.0, P99: 4.0, RATE: 10_300.0}
 
 
 def run(gauge: tuple[str, str], value: Callable[[int], float]) -> list[Lap]:
-    """Thirty steady laps, counted from 1, but for one gauge."""
+    """Laps 5 to 30, which are steady but for one gauge."""
     return [
         Lap({**STEADY, gauge: value(lap)}, Counter(dict.fromkeys(WORK, lap)))
-        for lap in range(1, 31)
+        for lap in range(5, 31)
     ]
 
 
@@ -25,8 +26,12 @@ class Verdicts(unittest.TestCase):
         [problem] = judge(laps)
         self.assertIn(words, problem)
 
-    def test_growth_before_the_fifth_lap_passes(self) -> None:
-        self.assertEqual(judge(run(MEMORY, lambda lap: 40 * min(lap, 5))), [])
+    def test_the_fifth_minute_is_the_first_that_counts(self) -> None:
+        plan = Plan(minutes=30, lossy=False)
+        self.assertEqual((plan.settling_laps, plan.lap_seconds), (4, 60))
+
+    def test_a_rise_within_the_tolerance_passes(self) -> None:
+        self.assertEqual(judge(run(MEMORY, lambda lap: 200 + lap / 2)), [])
 
     def test_two_noisy_laps_pass(self) -> None:
         self.assertEqual(judge(run(P99, lambda lap: 500 if lap > 28 else 4)), [])
@@ -45,7 +50,7 @@ class Verdicts(unittest.TestCase):
     def test_work_that_has_ceased_fails(self) -> None:
         for work in WORK:
             laps = run(MEMORY, lambda _: 200)
-            for lap in laps[20:]:
+            for lap in laps[16:]:
                 lap.counts[work] = 20
             self.assert_fails(laps, work)
 

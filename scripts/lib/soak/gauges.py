@@ -44,18 +44,25 @@ def disk_bytes(directory: Path) -> int:
     return total
 
 
+def used_ticks(process: Process) -> int:
+    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
+    return int(fields[11]) + int(fields[12])
+
+
 class Processors:
-    def __init__(self) -> None:
+    def __init__(self, processes: list[Process]) -> None:
         self.ticks = [0] * 8
+        self.used = dict.fromkeys(processes, 0)
         self.shares()
 
     def shares(self) -> Gauges:
-        """Since the last call."""
+        """Of all cores' time since the last call."""
         before = self.ticks
         self.ticks = [int(it) for it in Path("/proc/stat").read_text().split()[1:9]]
         spent = [now - then for now, then in zip(self.ticks, before, strict=True)]
         _, _, _, idle, awaiting_disk, _, _, stolen = spent
-        return {
-            ("machine", "% idle"): 100 * (idle + awaiting_disk) / max(1, sum(spent)),
-            ("machine", "% stolen"): 100 * stolen / max(1, sum(spent)),
-        }
+        parts = {("machine", "% idle"): idle + awaiting_disk, ("machine", "% stolen"): stolen}
+        for process, then in self.used.items():
+            self.used[process] = used_ticks(process)
+            parts[process.name, "% of the cores"] = self.used[process] - then
+        return {key: 100 * ticks / max(1, sum(spent)) for key, ticks in parts.items()}

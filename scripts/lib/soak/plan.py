@@ -1,5 +1,6 @@
 """The load and the brokers' settings, for a run of a given length."""
 
+import math
 from dataclasses import dataclass
 
 MIB = 1 << 20
@@ -45,6 +46,11 @@ class Plan:
     @property
     def retained_seconds(self) -> float:
         return self.retention_bytes / LOG_BYTES_PER_SECOND
+
+    @property
+    def settling_laps(self) -> int:
+        """Those that are not judged: four, or in a short run all until segments expire."""
+        return max(4, math.ceil(1.4 * self.retained_seconds / self.lap_seconds))
 
     def broker_flags(self) -> list[str]:
         """Those of a lossy run break what the clients count on."""

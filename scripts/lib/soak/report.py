@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from .verdicts import RATE, WORK, Lap, Trend, trends
+from .plan import Plan
+from .verdicts import RATE, WINDOW, WORK, Lap, Trend, trends
 
 
 def line(lap: Lap) -> str:
@@ -25,13 +26,14 @@ def row(it: Trend) -> str:
     return f"| {' | '.join([it.name, *cells, verdict])} |"
 
 
-def tables(laps: list[Lap], lap_seconds: float, counts: Counter[str]) -> str:
+def tables(laps: list[Lap], plan: Plan, counts: Counter[str]) -> str:
+    first = f"{plan.settling_laps + 1} to {plan.settling_laps + WINDOW}"
     lines = [
-        f"{len(laps)} laps of {lap_seconds:g} s. The first two columns are medians.",
+        f"{len(laps)} laps of {plan.lap_seconds:g} s. The first two columns are medians.",
         "",
-        "| Figure | Laps 5 to 9 | Last five | Highest from lap 5 | Limit | Flat |",
+        f"| Figure | Laps {first} | Last {WINDOW} | Highest | Limit | Flat |",
         "|---|--:|--:|--:|--:|---|",
-        *map(row, trends(laps)),
+        *map(row, trends(laps[plan.settling_laps :])),
         "",
         "| Work | Count |",
         "|---|--:|",

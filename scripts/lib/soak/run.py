@@ -24,7 +24,7 @@ class Run:
         self.laps: list[Lap] = []
         self.own_counts: Counter[str] = Counter()
         self.own_problems: list[str] = []
-        self.processors = gauges.Processors()
+        self.processors = gauges.Processors([*cluster.servers[1:], java])
         self.started = self.lap_started = time.monotonic()
 
     def counts(self) -> Counter[str]:
@@ -42,7 +42,7 @@ class Run:
             news = [text for what, text in self.java.problems.items() if what not in known[0]]
             for problem in news + self.own_problems[known[1] :]:
                 say(f"  {problem}")
-        self.own_problems += judge(self.laps)
+        self.own_problems += judge(self.laps[self.plan.settling_laps :])
         self.finish()
 
     def lap(self, number: int) -> Lap:

@@ -1,4 +1,4 @@
-"""Judges the figures of a run. There is no I/O here."""
+"""Judges the figures of a run."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ from statistics import median
 from .gauges import Gauges
 from .plan import LEAST_RATE
 
-# Laps 5 to 9 are held against the last five. A median ignores two noisy laps in each.
-FIRST, LAST = slice(4, 9), slice(-5, None)
+# So many laps at the start are held against those at the end. A median ignores two noisy ones.
+WINDOW = 5
 RATE = ("all", "sends a second")
 # How far a figure may rise: by this share of itself, and this much more.
 TOLERANCES = {
     "resident MiB": (0.10, 4),
     "descriptors": (0, 8),
-    "threads": (0, 4),
+    # The kernel's workers for io_uring count too, and come and go.
+    "threads": (0, 8),
     "files": (0, 32),
     "metric series": (0, 48),
     "topics": (0, 8),
@@ -66,27 +67,26 @@ class Trend:
 
 def trend(laps: list[Lap], whose: str, what: str) -> Trend:
     values = [lap.gauges[whose, what] for lap in laps]
-    first, limit = median(values[FIRST]), None
+    first, limit = median(values[:WINDOW]), None
     # The JVM's size is not the product's.
     if what in TOLERANCES and (whose != "java" or what == "ack p99 ms"):
         share, amount = TOLERANCES[what]
         limit = first * (1 + share) + amount
-    return Trend(f"{whose}: {what}", first, median(values[LAST]), max(values[FIRST.start :]), limit)
+    return Trend(f"{whose}: {what}", first, median(values[-WINDOW:]), max(values), limit)
 
 
 def trends(laps: list[Lap]) -> list[Trend]:
-    """None if the run ended before its first window."""
-    return [trend(laps, *it) for it in sorted(laps[0].gauges)] if laps[FIRST] else []
+    return [trend(laps, *it) for it in sorted(laps[0].gauges)] if laps else []
 
 
 def judge(laps: list[Lap]) -> list[str]:
-    """Returns what is wrong with a run that has gone its whole length."""
+    """Returns what is wrong with a whole run, given its laps after those of settling."""
     problems = [
         f"{it.name} rose from {it.first:,.1f} to {it.last:,.1f}, past {it.limit:,.1f}"
         for it in trends(laps)
         if it.has_risen
     ]
-    lately = laps[-1].counts - laps[LAST.start - 1].counts
+    lately = laps[-1].counts - laps[-WINDOW - 1].counts
     problems += [f"the last laps had none of this work: {it}" for it in WORK if not lately[it]]
     rate = trend(laps, *RATE)
     if (least := min(rate.first, rate.last)) < LEAST_RATE:

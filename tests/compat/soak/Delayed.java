@@ -42,7 +42,7 @@ final class Delayed {
         Ledger.Entry entry = site.ledger.open(Kind.DELAYED_BY_TIMER);
         long longDelay = site.retainedMillis + random.nextLong(site.retainedMillis);
         boolean isLong =
-            random.nextInt(LONG_ONE_IN) == 0 && entry.dueMillis + longDelay < site.endMillis;
+            random.nextInt(LONG_ONE_IN) == 0 && Site.steadyMillis() + longDelay < site.endMillis;
         long delay = isLong ? longDelay : 1 + random.nextInt(SHORT_MILLIS);
         entry.dueMillis += delay;
         Message message = entry.label.message(TOPIC);

@@ -17,6 +17,8 @@ final class Keyed {
     private static final String TOPIC = Kind.KEYED.topic;
     private static final int PER_SECOND = 200;
     private static final int MESSAGES_PER_KEY = 10;
+    /** A look-up waits for the index, so one thread makes only about ten a second. */
+    private static final int LOOKED_UP_ONE_IN = 8;
     private static final int IDLE_MILLIS = 20;
 
     private final Site site;
@@ -38,7 +40,7 @@ final class Keyed {
             List<Label> run = new ArrayList<>();
             return dueNanos -> send(run, dueNanos);
         });
-        site.crew.repeat(() -> site.tally.attempt("a look-up", this::lookUp));
+        site.others.repeat(() -> site.tally.attempt("a look-up", this::lookUp));
     }
 
     /** A send that fails ends its run, whose key is then not looked up. */
@@ -57,11 +59,17 @@ final class Keyed {
             throw e;
         }
         if (run.size() == MESSAGES_PER_KEY) {
-            // Half at once, and half at any age that retention surely allows.
-            ThreadLocalRandom random = ThreadLocalRandom.current();
-            long age = random.nextBoolean() ? 0 : random.nextLong(site.retainedMillis / 2);
-            lookUps.add(new LookUp(System.currentTimeMillis() + age, key, List.copyOf(run)));
+            planLookUp(key, List.copyOf(run));
             run.clear();
+        }
+    }
+
+    /** Half are made at once, and half at any age that retention surely allows. */
+    private void planLookUp(String key, List<Label> run) {
+        ThreadLocalRandom random = ThreadLocalRandom.current();
+        if (random.nextInt(LOOKED_UP_ONE_IN) == 0) {
+            long age = random.nextBoolean() ? 0 : random.nextLong(site.retainedMillis / 2);
+            lookUps.add(new LookUp(Site.steadyMillis() + age, key, run));
         }
     }
 
@@ -76,7 +84,7 @@ final class Keyed {
 
     private void lookUp() throws Exception {
         LookUp first = lookUps.peek();
-        if (first == null || first.dueMillis() > System.currentTimeMillis()) {
+        if (first == null || first.dueMillis() > Site.steadyMillis()) {
             Thread.sleep(IDLE_MILLIS);
             return;
         }

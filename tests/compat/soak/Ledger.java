@@ -24,6 +24,8 @@ final class Ledger {
         volatile boolean isCommitted;
         /** How often the broker has asked about it, or a consumer has failed on it. */
         volatile int rounds;
+        /** When a sweep first found it due, by a clock that cannot be set. */
+        private Long foundDueMillis;
 
         private Entry(Label label) {
             this.label = label;
@@ -59,9 +61,15 @@ final class Ledger {
 
     /** Reports those that are overdue as lost, and returns how many are still awaited. */
     int sweep() {
-        long limit = System.currentTimeMillis() - patienceMillis;
+        long wallMillis = System.currentTimeMillis();
+        long now = Site.steadyMillis();
         for (Entry entry : awaited.values()) {
-            if (entry.dueMillis < limit && awaited.remove(entry.label) != null) {
+            if (entry.dueMillis > wallMillis) {
+                entry.foundDueMillis = null;
+            } else if (entry.foundDueMillis == null) {
+                entry.foundDueMillis = now;
+            } else if (now - entry.foundDueMillis > patienceMillis
+                    && awaited.remove(entry.label) != null) {
                 tally.problem("lost: " + entry.label.kind(),
                     entry.label + " after " + entry.rounds + " checks or retries");
             }

@@ -32,7 +32,8 @@ public final class Load {
             new BufferedReader(new InputStreamReader(System.in, StandardCharsets.US_ASCII));
         for (String line = input.readLine(); line != null; line = input.readLine()) {
             if (line.equals("stop")) {
-                site.crew.stop();
+                site.others.stop();
+                site.senders.stop();
             } else {
                 site.logStart = Long.parseLong(line);
             }

@@ -38,7 +38,7 @@ final class PassingTopics {
     }
 
     void start() {
-        site.crew.repeat(() -> site.tally.attempt("a passing topic", this::round));
+        site.others.repeat(() -> site.tally.attempt("a passing topic", this::round));
     }
 
     private void round() throws Exception {
@@ -61,9 +61,9 @@ final class PassingTopics {
         List<Message> batch = Stream.generate(() -> site.ledger.open(Kind.PASSING).label)
             .limit(MESSAGES).map(label -> label.message(name)).toList();
         batch.forEach(message -> message.putUserProperty("home", name));
-        // It is never due, and must go with its topic.
+        // It falls due when its topic is gone, and must then be dropped.
         Message timer = new Label(Kind.PASSING, -1).message(name);
-        timer.setDeliverTimeMs(site.endMillis + TimeUnit.DAYS.toMillis(1));
+        timer.setDelayTimeMs(3 * PAUSE_MILLIS);
         for (SendResult result : List.of(producer.send(batch), producer.send(timer))) {
             if (result.getSendStatus() != SendStatus.SEND_OK) {
                 throw new IllegalStateException(result.toString());

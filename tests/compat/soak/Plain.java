@@ -24,7 +24,7 @@ final class Plain {
     void start() throws Exception {
         site.follow(TOPIC, false, (label, message) -> site.accept(TOPIC, label));
         site.pace(PER_SECOND, () -> this::send);
-        site.crew.repeat(() -> site.tally.attempt("a member's visit", this::visit));
+        site.others.repeat(() -> site.tally.attempt("a member's visit", this::visit));
     }
 
     private void send(long dueNanos) throws Exception {

@@ -12,6 +12,8 @@ final class Retries {
     private static final int PER_SECOND = 50;
     private static final int RETRIES = 2;
     private static final int FIRST_LEVEL = 3;
+    /** Each failure takes a thread until the broker has acknowledged it. */
+    private static final int THREADS = 12;
 
     private final Site site;
     private final DefaultMQProducer producer;
@@ -23,6 +25,8 @@ final class Retries {
 
     void start() throws Exception {
         DefaultMQPushConsumer consumer = site.consumer(TOPIC, "consumers", false, this::receive);
+        consumer.setConsumeThreadMax(THREADS);
+        consumer.setConsumeThreadMin(THREADS);
         consumer.setMaxReconsumeTimes(RETRIES);
         consumer.subscribe(TOPIC, "*");
         consumer.start();

@@ -20,7 +20,7 @@ final class Site {
     static final int TIMEOUT_MILLIS = 10_000;
 
     /** Leaves a sender time to wait for each acknowledgement, and still keep its schedule. */
-    private static final int SENDS_PER_SECOND_AND_THREAD = 25;
+    private static final int SENDS_PER_SECOND_AND_THREAD = 12;
     private static final long SECOND_NANOS = 1_000_000_000;
     private static final int CONSUMER_THREADS = 2;
 
@@ -30,9 +30,11 @@ final class Site {
     final long retainedMillis = Long.getLong("soak.retainedMillis");
     /** Delay level n lasts n times this. */
     final long levelMillis = Long.getLong("soak.levelMillis");
-    /** When the sends are expected to end. */
-    final long endMillis = System.currentTimeMillis() + Long.getLong("soak.runMillis");
-    final Crew crew = new Crew();
+    /** When the sends are expected to end, by {@link #steadyMillis}. */
+    final long endMillis = steadyMillis() + Long.getLong("soak.runMillis");
+    final Crew senders = new Crew();
+    /** These stop first, since some wait for messages. */
+    final Crew others = new Crew();
     final Tally tally = new Tally();
     final Ledger ledger = new Ledger(tally, retainedMillis);
     /** Before this offset, the log has expired on both nodes. */
@@ -51,6 +53,11 @@ final class Site {
     /** A call to a producer. */
     interface Send {
         SendResult call() throws Exception;
+    }
+
+    /** Unlike the wall clock, by which timers go, this never jumps. */
+    static long steadyMillis() {
+        return System.nanoTime() / 1_000_000;
     }
 
     /** Clients with one instance name share their connections. */
@@ -136,12 +143,12 @@ final class Site {
     }
 
     /** Sends on a fixed schedule, from as many threads as that needs, each with its own sender. */
-    void pace(int perSecond, Supplier<Sender> senders) {
+    void pace(int perSecond, Supplier<Sender> maker) {
         int threads = Math.max(1, perSecond / SENDS_PER_SECOND_AND_THREAD);
         for (int thread = 0; thread < threads; thread++) {
-            Sender sender = senders.get();
+            Sender sender = maker.get();
             long[] next = {System.nanoTime() + thread * SECOND_NANOS / perSecond};
-            crew.repeat(() -> {
+            senders.repeat(() -> {
                 long due = next[0];
                 next[0] += threads * SECOND_NANOS / perSecond;
                 while (System.nanoTime() - due < 0) {
