@@ -17,11 +17,21 @@ def of_process(process: Process) -> Gauges:
     status = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
     # One that is just ending has none, and is found out by the next reading.
     resident_kib = int(status.get("VmRSS", "0").split()[0])
+    workers = io_workers(proc) if isinstance(process, Server) else 0
     return {
         (process.name, "resident MiB"): resident_kib * 1024 / MIB,
         (process.name, "descriptors"): len(os.listdir(proc / "fd")),
-        (process.name, "threads"): int(status["Threads"]),
+        (process.name, "threads"): int(status["Threads"]) - workers,
     }
+
+
+def io_workers(proc: Path) -> int:
+    """The kernel starts and ends these for io_uring, and limits their number."""
+    count = 0
+    for task in os.listdir(proc / "task"):
+        with suppress(OSError):
+            count += (proc / "task" / task / "comm").read_text().startswith("iou-")
+    return count
 
 
 def of_broker(broker: Server) -> Gauges:

@@ -14,8 +14,8 @@ RATE = ("all", "sends a second")
 TOLERANCES = {
     "resident MiB": (0.10, 4),
     "descriptors": (0, 8),
-    # The kernel's workers for io_uring count too, and come and go.
-    "threads": (0, 8),
+    # A broker reads failed messages on a pool, which grows to the most that come at once.
+    "threads": (0, 16),
     "files": (0, 32),
     "metric series": (0, 48),
     "topics": (0, 8),
