@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 MIB = 1 << 20
-# With what the Java clients send, it is over LEAST_RATE.
-BULK_RATE = 9_500
+# Java's clients add some 330. Each of theirs takes far more of the cores, which must have time left.
+BULK_RATE = 10_000
 BULK_BODY_BYTES = 256
 LEAST_RATE = 10_000
 # About what all the work together writes.

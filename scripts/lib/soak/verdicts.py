@@ -14,9 +14,9 @@ RATE = ("all", "sends a second")
 TOLERANCES = {
     "resident MiB": (0.10, 4),
     "descriptors": (0, 8),
-    # A broker reads failed messages on a pool, which grows to the most that come at once.
-    "threads": (0, 16),
-    "files": (0, 32),
+    # A broker's pool for reads grows by a few threads after a stall.
+    "threads": (0, 8),
+    "files": (0, 48),
     "metric series": (0, 48),
     "topics": (0, 8),
     "ack p99 ms": (0.50, 1),

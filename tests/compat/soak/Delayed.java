@@ -9,7 +9,7 @@ import org.apache.rocketmq.common.message.MessageExt;
 /** Delay levels and timers. Some timers wait for longer than the log keeps their segments. */
 final class Delayed {
     private static final String TOPIC = Kind.DELAYED_BY_LEVEL.topic;
-    private static final int PER_SECOND_OF_EACH = 75;
+    private static final int PER_SECOND_OF_EACH = 30;
     private static final int LEVELS = 6;
     private static final int SHORT_MILLIS = 5000;
     private static final int LONG_ONE_IN = 4;

@@ -15,10 +15,10 @@ import org.apache.rocketmq.common.message.MessageExt;
 /** Runs of messages with one key, which are consumed in order and looked up by that key. */
 final class Keyed {
     private static final String TOPIC = Kind.KEYED.topic;
-    private static final int PER_SECOND = 200;
+    private static final int PER_SECOND = 80;
     private static final int MESSAGES_PER_KEY = 10;
     /** A look-up waits for the index, so one thread makes only about ten a second. */
-    private static final int LOOKED_UP_ONE_IN = 8;
+    private static final int LOOKED_UP_ONE_IN = 4;
     private static final int IDLE_MILLIS = 20;
 
     private final Site site;

@@ -24,6 +24,8 @@ final class PassingTopics {
     private static final int QUEUES = 4;
     /** They go to one queue, which is then long enough to get an index file. */
     private static final int MESSAGES = 300;
+    /** The client leaves an idle thread behind for each orderly consumer that has stopped. */
+    private static final int ORDERLY_ONE_IN = 4;
     /** After a client has stopped, so that no late heartbeat brings its group back. */
     private static final int PAUSE_MILLIS = 2000;
 
@@ -48,7 +50,7 @@ final class PassingTopics {
             TopicConfig config = new TopicConfig(name, QUEUES, QUEUES);
             admin.createTopic(site.master, "TBW102", config, Site.TIMEOUT_MILLIS);
             fill(name, site.start(producer, name));
-            drain(name, rounds % 2 == 0);
+            drain(name, rounds % ORDERLY_ONE_IN == 0);
         } finally {
             producer.shutdown();
             Thread.sleep(PAUSE_MILLIS);

@@ -8,8 +8,8 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 /** Plain messages, for a group in which one member stays and others come and go. */
 final class Plain {
     private static final String TOPIC = Kind.PLAIN.topic;
-    private static final int PER_SECOND = 300;
-    private static final int MESSAGES_PER_VISIT = 300;
+    private static final int PER_SECOND = 120;
+    private static final int MESSAGES_PER_VISIT = 120;
     private static final int PAUSE_MILLIS = 2000;
 
     private final Site site;

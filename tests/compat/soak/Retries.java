@@ -9,11 +9,11 @@ import org.apache.rocketmq.common.message.MessageExt;
 /** Messages that their consumer fails on: once, or until they are dead letters. */
 final class Retries {
     private static final String TOPIC = Kind.RETRIED.topic;
-    private static final int PER_SECOND = 50;
+    private static final int PER_SECOND = 20;
     private static final int RETRIES = 2;
     private static final int FIRST_LEVEL = 3;
     /** Each failure takes a thread until the broker has acknowledged it. */
-    private static final int THREADS = 12;
+    private static final int THREADS = 8;
 
     private final Site site;
     private final DefaultMQProducer producer;

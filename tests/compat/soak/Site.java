@@ -20,7 +20,7 @@ final class Site {
     static final int TIMEOUT_MILLIS = 10_000;
 
     /** Leaves a sender time to wait for each acknowledgement, and still keep its schedule. */
-    private static final int SENDS_PER_SECOND_AND_THREAD = 12;
+    private static final int SENDS_PER_SECOND_AND_THREAD = 10;
     private static final long SECOND_NANOS = 1_000_000_000;
     private static final int CONSUMER_THREADS = 2;
 

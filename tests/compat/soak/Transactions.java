@@ -11,7 +11,7 @@ import org.apache.rocketmq.common.message.MessageExt;
 /** Half messages that are committed or rolled back, at once or on the broker's second check. */
 final class Transactions implements TransactionListener {
     private static final String TOPIC = Kind.COMMITTED.topic;
-    private static final int PER_SECOND = 100;
+    private static final int PER_SECOND = 50;
     private static final int CHECKS = 2;
     private static final List<Kind> KINDS = List.of(
         Kind.COMMITTED, Kind.COMMITTED_ON_CHECK, Kind.ROLLED_BACK, Kind.ROLLED_BACK_ON_CHECK);
