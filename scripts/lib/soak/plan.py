@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 MIB = 1 << 20
-# Java's clients add some 330. Each of theirs takes far more of the cores, which must have time left.
+# Java's clients add some 330, which is few because they take far more CPU time for each.
 BULK_RATE = 10_000
 BULK_BODY_BYTES = 256
 LEAST_RATE = 10_000
