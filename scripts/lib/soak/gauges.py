@@ -1,0 +1,78 @@
+"""Readings of the processes, the machine and the disk."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from .cluster import Process, Server
+from .plan import MIB
+
+# By whose it is, and what.
+Gauges = dict[tuple[str, str], float]
+
+
+def of_process(process: Process) -> Gauges:
+    process.check_alive()
+    proc = Path(f"/proc/{process.child.pid}")
+    status = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
+    # One that is just ending has none, and is found out by the next reading.
+    resident_kib = int(status.get("VmRSS", "0").split()[0])
+    workers = io_workers(proc) if isinstance(process, Server) else 0
+    return {
+        (process.name, "resident MiB"): resident_kib * 1024 / MIB,
+        (process.name, "descriptors"): len(os.listdir(proc / "fd")),
+        (process.name, "threads"): int(status["Threads"]) - workers,
+    }
+
+
+def io_workers(proc: Path) -> int:
+    """The kernel starts and ends these for io_uring, and limits their number."""
+    count = 0
+    for task in os.listdir(proc / "task"):
+        with suppress(OSError):
+            count += (proc / "task" / task / "comm").read_text().startswith("iou-")
+    return count
+
+
+def of_broker(broker: Server) -> Gauges:
+    """What a deleted topic or group might leave behind."""
+    return {
+        (broker.name, "files"): len(paths(broker.data)),
+        (broker.name, "metric series"): len(broker.metrics()),
+    }
+
+
+def paths(directory: Path) -> list[Path]:
+    return [Path(at, it) for at, inner, files in os.walk(directory) for it in inner + files]
+
+
+def disk_bytes(directory: Path) -> int:
+    total = 0
+    for path in paths(directory):
+        with suppress(FileNotFoundError):
+            total += path.stat().st_blocks * 512
+    return total
+
+
+def used_ticks(process: Process) -> int:
+    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
+    return int(fields[11]) + int(fields[12])
+
+
+class Processors:
+    def __init__(self, processes: list[Process]) -> None:
+        self.ticks = [0] * 8
+        self.used = dict.fromkeys(processes, 0)
+        self.shares()
+
+    def shares(self) -> Gauges:
+        """Of all cores' time since the last call."""
+        before = self.ticks
+        self.ticks = [int(it) for it in Path("/proc/stat").read_text().split()[1:9]]
+        spent = [now - then for now, then in zip(self.ticks, before, strict=True)]
+        _, _, _, idle, awaiting_disk, _, _, stolen = spent
+        parts = {("machine", "% idle"): idle + awaiting_disk, ("machine", "% stolen"): stolen}
+        for process, then in self.used.items():
+            self.used[process] = used_ticks(process)
+            parts[process.name, "% of the cores"] = self.used[process] - then
+        return {key: 100 * ticks / max(1, sum(spent)) for key, ticks in parts.items()}
