@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ def real_file_system(directory: Path) -> str:
     if kind in ["tmpfs", "ramfs"]:
         sys.exit(f"{directory} is in memory, where nothing is durable; choose a --data-dir")
     return kind
+
+
+def require_free(directory: Path, gib: int) -> None:
+    if shutil.disk_usage(directory).free < gib << 30:
+        sys.exit(f"{directory} has less than {gib} GiB free")
 
 
 @contextmanager

@@ -54,8 +54,8 @@ class Connection:
             if b'"code":0,' not in (header := self.next_frame()[0]):
                 sys.exit(f"a request was refused: {header.decode()}")
 
-    def max_offset(self, topic: str) -> int:
-        return int(self.call(frame(30, topic=topic, queueId=0))[0]["extFields"]["offset"])
+    def max_offset(self, topic: str, queue: int = 0) -> int:
+        return int(self.call(frame(30, topic=topic, queueId=queue))[0]["extFields"]["offset"])
 
     def pull(self, topic: str, offset: int) -> bytes:
         """The record at `offset` of queue 0, as soon as there is one."""

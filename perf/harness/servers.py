@@ -39,6 +39,19 @@ def build(revision: str | None) -> Path:
     return target / "release/ringmq"
 
 
+def output_of(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def install(name: str) -> str:
+    """The class path or the directory of a program that perf/install knows."""
+    print(f"preparing {name}", file=sys.stderr)
+    return output_of([str(ROOT / "perf/install"), name]).strip()
+
+
 @dataclass(frozen=True)
 class Server:
     label: str
@@ -69,10 +82,7 @@ class Rig:
         command += ["--broker-pid", str(server.pid), *flags.split(), *more]
         if server.generator_cores:
             command += ["--cores", server.generator_cores]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-        run: Run = json.loads(done.stdout)
+        run: Run = json.loads(output_of(command))
         return run
 
     def measure(self, server: Server, scenario: str, turn: int) -> Run:
@@ -153,13 +163,13 @@ class Rig:
 
 
 @contextmanager
-def serving(command: list[str], log: Path) -> Iterator[int]:
-    """The pid of a RingMQ server that is ready, and is killed afterwards."""
+def serving(command: list[str], log: Path, ready: str = "is ready") -> Iterator[int]:
+    """The pid of a server that has logged that it is ready, and is killed afterwards."""
     with log.open("w") as output, subprocess.Popen(command, stderr=output) as server:
         try:
-            while "is ready" not in (text := log.read_text()):
+            while ready not in (text := log.read_text()):
                 if server.poll() is not None:
-                    sys.exit(f"RingMQ did not start:\n{text}")
+                    sys.exit(f"{Path(command[0]).name} did not start:\n{text}")
                 time.sleep(0.02)
             yield server.pid
         finally:
@@ -168,6 +178,24 @@ def serving(command: list[str], log: Path) -> Iterator[int]:
 
 def name_server_in(log: Path) -> str:
     return log.read_text().split("name server listening on ")[1].split()[0]
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def noting_stolen_share(run: Run) -> Iterator[None]:
+    """Adds the share of the machine's CPU time that a hypervisor withheld meanwhile."""
+
+    def ticks() -> list[int]:
+        return [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+
+    before = ticks()
+    yield
+    spent = [now - then for now, then in zip(ticks(), before, strict=True)]
+    run["stolen_share"] = spent[-1] / max(sum(spent), 1)
 
 
 def peak_resident_mib(pid: int) -> int:

@@ -13,7 +13,9 @@ MIB = 1 << 20
 
 RATE, CPU = "messages_per_second", "broker.cpu_us_per_message"
 MEMORY, REPLAYED = "broker.peak_resident_bytes", "replay.bytes_per_second"
-COLUMNS = [
+# A heading, a path into a run, a divisor and a format.
+Column = tuple[str, str, int, str]
+COLUMNS: list[Column] = [
     ("Messages/s", RATE, 1, ",.0f"),
     ("Ack p50 µs", "ack_us.p50", 1, ",.0f"),
     ("p99", "ack_us.p99", 1, ",.0f"),
@@ -49,21 +51,33 @@ class Results:
         return self.median(scenario, label, path) / self.median(scenario, other, path)
 
 
-def markdown(headings: list[str], rows: list[list[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
+def markdown(titles: list[str], rows: list[list[str]]) -> str:
+    lines = [titles, ["---"] * len(titles), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def medians(results: Results) -> str:
-    rows = []
-    for scenario, label in sorted(results.runs):
-        row = [scenario, label]
-        for _, path, unit, form in COLUMNS:
-            values = results.values(scenario, label, path)
-            row.append(format(median(values) / unit, form) if values else "")
-        rates = results.values(scenario, label, RATE)
-        rows.append([*row, f"{(max(rates) - min(rates)) / max(median(rates), 1):.0%}"])
-    return markdown(["Scenario", "Broker", *(it[0] for it in COLUMNS), "Spread of rates"], rows)
+def figures(results: Results, scenario: str, label: str, columns: list[Column]) -> list[str]:
+    """The median of each column, and then the spread of the rates."""
+    row = []
+    for _, path, unit, form in columns:
+        values = results.values(scenario, label, path)
+        row.append(format(median(values) / unit, form) if values else "")
+    rates = results.values(scenario, label, RATE)
+    return [*row, f"{(max(rates) - min(rates)) / max(median(rates), 1):.0%}"]
+
+
+def headings(columns: list[Column]) -> list[str]:
+    return [*(column[0] for column in columns), "Spread of rates"]
+
+
+def medians(results: Results, columns: list[Column] = COLUMNS) -> str:
+    rows = [[*key, *figures(results, *key, columns)] for key in sorted(results.runs)]
+    return markdown(["Scenario", "Broker", *headings(columns)], rows)
+
+
+def hardware(run: Run) -> str:
+    machine = run["hardware"]
+    return f"{machine['cpu']}, {machine['cpus']} CPUs, Linux {machine['kernel']}.\n"
 
 
 def at_least(what: str, value: float, goal: float) -> list[str]:

@@ -1,0 +1,1 @@
+"""The brokers that perf/peers compares, each under its own client."""

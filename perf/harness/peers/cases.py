@@ -1,0 +1,78 @@
+"""The loads that every peer is given, and what a peer has to provide."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import Enum
+from statistics import median
+from typing import Protocol
+
+from ..servers import Run
+
+BATCH_BYTES = 128_000
+
+
+class Sends(Enum):
+    BATCHED = "batched"
+    UNBATCHED = "unbatched"
+    SINGLE = "one at a time"
+
+
+@dataclass(frozen=True)
+class Case:
+    size: int
+    sends: Sends
+    durable: bool
+
+    @property
+    def batch(self) -> int:
+        return BATCH_BYTES // self.size if self.sends is Sends.BATCHED else 1
+
+    @property
+    def load(self) -> str:
+        size = f"{self.size >> 10} KiB" if self.size >= 1024 else f"{self.size} B"
+        return f"{size}, {self.sends.value}"
+
+    def __str__(self) -> str:
+        return f"{self.load}, {'durable' if self.durable else 'unsynced'}"
+
+
+CASES = [
+    Case(size, sends, durable)
+    for durable in [True, False]
+    for sends in Sends
+    for size in ([1024] if sends is Sends.SINGLE else [128, 1024])
+]
+
+
+class Topic(Protocol):
+    """Empty at first, on a server that runs."""
+
+    @property
+    def server_pid(self) -> int: ...
+
+    def send(self, count: int) -> Run:
+        """What the client reports: `messages`, `messages_per_second` and `ack_us`."""
+
+    def stored(self) -> int:
+        """What the server reports."""
+
+
+class Peer(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> str: ...
+
+    def settings(self, case: Case) -> str:
+        """For the table."""
+
+    def topic(self, case: Case) -> AbstractContextManager[Topic]: ...
+
+
+def together(clients: list[Run]) -> Run:
+    """Clients that started at once: the rate until the last had ended, and median percentiles."""
+    messages = sum(it["messages"] for it in clients)
+    seconds = max(it["messages"] / it["messages_per_second"] for it in clients)
+    ack = {key: median(it["ack_us"][key] for it in clients) for key in ["p50", "p99"]}
+    return {"messages": messages, "messages_per_second": messages / seconds, "ack_us": ack}

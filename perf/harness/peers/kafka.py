@@ -1,0 +1,161 @@
+"""One Kafka node, broker and controller, under ProducerPerformance. See perf/java/kafka."""
+
+import json
+import os
+import re
+import secrets
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import jvm
+from ..servers import Rig, Run, output_of, serving
+from .cases import BATCH_BYTES, Case, Sends, together
+
+# Those of kafka-server-start.sh, without JMX.
+SERVER_OPTIONS = ["-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]
+SERVER_OPTIONS += ["-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"]
+SERVER_OPTIONS += ["-XX:MaxInlineLevel=15"]
+LOG_LEVEL = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+LOG_START = "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"
+# The last two free the disk soon after a topic is deleted.
+PROPERTIES = """\
+process.roles=broker,controller
+node.id=1
+listeners=PLAINTEXT://{broker},CONTROLLER://{controller}
+advertised.listeners=PLAINTEXT://{broker},CONTROLLER://{controller}
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@{controller}
+log.dirs={store}
+auto.create.topics.enable=false
+socket.send.buffer.bytes=-1
+socket.receive.buffer.bytes=-1
+log.initial.task.delay.ms=100
+log.segment.delete.delay.ms=100
+"""
+SUMMARY = re.compile(r"(\d+) records sent, ([\d.]+) records/sec.* (\d+) ms 50th.* (\d+) ms 99th")
+DELETE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Plan:
+    producers: int
+    partitions: int
+    settings: list[str]
+
+
+def plan(case: Case) -> Plan:
+    both = ["acks=all", "compression.type=none"]
+    if case.sends is Sends.SINGLE:
+        return Plan(1, 1, [*both, "batch.size=0", "linger.ms=0"])
+    if case.sends is Sends.UNBATCHED:
+        return Plan(4, 16, [*both, "batch.size=0", "linger.ms=0"])
+    return Plan(4, 4, [*both, f"batch.size={BATCH_BYTES}", "linger.ms=5"])
+
+
+def topic_settings(case: Case) -> list[str]:
+    return ["flush.messages=1"] if case.durable else []
+
+
+@dataclass(frozen=True)
+class Kafka:
+    version: str
+    server_pid: int
+    address: str
+    directory: Path
+    driver: jvm.Jvm
+    name = "Kafka"
+
+    def settings(self, case: Case) -> str:
+        it = plan(case)
+        words = " ".join([*topic_settings(case), *it.settings])
+        return f"`{words}`, producers: {it.producers}, partitions: {it.partitions}"
+
+    @contextmanager
+    def topic(self, case: Case) -> Iterator["Topic"]:
+        name = f"peers-{secrets.token_hex(4)}"
+        self.driver.ask("create", name, plan(case).partitions, *topic_settings(case))
+        yield Topic(self, name, case)
+        self.driver.ask("delete", name)
+        deadline = time.monotonic() + DELETE_SECONDS
+        while any(self.directory.glob(f"store/{name}-*")):
+            if time.monotonic() > deadline:
+                sys.exit(f"Kafka did not remove the files of a topic within {DELETE_SECONDS} s")
+            time.sleep(0.05)
+        os.sync()
+
+
+@dataclass(frozen=True)
+class Topic:
+    kafka: Kafka
+    name: str
+    case: Case
+
+    @property
+    def server_pid(self) -> int:
+        return self.kafka.server_pid
+
+    def send(self, count: int) -> Run:
+        it, size, ask = plan(self.case), self.case.size, self.kafka.driver.ask
+        if self.case.sends is Sends.SINGLE:
+            return dict(json.loads(ask("one-at-a-time", self.name, count, size, *it.settings)[-1]))
+        # With --record-size, the tool would spend its time on a random number for each byte.
+        payload = self.kafka.directory / "payload"
+        payload.write_text(secrets.token_hex(size // 2))
+        flags = f"--bootstrap-server {self.kafka.address} --topic {self.name} --throughput -1"
+        flags += f" --num-records {count // it.producers} --command-property"
+        lines = ask(
+            "produce", it.producers, "--payload-file", payload, *flags.split(), *it.settings
+        )
+        totals = SUMMARY.findall("\n".join(lines))
+        if len(totals) != it.producers:
+            sys.exit("\n".join([f"expected the totals of {it.producers} producers in:", *lines]))
+        return together(
+            [
+                {
+                    "messages": int(sent),
+                    "messages_per_second": float(rate),
+                    "ack_us": {"p50": int(p50) * 1000, "p99": int(p99) * 1000},
+                }
+                for sent, rate, p50, p99 in totals
+            ]
+        )
+
+    def stored(self) -> int:
+        return int(self.kafka.driver.ask("count", self.name, plan(self.case).partitions)[-1])
+
+
+def free_addresses() -> list[str]:
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        return [f"127.0.0.1:{it.getsockname()[1]}" for it in [a, b]]
+
+
+@contextmanager
+def running(rig: Rig, classpath: str) -> Iterator[Kafka]:
+    """One server and one JVM of clients for all runs, so that both stay warm."""
+    with rig.scratch() as directory:
+        (broker, controller), config = free_addresses(), directory / "server.properties"
+        store = directory / "store"
+        config.write_text(PROPERTIES.format(broker=broker, controller=controller, store=store))
+        java = ["java", *SERVER_OPTIONS, LOG_LEVEL, LOG_START, "-cp", classpath]
+        cluster = f"--cluster-id={secrets.token_urlsafe(16)}"
+        output_of([*java, "kafka.tools.StorageTool", "format", cluster, f"--config={config}"])
+        # The tool's totals are parsed, so they must not follow the user's locale.
+        driver = [
+            LOG_LEVEL,
+            "-Duser.language=en",
+            "-Duser.country=US",
+            "ringmq.perf.Driver",
+            broker,
+        ]
+        with (
+            serving(
+                [*java, "kafka.Kafka", str(config)], directory / "log", "Server started"
+            ) as pid,
+            jvm.running(classpath, *driver) as clients,
+        ):
+            yield Kafka(clients.ask("version")[-1], pid, broker, directory, clients)

@@ -1,0 +1,63 @@
+"""Takes one measurement of any peer, in the same way for all."""
+
+import sys
+from dataclasses import dataclass, field
+
+from ..servers import Run, cpu_seconds, noting_stolen_share, peak_resident_mib
+from ..tables import MIB, RATE
+from .cases import Case, Peer, Topic
+
+# The most that a measurement writes, and that each step of its lead-in does.
+RUN_BYTES, LEAD_IN_BYTES = 3 << 30, 256 << 20
+# More than any of the three stores beside a body.
+OVERHEAD_BYTES = 256
+LEAD_IN_SECONDS = 0.3
+# Counts are a multiple of this many requests, so that the connections get equal shares.
+REQUESTS = 4
+
+
+def count_for(case: Case, wanted: float, most_bytes: int) -> int:
+    step = REQUESTS * case.batch
+    return max(int(min(wanted, most_bytes / (case.size + OVERHEAD_BYTES))) // step, 1) * step
+
+
+@dataclass
+class Meter:
+    """The peers' tools take a count and not a time. It follows from the best rate so far."""
+
+    rates: dict[tuple[str, Case], float] = field(default_factory=dict)
+
+    def measure(self, peer: Peer, case: Case, seconds: float) -> Run:
+        run: Run = {"label": peer.name}
+        with peer.topic(case) as topic:
+            sent = self.lead_in(peer, case, topic)
+            count = count_for(case, self.rates[peer.name, case] * seconds, RUN_BYTES)
+            before = cpu_seconds(topic.server_pid)
+            with noting_stolen_share(run):
+                run |= self.send(peer, case, topic, count)
+            run["broker"] = {
+                "cpu_us_per_message": (cpu_seconds(topic.server_pid) - before) * 1e6 / count,
+                "peak_resident_bytes": peak_resident_mib(topic.server_pid) * MIB,
+            }
+            if (stored := topic.stored()) != sent + count:
+                sys.exit(f"{peer.name}, {case}: {sent + count} acknowledged, but {stored} stored")
+        return run | {"seconds": count / run[RATE]}
+
+    def lead_in(self, peer: Peer, case: Case, topic: Topic) -> int:
+        """Sends ever more until that takes long enough to tell the rate. Returns how many."""
+        sent, last = 0, 0
+        while True:
+            wanted = self.rates.get((peer.name, case), 0) * LEAD_IN_SECONDS
+            count = count_for(case, max(wanted, 2 * last), LEAD_IN_BYTES)
+            rate = self.send(peer, case, topic, count)[RATE]
+            sent += count
+            if count / rate >= LEAD_IN_SECONDS / 2 or count == last:
+                return sent
+            last = count
+
+    def send(self, peer: Peer, case: Case, topic: Topic, count: int) -> Run:
+        run = topic.send(count)
+        if run["messages"] != count:
+            sys.exit(f"{peer.name}, {case}: {count} sent, but {run['messages']} acknowledged")
+        self.rates[peer.name, case] = max(run[RATE], self.rates.get((peer.name, case), 0))
+        return run
