@@ -49,7 +49,8 @@ class Plan:
 
 
 def plan(case: Case) -> Plan:
-    both = ["acks=all", "compression.type=none"]
+    # The others detect no duplicates either, and it delays each producer's start.
+    both = ["acks=all", "compression.type=none", "enable.idempotence=false"]
     if case.sends is Sends.SINGLE:
         return Plan(1, 1, [*both, "batch.size=0", "linger.ms=0"])
     if case.sends is Sends.UNBATCHED:

@@ -44,14 +44,14 @@ class Meter:
         return run | {"seconds": count / run[RATE]}
 
     def lead_in(self, peer: Peer, case: Case, topic: Topic) -> int:
-        """Sends ever more until that takes long enough to tell the rate. Returns how many."""
+        """Sends ever more, until the client's start no longer hides the rate. Returns how many."""
         sent, last = 0, 0
         while True:
-            wanted = self.rates.get((peer.name, case), 0) * LEAD_IN_SECONDS
-            count = count_for(case, max(wanted, 2 * last), LEAD_IN_BYTES)
+            best = self.rates.get((peer.name, case), 0)
+            count = count_for(case, max(best * LEAD_IN_SECONDS, 4 * last), LEAD_IN_BYTES)
             rate = self.send(peer, case, topic, count)[RATE]
             sent += count
-            if count / rate >= LEAD_IN_SECONDS / 2 or count == last:
+            if count == last or (rate < 1.5 * best and count / rate > LEAD_IN_SECONDS / 2):
                 return sent
             last = count
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..servers import Rig, Run, output_of, serving
 from .cases import Case, Sends, together
 
-STREAM = "peers"
+STREAM, SUBJECT = "peers", "peers"
 
 
 def mode(case: Case) -> str:
@@ -36,7 +36,7 @@ class Topic:
         flags = f"--create --stream {STREAM} --storage file --maxbytes 8GB --no-progress"
         flags += f" --size {size} --msgs {count}"
         command = [*self.client, "bench", "js", "pub", *mode(self.case).split(), *flags.split()]
-        output_of([*command, "--csv", str(report)])
+        output_of([*command, "--csv", str(report), SUBJECT])
         return together(
             [
                 {
