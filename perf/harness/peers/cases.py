@@ -1,7 +1,8 @@
 """The loads that every peer is given, and what a peer has to provide."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from statistics import median
 from typing import Protocol
@@ -57,6 +58,20 @@ class Topic(Protocol):
         """What the server reports."""
 
 
+@dataclass(frozen=True)
+class Setup:
+    """One way for a peer to run a case."""
+
+    peer: str
+    case: Case
+    # In Markdown, for the table.
+    settings: str
+    topic: Callable[[], AbstractContextManager[Topic]] = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.case}, {self.peer}"
+
+
 class Peer(Protocol):
     @property
     def name(self) -> str: ...
@@ -64,10 +79,8 @@ class Peer(Protocol):
     @property
     def version(self) -> str: ...
 
-    def settings(self, case: Case) -> str:
-        """For the table."""
-
-    def topic(self, case: Case) -> AbstractContextManager[Topic]: ...
+    def setups(self, case: Case) -> list[Setup]:
+        """Those that may be its fastest. Which one is depends on the machine."""
 
 
 def together(clients: list[Run]) -> Run:

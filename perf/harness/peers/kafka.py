@@ -10,11 +10,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from .. import jvm
 from ..servers import Rig, Run, output_of, serving
-from .cases import BATCH_BYTES, Case, Sends, together
+from .cases import BATCH_BYTES, Case, Sends, Setup, together
 
 # Those of kafka-server-start.sh, without JMX.
 SERVER_OPTIONS = ["-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]
@@ -39,27 +40,30 @@ log.segment.delete.delay.ms=100
 """
 SUMMARY = re.compile(r"(\d+) records sent, ([\d.]+) records/sec.* (\d+) ms 50th.* (\d+) ms 99th")
 DELETE_SECONDS = 60
+# Producers and partitions.
+SHAPES = [(1, 16), (4, 4), (4, 16)]
+# The others detect no duplicates either, and it would delay each producer's start.
+NO_IDEMPOTENCE = "enable.idempotence=false"
 
 
 @dataclass(frozen=True)
 class Plan:
+    case: Case
     producers: int
     partitions: int
-    settings: list[str]
 
+    @property
+    def topic_settings(self) -> list[str]:
+        return ["flush.messages=1"] if self.case.durable else []
 
-def plan(case: Case) -> Plan:
-    # The others detect no duplicates either, and it delays each producer's start.
-    both = ["acks=all", "compression.type=none", "enable.idempotence=false"]
-    if case.sends is Sends.SINGLE:
-        return Plan(1, 1, [*both, "batch.size=0", "linger.ms=0"])
-    if case.sends is Sends.UNBATCHED:
-        return Plan(4, 16, [*both, "batch.size=0", "linger.ms=0"])
-    return Plan(4, 4, [*both, f"batch.size={BATCH_BYTES}", "linger.ms=5"])
+    @property
+    def settings(self) -> list[str]:
+        size, linger = (BATCH_BYTES, 5) if self.case.sends is Sends.BATCHED else (0, 0)
+        return ["acks=all", "compression.type=none", f"batch.size={size}", f"linger.ms={linger}"]
 
-
-def topic_settings(case: Case) -> list[str]:
-    return ["flush.messages=1"] if case.durable else []
+    def __str__(self) -> str:
+        words = " ".join([*self.topic_settings, *self.settings])
+        return f"`{words}`, producers: {self.producers}, partitions: {self.partitions}"
 
 
 @dataclass(frozen=True)
@@ -71,16 +75,15 @@ class Kafka:
     driver: jvm.Jvm
     name = "Kafka"
 
-    def settings(self, case: Case) -> str:
-        it = plan(case)
-        words = " ".join([*topic_settings(case), *it.settings])
-        return f"`{words}`, producers: {it.producers}, partitions: {it.partitions}"
+    def setups(self, case: Case) -> list[Setup]:
+        plans = [Plan(case, *it) for it in ([(1, 1)] if case.sends is Sends.SINGLE else SHAPES)]
+        return [Setup(self.name, case, str(plan), partial(self.topic, plan)) for plan in plans]
 
     @contextmanager
-    def topic(self, case: Case) -> Iterator["Topic"]:
+    def topic(self, plan: Plan) -> Iterator["Topic"]:
         name = f"peers-{secrets.token_hex(4)}"
-        self.driver.ask("create", name, plan(case).partitions, *topic_settings(case))
-        yield Topic(self, name, case)
+        self.driver.ask("create", name, plan.partitions, *plan.topic_settings)
+        yield Topic(self, name, plan)
         self.driver.ask("delete", name)
         deadline = time.monotonic() + DELETE_SECONDS
         while any(self.directory.glob(f"store/{name}-*")):
@@ -94,27 +97,26 @@ class Kafka:
 class Topic:
     kafka: Kafka
     name: str
-    case: Case
+    plan: Plan
 
     @property
     def server_pid(self) -> int:
         return self.kafka.server_pid
 
     def send(self, count: int) -> Run:
-        it, size, ask = plan(self.case), self.case.size, self.kafka.driver.ask
-        if self.case.sends is Sends.SINGLE:
-            return dict(json.loads(ask("one-at-a-time", self.name, count, size, *it.settings)[-1]))
+        producers, size, ask = self.plan.producers, self.plan.case.size, self.kafka.driver.ask
+        settings = [*self.plan.settings, NO_IDEMPOTENCE]
+        if self.plan.case.sends is Sends.SINGLE:
+            return dict(json.loads(ask("one-at-a-time", self.name, count, size, *settings)[-1]))
         # With --record-size, the tool would spend its time on a random number for each byte.
         payload = self.kafka.directory / "payload"
         payload.write_text(secrets.token_hex(size // 2))
         flags = f"--bootstrap-server {self.kafka.address} --topic {self.name} --throughput -1"
-        flags += f" --num-records {count // it.producers} --command-property"
-        lines = ask(
-            "produce", it.producers, "--payload-file", payload, *flags.split(), *it.settings
-        )
+        flags += f" --num-records {count // producers} --command-property"
+        lines = ask("produce", producers, "--payload-file", payload, *flags.split(), *settings)
         totals = SUMMARY.findall("\n".join(lines))
-        if len(totals) != it.producers:
-            sys.exit("\n".join([f"expected the totals of {it.producers} producers in:", *lines]))
+        if len(totals) != producers:
+            sys.exit("\n".join([f"expected the totals of {producers} producers in:", *lines]))
         return together(
             [
                 {
@@ -127,7 +129,7 @@ class Topic:
         )
 
     def stored(self) -> int:
-        return int(self.kafka.driver.ask("count", self.name, plan(self.case).partitions)[-1])
+        return int(self.kafka.driver.ask("count", self.name, self.plan.partitions)[-1])
 
 
 def free_addresses() -> list[str]:

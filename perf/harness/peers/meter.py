@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from ..servers import Run, cpu_seconds, noting_stolen_share, peak_resident_mib
 from ..tables import MIB, RATE
-from .cases import Case, Peer, Topic
+from .cases import Case, Setup, Topic
 
 # The most that a measurement writes, and that each step of its lead-in does.
 RUN_BYTES, LEAD_IN_BYTES = 3 << 30, 256 << 20
 # More than any of the three stores beside a body.
 OVERHEAD_BYTES = 256
-LEAD_IN_SECONDS = 0.3
+LEAD_IN_SECONDS, TRIAL_SECONDS = 0.3, 0.6
 # Counts are a multiple of this many requests, so that the connections get equal shares.
 REQUESTS = 4
 
@@ -25,39 +25,47 @@ def count_for(case: Case, wanted: float, most_bytes: int) -> int:
 class Meter:
     """The peers' tools take a count and not a time. It follows from the best rate so far."""
 
-    rates: dict[tuple[str, Case], float] = field(default_factory=dict)
+    rates: dict[Setup, float] = field(default_factory=dict)
 
-    def measure(self, peer: Peer, case: Case, seconds: float) -> Run:
-        run: Run = {"label": peer.name}
-        with peer.topic(case) as topic:
-            sent = self.lead_in(peer, case, topic)
-            count = count_for(case, self.rates[peer.name, case] * seconds, RUN_BYTES)
+    def measure(self, setup: Setup, seconds: float) -> Run:
+        run: Run = {"label": setup.peer, "settings": setup.settings}
+        with setup.topic() as topic:
+            sent = self.lead_in(setup, topic)
+            count = count_for(setup.case, self.rates[setup] * seconds, RUN_BYTES)
             before = cpu_seconds(topic.server_pid)
             with noting_stolen_share(run):
-                run |= self.send(peer, case, topic, count)
+                run |= self.send(setup, topic, count)
             run["broker"] = {
                 "cpu_us_per_message": (cpu_seconds(topic.server_pid) - before) * 1e6 / count,
                 "peak_resident_bytes": peak_resident_mib(topic.server_pid) * MIB,
             }
             if (stored := topic.stored()) != sent + count:
-                sys.exit(f"{peer.name}, {case}: {sent + count} acknowledged, but {stored} stored")
+                sys.exit(f"{setup}: {sent + count} acknowledged, but {stored} stored")
         return run | {"seconds": count / run[RATE]}
 
-    def lead_in(self, peer: Peer, case: Case, topic: Topic) -> int:
+    def fastest(self, setups: list[Setup]) -> Setup:
+        if len(setups) == 1:
+            return setups[0]
+        rates = {setup: self.measure(setup, TRIAL_SECONDS)[RATE] for setup in setups}
+        for setup, rate in rates.items():
+            print(f"trial, {setup}, {setup.settings}: {rate:,.0f}/s", file=sys.stderr)
+        return max(rates, key=rates.__getitem__)
+
+    def lead_in(self, setup: Setup, topic: Topic) -> int:
         """Sends ever more, until the client's start no longer hides the rate. Returns how many."""
         sent, last = 0, 0
         while True:
-            best = self.rates.get((peer.name, case), 0)
-            count = count_for(case, max(best * LEAD_IN_SECONDS, 4 * last), LEAD_IN_BYTES)
-            rate = self.send(peer, case, topic, count)[RATE]
+            best = self.rates.get(setup, 0)
+            count = count_for(setup.case, max(best * LEAD_IN_SECONDS, 4 * last), LEAD_IN_BYTES)
+            rate = self.send(setup, topic, count)[RATE]
             sent += count
             if count == last or (rate < 1.5 * best and count / rate > LEAD_IN_SECONDS / 2):
                 return sent
             last = count
 
-    def send(self, peer: Peer, case: Case, topic: Topic, count: int) -> Run:
+    def send(self, setup: Setup, topic: Topic, count: int) -> Run:
         run = topic.send(count)
         if run["messages"] != count:
-            sys.exit(f"{peer.name}, {case}: {count} sent, but {run['messages']} acknowledged")
-        self.rates[peer.name, case] = max(run[RATE], self.rates.get((peer.name, case), 0))
+            sys.exit(f"{setup}: {count} sent, but {run['messages']} acknowledged")
+        self.rates[setup] = max(run[RATE], self.rates.get(setup, 0))
         return run

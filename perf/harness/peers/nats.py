@@ -5,23 +5,24 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..servers import Rig, Run, output_of, serving
-from .cases import Case, Sends, together
+from .cases import Case, Sends, Setup, together
 
 STREAM, SUBJECT = "peers", "peers"
 
 
-def mode(case: Case) -> str:
-    """Only an atomic batch shares one sync. Where there is none, a fast batch is the faster."""
+def modes(case: Case) -> list[str]:
     if case.sends is Sends.SINGLE:
-        return "sync --clients 1"
+        return ["sync --clients 1"]
     if case.sends is Sends.UNBATCHED:
-        return "async --clients 4 --batch 256"
-    if case.durable:
-        return f"atomic --clients 4 --batch {case.batch}"
-    return f"fast --clients 4 --batch {case.batch} --max-outstanding-acks 2"
+        return ["async --clients 1 --batch 1024", "async --clients 4 --batch 256"]
+    fast = [f"fast --clients {it} --batch {case.batch} --max-outstanding-acks 4" for it in [1, 4]]
+    # An atomic batch is written twice, but its messages share one sync.
+    atomic = [f"atomic --clients {it} --batch {case.batch}" for it in [1, 4]]
+    return [*atomic, fast[0]] if case.durable else fast
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,14 @@ class Topic:
     client: list[str]
     server_pid: int
     directory: Path
-    case: Case
+    size: int
+    mode: str
 
     def send(self, count: int) -> Run:
-        report, size = self.directory / "report.csv", self.case.size
+        report, size = self.directory / "report.csv", self.size
         flags = f"--create --stream {STREAM} --storage file --maxbytes 8GB --no-progress"
         flags += f" --size {size} --msgs {count}"
-        command = [*self.client, "bench", "js", "pub", *mode(self.case).split(), *flags.split()]
+        command = [*self.client, "bench", "js", "pub", *self.mode.split(), *flags.split()]
         output_of([*command, "--csv", str(report), SUBJECT])
         return together(
             [
@@ -64,11 +66,15 @@ class Nats:
         self.rig, self.server, self.cli = rig, str(programs / "nats-server"), str(programs / "nats")
         self.version = output_of([self.server, "--version"]).split()[-1].lstrip("v")
 
-    def settings(self, case: Case) -> str:
-        return ("`sync_interval: always`, " if case.durable else "") + f"`pub {mode(case)}`"
+    def setups(self, case: Case) -> list[Setup]:
+        sync = "`sync_interval: always`, " if case.durable else ""
+        return [
+            Setup(self.name, case, f"{sync}`pub {mode}`", partial(self.topic, case, mode))
+            for mode in modes(case)
+        ]
 
     @contextmanager
-    def topic(self, case: Case) -> Iterator[Topic]:
+    def topic(self, case: Case, mode: str) -> Iterator[Topic]:
         with self.rig.scratch() as directory:
             config, log = directory / "nats.conf", directory / "log"
             sync = ", sync_interval: always" if case.durable else ""
@@ -77,4 +83,4 @@ class Nats:
             with serving([self.server, "--config", str(config)], log) as pid:
                 address = log.read_text().split("client connections on ")[1].split()[0]
                 client = [self.cli, "--no-context", "--server", address, "--timeout", "30s"]
-                yield Topic(client, pid, directory, case)
+                yield Topic(client, pid, directory, case.size, mode)

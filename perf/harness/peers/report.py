@@ -18,12 +18,12 @@ COLUMNS: list[Column] = [
 
 
 def medians(results: Results, peers: Sequence[Peer]) -> str:
-    rows = [
-        [case.load, "yes" if case.durable else "no", peer.name]
-        + [*tables.figures(results, str(case), peer.name, COLUMNS), peer.settings(case)]
-        for case in CASES
-        for peer in peers
-    ]
+    rows = []
+    for case in CASES:
+        for peer in peers:
+            row = [case.load, "yes" if case.durable else "no", peer.name]
+            row += tables.figures(results, str(case), peer.name, COLUMNS)
+            rows.append([*row, results.runs[str(case), peer.name][0]["settings"]])
     titles = ["Sends", "Survives power loss", "Broker", *tables.headings(COLUMNS), "Settings"]
     return tables.markdown(titles, rows)
 

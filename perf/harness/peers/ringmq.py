@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ..remoting import Connection
 from ..servers import Rig, Run, Server, output_of
-from .cases import Case, Sends
+from .cases import Case, Sends, Setup
 
 TOPIC, QUEUES = "peers", 16
 # Connections, and requests in flight on each.
@@ -46,10 +47,11 @@ class RingMq:
         self.rig = rig
         self.version = output_of([str(rig.generator), "--version"]).split()[1]
 
-    def settings(self, case: Case) -> str:
+    def setups(self, case: Case) -> list[Setup]:
         connections, in_flight = WINDOWS[case.sends]
         window = f"{connections} × {in_flight} in flight"
-        return f"`{flush(case)} --batch {case.batch}`, {window}, {QUEUES} queues"
+        settings = f"`{flush(case)} --batch {case.batch}`, {window}, {QUEUES} queues"
+        return [Setup(self.name, case, settings, partial(self.topic, case))]
 
     @contextmanager
     def topic(self, case: Case) -> Iterator[Topic]:
