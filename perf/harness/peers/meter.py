@@ -1,6 +1,7 @@
 """Takes one measurement of any peer, in the same way for all."""
 
 import sys
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..servers import Run, cpu_seconds, noting_stolen_share, peak_resident_mib
@@ -25,13 +26,14 @@ def count_for(case: Case, wanted: float, most_bytes: int) -> int:
 class Meter:
     """The peers' tools take a count and not a time. It follows from the best rate so far."""
 
-    rates: dict[Setup, float] = field(default_factory=dict)
+    # By peer and case.
+    rates: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def measure(self, setup: Setup, seconds: float) -> Run:
         run: Run = {"label": setup.peer, "settings": setup.settings}
         with setup.topic() as topic:
             sent = self.lead_in(setup, topic)
-            count = count_for(setup.case, self.rates[setup] * seconds, RUN_BYTES)
+            count = count_for(setup.case, self.rates[str(setup)] * seconds, RUN_BYTES)
             before = cpu_seconds(topic.server_pid)
             with noting_stolen_share(run):
                 run |= self.send(setup, topic, count)
@@ -55,7 +57,7 @@ class Meter:
         """Sends ever more, until the client's start no longer hides the rate. Returns how many."""
         sent, last = 0, 0
         while True:
-            best = self.rates.get(setup, 0)
+            best = self.rates[str(setup)]
             count = count_for(setup.case, max(best * LEAD_IN_SECONDS, 4 * last), LEAD_IN_BYTES)
             rate = self.send(setup, topic, count)[RATE]
             sent += count
@@ -67,5 +69,5 @@ class Meter:
         run = topic.send(count)
         if run["messages"] != count:
             sys.exit(f"{setup}: {count} sent, but {run['messages']} acknowledged")
-        self.rates[setup] = max(run[RATE], self.rates.get(setup, 0))
+        self.rates[str(setup)] = max(run[RATE], self.rates[str(setup)])
         return run

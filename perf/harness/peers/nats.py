@@ -19,10 +19,10 @@ def modes(case: Case) -> list[str]:
         return ["sync --clients 1"]
     if case.sends is Sends.UNBATCHED:
         return ["async --clients 1 --batch 1024", "async --clients 4 --batch 256"]
-    fast = [f"fast --clients {it} --batch {case.batch} --max-outstanding-acks 4" for it in [1, 4]]
-    # An atomic batch is written twice, but its messages share one sync.
-    atomic = [f"atomic --clients {it} --batch {case.batch}" for it in [1, 4]]
-    return [*atomic, fast[0]] if case.durable else fast
+    if case.durable:
+        # Only the messages of an atomic batch share a sync. Without syncs it is the slowest mode.
+        return [f"atomic --clients {it} --batch {case.batch}" for it in [1, 4]]
+    return [f"fast --clients {it} --batch {case.batch} --max-outstanding-acks 4" for it in [1, 4]]
 
 
 @dataclass(frozen=True)
