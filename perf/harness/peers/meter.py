@@ -30,7 +30,7 @@ class Meter:
     rates: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def measure(self, setup: Setup, seconds: float) -> Run:
-        run: Run = {"label": setup.peer, "settings": setup.settings}
+        run: Run = {}
         with setup.topic() as topic:
             sent = self.lead_in(setup, topic)
             count = count_for(setup.case, self.rates[str(setup)] * seconds, RUN_BYTES)
@@ -43,7 +43,7 @@ class Meter:
             }
             if (stored := topic.stored()) != sent + count:
                 sys.exit(f"{setup}: {sent + count} acknowledged, but {stored} stored")
-        return run | {"seconds": count / run[RATE]}
+        return run | {"label": setup.peer, "setup": setup.settings, "seconds": count / run[RATE]}
 
     def fastest(self, setups: list[Setup]) -> Setup:
         if len(setups) == 1:

@@ -23,7 +23,7 @@ def medians(results: Results, peers: Sequence[Peer]) -> str:
         for peer in peers:
             row = [case.load, "yes" if case.durable else "no", peer.name]
             row += tables.figures(results, str(case), peer.name, COLUMNS)
-            rows.append([*row, results.runs[str(case), peer.name][0]["settings"]])
+            rows.append([*row, results.runs[str(case), peer.name][0]["setup"]])
     titles = ["Sends", "Survives power loss", "Broker", *tables.headings(COLUMNS), "Settings"]
     return tables.markdown(titles, rows)
 
