@@ -112,7 +112,8 @@ class Topic:
         payload = self.kafka.directory / "payload"
         payload.write_text(secrets.token_hex(size // 2))
         flags = f"--bootstrap-server {self.kafka.address} --topic {self.name} --throughput -1"
-        flags += f" --num-records {count // producers} --command-property"
+        # With --print-metrics, its clock stops before it closes the producer.
+        flags += f" --num-records {count // producers} --print-metrics --command-property"
         lines = ask("produce", producers, "--payload-file", payload, *flags.split(), *settings)
         totals = SUMMARY.findall("\n".join(lines))
         if len(totals) != producers:
