@@ -15,6 +15,7 @@ OVERHEAD_BYTES = 256
 LEAD_IN_SECONDS, TRIAL_SECONDS = 0.3, 0.6
 # Counts are a multiple of this many requests, so that the connections get equal shares.
 REQUESTS = 4
+ATTEMPTS = 3
 
 
 def count_for(case: Case, wanted: float, most_bytes: int) -> int:
@@ -30,6 +31,15 @@ class Meter:
     rates: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def measure(self, setup: Setup, seconds: float) -> Run:
+        """A run that is far too short had too low a count, and its client's start weighs on it."""
+        most = count_for(setup.case, RUN_BYTES, RUN_BYTES)
+        for _ in range(ATTEMPTS):
+            run = self.attempt(setup, seconds)
+            if run["seconds"] >= seconds / 2 or run["messages"] == most:
+                break
+        return run
+
+    def attempt(self, setup: Setup, seconds: float) -> Run:
         run: Run = {}
         with setup.topic() as topic:
             sent = self.lead_in(setup, topic)
