@@ -98,7 +98,7 @@ pub enum Effect {
 #[derive(Default)]
 pub struct Members {
     groups: HashMap<Arc<str>, Vec<Member>>,
-    /// The groups that each open connection has joined.
+    /// The groups in which each open connection has a member.
     joined: HashMap<PeerId, HashSet<Arc<str>>>,
     subscriptions: Subscriptions,
 }
@@ -236,9 +236,12 @@ impl Members {
         gone: &dyn Fn(&Member) -> bool,
         effects: &mut Vec<Effect>,
     ) {
-        let members = self.groups.get_mut(group);
-        if members.is_some_and(|members| members.extract_if(.., |member| gone(member)).count() > 0)
-        {
+        let Some(members) = self.groups.get_mut(group) else { return };
+        let left = Vec::from_iter(members.extract_if(.., |it| gone(it)).map(|it| it.peer.id));
+        for peer in left.iter().filter(|peer| members.iter().all(|it| it.peer.id != **peer)) {
+            self.joined.get_mut(peer).map(|groups| groups.remove(group));
+        }
+        if !left.is_empty() {
             self.changed(group, true, effects);
         }
     }
@@ -333,5 +336,11 @@ mod tests {
         assert!(
             matches!(&effects[..], [Effect::Publish, Effect::Notify(to, _)] if to.id == PeerId(2))
         );
+        assert!(members.joined[&PeerId(1)].is_empty());
+
+        members.heartbeat(&peer(2), "twin", &data, start, &mut effects).unwrap();
+        members.unregister(PeerId(2), "twin", "G", &mut effects);
+        members.disconnected(PeerId(2), &mut effects);
+        assert!(members.client_ids("G").is_empty());
     }
 }
