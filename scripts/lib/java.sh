@@ -54,11 +54,11 @@ compile_suite() {
   echo "$classes:$jars/*"
 }
 
-# compile_chaos_load
-# Compiles the clients of scripts/chaos, and prints the class path that runs them.
-compile_chaos_load() {
-  local classes=$JAVA_OUTPUT/classes/chaos jars
+# compile_load NAME
+# Compiles the clients in tests/compat/NAME, and prints the class path that runs them.
+compile_load() {
+  local classes=$JAVA_OUTPUT/classes/$1 jars
   jars=$(fetch_jars client "${CLIENT_VERSIONS[0]}") || return
-  compile_java "$jars" "$classes" tests/compat/chaos/*.java || return
+  compile_java "$jars" "$classes" tests/compat/"$1"/*.java || return
   echo "$classes:$jars/*"
 }

@@ -31,6 +31,7 @@ pub(crate) mod neighbours;
 mod readers;
 mod shard;
 mod start;
+mod upkeep_role;
 
 use std::fmt::Display;
 use std::net::SocketAddr;

@@ -18,7 +18,7 @@ use crate::store::{ReadError, Reader};
 pub const READER_THREADS: usize = 4;
 pub const READ_AHEAD_THREADS: usize = 2;
 /// A job that has healed this many index entries fails, and its client asks again.
-const MAX_HEALED: usize = 1000;
+pub const MAX_HEALED: usize = 1000;
 /// A pull with an SQL92 filter that has read this much lets its client ask again.
 const MAX_SIFTED_BYTES: usize = 4 << 20;
 

@@ -8,16 +8,13 @@ use super::connection::Pool;
 use super::request::Request;
 use super::{Client, Error, Queue, Received};
 use crate::message::TagHash;
-use crate::protocol::{RequestCode, Status};
+use crate::protocol::{RequestCode, Status, pull_flag};
 
 const MAX_MESSAGES: u32 = 32;
 /// How long a broker may hold a pull at the end of a queue.
 const HOLD: Duration = Duration::from_secs(15);
 /// Apache's broker looks for expired pulls only this often.
 const HOLD_SLACK: Duration = Duration::from_secs(6);
-const MAY_HOLD: u32 = 2;
-/// The pull brings its own subscription.
-pub(super) const HAS_FILTER: u32 = 4;
 
 /// The wait before a failed request is made again.
 pub(super) const PAUSE: Duration = Duration::from_millis(500);
@@ -160,7 +157,7 @@ impl Source {
             .request(RequestCode::PULL)
             .field("queueOffset", offset)
             .field("maxMsgNums", MAX_MESSAGES)
-            .field("sysFlag", HAS_FILTER | if wait { MAY_HOLD } else { 0 })
+            .field("sysFlag", pull_flag::SUBSCRIPTION | if wait { pull_flag::HOLD } else { 0 })
             .field("commitOffset", 0)
             .field("suspendTimeoutMillis", HOLD.as_millis())
             .field("subVersion", 0)

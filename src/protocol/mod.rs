@@ -31,6 +31,16 @@ pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// The release whose behaviour RingMQ offers, 5.5.0, as an index into RocketMQ's version table.
 pub const VERSION: i32 = 513;
 
+/// Bits of a pull's `sysFlag`.
+pub mod pull_flag {
+    /// It commits an offset too.
+    pub const COMMIT: i32 = 1;
+    /// It may wait at the end of the queue.
+    pub const HOLD: i32 = 2;
+    /// It brings its own subscription.
+    pub const SUBSCRIPTION: i32 = 4;
+}
+
 /// Bits of a topic's `perm`.
 pub mod perm {
     /// The topic may be the template for a topic that a send creates.

@@ -1,7 +1,7 @@
 //! Topics and groups, and the log records that change them.
 //!
 //! These types are on disk in postcard's encoding, where order is meaning: a new [`Change`] goes
-//! at the end, and a new field needs a new format version.
+//! at the end. It needs a new format version, as a new field does.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

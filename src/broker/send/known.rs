@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::illegal;
+use crate::broker::refusals::illegal;
 use crate::message::properties::{self, Pair};
 use crate::message::{Labels, TagHash, ids};
 use crate::protocol::{Refusal, parse_int};

@@ -2,13 +2,13 @@
 
 mod known;
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::known::{Known, rewrite, scan};
 use super::Config;
 use super::holding::{Policy, Wish};
+use super::refusals::illegal;
 use crate::message::record::{Draft, Host, TRANSACTION_BITS};
 use crate::message::{Labels, LogOffset, QueueKey, Timestamp, names, properties};
 use crate::protocol::batch::next_entry;
@@ -309,8 +309,4 @@ pub fn refuse_internal(topic: &str) -> Result<(), Refusal> {
 
 fn not_in_batch() -> Refusal {
     illegal("a delayed or transactional message cannot be sent in a batch")
-}
-
-fn illegal(remark: impl Display) -> Refusal {
-    Refusal::new(Status::MESSAGE_ILLEGAL, remark)
 }

@@ -16,11 +16,12 @@ pub use self::prepared::{Prepared, VIP_DISTANCE};
 use super::control::Control;
 use super::exchange::{Exchange, LANE_BATCHES};
 use super::holding::Keeper;
-use super::log_role::{LogRole, run_upkeep};
+use super::log_role::LogRole;
 use super::queues::{Offsets, Queues};
 use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
 use super::replication::{Replicator, Role, Settings};
 use super::shard::{Parts, Shard};
+use super::upkeep_role;
 use super::{Config, keeper_role};
 use crate::metrics::Page;
 use crate::runtime::cpus;
@@ -106,7 +107,7 @@ impl Broker {
         }
         let (to_upkeep, chores) = crossbeam::channel::unbounded();
         let for_upkeep = exchange.clone();
-        spawn("upkeep".into(), move || run_upkeep(upkeep, &chores, &for_upkeep))?;
+        spawn("upkeep".into(), move || upkeep_role::run(upkeep, &chores, &for_upkeep))?;
 
         let (lanes, mut log_ends): (Vec<_>, Vec<_>) =
             exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();

@@ -10,13 +10,8 @@ use crate::broker::filter::RecentFilters;
 use crate::broker::queues::{Ask, Pull, Request};
 use crate::broker::topics::{Wanted, no_group, no_topic};
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId, names};
-use crate::protocol::{Command, Refusal, RequestCode, Status, perm};
+use crate::protocol::{Command, Refusal, RequestCode, Status, perm, pull_flag};
 use crate::store::catalog::{Catalog, Group, Topic};
-
-// Bits of a pull's `sysFlag`.
-const COMMIT: i32 = 1;
-const HOLD: i32 = 2;
-const OWN_SUBSCRIPTION: i32 = 4;
 
 /// No topic has this id, so its queues are all empty.
 const NO_TOPIC: TopicId = TopicId(0);
@@ -111,7 +106,7 @@ fn try_route(
             } else {
                 check_queue(topic, queue, topic.read_queues)?;
                 let flags = command.int("sysFlag")?;
-                if flags & COMMIT != 0 {
+                if flags & pull_flag::COMMIT != 0 {
                     commit = commit_offset(command, group)?;
                 }
                 Ask::Pull(group.id, pull(command, flags, topic, group, peer, tables, filters)?)
@@ -179,7 +174,7 @@ fn pull(
     if !group.may_consume {
         return forbidden("group", &group.name, "is not allowed to consume");
     }
-    let filter = if flags & OWN_SUBSCRIPTION != 0 {
+    let filter = if flags & pull_flag::SUBSCRIPTION != 0 {
         let text = |name| String::from_utf8_lossy(command.field(name).unwrap_or_default());
         filters.get(&text("expressionType"), &text("subscription"))?
     } else {
@@ -191,8 +186,11 @@ fn pull(
         }
         subscription.filter.clone()?
     };
-    let hold_ms =
-        if flags & HOLD != 0 { command.int_or::<i64>("suspendTimeoutMillis", 0)? } else { 0 };
+    let hold_ms = if flags & pull_flag::HOLD != 0 {
+        command.int_or::<i64>("suspendTimeoutMillis", 0)?
+    } else {
+        0
+    };
     Ok(Pull {
         offset: offset(command, "queueOffset")?,
         max_records: command.int::<i32>("maxMsgNums")?.max(0) as usize,

@@ -2,11 +2,11 @@
 
 use super::{Broker, TOOLS_GROUP};
 use crate::client::compression::{CODEC_BITS, COMPRESSED};
-use crate::client::pull::HAS_FILTER;
 use crate::client::request::Request;
 use crate::client::{Error, Received};
 use crate::message::names::{self, TEMPLATE_TOPIC};
 use crate::message::{LogOffset, ids, properties};
+use crate::protocol::pull_flag;
 use crate::protocol::{RequestCode, Status};
 
 /// What would hold a message back again, or mark it as a retry.
@@ -53,7 +53,7 @@ impl Broker {
                 .field("queueId", queue)
                 .field("queueOffset", offset)
                 .field("maxMsgNums", most)
-                .field("sysFlag", HAS_FILTER)
+                .field("sysFlag", pull_flag::SUBSCRIPTION)
                 .field("subscription", "*")
                 .field("commitOffset", 0)
                 .field("suspendTimeoutMillis", 0)

@@ -10,6 +10,7 @@ use crate::broker::Now;
 use crate::broker::exchange::ShardLetter;
 use crate::broker::queues::Queues;
 use crate::broker::queues::survey::{Place, Survey};
+use crate::broker::readers::MAX_HEALED;
 use crate::broker::traffic::{Key, Traffic};
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp};
 use crate::protocol::Refusal;
@@ -21,7 +22,6 @@ use crate::store::{ReadError, Reader};
 const MAX_ROWS: usize = 160_000;
 /// Between so many reads, those of other requests get their turn.
 const READS_PER_TURN: usize = 256;
-const MAX_HEALED: usize = 1000;
 
 /// The offsets that one group has stored in one topic, in order of queue.
 pub struct Holding {
