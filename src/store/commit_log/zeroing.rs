@@ -20,14 +20,15 @@ const WINDOW_PIECES: u64 = 16;
 const SAVING: Duration = Duration::from_micros(250);
 /// Smaller frames than this always get zeros, so the estimate is never stuck at a bad moment's.
 const SMALL_FRAME_BYTES: u64 = 32 << 10;
-/// A frame may have to wait behind the zeros, so among small frames they go in shorter pieces.
+/// A frame may have to wait behind the zeros, so among frames this tiny they go in short pieces.
+const TINY_FRAME_BYTES: u64 = 16 << 10;
 const SHORT_PIECE_BYTES: u64 = 64 << 10;
 
 pub(super) struct Zeroing {
     zeros: Bytes,
     done_to: LogOffset,
     in_flight: Option<(Range<LogOffset>, Instant)>,
-    /// How long a piece takes. It follows a quicker one at once, and slower ones by degrees.
+    /// How long a whole piece takes. It follows a quicker one at once, and slower ones by degrees.
     piece_time: Duration,
 }
 
@@ -56,7 +57,7 @@ impl Zeroing {
         }
         // Once overtaken, leave the writer a piece of its own, so that it does not wait for this.
         let start = if self.done_to > frame.end { self.done_to } else { frame.end + piece };
-        let most = if frame_bytes < SMALL_FRAME_BYTES { SHORT_PIECE_BYTES } else { piece };
+        let most = if frame_bytes <= TINY_FRAME_BYTES { SHORT_PIECE_BYTES } else { piece };
         let length = piece.min(most).min(segment.header.end() - start);
         if length == 0 {
             return None;
@@ -68,7 +69,9 @@ impl Zeroing {
     pub fn finish(&mut self, now: Instant) {
         if let Some((range, started)) = self.in_flight.take() {
             self.done_to = range.end;
-            self.piece_time = (now - started).clamp(SAVING, self.piece_time * 9 / 8);
+            if range.end - range.start == self.zeros.len() as u64 {
+                self.piece_time = (now - started).clamp(SAVING, self.piece_time * 9 / 8);
+            }
         }
     }
 
