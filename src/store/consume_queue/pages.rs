@@ -36,7 +36,7 @@ impl Pages {
         &self,
         queue: QueueKey,
         range: Range<QueueOffset>,
-        read: impl FnOnce(Range<QueueOffset>) -> Result<Vec<Entry>, E>,
+        read: impl Fn(Range<QueueOffset>) -> Result<Vec<Entry>, E>,
     ) -> Result<Vec<Entry>, E> {
         let count = range.end - range.start;
         if !(2..=OVERLAP_ENTRIES).contains(&count) {
@@ -47,7 +47,9 @@ impl Pages {
         let end = page.first + page.entries.len() as u64;
         if page.queue != queue || range.start < page.first || end < range.end {
             let end = QueueOffset((number + 1) * PAGE_ENTRIES + OVERLAP_ENTRIES);
-            *page = Page { queue, first: range.start, entries: read(range.start..end)? };
+            // A file may be damaged beyond the entries that are wanted.
+            let Ok(entries) = read(range.start..end) else { return read(range) };
+            *page = Page { queue, first: range.start, entries };
         }
         let rest = &page.entries[(range.start - page.first) as usize..];
         Ok(rest[..rest.len().min(count as usize)].to_vec())
@@ -95,5 +97,16 @@ mod tests {
         pull(0, 0, 0);
         pages.forget();
         pull(0, 0, 99);
+    }
+
+    #[test]
+    fn damage_further_on_fails_no_pull() {
+        let read = |it: Range<QueueOffset>| match it.end.0 {
+            ..=40 => Ok(vec![Entry::default(); (it.end - it.start) as usize]),
+            _ => Err("cut short"),
+        };
+        let pull = |from| Pages::new().get(QueueKey::default(), from..from + 32, read);
+        assert_eq!(pull(QueueOffset(8)).map(|entries| entries.len()), Ok(32));
+        assert_eq!(pull(QueueOffset(9)), Err("cut short"));
     }
 }
