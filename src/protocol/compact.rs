@@ -4,31 +4,41 @@
 //! strings as values, and no escapes but those of control characters. Matching that as literal
 //! text takes a fraction of the time of real parsing. Anything else is left to [`super::json`].
 
+use std::ops::Range;
+
 use super::decode::Span;
 use super::{Decoder, Head};
 use crate::message::search;
 
-/// `None` says nothing about the header, and leaves the decoder to be cleared.
+/// Where a send has the values that differ from one to the next: its queue, its time, its
+/// properties and its `opaque`, in that order.
+pub(super) type Variables = [Range<usize>; 4];
+
+/// `None` says nothing about the header, and leaves the decoder to be cleared. A send in Java's
+/// order comes with its variables.
 #[inline]
-pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<Head> {
-    let mut cursor = Cursor { text, rest: text };
+pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<(Head, Option<Variables>)> {
+    let (mut cursor, mut variables, mut rounds) = (Cursor::new(text), Variables::default(), 0);
     cursor.expect(br#"{"code":"#)?;
     let mut head = Head { code: cursor.int()?, ..Head::default() };
     // The keys are tried in Java's order, so that its headers take one round. Any order works.
     while !matches!(cursor.rest, [b'}']) {
         let start = cursor.at();
+        rounds += 1;
         if cursor.eat(br#","extFields":{"#) {
-            cursor.fields(decoder)?;
+            cursor.fields(decoder, &mut variables)?;
         }
         if cursor.eat(br#","flag":"#) {
             head.flag = cursor.int()?;
         }
         _ = cursor.eat(br#","language":"JAVA""#) || cursor.eat(br#","language":"GO""#);
         if cursor.eat(br#","opaque":"#) {
+            let start = cursor.at();
             head.opaque = cursor.int()?;
+            variables[3] = start..cursor.at();
         }
         if cursor.eat(br#","remark":""#) {
-            decoder.remark = cursor.string(decoder)?;
+            decoder.remark = cursor.string(&mut decoder.unescaped)?;
         }
         if cursor.eat(br#","serializeTypeCurrentRPC":"#) {
             cursor.expect(br#""JSON""#)?;
@@ -40,18 +50,23 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<Head> {
             return None;
         }
     }
-    Some(head)
+    Some((head, (rounds == 1 && variables.iter().all(|it| it.start > 0)).then_some(variables)))
 }
 
 /// Its methods are all inlined, so that it lives in registers.
-struct Cursor<'a> {
+pub(super) struct Cursor<'a> {
     text: &'a [u8],
-    rest: &'a [u8],
+    pub rest: &'a [u8],
 }
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
     #[inline(always)]
-    fn at(&self) -> usize {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, rest: text }
+    }
+
+    #[inline(always)]
+    pub fn at(&self) -> usize {
         self.text.len() - self.rest.len()
     }
 
@@ -70,7 +85,7 @@ impl Cursor<'_> {
     }
 
     #[inline(always)]
-    fn int(&mut self) -> Option<i32> {
+    pub fn int(&mut self) -> Option<i32> {
         let (sign, start, mut magnitude) = (if self.eat(b"-") { -1 } else { 1 }, self.at(), 0i64);
         while let [digit @ b'0'..=b'9', rest @ ..] = self.rest {
             magnitude = magnitude.wrapping_mul(10).wrapping_add((digit - b'0').into());
@@ -80,17 +95,18 @@ impl Cursor<'_> {
     }
 
     #[inline(always)]
-    fn fields(&mut self, decoder: &mut Decoder) -> Option<()> {
+    fn fields(&mut self, decoder: &mut Decoder, variables: &mut Variables) -> Option<()> {
         if self.eat(br#""a":""#) {
-            decoder.letters[0] = self.string(decoder)?;
+            decoder.letters[0] = self.string(&mut decoder.unescaped)?;
             macro_rules! in_order {
-                ($($letter:literal)*) => {$(self.letter::<$letter>(decoder)?;)*};
+                ($($letter:literal)*) => {$(self.letter::<$letter>(decoder, variables)?;)*};
             }
             in_order!(b'b' b'c' b'd' b'e' b'f' b'g' b'h' b'i' b'j' b'k' b'l' b'm' b'n');
         } else if !self.rest.starts_with(b"}") {
             self.field(decoder)?;
         }
         while self.eat(b",") {
+            *variables = Variables::default();
             self.field(decoder)?;
         }
         self.expect(b"}")
@@ -98,9 +114,17 @@ impl Cursor<'_> {
 
     /// Each letter of a send has code of its own, whose branches the CPU learns to predict.
     #[inline(always)]
-    fn letter<const LETTER: u8>(&mut self, decoder: &mut Decoder) -> Option<()> {
+    fn letter<const LETTER: u8>(
+        &mut self,
+        decoder: &mut Decoder,
+        variables: &mut Variables,
+    ) -> Option<()> {
         if self.eat(&[b',', b'"', LETTER, b'"', b':', b'"']) {
-            decoder.letters[usize::from(LETTER - b'a')] = self.string(decoder)?;
+            let start = self.at();
+            decoder.letters[usize::from(LETTER - b'a')] = self.string(&mut decoder.unescaped)?;
+            if let Some(variable) = b"egi".iter().position(|it| *it == LETTER) {
+                variables[variable] = start..self.at();
+            }
         }
         Some(())
     }
@@ -108,15 +132,15 @@ impl Cursor<'_> {
     #[inline(always)]
     fn field(&mut self, decoder: &mut Decoder) -> Option<()> {
         self.expect(b"\"")?;
-        let name = self.string(decoder)?;
+        let name = self.string(&mut decoder.unescaped)?;
         self.expect(b":\"")?;
-        let value = self.string(decoder)?;
+        let value = self.string(&mut decoder.unescaped)?;
         decoder.push_field(self.text, name, value).ok()
     }
 
     /// Takes the rest of a string whose opening quote has been taken.
     #[inline(always)]
-    fn string(&mut self, decoder: &mut Decoder) -> Option<Span> {
+    pub fn string(&mut self, unescaped: &mut Vec<u8>) -> Option<Span> {
         let start = self.at();
         // Many have one byte, and a branch that the CPU predicts is faster than any search.
         if let [first, b'"', rest @ ..] = self.rest
@@ -128,7 +152,7 @@ impl Cursor<'_> {
         let length = search::either(self.rest, 0, b'"', b'\\')?;
         let (span, length) = match self.rest[length] {
             b'"' => (Span::of(start, start + length), length),
-            _ => unescape(self.rest, &mut decoder.unescaped)?,
+            _ => unescape(self.rest, unescaped)?,
         };
         self.rest = &self.rest[length + 1..];
         Some(span)
@@ -138,29 +162,36 @@ impl Cursor<'_> {
 /// Unescapes the string that `text` starts with, and finds its closing quote.
 #[inline(never)]
 fn unescape(text: &[u8], out: &mut Vec<u8>) -> Option<(Span, usize)> {
-    let (start, mut rest) = (out.len(), text);
+    const CHUNK: usize = 16;
+    const CONTROL: u64 = u64::from_le_bytes(*b"\\u0000\0\0");
+    let start = out.len();
+    out.resize(start + text.len(), 0);
+    let (mut rest, mut room) = (text, &mut out[start..]);
     loop {
-        // Copying a fixed length, and dropping what is too much, needs no call. A string so near
+        // Copying a fixed length, and overwriting what is too much, needs no call. A string so near
         // the end of the header has no properties in it.
-        let chunk = rest.first_chunk::<16>()?;
-        let plain = search::first_of(chunk, b'"', b'\\');
-        let length = out.len() + plain;
-        out.extend_from_slice(chunk);
-        if plain == chunk.len() {
-            rest = &rest[chunk.len()..];
+        let (window, target) = (rest.first_chunk::<{ CHUNK + 8 }>()?, room.first_chunk_mut()?);
+        *target = *window.first_chunk()?;
+        let plain = search::first_of(target, b'"', b'\\');
+        if plain == CHUNK {
+            (rest, room) = (&rest[CHUNK..], &mut room[CHUNK..]);
             continue;
         }
-        out.truncate(length);
-        match &rest[plain..] {
-            [b'\\', b'u', b'0', b'0', b'0', digit @ b'0'..=b'9', after @ ..] => {
-                out.push(digit - b'0');
-                rest = after;
-            }
-            quoted @ [b'"', ..] => {
-                return Some((Span::of_unescaped(start, length), text.len() - quoted.len()));
+        // It is the value of the last digit if all before that are the same.
+        let escape = u64::from_le_bytes(*window[plain..].first_chunk()?);
+        match ((escape ^ CONTROL) & 0xFFFF_FFFF_FFFF).rotate_right(40) {
+            control @ 0..=9 => target[plain] = control as u8,
+            _ if window[plain] == b'"' => {
+                let unused = room.len() - plain;
+                out.truncate(out.len() - unused);
+                return Some((
+                    Span::of_unescaped(start, out.len()),
+                    text.len() - rest.len() + plain,
+                ));
             }
             _ => return None,
         }
+        (rest, room) = (&rest[plain + br"\u0000".len()..], &mut room[plain + 1..]);
     }
 }
 
@@ -184,7 +215,7 @@ mod tests {
                 text.splice(at..at + random.usize(..2), byte.copied().filter(|_| random.bool()));
             }
             let (mut fast, mut general) = (Decoder::default(), Decoder::default());
-            let Some(head) = parse(&text, &mut fast) else {
+            let Some((head, _)) = parse(&text, &mut fast) else {
                 assert_ne!(text, header.as_bytes());
                 continue;
             };

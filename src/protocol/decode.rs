@@ -2,6 +2,7 @@
 
 use bytes::Buf;
 
+use super::template::Template;
 use super::{Command, Encoding, Head, MAX_FRAME_BYTES, compact, json};
 use crate::message::record::be_u32;
 
@@ -65,6 +66,18 @@ impl Span {
     }
 
     #[inline]
+    pub fn is_unescaped(self) -> bool {
+        self.0 & Self::UNESCAPED != 0
+    }
+
+    /// The same text in the header, `shift` bytes further on. The shift wraps to go back, and an
+    /// empty span must not be resolved afterwards.
+    #[inline]
+    pub fn moved(self, shift: usize) -> Self {
+        Self(self.0.wrapping_add((shift as u64) << 32))
+    }
+
+    #[inline]
     fn start(self) -> usize {
         ((self.0 & !Self::UNESCAPED) >> 32) as usize
     }
@@ -76,7 +89,7 @@ impl Span {
 
     #[inline]
     pub fn resolve<'a>(self, header: &'a [u8], unescaped: &'a [u8]) -> &'a [u8] {
-        &(if self.0 & Self::UNESCAPED == 0 { header } else { unescaped })[self.start()..self.end()]
+        &(if self.is_unescaped() { unescaped } else { header })[self.start()..self.end()]
     }
 }
 
@@ -87,6 +100,7 @@ pub struct Decoder {
     pub(super) fields: Vec<(Span, Span)>,
     pub(super) unescaped: Vec<u8>,
     pub(super) remark: Span,
+    pub(super) template: Template,
 }
 
 impl Decoder {
@@ -98,17 +112,27 @@ impl Decoder {
         let (header, body) = rest.split_at_checked(header_len).ok_or(FrameError::HeaderLength)?;
         self.clear();
         let head = match frame[4] {
-            0 => match compact::parse(header, self) {
+            0 => match self.template.parse(header, &mut self.letters, &mut self.unescaped) {
                 Some(head) => head,
-                None => {
-                    self.clear();
-                    json::parse(header, self)?
-                }
+                None => self.json(header)?,
             },
             1 => self.binary(header)?,
             other => return Err(FrameError::Encoding(other)),
         };
         Ok(self.command(head, header, body))
+    }
+
+    #[inline(never)]
+    fn json(&mut self, header: &[u8]) -> Result<Head, FrameError> {
+        self.clear();
+        let Some((head, variables)) = compact::parse(header, self) else {
+            self.clear();
+            return json::parse(header, self);
+        };
+        if let Some(variables) = variables.filter(|_| self.remark.len() == 0) {
+            self.template.learn(header, variables, head, &self.letters);
+        }
+        Ok(head)
     }
 
     #[inline]

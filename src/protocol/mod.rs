@@ -14,6 +14,7 @@ pub mod queue_map;
 #[cfg(feature = "server")]
 pub(crate) mod settings;
 pub mod signature;
+mod template;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tls;

@@ -26,6 +26,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(header: &[u8]) -> bool {
     let (frame, mut decoder) = (json_frame(header, b""), Decoder::default());
+    // A header is first compared with the last send's.
+    decoder.decode(&json_frame(SEEDS[0].as_bytes(), b"")).expect("a seed is valid");
     let command = decoder.decode(&frame).ok();
     // White space keeps a header off the fast path.
     let general = Parts::decode(&json_frame(&[b" ", header].concat(), b"")).ok();
