@@ -114,7 +114,7 @@ impl Reader {
                 return Err(self.mismatch(queue, offset, entry));
             };
             if window.get(&range).is_none() {
-                window = self.log.read(&range, dense).map_err(|error| {
+                window = self.log.read(&range, dense.then_some(queue)).map_err(|error| {
                     if self.is_retained(&range) {
                         error
                     } else {
@@ -151,7 +151,7 @@ impl Reader {
         };
         let read = |range: &Range<LogOffset>| {
             (range.end <= committed && self.is_retained(range))
-                .then(|| self.log.read(range, false))
+                .then(|| self.log.read(range, None))
                 .transpose()
         };
         let Some(mut window) = read(&(start..offset))? else { return Ok(None) };

@@ -4,17 +4,17 @@
 //! fetch every block many times. Dense reads therefore go through a small cache of large spans,
 //! which all queues share and which is filled ahead of them.
 
-use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use crossbeam::channel::{Receiver, Sender, bounded};
 
 use super::segment::{self, Table};
+use super::span_cache::{Span, SpanCache};
 use super::{block_ceiling, block_floor};
-use crate::message::LogOffset;
+use crate::message::{LogOffset, QueueKey};
 use crate::runtime::buffers::{self, HUGE_PAGE, PagePool};
 use crate::store::ReadError;
 use crate::store::consume_queue::Entry;
@@ -58,17 +58,10 @@ impl Window {
     }
 }
 
-/// A span that is read once, by whoever needs it first. `None` if that read failed.
-struct Span {
-    range: Range<LogOffset>,
-    window: OnceLock<Option<Window>>,
-}
-
 pub struct ColdLog {
     disk: Arc<dyn Disk>,
     segments: Arc<Table>,
-    /// Least recently used first.
-    spans: Mutex<VecDeque<Arc<Span>>>,
+    spans: Mutex<SpanCache>,
     max_spans: usize,
     wanted: (Sender<Arc<Span>>, Receiver<Arc<Span>>),
     pool: PagePool,
@@ -78,18 +71,19 @@ impl ColdLog {
     pub fn new(disk: Arc<dyn Disk>, segments: Arc<Table>, cache_bytes: usize) -> Self {
         let max_spans = (cache_bytes / HUGE_PAGE).clamp(SPANS_AHEAD, MAX_CACHED_SPANS);
         let (wanted, pool) = (bounded(max_spans.div_ceil(4)), PagePool::new(max_spans.div_ceil(4)));
-        Self { disk, segments, spans: Mutex::default(), max_spans, wanted, pool }
+        Self { disk, segments, spans: SpanCache::new(max_spans).into(), max_spans, wanted, pool }
     }
 
-    /// A window that covers `range`. `dense` says that much around it will be read too.
-    pub fn read(&self, range: &Range<LogOffset>, dense: bool) -> Result<Window, ReadError> {
-        if let Some((span, _)) = self.span_at(range.start, dense) {
-            if dense {
-                self.want_spans_after(span.range.start);
-            }
-            if let Some(window) = self.fill(&span).filter(|window| window.get(range).is_some()) {
-                return Ok(window.clone());
-            }
+    /// A window that covers `range`. With `dense`, much of what follows will be read for that queue.
+    pub fn read(
+        &self,
+        range: &Range<LogOffset>,
+        dense: Option<QueueKey>,
+    ) -> Result<Window, ReadError> {
+        if let Some(span) = self.span_for(range.start, dense)
+            && let Some(window) = self.fill(&span).filter(|window| window.get(range).is_some())
+        {
+            return Ok(window.clone());
         }
         self.read_blocks(block_floor(range.start)..block_ceiling(range.end))
     }
@@ -101,40 +95,32 @@ impl ColdLog {
         }
     }
 
-    fn want_spans_after(&self, start: LogOffset) {
-        for ahead in 1..=SPANS_AHEAD.min(self.max_spans / 2) as u64 {
-            if let Some((span, true)) = self.span_at(start + ahead * SPAN_BYTES, true) {
-                // When the threads are behind, the reader that needs the span reads it.
-                let _ = self.wanted.0.try_send(span);
-            }
-        }
-    }
-
     fn fill<'a>(&self, span: &'a Span) -> Option<&'a Window> {
         span.window.get_or_init(|| self.read_blocks(span.range.clone()).ok()).as_ref()
     }
 
-    /// The span that `offset` belongs to, and whether it is new. A span that is still being
-    /// written is never cached.
-    fn span_at(&self, offset: LogOffset, create: bool) -> Option<(Arc<Span>, bool)> {
-        let segment = segment::holding(&self.segments.read(), offset)?;
-        let start = segment.start + (offset - segment.start) / SPAN_BYTES * SPAN_BYTES;
-        let range = start..segment.end.min(start + SPAN_BYTES + OVERLAP_BYTES);
-        let mut spans = self.spans.lock().expect("a panic ends the process");
-        let known =
-            spans.iter().rposition(|span| span.range == range).and_then(|at| spans.remove(at));
-        let is_new = known.is_none();
+    /// The cached span that `offset` belongs to. A dense read adds it and those after it, if it can.
+    fn span_for(&self, offset: LogOffset, dense: Option<QueueKey>) -> Option<Arc<Span>> {
+        let segments = self.segments.read();
+        let span_at = |offset| {
+            let segment = segment::holding(&segments, offset)?;
+            let start = segment.start + (offset - segment.start) / SPAN_BYTES * SPAN_BYTES;
+            Some(start..segment.end.min(start + SPAN_BYTES + OVERLAP_BYTES))
+        };
+        let (range, mut spans) =
+            (span_at(offset)?, self.spans.lock().expect("a panic ends the process"));
+        let Some(queue) = dense else { return spans.peek(&range) };
         // One record in a reply keeps its whole span alive, even after that has left the cache.
         let has_room = self.pool.lent() < self.max_spans + self.max_spans.div_ceil(4);
-        if is_new && (!create || !has_room || range.end > self.segments.settled()) {
-            return None;
+        // A span that is still being written is never cached.
+        let may_add = |range: &Range<LogOffset>| has_room && range.end <= self.segments.settled();
+        let span = spans.enter(range.clone(), queue, may_add(&range))?;
+        let ahead = (1..=SPANS_AHEAD as u64).map_while(|it| span_at(range.start + it * SPAN_BYTES));
+        for wanted in ahead.take_while(may_add).filter_map(|range| spans.add_ahead(range)) {
+            // When the threads are behind, the reader that needs the span reads it.
+            let _ = self.wanted.0.try_send(wanted);
         }
-        let span = known.unwrap_or_else(|| Arc::new(Span { range, window: OnceLock::new() }));
-        if spans.len() == self.max_spans {
-            spans.pop_front();
-        }
-        spans.push_back(span.clone());
-        Some((span, is_new))
+        Some(span)
     }
 
     fn read_blocks(&self, range: Range<LogOffset>) -> Result<Window, ReadError> {
@@ -172,6 +158,7 @@ impl ColdLog {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::message::TopicId;
     use crate::store::disk::Directory;
 
     #[test]
@@ -186,7 +173,9 @@ mod tests {
         let log = ColdLog::new(disk, segments, 8 * HUGE_PAGE);
         let read = |span| {
             let start = LogOffset(span * SPAN_BYTES);
-            log.read(&(start..start + 100), true).unwrap().bytes
+            log.read(&(start..start + 100), Some(QueueKey { topic: TopicId(1), queue: 0 }))
+                .unwrap()
+                .bytes
         };
         let held = Vec::from_iter((0..19).map(read));
         let bytes: usize = held.iter().map(Bytes::len).sum();

@@ -13,6 +13,7 @@ mod framer;
 mod raw;
 mod scan;
 pub(super) mod segment;
+mod span_cache;
 mod writer;
 mod zeroing;
 

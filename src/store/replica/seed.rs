@@ -96,7 +96,7 @@ impl Seed {
             Kind::Segment { base, .. } => {
                 let start = base + BLOCK as u64 + position;
                 let range = start..start + length as u64;
-                reader.log.read(&range, false)?.get(&range).unwrap_or_default().into()
+                reader.log.read(&range, None)?.get(&range).unwrap_or_default().into()
             }
             Kind::Held { number } => {
                 let (mut bytes, mut files) = (vec![0; length], self.held.iter());

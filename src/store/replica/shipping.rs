@@ -46,7 +46,7 @@ impl Reader {
         };
         let end = written.min(extent.end);
         let window =
-            self.log.read(&(from.frame..end.min(from.frame + MAX_LOAD_BYTES as u64)), false)?;
+            self.log.read(&(from.frame..end.min(from.frame + MAX_LOAD_BYTES as u64)), None)?;
         let header_at = |at: LogOffset| {
             let bytes = window.get(&(at..at + HEADER_BYTES as u64))?;
             let (header, _) = Header::read(bytes, at, self.identity.salt)?;
@@ -68,7 +68,7 @@ impl Reader {
             let rest = first.payload().end;
             let start = from.frame + (from.skip as u64).min(rest - from.frame - 1);
             let piece = start..rest.min(start + MAX_LOAD_BYTES as u64);
-            load.bytes.extend(self.log.read(&piece, false)?.get(&piece).unwrap_or_default());
+            load.bytes.extend(self.log.read(&piece, None)?.get(&piece).unwrap_or_default());
             load.next = match piece.end {
                 end if end == rest => Cursor::at(first.next()),
                 end => Cursor { skip: (end - from.frame) as usize, ..from },

@@ -1,0 +1,167 @@
+//! Chooses which spans of a backlog are in memory. It does no I/O.
+//!
+//! A span is *needed* while a queue is being read in it, and while it has been read ahead and not
+//! used. No needed span makes room for another, so readers at different places never cause each
+//! other to read a span twice. A reader that finds no room reads only its own records.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashSet;
+
+use super::Window;
+use crate::message::{LogOffset, QueueKey};
+
+/// The cache tells time by the work that it has seen. The read of a span counts as this many reads
+/// of a record, for which a reader that finds no room asks one by one.
+const SPAN_WORK: u64 = 128;
+/// A span that has not been used during the work of filling the cache so often has lost its readers.
+const ABANDONED_AFTER_FILLS: u64 = 4;
+
+/// A stretch of the log that is read once, by whoever needs it first. `None` if that read failed.
+pub(super) struct Span {
+    pub range: Range<LogOffset>,
+    pub window: OnceLock<Option<Window>>,
+}
+
+struct Cached {
+    span: Arc<Span>,
+    /// The queues that have been read in it, and not yet in the next span.
+    queues: FxHashSet<QueueKey>,
+    is_unused: bool,
+    /// The cache's `work` when this was last used.
+    used_at: u64,
+}
+
+impl Cached {
+    fn is_needed(&self) -> bool {
+        self.is_unused || !self.queues.is_empty()
+    }
+}
+
+pub(super) struct SpanCache {
+    /// Least recently used first.
+    spans: VecDeque<Cached>,
+    capacity: usize,
+    work: u64,
+}
+
+impl SpanCache {
+    pub fn new(capacity: usize) -> Self {
+        Self { spans: VecDeque::new(), capacity, work: 0 }
+    }
+
+    /// For a single record, which gives no reason to keep the span.
+    pub fn peek(&self, range: &Range<LogOffset>) -> Option<Arc<Span>> {
+        self.position(range).map(|at| self.spans[at].span.clone())
+    }
+
+    /// The span in which `queue` is read on. With `may_add`, it is added if there is room.
+    pub fn enter(
+        &mut self,
+        range: Range<LogOffset>,
+        queue: QueueKey,
+        may_add: bool,
+    ) -> Option<Arc<Span>> {
+        self.work += 1;
+        let precedes = |it: &Range<LogOffset>| it.start < range.start && range.start <= it.end;
+        if let Some(left) = self.spans.iter_mut().find(|it| precedes(&it.span.range)) {
+            left.queues.remove(&queue);
+        }
+        let mut cached = match self.position(&range) {
+            Some(at) => self.spans.remove(at)?,
+            None if may_add => self.make(range)?,
+            None => return None,
+        };
+        cached.queues.insert(queue);
+        let span = cached.span.clone();
+        self.spans.push_back(Cached { is_unused: false, used_at: self.work, ..cached });
+        Some(span)
+    }
+
+    /// A new span to read ahead. Half of the cache is left for those that readers wait for.
+    pub fn add_ahead(&mut self, range: Range<LogOffset>) -> Option<Arc<Span>> {
+        let needed = || self.spans.iter().filter(|it| it.is_needed() && !self.is_abandoned(it));
+        if self.position(&range).is_some() || needed().count() >= self.capacity.div_ceil(2) {
+            return None;
+        }
+        let cached = self.make(range)?;
+        Some(self.spans.push_back_mut(cached).span.clone())
+    }
+
+    fn position(&self, range: &Range<LogOffset>) -> Option<usize> {
+        self.spans.iter().rposition(|it| it.span.range == *range)
+    }
+
+    fn is_abandoned(&self, cached: &Cached) -> bool {
+        self.work - cached.used_at >= ABANDONED_AFTER_FILLS * self.capacity as u64 * SPAN_WORK
+    }
+
+    /// A new entry, if there is room for it or room can be made.
+    fn make(&mut self, range: Range<LogOffset>) -> Option<Cached> {
+        if self.spans.len() == self.capacity {
+            let unneeded = self.spans.iter().position(|it| !it.is_needed());
+            self.spans.remove(unneeded.or(self.is_abandoned(&self.spans[0]).then_some(0))?);
+        }
+        self.work += SPAN_WORK;
+        let span = Arc::new(Span { range, window: OnceLock::new() });
+        Some(Cached { span, queues: FxHashSet::default(), is_unused: true, used_at: self.work })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::TopicId;
+
+    const CAPACITY: usize = 24;
+    const PULLS_PER_SPAN: u64 = 3;
+    const SPANS_EACH: u64 = 40;
+
+    /// Readers take turns, each with its queue and its first span. Returns how many spans were
+    /// read, and how many pulls found no room.
+    fn replay(cache: &mut SpanCache, readers: &[(u32, u64)]) -> (u64, u64) {
+        let range = |span: u64| LogOffset(span * 100)..LogOffset(span * 100 + 101);
+        let (mut read, mut refused) = (0, 0);
+        let mut fill = |span: Arc<Span>| read += u64::from(span.window.set(None).is_ok());
+        for pull in 0..SPANS_EACH * PULLS_PER_SPAN {
+            for &(queue, first) in readers {
+                let (queue, at) =
+                    (QueueKey { topic: TopicId(1), queue }, first + pull / PULLS_PER_SPAN);
+                let Some(span) = cache.enter(range(at), queue, true) else {
+                    refused += 1;
+                    continue;
+                };
+                fill(span);
+                (1..=3).filter_map(|ahead| cache.add_ahead(range(at + ahead))).for_each(&mut fill);
+            }
+        }
+        (read, refused)
+    }
+
+    #[test]
+    fn readers_at_different_places_read_no_more_than_each_would_alone() {
+        let (alone, _) = replay(&mut SpanCache::new(CAPACITY), &[(0, 0)]);
+        assert_eq!(alone, SPANS_EACH + 3);
+        // How many places, and how many queues are read at each.
+        for (places, queues) in [(16, 1), (8, 16), (1, 16), (160, 1), (80, 16)] {
+            let readers = (0..places).flat_map(|at| (0..queues).map(move |it| (it, at * 1000)));
+            let (read, refused) = replay(&mut SpanCache::new(CAPACITY), &Vec::from_iter(readers));
+            assert!(read <= places * alone, "{read} spans for {places} places of {queues}");
+            // The last to arrive may wait until what was read ahead for the first has been used.
+            let most_refused = if places <= CAPACITY as u64 / 2 { 0 } else { 4 * PULLS_PER_SPAN };
+            assert_eq!(refused <= most_refused, places <= CAPACITY as u64, "{places}: {refused}");
+        }
+    }
+
+    #[test]
+    fn replays_that_have_ended_give_way_to_a_new_one() {
+        let mut cache = SpanCache::new(CAPACITY);
+        replay(&mut cache, &Vec::from_iter((0..CAPACITY as u64).map(|at| (0, at * 1000))));
+        let newcomers = Vec::from_iter((0..200).map(|queue| (queue, 1_000_000)));
+        let (read, refused) = replay(&mut cache, &newcomers);
+        let patience = ABANDONED_AFTER_FILLS * CAPACITY as u64 * SPAN_WORK;
+        assert!(read > 0 && (1..=patience).contains(&refused), "{read}, {refused}");
+    }
+}
