@@ -1,7 +1,11 @@
-//! Finds the brokers, and makes, measures and deletes a run's topics.
+//! Finds the brokers, and makes, measures and deletes a run's topics and groups.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::remote::Remote;
 use crate::message::QueueOffset;
@@ -24,6 +28,7 @@ pub fn queues_of(topics: &[Arc<str>], count: u32) -> Arc<[Queue]> {
 pub struct Master {
     pub name: Arc<str>,
     pub address: String,
+    pub has_slaves: bool,
     dialer: Dialer,
 }
 
@@ -34,20 +39,25 @@ pub struct Cluster {
     pub masters: Vec<Master>,
 }
 
+/// The first of `name_servers` that takes a connection, and the brokers that it knows.
+pub fn registered(name_servers: &str, dialer: &Dialer) -> io::Result<(Remote, ClusterInfo)> {
+    let mut remote = Err(io::ErrorKind::NotFound.into());
+    for address in name_servers.split(';') {
+        remote = remote.or_else(|_| Remote::connect(address, dialer));
+    }
+    let mut remote = remote?;
+    let info = bodies::from_fastjson(&remote.call(RequestCode::CLUSTER_INFO, &[])?)?;
+    Ok((remote, info))
+}
+
 impl Cluster {
-    /// Asks the first of `name_servers` that takes a connection.
     pub fn discover(name_servers: &str, dialer: &Dialer) -> io::Result<Self> {
-        let mut remote = Err(io::ErrorKind::NotFound.into());
-        for address in name_servers.split(';') {
-            remote = remote.or_else(|_| Remote::connect(address, dialer));
-        }
-        let mut remote = remote?;
-        let info: ClusterInfo =
-            bodies::from_fastjson(&remote.call(RequestCode::CLUSTER_INFO, &[])?)?;
+        let (remote, info) = registered(name_servers, dialer)?;
         let masters = info.broker_addr_table.into_iter().filter_map(|(name, mut broker)| {
             Some(Master {
                 name: name.into(),
                 address: broker.broker_addrs.remove(&0)?,
+                has_slaves: !broker.broker_addrs.is_empty(),
                 dialer: dialer.clone(),
             })
         });
@@ -98,6 +108,35 @@ impl Cluster {
             let mut remote = Remote::connect(address, &self.dialer)?;
             for topic in topics {
                 remote.call(code, &[("topic", topic)])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For each master, those of `groups` that it does not have.
+    pub fn missing_groups(&self, groups: &[String]) -> io::Result<Vec<Vec<String>>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Body {
+            subscription_group_table: HashMap<String, IgnoredAny>,
+        }
+        let of_master = |master: &Master| {
+            let body = master.connect()?.call(RequestCode::ALL_GROUP_CONFIGS, &[])?;
+            let known = bodies::from_fastjson::<Body>(&body)?.subscription_group_table;
+            Ok(groups.iter().filter(|group| !known.contains_key(*group)).cloned().collect())
+        };
+        self.masters.iter().filter(|_| !groups.is_empty()).map(of_master).collect()
+    }
+
+    /// Deletes each master's `groups`, with their offsets.
+    pub fn delete_groups(&self, groups: &[Vec<String>]) -> io::Result<()> {
+        for (master, groups) in self.masters.iter().zip(groups) {
+            let mut remote = master.connect()?;
+            for group in groups {
+                // Apache's 4.9 has the second name for the same field.
+                let fields =
+                    [("groupName", &**group), ("cleanOffset", "true"), ("removeOffset", "true")];
+                remote.call(RequestCode::DELETE_GROUP, &fields)?;
             }
         }
         Ok(())

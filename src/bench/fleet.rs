@@ -15,9 +15,22 @@ use crate::protocol::RequestCode;
 /// An offset for each of the run's queues, on each master.
 pub type Offsets = Vec<Vec<QueueOffset>>;
 
+const REPLAY_GROUP: &str = "ringmq-bench-replay";
+
+fn following_groups(settings: &Settings) -> impl Iterator<Item = String> {
+    (0..settings.groups).map(|group| format!("ringmq-bench-{group}"))
+}
+
+/// All the groups that a run consumes as.
+pub fn groups(settings: &Settings) -> Vec<String> {
+    following_groups(settings)
+        .chain(settings.replay.as_ref().map(|_| REPLAY_GROUP.into()))
+        .collect()
+}
+
 pub struct Fleet<'a> {
     pub workers: Vec<Worker>,
-    cluster: &'a Cluster,
+    pub cluster: &'a Cluster,
     queues: Arc<[Queue]>,
     starts: Offsets,
 }
@@ -57,7 +70,7 @@ impl<'a> Fleet<'a> {
                 };
                 roles.push((at, Role::Producer(Producer::new(share, settings))));
             }
-            for group in (0..settings.groups).map(|group| format!("ringmq-bench-{group}")) {
+            for group in following_groups(settings) {
                 let purpose = Purpose::Follow(Ledger::new(run, self.queues.len(), connections));
                 let (queues, starts) = (self.queues.clone(), self.starts[at].clone());
                 roles.push((at, Role::Consumer(Consumer::new(group, queues, starts, purpose))));
@@ -75,7 +88,7 @@ impl<'a> Fleet<'a> {
                 let starts = master.offsets(RequestCode::MIN_OFFSET, &queues)?;
                 let ends = master.offsets(RequestCode::MAX_OFFSET, &queues)?;
                 let purpose = Purpose::Replay { ends, bytes_per_second: rate };
-                let group = "ringmq-bench-replay".into();
+                let group = REPLAY_GROUP.into();
                 Ok((at, Role::Consumer(Consumer::new(group, queues, starts, purpose))))
             })
             .collect()

@@ -7,22 +7,24 @@ mod stamp;
 mod tally;
 
 // Sockets, threads and processes.
-mod cluster;
+pub mod cluster;
 mod fleet;
 mod host;
+pub mod inspect;
 mod own_broker;
 pub mod remote;
 mod run;
 mod worker;
 
 // Results.
+pub mod comparison;
 mod files;
 pub mod report;
 pub mod result;
 pub mod sweep;
 mod warnings;
 
-pub use files::write_file;
+pub use files::{cannot_write, write_file};
 pub use own_broker::{OwnBroker, OwnBrokerOptions};
 pub use run::{Bench, Progress};
 pub use stamp::BYTES as MIN_BODY_BYTES;

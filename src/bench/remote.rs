@@ -133,7 +133,11 @@ impl Remote {
                     let at = reply.head.opaque as usize;
                     if reply.status() != Status::SUCCESS || !window.contains(&at) {
                         let (code, remark) = (reply.head.code, reply.remark());
-                        return Err(io::Error::other(format!("code {code}, {remark:?}")));
+                        let kind = match reply.status() {
+                            Status::NOT_SUPPORTED => io::ErrorKind::Unsupported,
+                            _ => io::ErrorKind::Other,
+                        };
+                        return Err(io::Error::new(kind, format!("code {code}, {remark:?}")));
                     }
                     read(at, &reply)?;
                 }
@@ -141,7 +145,12 @@ impl Remote {
             Ok(())
         };
         exchange().map_err(|error: io::Error| {
-            io::Error::other(format!("request {} to {} failed: {error}", code.0, self.address))
+            let message = format!("request {} to {} failed: {error}", code.0, self.address);
+            // A broken pipe would pass for a reader of the output that has had enough.
+            match error.kind() {
+                kind @ io::ErrorKind::Unsupported => io::Error::new(kind, message),
+                _ => io::Error::other(message),
+            }
         })
     }
 }

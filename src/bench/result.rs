@@ -1,11 +1,12 @@
 //! What a run measured, as `--json` prints it. Scripts rely on these names.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::{Distribution, Histogram};
+use crate::metrics::{Distribution, Histogram, Stage};
 
 /// The contents of one JSON file.
 #[derive(Clone, Debug, Serialize)]
@@ -21,7 +22,11 @@ impl Results {
         let text = text.trim_start_matches('\u{feff}');
         // Only what is read from the text itself has errors that name their line.
         Ok(match serde_json::from_str::<serde_json::Value>(text)?.get("runs") {
-            Some(_) => Self::Sweep(serde_json::from_str(text)?),
+            Some(_) => {
+                let Sweep { knee_messages_per_second, runs, .. } = serde_json::from_str(text)?;
+                // The first release did not write `knee_reached`.
+                Self::Sweep(Sweep::new(knee_messages_per_second, runs))
+            }
             None => Self::Run(serde_json::from_str(text)?),
         })
     }
@@ -38,8 +43,18 @@ impl Results {
 pub struct Sweep {
     /// The highest offered rate before latency takes off. `None` if even the lowest was too high.
     pub knee_messages_per_second: Option<u64>,
+    /// Whether any offered rate was too high. If none was, the knee lies above them all.
+    #[serde(default)]
+    pub knee_reached: bool,
     /// A peak run, unless the rates were given, and then the fixed rates in rising order.
     pub runs: Vec<Run>,
+}
+
+impl Sweep {
+    pub fn new(knee: Option<u64>, runs: Vec<Run>) -> Self {
+        let knee_reached = runs.iter().any(|run| run.settings.rate > knee);
+        Self { knee_messages_per_second: knee, knee_reached, runs }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -128,6 +143,7 @@ pub struct Interval {
     pub lag: u64,
     pub ack_p99_us: Option<u64>,
     pub end_to_end_p99_us: Option<u64>,
+    pub ack_max_us: Option<u64>,
 }
 
 /// The generator's machine.
@@ -139,11 +155,14 @@ pub struct Hardware {
     pub kernel: String,
 }
 
-/// What is known of the broker under test. Most is known only of the benchmark's own broker.
+/// What is known of the broker under test. Some is known only of the benchmark's own broker.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BrokerFacts {
     pub addresses: Vec<String>,
+    pub version: Option<String>,
     pub flush: Option<String>,
+    /// `sync`, `async`, or `none` for a master that has no slave and waits for none.
+    pub replication: Option<String>,
     pub cores: Option<String>,
     pub busy_poll_us: Option<u64>,
     pub retention_bytes: Option<u64>,
@@ -154,6 +173,9 @@ pub struct BrokerFacts {
     pub cpu_us_per_message: Option<f64>,
     /// The most that a sample, taken each second, showed.
     pub peak_resident_bytes: Option<u64>,
+    /// From RingMQ's own histograms, for the measured period. It covers all of the masters' traffic.
+    #[serde(default)]
+    pub stages_ns: BTreeMap<Stage, Distribution>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

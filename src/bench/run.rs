@@ -1,5 +1,6 @@
 //! Conducts one run: warm-up, measured period, and the wait for what is still on its way.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -9,18 +10,20 @@ use std::time::{Duration, Instant, SystemTime};
 use super::cluster::{Cluster, queues_of};
 use super::consumer::{Consumer, Purpose};
 use super::files::Recording;
-use super::fleet::{Fleet, Offsets};
+use super::fleet::{self, Fleet, Offsets};
 use super::result::{BrokerFacts, Faults, Interval, Latency, Replay, Run, Settings};
 use super::tally::Tally;
 use super::worker::Role;
-use super::{host, warnings};
-use crate::metrics::Distribution;
+use super::{host, inspect, warnings};
+use crate::metrics::{Distribution, Snapshot, Stage};
 use crate::protocol::dialer::Dialer;
 use crate::runtime::cpus;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How often the coordinator looks whether a wait is over.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// Reading the broker's histograms disturbs it, so that happens this long before the measuring.
+const SETTLE: Duration = Duration::from_millis(30);
 /// At a fixed rate, sends that were due in the measured period may leave this long after it.
 const GRACE: Duration = Duration::from_secs(1);
 /// Replies and deliveries are given up on when none has come for this long.
@@ -49,18 +52,29 @@ impl Bench<'_> {
     pub fn run(&self, settings: &Settings) -> io::Result<(Run, Recording)> {
         let cluster = Cluster::discover(&settings.namesrv, &self.dialer)?;
         let topics = topic_names(settings);
+        // A group that exists already is an operator's, and stays.
+        let own_groups = cluster.missing_groups(&fleet::groups(settings));
         let outcome = cluster.create(&topics, settings.queues).and_then(|()| {
             let fleet = Fleet::connect(&cluster, queues_of(&topics, settings.queues), settings)?;
             self.drive(&fleet, settings)
         });
         let deleted = if settings.topic.is_none() { cluster.delete(&topics) } else { Ok(()) };
+        let groups_deleted = own_groups.and_then(|groups| cluster.delete_groups(&groups));
         let (mut run, recording) = outcome?;
+        let described = unless_unsupported(inspect::describe(&cluster, &mut run.broker));
         run.broker.addresses = cluster.masters.into_iter().map(|master| master.address).collect();
-        run.warnings.extend(deleted.err().map(|error| format!("The topics remain: {error}.")));
+        for (what, error) in [
+            ("The topics remain", deleted.err()),
+            ("The groups remain", groups_deleted.err()),
+            ("The broker's settings are not known", described.err()),
+        ] {
+            run.warnings.extend(error.map(|error| format!("{what}: {error}.")));
+        }
         Ok((run, recording))
     }
 
     fn drive(&self, fleet: &Fleet, settings: &Settings) -> io::Result<(Run, Recording)> {
+        let stages_at_start = inspect::stages(fleet.cluster);
         let (start, quit, failure) = (Instant::now(), &AtomicBool::new(false), &OnceLock::new());
         thread::scope(|scope| {
             let (report, ids) = mpsc::channel();
@@ -83,13 +97,21 @@ impl Bench<'_> {
                 failure,
                 threads: threads.collect(),
                 whole: Tally::default(),
-                recording: Recording::default(),
+                recording: Recording::starting_now(),
                 run: Run::default(),
             };
-            let outcome = conductor.conduct();
+            let outcome = conductor.conduct(stages_at_start);
             quit.store(true, Ordering::Relaxed);
             outcome
         })
+    }
+}
+
+/// Not every broker answers every question, and that is no fault.
+fn unless_unsupported<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(T::default()),
+        result => result,
     }
 }
 
@@ -117,11 +139,16 @@ struct Conductor<'a> {
 }
 
 impl Conductor<'_> {
-    fn conduct(mut self) -> io::Result<(Run, Recording)> {
+    fn conduct(mut self, mut stages_before: io::Result<Snapshot>) -> io::Result<(Run, Recording)> {
         let started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let warmup = Duration::from_secs_f64(self.settings.warmup_seconds);
-        let from = self.period(Duration::ZERO, warmup, false)?;
-        self.recording.started_at = Some(SystemTime::now());
+        let mut from = self.period(Duration::ZERO, warmup.saturating_sub(SETTLE), false)?;
+        if !warmup.is_zero() {
+            stages_before = stages_before.and_then(|_| inspect::stages(self.fleet.cluster));
+            from = self.wait(|this, now| now >= warmup || this.is_over(now), warmup)?;
+            self.whole.add(&self.fleet.take_tally());
+        }
+        self.recording = Recording::starting_now();
         let (cpu_before, ticks_before) = (self.cpu_times()?, host::Ticks::read());
         let length = self.settings.duration_seconds.map_or(Duration::MAX, Duration::from_secs_f64);
         let until = self.period(from, warmup.saturating_add(length), true)?;
@@ -134,6 +161,8 @@ impl Conductor<'_> {
         let (threads, broker) = cpu.split_at(self.threads.len());
         let measured = self.recording.total.clone();
         let faults = self.finish()?;
+        let stages =
+            unless_unsupported(stages_before.and_then(|before| self.stages_since(&before)));
 
         let (per_second, total) = (|count| count as f64 / seconds.max(1e-9), &self.recording.total);
         let mut run = Run {
@@ -146,6 +175,7 @@ impl Conductor<'_> {
                 cpu_us_per_message: (broker.first().filter(|_| measured.acknowledged > 0))
                     .map(|time| time.as_secs_f64() * 1e6 / measured.acknowledged as f64),
                 peak_resident_bytes: self.run.broker.peak_resident_bytes,
+                stages_ns: stages.as_ref().cloned().unwrap_or_default(),
                 ..self.bench.broker.clone()
             },
             seconds,
@@ -171,7 +201,15 @@ impl Conductor<'_> {
             Role::Producer(_) => 0,
         });
         run.warnings = warnings::about(&run, self.whole.first_error, expired);
+        run.warnings
+            .extend(stages.err().map(|it| format!("The broker's stages are not known: {it}.")));
         Ok((run, self.recording))
+    }
+
+    fn stages_since(&self, before: &Snapshot) -> io::Result<BTreeMap<Stage, Distribution>> {
+        let mut stages = inspect::stages(self.fleet.cluster)?;
+        stages.subtract(before);
+        Ok(stages.distributions().filter(|(stage, _)| stage.is_time()).collect())
     }
 
     /// Shows each second from `from` until `until`, or until the work is done, and returns the time.
@@ -193,6 +231,7 @@ impl Conductor<'_> {
                     .map_or(0, |consumed| self.whole.acknowledged.saturating_sub(consumed)),
                 ack_p99_us: tally.ack.p99(),
                 end_to_end_p99_us: tally.end_to_end.p99(),
+                ack_max_us: tally.ack.max(),
             };
             let replayed_bytes_per_second = per_second(tally.replayed_bytes);
             let errors = tally.errors;

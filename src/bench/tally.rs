@@ -5,21 +5,27 @@ use std::time::Duration;
 use crate::metrics::Histogram;
 use crate::protocol::Command;
 
-/// Latencies in microseconds, to three significant digits.
+/// Latencies in microseconds, to three significant digits. It grows with its largest value, since
+/// the time that goes into each second's histograms may be taken from the generator.
 #[derive(Clone)]
 pub struct Micros(pub Histogram);
 
 impl Default for Micros {
     fn default() -> Self {
-        const HOUR: u64 = 3_600_000_000;
-        Self(Histogram::new_with_bounds(1, HOUR, 3).expect("the bounds are valid"))
+        Self(Histogram::new(3).expect("the precision is valid"))
     }
 }
 
 impl Micros {
     #[inline]
     pub fn record(&mut self, latency: Duration, count: u64) {
-        self.0.saturating_record_n(latency.as_micros() as u64, count);
+        const HOUR: Duration = Duration::from_secs(3600);
+        let recorded = self.0.record_n(latency.min(HOUR).as_micros() as u64, count);
+        recorded.expect("the histogram grows to fit");
+    }
+
+    pub fn max(&self) -> Option<u64> {
+        (!self.0.is_empty()).then(|| self.0.max())
     }
 
     pub fn p99(&self) -> Option<u64> {

@@ -1,28 +1,45 @@
 //! `ringmq latency`: the histograms inside a running broker.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::time::Duration;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clap::Args;
+use hdrhistogram::serialization::interval_log::Tag;
 use serde_json::{Value, json};
 
 use super::access::ClientFlags;
-use super::broker_flags::DEFAULT_BROKER;
-use super::table::{grouped, print, table};
-use super::values;
+use super::broker_flags::{DEFAULT_BROKER, DEFAULT_NAME_SERVER};
+use super::escape::escape;
+use super::table::{grouped, nanos_as_micros, print, table};
+use super::values::{self, NameServers};
+use crate::bench::inspect::{self, Threads};
 use crate::bench::remote::Remote;
-use crate::metrics::{Distribution, Snapshot, Stage};
-use crate::protocol::RequestCode;
+use crate::bench::{cannot_write, cluster};
+use crate::metrics::{Distribution, IntervalLog, Snapshot, Unit};
+
+/// The name of all threads together.
+const ALL: &str = "all";
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-A send passes through parse, ring, write and reply, and `send` is their sum. Time in the network
-and in the socket's buffers comes on top.")]
+A send passes through parse, ring, write, slave and reply, and `send` is their sum. Only a
+synchronous master waits for a slave. Time in the network and in the socket's buffers comes on top.
+
+Examples:
+  ringmq latency --live
+  ringmq latency --namesrv 10.0.0.5:9876 --broker broker-a --interval 10s --hlog stages.hlog")]
 pub struct LatencyCommand {
-    /// The broker's address
-    #[arg(long, value_name = "ADDR", default_value = DEFAULT_BROKER)]
-    broker: String,
+    /// The broker's address, its name, or NAME/ID for a slave [default: 127.0.0.1:10911; with
+    /// --namesrv, the only master]
+    #[arg(long, value_name = "ADDR|NAME")]
+    broker: Option<String>,
+
+    /// The name servers that know the broker's name [default: NAMESRV_ADDR or 127.0.0.1:9876]
+    #[arg(long, short, value_name = "ADDRS", value_parser = values::name_servers)]
+    namesrv: Option<NameServers>,
 
     /// Measure for this long [default: show all since the broker started]
     #[arg(long, value_name = "TIME", value_parser = values::positive_duration)]
@@ -40,59 +57,147 @@ pub struct LatencyCommand {
     #[arg(long)]
     json: bool,
 
+    /// Also write the histograms of each interval to this file, tagged by stage
+    #[arg(long, value_name = "FILE")]
+    hlog: Option<PathBuf>,
+
     #[command(flatten)]
     security: ClientFlags,
 }
 
-/// Each thread's name and snapshot.
-type Threads = Vec<(String, Snapshot)>;
-
 impl LatencyCommand {
     pub fn run(self) -> io::Result<()> {
-        let mut earlier = self.fetch()?;
+        let (address, dialer) = (self.address()?, self.security.dialer()?);
+        let connect = || Remote::connect(&address, &dialer);
+        let (mut earlier, mut earlier_at) = (inspect::threads(&mut connect()?)?, SystemTime::now());
         let Some(interval) = self.interval.or(self.live.then_some(Duration::from_secs(1))) else {
-            return self.show(earlier);
+            let export = |path| Export::create(path, started_at(&mut connect()?)?);
+            return self.show(earlier, earlier_at, &mut self.hlog.clone().map(export).transpose()?);
         };
+        let mut export =
+            self.hlog.clone().map(|path| Export::create(path, earlier_at)).transpose()?;
         loop {
             std::thread::sleep(interval);
-            let mut threads = self.fetch()?;
+            let mut threads = inspect::threads(&mut connect()?)?;
             let before = std::mem::replace(&mut earlier, threads.clone());
+            earlier_at = SystemTime::now();
             threads
                 .iter_mut()
                 .zip(&before)
                 .for_each(|((_, now), (_, before))| now.subtract(before));
-            self.show(threads)?;
+            self.show(threads, earlier_at, &mut export)?;
             if !self.live {
                 return Ok(());
             }
         }
     }
 
-    fn fetch(&self) -> io::Result<Threads> {
-        let body = Remote::connect(&self.broker, &self.security.dialer()?)?
-            .call(RequestCode::STAGE_HISTOGRAMS, &[])?;
-        Ok(serde_json::from_slice(&body)?)
+    fn address(&self) -> io::Result<String> {
+        let wanted = match (self.broker.as_deref(), &self.namesrv) {
+            (None, None) => return Ok(DEFAULT_BROKER.into()),
+            (Some(address), None) if address.contains(':') => return Ok(address.into()),
+            (Some(address), Some(_)) if address.contains(':') => {
+                return Err(io::Error::other(
+                    "--namesrv would have no effect: --broker is an address",
+                ));
+            }
+            (wanted, _) => wanted,
+        };
+        let servers = match (&self.namesrv, std::env::var("NAMESRV_ADDR").unwrap_or_default()) {
+            (Some(servers), _) => servers.clone(),
+            (None, variable) if variable.is_empty() => {
+                NameServers(vec![DEFAULT_NAME_SERVER.into()])
+            }
+            (None, variable) => values::name_servers(&variable)
+                .map_err(|problem| io::Error::other(format!("NAMESRV_ADDR: {problem}")))?,
+        };
+        let (server, info) = cluster::registered(&servers.0.join(";"), &self.security.dialer()?)?;
+        let mut known = Vec::new();
+        for (name, broker) in info.broker_addr_table {
+            known.extend(broker.broker_addrs.into_iter().map(|(id, address)| {
+                (if id == 0 { name.clone() } else { format!("{name}/{id}") }, address)
+            }));
+        }
+        let fits = |name: &str| {
+            wanted.map_or(!name.contains('/'), |it| it.strip_suffix("/0").unwrap_or(it) == name)
+        };
+        if let [(_, address)] = Vec::from_iter(known.iter().filter(|(name, _)| fits(name)))[..] {
+            return Ok(address.clone());
+        }
+        let names = Vec::from_iter(known.into_iter().map(|(name, _)| name));
+        Err(io::Error::other(escape(&match &names[..] {
+            [] => format!("no broker has registered with {}", server.address),
+            _ => format!(
+                "give --broker one of those that {} knows: {}",
+                server.address,
+                names.join(", ")
+            ),
+        })))
     }
 
-    fn show(&self, threads: Threads) -> io::Result<()> {
-        let mut all = Snapshot::default();
-        threads.iter().for_each(|(_, snapshot)| all.add(snapshot));
-        let shown = threads.into_iter().filter(|_| self.per_core).chain([("all".into(), all)]);
+    fn show(
+        &self,
+        threads: Threads,
+        until: SystemTime,
+        export: &mut Option<Export>,
+    ) -> io::Result<()> {
+        let all = Snapshot::sum(threads.iter().map(|(_, snapshot)| snapshot));
+        let shown = threads.into_iter().filter(|_| self.per_core).chain([(ALL.into(), all)]);
+        let shown = Vec::from_iter(shown);
+        export.iter_mut().try_for_each(|export| export.add(&shown, until))?;
         if self.json {
-            let object: BTreeMap<_, _> = shown.map(|(name, it)| (name, to_json(&it))).collect();
+            let object: BTreeMap<_, _> =
+                shown.iter().map(|(name, it)| (name, to_json(it))).collect();
             return print(&format!("{}\n", json!(object)));
         }
-        print(&shown.map(|(name, snapshot)| to_text(&name, &snapshot)).collect::<String>())
+        print(&shown.iter().map(|(name, snapshot)| to_text(name, snapshot)).collect::<String>())
     }
 }
 
-fn distributions(snapshot: &Snapshot) -> impl Iterator<Item = (Stage, Distribution)> {
-    snapshot.histograms().filter_map(|(stage, it)| Some((stage, Distribution::of(&it)?)))
+fn started_at(remote: &mut Remote) -> io::Result<SystemTime> {
+    let info = inspect::runtime_info(remote)?;
+    let millis = info.get("bootTimestamp").and_then(|it| it.parse().ok());
+    let time = millis.and_then(|millis| UNIX_EPOCH.checked_add(Duration::from_millis(millis)));
+    time.ok_or_else(|| io::Error::other("the broker does not say when it started"))
+}
+
+/// The file of `--hlog`. It is whole after each interval, since `--live` ends by a signal.
+struct Export {
+    path: PathBuf,
+    file: File,
+    log: IntervalLog,
+    start: SystemTime,
+    /// How much time its intervals cover.
+    length: Duration,
+}
+
+impl Export {
+    fn create(path: PathBuf, start: SystemTime) -> io::Result<Self> {
+        let file = File::create(&path).map_err(|error| cannot_write(&path, error))?;
+        let log = IntervalLog::new(Unit::Nanoseconds, start);
+        Ok(Self { path, file, log, start, length: Duration::ZERO })
+    }
+
+    fn add(&mut self, threads: &Threads, until: SystemTime) -> io::Result<()> {
+        let length = until.duration_since(self.start + self.length).unwrap_or_default();
+        for (thread, snapshot) in threads {
+            for (stage, histogram) in snapshot.histograms().filter(|(stage, _)| stage.is_time()) {
+                let name = stage.name();
+                let name = if thread == ALL { name } else { format!("{thread}.{name}") };
+                let tag =
+                    Tag::new(&name).ok_or_else(|| io::Error::other("a thread has an odd name"))?;
+                self.log.add(self.length, length, Some(tag), &histogram);
+            }
+        }
+        self.length += length;
+        let written = self.file.write_all(&std::mem::take(&mut self.log.text));
+        written.map_err(|error| cannot_write(&self.path, error))
+    }
 }
 
 fn to_json(snapshot: &Snapshot) -> Value {
     let (times, sizes): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        distributions(snapshot).partition(|(stage, _)| stage.is_time());
+        snapshot.distributions().partition(|(stage, _)| stage.is_time());
     json!({
         "stages_ns": times,
         "sizes": sizes,
@@ -102,13 +207,9 @@ fn to_json(snapshot: &Snapshot) -> Value {
 }
 
 fn to_text(thread: &str, snapshot: &Snapshot) -> String {
-    let rows = distributions(snapshot).map(|(stage, figures)| {
-        let name = json!(stage).as_str().unwrap_or_default().replace('_', " ");
-        let cell = |value: u64| match value {
-            _ if !stage.is_time() => grouped(value),
-            ..10_000 => format!("{:.1}", value as f64 / 1000.0),
-            _ => grouped(value / 1000),
-        };
+    let rows = snapshot.distributions().map(|(stage, figures)| {
+        let name = stage.name().replace('_', " ");
+        let cell = if stage.is_time() { nanos_as_micros } else { grouped };
         let name = if stage.is_time() { name + ", µs" } else { name };
         [name, grouped(figures.count)].into_iter().chain(figures.percentiles().map(cell)).collect()
     });

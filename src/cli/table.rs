@@ -47,6 +47,11 @@ pub fn grouped(count: u64) -> String {
     }
 }
 
+/// With a decimal, where the whole microseconds would say too little.
+pub fn nanos_as_micros(nanos: u64) -> String {
+    if nanos < 10_000 { format!("{:.1}", nanos as f64 / 1000.0) } else { grouped(nanos / 1000) }
+}
+
 /// `1 queue`, `2 queues`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })

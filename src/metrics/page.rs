@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use serde_json::json;
-
 use super::Snapshot;
 
 /// The upper bounds of the buckets of every stage.
@@ -38,8 +36,8 @@ impl Page {
     /// A histogram in seconds for each stage that is a time.
     pub fn put_stages(&mut self, metric: Metric, snapshot: &Snapshot) {
         for (stage, buckets) in snapshot.stages.iter().filter(|(stage, _)| stage.is_time()) {
-            let name = json!(stage);
-            let stage = ("stage", name.as_str().unwrap_or_default());
+            let name = stage.name();
+            let stage = ("stage", name.as_str());
             let mut put = |suffix, labels: &Labels, value: &dyn Display| {
                 self.sample(metric, "histogram", suffix, labels, value)
             };

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Histogram;
+use super::{Distribution, Histogram};
 
 /// What is measured. Scripts rely on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// For each send, the four stages in order, and their sum.
+    /// For each send, its stages in order, and their sum. Only a synchronous master has `Slave`.
     Parse,
     Ring,
     Write,
+    Slave,
     Reply,
     Send,
     /// From a commit until the queue's owner has indexed the message and woken its pulls.
@@ -30,12 +31,13 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 12] = {
+    const ALL: [Self; 13] = {
         use Stage::*;
         [
             Parse,
             Ring,
             Write,
+            Slave,
             Reply,
             Send,
             Index,
@@ -47,6 +49,14 @@ impl Stage {
             BatchBytes,
         ]
     };
+
+    /// The parts of [`Send`](Self::Send).
+    pub const OF_SEND: [Self; 5] = [Self::Parse, Self::Ring, Self::Write, Self::Slave, Self::Reply];
+
+    /// As in JSON.
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
+    }
 
     /// Times are in nanoseconds.
     pub fn is_time(self) -> bool {
@@ -106,7 +116,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn add(&mut self, other: &Self) {
+    fn add(&mut self, other: &Self) {
         self.combine(other, u64::saturating_add);
     }
 
@@ -124,6 +134,21 @@ impl Snapshot {
         }
         self.cache_hits = operation(self.cache_hits, other.cache_hits);
         self.cache_misses = operation(self.cache_misses, other.cache_misses);
+    }
+
+    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        parts.into_iter().for_each(|part| sum.add(part));
+        sum
+    }
+
+    pub fn remove(&mut self, stage: Stage) {
+        self.stages.remove(&stage);
+    }
+
+    /// The figures of each stage that has any.
+    pub fn distributions(&self) -> impl Iterator<Item = (Stage, Distribution)> {
+        self.histograms().filter_map(|(stage, it)| Some((stage, Distribution::of(&it)?)))
     }
 
     pub fn histograms(&self) -> impl Iterator<Item = (Stage, Histogram)> {

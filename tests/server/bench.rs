@@ -53,6 +53,59 @@ fn every_group_gets_every_message_however_the_load_is_shaped() {
 }
 
 #[test]
+fn a_run_deletes_the_groups_that_it_has_made_and_no_other() {
+    let server = Launch::standalone().start();
+    let group = Request::new(200).body(json!({ "groupName": "ringmq-bench-1" }).to_string());
+    server.broker().ok(group);
+    bench(&server, "--topic T --queues 1 --messages 100 --groups 2").expect(0);
+    bench(&server, "--connections 0 --replay T").expect(0);
+    let groups = server.broker().ok(Request::new(201)).json();
+    let groups = groups["subscriptionGroupTable"].as_object().unwrap().keys();
+    assert_eq!(Vec::from_iter(groups.filter(|it| it.contains("bench"))), ["ringmq-bench-1"]);
+}
+
+#[test]
+fn a_run_has_the_brokers_settings_and_its_stages_for_the_measured_period() {
+    let server = Launch::standalone().with("--flush async").start();
+    bench(&server, "--messages 500").expect(0);
+    let run = bench(&server, "--messages 300").expect(0);
+    let broker = &run.json()["broker"];
+    let version = format!("RingMQ {}", env!("CARGO_PKG_VERSION"));
+    assert_eq!(
+        [&broker["flush"], &broker["replication"], &broker["version"]],
+        ["async", "none", &version]
+    );
+    assert_eq!(broker["stages_ns"]["write"]["count"], 300);
+    assert!(run.err.contains("flush async, replication none") && run.err.contains("Stage write"));
+    // Of 1,200 sends, all but those of the last moment of the warm-up are left out.
+    let run = bench(&server, "--rate 1000 --warmup 1s --duration 200ms").expect(0).json();
+    let counted = run["broker"]["stages_ns"]["send"]["count"].as_u64().unwrap_or(0);
+    assert!(counted < 1200 && !run["warnings"].to_string().contains("not known"), "{run}");
+}
+
+#[test]
+fn two_runs_compare_and_a_threshold_fails_the_worse_one() {
+    let (server, dir) = (Launch::standalone().start(), TempDir::new().unwrap());
+    let base = bench(&server, "--messages 100").expect(0).json();
+    let mut slow = base.clone();
+    slow["ack_us"]["p99"] = (base["ack_us"]["p99"].as_u64().unwrap() * 2).into();
+    slow["broker"]["flush"] = "async".into();
+    let [base, slow] = [("base", base), ("slow", slow)].map(|(name, run)| {
+        fs::write(dir.path().join(name), run.to_string()).unwrap();
+        dir.path().join(name).display().to_string()
+    });
+    let compare = |flags: &str| ringmq(&format!("bench compare {base} {slow} {flags}"));
+    let text = compare("").expect(0).out;
+    assert!(text.contains("+100.0%") && text.contains("Flush: sync, then async"), "{text}");
+    assert!(compare("--threshold 10%").expect(1).err.contains("Ack p99 +100.0%"));
+    compare("--threshold 10%,p99=101%").expect(0);
+    ringmq(&format!("bench compare {slow} {base} --threshold 0%")).expect(0);
+    for (mistake, cause) in [("10", "percentage"), ("p98=1%", "p999"), ("=-1%", "figures")] {
+        assert!(compare(&format!("--threshold {mistake}")).expect(2).err.contains(cause));
+    }
+}
+
+#[test]
 fn a_fixed_amount_of_work_is_timed_to_its_last_acknowledgement() {
     let server = Launch::standalone().start();
     let run = bench(&server, "--messages 5 --rate 1000 --groups 0").expect(0).json();
@@ -124,6 +177,20 @@ fn a_broker_that_loses_repeats_refuses_and_reorders_is_found_out() {
     assert_eq!(faults(&run.json()), json!([0, 1, 0, 0]));
 }
 
+/// How many values the intervals with this tag have.
+fn logged(log: &[u8], tag: Option<&str>) -> u64 {
+    let counts = IntervalLogIterator::new(log).map(|entry| match entry.unwrap() {
+        LogEntry::Interval(interval) if interval.tag().map(|it| it.as_str()) == tag => {
+            use base64::prelude::*;
+            let bytes = BASE64_STANDARD.decode(interval.encoded_histogram()).unwrap();
+            let histogram: Histogram<u64> = Deserializer::new().deserialize(&mut &*bytes).unwrap();
+            histogram.len()
+        }
+        _ => 0,
+    });
+    counts.sum()
+}
+
 #[test]
 fn a_sweep_writes_histograms_and_makes_a_report() {
     let (server, dir) = (Launch::standalone().start(), TempDir::new().unwrap());
@@ -132,18 +199,11 @@ fn a_sweep_writes_histograms_and_makes_a_report() {
     let sweep = bench(&server, &flags).expect(0).json();
     assert_eq!([0, 1].map(|run| &sweep["runs"][run]["ack_us"]["count"]), [100, 200]);
 
+    let knee = &sweep["knee_messages_per_second"];
+    assert_eq!(sweep["knee_reached"], *knee != 400, "{knee}");
     let log = fs::read(format!("{prefix}-400-ack.hlog")).unwrap();
-    assert!(log.starts_with(b"#In microseconds"));
-    let logged = IntervalLogIterator::new(&log).map(|entry| match entry.unwrap() {
-        LogEntry::Interval(interval) => {
-            use base64::prelude::*;
-            let bytes = BASE64_STANDARD.decode(interval.encoded_histogram()).unwrap();
-            let histogram: Histogram<u64> = Deserializer::new().deserialize(&mut &*bytes).unwrap();
-            histogram.len()
-        }
-        _ => 0,
-    });
-    assert_eq!(logged.sum::<u64>(), 200);
+    assert!(log.starts_with(b"#In microseconds: pass -outputValueUnitRatio 1000 for"));
+    assert_eq!(logged(&log, None), 200);
     let table = fs::read_to_string(format!("{prefix}-400-end-to-end.hgrm")).unwrap();
     assert!(table.contains("1.000000000000        200\n"), "{table}");
 
@@ -192,6 +252,16 @@ fn the_brokers_histograms_count_each_send_and_pull() {
     assert!(latency(&server, "").out.contains("cache hits: 100.0% of 50"));
     let interval = latency(&server, "--json --interval 10ms").json();
     assert!(interval["all"]["stages_ns"]["send"].is_null());
+    let (dir, name_server) = (TempDir::new().unwrap(), server.launch.name_server_address());
+    let file = dir.path().join("stages.hlog");
+    for broker in ["", "--broker broker-a"] {
+        ringmq(&format!("latency -n {name_server} {broker} --per-core --hlog {}", file.display()))
+            .expect(0);
+        let log = fs::read(&file).unwrap();
+        assert_eq!(["send", "shard-1.index"].map(|tag| logged(&log, Some(tag))), [100, 50]);
+    }
+    let idle = ringmq(&format!("latency -n {name_server} --broker {name_server}")).expect(1);
+    assert!(idle.err.contains("no effect"), "{}", idle.err);
 
     let server = server.terminate().start();
     server.broker().read_queue("T", 1);

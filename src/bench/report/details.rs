@@ -20,6 +20,8 @@ const HARDWARE: &[Fact] = &[
 
 const BROKER: &[Fact] = &[
     ("Addresses", |run| known(&run.broker.addresses.join(", "))),
+    ("Version", |run| run.broker.version.clone()),
+    ("Replication", |run| run.broker.replication.clone()),
     ("Flush", |run| run.broker.flush.clone()),
     ("Durable", |run| run.broker.durable.map(|durable| if durable { "yes" } else { "no" }.into())),
     ("File system", |run| run.broker.file_system.clone()),

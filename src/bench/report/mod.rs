@@ -2,10 +2,12 @@
 
 mod chart;
 mod details;
-mod format;
+mod differences;
+pub mod format;
 mod plots;
 mod roster;
 mod scale;
+mod stages;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -32,11 +34,13 @@ pub fn render(results: &[Results]) -> String {
             body {
                 header { h1 { (TITLE) } p { (subtitle(&entries)) } }
                 @if !entries.is_empty() {
+                    (plots::against_rate(&entries))
                     (summary::table(&entries))
+                    @if let [base, new] = results { (differences::tables(base, new)) }
+                    (stages::table(&entries))
                     (plots::percentiles(&entries))
                     (plots::throughput(&entries))
                     (plots::p99_over_time(&entries))
-                    (plots::against_rate(&entries))
                     (details::warnings(&entries))
                     (details::facts(&entries))
                 }

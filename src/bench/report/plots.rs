@@ -94,7 +94,12 @@ pub fn against_rate(entries: &[Entry]) -> Markup {
     let (low, high) = scale::extent(row.xs());
     let x_scale = if high / low > MAX_LINEAR_RATIO { Scale::log } else { Scale::linear };
     let (x, y) = (x_scale(row.xs(), format::short), Scale::log(row.ys(), format::micros));
-    row.draw(&Axes { x, x_title: "Messages offered a second", y, height: HEIGHT_PIXELS })
+    html! {
+        (row.draw(&Axes { x, x_title: "Messages offered a second", y, height: TALL_PIXELS }))
+        @for entry in entries.iter().filter(|entry| entry.is_below_knee) {
+            p.note { (entry.label) ": the knee was not reached at " (roster::mode(entry.run)) "." }
+        }
+    }
 }
 
 /// The p99 and the p50 of the `at`th label, if it has several fixed rates.

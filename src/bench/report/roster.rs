@@ -13,21 +13,25 @@ pub struct Entry<'a> {
     pub pen: Pen,
     /// Whether its sweep found the knee at this run's rate.
     pub is_knee: bool,
+    /// Whether this run has the highest rate of a sweep in which none was too high.
+    pub is_below_knee: bool,
 }
 
 pub fn entries(results: &[Results]) -> Vec<Entry<'_>> {
     let mut entries = Vec::new();
     for result in results {
-        let (runs, knee) = match result {
-            Results::Run(run) => (std::slice::from_ref(&**run), None),
-            Results::Sweep(sweep) => (&sweep.runs[..], sweep.knee_messages_per_second),
+        let (knee, is_reached) = match result {
+            Results::Run(_) => (None, false),
+            Results::Sweep(sweep) => (sweep.knee_messages_per_second, sweep.knee_reached),
         };
-        entries.extend(runs.iter().map(|run| Entry {
+        let is_last_good = |run: &Run| knee.is_some() && knee == run.settings.rate;
+        entries.extend(result.runs().iter().map(|run| Entry {
             run,
             label: if run.label.is_empty() { "unnamed" } else { &run.label },
             name: String::new(),
             pen: Pen::new(0, 0),
-            is_knee: knee.is_some() && knee == run.settings.rate,
+            is_knee: is_reached && is_last_good(run),
+            is_below_knee: !is_reached && is_last_good(run),
         }));
     }
     assign_names(&mut entries);

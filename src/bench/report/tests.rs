@@ -2,7 +2,7 @@
 
 use super::{render, roster};
 use crate::bench::result::{Interval, Latency, Results, Run, Sweep};
-use crate::metrics::Histogram;
+use crate::metrics::{Distribution, Histogram, Stage};
 
 fn run(label: &str, rate: Option<u64>) -> Run {
     let mut histogram = Histogram::new(3).unwrap();
@@ -13,7 +13,7 @@ fn run(label: &str, rate: Option<u64>) -> Run {
 }
 
 fn sweep(runs: Vec<Run>, knee: Option<u64>) -> [Results; 1] {
-    [Results::Sweep(Sweep { knee_messages_per_second: knee, runs })]
+    [Results::Sweep(Sweep::new(knee, runs))]
 }
 
 #[test]
@@ -26,10 +26,28 @@ fn only_charts_with_data_are_drawn() {
 }
 
 #[test]
-fn a_sweeps_knee_is_marked() {
+fn a_sweep_leads_with_its_curve_and_marks_only_a_knee_that_it_has_passed() {
     let page = |knee| render(&sweep(vec![run("a", Some(1000)), run("a", Some(2000))], knee));
-    assert!(page(Some(2000)).contains("knee at 2k/s"));
+    assert!(page(None).find("against rate").unwrap() < page(None).find("<table").unwrap());
+    assert!(page(Some(1000)).contains("knee at 1k/s") && !page(Some(1000)).contains("not reached"));
+    assert!(
+        page(Some(2000)).contains("not reached at 2k/s") && !page(Some(2000)).contains("knee at")
+    );
     assert!(!page(None).contains("knee"));
+}
+
+#[test]
+fn two_results_get_their_differences_and_a_run_its_stages() {
+    let (base, mut new) = (run("a", None), run("b", None));
+    new.ack_us.as_mut().unwrap().figures.p99 *= 2;
+    for (stage, p99) in [(Stage::Slave, 1_089_000), (Stage::Send, 1_500_000)] {
+        new.broker.stages_ns.insert(stage, Distribution { p99, ..Distribution::default() });
+    }
+    let results = [base, new].map(|run| Results::Run(run.into()));
+    let (one, both) = (render(&results[..1]), render(&results));
+    assert!(!one.contains("Differences") && !one.contains("Where the p99 went"));
+    assert!(both.contains(r#"<td class="worse">+100.0%"#), "{both}");
+    assert!(both.contains(">slave<") && both.contains(r#"--share:50%">1.09 ms"#), "{both}");
 }
 
 #[test]
@@ -53,7 +71,8 @@ fn text_from_the_results_is_escaped() {
     (run.started_at, run.hardware.cpu, run.warnings) =
         (text.into(), text.into(), vec![text.into()]);
     (run.broker.flush, run.settings.topic) = (Some(text.into()), Some(text.into()));
-    let page = render(&[Results::Run(run.into())]);
+    let other = Results::Run(Run::default().into());
+    let page = render(&[Results::Run(run.into()), other]);
     assert!(!page.contains("<script"));
     assert!(page.contains("&quot;&gt;&lt;script&gt;&amp;"));
 }

@@ -12,7 +12,7 @@ use crate::broker::exchange::{LogLetter, ShardLetter};
 use crate::broker::filter::Filter;
 use crate::broker::topics::{self, Wanted};
 use crate::message::{Timestamp, names};
-use crate::metrics::Snapshot;
+use crate::metrics::{Snapshot, Stage};
 use crate::protocol::bodies::{GroupConfig, Heartbeat, SubscriptionCheck};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
 use crate::store::catalog::{Group, Topic};
@@ -96,7 +96,12 @@ impl Control {
                 return self.pass_reply_on(peer, command).await;
             }
             RequestCode::STAGE_HISTOGRAMS => {
-                return Ok(json_answer(&json!(self.snapshots().await)));
+                let mut threads = self.snapshots().await;
+                // Tools that ask for no version fail on a stage that they do not know.
+                if command.int_or("version", 1)? < 2 {
+                    threads.iter_mut().for_each(|(_, it)| it.remove(Stage::Slave));
+                }
+                return Ok(json_answer(&json!(threads)));
             }
             code if code == RequestCode::HA_STATUS || code.is_between_replicas() => {
                 return Box::pin(self.serve_replica(peer, command)).await;

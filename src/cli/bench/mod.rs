@@ -1,6 +1,7 @@
-//! `ringmq bench` and `ringmq bench report`.
+//! `ringmq bench`.
 
 mod flags;
+mod saved;
 mod text;
 
 use std::io;
@@ -8,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use clap::{Args, Subcommand};
+use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::flags::BenchFlags;
+use self::saved::Saved;
 use super::table::{grouped, print};
 use crate::bench::result::{Results, Run, Settings, Sweep};
-use crate::bench::{Bench, OwnBroker, report, sweep, write_file};
+use crate::bench::{Bench, OwnBroker, sweep, write_file};
 use crate::protocol::dialer::Dialer;
 
 #[derive(Debug, Args)]
@@ -26,52 +28,21 @@ Examples:
   ringmq bench --rate 10000 --size 1KiB          latency at a fixed rate
   ringmq bench --namesrv 127.0.0.1:9876 --sweep --output knee
   ringmq bench report knee.json
+  ringmq bench compare before.json after.json --threshold 10%
 
 It exits with 1 if a message was lost, or if none was acknowledged."
 )]
 pub struct BenchCommand {
     #[command(subcommand)]
-    report: Option<Report>,
+    saved: Option<Saved>,
     #[command(flatten)]
     flags: BenchFlags,
 }
 
-#[derive(Debug, Subcommand)]
-enum Report {
-    /// Turn the JSON of one or several runs into one HTML page
-    Report {
-        /// Files written by --output or --json
-        #[arg(value_name = "RUN.json", required = true)]
-        runs: Vec<PathBuf>,
-
-        /// The page to write
-        #[arg(short, long, value_name = "FILE", default_value = "report.html")]
-        output: PathBuf,
-    },
-}
-
 impl BenchCommand {
     pub fn run(self) -> io::Result<()> {
-        match self.report {
-            Some(Report::Report { runs, output }) => report(&runs, &output),
-            None => bench(&self.flags),
-        }
+        self.saved.map_or_else(|| bench(&self.flags), Saved::run)
     }
-}
-
-fn report(paths: &[PathBuf], output: &Path) -> io::Result<()> {
-    let read = |path: &PathBuf| {
-        Results::read(path).map_err(|error| {
-            io::Error::other(format!(
-                "cannot read a benchmark's result from {}: {error}",
-                path.display()
-            ))
-        })
-    };
-    let results = paths.iter().map(read).collect::<io::Result<Vec<_>>>()?;
-    write_file(output, report::render(&results).as_bytes())?;
-    eprintln!("wrote {}", output.display());
-    Ok(())
 }
 
 fn bench(flags: &BenchFlags) -> io::Result<()> {
@@ -176,7 +147,7 @@ fn run_sweep(
         }
         runs.push(run_at(Some(rate))?);
     }
-    Ok(Sweep { knee_messages_per_second: sweep::knee(&runs), runs })
+    Ok(Sweep::new(sweep::knee(&runs), runs))
 }
 
 fn verdict(run: &Run) -> io::Result<()> {

@@ -4,8 +4,9 @@ use bytesize::ByteSize;
 
 use crate::bench::Progress;
 use crate::bench::result::{Faults, Latency, Results, Run, Sweep};
-use crate::cli::table::{grouped, table};
-use crate::metrics::Distribution;
+use crate::cli::escape::escape;
+use crate::cli::table::{grouped, nanos_as_micros, table};
+use crate::metrics::{Distribution, Stage};
 
 fn rate(per_second: f64) -> String {
     grouped(per_second.round() as u64)
@@ -61,6 +62,11 @@ fn conditions(Run { label, settings, broker, hardware, .. }: &Run) -> String {
         let durable = if broker.durable == Some(true) { "durable" } else { "not durable" };
         text += &format!("; broker on cores {cores} and {kind}, {durable}");
     }
+    if let (Some(version), Some(flush), Some(replication)) =
+        (&broker.version, &broker.flush, &broker.replication)
+    {
+        text += &format!("\n{}, flush {flush}, replication {replication}", escape(version));
+    }
     text + "\n"
 }
 
@@ -105,7 +111,11 @@ fn latencies(run: &Run) -> String {
     let rows = rows.into_iter().filter_map(|(name, figures)| {
         Some([name.into()].into_iter().chain(figures?.percentiles().map(grouped)).collect())
     });
-    table(&[&["Latency, µs"][..], &Distribution::HEADINGS].concat(), rows)
+    let stages = Stage::OF_SEND.into_iter().filter_map(|stage| {
+        let cells = run.broker.stages_ns.get(&stage)?.percentiles().map(nanos_as_micros);
+        Some([format!("Stage {}", stage.name())].into_iter().chain(cells).collect())
+    });
+    table(&[&["Latency, µs"][..], &Distribution::HEADINGS].concat(), rows.chain(stages))
 }
 
 fn sweep_table(sweep: &Sweep) -> String {
@@ -125,7 +135,11 @@ fn sweep_table(sweep: &Sweep) -> String {
         ]
     });
     let knee = match sweep.knee_messages_per_second {
-        Some(knee) => format!("The knee is at {} messages/s.", grouped(knee)),
+        Some(knee) if sweep.knee_reached => format!("The knee is at {} messages/s.", grouped(knee)),
+        Some(last) => {
+            format!("The knee was not reached: it is above {} messages/s.", grouped(last))
+        }
+        None if !sweep.knee_reached => "The knee was not reached: no rate was offered.".into(),
         None => "The broker kept up with none of these rates.".into(),
     };
     format!(

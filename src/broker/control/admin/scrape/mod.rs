@@ -50,8 +50,7 @@ impl Control {
         let lags = self.measure_groups(page).await;
         self.measure_disk(page, lags).await;
 
-        let mut all = Snapshot::default();
-        self.snapshots().await.iter().for_each(|(_, thread)| all.add(thread));
+        let all = Snapshot::sum(self.snapshots().await.iter().map(|(_, thread)| thread));
         page.put_stages(STAGES, &all);
         page.put(PULLED, &[("source", "memory")], all.cache_hits);
         page.put(PULLED, &[("source", "disk")], all.cache_misses);
