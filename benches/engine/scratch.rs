@@ -23,14 +23,18 @@ pub fn directory() -> TempDir {
 }
 
 pub fn open(directory: &Path) -> Opened {
+    open_with(directory, SEGMENT_BYTES)
+}
+
+fn open_with(directory: &Path, segment_bytes: u64) -> Opened {
     let disk = Arc::new(Directory::lock(directory).unwrap());
-    let config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
+    let config = Config::new(FlushMode::Sync, segment_bytes);
     store::open(disk, config, &mut || fastrand::u64(..)).unwrap()
 }
 
 /// A new store that holds the sample topic.
-pub fn create(directory: &Path) -> Opened {
-    let mut store = open(directory);
+pub fn create(directory: &Path, segment_bytes: u64) -> Opened {
+    let mut store = open_with(directory, segment_bytes);
     let topic = Topic {
         id: TOPIC_ID,
         name: TOPIC.into(),
@@ -48,7 +52,7 @@ pub fn create(directory: &Path) -> Opened {
 /// A new store whose log holds `count` messages, a multiple of 1024, and is closed.
 /// It has no checkpoint until its upkeep is closed too.
 pub fn filled(directory: &Path, body_bytes: usize, count: u32) -> Opened {
-    let (mut store, message) = (create(directory), Message::new(body_bytes));
+    let (mut store, message) = (create(directory, SEGMENT_BYTES), Message::new(body_bytes));
     for _ in 0..count / FILL_BATCH_MESSAGES {
         let mut batch = Batch::default();
         message.fill(&mut batch, FILL_BATCH_MESSAGES);

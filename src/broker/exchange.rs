@@ -16,6 +16,7 @@ use super::caller::{Caller, Peer, PeerId, Reply};
 use super::clients::members::Subscriptions;
 use super::clients::producers::Producers;
 use super::holding::{Asker, Errand};
+use super::owners::Owners;
 use super::queues::{Job, Queues, Request, Reset};
 use super::replication::{Progress, Replicator};
 use super::topics::Wanted;
@@ -26,10 +27,10 @@ use crate::protocol::Refusal;
 use crate::runtime::listener::Permit;
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::tunnel::Tunnel;
+use crate::store::Applied;
 use crate::store::catalog::{Catalog, Change, GroupOffset};
 use crate::store::commit_log::{Batch, Refused, Segment, Writer};
 use crate::store::replica::Cursor;
-use crate::store::{Applied, Descriptor};
 
 /// Batches that one thread may have waiting for the log. While its lane is full, the thread's
 /// next batch just grows.
@@ -66,7 +67,8 @@ pub enum ShardLetter {
     Committed {
         offset: LogOffset,
         blocks: Bytes,
-        messages: Vec<Descriptor>,
+        /// With the messages of other shards' queues too.
+        contents: Arc<Applied>,
         at: Instant,
     },
     /// The log below this offset leaves the cache.
@@ -146,26 +148,9 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// The shard that owns a queue. Nothing on disk depends on this.
     #[inline]
-    pub fn owner(&self, queue: QueueKey) -> usize {
-        (queue.topic.0.wrapping_add(queue.queue) % self.shards.len() as u32) as usize
-    }
-
-    /// Deals `items` to the shards that own their queues, one vector for each shard.
-    #[inline]
-    pub fn by_owner<T>(
-        &self,
-        items: impl ExactSizeIterator<Item = T>,
-        queue: impl Fn(&T) -> QueueKey,
-    ) -> Vec<Vec<T>> {
-        if self.shards.len() == 1 {
-            return vec![items.collect()];
-        }
-        let share = items.len() / self.shards.len();
-        let mut lots: Vec<_> = self.shards.iter().map(|_| Vec::with_capacity(share)).collect();
-        items.for_each(|item| lots[self.owner(queue(&item))].push(item));
-        lots
+    pub fn owners(&self) -> Owners {
+        Owners { shards: self.shards.len() as u32 }
     }
 
     pub fn reply(&self, reply: Reply) {

@@ -7,19 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::Sender;
-
 use super::caller::Caller;
 use super::exchange::{ControlLetter, Exchange, KeeperLetter, LogLetter, ShardLetter};
 use super::replication::{Event, Replicator, Role, Served};
+use super::upkeep_role::ChoreSender;
 use super::{Budget, Config, Now, halt, wire};
 use crate::message::{LogOffset, Timestamp};
 use crate::metrics::{Recorder, Stage};
 use crate::protocol::{Refusal, Status};
 use crate::runtime::buffers::HUGE_PAGE;
+use crate::runtime::device::SyncMethod;
 use crate::runtime::driver::{Completion, Driver};
-use crate::runtime::memory::Charge;
-use crate::store::Chore;
 use crate::store::catalog::Change;
 use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
 
@@ -34,11 +32,12 @@ pub struct LogRole {
     /// What the shards were last told of [`Replicator::trails`].
     trails: bool,
     segment_bytes: u64,
+    sync_method: SyncMethod,
     /// One for each shard, then one for the control thread and one for the keeper.
     lanes: Vec<rtrb::Consumer<Batch>>,
     exchange: Arc<Exchange>,
     /// Dropped once the log is closed, which tells the upkeep to finish.
-    upkeep: Option<Sender<(Chore, Charge)>>,
+    upkeep: Option<ChoreSender>,
     effects: Vec<Effect>,
     /// Where each cached step starts, and how much memory the current one has taken.
     steps: VecDeque<LogOffset>,
@@ -54,7 +53,7 @@ impl LogRole {
         replicator: Replicator<Caller>,
         lanes: Vec<rtrb::Consumer<Batch>>,
         exchange: Arc<Exchange>,
-        upkeep: Sender<(Chore, Charge)>,
+        upkeep: ChoreSender,
         config: &Config,
     ) -> Self {
         let (effects, steps) = (Vec::new(), VecDeque::new());
@@ -63,6 +62,7 @@ impl LogRole {
             trails: replicator.trails(),
             replicator,
             segment_bytes: config.store.segment_bytes,
+            sync_method: config.write_cache.sync_method(),
             lanes,
             exchange,
             upkeep: Some(upkeep),
@@ -118,6 +118,16 @@ impl LogRole {
         [self.writer.deadline(), self.replicator.deadline(), retry].into_iter().flatten().min()
     }
 
+    pub fn is_writing(&self) -> bool {
+        self.writer.is_writing()
+    }
+
+    /// Tells the other threads what the completions have committed, and starts no new write.
+    pub fn pass_on_commits<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Now) {
+        self.writer.answer(now.instant, &mut self.effects);
+        self.carry_out_effects(driver, now.instant);
+    }
+
     /// Takes what has arrived, and does all that follows from it and from the completions.
     pub fn step<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Now) {
         for letter in self.exchange.log.drain() {
@@ -141,23 +151,24 @@ impl LogRole {
             }
         }
         self.writer.poll(now.instant, &mut self.effects);
-        let mut effects = std::mem::take(&mut self.effects);
-        for effect in effects.drain(..) {
-            match effect {
-                Effect::Io(io) => self.start(driver, io, now.instant),
-                Effect::Commit(commit) => self.written(commit, now.instant),
-                Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now.instant),
-                Effect::Chore(chore) => {
-                    let charge = self.budget.unapplied.charge(chore.weight());
-                    drop(self.upkeep.as_ref().map(|upkeep| upkeep.send((chore, charge))))
-                }
-            }
-        }
-        self.effects = effects;
-        self.carry_out_events(now.instant);
+        self.carry_out_effects(driver, now.instant);
         if self.writer.is_closed() {
             self.upkeep = None;
         }
+    }
+
+    fn carry_out_effects<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Instant) {
+        let mut effects = std::mem::take(&mut self.effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Io(io) => self.start(driver, io, now),
+                Effect::Commit(commit) => self.written(commit, now),
+                Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
+                Effect::Chore(chore) => _ = self.upkeep.as_ref().map(|upkeep| upkeep.send(chore)),
+            }
+        }
+        self.effects = effects;
+        self.carry_out_events(now);
     }
 
     fn written(&mut self, commit: Commit, now: Instant) {
@@ -217,12 +228,11 @@ impl LogRole {
         }
         // The rest of the last block would pass for records of a later frame that has no blocks.
         let filled = blocks.slice(..frame.end.min(blocks.len()));
-        let lots =
-            self.exchange.by_owner(contents.messages.iter().copied(), |message| message.queue);
-        for (shard, messages) in self.exchange.shards.iter().zip(lots) {
-            if !messages.is_empty() {
-                shard.post(ShardLetter::Committed { offset, blocks: filled.clone(), messages, at });
-            }
+        // Each shard picks out its own messages, which spares the one serial stage that work.
+        let owns = self.exchange.owners().among(contents.messages.iter().map(|it| it.queue));
+        for (shard, _) in self.exchange.shards.iter().zip(owns).filter(|(_, owns)| *owns) {
+            let (blocks, contents) = (filled.clone(), contents.clone());
+            shard.post(ShardLetter::Committed { offset, blocks, contents, at });
         }
         // What a start has withheld is in the catalog and the offsets already.
         let is_copy = self.replicator.role() == Role::Slave && !blocks.is_empty();
@@ -256,7 +266,7 @@ impl LogRole {
             _ if !is_copy => {}
             Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
             Change::Offsets(offsets) => {
-                let lots = self.exchange.by_owner(offsets.iter().copied(), |it| it.queue);
+                let lots = self.exchange.owners().deal(offsets.iter().copied(), |it| it.queue);
                 for (shard, lot) in self.exchange.shards.iter().zip(lots) {
                     shard.post(ShardLetter::Offsets(lot));
                 }
@@ -268,9 +278,13 @@ impl LogRole {
     fn start<T: From<IoId>>(&mut self, driver: &mut Driver<T>, io: Io, now: Instant) {
         let file = io.segment.file.handle().expect("the broker runs on real files");
         match io.kind {
-            IoKind::Write { position, data, durable } => {
-                driver.write(file, data, position, durable, io.id.into())
-            }
+            IoKind::Write { position, data, durable } => driver.write(
+                file,
+                data,
+                position,
+                durable.then_some(self.sync_method),
+                io.id.into(),
+            ),
             IoKind::Sync => {
                 self.sync_started = Some(now);
                 driver.sync_data(file, io.id.into());

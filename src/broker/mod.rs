@@ -10,6 +10,7 @@ mod budget;
 mod clients;
 pub mod filter;
 pub mod holding;
+pub mod owners;
 mod queues;
 mod refusals;
 pub mod replication;
@@ -44,6 +45,7 @@ pub(crate) use start::{Broker, Placement, Prepared, VIP_DISTANCE};
 
 use crate::access::Security;
 use crate::message::Timestamp;
+use crate::runtime::device::WriteCache;
 use crate::store;
 use crate::watch::logs;
 
@@ -64,6 +66,8 @@ pub(crate) struct Config {
     /// How long a pinned thread looks for work before it sleeps.
     pub busy_poll: Duration,
     pub store: store::Config,
+    /// That of the data directory's disk.
+    pub write_cache: WriteCache,
     pub budget: &'static Budget,
     pub holding: holding::Policy,
     pub max_body_bytes: usize,

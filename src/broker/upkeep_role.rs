@@ -1,20 +1,50 @@
 //! The thread of the store's blocking work: it takes the log's chores, and passes on the reports.
 
-use crossbeam::channel::{Receiver, RecvTimeoutError};
+use std::sync::Arc;
+
+use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 
 use super::exchange::{ControlLetter, Exchange, LogLetter, ShardLetter};
 use super::{Now, halt};
-use crate::runtime::memory::Charge;
-use crate::store::{Chore, Report, Upkeep};
+use crate::runtime::memory::{Charge, Pool};
+use crate::store::{Chore, Pace, Report, Upkeep};
+
+/// One end of the channel from the log to the upkeep.
+pub struct Chores<End> {
+    end: End,
+    /// The memory of the chores that have not been done. The log waits when it is used up.
+    backlog: &'static Pool,
+    pace: Arc<Pace>,
+}
+
+pub type ChoreSender = Chores<Sender<(Chore, Charge)>>;
+type ChoreReceiver = Chores<Receiver<(Chore, Charge)>>;
+
+pub fn channel(backlog: &'static Pool, pace: Arc<Pace>) -> (ChoreSender, ChoreReceiver) {
+    let (sender, receiver) = channel::unbounded();
+    (Chores { end: sender, backlog, pace: pace.clone() }, Chores { end: receiver, backlog, pace })
+}
+
+impl ChoreSender {
+    pub fn send(&self, chore: Chore) {
+        let charge = self.backlog.charge(chore.weight());
+        if matches!(chore, Chore::Prepare(_)) || !self.backlog.is_ample() {
+            self.pace.set_hurried(true);
+        }
+        // The upkeep stops only after this end is dropped, or with the process.
+        let _ = self.end.send((chore, charge));
+    }
+}
 
 /// Does the log's chores until the log is closed, and then closes the store.
-pub fn run(mut upkeep: Upkeep, chores: &Receiver<(Chore, Charge)>, exchange: &Exchange) {
+pub fn run(mut upkeep: Upkeep, chores: ChoreReceiver, exchange: &Exchange) {
+    let Chores { end: chores, backlog, pace } = chores;
     let mut report = |report| match report {
         Report::Segment(segment) => exchange.log.post(LogLetter::Segment(segment)),
         Report::Admission(admission) => exchange.log.post(LogLetter::Admission(admission)),
         Report::EndSegment(base) => exchange.log.post(LogLetter::EndSegment(base)),
         Report::Minimums(minimums) => {
-            let lots = exchange.by_owner(minimums.into_iter(), |(queue, _)| *queue);
+            let lots = exchange.owners().deal(minimums.into_iter(), |(queue, _)| *queue);
             exchange
                 .shards
                 .iter()
@@ -27,6 +57,7 @@ pub fn run(mut upkeep: Upkeep, chores: &Receiver<(Chore, Charge)>, exchange: &Ex
         let now = Now::read();
         let again_at = upkeep.work(now.instant, now.wall, &mut report);
         charges.clear();
+        pace.set_hurried(!backlog.is_ample());
         let first = match chores.recv_deadline(again_at.unwrap_or_else(|error| halt(error))) {
             Err(RecvTimeoutError::Disconnected) => break,
             first => first.ok(),
@@ -37,6 +68,7 @@ pub fn run(mut upkeep: Upkeep, chores: &Receiver<(Chore, Charge)>, exchange: &Ex
             charges.push(charge);
         }
     }
+    pace.set_hurried(true);
     upkeep.close().unwrap_or_else(|error| halt(error));
     exchange.to_control(ControlLetter::StepDone);
 }

@@ -178,12 +178,10 @@ impl BrokerFlags {
         if advertise.ip().is_unspecified() {
             return Err(no_advertised_address(advertise));
         }
+        let (host, allowed) = (Topology::under("/"), CpuList::allowed()?);
         let cores = match self.cores {
             Some(cores) => cores.as_slice().to_vec(),
-            None => {
-                let host = Topology::under("/");
-                host.choose(CpuList::allowed()?.as_slice(), host.node_of_disk(&self.data_dir))
-            }
+            None => host.choose(allowed.as_slice(), host.node_of_disk(&self.data_dir)),
         };
         let mut name_servers = self.namesrv.map_or(Vec::new(), |list| list.0);
         name_servers.extend(own_name_server);
@@ -198,12 +196,18 @@ impl BrokerFlags {
             listen: self.listen,
             advertise,
             name_servers,
+            write_cache: host.write_cache_of(&self.data_dir),
             data_dir: self.data_dir,
             name: self.name,
             cluster: self.cluster,
             id: self.id,
             replication: self.replication,
-            placement: place(&cores, self.shards, self.log_thread),
+            placement: place(
+                &cores,
+                self.shards,
+                self.log_thread,
+                allowed.without(&host.isolated()),
+            ),
             busy_poll: self.busy_poll,
             store: store::Config {
                 retention: self.retention.0,
@@ -242,17 +246,23 @@ fn memory_budget(chosen: Option<u64>, host_limit: u64) -> io::Result<u64> {
     Ok(budget)
 }
 
-fn place(cores: &[usize], shards: Option<u16>, log_thread: LogThread) -> Placement {
+/// `scheduled` are the allowed CPUs over which the kernel spreads threads by itself.
+fn place(
+    cores: &[usize],
+    shards: Option<u16>,
+    log_thread: LogThread,
+    scheduled: Option<CpuList>,
+) -> Placement {
     let own = match log_thread {
         LogThread::Auto => cores.len() > SMALL_MACHINE_CORES,
         choice => choice == LogThread::Own,
     };
     let for_shards = if own && cores.len() > 1 { &cores[1..] } else { cores };
     let count = shards.map_or(for_shards.len(), usize::from);
-    Placement {
-        shards: for_shards.iter().copied().cycle().take(count).collect(),
-        log: own.then_some(cores[0]),
-    }
+    let shards = Vec::from_iter(for_shards.iter().copied().cycle().take(count));
+    let log = own.then_some(cores[0]);
+    let others = scheduled.and_then(|cpus| cpus.without(&[&shards, log.as_slice()].concat()));
+    Placement { shards, log, others }
 }
 
 fn no_advertised_address(wildcard: SocketAddr) -> io::Error {

@@ -19,6 +19,7 @@ use super::watching::{Phase, WatchFlags};
 use crate::access::Security;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv::NameServer;
+use crate::runtime::cpus::{self, CpuList};
 use crate::runtime::listener::Places;
 use crate::runtime::{host, notify};
 use crate::watch::logs;
@@ -53,6 +54,7 @@ pub fn serve(
     watch.start_logging()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     host::raise_file_limit();
+    let allowed = CpuList::allowed()?;
     host::uring_runtime()?.block_on(async {
         let hangups = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) =
@@ -106,7 +108,7 @@ pub fn serve(
             tokio::select! {
                 biased;
                 () = stop => {}
-                () = broker.needs_restart() => restart(),
+                () = broker.needs_restart() => restart(&allowed),
             }
             node.phase.set(Phase::Stopping);
             tracing::info!("shutting down");
@@ -134,10 +136,13 @@ fn warn_if_open(security: &Security, addresses: impl Iterator<Item = SocketAddr>
     }
 }
 
-/// Runs this process again, with its id and its arguments.
-fn restart() -> ! {
+/// Runs this process again, with its id, its arguments and the CPUs that it was `allowed` at first.
+fn restart(allowed: &CpuList) -> ! {
     tracing::info!("restarting");
     notify::restarting();
+    if let Err(error) = cpus::confine(allowed) {
+        tracing::warn!("cannot return to CPUs {allowed}: {error}");
+    }
     logs::flush();
     // An upgrade may have replaced the file that the process was started from.
     let program = std::env::current_exe().ok().filter(|path| path.exists());

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::{fmt, io};
 
+use rustix::thread::{CpuSet, sched_setaffinity};
+
 /// Linux's default affinity mask has this many bits.
 const MAX_CPUS: usize = 1024;
 
@@ -28,8 +30,8 @@ impl CpuList {
     }
 
     /// `None` if no CPU is left.
-    pub fn without(&self, others: &Self) -> Option<Self> {
-        let rest: Vec<_> = self.0.iter().copied().filter(|cpu| !others.0.contains(cpu)).collect();
+    pub fn without(&self, others: &[usize]) -> Option<Self> {
+        let rest: Vec<_> = self.0.iter().copied().filter(|cpu| !others.contains(cpu)).collect();
         (!rest.is_empty()).then_some(Self(rest))
     }
 }
@@ -44,6 +46,13 @@ pub fn pin(cpu: usize) -> io::Result<()> {
          choose --cores from {}",
         CpuList::allowed()?
     )))
+}
+
+/// Keeps the calling thread, and those that it starts, on these CPUs.
+pub fn confine(cpus: &CpuList) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.0.iter().for_each(|&cpu| set.set(cpu));
+    Ok(sched_setaffinity(None, &set)?)
 }
 
 impl FromStr for CpuList {

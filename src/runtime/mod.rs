@@ -4,6 +4,7 @@
 
 pub mod buffers;
 pub mod cpus;
+pub mod device;
 pub mod driver;
 pub(crate) mod framed;
 pub(crate) mod host;

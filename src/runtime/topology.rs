@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::cpus::CpuList;
+use super::device::{Device, WriteCache};
 
 /// With more cores than this, the first is left to the kernel and the unpinned threads.
 const LARGE_MACHINE_CORES: usize = 8;
@@ -46,14 +47,19 @@ impl Topology {
         names.find_map(|name| name.to_str()?.strip_prefix("node")?.parse().ok()).unwrap_or(0)
     }
 
-    /// The NUMA node of the disk that has `directory`, or that would have it.
-    pub fn node_of_disk(&self, directory: &Path) -> Option<usize> {
+    /// The disk that has `directory`, or that would have it.
+    pub fn disk_of(&self, directory: &Path) -> Option<Device> {
         let device = nearest_existing(directory).metadata().ok()?.dev();
         let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
-        let device =
-            self.root.join(format!("sys/dev/block/{major}:{minor}")).canonicalize().ok()?;
-        let node = device.ancestors().find_map(|it| fs::read_to_string(it.join("numa_node")).ok());
-        node?.trim().parse().ok()
+        Device::at(&self.root.join(format!("sys/dev/block/{major}:{minor}")))
+    }
+
+    pub fn node_of_disk(&self, directory: &Path) -> Option<usize> {
+        self.disk_of(directory)?.numa_node()
+    }
+
+    pub fn write_cache_of(&self, directory: &Path) -> WriteCache {
+        self.disk_of(directory).map_or(WriteCache::Unknown, |disk| disk.write_cache())
     }
 
     /// One thread of each core of one NUMA node, since every message passes through the one log.
@@ -125,18 +131,44 @@ pub mod tests {
         assert_eq!(chosen(host.path(), "2-3,10-11", None), [2, 3]);
     }
 
+    /// Puts the directory `root` on the first partition of `sys/devices/pci/nvme0/nvme0n1`.
+    pub fn add_disk(root: &Path) {
+        let device = root.metadata().unwrap().dev();
+        let name = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+        write(root, "sys/devices/pci/nvme0/nvme0n1/nvme0n1p1/partition", "1");
+        fs::create_dir_all(root.join("sys/dev/block")).unwrap();
+        let link = root.join("sys/dev/block").join(name);
+        std::os::unix::fs::symlink("../../devices/pci/nvme0/nvme0n1/nvme0n1p1", link).unwrap();
+    }
+
     #[test]
     fn a_partition_has_the_node_of_its_controller() {
         let host = two_sockets(1);
-        let (root, device) = (host.path(), host.path().metadata().unwrap().dev());
-        let name = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
-        write(root, "sys/devices/pci/nvme0/nvme0n1p1/dev", &name);
-        fs::create_dir_all(root.join("sys/dev/block")).unwrap();
-        let link = root.join("sys/dev/block").join(name);
-        std::os::unix::fs::symlink("../../devices/pci/nvme0/nvme0n1p1", link).unwrap();
+        let root = host.path();
+        add_disk(root);
         for (text, node) in [("1", Some(1)), ("-1", None)] {
             write(root, "sys/devices/pci/numa_node", text);
             assert_eq!(Topology::under(root).node_of_disk(&root.join("not/yet")), node);
+        }
+    }
+
+    #[test]
+    fn only_a_disk_that_is_known_to_need_no_flush_gets_dsync_writes() {
+        use crate::runtime::device::SyncMethod::{Dsync, Fdatasync};
+        let host = two_sockets(1);
+        let root = host.path();
+        let method = || Topology::under(root).write_cache_of(root).sync_method();
+        assert_eq!(method(), Fdatasync);
+        add_disk(root);
+        assert_eq!(method(), Fdatasync);
+        for (cache, fua, expected) in [
+            ("write back", "0", Fdatasync),
+            ("write back", "1", Dsync),
+            ("write through", "0", Dsync),
+        ] {
+            write(root, "sys/devices/pci/nvme0/nvme0n1/queue/write_cache", cache);
+            write(root, "sys/devices/pci/nvme0/nvme0n1/queue/fua", fua);
+            assert_eq!(method(), expected, "{cache}, {fua}");
         }
     }
 }

@@ -12,12 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstatvfs, syncfs};
 use rustix::io::Errno;
 
+use super::pace::{PIECE_BYTES, Pace};
 use super::shortage::{failure, sync_failure};
 use crate::runtime::driver::Handle;
 use crate::runtime::host;
 
-/// A buffered write of this size starts on its way to the disk at once.
-const WRITE_BACK_BYTES: u64 = 64 << 10;
 /// The unit of `st_blocks`.
 const STAT_BLOCK_BYTES: u64 = 512;
 
@@ -67,6 +66,8 @@ pub struct Directory {
     root: PathBuf,
     lock: fs::File,
     direct: AtomicBool,
+    /// Of the writes to files other than the log.
+    pub pace: Arc<Pace>,
 }
 
 impl Directory {
@@ -79,7 +80,12 @@ impl Directory {
         }
         let lock = fs::File::open(root).map_err(failed("open the data directory", root))?;
         match host::outwait_predecessor(ErrorKind::WouldBlock, || Ok(lock.try_lock()?)) {
-            Ok(()) => Ok(Self { root: root.into(), lock, direct: AtomicBool::new(true) }),
+            Ok(()) => Ok(Self {
+                root: root.into(),
+                lock,
+                direct: AtomicBool::new(true),
+                pace: Arc::default(),
+            }),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Err(io::Error::other(format!(
                 "the data directory {} is in use by another process; \
                  stop that one, or choose another --data-dir",
@@ -122,7 +128,8 @@ impl Disk for Directory {
             // A killed process's ring keeps the file, and so this lock, until its writes end.
             file.lock().map_err(failed("lock", &path))?;
         }
-        Ok(Arc::new(OpenFile { file: Arc::new(file), path }))
+        let pace = (access == Access::Write).then(|| self.pace.clone());
+        Ok(Arc::new(OpenFile { file: Arc::new(file), path, pace }))
     }
 
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
@@ -164,6 +171,7 @@ impl Disk for Directory {
 struct OpenFile {
     file: Arc<fs::File>,
     path: PathBuf,
+    pace: Option<Arc<Pace>>,
 }
 
 impl OpenFile {
@@ -196,12 +204,17 @@ impl File for OpenFile {
     }
 
     fn write_at(&self, data: &[u8], position: u64) -> io::Result<()> {
-        self.file.write_all_at(data, position).map_err(failed("write", &self.path))?;
-        // Left to the next checkpoint's sync, many megabytes of index would get in the log's way
-        // together. This advice starts the write-back without waiting, and may well be ignored.
-        if data.len() as u64 >= WRITE_BACK_BYTES {
-            let length = NonZeroU64::new(data.len() as u64);
-            let _ = fadvise(&self.file, position, length, Advice::DontNeed);
+        let write =
+            |data, at| self.file.write_all_at(data, at).map_err(failed("write", &self.path));
+        let Some(pace) = self.pace.as_ref().filter(|_| data.len() >= PIECE_BYTES) else {
+            return write(data, position);
+        };
+        for (piece, at) in data.chunks(PIECE_BYTES).zip((position..).step_by(PIECE_BYTES)) {
+            write(piece, at)?;
+            // Left to the next checkpoint's sync, all the pieces would go to the disk together.
+            // This advice starts the write-back without waiting, and may well be ignored.
+            let _ = fadvise(&self.file, at, NonZeroU64::new(piece.len() as u64), Advice::DontNeed);
+            pace.pause_after_piece();
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ pub(crate) mod foreign;
 mod healing;
 pub mod held;
 pub mod key_index;
+mod pace;
 mod reader;
 mod rebuild;
 mod recovery;
@@ -30,6 +31,7 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
+pub use pace::Pace;
 pub use reader::{Located, ReadError, Reader};
 pub use recovery::{Opened, open};
 pub use state::{Applied, Descriptor, OffsetTable};

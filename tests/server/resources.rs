@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ringmq::runtime::cpus::CpuList;
 
 use crate::support::request::*;
-use crate::support::{Launch, MIB, Sandbox, Server, procfs};
+use crate::support::{Launch, MIB, Sandbox, Server, eventually, procfs};
 
 /// Linux's default.
 const MEMLOCK: Sandbox = Sandbox::Memlock(8192);
@@ -69,6 +69,25 @@ fn shards_and_log_keep_to_the_cores_that_they_are_given() {
     let cpu = *CpuList::allowed().unwrap().as_slice().last().unwrap();
     let launch = Launch::standalone().set("--cores", cpu).with("--shards 3 --log-thread own");
     assert_eq!(placement(launch), (vec![vec![cpu]; 3], Some(vec![cpu])));
+}
+
+#[test]
+fn other_threads_keep_off_those_cores_and_the_rings_workers_stay_on_them() {
+    let allowed = CpuList::allowed().unwrap();
+    let cpu = allowed.as_slice()[0];
+    let (server, mut client) = Server::with_topic(&format!("--cores {cpu} --flush async"), 1);
+    client.ok(send("T", 0, "x"));
+    let is_worker = |name: &String| name.starts_with("iou-wrk");
+    let mut threads = Default::default();
+    eventually("a worker has synced the log", || {
+        threads = procfs::affinities(&server.process);
+        threads.keys().any(is_worker)
+    });
+    let others = allowed.without(&[cpu]).unwrap_or(allowed);
+    for name in ["upkeep", "keeper", "reader-0", "read-ahead-0"] {
+        assert_eq!(threads[name], others.as_slice(), "{name}");
+    }
+    assert!(threads.iter().any(|(name, cpus)| is_worker(name) && *cpus == [cpu]), "{threads:?}");
 }
 
 #[test]

@@ -5,12 +5,12 @@ mod power_cuts;
 
 use crate::support::{Launch, Server, Volume};
 
+fn launch_on(volume: &Volume, flags: &str) -> Launch {
+    Launch::standalone().watched().with(flags).set("--data-dir", volume.path("data").display())
+}
+
 fn start_on(volume: &Volume, flags: &str) -> Server {
-    Launch::standalone()
-        .watched()
-        .with(flags)
-        .set("--data-dir", volume.path("data").display())
-        .start()
+    launch_on(volume, flags).start()
 }
 
 /// Makes two tests of each function that takes a file system.
@@ -39,6 +39,7 @@ on_ext4_and_xfs! {
     power_cuts::a_cut_tells_sync_flush_from_async,
     power_cuts::a_broker_stops_when_its_file_system_fails,
     power_cuts::sync_flush_keeps_all_that_was_acknowledged_or_read,
+    power_cuts::sync_flush_keeps_as_much_on_a_device_that_needs_no_flush,
     power_cuts::async_flush_keeps_all_but_the_last_second,
     full_disk::a_full_volume_refuses_only_sends_until_it_is_freed,
     full_disk::a_broker_restarts_on_a_full_volume,

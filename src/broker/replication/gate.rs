@@ -146,7 +146,7 @@ impl Gate {
             }
             let Waiting { origin, mut batch, .. } = self.batches.pop_front().expect("it is there");
             batch.shortfall = self.shortfall.filter(|_| !is_committed);
-            batch.timeline.committed = Some(now);
+            batch.timeline.replicated = Some(now);
             events.push(Event::Answer(origin, batch));
         }
     }

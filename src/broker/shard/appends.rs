@@ -142,6 +142,15 @@ impl Appends {
         now: Instant,
     ) {
         let outcomes = batch.outcomes();
+        // The ids have left the CPU's cache by now. Touching them together lets the misses overlap.
+        let ids = self
+            .waiters
+            .range(..outcomes.len())
+            .flatten()
+            .map(|it| &batch.bytes()[it.unique_key.clone()]);
+        std::hint::black_box(
+            ids.fold(0, |sum, id| sum ^ id.first().unwrap_or(&0) ^ id.last().unwrap_or(&0)),
+        );
         let status = batch.shortfall.map_or(Status::SUCCESS, |it| Refusal::from(it).status);
         for (at, (outcome, waiter)) in
             outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()

@@ -116,6 +116,14 @@ impl Connections {
         outcome.is_ok()
     }
 
+    /// Reads a connection that has been paused.
+    pub fn resume(&mut self, slot: usize, id: PeerId, driver: &mut Driver<Token>, now: Instant) {
+        if let Some(connection) = self.get(slot, id) {
+            connection.input.drained = false;
+            self.receive(slot, driver, now);
+        }
+    }
+
     pub fn retry_cramped(&mut self, driver: &mut Driver<Token>, now: Instant) {
         while let Some(Reverse((_, id, slot))) = self.cramped.pop() {
             if self.get(slot, id).is_some() && !self.receive(slot, driver, now) {

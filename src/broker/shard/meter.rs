@@ -25,14 +25,19 @@ impl Meter {
             read: Some(read),
             queued: Some(queued),
             submitted: Some(submitted),
-            committed: Some(committed),
+            written: Some(written),
+            replicated,
         } = timeline
         else {
             return;
         };
         self.recorder.time(Stage::Parse, queued - read, sends);
         self.recorder.time(Stage::Ring, submitted - queued, sends);
-        self.recorder.time(Stage::Write, committed - submitted, sends);
+        self.recorder.time(Stage::Write, written - submitted, sends);
+        if let Some(replicated) = replicated {
+            self.recorder.time(Stage::Slave, replicated - written, sends);
+        }
+        let committed = replicated.unwrap_or(written);
         self.ending.extend([(Stage::Reply, committed, sends), (Stage::Send, read, sends)]);
     }
 

@@ -7,6 +7,7 @@ mod connections;
 mod input;
 mod meter;
 mod output;
+mod paused;
 mod requests;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use self::appends::Appends;
 pub use self::appends::STALL;
 use self::connections::Connections;
 use self::meter::Meter;
+use self::paused::Paused;
 use self::requests::{Requests, Stop};
 use super::caller::PeerId;
 use super::exchange::{ControlLetter, Exchange, ShardLetter};
@@ -27,8 +29,8 @@ use super::{Config, Now};
 use crate::message::Timestamp;
 use crate::protocol::{Decoder, Refusal, Status};
 use crate::runtime::driver::{Completion, Driver};
-use crate::store::Reader;
 use crate::store::commit_log::{Batch, IoId};
+use crate::store::{Descriptor, Reader};
 
 /// How long a shutdown waits for clients to read their last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
@@ -77,10 +79,13 @@ pub struct Shard {
     auto_create_groups: bool,
     driver: Driver<Token>,
     connections: Connections,
+    paused: Paused,
     decoder: Decoder,
     requests: Requests,
     appends: Appends,
     queues: Queues,
+    /// Scratch space for this shard's part of a committed frame.
+    own_messages: Vec<Descriptor>,
     effects: Vec<Effect>,
     log: Option<LogRole>,
     meter: Meter,
@@ -102,10 +107,12 @@ impl Shard {
             auto_create_groups: config.auto_create_groups,
             driver,
             connections: Connections::new(index, exchange.clone(), config.budget),
+            paused: Paused::default(),
             decoder: Decoder::default(),
             requests: Requests::new(index, exchange.clone(), config),
             appends: Appends::new(lane, config),
             queues,
+            own_messages: Vec::new(),
             effects: Vec::new(),
             log,
             meter: Meter::new(Traffic::new(
@@ -121,7 +128,7 @@ impl Shard {
         let mut completions = Vec::new();
         loop {
             let now = Now::read();
-            self.complete(&mut completions, now);
+            let has_written = self.complete(&mut completions, now);
             // Letters come before requests, so a pull sees every message that was acknowledged.
             self.read_letters(now);
             self.queues.poll(now.instant, &mut self.effects);
@@ -130,32 +137,46 @@ impl Shard {
                 self.serve_connections(now);
             }
             self.fire_deadlines(now);
-            if !self.appends.batch.is_empty() {
-                let served = Now { instant: Instant::now(), ..now };
-                self.appends.flush(self.exchange.log.bell(), served.instant);
-                self.step_log(served);
-            }
-            self.connections.flush(&mut self.driver, now.instant);
-            let end = Instant::now();
+            // The next write waits one turn for the sends that paused connections have ready.
+            let log_waits = has_written && self.paused.any();
+            let end = self.start_output(log_waits, now);
             self.meter.end_turn(now.instant, end);
-            self.wait(&mut completions, end);
+            self.wait(&mut completions, log_waits, end);
         }
     }
 
-    fn complete(&mut self, completions: &mut Vec<Completion<Token>>, now: Now) {
+    /// Starts the turn's write and replies, and the reads of paused connections. Returns the time.
+    fn start_output(&mut self, log_waits: bool, now: Now) -> Instant {
+        let served = Now { instant: Instant::now(), ..now };
+        self.appends.flush(self.exchange.log.bell(), served.instant);
+        let is_writing = self.log.as_mut().filter(|_| !log_waits).is_some_and(|log| {
+            log.step(&mut self.driver, served);
+            log.is_writing()
+        });
+        self.connections.flush(&mut self.driver, now.instant);
+        let end = Instant::now();
+        for (slot, id) in self.paused.take_due(is_writing, end) {
+            self.connections.resume(slot, id, &mut self.driver, end);
+        }
+        end
+    }
+
+    /// True if the log has written a frame.
+    fn complete(&mut self, completions: &mut Vec<Completion<Token>>, now: Now) -> bool {
+        let mut has_written = false;
         for done in completions.drain(..) {
             match (done.token, &mut self.log) {
-                (Token::Log(id), Some(log)) => log.complete(id, done.result, now),
+                (Token::Log(id), Some(log)) => {
+                    has_written |= matches!(id, IoId::Frame(_));
+                    log.complete(id, done.result, now);
+                }
                 _ => self.connections.complete(done, &mut self.driver, now.instant),
             }
         }
-        self.step_log(now);
-    }
-
-    fn step_log(&mut self, now: Now) {
-        if let Some(log) = &mut self.log {
-            log.step(&mut self.driver, now);
+        if let Some(log) = self.log.as_mut().filter(|_| has_written) {
+            log.pass_on_commits(&mut self.driver, now);
         }
+        has_written
     }
 
     fn read_letters(&mut self, now: Now) {
@@ -171,10 +192,17 @@ impl Shard {
                 ShardLetter::Reply(reply) => effects.push(Effect::Reply(reply)),
                 ShardLetter::Created(peer, result) => connections.created(&peer, result),
                 ShardLetter::Push(peer, frame) => connections.push(&peer, &frame),
-                ShardLetter::Committed { offset, blocks, messages, at } => {
-                    meter.indexed(at, messages.len());
-                    meter.traffic.stored(&messages);
-                    queues.commit(offset, blocks, &messages)
+                ShardLetter::Committed { offset, blocks, contents, at } => {
+                    let (owners, mut own) = (self.exchange.owners(), &contents.messages);
+                    if owners.shards > 1 {
+                        self.own_messages.clear();
+                        self.own_messages
+                            .extend(own.iter().filter(|it| owners.of(it.queue) == self.index));
+                        own = &self.own_messages;
+                    }
+                    meter.indexed(at, own.len());
+                    meter.traffic.stored(own);
+                    queues.commit(offset, blocks, own)
                 }
                 ShardLetter::Evict(below) => queues.evict(below, self.reader.indexed()),
                 ShardLetter::Minimums(minimums) => queues.set_minimums(&minimums),
@@ -249,14 +277,16 @@ impl Shard {
             }
             let takes_sends = self.takes_sends(now.instant);
             let Some(connection) = self.connections.next_to_serve(takes_sends) else { break };
-            let slot = connection.peer.slot;
-            match self.requests.serve(
-                connection,
-                &mut self.decoder,
-                &tables,
-                &mut self.appends,
-                now,
-            ) {
+            let (slot, batch) = (connection.peer.slot, &self.appends.batch);
+            let before = (batch.len(), batch.bytes().len());
+            let stop =
+                self.requests.serve(connection, &mut self.decoder, &tables, &mut self.appends, now);
+            let batch = &self.appends.batch;
+            let (sends, bytes) = (batch.len() - before.0, batch.bytes().len() - before.1);
+            match stop {
+                Ok(Stop::NeedsInput) if self.log.is_some() && Paused::suits(sends, bytes) => {
+                    self.paused.add(connection)
+                }
                 Ok(Stop::NeedsInput) => {
                     _ = self.connections.receive(slot, &mut self.driver, now.instant)
                 }
@@ -311,8 +341,10 @@ impl Shard {
     }
 
     /// Submits the turn's operations, and sleeps if there is nothing else to do.
-    fn wait(&mut self, completions: &mut Vec<Completion<Token>>, now: Instant) {
+    fn wait(&mut self, completions: &mut Vec<Completion<Token>>, log_waits: bool, now: Instant) {
         let deadlines = [
+            log_waits.then_some(now),
+            self.paused.deadline(),
             self.connections.deadline(now),
             self.queues.alarms.deadline(),
             self.queues.has_put_off_pulls().then_some(now),

@@ -153,7 +153,7 @@ impl Requests {
             Route::Owner(request) => {
                 let caller =
                     caller(QUEUE_REQUEST_BYTES + frame.len().saturating_sub(USUAL_FRAME_BYTES));
-                match self.exchange.owner(request.queue) {
+                match self.exchange.owners().of(request.queue) {
                     owner if owner == self.shard => self.local.push((caller, request)),
                     owner => {
                         self.exchange.shards[owner].post(ShardLetter::Request(caller, request))

@@ -24,12 +24,12 @@ use super::shard::{Parts, Shard};
 use super::upkeep_role;
 use super::{Config, keeper_role};
 use crate::metrics::Page;
-use crate::runtime::cpus;
+use crate::runtime::cpus::{self, CpuList};
 use crate::runtime::driver::Driver;
 use crate::runtime::listener::{Listener, Places};
 use crate::runtime::mailbox::{Doorbell, Mailbox};
-use crate::store::Opened;
 use crate::store::replica::Standing;
+use crate::store::{FlushMode, Opened};
 
 /// The CPU of each pinned thread.
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ pub struct Placement {
     pub shards: Vec<usize>,
     /// Without a thread of its own, the log role runs inside shard 0.
     pub log: Option<usize>,
+    /// The CPUs that are left for all other threads. With none, those run anywhere.
+    pub others: Option<CpuList>,
 }
 
 impl fmt::Display for Placement {
@@ -47,9 +49,10 @@ impl fmt::Display for Placement {
         let cores: Vec<_> = cores.iter().map(usize::to_string).collect();
         write!(f, "{} shard(s) on cores {}, ", self.shards.len(), cores.join(","))?;
         match self.log {
-            Some(cpu) => write!(f, "the log on core {cpu}"),
-            None => write!(f, "the log in shard 0"),
+            Some(cpu) => write!(f, "the log on core {cpu}")?,
+            None => write!(f, "the log in shard 0")?,
         }
+        self.others.iter().try_for_each(|cpus| write!(f, ", other threads on {cpus}"))
     }
 }
 
@@ -59,7 +62,9 @@ pub struct Broker(Rc<Control>);
 impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
     pub async fn start(prepared: Prepared, places: &Places) -> io::Result<Self> {
-        let Prepared { config, listeners, mut store, replicas } = prepared;
+        let Prepared { config, listeners, mut store, pace, replicas } = prepared;
+        // Threads that are not pinned inherit this.
+        config.placement.others.iter().try_for_each(cpus::confine)?;
         let config = Arc::new(config);
         let settings = Settings {
             mode: config.replication,
@@ -105,9 +110,9 @@ impl Broker {
             let reader = reader.clone();
             spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
         }
-        let (to_upkeep, chores) = crossbeam::channel::unbounded();
+        let (to_upkeep, chores) = upkeep_role::channel(&config.budget.unapplied, pace);
         let for_upkeep = exchange.clone();
-        spawn("upkeep".into(), move || upkeep_role::run(upkeep, &chores, &for_upkeep))?;
+        spawn("upkeep".into(), move || upkeep_role::run(upkeep, chores, &for_upkeep))?;
 
         let (lanes, mut log_ends): (Vec<_>, Vec<_>) =
             exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
@@ -125,8 +130,8 @@ impl Broker {
             })?;
         }
 
-        let queues = exchange.by_owner(queues.into_iter(), |(queue, _)| *queue);
-        let offsets = exchange.by_owner(offsets.into_iter(), |((queue, _), _)| *queue);
+        let queues = exchange.owners().deal(queues.into_iter(), |(queue, _)| *queue);
+        let offsets = exchange.owners().deal(offsets.into_iter(), |((queue, _), _)| *queue);
         for (index, (lane, (queues, offsets))) in
             lanes.into_iter().zip(queues.into_iter().zip(offsets)).enumerate()
         {
@@ -196,6 +201,9 @@ fn announce(config: &Config, standing: &Standing) {
     }
     let (flush, memory) = (config.store.flush, bytesize::ByteSize(config.budget.bytes as u64));
     tracing::info!("data directory {}, flush {flush}, memory {memory}", directory.display());
+    if flush == FlushMode::Sync {
+        tracing::info!("the log is synced by {}", config.write_cache);
+    }
     let vip = listen.port() - VIP_DISTANCE;
     tracing::info!("listening on {listen} and VIP port {vip}, advertised as {advertise}");
 }
@@ -213,9 +221,15 @@ fn spawn_pinned<T>(
     work: impl FnOnce(Driver<T>) + Send + 'static,
 ) -> io::Result<()> {
     let (bell, (report, outcome)) = (bell.clone(), mpsc::channel());
-    spawn(name, move || match cpus::pin(cpu).and_then(|()| Driver::new(bell)) {
-        Ok(mut driver) => {
-            driver.busy_poll = busy_poll;
+    let set_up = move || {
+        cpus::pin(cpu)?;
+        let mut driver = Driver::new(bell)?;
+        driver.pin_workers(cpu)?;
+        driver.set_busy_poll(busy_poll);
+        Ok(driver)
+    };
+    spawn(name, move || match set_up() {
+        Ok(driver) => {
             drop(report);
             work(driver);
         }

@@ -14,7 +14,7 @@ use crate::broker::replication::demote;
 use crate::runtime::host;
 use crate::store::disk::{Directory, Disk};
 use crate::store::replica::Standing;
-use crate::store::{self, Opened};
+use crate::store::{self, Opened, Pace};
 
 /// Clients with `vipChannelEnabled` connect this far below the advertised port.
 pub const VIP_DISTANCE: u16 = 2;
@@ -24,6 +24,7 @@ pub struct Prepared {
     pub(super) config: Config,
     pub(super) listeners: [TcpListener; 2],
     pub(super) store: Opened,
+    pub(super) pace: Arc<Pace>,
     pub(super) replicas: Replicas,
 }
 
@@ -35,7 +36,8 @@ impl Prepared {
         if config.advertise.port() == 0 {
             config.advertise.set_port(config.listen.port());
         }
-        let disk: Arc<dyn Disk> = Arc::new(Directory::lock(&config.data_dir)?);
+        let directory = Directory::lock(&config.data_dir)?;
+        let (pace, disk): (_, Arc<dyn Disk>) = (directory.pace.clone(), Arc::new(directory));
         let neighbours = Neighbours::of(&config).map_err(io::Error::other)?;
         let opening = open_store(&disk, &config, &neighbours, waiting);
         let (store, standing) = opening.await.map_err(|error| {
@@ -43,7 +45,13 @@ impl Prepared {
             io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
         })?;
         config.id = standing.id;
-        Ok(Self { config, listeners, store, replicas: Replicas::new(disk, standing, neighbours) })
+        Ok(Self {
+            config,
+            listeners,
+            store,
+            pace,
+            replicas: Replicas::new(disk, standing, neighbours),
+        })
     }
 }
 

@@ -148,7 +148,7 @@ impl BenchFlags {
     /// `None` if the brokers are somebody else's.
     pub fn own_broker(&self) -> io::Result<Option<OwnBrokerOptions>> {
         let allowed = CpuList::allowed()?;
-        let rest = self.cores.as_ref().and_then(|cores| allowed.without(cores));
+        let rest = self.cores.as_ref().and_then(|cores| allowed.without(cores.as_slice()));
         Ok(self.namesrv.is_none().then(|| OwnBrokerOptions {
             parent_dir: self.data_dir.clone(),
             flush: self.flush,
@@ -170,7 +170,8 @@ impl BenchFlags {
             ));
         }
         let allowed = CpuList::allowed()?;
-        let cores = self.cores.clone().or(own_broker.and_then(|own| allowed.without(&own.cores)));
+        let cores =
+            self.cores.clone().or(own_broker.and_then(|own| allowed.without(own.cores.as_slice())));
         let cores = cores.map(|cores| cores.as_slice().to_vec());
         let timed = self.messages.is_none() && self.connections > 0;
         Ok(Settings {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::{io, thread};
 
-use super::Finding;
+use super::{Finding, tuning};
 use crate::broker::Config;
 use crate::runtime::cpus;
 use crate::runtime::topology::Topology;
@@ -16,6 +16,7 @@ pub fn examine(config: &Config, host: &Topology) -> Vec<Finding> {
     if let Err(error) = try_pinning(&chosen) {
         return vec![Finding::refusal("cores", &error)];
     }
+    let disk = host.disk_of(&config.data_dir).map(|disk| disk.name());
     vec![
         Finding::new("cores", placement),
         governor(host, &chosen),
@@ -23,6 +24,7 @@ pub fn examine(config: &Config, host: &Topology) -> Vec<Finding> {
         numa(host, &chosen, host.node_of_disk(&config.data_dir)),
         isolation(host, &chosen, !config.busy_poll.is_zero()),
         interrupts(host, &chosen),
+        tuning::examine(host, &listed(&chosen), disk.as_deref()),
     ]
 }
 

@@ -53,6 +53,7 @@ pub fn examine(config: &Config, is_running: bool) -> Vec<Finding> {
         ("file_system", file_system(&file)),
         ("direct_io", direct_io(direct.as_ref())),
         ("free_space", free_space(&file, config)),
+        ("sync_method", Ok(sync_method(config))),
         ("sync_latency", sync_latency(direct.as_ref().unwrap_or(&file), config.store.flush)),
     ];
     let findings = probes.into_iter().map(|(check, probe)| {
@@ -117,6 +118,15 @@ fn free_space(file: &File, config: &Config) -> io::Result<Finding> {
         let is_too_large = store.retention_bytes.is_some_and(|it| it.saturating_add(needed) > size);
         finding.warn_if(is_too_large, "lower --retention-size, which this disk cannot hold")
     })
+}
+
+fn sync_method(config: &Config) -> Finding {
+    match config.store.flush {
+        FlushMode::Sync => Finding::new("sync_method", config.write_cache),
+        FlushMode::Async => {
+            Finding::new("sync_method", "an fdatasync in the background, under --flush async")
+        }
+    }
 }
 
 /// As the log does it: a block at a time, over blocks that have been written before.

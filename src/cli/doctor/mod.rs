@@ -4,6 +4,7 @@ mod cores;
 mod disk;
 mod kernel;
 mod network;
+mod tuning;
 
 use std::fmt::Display;
 use std::io;

@@ -58,10 +58,9 @@ pub(super) enum Target {
 #[derive(Debug)]
 pub(super) struct Append {
     pub target: Target,
-    /// Where it ends in the batch's slots, bytes and keys.
+    /// Where it ends in the batch's slots and bytes.
     pub slots_end: u32,
     pub bytes_end: u32,
-    keys_end: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +77,9 @@ pub struct Timeline {
     pub read: Option<Instant>,
     pub queued: Option<Instant>,
     pub submitted: Option<Instant>,
-    pub committed: Option<Instant>,
+    pub written: Option<Instant>,
+    /// When its wait for a slave ended, if it had one.
+    pub replicated: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -121,9 +122,9 @@ impl Batch {
     /// Drops the messages pushed since the last complete append.
     pub fn abandon_append(&mut self) {
         let (slots, bytes) = self.start_of(self.appends.len());
+        self.keys.truncate(self.keys_before(slots));
         self.slots.truncate(slots);
         self.bytes.truncate(bytes);
-        self.keys.truncate(self.first_key(self.appends.len()));
     }
 
     /// Adds a change, as an append of its own.
@@ -162,8 +163,7 @@ impl Batch {
     #[inline]
     fn push_append(&mut self, target: Target) {
         let (slots_end, bytes_end) = (self.slots.len() as u32, self.bytes.len() as u32);
-        let keys_end = self.keys.len() as u32;
-        self.appends.push(Append { target, slots_end, bytes_end, keys_end });
+        self.appends.push(Append { target, slots_end, bytes_end });
     }
 
     /// Where an append starts in the slots, and in the bytes.
@@ -173,21 +173,34 @@ impl Batch {
         before.map_or((0, 0), |before| (before.slots_end as usize, before.bytes_end as usize))
     }
 
-    #[inline]
-    fn first_key(&self, append: usize) -> usize {
-        self.appends[..append].last().map_or(0, |before| before.keys_end as usize)
+    /// How many keys the messages before this slot have.
+    fn keys_before(&self, slot: usize) -> usize {
+        // The log takes most batches whole, and each step of a search would miss its cache.
+        match slot {
+            0 => 0,
+            _ if slot == self.slots.len() => self.keys.len(),
+            _ => self.keys.partition_point(|key| (key.message as usize) < slot),
+        }
     }
 
-    /// An append's keys, for a frame whose messages end with the append's and number `messages`.
-    #[inline]
-    pub(super) fn keys(&self, append: usize, messages: usize) -> impl Iterator<Item = Key> {
-        let Append { slots_end, keys_end, .. } = self.appends[append];
-        let keys = self.keys[self.first_key(append)..keys_end as usize].iter();
-        keys.map(move |&key| Key { message: messages as u32 - (slots_end - key.message), ..key })
+    /// The keys of the messages in `slots`, for a frame in which they start at `first_message`.
+    pub(super) fn keys(
+        &self,
+        slots: Range<usize>,
+        first_message: usize,
+    ) -> impl Iterator<Item = Key> {
+        let keys = self.keys[self.keys_before(slots.start)..self.keys_before(slots.end)].iter();
+        let moved = move |message: u32| message - slots.start as u32 + first_message as u32;
+        keys.map(move |&key| Key { message: moved(key.message), ..key })
     }
 
     pub fn is_empty(&self) -> bool {
         self.appends.is_empty()
+    }
+
+    /// The number of appends.
+    pub fn len(&self) -> usize {
+        self.appends.len()
     }
 
     /// The records in their envelopes, not yet stamped.

@@ -15,7 +15,8 @@ pub enum IoId {
     Frame(LogOffset),
     /// The sync that makes the log durable up to this offset.
     Sync(LogOffset),
-    Zeros,
+    /// The write of the zeros at this offset.
+    Zeros(LogOffset),
 }
 
 pub enum IoKind {

@@ -40,9 +40,11 @@ pub fn push_message(out: &mut Vec<u8>, topic: TopicId, draft: &Draft) {
     let start = out.len();
     out.extend_from_slice(&blank(MESSAGE, draft.encoded_len(), topic));
     let body_crc = draft.encode(out);
-    let (head, rest) =
-        out[start + CHECKSUM_BYTES..].split_at(BYTES - CHECKSUM_BYTES + draft.head_len());
-    let content = message_crc(body_crc, &rest[draft.body.len()..], head);
+    // For the moment a copy of the head follows the record, so that the CRC takes one pass less.
+    let (body_start, end) = (start + BYTES + draft.head_len(), out.len());
+    out.extend_from_within(start + CHECKSUM_BYTES..body_start);
+    let content = message_crc(body_crc, &out[body_start + draft.body.len()..], &[]);
+    out.truncate(end);
     out[start..][..CHECKSUM_BYTES].copy_from_slice(&content.to_be_bytes());
 }
 

@@ -56,6 +56,8 @@ pub(super) struct Runs {
     /// These take no more keys, and wait to be written.
     closed: VecDeque<Run>,
     open: Option<Run>,
+    /// The last that was written. Its memory is used again, which saves thousands of page faults.
+    written: Option<Run>,
 }
 
 impl Runs {
@@ -87,7 +89,11 @@ impl KeyIndex {
         Snapshot { sealed, riding }: Snapshot,
     ) -> Self {
         let open = riding.map(|(span, entries)| Run::new(span, &entries, run_bytes));
-        Self { disk, run_bytes, runs: Runs { sealed, closed: VecDeque::new(), open }.into() }
+        Self {
+            disk,
+            run_bytes,
+            runs: Runs { sealed, closed: VecDeque::new(), open, written: None }.into(),
+        }
     }
 
     pub(super) fn runs(&self) -> RwLockReadGuard<'_, Runs> {
@@ -104,7 +110,12 @@ impl KeyIndex {
         let mut runs = self.runs_mut();
         let waiting = runs.closed.len();
         runs.close_if(|run| !run.span.reaches(span.last));
-        runs.open.get_or_insert_with(|| Run::new(span, &[], self.run_bytes)).add(frame, span);
+        let Runs { open, written, .. } = &mut *runs;
+        let empty = || match written.take() {
+            Some(run) => run.emptied(span, self.run_bytes),
+            None => Run::new(span, &[], self.run_bytes),
+        };
+        open.get_or_insert_with(empty).add(frame, span);
         runs.close_if(|run| run.bytes() >= self.run_bytes);
         let has_closed = runs.closed.len() > waiting;
         drop(runs);
@@ -131,9 +142,7 @@ impl KeyIndex {
             };
             let mut runs = self.runs_mut();
             runs.sealed.push(sealed);
-            // It is freed once searches can go on.
-            let _written = runs.closed.pop_front();
-            drop(runs);
+            runs.written = runs.closed.pop_front();
         }
     }
 

@@ -66,6 +66,16 @@ impl Run {
         Self { span, buckets, entries: entries.len() }
     }
 
+    /// A new run in the same memory, less what a very common key has made a bucket take.
+    pub fn emptied(mut self, span: Span, full_bytes: usize) -> Self {
+        let most = 2 * full_bytes / ENTRY_BYTES / self.buckets.len();
+        for bucket in &mut self.buckets {
+            bucket.clear();
+            bucket.shrink_to(most);
+        }
+        Self { span, entries: 0, ..self }
+    }
+
     /// Takes a frame whose `span` it reaches.
     pub fn add(&mut self, frame: &Applied, span: Span) {
         let count = self.buckets.len();

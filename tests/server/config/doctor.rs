@@ -34,11 +34,12 @@ fn it_reports_every_check_and_leaves_no_trace() {
     let checks = Vec::from_iter(findings.iter().map(|it| it["check"].as_str().unwrap()));
     assert_eq!(
         checks.join(" "),
-        "kernel io_uring memlock open_files data_dir file_system direct_io free_space sync_latency \
-         cores governor siblings numa isolation interrupts listen advertise"
+        "kernel io_uring memlock open_files data_dir file_system direct_io free_space sync_method \
+         sync_latency cores governor siblings numa isolation interrupts tuning listen advertise"
     );
     assert!(findings[4]["found"].as_str().unwrap().ends_with("not/yet will be created"));
-    assert_eq!(findings[16]["found"], "192.0.2.7 is not an address of this host");
+    assert!(findings[8]["found"].as_str().unwrap().contains(", as the device "));
+    assert_eq!(findings[18]["found"], "192.0.2.7 is not an address of this host");
 }
 
 #[test]

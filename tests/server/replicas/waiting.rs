@@ -19,6 +19,16 @@ fn without_a_slave_a_message_is_stored_and_hidden_and_changes_go_on() {
     assert_eq!(late.number("queueOffset"), 1);
     let rows = site.cluster("replicas --json").expect(0).json();
     assert!(rows[1]["lag_bytes"].as_u64() > Some(0) && rows[1]["lag_seconds"].as_f64() > Some(1.0));
+    let latency = |name: &str| {
+        let name_server = site.name_server.launch.name_server_address();
+        ringmq(&format!("latency --json --namesrv {name_server} --broker {name}"))
+    };
+    let stages = &latency("a").expect(0).json()["all"]["stages_ns"];
+    let [write, wait] = ["write", "slave"].map(|it| stages[it]["max"].as_u64().unwrap());
+    assert!(write < wait && wait >= 2_000_000_000, "the disk gets the blame: {stages}");
+    assert!(latency("b").expect(1).err.ends_with("knows: a, a/1\n"));
+    // The first release's tool asks like this, and knows no such stage.
+    assert!(client.ok(Request::new(30_001)).json()[0][1]["stages"]["slave"].is_null());
 
     let stopped = slave.kill();
     eventually("the master has lost its slave", || state(&master)["slaves"] == json!([]));

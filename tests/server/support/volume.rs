@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::fs::{FallocateFlags, fallocate, major};
+use rustix::fs::{FallocateFlags, fallocate, major, minor};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
@@ -62,6 +62,18 @@ impl Volume {
         assert!(own != outer && major(own) == LOOP_DEVICE_MAJOR, "the volume is not mounted");
     }
 
+    /// Makes the device say `write back` or `write through`, by which a broker chooses how to sync.
+    /// A file is mounted over the kernel's, so the host's device is not changed.
+    pub fn claim_cache(&self, kind: &str) -> Claim {
+        self.assert_mounted();
+        let number = minor(fs::metadata(&self.mount_point).unwrap().dev());
+        let claim = format!("/sys/dev/block/{LOOP_DEVICE_MAJOR}:{number}/queue/write_cache");
+        let text = self.image.with_extension("cache");
+        fs::write(&text, kind).unwrap();
+        run("mount --bind", &[&text, claim.as_ref()]).unwrap();
+        Claim(claim.into())
+    }
+
     /// Drops cached data and the unwritten journal, and fails all I/O from then on.
     pub fn cut_power(&self) {
         self.assert_mounted();
@@ -102,6 +114,15 @@ impl Drop for Volume {
     fn drop(&mut self) {
         // It fails only if nothing is mounted. The loop device goes with the mount.
         let _ = run("umount --lazy", &[&self.mount_point]);
+    }
+}
+
+/// Dropping it lets the device speak for itself again.
+pub struct Claim(PathBuf);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        run("umount --lazy", &[&self.0]).unwrap();
     }
 }
 

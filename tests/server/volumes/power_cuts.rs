@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::start_on;
+use super::{launch_on, start_on};
 use crate::support::request::{pull, send};
 use crate::support::{Client, FileSystem, Launch, MIB, Producer, Server, Volume, eventually};
 
@@ -27,6 +27,20 @@ const LAYOUTS: [Layout; 2] = [
     // Only in fresh space does a message depend on the log's own syncs alone.
     Layout { segment_mib: 512, retention_mib: 4096, cuts: 3, expires: false },
 ];
+
+/// What a device says of its cache, and the way to sync that a broker then takes.
+type Way = (&'static str, &'static str);
+const FDATASYNC: Way = ("write back", "a linked fdatasync");
+const DSYNC: Way = ("write through", "O_DSYNC writes");
+
+/// `None` stands for `--flush async`.
+fn start_syncing(way: Option<Way>, volume: &Volume, launch: Launch) -> Server {
+    let Some((cache, method)) = way else { return launch.set("--flush", "async").start() };
+    let _claim = volume.claim_cache(cache);
+    let server = launch.set("--flush", "sync").start();
+    server.process.await_line(&["the log is synced by", method]);
+    server
+}
 
 /// What a run came to, up to its power cut.
 struct Run {
@@ -93,25 +107,23 @@ fn load_and_cut(
     (launch, outcome)
 }
 
-/// `may_lose` is how much of the time before a cut is at stake, if any.
 fn cut_repeatedly(
     file_system: FileSystem,
-    flush: &str,
-    may_lose: Option<Duration>,
+    way: Option<Way>,
     Layout { segment_mib, retention_mib, cuts, expires }: Layout,
 ) {
+    // How much of the time before a cut is at stake, if any.
+    let may_lose = way.is_none().then_some(Duration::from_secs(1));
     let volume = Volume::new(file_system, VOLUME_MIB);
-    let flags = format!(
-        "--flush {flush} --segment-size {segment_mib}MiB --retention-size {retention_mib}MiB"
-    );
-    let mut server = start_on(&volume, &flags);
+    let flags = format!("--segment-size {segment_mib}MiB --retention-size {retention_mib}MiB");
+    let mut server = start_syncing(way, &volume, launch_on(&volume, &flags));
     server.create_topic(QUEUES);
     let mut producers = Vec::from_iter((0..QUEUES).map(Producer::new));
     for run in 0..cuts {
         let length = may_lose.unwrap_or_default() + Duration::from_millis(fastrand::u64(200..600));
         let (launch, outcome) = load_and_cut(server, &volume, &mut producers, (run, length));
         volume.restore_power();
-        server = launch.start();
+        server = start_syncing(way, &volume, launch);
 
         // The log may have been up to a segment ahead of its acknowledgements.
         let reach = producers.iter().map(|producer| producer.log_reach).max().unwrap();
@@ -132,59 +144,72 @@ fn cut_repeatedly(
             lost += acknowledged.saturating_sub(held.end);
         }
         let rate = outcome.acks_per_second;
-        println!("  {flags}: cut at {rate:.0} sends a second, {lost} acknowledged ones lost");
+        let method = way.map_or("async", |(_, method)| method);
+        println!(
+            "  {method}, {flags}: cut at {rate:.0} sends a second, {lost} acknowledged ones lost"
+        );
     }
     assert_eq!(!volume.path(&format!("data/commitlog/{:020}", 0)).exists(), expires);
 }
 
 pub fn sync_flush_keeps_all_that_was_acknowledged_or_read(file_system: FileSystem) {
     for layout in LAYOUTS {
-        cut_repeatedly(file_system, "sync", None, layout);
+        cut_repeatedly(file_system, Some(FDATASYNC), layout);
+    }
+}
+
+pub fn sync_flush_keeps_as_much_on_a_device_that_needs_no_flush(file_system: FileSystem) {
+    for layout in LAYOUTS {
+        cut_repeatedly(file_system, Some(DSYNC), layout);
     }
 }
 
 pub fn async_flush_keeps_all_but_the_last_second(file_system: FileSystem) {
     for layout in LAYOUTS {
-        cut_repeatedly(file_system, "async", Some(Duration::from_secs(1)), layout);
+        cut_repeatedly(file_system, None, layout);
     }
 }
 
-/// Whether a burst is all there after a cut that follows its last acknowledgement.
-fn burst_survives(file_system: FileSystem, flush: &str) -> bool {
-    // It reaches past the zeros that the log writes ahead, since a cut spares overwrites.
-    const BURST_MIB: usize = 8;
+/// Whether a message is there after a cut that follows its acknowledgement.
+fn message_survives(file_system: FileSystem, way: Option<Way>) -> bool {
+    // It reaches past the zeros that the log writes ahead, since a cut spares overwrites, and it is
+    // too small to start a sync at once under `async`.
+    const MESSAGE_BYTES: usize = 900 << 10;
     let volume = Volume::new(file_system, VOLUME_MIB);
-    let server = start_on(&volume, &format!("--flush {flush} --segment-size 64MiB"));
+    let server = start_on(&volume, "--segment-size 64MiB");
     server.create_topic(1);
-    // The stop makes the topic durable.
-    let Server { process, launch } = server.terminate().start();
-    let burst = std::iter::repeat_n(send("T", 0, vec![1; MIB]), BURST_MIB);
-    Client::connect(launch.broker_address()).call_all(burst);
+    let Server { process, launch } = start_syncing(way, &volume, server.terminate());
+    Client::connect(launch.broker_address()).ok(send("T", 0, vec![1; MESSAGE_BYTES]));
     volume.cut_power();
     drop(process);
     volume.restore_power();
     let server = launch.start();
-    server.broker().read_queue("T", 0).len() == BURST_MIB
+    server.broker().read_queue("T", 0).len() == 1
 }
 
 pub fn a_cut_tells_sync_flush_from_async(file_system: FileSystem) {
     // On a busy machine the sync that follows an async write can come before the cut.
     eventually("a cut loses a message that was not synced", || {
-        assert!(burst_survives(file_system, "sync"), "an acknowledged message is lost");
-        !burst_survives(file_system, "async")
+        for way in [FDATASYNC, DSYNC] {
+            assert!(
+                message_survives(file_system, Some(way)),
+                "{way:?} lost an acknowledged message"
+            );
+        }
+        !message_survives(file_system, None)
     });
 }
 
 /// Under load the broker is gone before the cut is known to be complete. Here it is still there.
 pub fn a_broker_stops_when_its_file_system_fails(file_system: FileSystem) {
-    for flags in ["--flush sync", "--flush async"] {
+    for way in [Some(FDATASYNC), Some(DSYNC), None] {
         let volume = Volume::new(file_system, VOLUME_MIB);
-        let server = start_on(&volume, flags);
+        let server = start_syncing(way, &volume, launch_on(&volume, ""));
         let mut client = server.create_topic(1);
         client.ok(send("T", 0, "before"));
         volume.cut_power();
         let reply = client.try_call(send("T", 0, "after"));
-        assert!(!reply.is_ok_and(|reply| reply.head.code == 0), "{flags} acknowledged it");
+        assert!(!reply.is_ok_and(|reply| reply.head.code == 0), "{way:?} acknowledged it");
         stops_by_itself(server);
     }
 }

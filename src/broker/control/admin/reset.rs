@@ -96,7 +96,7 @@ impl Control {
         self.editor.edit(|catalog| topics::count_reset(catalog, &group.name)).await?;
         let is_running =
             self.members.borrow().of(&group.name).iter().any(|it| !it.said.broadcasting);
-        let lots = self.exchange.by_owner(offsets.iter().copied(), |(queue, _)| *queue);
+        let lots = self.exchange.owners().deal(offsets.iter().copied(), |(queue, _)| *queue);
         let letter = |offsets, watcher| {
             ShardLetter::Reset(Reset { group: group.id, offsets, is_running }, watcher)
         };

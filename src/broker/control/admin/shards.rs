@@ -87,7 +87,7 @@ impl Control {
         &self,
         rows: &[(usize, QueueKey, Option<GroupId>)],
     ) -> impl Iterator<Item = (usize, Survey)> {
-        let lots = self.exchange.by_owner(rows.iter().copied(), |row| row.1);
+        let lots = self.exchange.owners().deal(rows.iter().copied(), |row| row.1);
         let questions = lots.into_iter().map(|lot| {
             move |queues: &Queues, _: &Traffic, now: Now| {
                 let survey = |(at, key, group)| (at, queues.survey(key, group, now.instant));

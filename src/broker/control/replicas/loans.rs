@@ -185,7 +185,7 @@ impl Control {
                 && topics.contains(&loan.queue.topic);
             holds.then_some(GroupOffset { queue: loan.queue, group: group.id, offset: loan.offset })
         }));
-        let lots = self.exchange.by_owner(offsets.into_iter(), |it| it.queue);
+        let lots = self.exchange.owners().deal(offsets.into_iter(), |it| it.queue);
         self.change_offsets(lots, ShardLetter::Raise).await
     }
 }

@@ -53,10 +53,10 @@ impl Frame {
         block_floor(self.header.offset) + self.blocks.len() as u64
     }
 
+    /// How many more bytes it takes.
     #[inline]
-    fn has_room(&self, length: usize) -> bool {
-        let wanted = self.blocks.len() + length;
-        wanted <= FULL_BYTES && wanted.next_multiple_of(BLOCK) <= self.blocks.capacity()
+    fn room(&self) -> usize {
+        FULL_BYTES.min(self.blocks.capacity() / BLOCK * BLOCK).saturating_sub(self.blocks.len())
     }
 }
 
@@ -67,7 +67,8 @@ pub(super) enum NextSegment {
 }
 
 enum Room {
-    Made,
+    /// The open frame takes this many bytes, which is at least what was asked for.
+    Made(usize),
     /// The next segment is still being prepared.
     NotYet,
     Refused(Refused),
@@ -129,6 +130,13 @@ impl Framer {
         self.open.as_ref().map_or(self.sealed_end, Frame::end)
     }
 
+    /// The segment that is being filled, and the next if it is ready.
+    pub(super) fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        let next =
+            if let NextSegment::Ready(next) = &self.next_segment { Some(next) } else { None };
+        [&self.segment].into_iter().chain(next)
+    }
+
     pub(super) fn open_frame(&self) -> Option<&Frame> {
         self.open.as_ref()
     }
@@ -150,13 +158,13 @@ impl Framer {
 
     /// Sees to it that a frame is open and can take `length` more bytes, which leave
     /// `kept_bytes` of the segment free unless the next is ready.
-    #[inline]
     fn make_room(&mut self, length: usize, kept_bytes: u64) -> Room {
         loop {
             let end = self.open.as_ref().map_or(self.sealed_end + HEADER_BYTES as u64, Frame::end);
             let is_last = !matches!(self.next_segment, NextSegment::Ready(_));
-            let kept_bytes = if is_last { kept_bytes } else { 0 };
-            if end + (length + BLOCK) as u64 + kept_bytes > self.segment.header.end() {
+            let reach = end + BLOCK as u64 + if is_last { kept_bytes } else { 0 };
+            let in_segment = (self.segment.header.end() - reach) as usize;
+            if reach + length as u64 > self.segment.header.end() {
                 match &self.next_segment {
                     NextSegment::Awaited => return Room::NotYet,
                     NextSegment::Failed(why) => {
@@ -168,15 +176,15 @@ impl Framer {
                     NextSegment::Ready(next) => self.roll(next.clone()),
                 }
             } else if let Some(frame) = &self.open {
-                if frame.has_room(length) {
-                    return Room::Made;
+                if length <= frame.room() {
+                    return Room::Made(frame.room().min(in_segment));
                 }
                 self.seal();
             } else if length > MAX_PAYLOAD_BYTES {
                 return Room::Refused(Refused::TooLarge);
             } else {
-                self.open = Some(self.new_frame(length));
-                return Room::Made;
+                let frame = self.new_frame(length);
+                return Room::Made(self.open.insert(frame).room().min(in_segment).max(length));
             }
         }
     }
@@ -205,7 +213,7 @@ impl Framer {
         next: Option<Arc<Segment>>,
     ) {
         let joins = |open: &Frame| {
-            open.has_room(bytes.len()) && open.contents.end.run_id == contents.end.run_id
+            bytes.len() <= open.room() && open.contents.end.run_id == contents.end.run_id
         };
         if next.is_some() || !self.open.as_ref().is_some_and(joins) {
             self.seal();

@@ -8,8 +8,8 @@ use crate::message::record::Stamps;
 use crate::message::{QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::store::Descriptor;
 use crate::store::catalog::Change;
-use crate::store::commit_log::batch::{Slot, Target};
-use crate::store::commit_log::{Batch, Outcome, Placed, Refused, envelope, frame};
+use crate::store::commit_log::batch::{Append, Slot, Target};
+use crate::store::commit_log::{Batch, Placed, Refused, envelope, frame};
 use crate::store::consume_queue::Entry;
 use crate::store::held::{Kind, Ticket};
 
@@ -41,9 +41,11 @@ impl Framer {
         now: Timestamp,
     ) -> bool {
         self.clock = self.clock.max(now);
-        for at in batch.outcomes.len()..batch.appends.len() {
-            let (append, (slots_start, bytes_start)) = (&batch.appends[at], batch.start_of(at));
-            let bytes = &batch.bytes[bytes_start..append.bytes_end as usize];
+        let mut longest_run = usize::MAX;
+        while let at = batch.outcomes.len()
+            && let Some(append) = batch.appends.get(at)
+        {
+            let bytes = batch.start_of(at).1..append.bytes_end as usize;
             let room = match (&append.target, batch.outcomes.last()) {
                 // A small timer must not overtake a large one for which there was no room.
                 (Target::Release(_, ticket), Some(Err(refused @ Refused::Shortage(_))))
@@ -53,28 +55,31 @@ impl Framer {
                 }
                 (target, _) => self.admit(bytes.len(), target),
             };
-            let outcome = match (room, &append.target) {
+            match (room, &append.target) {
                 (Room::NotYet, _) => return false,
-                (Room::Refused(refused), _) => Err(refused),
-                (Room::Made, Target::State(change)) => Ok(self.place_change(bytes, change)),
-                (Room::Made, &Target::Queue(queue)) => {
-                    let slots = &batch.slots[slots_start..append.slots_end as usize];
-                    self.place_messages(bytes, slots, queue)
+                (Room::Refused(refused), _) => batch.outcomes.push(Err(refused)),
+                (Room::Made(_), Target::State(change)) => {
+                    batch.outcomes.push(Ok(self.place_change(&batch.bytes[bytes], change)))
                 }
-                (Room::Made, Target::Release(queue, ticket)) => {
-                    self.place_release(bytes, batch.slots[slots_start], *queue, **ticket)
+                (Room::Made(room), Target::Queue(_)) => {
+                    let joins = |it: &&Append| {
+                        it.bytes_end as usize <= bytes.start + room
+                            && matches!(it.target, Target::Queue(_))
+                    };
+                    let count =
+                        batch.appends[at..].iter().take(longest_run).take_while(joins).count();
+                    self.place_messages(batch, count, batch.start_of(at + count).1);
+                    // What follows a refusal has been copied in vain, which must not happen to each.
+                    if batch.outcomes.len() < at + count {
+                        longest_run = 1;
+                    }
                 }
-            };
-            if let (Ok(_), Some(Frame { contents, .. })) = (&outcome, &mut self.open) {
-                contents.keys.extend(batch.keys(at, contents.messages.len()));
-                contents.messages.reserve(batch.slots.len() - append.slots_end as usize);
+                (Room::Made(_), Target::Release(_, ticket)) => self.place_release(batch, **ticket),
             }
-            batch.outcomes.push(outcome);
         }
         true
     }
 
-    #[inline]
     fn admit(&mut self, length: usize, target: &Target) -> Room {
         let for_changes = (self.segment.header.size / KEPT_SHARE).min(MAX_KEPT_BYTES);
         let kept = match target {
@@ -92,43 +97,63 @@ impl Framer {
         self.make_room(length, kept)
     }
 
-    #[inline]
-    fn place_messages(&mut self, bytes: &[u8], slots: &[Slot], queue: QueueKey) -> Outcome {
-        let next = queue_end(&mut self.queue_ends, queue).ok_or(Refused::TopicDeleted)?;
-        let frame = self.open.as_mut().expect("room was made");
-        let mut log_offset = frame.end() + envelope::BYTES as u64;
-        let placed = Placed { log_offset, queue_offset: *next };
-        let mut at = frame.blocks.len();
-        frame.blocks.extend_from_slice(bytes);
-        frame.contents.stored_at = self.clock;
-        for &Slot { size, tag } in slots {
-            let stamps = Stamps { queue_offset: *next, log_offset, stored_at: self.clock };
-            let salt = self.segment.header.log.salt;
-            let checksum = envelope::seal(&mut frame.blocks[at..], &stamps, salt);
-            frame.header.digest = frame::digest(frame.header.digest, checksum);
-            let entry = Entry { log_offset, size, tag };
-            frame.contents.messages.push(Descriptor { queue, queue_offset: *next, entry });
-            let length = envelope::BYTES + size as usize;
-            (at, log_offset, *next) = (at + length, log_offset + length as u64, *next + 1);
+    /// Places the messages of the next `count` appends, which end at `bytes_end` in the batch, or of
+    /// those up to the first that is refused.
+    ///
+    /// They are copied in one piece, because the frame's memory is in no cache: a long copy does not
+    /// fetch the lines that it overwrites, and short ones would each wait for theirs.
+    fn place_messages(&mut self, batch: &mut Batch, count: usize, bytes_end: usize) {
+        let (first, frame) = (batch.outcomes.len(), self.open.as_mut().expect("room was made"));
+        let (first_slot, bytes_start) = batch.start_of(first);
+        let (mut at, mut log_offset) = (frame.blocks.len(), frame.end() + envelope::BYTES as u64);
+        frame.blocks.extend_from_slice(&batch.bytes[bytes_start..bytes_end]);
+        let Frame { blocks, header, contents, .. } = frame;
+        let (salt, stored_at) = (self.segment.header.log.salt, self.clock);
+        let (mut slot, mut digest, first_message) =
+            (first_slot, header.digest, contents.messages.len());
+        contents.messages.reserve(batch.start_of(first + count).0 - first_slot);
+        // Filled in where they lie: pushing each would wait for the stores before it.
+        batch.outcomes.resize(first + count, Ok(Placed::default()));
+        for (number, append) in (first..).zip(&batch.appends[first..first + count]) {
+            let (Target::Queue(queue) | Target::Release(queue, _)) = append.target else {
+                unreachable!("a change has no messages")
+            };
+            let Some(next) = queue_end(&mut self.queue_ends, queue) else {
+                batch.outcomes.truncate(number);
+                batch.outcomes.push(Err(Refused::TopicDeleted));
+                break;
+            };
+            if let Ok(placed) = &mut batch.outcomes[number] {
+                *placed = Placed { log_offset, queue_offset: *next };
+            }
+            for &Slot { size, tag } in &batch.slots[slot..append.slots_end as usize] {
+                let stamps = Stamps { queue_offset: *next, log_offset, stored_at };
+                digest = frame::digest(digest, envelope::seal(&mut blocks[at..], &stamps, salt));
+                let entry = Entry { log_offset, size, tag };
+                contents.messages.push(Descriptor { queue, queue_offset: *next, entry });
+                let length = envelope::BYTES + size as usize;
+                (at, log_offset, *next) = (at + length, log_offset + length as u64, *next + 1);
+            }
+            (slot, contents.stored_at) = (append.slots_end as usize, stored_at);
         }
-        Ok(placed)
+        blocks.truncate(at);
+        header.digest = digest;
+        contents.keys.extend(batch.keys(first_slot..slot, first_message));
     }
 
-    fn place_release(
-        &mut self,
-        bytes: &[u8],
-        slot: Slot,
-        queue: QueueKey,
-        ticket: Ticket,
-    ) -> Outcome {
+    fn place_release(&mut self, batch: &mut Batch, ticket: Ticket) {
         if ticket.kind == Kind::Timer {
             // The log may have read its clock just before the keeper did.
             self.clock = self.clock.max(ticket.due);
         }
-        let (message, finish) = bytes.split_at(envelope::BYTES + slot.size as usize);
-        let placed = self.place_messages(message, &[slot], queue)?;
-        self.place_change(finish, &Change::Finish(ticket));
-        Ok(placed)
+        let at = batch.outcomes.len();
+        let (slot, start) = batch.start_of(at);
+        let finish =
+            start + envelope::BYTES + batch.slots[slot].size as usize..batch.start_of(at + 1).1;
+        self.place_messages(batch, 1, finish.start);
+        if batch.outcomes[at].is_ok() {
+            self.place_change(&batch.bytes[finish], &Change::Finish(ticket));
+        }
     }
 
     fn place_change(&mut self, bytes: &[u8], change: &Change) -> Placed {

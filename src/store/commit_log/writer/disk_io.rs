@@ -11,15 +11,18 @@ use crate::message::LogOffset;
 use crate::runtime::buffers::BLOCK;
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::framer::{Frame, PADDED_BYTES};
-use crate::store::commit_log::{Commit, Effect, Io, IoId, IoKind, Position, Segment, block_floor};
+use crate::store::commit_log::{
+    Commit, Effect, Io, IoId, IoKind, Position, Segment, block_ceiling, block_floor,
+};
 use crate::store::{Applied, FlushMode};
 
 const MAX_WRITES_IN_FLIGHT: usize = 4;
 /// Two keep the disk busy. A third that is not full would only wait there, and cost one more flush.
 const MAX_WRITES_BEFORE_FULL: usize = 2;
-/// Under `async`, a sync starts when written data is this old or this large.
+/// Under `async`, a sync starts when written data is this old or this large. Writes queue behind
+/// a sync, so one that had much to flush would set the p99.
 const SYNC_AFTER: Duration = Duration::from_millis(200);
-const SYNC_AFTER_BYTES: u64 = 32 << 20;
+const SYNC_AFTER_BYTES: u64 = 1 << 20;
 /// Writing pauses while this much is not durable.
 const MAX_UNSYNCED_BYTES: u64 = 256 << 20;
 
@@ -92,9 +95,6 @@ impl Writer {
 
         let blocks = frame.blocks.freeze();
         self.tail_block = blocks.slice(blocks.len() - BLOCK..);
-        // Holding on to a finished segment would keep it locked, and so from being recycled.
-        self.last_write = (self.submitted.offset < frame.segment.header.end())
-            .then(|| (frame.segment.clone(), offset..offset + blocks.len() as u64));
         let contents = Arc::new(Applied { end: self.submitted, ..frame.contents });
         let flight = Flight {
             segment: frame.segment,
@@ -121,17 +121,10 @@ impl Writer {
         effects.push(Effect::Io(Io { id, segment, kind: IoKind::Sync }));
     }
 
-    pub(super) fn zero_ahead(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        let Some((segment, blocks)) = &self.last_write else { return };
-        if !self.closing
-            && let Some((offset, data)) = self.zeroing.start(segment, blocks, now)
-        {
-            let kind = IoKind::Write {
-                position: offset - segment.header.base,
-                data,
-                durable: self.flush == FlushMode::Sync,
-            };
-            effects.push(Effect::Io(Io { id: IoId::Zeros, segment: segment.clone(), kind }));
+    pub(super) fn zero_ahead(&mut self, effects: &mut Vec<Effect>) {
+        if !self.closing {
+            let submitted = block_ceiling(self.submitted.offset);
+            effects.extend(self.zeroing.next(submitted, self.framer.segments()).map(Effect::Io));
         }
     }
 
@@ -150,7 +143,7 @@ impl Writer {
         };
         let length = result.map_err(failed)?;
         match id {
-            IoId::Zeros => self.zeroing.finish(now),
+            IoId::Zeros(start) => self.zeroing.finish(start),
             IoId::Sync(offset) => {
                 self.syncing = false;
                 self.advance_durable(offset, now);
@@ -172,6 +165,7 @@ impl Writer {
     /// Writes finish in any order, and only the gapless prefix counts.
     fn commit_written(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         while let Some(flight) = self.flights.pop_front_if(|flight| flight.unwritten.is_empty()) {
+            self.zeroing.written(flight.commit.blocks.len() as u64, now);
             let contents = flight.commit.contents.clone();
             self.written = contents.end.offset;
             self.unsynced.push_back(Unsynced {

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use crate::store::Applied;
 
-/// A lot is due when it is this old or this large.
-const MAX_AGE: Duration = Duration::from_millis(100);
-const MAX_BYTES: usize = 1 << 20;
+/// A lot is due when it is this old or this large. Indexing one takes well under 100 µs, which is
+/// how long it holds up whatever shares the upkeep's CPU.
+const MAX_AGE: Duration = Duration::from_millis(10);
+const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Handover {

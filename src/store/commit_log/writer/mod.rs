@@ -7,7 +7,6 @@ mod disk_io;
 mod handover;
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -44,7 +43,6 @@ pub struct Writer {
     submitted: Position,
     /// The last block of the last write, which the next write repeats if it starts inside it.
     tail_block: Bytes,
-    last_write: Option<(Arc<Segment>, Range<LogOffset>)>,
     flights: VecDeque<Flight>,
     /// Under `sync`, what is written is durable too.
     written: LogOffset,
@@ -84,7 +82,6 @@ impl Writer {
             ending: None,
             submitted: end,
             tail_block,
-            last_write: None,
             flights: VecDeque::new(),
             written: end.offset,
             committed: None,
@@ -159,6 +156,11 @@ impl Writer {
         self.copier.clear();
     }
 
+    /// Whether a frame is on its way to the disk.
+    pub fn is_writing(&self) -> bool {
+        !self.flights.is_empty()
+    }
+
     pub fn durable(&self) -> LogOffset {
         self.durable
     }
@@ -206,18 +208,24 @@ impl Writer {
         while let Some(frame) = self.next_frame() {
             self.submit(frame, now, effects);
         }
-        while let Some((_, origin, mut batch)) =
-            self.unanswered.pop_front_if(|(end, ..)| *end <= self.written)
-        {
-            batch.timeline.committed = Some(now);
-            effects.push(Effect::Answer(origin, batch));
-        }
+        self.answer(now, effects);
         self.sync(now, effects);
-        self.zero_ahead(now, effects);
         if let Some(frames) = self.handover.take_due(now, self.closing) {
             effects.push(Effect::Chore(Chore::Apply(frames)));
         }
         self.ask_for_segment(effects);
+    }
+
+    /// The part of [`poll`](Self::poll) that returns the batches that have been written. Zeros
+    /// start here too, since the disk has least to do just after a write.
+    pub fn answer(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        while let Some((_, origin, mut batch)) =
+            self.unanswered.pop_front_if(|(end, ..)| *end <= self.written)
+        {
+            batch.timeline.written = Some(now);
+            effects.push(Effect::Answer(origin, batch));
+        }
+        self.zero_ahead(effects);
     }
 
     /// The next segment is asked for early, but not by a log that has hardly been used.

@@ -1,16 +1,20 @@
 //! A safe completion loop on io_uring. An operation takes ownership of its buffer and holds its
 //! file open, and gives both back with its completion, so the kernel never sees freed memory.
 
+mod waiting;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
+use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{IoUring, opcode, squeue};
 use slab::Slab;
 
+use self::waiting::Waiting;
+use super::device::SyncMethod;
 use super::host;
 use super::mailbox::Doorbell;
 
@@ -21,6 +25,8 @@ const COMPLETION_ENTRIES: u32 = 1024;
 
 const DOORBELL: u64 = u64::MAX;
 const CANCELLATION: u64 = u64::MAX - 1;
+/// Added to a write's key, for the sync that is linked to the write.
+const LINKED_SYNC: u64 = 1 << 62;
 /// `IORING_RECVSEND_POLL_FIRST`: wait for data without trying to read first.
 const POLL_FIRST: u16 = 1;
 
@@ -43,8 +49,8 @@ pub struct Completion<T> {
 enum Memory {
     Receive(Vec<u8>),
     Send(Vec<u8>),
-    Write(#[expect(dead_code, reason = "kept alive for the kernel")] Bytes),
-    None,
+    /// The data of a write, or none for a sync.
+    Disk(Bytes),
 }
 
 struct Operation<T> {
@@ -59,8 +65,9 @@ pub struct Driver<T> {
     operations: Slab<Operation<T>>,
     bell: Arc<Doorbell>,
     bell_armed: bool,
-    /// How long it looks for work before it sleeps.
-    pub busy_poll: Duration,
+    /// How many of the operations are writes or syncs.
+    disk_operations: usize,
+    waiting: Waiting,
     /// Where the kernel puts the doorbell's count. Nobody reads it.
     bell_count: Box<[u8; 8]>,
 }
@@ -75,15 +82,32 @@ impl<T> Driver<T> {
             .setup_cqsize(COMPLETION_ENTRIES)
             .build(SUBMISSION_ENTRIES)
             .map_err(host::explain_ring_error)?;
-        let bell_count = Box::default();
         Ok(Self {
+            waiting: Waiting::new(&ring),
             ring,
             operations: Slab::new(),
             bell,
             bell_armed: false,
-            busy_poll: Duration::ZERO,
-            bell_count,
+            disk_operations: 0,
+            bell_count: Box::default(),
         })
+    }
+
+    /// Makes each turn look for work for this long before it sleeps.
+    pub fn set_busy_poll(&mut self, time: Duration) {
+        self.waiting.busy_poll = time;
+    }
+
+    /// Keeps the kernel's workers for this ring on `cpu`. The thread that waits for them leaves
+    /// them time there, whereas on a busy CPU they would wait for the end of a time slice.
+    pub fn pin_workers(&self, cpu: usize) -> io::Result<()> {
+        // SAFETY: a set of CPUs is an array of bits, and the one that is set is checked to be in it.
+        let set = unsafe {
+            let mut set = std::mem::zeroed();
+            libc::CPU_SET(cpu, &mut set);
+            set
+        };
+        self.ring.submitter().register_iowq_aff(&set)
     }
 
     /// Receives into the spare capacity of `buffer`. `drained` says that the socket is
@@ -109,25 +133,45 @@ impl<T> Driver<T> {
         self.start(entry.build(), token, Memory::Send(buffer), socket);
     }
 
-    /// Writes `data` at `position`, perhaps only in part. With `durable`, as under O_DSYNC.
-    pub fn write(&mut self, file: Handle, data: Bytes, position: u64, durable: bool, token: T) {
-        let entry = opcode::Write::new(fd(&file), data.as_ptr(), data.len() as u32)
-            .offset(position)
-            .rw_flags(if durable { libc::RWF_DSYNC } else { 0 });
-        self.start(entry.build(), token, Memory::Write(data), file);
+    /// Writes `data` at `position`. With `sync`, a write that completes whole is durable. One
+    /// that completes in part is durable once the rest has been written in the same way.
+    pub fn write(
+        &mut self,
+        file: Handle,
+        data: Bytes,
+        position: u64,
+        sync: Option<SyncMethod>,
+        token: T,
+    ) {
+        let (fd, flags) =
+            (fd(&file), if sync == Some(SyncMethod::Dsync) { libc::RWF_DSYNC } else { 0 });
+        let write = opcode::Write::new(fd, data.as_ptr(), data.len() as u32);
+        let write = write.offset(position).rw_flags(flags).build();
+        self.disk_operations += 1;
+        if sync != Some(SyncMethod::Fdatasync) {
+            self.start(write, token, Memory::Disk(data), file);
+            return;
+        }
+        // The pair has one completion: the write's if that fails or is short, or else the sync's.
+        let write = write.flags(squeue::Flags::IO_LINK | squeue::Flags::SKIP_SUCCESS);
+        let key =
+            self.operations.insert(Operation { token, memory: Memory::Disk(data), _handle: file });
+        let pair = [write.user_data(key as u64), fdatasync(fd).user_data(key as u64 | LINKED_SYNC)];
+        // SAFETY: as in `start`. The kernel is done with both entries when either completes.
+        unsafe { self.push(&pair) };
     }
 
     /// Makes the file's completed writes durable.
     pub fn sync_data(&mut self, file: Handle, token: T) {
-        let entry = opcode::Fsync::new(fd(&file)).flags(FsyncFlags::DATASYNC);
-        self.start(entry.build(), token, Memory::None, file);
+        self.disk_operations += 1;
+        self.start(fdatasync(fd(&file)), token, Memory::Disk(Bytes::new()), file);
     }
 
     /// Makes the operation fail with `ECANCELED`, unless it completes first.
     pub fn cancel(&mut self, operation: OperationId) {
         let entry = opcode::AsyncCancel::new(operation.0).build().user_data(CANCELLATION);
         // SAFETY: the entry names no memory and no file.
-        unsafe { self.push(&entry) };
+        unsafe { self.push(&[entry]) };
     }
 
     fn start(
@@ -140,24 +184,27 @@ impl<T> Driver<T> {
         let key = self.operations.insert(Operation { token, memory, _handle: handle });
         // SAFETY: the entry points into heap memory that the operation owns. Moving the
         // operation does not move that memory, and it leaves the slab only on completion.
-        unsafe { self.push(&entry.user_data(key as u64)) };
+        unsafe { self.push(&[entry.user_data(key as u64)]) };
         OperationId(key as u64)
     }
 
+    /// Queues `entries` for one and the same submission, as a link requires.
+    ///
     /// # Safety
-    /// The memory and the file that `entry` names must stay valid until it completes.
-    unsafe fn push(&mut self, entry: &squeue::Entry) {
+    /// The memory and the files that they name must stay valid until they complete.
+    unsafe fn push(&mut self, entries: &[squeue::Entry]) {
         // SAFETY: passed on to the caller.
-        while unsafe { self.ring.submission().push(entry) }.is_err() {
+        while unsafe { self.ring.submission().push_multiple(entries) }.is_err() {
             expect_entered(self.ring.submit());
         }
     }
 
     /// Submits what has been started, and collects completions. Unless `has_work`, it first
-    /// sleeps until a completion arrives, the doorbell rings or `timeout` passes.
+    /// sleeps until a completion arrives, the doorbell rings or `timeout` passes. It may also
+    /// return sooner, with nothing.
     pub fn turn(
         &mut self,
-        mut timeout: Option<Duration>,
+        timeout: Option<Duration>,
         has_work: impl Fn() -> bool,
         done: &mut Vec<Completion<T>>,
     ) {
@@ -165,55 +212,11 @@ impl<T> Driver<T> {
             let event = Fd(self.bell.event.as_raw_fd());
             let entry = opcode::Read::new(event, self.bell_count.as_mut_ptr(), 8);
             // SAFETY: the driver holds the doorbell, and never frees the count while it is armed.
-            unsafe { self.push(&entry.build().user_data(DOORBELL)) };
+            unsafe { self.push(&[entry.build().user_data(DOORBELL)]) };
             self.bell_armed = true;
         }
-        if !self.busy_poll.is_zero() {
-            let start = Instant::now();
-            if self.poll(start + self.busy_poll.min(timeout.unwrap_or(self.busy_poll)), &has_work) {
-                return self.collect(done);
-            }
-            timeout = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-        }
-        let sleep = timeout != Some(Duration::ZERO) && {
-            self.bell.flag.announce();
-            !has_work()
-        };
-        if !sleep {
-            self.bell.flag.retract();
-        }
-        let entered = match timeout {
-            _ if !sleep => self.submit_and_reap(),
-            None => self.ring.submit_and_wait(1),
-            Some(timeout) => {
-                let timeout = Timespec::from(timeout);
-                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
-            }
-        };
-        self.bell.flag.retract();
-        expect_entered(entered);
+        self.waiting.wait(&mut self.ring, &self.bell, self.disk_operations > 0, timeout, has_work);
         self.collect(done);
-    }
-
-    /// Whether there is a completion or other work before `until`.
-    fn poll(&mut self, until: Instant, has_work: impl Fn() -> bool) -> bool {
-        while Instant::now() < until {
-            expect_entered(self.submit_and_reap());
-            if !self.ring.completion().is_empty() || has_work() {
-                return true;
-            }
-            // A durable write completes through kernel workers, which may need this very core.
-            std::thread::yield_now();
-        }
-        false
-    }
-
-    /// Deferred completions are posted only when the kernel is asked for events.
-    fn submit_and_reap(&mut self) -> io::Result<usize> {
-        let queued = self.ring.submission().len() as u32;
-        let flags = io_uring::EnterFlags::GETEVENTS.bits();
-        // SAFETY: no argument is passed, and the flags ask for none.
-        unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) }
     }
 
     fn collect(&mut self, done: &mut Vec<Completion<T>>) {
@@ -223,8 +226,8 @@ impl<T> Driver<T> {
                 continue;
             }
             let Operation { token, memory, .. } =
-                self.operations.remove(entry.user_data() as usize);
-            let result = usize::try_from(entry.result())
+                self.operations.remove((entry.user_data() & !LINKED_SYNC) as usize);
+            let mut result = usize::try_from(entry.result())
                 .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
             let buffer = match memory {
                 Memory::Receive(mut buffer) => {
@@ -234,7 +237,13 @@ impl<T> Driver<T> {
                     buffer
                 }
                 Memory::Send(buffer) => buffer,
-                Memory::Write(_) | Memory::None => Vec::new(),
+                Memory::Disk(data) => {
+                    self.disk_operations -= 1;
+                    if entry.user_data() & LINKED_SYNC != 0 {
+                        result = result.and(Ok(data.len()));
+                    }
+                    Vec::new()
+                }
             };
             done.push(Completion { token, result, buffer });
         }
@@ -254,11 +263,44 @@ fn fd(handle: &Handle) -> Fd {
     Fd(handle.as_fd().as_raw_fd())
 }
 
+fn fdatasync(file: Fd) -> squeue::Entry {
+    opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build()
+}
+
 /// A time-out, a signal or a moment's shortage is tried again. Anything else, such as a dropped
 /// completion, means that the ring can no longer be trusted.
 fn expect_entered(result: io::Result<usize>) {
     if let Err(error) = result {
         let passing = [libc::ETIME, libc::EINTR, libc::EBUSY, libc::EAGAIN];
         assert!(passing.contains(&error.raw_os_error().unwrap_or(0)), "io_uring failed: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+
+    #[test]
+    fn a_durable_write_has_one_completion_with_its_length_or_the_first_error() {
+        let mut driver = Driver::new(Doorbell::new().unwrap()).unwrap();
+        let mut write = |file: File, method| {
+            let mut done = Vec::new();
+            driver.write(Arc::new(file), Bytes::from_static(b"text"), 0, Some(method), ());
+            while done.is_empty() {
+                driver.turn(None, || false, &mut done);
+            }
+            driver.turn(Some(Duration::from_millis(20)), || false, &mut done);
+            assert_eq!((done.len(), driver.disk_operations), (1, 0));
+            done.remove(0).result.map_err(|error| error.raw_os_error().unwrap())
+        };
+        let open = |path| File::options().write(true).open(path).unwrap();
+        for method in [SyncMethod::Dsync, SyncMethod::Fdatasync] {
+            assert_eq!(write(tempfile::tempfile().unwrap(), method), Ok(4));
+            assert_eq!(write(open("/dev/full"), method), Err(libc::ENOSPC));
+        }
+        // It takes every write, and cannot be synced.
+        assert_eq!(write(open("/dev/null"), SyncMethod::Fdatasync), Err(libc::EINVAL));
     }
 }
