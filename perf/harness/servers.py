@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,10 +15,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .scenarios import SCENARIOS
+from .scenarios import FILL, SCENARIOS
 
 ROOT = Path(__file__).resolve().parents[2]
 DISK_CAP = "16GiB"
+FLOOR = "The floor"
+CPUS = sorted(os.sched_getaffinity(0))
 
 Run = dict[str, Any]
 
@@ -39,6 +42,15 @@ def build(revision: str | None) -> Path:
     return target / "release/ringmq"
 
 
+def build_floor(binary: str | None) -> Path:
+    """The server in perf/floor, or the binary at that path."""
+    if binary:
+        return Path(binary).resolve()
+    command = ["cargo", "build", "--release", "--example", "floor", "--target-dir", "target"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return ROOT / "target/release/examples/floor"
+
+
 def output_of(command: list[str]) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
@@ -50,6 +62,28 @@ def install(name: str) -> str:
     """The class path or the directory of a program that perf/install knows."""
     print(f"preparing {name}", file=sys.stderr)
     return output_of([str(ROOT / "perf/install"), name]).strip()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The CPUs of a broker and of the generator. With none, each is left to itself."""
+
+    broker: tuple[int, ...] = ()
+    generator: tuple[int, ...] = ()
+
+    @classmethod
+    def on(cls, *broker: int) -> "Placement":
+        return cls(broker, tuple(cpu for cpu in CPUS if cpu not in broker))
+
+    def __str__(self) -> str:
+        return f"CPU {listed(self.broker)}" if self.broker else "default"
+
+
+SECOND_HALF = Placement.on(*CPUS[len(CPUS) // 2 :])
+
+
+def listed(cpus: tuple[int, ...]) -> str | None:
+    return ",".join(map(str, cpus)) or None
 
 
 @dataclass(frozen=True)
@@ -67,7 +101,7 @@ class Server:
 
     def sharing_a_core(self) -> "Server":
         """A hypervisor with a CPU quota pauses a machine whose CPUs and disk are all busy."""
-        return replace(self, generator_cores=str(max(os.sched_getaffinity(0))))
+        return replace(self, generator_cores=str(CPUS[-1]))
 
 
 @dataclass(frozen=True)
@@ -85,15 +119,25 @@ class Rig:
         run: Run = json.loads(output_of(command))
         return run
 
-    def measure(self, server: Server, scenario: str, turn: int) -> Run:
-        name = f"{scenario}.{server.label.replace(' ', '-').replace('/', '-')}.{turn}"
-        flags = f"{SCENARIOS[scenario]} --duration {self.seconds}s"
+    def measure(self, server: Server, scenario: str, turn: int, flags: str = "") -> Run:
+        """Runs a scenario that SCENARIOS names, or that `flags` describe, and keeps its files."""
+        name = re.sub(r"[^\w.-]+", "-", f"{scenario}.{server.label}.{turn}")
+        flags = f"{flags or SCENARIOS[scenario]} --duration {self.seconds}s"
         if scenario != "replay":
             flags += f" --warmup {1 if self.seconds < 5 else 2}s"
         run = self.load(server, flags, "--label", server.label, "--output", str(self.output / name))
         p99 = run["ack_us"]["p99"] if run["ack_us"] else "-"
         print(f"{name}: {run['messages_per_second']:,.0f}/s, p99 {p99} µs", file=sys.stderr)
-        return run
+        return run | {"file": str(self.output / f"{name}.json")}
+
+    def warm_up(self, apache: Server, seconds: int, backlog: bool = False) -> None:
+        print(f"warming up {apache.label} for {seconds} s", file=sys.stderr)
+        deadline = time.monotonic() + seconds
+        if backlog:
+            self.load(apache, FILL)
+        while time.monotonic() < deadline:
+            for scenario in ["peak-128-consumed", "fixed-10k", "one-at-a-time"]:
+                self.load(apache, f"{SCENARIOS[scenario]} --warmup 0s --duration 5s")
 
     @contextmanager
     def paused(self, server: Server) -> Iterator[None]:
@@ -123,27 +167,43 @@ class Rig:
             os.sync()
 
     @contextmanager
-    def ringmq(self, binary: Path, label: str, flags: str = "") -> Iterator[Server]:
-        with self.scratch() as directory, self.ringmq_in(directory, binary, label, flags) as server:
+    def ringmq(
+        self, binary: Path, label: str, flags: str = "", placement: Placement = SECOND_HALF
+    ) -> Iterator[Server]:
+        with (
+            self.scratch() as directory,
+            self.ringmq_in(directory, binary, label, flags, placement=placement) as server,
+        ):
             yield server
 
     @contextmanager
     def ringmq_in(
-        self, directory: Path, binary: Path, label: str, flags: str = "", open_files: int = 0
+        self,
+        directory: Path,
+        binary: Path,
+        label: str,
+        flags: str = "",
+        open_files: int = 0,
+        placement: Placement = SECOND_HALF,
     ) -> Iterator[Server]:
-        """A broker on the second half of the CPUs. The generator gets the others."""
-        cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
-        half = len(cpus) // 2
         command = ["prlimit", f"--nofile={open_files}"] if open_files else []
         command += [str(binary), "standalone", "--data-dir", str(directory / "store")]
-        command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"]
-        command += ["--cores", ",".join(cpus[half:]), *flags.split()]
+        command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0", *flags.split()]
+        if cores := listed(placement.broker):
+            command += ["--cores", cores]
         if "--retention-size" not in flags:
             command += ["--retention-size", DISK_CAP]
         with serving(command, directory / "log") as pid:
-            yield Server(
-                label, name_server_in(directory / "log"), pid, ",".join(cpus[:half]) or None
-            )
+            yield Server(label, name_server_in(directory / "log"), pid, listed(placement.generator))
+
+    @contextmanager
+    def floor(self, binary: Path, placement: Placement = SECOND_HALF) -> Iterator[Server]:
+        """It has one thread, on the first of the broker's CPUs."""
+        with self.scratch() as directory:
+            command = [str(binary), str(directory / "file"), str((placement.broker or CPUS)[0])]
+            with serving(command, directory / "log") as pid:
+                address = name_server_in(directory / "log")
+                yield Server(FLOOR, address, pid, listed(placement.generator))
 
     @contextmanager
     def apache(self, flush: str) -> Iterator[Server]:
