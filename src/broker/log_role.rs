@@ -164,7 +164,11 @@ impl LogRole {
                 Effect::Io(io) => self.start(driver, io, now),
                 Effect::Commit(commit) => self.written(commit, now),
                 Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
-                Effect::Chore(chore) => _ = self.upkeep.as_ref().map(|upkeep| upkeep.send(chore)),
+                Effect::Chore(chore) => {
+                    if let Some(upkeep) = &self.upkeep {
+                        upkeep.send(chore, self.writer.needs_segment_soon());
+                    }
+                }
             }
         }
         self.effects = effects;

@@ -26,9 +26,10 @@ pub fn channel(backlog: &'static Pool, pace: Arc<Pace>) -> (ChoreSender, ChoreRe
 }
 
 impl ChoreSender {
-    pub fn send(&self, chore: Chore) {
+    /// With `is_urgent`, the log will soon have to wait for what it has asked of the upkeep.
+    pub fn send(&self, chore: Chore, is_urgent: bool) {
         let charge = self.backlog.charge(chore.weight());
-        if matches!(chore, Chore::Prepare(_)) || !self.backlog.is_ample() {
+        if is_urgent || !self.backlog.is_ample() {
             self.pace.set_hurried(true);
         }
         // The upkeep stops only after this end is dropped, or with the process.

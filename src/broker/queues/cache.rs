@@ -29,8 +29,10 @@ impl FrameCache {
     /// at or before a record holds all of it, even if it is not the frame that wrote it.
     #[inline]
     pub fn record(&self, entry: &Entry) -> Option<Bytes> {
-        let after = self.frames.partition_point(|(offset, _)| *offset <= entry.log_offset);
-        let (offset, blocks) = self.frames.get(after.checked_sub(1)?)?;
+        let starts_before = |(offset, _): &(LogOffset, Bytes)| *offset <= entry.log_offset;
+        let search = || self.frames.get(self.frames.partition_point(starts_before).checked_sub(1)?);
+        // A consumer that keeps up reads the newest frame.
+        let (offset, blocks) = self.frames.back().filter(|it| starts_before(it)).or_else(search)?;
         let start = (entry.log_offset - *offset) as usize;
         let record = blocks.get(start..start + entry.size as usize)?;
         Some(blocks.slice_ref(record))

@@ -107,7 +107,7 @@ impl Shard {
             auto_create_groups: config.auto_create_groups,
             driver,
             connections: Connections::new(index, exchange.clone(), config.budget),
-            paused: Paused::default(),
+            paused: Paused::new(log.is_some()),
             decoder: Decoder::default(),
             requests: Requests::new(index, exchange.clone(), config),
             appends: Appends::new(lane, config),
@@ -149,10 +149,14 @@ impl Shard {
     fn start_output(&mut self, log_waits: bool, now: Now) -> Instant {
         let served = Now { instant: Instant::now(), ..now };
         self.appends.flush(self.exchange.log.bell(), served.instant);
-        let is_writing = self.log.as_mut().filter(|_| !log_waits).is_some_and(|log| {
-            log.step(&mut self.driver, served);
-            log.is_writing()
-        });
+        let is_writing = match &mut self.log {
+            Some(_) if log_waits => false,
+            Some(log) => {
+                log.step(&mut self.driver, served);
+                log.is_writing()
+            }
+            None => !self.appends.is_idle(),
+        };
         self.connections.flush(&mut self.driver, now.instant);
         let end = Instant::now();
         for (slot, id) in self.paused.take_due(is_writing, end) {
@@ -284,9 +288,7 @@ impl Shard {
             let batch = &self.appends.batch;
             let (sends, bytes) = (batch.len() - before.0, batch.bytes().len() - before.1);
             match stop {
-                Ok(Stop::NeedsInput) if self.log.is_some() && Paused::suits(sends, bytes) => {
-                    self.paused.add(connection)
-                }
+                Ok(Stop::NeedsInput) if Paused::suits(sends, bytes) => self.paused.add(connection),
                 Ok(Stop::NeedsInput) => {
                     _ = self.connections.receive(slot, &mut self.driver, now.instant)
                 }

@@ -14,6 +14,9 @@ use crate::runtime::mailbox::Doorbell;
 /// Before Linux 6.15 every sleep in a ring counts as iowait. There, a thread that has had nothing
 /// to do for this long goes on sleeping outside its ring.
 const IDLE_AFTER: Duration = Duration::from_millis(5);
+/// A yield that takes this long has gone to another program, which keeps the core for a time slice.
+const LONG_YIELD: Duration = Duration::from_micros(300);
+const NO_YIELD_FOR: Duration = Duration::from_millis(100);
 
 pub(super) struct Waiting {
     pub busy_poll: Duration,
@@ -21,12 +24,13 @@ pub(super) struct Waiting {
     has_no_iowait: bool,
     /// The last sleep ended with no completion.
     is_idle: bool,
+    no_yield_until: Option<Instant>,
 }
 
 impl Waiting {
     pub fn new(ring: &IoUring) -> Self {
         let has_no_iowait = ring.params().is_feature_no_iowait();
-        Self { busy_poll: Duration::ZERO, has_no_iowait, is_idle: false }
+        Self { busy_poll: Duration::ZERO, has_no_iowait, is_idle: false, no_yield_until: None }
     }
 
     /// Submits what is queued, and waits as [`turn`](super::Driver::turn) says.
@@ -47,15 +51,14 @@ impl Waiting {
                 if !is_busy && start.elapsed() >= spin {
                     break;
                 }
-                // A durable write needs a kernel worker on this core, which the scheduler may
-                // keep waiting for milliseconds behind a thread that does not sleep.
-                if uses_disk || !is_busy {
+                if !is_busy {
                     thread::yield_now();
+                    continue;
                 }
-                if is_busy {
+                if uses_disk && self.give_way(start) {
                     submit_and_reap(ring);
-                    return;
                 }
+                return;
             }
             timeout = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
         }
@@ -70,6 +73,19 @@ impl Waiting {
             bell.flag.retract();
             submit_and_reap(ring);
         }
+    }
+
+    /// Lets the kernel's workers run, unless that has lately let in another program. A durable
+    /// write needs them, and the scheduler may keep them waiting for milliseconds behind a thread
+    /// that does not sleep.
+    fn give_way(&mut self, now: Instant) -> bool {
+        if self.no_yield_until.is_some_and(|until| now < until) {
+            return false;
+        }
+        let start = Instant::now();
+        thread::yield_now();
+        self.no_yield_until = (start.elapsed() > LONG_YIELD).then_some(start + NO_YIELD_FOR);
+        true
     }
 
     /// Only a wait for the disk is to count as iowait, which operators have alerts on.

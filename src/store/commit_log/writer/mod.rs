@@ -241,6 +241,13 @@ impl Writer {
         }
     }
 
+    /// Whether half of the segment is used, and the next has not come yet.
+    pub fn needs_segment_soon(&self) -> bool {
+        let current = &self.framer.segment.header;
+        matches!(self.framer.next_segment, NextSegment::Awaited)
+            && self.framer.end() - current.base > current.size / 2
+    }
+
     fn mark_at(&self) -> Option<Instant> {
         let (end, sent_at) = self.unmarked?;
         (end <= self.durable).then_some(sent_at + MARK_AFTER)
