@@ -16,7 +16,9 @@ use crate::runtime::mailbox::Doorbell;
 const IDLE_AFTER: Duration = Duration::from_millis(5);
 /// A yield that takes this long has gone to another program, which keeps the core for a time slice.
 const LONG_YIELD: Duration = Duration::from_micros(300);
-const NO_YIELD_FOR: Duration = Duration::from_millis(100);
+/// After one, the thread does not yield for a while, and for longer each time that it recurs.
+const SHORTEST_BACK_OFF: Duration = Duration::from_millis(50);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 
 pub(super) struct Waiting {
     pub busy_poll: Duration,
@@ -24,13 +26,14 @@ pub(super) struct Waiting {
     has_no_iowait: bool,
     /// The last sleep ended with no completion.
     is_idle: bool,
-    no_yield_until: Option<Instant>,
+    /// When the thread may yield again, and the back-off that ends then.
+    back_off: Option<(Instant, Duration)>,
 }
 
 impl Waiting {
     pub fn new(ring: &IoUring) -> Self {
         let has_no_iowait = ring.params().is_feature_no_iowait();
-        Self { busy_poll: Duration::ZERO, has_no_iowait, is_idle: false, no_yield_until: None }
+        Self { busy_poll: Duration::ZERO, has_no_iowait, is_idle: false, back_off: None }
     }
 
     /// Submits what is queued, and waits as [`turn`](super::Driver::turn) says.
@@ -79,12 +82,16 @@ impl Waiting {
     /// write needs them, and the scheduler may keep them waiting for milliseconds behind a thread
     /// that does not sleep.
     fn give_way(&mut self, now: Instant) -> bool {
-        if self.no_yield_until.is_some_and(|until| now < until) {
+        if self.back_off.is_some_and(|(until, _)| now < until) {
             return false;
         }
         let start = Instant::now();
         thread::yield_now();
-        self.no_yield_until = (start.elapsed() > LONG_YIELD).then_some(start + NO_YIELD_FOR);
+        if start.elapsed() > LONG_YIELD {
+            let recent = self.back_off.filter(|(until, _)| start < *until + SHORTEST_BACK_OFF);
+            let time = recent.map_or(SHORTEST_BACK_OFF, |(_, last)| LONGEST_BACK_OFF.min(4 * last));
+            self.back_off = Some((start + time, time));
+        }
         true
     }
 
