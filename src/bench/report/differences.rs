@@ -12,17 +12,17 @@ pub fn tables(base: &Results, new: &Results) -> Markup {
     let Comparison { pairs, unpaired } = Comparison::of(base, new);
     let unpaired = unpaired.concat();
     html! {
-        @if !pairs.is_empty() {
+        @if let Some(first) = pairs.first() {
             section.card #differences {
                 h2 { "Differences" }
+                p.note { "Base: " (first.base.label) ". New: " (first.new.label) "." }
                 .pairs {
                     @for pair in &pairs {
                         div {
                             table {
                                 thead { tr {
                                     th.text.group { (pair.title()) }
-                                    @for run in [pair.base, pair.new] { th { .label { (run.label) } } }
-                                    th { "Change" }
+                                    @for heading in ["Base", "New", "Change"] { th { (heading) } }
                                 } }
                                 tbody { @for difference in pair.differences() {
                                     @let [base, new, change] = difference.cells();

@@ -10,6 +10,7 @@ use super::Control;
 use crate::broker::caller::{Answer, Peer, Software};
 use crate::broker::exchange::{LogLetter, ShardLetter};
 use crate::broker::filter::Filter;
+use crate::broker::refusals::failure;
 use crate::broker::topics::{self, Wanted};
 use crate::message::{Timestamp, names};
 use crate::metrics::{Snapshot, Stage};
@@ -101,7 +102,7 @@ impl Control {
                 if command.int_or("version", 1)? < 2 {
                     threads.iter_mut().for_each(|(_, it)| it.remove(Stage::Slave));
                 }
-                return Ok(json_answer(&json!(threads)));
+                return Ok(Answer::Body(serde_json::to_vec(&threads).map_err(failure)?));
             }
             code if code == RequestCode::HA_STATUS || code.is_between_replicas() => {
                 return Box::pin(self.serve_replica(peer, command)).await;
