@@ -89,13 +89,15 @@ pub struct Comparison<'a> {
     pub pairs: Vec<Pair<'a>>,
     /// The loads that only the base has, and only the new result.
     pub unpaired: [Vec<String>; 2],
+    new: &'a Results,
 }
 
 impl<'a> Comparison<'a> {
     /// Two single runs are a pair whatever their loads. Others are paired by their offered rates.
     pub fn of(base: &'a Results, new: &'a Results) -> Self {
-        if let (Results::Run(base), Results::Run(new)) = (base, new) {
-            return Self { pairs: vec![Pair { base, new }], unpaired: Default::default() };
+        if let (Results::Run(base), Results::Run(only)) = (base, new) {
+            let pairs = vec![Pair { base, new: only }];
+            return Self { pairs, unpaired: Default::default(), new };
         }
         let twin = |run: &Run, among: &'a Results| {
             among.runs().iter().find(|other| other.settings.rate == run.settings.rate)
@@ -105,7 +107,7 @@ impl<'a> Comparison<'a> {
         let unpaired = [(base, new), (new, base)].map(|(own, other)| {
             own.runs().iter().filter(|run| twin(run, other).is_none()).map(load).collect()
         });
-        Self { pairs: pairs.collect(), unpaired }
+        Self { pairs: pairs.collect(), unpaired, new }
     }
 
     /// Why the new result fails. What cannot be judged fails too.
@@ -113,11 +115,11 @@ impl<'a> Comparison<'a> {
         let missing = self.unpaired[0].iter();
         let mut failures =
             Vec::from_iter(missing.map(|load| format!("{load}: the new result has no such run")));
+        for run in self.new.runs().iter().filter(|run| run.faults.lost > 0) {
+            failures.push(format!("{}: acknowledged messages were lost", load(run)));
+        }
         for pair in &self.pairs {
             let (title, (base, new)) = (pair.title(), (pair.base, pair.new));
-            if new.faults.lost > 0 {
-                failures.push(format!("{title}: acknowledged messages were lost"));
-            }
             if kept_up(base) && !kept_up(new) {
                 failures.push(format!("{title}: sends failed or were left unsent"));
             }
@@ -243,7 +245,11 @@ mod tests {
         let judge = |new, thresholds: &[_]| failures(vec![low.clone()], vec![new], thresholds);
         let short = failures(vec![low.clone(), high.clone()], vec![low.clone()], &any);
         assert_eq!(short, "20/s: the new result has no such run");
-        assert_eq!(failures(vec![low.clone()], vec![low.clone(), high], &any), "");
+        assert_eq!(failures(vec![low.clone()], vec![low.clone(), high.clone()], &any), "");
+        let mut lossy = high;
+        lossy.faults.lost = 1;
+        let unpaired_loss = failures(vec![low.clone()], vec![low.clone(), lossy], &any);
+        assert_eq!(unpaired_loss, "20/s: acknowledged messages were lost");
         assert!(judge(low.clone(), &[(Some(Figure::Cpu), 0.1)]).contains("no pair of runs has"));
         assert!(judge(Run { ack_us: None, ..low.clone() }, &any).contains("lacks Ack p99"));
         let mut faulty = low.clone();

@@ -32,6 +32,8 @@ const USUAL_MEMORY: u64 = 512 * MIB;
 const LEAST_MEMORY: u64 = 64 * MIB;
 /// With more cores than this, the log is worth one of its own.
 const SMALL_MACHINE_CORES: usize = 4;
+/// Indexing and reading the backlog for more shards than this would fill a CPU, and hold up the log.
+const SHARDS_PER_OTHER_CPU: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum LogThread {
@@ -261,7 +263,9 @@ fn place(
     let count = shards.map_or(for_shards.len(), usize::from);
     let shards = Vec::from_iter(for_shards.iter().copied().cycle().take(count));
     let log = own.then_some(cores[0]);
-    let others = scheduled.and_then(|cpus| cpus.without(&[&shards, log.as_slice()].concat()));
+    let others = scheduled
+        .and_then(|cpus| cpus.without(&[&shards, log.as_slice()].concat()))
+        .filter(|cpus| cpus.as_slice().len() * SHARDS_PER_OTHER_CPU >= shards.len());
     Placement { shards, log, others }
 }
 
@@ -280,6 +284,16 @@ fn no_advertised_address(wildcard: SocketAddr) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn other_threads_keep_off_the_shards_cores_if_that_leaves_them_enough() {
+        let table = [(1, Some("1,2,3,4,5")), (4, Some("4,5")), (5, None), (6, None)];
+        for (shards, expected) in table {
+            let (cores, all) = (Vec::from_iter(0..shards), "0-5".parse().ok());
+            let others = place(&cores, None, LogThread::Auto, all).others;
+            assert_eq!(others.map(|it| it.to_string()).as_deref(), expected, "{shards} shards");
+        }
+    }
 
     #[test]
     fn the_memory_budget_keeps_within_the_hosts_limit() {

@@ -165,7 +165,8 @@ fn unescape(text: &[u8], out: &mut Vec<u8>) -> Option<(Span, usize)> {
     const CHUNK: usize = 16;
     const CONTROL: u64 = u64::from_le_bytes(*b"\\u0000\0\0");
     let start = out.len();
-    out.resize(start + text.len(), 0);
+    // No escape that this knows has a quote in it, so the string ends at the first.
+    out.resize(start + memchr::memchr(b'"', text)? + CHUNK, 0);
     let (mut rest, mut room) = (text, &mut out[start..]);
     loop {
         // Copying a fixed length, and overwriting what is too much, needs no call. A string so near
@@ -225,5 +226,12 @@ mod tests {
             accepted += usize::from(text != header.as_bytes());
         }
         assert!(accepted > 1000, "only {accepted} altered headers took the fast path");
+    }
+
+    #[test]
+    fn unescaping_a_string_touches_no_more_memory_than_the_string_needs() {
+        let (text, mut out) = ([br#"a\u0001b""#.as_slice(), &[b'x'; 1 << 20]].concat(), Vec::new());
+        assert_eq!(unescape(&text, &mut out).map(|(_, length)| length), Some(8));
+        assert!(out == b"a\x01b" && out.capacity() < 100, "{}", out.capacity());
     }
 }

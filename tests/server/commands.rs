@@ -84,8 +84,10 @@ fn a_wildcard_listener_needs_an_address_to_advertise() {
 
 #[test]
 fn a_cpu_that_is_not_there_is_named() {
-    let message = Launch::standalone().with("--cores 1023").spawn().into_failure();
-    assert_mentions(&message, &["1023", "--cores"]);
+    let allowed = ringmq::runtime::cpus::CpuList::allowed().unwrap();
+    let cores = format!("{},1023", allowed.as_slice()[0]);
+    let message = Launch::standalone().set("--cores", cores).spawn().into_failure();
+    assert_mentions(&message, &["1023", &format!("--cores from {allowed}")]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::bench::result::Results;
 const NOTABLE: f64 = 0.1;
 
 pub fn tables(base: &Results, new: &Results) -> Markup {
-    let Comparison { pairs, unpaired } = Comparison::of(base, new);
+    let Comparison { pairs, unpaired, .. } = Comparison::of(base, new);
     let unpaired = unpaired.concat();
     html! {
         @if let Some(first) = pairs.first() {

@@ -63,8 +63,6 @@ impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
     pub async fn start(prepared: Prepared, places: &Places) -> io::Result<Self> {
         let Prepared { config, listeners, mut store, pace, replicas } = prepared;
-        // Threads that are not pinned inherit this.
-        config.placement.others.iter().try_for_each(cpus::confine)?;
         let config = Arc::new(config);
         let settings = Settings {
             mode: config.replication,
@@ -102,18 +100,7 @@ impl Broker {
         });
 
         let reader = Arc::new(reader);
-        for index in 0..READER_THREADS {
-            let (jobs, reader, exchange) = (jobs.clone(), reader.clone(), exchange.clone());
-            spawn(format!("reader-{index}"), move || readers::run(&jobs, &reader, &exchange))?;
-        }
-        for index in 0..READ_AHEAD_THREADS {
-            let reader = reader.clone();
-            spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
-        }
         let (to_upkeep, chores) = upkeep_role::channel(&config.budget.unapplied, pace);
-        let for_upkeep = exchange.clone();
-        spawn("upkeep".into(), move || upkeep_role::run(upkeep, chores, &for_upkeep))?;
-
         let (lanes, mut log_ends): (Vec<_>, Vec<_>) =
             exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
         let (control_lane, log_end) = rtrb::RingBuffer::new(1);
@@ -151,6 +138,19 @@ impl Broker {
                 Shard::new(parts, driver, exchange, reader, &config).run();
             })?;
         }
+
+        // The threads from here on are not pinned, and inherit this.
+        config.placement.others.iter().try_for_each(cpus::confine)?;
+        for index in 0..READER_THREADS {
+            let (jobs, reader, exchange) = (jobs.clone(), reader.clone(), exchange.clone());
+            spawn(format!("reader-{index}"), move || readers::run(&jobs, &reader, &exchange))?;
+        }
+        for index in 0..READ_AHEAD_THREADS {
+            let reader = reader.clone();
+            spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
+        }
+        let for_upkeep = exchange.clone();
+        spawn("upkeep".into(), move || upkeep_role::run(upkeep, chores, &for_upkeep))?;
 
         let mut keeper = Keeper::new(held, config.advertise.into(), config.holding.checks);
         if config.is_slave() {

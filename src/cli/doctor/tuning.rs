@@ -5,6 +5,8 @@ use crate::runtime::topology::Topology;
 
 /// `cores` and `disk` are the broker's.
 pub fn examine(host: &Topology, cores: &str, disk: Option<&str>) -> Finding {
+    // The script refuses a device that has no scheduler, such as a logical volume.
+    let disk = disk.filter(|name| host.read(&scheduler_of(name)).is_some());
     let changes = Vec::from_iter(changes(host, disk).map(|(path, now, wanted)| {
         let name = path.strip_prefix("proc/sys/").map(|name| name.replace('/', "."));
         format!("{} from {now} to {wanted}", name.unwrap_or(format!("/{path}")))
@@ -15,6 +17,10 @@ pub fn examine(host: &Topology, cores: &str, disk: Option<&str>) -> Finding {
     let disk = disk.map_or(String::new(), |name| format!(" --disk {name}"));
     Finding::new("tuning", format!("scripts/tune-host would change {}", changes.join(", ")))
         .warn_if(true, format!("sudo scripts/tune-host --cores {cores}{disk} --apply"))
+}
+
+fn scheduler_of(disk: &str) -> String {
+    format!("sys/block/{disk}/queue/scheduler")
 }
 
 /// Each file, its value, and the value that it would get.
@@ -34,7 +40,7 @@ fn changes(
         ("proc/sys/kernel/numa_balancing".into(), |now| now != "0", "0"),
     ];
     if let Some(disk) = disk {
-        rules.push((format!("sys/block/{disk}/queue/scheduler"), |now| now != "none", "none"));
+        rules.push((scheduler_of(disk), |now| now != "none", "none"));
     }
     rules.into_iter().filter_map(|(path, is_amiss, wanted)| {
         let text = host.read(&path)?;
@@ -71,6 +77,8 @@ mod tests {
         let (expected, before) = (String::from_iter(expected), examine(&host, "2,3", Some("sda")));
         assert!(before.found.contains("vm.swappiness from 60 to 1"), "{before:?}");
         assert_eq!(before.cure.unwrap(), "sudo scripts/tune-host --cores 2,3 --disk sda --apply");
+        let on_a_volume = examine(&host, "2,3", Some("dm-0"));
+        assert_eq!(on_a_volume.cure.unwrap(), "sudo scripts/tune-host --cores 2,3 --apply");
 
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tune-host"));
         let output =

@@ -7,6 +7,7 @@
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
 use crossbeam::channel::{Receiver, Sender, bounded};
@@ -114,7 +115,7 @@ impl ColdLog {
         let has_room = self.pool.lent() < self.max_spans + self.max_spans.div_ceil(4);
         // A span that is still being written is never cached.
         let may_add = |range: &Range<LogOffset>| has_room && range.end <= self.segments.settled();
-        let span = spans.enter(range.clone(), queue, may_add(&range))?;
+        let span = spans.enter(range.clone(), queue, may_add(&range), Instant::now())?;
         let ahead = (1..=SPANS_AHEAD as u64).map_while(|it| span_at(range.start + it * SPAN_BYTES));
         for wanted in ahead.take_while(may_add).filter_map(|range| spans.add_ahead(range)) {
             // When the threads are behind, the reader that needs the span reads it.

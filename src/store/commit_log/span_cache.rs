@@ -7,17 +7,20 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
 use super::Window;
 use crate::message::{LogOffset, QueueKey};
 
-/// The cache tells time by the work that it has seen. The read of a span counts as this many reads
-/// of a record, for which a reader that finds no room asks one by one.
+/// A busy cache tells time by the work that it has seen. The read of a span counts as this many
+/// reads of a record, for which a reader that finds no room asks one by one.
 const SPAN_WORK: u64 = 128;
 /// A span that has not been used during the work of filling the cache so often has lost its readers.
 const ABANDONED_AFTER_FILLS: u64 = 4;
+/// So has a span that has not been used for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(10);
 
 /// A stretch of the log that is read once, by whoever needs it first. `None` if that read failed.
 pub(super) struct Span {
@@ -30,8 +33,13 @@ struct Cached {
     /// The queues that have been read in it, and not yet in the next span.
     queues: FxHashSet<QueueKey>,
     is_unused: bool,
-    /// The cache's `work` when this was last used.
-    used_at: u64,
+    used_at: Moment,
+}
+
+#[derive(Clone, Copy)]
+struct Moment {
+    work: u64,
+    time: Instant,
 }
 
 impl Cached {
@@ -44,12 +52,12 @@ pub(super) struct SpanCache {
     /// Least recently used first.
     spans: VecDeque<Cached>,
     capacity: usize,
-    work: u64,
+    now: Moment,
 }
 
 impl SpanCache {
     pub fn new(capacity: usize) -> Self {
-        Self { spans: VecDeque::new(), capacity, work: 0 }
+        Self { spans: VecDeque::new(), capacity, now: Moment { work: 0, time: Instant::now() } }
     }
 
     /// For a single record, which gives no reason to keep the span.
@@ -63,8 +71,9 @@ impl SpanCache {
         range: Range<LogOffset>,
         queue: QueueKey,
         may_add: bool,
+        time: Instant,
     ) -> Option<Arc<Span>> {
-        self.work += 1;
+        self.now = Moment { work: self.now.work + 1, time };
         let precedes = |it: &Range<LogOffset>| it.start < range.start && range.start <= it.end;
         if let Some(left) = self.spans.iter_mut().find(|it| precedes(&it.span.range)) {
             left.queues.remove(&queue);
@@ -76,7 +85,7 @@ impl SpanCache {
         };
         cached.queues.insert(queue);
         let span = cached.span.clone();
-        self.spans.push_back(Cached { is_unused: false, used_at: self.work, ..cached });
+        self.spans.push_back(Cached { is_unused: false, used_at: self.now, ..cached });
         Some(span)
     }
 
@@ -95,7 +104,9 @@ impl SpanCache {
     }
 
     fn is_abandoned(&self, cached: &Cached) -> bool {
-        self.work - cached.used_at >= ABANDONED_AFTER_FILLS * self.capacity as u64 * SPAN_WORK
+        let Moment { work, time } = cached.used_at;
+        self.now.work - work >= ABANDONED_AFTER_FILLS * self.capacity as u64 * SPAN_WORK
+            || self.now.time - time >= ABANDONED_AFTER
     }
 
     /// A new entry, if there is room for it or room can be made.
@@ -104,9 +115,9 @@ impl SpanCache {
             let unneeded = self.spans.iter().position(|it| !it.is_needed());
             self.spans.remove(unneeded.or(self.is_abandoned(&self.spans[0]).then_some(0))?);
         }
-        self.work += SPAN_WORK;
+        self.now.work += SPAN_WORK;
         let span = Arc::new(Span { range, window: OnceLock::new() });
-        Some(Cached { span, queues: FxHashSet::default(), is_unused: true, used_at: self.work })
+        Some(Cached { span, queues: FxHashSet::default(), is_unused: true, used_at: self.now })
     }
 }
 
@@ -129,7 +140,7 @@ mod tests {
             for &(queue, first) in readers {
                 let (queue, at) =
                     (QueueKey { topic: TopicId(1), queue }, first + pull / PULLS_PER_SPAN);
-                let Some(span) = cache.enter(range(at), queue, true) else {
+                let Some(span) = cache.enter(range(at), queue, true, cache.now.time) else {
                     refused += 1;
                     continue;
                 };
@@ -163,5 +174,13 @@ mod tests {
         let (read, refused) = replay(&mut cache, &newcomers);
         let patience = ABANDONED_AFTER_FILLS * CAPACITY as u64 * SPAN_WORK;
         assert!(read > 0 && (1..=patience).contains(&refused), "{read}, {refused}");
+    }
+
+    #[test]
+    fn replays_that_ended_long_ago_give_way_at_once() {
+        let mut cache = SpanCache::new(CAPACITY);
+        replay(&mut cache, &Vec::from_iter((0..CAPACITY as u64).map(|at| (0, at * 1000))));
+        cache.now.time += ABANDONED_AFTER;
+        assert_eq!(replay(&mut cache, &[(0, 1_000_000)]), (SPANS_EACH + 3, 0));
     }
 }
