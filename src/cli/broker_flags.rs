@@ -290,7 +290,7 @@ mod tests {
         let table = [(1, Some("1,2,3,4,5")), (4, Some("4,5")), (5, None), (6, None)];
         for (shards, expected) in table {
             let (cores, all) = (Vec::from_iter(0..shards), "0-5".parse().ok());
-            let others = place(&cores, None, LogThread::Auto, all).others;
+            let others = place(&cores, None, LogThread::Shared, all).others;
             assert_eq!(others.map(|it| it.to_string()).as_deref(), expected, "{shards} shards");
         }
     }

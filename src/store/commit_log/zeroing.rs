@@ -2,8 +2,8 @@
 //!
 //! The first write to a block that was only fallocated also changes the file system's metadata. It
 //! takes up to twice as long, and the kernel finishes it on the CPU that took the interrupt, which
-//! may be busy for milliseconds. Zeros written ahead pay that once for many frames, and nobody
-//! waits for them. They double the bytes written, so they pause while bandwidth is the limit.
+//! may be busy for milliseconds. Zeros written ahead pay that once for many frames, and need no
+//! sync of their own. They double the bytes written, so they pause while bandwidth is the limit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
