@@ -20,8 +20,11 @@ const WINDOW_BYTES: u64 = 8 << 20;
 const FRAMES_PER_PIECE: u64 = 4;
 const MIN_PIECE_BYTES: u64 = 64 << 10;
 const MAX_PIECE_BYTES: u64 = 512 << 10;
-/// Frames of this size, on average, have queued up for the disk.
-const LARGE_FRAME_BYTES: u64 = 128 << 10;
+/// Frames of this size, on average, have queued up for the disk. It is about what a disk moves in
+/// the time of its shortest write, which differs far less between disks than either of the two.
+const LARGE_FRAME_BYTES: u64 = 48 << 10;
+/// The share of the rate that began a pause below which the load has eased, and not just wavered.
+const EASED: f64 = 0.7;
 /// The load is judged after each window of log, or after this long.
 const JUDGE_EVERY: Duration = Duration::from_millis(100);
 /// A pause that was a mistake lasts no longer than this.
@@ -117,7 +120,7 @@ impl Load {
         // Frames without zeros are slow, and so large. Only the rate shows that the load has eased.
         let pause = match self.pause {
             None if is_large && self.had_large_frames => Some((rate, now + LONGEST_PAUSE)),
-            pause => pause.filter(|&(full, until)| is_large && rate > 0.9 * full && now < until),
+            pause => pause.filter(|&(full, until)| is_large && rate > EASED * full && now < until),
         };
         let had_large_frames = is_large && self.pause.is_none();
         *self = Self { since: Some(now), had_large_frames, pause, ..Self::default() };
@@ -141,7 +144,7 @@ mod tests {
     fn zeros_pause_while_frames_queue_up_and_return_when_the_load_eases() {
         let (load, now) = (&mut Load::default(), &mut Instant::now());
         // A frame's size, the rate, and whether zeros are paused then.
-        let steps = [(64, 300, false), (256, 400, true), (256, 700, true), (64, 700, false)];
+        let steps = [(32, 300, false), (64, 400, true), (64, 320, true), (32, 700, false)];
         for (frame_kib, rate, expected) in steps {
             assert_eq!(pauses(load, now, frame_kib, rate), expected, "{frame_kib} KiB at {rate}");
         }
