@@ -55,13 +55,15 @@ fn a_slave_says_what_it_waits_for_and_a_change_of_role_is_no_stop() {
     let address = name_server.launch.name_server_address();
     let node = |id| Launch::broker(&[address]).with("--name a --shards 1").set("--id", id);
     let slave = node(1).inside(manager.sandbox);
-    let _process = slave.spawn();
+    let process = slave.spawn();
     let waiting = manager.next();
     assert!(waiting.starts_with("STATUS=waiting for a seed: "), "{waiting}");
 
     let master = node(0);
     let _master_process = master.spawn();
     assert_eq!(manager.next_state(), "READY=1");
+    // A slave is ready before its master or the name server knows of it.
+    process.await_line(&["following"]);
     ringmq(&format!("cluster promote a -n {address}")).expect(0);
     assert_eq!([manager.next_state(), manager.next_state()], ["RELOADING=1", "READY=1"]);
 }
