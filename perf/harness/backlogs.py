@@ -5,7 +5,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .remoting import Connection, frame
+from lib.remoting import Connection, frame
+
 from .scenarios import FILL
 from .servers import Rig, Server
 from .tables import MIB, markdown

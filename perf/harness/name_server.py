@@ -7,7 +7,8 @@ import sys
 import time
 from statistics import median
 
-from .remoting import Connection, frame
+from lib.remoting import Connection, frame
+
 from .servers import Rig, name_server_in, peak_resident_mib, serving
 from .tables import markdown
 

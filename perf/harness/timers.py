@@ -4,7 +4,8 @@ import random
 import sys
 import time
 
-from .remoting import ONE_WAY, Connection, timer
+from lib.remoting import ONE_WAY, Connection, timer
+
 from .servers import Rig, Server, peak_resident_mib
 from .tables import markdown
 

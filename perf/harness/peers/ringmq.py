@@ -5,7 +5,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from ..remoting import Connection
+from lib.remoting import Connection
+
 from ..servers import Rig, Run, Server, output_of
 from .cases import Case, Sends, Setup
 

@@ -1,10 +1,11 @@
-"""Just enough of a Remoting client for the loads that `ringmq bench` does not make."""
+"""Just enough of a Remoting client for the requests that the command line does not make."""
 
 import json
 import socket
 import struct
-import sys
 from typing import Any
+
+from . import Failure
 
 Header = dict[str, Any]
 ONE_WAY = 2
@@ -52,7 +53,7 @@ class Connection:
         self.socket.sendall(b"".join(requests))
         for _ in requests:
             if b'"code":0,' not in (header := self.next_frame()[0]):
-                sys.exit(f"a request was refused: {header.decode()}")
+                raise Failure(f"a request was refused: {header.decode()}")
 
     def max_offset(self, topic: str, queue: int = 0) -> int:
         return int(self.call(frame(30, topic=topic, queueId=queue))[0]["extFields"]["offset"])

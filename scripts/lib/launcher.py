@@ -1,0 +1,231 @@
+"""Starts servers, picks their ports, waits until they are ready, and stops them."""
+
+import json
+import random
+import socket
+import subprocess
+import urllib.request
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from signal import SIGKILL, SIGTERM, Signals
+from typing import Any, Literal, TypeVar
+
+from . import PATIENCE, Failure, wait_until
+
+# The blocks of tests/server/support/ports.rs, below the ports of outgoing connections.
+PORT_BLOCKS = range(24_000, 32_000, 4)
+# The kernel kills a child when the thread that started it ends, so one lasting thread starts all.
+DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
+PARENT_THREAD = ThreadPoolExecutor(1)
+# A proxy in the environment must not get requests for loopback.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+Row = dict[str, Any]
+P = TypeVar("P", bound="Process")
+
+
+class Ports:
+    """Free loopback addresses. Holding the UDP port of the first keeps other runs off them."""
+
+    def __init__(self) -> None:
+        for first in random.sample(PORT_BLOCKS, 100):
+            block = range(first, first + PORT_BLOCKS.step)
+            with suppress(OSError), ExitStack() as on_failure:
+                self.claim = on_failure.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                self.claim.bind(("127.0.0.1", first))
+                for port in block:
+                    socket.create_server(("127.0.0.1", port)).close()
+                on_failure.pop_all()
+                self.vip, self.namesrv, self.broker, self.http = (f"127.0.0.1:{it}" for it in block)
+                return
+        raise Failure("found no free ports")
+
+
+def http_get(address: str, path: str) -> str:
+    with OPENER.open(f"http://{address}{path}", timeout=PATIENCE) as response:
+        return str(response.read().decode())
+
+
+class Process:
+    """A child that appends to a log, and ends with its `with` block or else with this script.
+
+    It counts as ready once it has logged `ready`, and a `with` block waits for that.
+    """
+
+    def __init__(
+        self, log: Path, command: Sequence[str | Path], ready: str = "", piped: bool = False
+    ) -> None:
+        self.name, self.log, self.command = log.stem, log, command
+        self.ready, self.piped = ready, piped
+        self.start()
+
+    def __enter__(self: P) -> P:
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self.await_ready()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.child.kill()
+        self.child.wait()
+
+    @property
+    def pid(self) -> int:
+        return self.child.pid
+
+    def start(self) -> None:
+        """Runs the command, also after an earlier run has ended. Does not wait."""
+        with self.log.open("ab") as log:
+            self.log_start = log.tell()
+            self.child = PARENT_THREAD.submit(
+                lambda: subprocess.Popen(
+                    [*DIES_WITH_PARENT, *self.command],
+                    stdin=subprocess.PIPE if self.piped else subprocess.DEVNULL,
+                    stdout=subprocess.PIPE if self.piped else log,
+                    stderr=log,
+                    text=True,
+                )
+            ).result()
+
+    def output(self) -> str:
+        """What the process has logged since its latest start."""
+        return self.log.read_bytes()[self.log_start :].decode(errors="replace")
+
+    def word_after(self, words: str) -> str:
+        return self.output().split(words)[1].split()[0]
+
+    def is_running(self) -> bool:
+        return self.child.poll() is None
+
+    def check_alive(self) -> None:
+        if not self.is_running():
+            heading = f"{self.name} has ended by itself, with {self.child.returncode}:"
+            raise Failure("\n".join([heading, *self.output().splitlines()[-20:]]))
+
+    def await_ready(self) -> None:
+        def is_ready() -> bool:
+            if self.ready in self.output():
+                return True
+            self.check_alive()
+            return False
+
+        # perf/limits times starts, so the pause is short.
+        wait_until(f"{self.name} is ready", is_ready, pause=0.02)
+
+    def signal(self, number: Signals) -> None:
+        self.check_alive()
+        self.child.send_signal(number)
+
+    def kill(self) -> None:
+        self.signal(SIGKILL)
+        self.child.wait()
+
+    def stop(self, codes: Sequence[int] = (0,)) -> None:
+        """Sends SIGTERM, and checks that the process ends with one of `codes`."""
+        self.signal(SIGTERM)
+        wait_until(f"{self.name} obeys SIGTERM", lambda: not self.is_running())
+        if self.child.returncode not in codes:
+            raise Failure(f"{self.name} ended with {self.child.returncode} on SIGTERM")
+
+
+class Server(Process):
+    """A RingMQ server of any release, which is named after its data directory and logs beside it.
+
+    Its ports are free ones unless `address` says where to listen, and stay its own while it is
+    down. `watched` turns on its HTTP endpoints. `inside` is a command to run it under.
+    """
+
+    def __init__(
+        self,
+        binary: Path,
+        kind: Literal["standalone", "namesrv", "broker"],
+        data: Path,
+        flags: Sequence[str] = (),
+        *,
+        address: str = "",
+        watched: bool = False,
+        inside: Sequence[str] = (),
+    ) -> None:
+        self.binary, self.data = binary, data
+        if not address or watched or kind == "standalone":
+            self.ports = Ports()
+        self.address = address or (self.ports.namesrv if kind == "namesrv" else self.ports.broker)
+        command = [*inside, str(binary), kind, "--listen", self.address, "--data-dir", str(data)]
+        command += ["--namesrv-listen", self.ports.namesrv] if kind == "standalone" else []
+        command += ["--http", self.ports.http] if watched else []
+        super().__init__(data.with_suffix(".log"), [*command, *flags], "is ready")
+
+    def logged(self, level: str) -> list[str]:
+        """The lines of that level, from all starts."""
+        lines = self.log.read_text(errors="replace").splitlines()
+        return [f"{self.name}: {line}" for line in lines if line.split()[1:2] == [level]]
+
+    def metrics(self) -> dict[str, float]:
+        """Each series, by its name and labels."""
+        lines = http_get(self.ports.http, "/metrics").splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if line and not line.startswith("#"))
+        return {series: float(value) for series, value in pairs}
+
+    def metric(self, name: str) -> float:
+        """The sum of the series of that name."""
+        values = [value for it, value in self.metrics().items() if it.split("{")[0] == name]
+        if not values:
+            raise Failure(f"{self.name} does not report {name}")
+        return sum(values)
+
+    def damage(self, binary: Path | None = None) -> list[str]:
+        """What `store verify` of its own binary, or of another, finds in the stopped store."""
+        command = [binary or self.binary, "store", "verify", "--data-dir", self.data]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        return [f"{self.name} is damaged:\n{done.stdout}{done.stderr}"] if done.returncode else []
+
+
+@dataclass(frozen=True)
+class Cli:
+    """The `ringmq` command line, aimed at some name servers."""
+
+    binary: Path
+    namesrv: str
+    inside: Sequence[str] = ()
+    patience: float = PATIENCE
+
+    def command(self, *words: str) -> list[str]:
+        return [*self.inside, str(self.binary), *words, "--namesrv", self.namesrv]
+
+    def run(self, *words: str, text: str = "") -> subprocess.CompletedProcess[str]:
+        command, timeout = self.command(*words), self.patience
+        try:
+            return subprocess.run(
+                command, input=text, capture_output=True, text=True, timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            raise Failure(f"`ringmq {' '.join(words)}` hangs") from None
+
+    def output(self, *words: str, text: str = "") -> str:
+        if (done := self.run(*words, text=text)).returncode != 0:
+            raise Failure(f"`ringmq {' '.join(words)}` failed: {done.stderr}")
+        return done.stdout
+
+    def messages(self, *words: str) -> list[Row]:
+        return [json.loads(line) for line in self.output(*words, "--json").splitlines()]
+
+    def replicas(self) -> list[Row]:
+        """No rows, if no name server answers."""
+        return list(json.loads(self.run("cluster", "replicas", "--json").stdout or "[]"))
+
+
+def is_whole(pair: list[Row], at_rest: bool) -> bool:
+    """Whether these replicas are a master and a slave that follows it closely.
+
+    At rest, their logs must end alike.
+    """
+    if sorted(str(it["role"]) for it in pair) != ["master", "slave"]:
+        return False
+    if any(it["problem"] for it in pair) or pair[0]["term"] != pair[1]["term"]:
+        return False
+    lag = next(it["lag_seconds"] for it in pair if it["role"] == "slave")
+    return lag is not None and (pair[0]["log_end"] == pair[1]["log_end"] if at_rest else lag < 1)
