@@ -10,9 +10,10 @@ use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVeri
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 
-use super::files::read_bytes;
+use super::files::MAX_FILE_MIB;
 use super::version_1::{Trust, Verifier, Version1};
 use crate::protocol::tls;
+use crate::runtime::user_file;
 
 /// The files of a certificate and of its key.
 #[derive(Clone, Debug)]
@@ -20,7 +21,8 @@ pub struct Identity(pub PathBuf, pub PathBuf);
 
 impl Identity {
     pub(super) fn read(&self) -> io::Result<CertifiedKey> {
-        tls::certified_key(&read_bytes(&self.0)?, &read_bytes(&self.1)?).map_err(|error| {
+        let read = |path| user_file::bytes(path, MAX_FILE_MIB);
+        tls::certified_key(&read(&self.0)?, &read(&self.1)?).map_err(|error| {
             io::Error::other(format!("{} with {}: {error}", self.0.display(), self.1.display()))
         })
     }
@@ -37,8 +39,8 @@ pub fn is_valid_for(certificate: &CertificateDer, host: &str) -> bool {
 }
 
 fn trust(path: &Path) -> io::Result<Trust> {
-    let in_file = |error| io::Error::other(format!("{}: {error}", path.display()));
-    let pem = read_bytes(path)?;
+    let in_file = |error| user_file::error(path, error);
+    let pem = user_file::bytes(path, MAX_FILE_MIB)?;
     let authorities = tls::authorities(&pem).map_err(in_file)?;
     Ok(Trust { authorities, pinned: tls::certificates(&pem).map_err(in_file)? })
 }

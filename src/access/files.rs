@@ -2,7 +2,7 @@
 //! piece of a mistyped file may be a secret.
 
 use std::fmt::Display;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use toml::Spanned;
@@ -11,8 +11,9 @@ use toml::de::{DeTable, DeValue};
 use super::rules::{Account, Granted, Grants, Rules};
 use crate::message::names::{self, RETRY_PREFIX};
 use crate::protocol::signature::Credentials;
+use crate::runtime::user_file::{self, Malformed};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+pub const MAX_FILE_MIB: u64 = 16;
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -46,24 +47,6 @@ pub fn credentials(path: &Path) -> io::Result<Credentials> {
     })
 }
 
-pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("{} is larger than 16 MiB", path.display())));
-    }
-    Ok(bytes)
-}
-
-fn read_text(path: &Path) -> io::Result<String> {
-    match String::from_utf8(read_bytes(path)?) {
-        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
-        _ => Err(io::Error::other(format!("{} is not UTF-8; save it as that", path.display()))),
-    }
-}
-
 pub fn at_line(path: &Path, line: usize, what: impl Display) -> io::Error {
     io::Error::other(format!("{}, line {line}: {what}", path.display()))
 }
@@ -80,7 +63,7 @@ pub fn typeset_sign(text: &str) -> String {
 }
 
 fn read_toml<T>(path: &Path, read: impl FnOnce(&DeTable) -> Result<T, Flaw>) -> io::Result<T> {
-    let text = read_text(path)?;
+    let text = user_file::text(path, MAX_FILE_MIB, Malformed::Refuse)?;
     let root = DeTable::parse(&text).map_err(|error| {
         Flaw(
             error.span().map_or(0, |it| it.start),

@@ -7,6 +7,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::{Distribution, Histogram, Stage};
+use crate::runtime::user_file::{self, Malformed};
+
+const MAX_FILE_MIB: u64 = 1024;
 
 /// The contents of one JSON file.
 #[derive(Clone, Debug, Serialize)]
@@ -18,8 +21,11 @@ pub enum Results {
 
 impl Results {
     pub fn read(path: &Path) -> io::Result<Self> {
-        let text = std::fs::read_to_string(path)?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = user_file::text(path, MAX_FILE_MIB, Malformed::Refuse)?;
+        Self::parse(&text).map_err(|error| user_file::error(path, error))
+    }
+
+    fn parse(text: &str) -> serde_json::Result<Self> {
         // Only what is read from the text itself has errors that name their line.
         Ok(match serde_json::from_str::<serde_json::Value>(text)?.get("runs") {
             Some(_) => {

@@ -16,8 +16,8 @@ use crate::metrics::{Metric, Page};
 use crate::namesrv::Routes;
 use crate::runtime::host;
 use crate::runtime::listener::Places;
-use crate::watch::http::{self, Subject};
 use crate::watch::logs::{self, Format};
+use crate::watch::{endpoints, http};
 
 const BUILD: Metric = ("ringmq_build_info", "Always 1, with the version.");
 const READY: Metric = ("ringmq_ready", "Whether /readyz succeeds.");
@@ -26,7 +26,7 @@ const MAX_CONNECTIONS: Metric = ("ringmq_max_connections", "The most connections
 const DROPPED: Metric = ("ringmq_log_dropped_lines_total", "Log lines that were not written.");
 const STARTED: Metric = ("process_start_time_seconds", "When it started, since the Unix epoch.");
 const RESIDENT: Metric = ("process_resident_memory_bytes", "Resident memory.");
-const AILING_PATIENCE: Duration = Duration::from_secs(5);
+const UNREADY_SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Args)]
 pub struct WatchFlags {
@@ -79,7 +79,9 @@ impl WatchFlags {
         if let Some(address) = self.http {
             let socket = host::listen(address, "--http")?;
             tracing::info!("serving metrics at http://{}/metrics", socket.local_addr()?);
-            http::start(socket, node.clone())?;
+            let (scraped, probed) = (node.clone(), node.clone());
+            let metrics = async move || scraped.metrics().await;
+            endpoints::start(socket, metrics, async move || probed.problems().await)?;
         }
         Ok(node)
     }
@@ -103,7 +105,8 @@ pub struct Node {
     pub broker: OnceCell<Broker>,
 }
 
-impl Subject for Node {
+impl Node {
+    /// Why the process is not ready.
     async fn problems(&self) -> Vec<String> {
         match (self.phase.get(), self.broker.get()) {
             (Phase::Starting, _) => vec![self.waiting.borrow().clone()],
@@ -113,7 +116,7 @@ impl Subject for Node {
         }
     }
 
-    async fn metrics(&self) -> String {
+    async fn metrics(&self) -> Page {
         let mut page = Page::default();
         page.put(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         let is_ready = self.problems().await.is_empty();
@@ -130,10 +133,10 @@ impl Subject for Node {
         }
         if let Some(broker) = self.broker.get() {
             // A thread that does not answer must not take the whole page with it.
-            let patience = if is_ready { Duration::MAX } else { AILING_PATIENCE };
-            let _ = tokio::time::timeout(patience, broker.measure(&mut page)).await;
+            let limit = if is_ready { Duration::MAX } else { UNREADY_SCRAPE_TIMEOUT };
+            let _ = tokio::time::timeout(limit, broker.measure(&mut page)).await;
         }
-        page.finish()
+        page
     }
 }
 

@@ -1,7 +1,10 @@
-//! Prometheus's text format.
+//! The samples of one scrape, which the `prometheus` crate encodes.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+
+use num_traits::AsPrimitive;
+use prometheus::TextEncoder;
+use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 
 use super::Snapshot;
 
@@ -12,73 +15,78 @@ const BOUNDS_MICROS: [u64; 19] = [
 ];
 
 pub type Labels<'a> = [(&'static str, &'a str)];
-/// A name, and its help. It is a counter if the name ends in `_total`.
+/// A name, and its help. A name that ends in `_total` is a counter's.
 pub type Metric = (&'static str, &'static str);
 
 /// Takes samples in any order.
 #[derive(Default)]
 pub struct Page {
-    families: BTreeMap<&'static str, String>,
-    common: String,
+    families: BTreeMap<&'static str, MetricFamily>,
+    common_labels: Vec<LabelPair>,
 }
 
 impl Page {
+    pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
     /// All later samples get these labels.
     pub fn label_all(&mut self, labels: &Labels) {
-        self.common = written(labels);
+        self.common_labels = labels.iter().map(label).collect();
     }
 
-    pub fn put(&mut self, metric: Metric, labels: &Labels, value: impl Display) {
-        let kind = if metric.0.ends_with("_total") { "counter" } else { "gauge" };
-        self.sample(metric, kind, "", labels, value);
+    pub fn put(&mut self, metric: Metric, labels: &Labels, value: impl AsPrimitive<f64>) {
+        if metric.0.ends_with("_total") {
+            let mut counter = proto::Counter::default();
+            counter.set_value(value.as_());
+            self.sample(metric, MetricType::COUNTER, labels).set_counter(counter);
+        } else {
+            let mut gauge = proto::Gauge::default();
+            gauge.set_value(value.as_());
+            self.sample(metric, MetricType::GAUGE, labels).set_gauge(gauge);
+        }
     }
 
     /// A histogram in seconds for each stage that is a time.
     pub fn put_stages(&mut self, metric: Metric, snapshot: &Snapshot) {
-        for (stage, buckets) in snapshot.stages.iter().filter(|(stage, _)| stage.is_time()) {
-            let name = stage.name();
-            let stage = ("stage", name.as_str());
-            let mut put = |suffix, labels: &Labels, value: &dyn Display| {
-                self.sample(metric, "histogram", suffix, labels, value)
-            };
-            for bound in BOUNDS_MICROS {
-                let within: u64 = buckets.range(..=bound * 1000).map(|(_, count)| count).sum();
-                put("_bucket", &[stage, ("le", &(bound as f64 / 1e6).to_string())], &within);
-            }
-            let count: u64 = buckets.values().sum();
-            let times = buckets.iter().map(|(time, count)| u128::from(*time) * u128::from(*count));
-            put("_bucket", &[stage, ("le", "+Inf")], &count);
-            put("_sum", &[stage], &(times.sum::<u128>() as f64 / 1e9));
-            put("_count", &[stage], &count);
+        for (stage, counts) in snapshot.stages.iter().filter(|(stage, _)| stage.is_time()) {
+            let buckets = BOUNDS_MICROS.map(|bound| {
+                let mut bucket = proto::Bucket::default();
+                bucket.set_upper_bound(bound as f64 / 1e6);
+                bucket.set_cumulative_count(counts.range(..=bound * 1000).map(|it| it.1).sum());
+                bucket
+            });
+            let nanos = counts.iter().map(|(time, count)| u128::from(*time) * u128::from(*count));
+            let mut histogram = proto::Histogram::default();
+            histogram.set_bucket(buckets.into());
+            histogram.set_sample_sum(nanos.sum::<u128>() as f64 / 1e9);
+            histogram.set_sample_count(counts.values().sum());
+            let labels = [("stage", &*stage.name())];
+            self.sample(metric, MetricType::HISTOGRAM, &labels).set_histogram(histogram);
         }
     }
 
-    fn sample(
-        &mut self,
-        (name, help): Metric,
-        kind: &str,
-        suffix: &str,
-        labels: &Labels,
-        value: impl Display,
-    ) {
-        let heading = || format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-        let text = self.families.entry(name).or_insert_with(heading);
-        let labels = format!("{}{}", self.common, written(labels));
-        let _ = match labels.strip_suffix(',') {
-            Some(labels) => writeln!(text, "{name}{suffix}{{{labels}}} {value}"),
-            None => writeln!(text, "{name}{suffix} {value}"),
-        };
+    fn sample(&mut self, metric: Metric, kind: MetricType, labels: &Labels) -> &mut proto::Metric {
+        let family = self.families.entry(metric.0).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(metric.0.into());
+            family.set_help(metric.1.into());
+            family.set_field_type(kind);
+            family
+        });
+        let labels = self.common_labels.iter().cloned().chain(labels.iter().map(label));
+        family.mut_metric().push_mut(proto::Metric::from_label(labels.collect()))
     }
 
     pub fn finish(self) -> String {
-        self.families.into_values().collect()
+        let families = Vec::from_iter(self.families.into_values());
+        TextEncoder.encode_to_string(&families).expect("each family has a name and a sample")
     }
 }
 
-/// Every label passes here, so no value can end its quotes or its line.
-fn written(labels: &Labels) -> String {
-    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    labels.iter().map(|(name, value)| format!("{name}=\"{}\",", escape(value))).collect()
+fn label(&(name, value): &(&str, &str)) -> LabelPair {
+    let mut label = LabelPair::default();
+    label.set_name(name.into());
+    label.set_value(value.into());
+    label
 }
 
 #[cfg(test)]

@@ -16,5 +16,6 @@ pub(crate) mod proxy;
 mod sleep_flag;
 pub(crate) mod topology;
 pub(crate) mod tunnel;
+pub(crate) mod user_file;
 
 use std::sync::atomic;

@@ -10,6 +10,7 @@ use self::yaml::{Flaw, Node};
 use super::files;
 use crate::message::names::TRACE_TOPIC;
 use crate::protocol::signature::Credentials;
+use crate::runtime::user_file::{self, Malformed};
 
 const NO_ADDRESSES: &str = "is left out, as RingMQ lets nobody in by address; clients there need \
                             credentials, and get only their account's rights";
@@ -33,12 +34,8 @@ pub struct Converted {
 /// Comments may be in any encoding that leaves ASCII as it is, such as GBK.
 pub fn convert(path: &Path) -> io::Result<Converted> {
     let at_line = |Flaw(line, what)| files::at_line(path, line, what);
-    let bytes = files::read_bytes(path)?;
-    if bytes.contains(&0) {
-        return Err(io::Error::other(format!("{} is not UTF-8; save it as that", path.display())));
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    let root = yaml::parse(text.trim_start_matches('\u{feff}'))
+    let text = user_file::text(path, files::MAX_FILE_MIB, Malformed::Replace)?;
+    let root = yaml::parse(&text)
         .map_err(|Flaw(line, what)| at_line(Flaw(line, what + &files::typeset_sign(&text))))?;
     let mut left_out = Vec::new();
     let rules = accounts(&root, &mut left_out).map_err(at_line)?;

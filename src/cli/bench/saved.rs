@@ -61,10 +61,8 @@ impl Saved {
 }
 
 fn read(path: &Path) -> io::Result<Results> {
-    Results::read(path).map_err(|error| {
-        let path = path.display();
-        io::Error::other(format!("cannot read a benchmark's result from {path}: {error}"))
-    })
+    let failed = |error| io::Error::other(format!("cannot read a benchmark's result from {error}"));
+    Results::read(path).map_err(failed)
 }
 
 fn threshold(text: &str) -> Result<Threshold, &'static str> {

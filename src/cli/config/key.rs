@@ -85,3 +85,21 @@ impl Key {
         Err(format!("{value:?} is not valid for --{}: {cause}", self.name()))
     }
 }
+
+/// Refuses what is surely a slip. A path takes any text, and would name a directory nobody meant.
+pub fn check_is_legible(value: &str) -> Result<(), String> {
+    let problem = if value.contains(char::REPLACEMENT_CHARACTER) {
+        "its value is in another encoding; save the file as UTF-8"
+    } else if value.contains(|it: char| it.is_control() && !it.is_ascii_whitespace()) {
+        "its value has a control character; write a backslash twice"
+    } else if value.contains(['\u{200b}', '\u{2060}']) {
+        "its value has a space of no width; type it anew"
+    } else if value.contains("${") || value.starts_with('~') {
+        "neither variables nor ~ are expanded here; write the value out"
+    } else if value.trim() != value {
+        "its value starts or ends with a space"
+    } else {
+        return Ok(());
+    };
+    Err(problem.into())
+}

@@ -8,7 +8,6 @@ mod check;
 mod key;
 mod objections;
 mod properties;
-mod text;
 mod toml_file;
 
 use std::collections::BTreeMap;
@@ -25,7 +24,9 @@ use self::key::Key;
 use self::objections::Objection;
 use super::escape::escape;
 use super::{Cli, idle};
+use crate::runtime::user_file::{self, Malformed};
 
+const MAX_FILE_MIB: u64 = 1;
 const FILE_FLAG: &str = "config";
 
 #[derive(Debug, Args)]
@@ -113,7 +114,10 @@ impl Settings {
         let file = file.or_else(|| variable("RINGMQ_CONFIG").map(PathBuf::from));
         let in_file =
             |problem| format!("{}: {problem}", file.clone().unwrap_or_default().display());
-        let read = file.as_ref().map(|path| Self::read(path, server, &keys).map_err(in_file));
+        let read = file.as_ref().map(|path| {
+            let text = user_file::text(path, MAX_FILE_MIB, Malformed::Replace);
+            Self::parse(path, &text.map_err(|it| it.to_string())?, server, &keys).map_err(in_file)
+        });
         let mut settings = read.transpose()?.unwrap_or_default();
         for key in &keys {
             let lower = settings.given.remove(key.name());
@@ -133,8 +137,13 @@ impl Settings {
         }
     }
 
-    fn read(path: &Path, server: Server, keys: &[Key]) -> Result<Self, String> {
-        let text = text::read(path)?;
+    fn parse(path: &Path, text: &str, server: Server, keys: &[Key]) -> Result<Self, String> {
+        // DOS ends a file with Ctrl-Z, and joined files have a byte-order mark in the middle.
+        let text = text.trim_end_matches('\x1a').replace('\u{feff}', "");
+        let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+        if text.trim().is_empty() {
+            return Err("it is empty; for the defaults, put a comment in it".into());
+        }
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let has = |ending| name.split('.').skip(1).any(|part| part == ending);
         let settings = if !has("toml") && (has("conf") || has("properties")) {
@@ -145,7 +154,7 @@ impl Settings {
         for key in keys {
             if let Some(setting) = settings.given.get(key.name()) {
                 let mut values = setting.values.iter().map(|value| value.to_string_lossy());
-                let legible = values.try_for_each(|value| text::check_is_legible(&value));
+                let legible = values.try_for_each(|value| key::check_is_legible(&value));
                 legible.map_err(|problem| format!("{}: {problem}", setting.source))?;
                 key.check(setting)?;
             }

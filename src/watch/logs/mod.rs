@@ -1,18 +1,25 @@
-//! The subscriber of `tracing`. A command writes its lines itself. A server queues them for a
-//! thread that does nothing else, and drops them rather than wait.
+//! Sets up `tracing-subscriber`. A command writes its lines itself. A server queues them for a
+//! thread that does nothing else, and drops lines rather than wait.
+//!
+//! `tracing-appender` cannot be that queue: it keeps no room for errors, cannot tell which call
+//! site lost a line, and prints to standard output when its queue is full at the exit.
 
 mod line;
 mod sites;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, bounded};
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber, span};
+use tracing::{Event, Level, Metadata};
+use tracing_subscriber::filter::{dynamic_filter_fn, filter_fn};
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::Registry;
 
 pub use self::line::{Format, escape};
 use self::sites::Site;
@@ -34,14 +41,24 @@ struct Queue {
 }
 
 enum Entry {
-    Line(String),
-    /// It is dropped once all before it is written.
+    Line(Vec<u8>),
+    /// The writer drops this sender once all earlier lines are written.
     Flush(Sender<()>),
 }
 
 /// Sends events to standard error, and makes a panic end the process.
 pub fn install() {
-    tracing::subscriber::set_global_default(Logger).expect("it is installed once");
+    // The default field formatter has escapes of its own, which JSON would not decode.
+    let fields = debug_fn(|writer, field, value| match field.name() {
+        "message" => write!(writer, "{value:?}"),
+        name => write!(writer, " {name}={value:?}"),
+    });
+    let output = tracing_subscriber::fmt::layer().fmt_fields(fields);
+    tracing_subscriber::registry()
+        .with(output.event_format(Stderr).with_writer(Stderr).log_internal_errors(false))
+        .with(dynamic_filter_fn(|call, _| QUEUE.get().is_none() || Site::of(call).admits_line()))
+        .with(filter_fn(|call| call.is_event() && *call.level() <= level()))
+        .init();
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         // The usual report would wait for standard error.
@@ -58,7 +75,8 @@ pub fn install() {
     }));
 }
 
-/// From now on no thread waits for a line, and the process must [`flush`] before it ends.
+/// Starts the writer thread. No other thread then waits for standard error, and the process must
+/// [`flush`] before it ends.
 pub fn detach(format: Format, level: Level) -> io::Result<()> {
     let (entries, queued) = bounded(QUEUED_LINES + KEPT_FOR_ERRORS);
     std::thread::Builder::new().name("stderr".into()).spawn(move || write_all(&queued, format))?;
@@ -78,20 +96,20 @@ pub fn flush() {
 
 /// Reports the error with which the process ends.
 pub fn fail(error: impl Display) {
-    let Some(queue) = QUEUE.get() else { return write(&format!("error: {error}\n")) };
+    let Some(queue) = QUEUE.get() else { return write(format!("error: {error}\n")) };
     let line = match queue.format {
         Format::Text => escape(&format!("error: {error}")) + "\n",
-        Format::Json => Format::Json.line(Level::ERROR, &error.to_string()),
+        Format::Json => Format::Json.line(Level::ERROR, error.to_string()),
     };
-    let _ = queue.entries.try_send(Entry::Line(line));
+    let _ = queue.entries.try_send(Entry::Line(line.into()));
 }
 
 /// Unlike `eprint!`, this does not panic on a closed pipe.
-fn write(line: &str) {
-    let _ = io::stderr().write_all(line.as_bytes());
+fn write(line: impl AsRef<[u8]>) {
+    let _ = io::stderr().write_all(line.as_ref());
 }
 
-/// A period begins with its first line, so an idle server is not woken.
+/// The writer thread. A period of the rate limit begins with its first line, so an idle server is not woken.
 fn write_all(queued: &Receiver<Entry>, format: Format) {
     while let Ok(first) = queued.recv() {
         let (end, mut next) = (Instant::now() + PERIOD, Some(first));
@@ -99,7 +117,7 @@ fn write_all(queued: &Receiver<Entry>, format: Format) {
             write(line);
             next = if Instant::now() < end { queued.recv_deadline(end).ok() } else { None };
         }
-        sites::end_period().for_each(|loss| write(&format.line(Level::WARN, &loss)));
+        sites::end_period().for_each(|loss| write(format.line(Level::WARN, loss)));
         if let Some(Entry::Flush(done)) = next {
             drop(done);
         }
@@ -110,38 +128,53 @@ fn level() -> Level {
     QUEUE.get().map_or(Level::INFO, |queue| queue.level)
 }
 
-struct Logger;
+/// The format and the destination of the lines.
+struct Stderr;
 
-impl Subscriber for Logger {
-    fn enabled(&self, call: &Metadata<'_>) -> bool {
-        call.is_event() && *call.level() <= level()
+impl<F: for<'a> FormatFields<'a> + 'static> FormatEvent<Registry, F> for Stderr {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, Registry, F>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        let format = QUEUE.get().map_or(Format::Text, |queue| queue.format);
+        writer.write_str(&format.line(*event.metadata().level(), message))
+    }
+}
+
+impl MakeWriter<'_> for Stderr {
+    type Writer = Box<dyn Write>;
+
+    fn make_writer(&self) -> Self::Writer {
+        Box::new(io::stderr())
     }
 
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(level().into())
+    fn make_writer_for(&self, call: &Metadata<'_>) -> Self::Writer {
+        let Some(queue) = QUEUE.get() else { return self.make_writer() };
+        Box::new(Enqueue { queue, site: Site::of(call), level: *call.level() })
     }
+}
 
-    fn event(&self, event: &Event<'_>) {
-        let level = *event.metadata().level();
-        let line = |format: Format| format.line(level, &line::message(event));
-        let Some(Queue { format, entries, .. }) = QUEUE.get() else {
-            return write(&line(Format::Text));
-        };
-        let site = Site::of(event.metadata());
-        let is_queued = site.admits_line()
-            && (level == Level::ERROR || entries.len() < QUEUED_LINES)
-            && entries.try_send(Entry::Line(line(*format))).is_ok();
-        if !is_queued {
-            site.drop_line();
+/// Takes one event's line, which the subscriber writes in one piece.
+struct Enqueue {
+    queue: &'static Queue,
+    site: &'static Site,
+    level: Level,
+}
+
+impl Write for Enqueue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let has_room = self.level == Level::ERROR || self.queue.entries.len() < QUEUED_LINES;
+        if !has_room || self.queue.entries.try_send(Entry::Line(line.into())).is_err() {
+            self.site.drop_line();
         }
+        Ok(line.len())
     }
 
-    // No span is ever enabled.
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }

@@ -8,9 +8,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use self::keys::{Keys, letters};
+use super::key::check_is_legible;
 use super::objections::Objection;
 use super::properties::Property;
-use super::{Ignored, Key, Server, Setting, Settings, Source, text};
+use super::{Ignored, Key, Server, Setting, Settings, Source};
 use crate::cli::values;
 
 type Conversion = fn(&Property) -> Result<String, String>;
@@ -199,7 +200,7 @@ impl Translation {
         let checked = self.try_take(key).and_then(|property| {
             let Some(property) = property else { return Ok(None) };
             let mut flag = flags.iter().filter(|flag| flag.name() == name);
-            let verdict = text::check_is_legible(&property.value)
+            let verdict = check_is_legible(&property.value)
                 .and_then(|()| flag.try_for_each(|flag| flag.check_value(property.value.as_ref())));
             match verdict {
                 Ok(()) => Ok(Some(property)),

@@ -1,0 +1,69 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::io;
+use std::rc::Rc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use tokio::net::TcpListener;
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+use super::http;
+use super::logs::escape;
+use crate::metrics::Page;
+
+/// Serves on the calling thread's `tokio-uring` runtime. `problems` gives the reasons why the
+/// process is not ready.
+pub fn start(
+    socket: std::net::TcpListener,
+    metrics: impl AsyncFn() -> Page + 'static,
+    problems: impl AsyncFn() -> Vec<String> + 'static,
+) -> io::Result<()> {
+    // However many scrapers ask, the other threads are queried for one at a time.
+    let scraping = Mutex::new(());
+    let scrape = async move || {
+        let _turn = scraping.lock().await;
+        ([(CONTENT_TYPE, Page::CONTENT_TYPE)], metrics().await.finish()).into_response()
+    };
+    let probe = async move || match &problems().await[..] {
+        [] => "ok\n".into_response(),
+        problems => {
+            let lines = String::from_iter(problems.iter().map(|problem| escape(problem) + "\n"));
+            (StatusCode::SERVICE_UNAVAILABLE, lines).into_response()
+        }
+    };
+    let router = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get_local(probe))
+        .route("/metrics", get_local(scrape))
+        .fallback((StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n"));
+    socket.set_nonblocking(true)?;
+    tokio::spawn(http::serve(TcpListener::from_std(socket)?, router));
+    Ok(())
+}
+
+/// A route whose `handler` uses this thread's state. axum's own handlers must be `Send`, so each
+/// request is passed to a local task, which ends early if the connection does.
+fn get_local(handler: impl AsyncFn() -> Response + 'static) -> MethodRouter {
+    let (requests, mut inbox) = mpsc::channel::<oneshot::Sender<_>>(http::MAX_CONNECTIONS);
+    let handler = Rc::new(handler);
+    tokio_uring::spawn(async move {
+        while let Some(mut reply) = inbox.recv().await {
+            let handler = handler.clone();
+            tokio_uring::spawn(async move {
+                tokio::select! {
+                    response = handler() => drop(reply.send(response)),
+                    () = reply.closed() => {}
+                }
+            });
+        }
+    });
+    get(move || async move {
+        let (reply, response) = oneshot::channel();
+        let _ = requests.send(reply).await;
+        response.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+    })
+}
