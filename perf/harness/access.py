@@ -2,7 +2,9 @@
 
 import subprocess
 
-from .servers import ROOT, Rig
+from lib import ROOT
+
+from .servers import Rig
 from .tables import RATE, markdown
 
 # Not an administrator, whose requests would skip the look-up of their rights.

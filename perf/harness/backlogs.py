@@ -8,7 +8,7 @@ from pathlib import Path
 from lib.remoting import Connection, frame
 
 from .scenarios import FILL
-from .servers import Rig, Server
+from .servers import Broker, Rig
 from .tables import MIB, markdown
 
 QUEUES = 16
@@ -26,11 +26,11 @@ class Cost:
     seconds: float
 
 
-def bytes_read(server: Server) -> int:
+def bytes_read(server: Broker) -> int:
     return int(Path(f"/proc/{server.pid}/io").read_text().split("read_bytes:")[1].split()[0])
 
 
-def replay(server: Server, cursors: list[Cursor]) -> Cost:
+def replay(server: Broker, cursors: list[Cursor]) -> Cost:
     """Each cursor has one pull of 32 messages in flight, as a push consumer's queue does."""
     broker, delivered = Connection.to_broker(server.namesrv), 0
     start, before = time.monotonic(), bytes_read(server)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
-from .servers import FLOOR, SECOND_HALF, Placement, Rig, Server, listed, output_of
+from .servers import FLOOR, SECOND_HALF, Broker, Placement, Rig, listed, output_of
 from .tables import APACHE, OURS, RATE, Results, markdown
 
 SIZES = ["128B", "1KiB"]
@@ -56,7 +56,7 @@ def points_below(size: str, peak: float) -> list[Point]:
     return [Point(size, rate) for rate in rates]
 
 
-def peak_of(rig: Rig, server: Server, size: str, turns: int) -> float:
+def peak_of(rig: Rig, server: Broker, size: str, turns: int) -> float:
     results = Results()
     for turn in range(turns):
         results.add(size, rig.measure(server, f"peak-{size}", turn, f"--size {size} --groups 0"))
@@ -97,7 +97,7 @@ class Curves:
     def half_of_apache(self) -> list[Point]:
         return [Point(size, rounded(peak / 2)) for size, peak in self.apache_peaks.items()]
 
-    def measure(self, apache: Server | None) -> None:
+    def measure(self, apache: Broker | None) -> None:
         """`apache` is warm already."""
         if apache:
             self.apache_peaks = {it: peak_of(self.rig, apache, it, self.turns) for it in SIZES}
@@ -125,7 +125,7 @@ class Curves:
                     name = f"{setting}: {point}"
                     self.results.add(name, rig.measure(server, name, turn, point.flags(groups)))
 
-    def take_apaches_turn(self, apache: Server, turn: int) -> None:
+    def take_apaches_turn(self, apache: Broker, turn: int) -> None:
         """It has all CPUs, and its files are always fresh."""
         points = {point for points in self.points.values() for point in points}
         points |= {Point(it, rounded(0.8 * peak)) for it, peak in self.apache_peaks.items()}

@@ -7,9 +7,10 @@ import sys
 import time
 from statistics import median
 
+from lib.launcher import Server
 from lib.remoting import Connection, frame
 
-from .servers import Rig, name_server_in, peak_resident_mib, serving
+from .servers import Rig, peak_resident_mib
 from .tables import markdown
 
 BROKERS, TOPICS, BROKERS_OF_A_TOPIC = 1000, 100_000, 3
@@ -94,9 +95,11 @@ def name_server(rig: Rig) -> str:
     announcements = registrations()
     routes = [frame(ROUTE, topic=topic_name(it)) for it in range(TOPICS)]
     random.Random(2).shuffle(routes)
-    command = [str(rig.generator), "namesrv", "--listen", "127.0.0.1:0", "--data-dir"]
-    with rig.scratch() as directory, serving([*command, str(directory)], directory / "log") as pid:
-        address = name_server_in(directory / "log")
+    with (
+        rig.scratch() as directory,
+        Server(rig.generator, "namesrv", directory / "namesrv") as server,
+    ):
+        address, pid = server.address, server.pid
         brokers, start = [Connection(address) for _ in range(BROKERS)], time.monotonic()
         for broker, announcement in zip(brokers, announcements, strict=True):
             broker.call_all([announcement])

@@ -15,31 +15,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lib import ROOT, binaries
+from lib.launcher import Process, Server
+
 from .scenarios import FILL, SCENARIOS
 
-ROOT = Path(__file__).resolve().parents[2]
+STORE = "ringmq"
 DISK_CAP = "16GiB"
 FLOOR = "The floor"
 CPUS = sorted(os.sched_getaffinity(0))
+# Java clients share both CPUs with a broker, and this collector takes the least of them.
+CLIENTS_JVM = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-XX:+AlwaysPreTouch"]
 
 Run = dict[str, Any]
 
 
 def build(revision: str | None) -> Path:
     """The release binary of the working tree or of a git revision, or the binary at that path."""
-    if revision and Path(revision).is_file():
+    if not revision:
+        return binaries.build("release")
+    if Path(revision).is_file():
         return Path(revision).resolve()
-    source, target = ROOT, ROOT / "target"
-    if revision:
-        source, target = ROOT / "target/perf-old/source", ROOT / "target/perf-old"
-        archive = subprocess.run(["git", "archive", revision], cwd=ROOT, stdout=subprocess.PIPE)
-        if archive.returncode != 0:
-            sys.exit(f"{revision} is neither a binary nor a git revision")
-        shutil.rmtree(source, ignore_errors=True)
-        source.mkdir(parents=True)
-        subprocess.run(["tar", "-xm"], cwd=source, input=archive.stdout, check=True)
-    subprocess.run(["cargo", "build", "--release", "--target-dir", target], cwd=source, check=True)
-    return target / "release/ringmq"
+    if not binaries.has_commit(revision):
+        sys.exit(f"{revision} is neither a binary nor a git revision")
+    return binaries.build_commit(revision, "release", ROOT / "target/perf-old")
 
 
 def build_floor(binary: str | None) -> Path:
@@ -87,7 +86,9 @@ def listed(cpus: tuple[int, ...]) -> str | None:
 
 
 @dataclass(frozen=True)
-class Server:
+class Broker:
+    """A running broker of any make, as the load generator needs to know it."""
+
     label: str
     namesrv: str
     pid: int
@@ -99,7 +100,7 @@ class Server:
         for pid in filter(None, [self.pid, self.slave_pid]):
             os.kill(pid, number)
 
-    def sharing_a_core(self) -> "Server":
+    def sharing_a_core(self) -> "Broker":
         """A hypervisor with a CPU quota pauses a machine whose CPUs and disk are all busy."""
         return replace(self, generator_cores=str(CPUS[-1]))
 
@@ -111,7 +112,7 @@ class Rig:
     output: Path
     seconds: int
 
-    def load(self, server: Server, flags: str, *more: str) -> Run:
+    def load(self, server: Broker, flags: str, *more: str) -> Run:
         command = [str(self.generator), "bench", "--json", "--namesrv", server.namesrv]
         command += ["--broker-pid", str(server.pid), *flags.split(), *more]
         if server.generator_cores:
@@ -119,7 +120,7 @@ class Rig:
         run: Run = json.loads(output_of(command))
         return run
 
-    def measure(self, server: Server, scenario: str, turn: int, flags: str = "") -> Run:
+    def measure(self, server: Broker, scenario: str, turn: int, flags: str = "") -> Run:
         """Runs a scenario that SCENARIOS names, or that `flags` describe, and keeps its files."""
         name = re.sub(r"[^\w.-]+", "-", f"{scenario}.{server.label}.{turn}")
         flags = f"{flags or SCENARIOS[scenario]} --duration {self.seconds}s"
@@ -130,7 +131,7 @@ class Rig:
         print(f"{name}: {run['messages_per_second']:,.0f}/s, p99 {p99} µs", file=sys.stderr)
         return run | {"file": str(self.output / f"{name}.json")}
 
-    def warm_up(self, apache: Server, seconds: int, backlog: bool = False) -> None:
+    def warm_up(self, apache: Broker, seconds: int, backlog: bool = False) -> None:
         print(f"warming up {apache.label} for {seconds} s", file=sys.stderr)
         deadline = time.monotonic() + seconds
         if backlog:
@@ -140,7 +141,7 @@ class Rig:
                 self.load(apache, f"{SCENARIOS[scenario]} --warmup 0s --duration 5s")
 
     @contextmanager
-    def paused(self, server: Server) -> Iterator[None]:
+    def paused(self, server: Broker) -> Iterator[None]:
         """Keeps a warm broker, and its dirty pages, out of another's measurements."""
         server.signal(signal.SIGSTOP)
         try:
@@ -169,7 +170,7 @@ class Rig:
     @contextmanager
     def ringmq(
         self, binary: Path, label: str, flags: str = "", placement: Placement = SECOND_HALF
-    ) -> Iterator[Server]:
+    ) -> Iterator[Broker]:
         with (
             self.scratch() as directory,
             self.ringmq_in(directory, binary, label, flags, placement=placement) as server,
@@ -185,33 +186,33 @@ class Rig:
         flags: str = "",
         open_files: int = 0,
         placement: Placement = SECOND_HALF,
-    ) -> Iterator[Server]:
-        command = ["prlimit", f"--nofile={open_files}"] if open_files else []
-        command += [str(binary), "standalone", "--data-dir", str(directory / "store")]
-        command += ["--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0", *flags.split()]
+    ) -> Iterator[Broker]:
+        """The store is `directory / STORE`. The server is killed afterwards."""
+        limit = ["prlimit", f"--nofile={open_files}"] if open_files else []
+        words = flags.split()
         if cores := listed(placement.broker):
-            command += ["--cores", cores]
+            words += ["--cores", cores]
         if "--retention-size" not in flags:
-            command += ["--retention-size", DISK_CAP]
-        with serving(command, directory / "log") as pid:
-            yield Server(label, name_server_in(directory / "log"), pid, listed(placement.generator))
+            words += ["--retention-size", DISK_CAP]
+        with Server(binary, "standalone", directory / STORE, words, inside=limit) as it:
+            yield Broker(label, it.ports.namesrv, it.pid, listed(placement.generator))
 
     @contextmanager
-    def floor(self, binary: Path, placement: Placement = SECOND_HALF) -> Iterator[Server]:
-        """It has one thread, on the first of the broker's CPUs."""
+    def floor(self, binary: Path, placement: Placement = SECOND_HALF) -> Iterator[Broker]:
+        """The floor has one thread, on the first of the broker's CPUs."""
         with self.scratch() as directory:
             command = [str(binary), str(directory / "file"), str((placement.broker or CPUS)[0])]
-            with serving(command, directory / "log") as pid:
-                address = name_server_in(directory / "log")
-                yield Server(FLOOR, address, pid, listed(placement.generator))
+            with Process(directory / "floor.log", command, "is ready") as floor:
+                address = floor.word_after("name server listening on ")
+                yield Broker(FLOOR, address, floor.pid, listed(placement.generator))
 
     @contextmanager
-    def apache(self, flush: str) -> Iterator[Server]:
+    def apache(self, flush: str) -> Iterator[Broker]:
         with self.scratch() as directory, self.apache_in(directory, flush) as server:
             yield server
 
     @contextmanager
-    def apache_in(self, directory: Path, flush: str, *more: str) -> Iterator[Server]:
+    def apache_in(self, directory: Path, flush: str, *more: str) -> Iterator[Broker]:
         """Apache's broker on all CPUs, which is its best placement."""
         command, pipe = [str(ROOT / "perf/apache"), str(directory), flush, *more], subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as script:
@@ -219,25 +220,7 @@ class Rig:
             if not words:
                 sys.exit("Apache's broker did not start")
             slave = int(words[2]) if len(words) > 2 else None
-            yield Server(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None, slave)
-
-
-@contextmanager
-def serving(command: list[str], log: Path, ready: str = "is ready") -> Iterator[int]:
-    """The pid of a server that has logged that it is ready, and is killed afterwards."""
-    with log.open("w") as output, subprocess.Popen(command, stderr=output) as server:
-        try:
-            while ready not in (text := log.read_text()):
-                if server.poll() is not None:
-                    sys.exit(f"{Path(command[0]).name} did not start:\n{text}")
-                time.sleep(0.02)
-            yield server.pid
-        finally:
-            server.kill()
-
-
-def name_server_in(log: Path) -> str:
-    return log.read_text().split("name server listening on ")[1].split()[0]
+            yield Broker(f"Apache {flush.upper()}_FLUSH", words[0], int(words[1]), None, slave)
 
 
 def cpu_seconds(pid: int) -> float:

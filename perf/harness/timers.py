@@ -6,7 +6,7 @@ import time
 
 from lib.remoting import ONE_WAY, Connection, timer
 
-from .servers import Rig, Server, peak_resident_mib
+from .servers import STORE, Broker, Rig, peak_resident_mib
 from .tables import markdown
 
 PROBES, PROBE_SECONDS = 2000, 10
@@ -15,7 +15,7 @@ WINDOW = 4000
 DAY_MS = 86_400_000
 
 
-def lateness(server: Server, topic: str) -> list[str]:
+def lateness(server: Broker, topic: str) -> list[str]:
     """From the due time to a waiting consumer, for timers at random times over ten seconds."""
     broker, start = Connection.to_broker(server.namesrv), int(time.time() * 1000) + 1000
     dues = random.Random(1).sample(range(start, start + PROBE_SECONDS * 1000), PROBES)
@@ -47,8 +47,8 @@ def timers(rig: Rig) -> str:
             broker.call_all([timer("last", b"x", 0)])
             setting = time.time() - start
             memory = peak_resident_mib(server.pid)
-        log = sum(file.stat().st_size for file in (directory / "store/commitlog").iterdir())
-        held = sum(file.stat().st_size for file in (directory / "store/held").iterdir())
+        log = sum(file.stat().st_size for file in (directory / STORE / "commitlog").iterdir())
+        held = sum(file.stat().st_size for file in (directory / STORE / "held").iterdir())
         start = time.time()
         with rig.ringmq_in(directory, rig.generator, "RingMQ", flags) as server:
             restart, broker = time.time() - start, Connection.to_broker(server.namesrv)

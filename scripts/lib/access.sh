@@ -56,7 +56,7 @@ access_version_1_certificates() (
 
 # access_scenario NAME DIR
 access_scenario() {
-  local dir=$2 keys=$HOME rules=tests/compat/access/rules.toml flags pid address status=0
+  local dir=$2 keys=$HOME rules=tests/compat/access/rules.toml flags status=0
   if [[ $1 == access-version-1 ]]; then
     keys=$dir
     access_version_1_certificates "$keys" || return
@@ -71,15 +71,11 @@ access_scenario() {
       ;;
     *) flags=(--tls-client-ca "$keys/ca.pem") ;;
   esac
-  "$binary" standalone --listen 127.0.0.1:0 --namesrv-listen 127.0.0.1:0 --data-dir "$dir/store" \
-    --shards 1 --segment-size 8MiB --delay-levels '1s 1s 1s' --access "$rules" \
-    --tls-cert "$keys/server.pem" --tls-key "$keys/server.key" --tls-ca "$keys/ca.pem" \
-    "${flags[@]}" </dev/null >"$dir/console.log" 2>&1 &
-  pid=$!
-  await_line "$pid" "$dir/console.log" ready 30 &&
-    address=$(sed -n 's/.*name server listening on //p' "$dir/console.log") &&
-    access_client "$1" "$address" "$keys" || status=1
-  stop_process "$pid" 5 || status=1
+  ringmq_start "$binary" standalone "$dir" --shards 1 --segment-size 8MiB \
+    --delay-levels '1s 1s 1s' --access "$rules" --tls-cert "$keys/server.pem" \
+    --tls-key "$keys/server.key" --tls-ca "$keys/ca.pem" "${flags[@]}" &&
+    access_client "$1" "$(ringmq_namesrv "$dir")" "$keys" || status=1
+  ringmq_stop "$dir" 5 || status=1
   rm -rf "$dir/store"
   return "$status"
 }

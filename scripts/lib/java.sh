@@ -64,11 +64,12 @@ compile_suite() {
   echo "$classes:$jars/*"
 }
 
-# compile_load NAME
-# Compiles the clients in tests/compat/NAME, and prints the class path that runs them.
+# compile_load USER
+# Compiles the load driver, and prints the class path that runs it. Each USER has its own classes,
+# so that one script does not replace them under another.
 compile_load() {
-  local classes=$JAVA_OUTPUT/classes/$1 jars
+  local classes=$JAVA_OUTPUT/classes/load-$1 jars
   jars=$(fetch_jars client "${CLIENT_VERSIONS[0]}") || return
-  compile_java "$jars" "$classes" tests/compat/"$1"/*.java || return
+  compile_java "$jars" "$classes" tests/compat/load/*.java || return
   echo "$classes:$jars/*"
 }

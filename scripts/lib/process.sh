@@ -8,20 +8,20 @@ die() {
 }
 
 # free_ports COUNT
-# Prints the first of COUNT consecutive TCP ports that no socket uses. They lie below Linux's
-# default ephemeral range, so that no outgoing connection takes one before its server binds it.
+# Prints the first of COUNT consecutive TCP ports that no socket uses. They lie below the ports of
+# outgoing connections and of the launchers in Rust and Python, so they stay free for a late server.
 free_ports() {
   local count=$1 used first port attempt
   used=$(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '{ print $2 }') || true
   for ((attempt = 0; attempt < 100; attempt++)); do
-    first=$((20000 + RANDOM % 12000))
+    first=$((20000 + RANDOM % (4000 - count)))
     for ((port = first; port < first + count; port++)); do
       [[ $used == *$(printf ':%04X' "$port")* ]] && continue 2
     done
     echo "$first"
     return
   done
-  die "found no $count free ports in a row between 20000 and 32000"
+  die "found no $count free ports in a row between 20000 and 24000"
 }
 
 # await_line PID FILE WORDS SECONDS

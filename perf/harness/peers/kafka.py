@@ -4,7 +4,6 @@ import json
 import os
 import re
 import secrets
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -13,8 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .. import jvm
-from ..servers import Rig, Run, output_of, serving
+from lib.java import Jvm
+from lib.launcher import Ports, Process
+
+from ..servers import CLIENTS_JVM, Rig, Run, output_of
 from .cases import BATCH_BYTES, Case, Sends, Setup, together
 
 # Those of kafka-server-start.sh, without JMX.
@@ -72,7 +73,7 @@ class Kafka:
     server_pid: int
     address: str
     directory: Path
-    driver: jvm.Jvm
+    driver: Jvm
     name = "Kafka"
 
     def setups(self, case: Case) -> list[Setup]:
@@ -133,33 +134,22 @@ class Topic:
         return int(self.kafka.driver.ask("count", self.name, self.plan.partitions)[-1])
 
 
-def free_addresses() -> list[str]:
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return [f"127.0.0.1:{it.getsockname()[1]}" for it in [a, b]]
-
-
 @contextmanager
 def running(rig: Rig, classpath: str) -> Iterator[Kafka]:
     """One server and one JVM of clients for all runs, so that both stay warm."""
     with rig.scratch() as directory:
-        (broker, controller), config = free_addresses(), directory / "server.properties"
-        store = directory / "store"
+        ports, config, store = Ports(), directory / "server.properties", directory / "store"
+        broker, controller = ports.broker, ports.namesrv
         config.write_text(PROPERTIES.format(broker=broker, controller=controller, store=store))
         java = ["java", *SERVER_OPTIONS, LOG_LEVEL, LOG_START, "-cp", classpath]
         cluster = f"--cluster-id={secrets.token_urlsafe(16)}"
         output_of([*java, "kafka.tools.StorageTool", "format", cluster, f"--config={config}"])
         # The tool's totals are parsed, so they must not follow the user's locale.
-        driver = [
-            LOG_LEVEL,
-            "-Duser.language=en",
-            "-Duser.country=US",
-            "ringmq.perf.Driver",
-            broker,
-        ]
+        driver = ["java", *CLIENTS_JVM, LOG_LEVEL, "-Duser.language=en", "-Duser.country=US"]
+        driver += ["-cp", classpath, "ringmq.perf.Driver", broker]
+        server = [*java, "kafka.Kafka", str(config)]
         with (
-            serving(
-                [*java, "kafka.Kafka", str(config)], directory / "log", "Server started"
-            ) as pid,
-            jvm.running(classpath, *driver) as clients,
+            Process(directory / "kafka.log", server, "Server started") as kafka,
+            Jvm(directory / "java.log", driver, patience=None) as clients,
         ):
-            yield Kafka(clients.ask("version")[-1], pid, broker, directory, clients)
+            yield Kafka(clients.ask("version")[-1], kafka.pid, broker, directory, clients)

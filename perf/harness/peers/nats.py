@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ..servers import Rig, Run, output_of, serving
+from lib.launcher import Process
+
+from ..servers import Rig, Run, output_of
 from .cases import Case, Sends, Setup, together
 
 STREAM, SUBJECT = "peers", "peers"
@@ -76,11 +78,11 @@ class Nats:
     @contextmanager
     def topic(self, case: Case, mode: str) -> Iterator[Topic]:
         with self.rig.scratch() as directory:
-            config, log = directory / "nats.conf", directory / "log"
+            config, log = directory / "nats.conf", directory / "nats.log"
             sync = ", sync_interval: always" if case.durable else ""
             store = f"store_dir: {json.dumps(str(directory))}, max_file_store: 16GB{sync}"
             config.write_text(f"host: 127.0.0.1\nport: -1\njetstream {{ {store} }}\n")
-            with serving([self.server, "--config", str(config)], log) as pid:
-                address = log.read_text().split("client connections on ")[1].split()[0]
+            with Process(log, [self.server, "--config", config], "is ready") as server:
+                address = server.word_after("client connections on ")
                 client = [self.cli, "--no-context", "--server", address, "--timeout", "30s"]
-                yield Topic(client, pid, directory, case.size, mode)
+                yield Topic(client, server.pid, directory, case.size, mode)

@@ -7,7 +7,7 @@ from functools import partial
 
 from lib.remoting import Connection
 
-from ..servers import Rig, Run, Server, output_of
+from ..servers import Broker, Rig, Run, output_of
 from .cases import Case, Sends, Setup
 
 TOPIC, QUEUES = "peers", 16
@@ -22,7 +22,7 @@ def flush(case: Case) -> str:
 @dataclass(frozen=True)
 class Topic:
     rig: Rig
-    server: Server
+    server: Broker
     case: Case
 
     @property

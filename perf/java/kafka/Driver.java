@@ -18,6 +18,8 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.utils.internals.AppInfoParser;
 import org.apache.kafka.tools.ProducerPerformance;
+import ringmq.load.Commands;
+import ringmq.load.Latencies;
 
 /**
  * Runs Kafka's own clients against the server that is its argument. Its commands are:
@@ -41,8 +43,7 @@ public final class Driver {
     }
 
     public static void main(String[] args) throws Exception {
-        Driver driver = new Driver(args[0]);
-        Commands.serve(words -> driver.run(words[0], List.of(words).subList(1, words.length)));
+        Commands.serve(new Driver(args[0])::run);
     }
 
     private void run(String command, List<String> words) throws Exception {
@@ -108,7 +109,7 @@ public final class Driver {
             }
             double rate = count * 1e9 / (System.nanoTime() - start);
             System.out.println("{\"messages\": " + count + ", \"messages_per_second\": " + rate
-                + ", \"ack_us\": " + latencies.toJson() + "}");
+                + ", \"ack_us\": " + latencies.takeJson() + "}");
         }
     }
 

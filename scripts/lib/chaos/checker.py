@@ -1,8 +1,6 @@
 """Holds what the clients saw against what the cluster has. Each check returns what is wrong."""
 
-import json
 import struct
-import subprocess
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +9,8 @@ from itertools import zip_longest
 from .cluster import TOPIC, Cluster, Node
 from .load import Load, Message
 
+# As Label.java has it.
+NUMBER_IN_BODY = slice(1, 9)
 SEGMENT_HEADER_BYTES = 4096
 # Magic, checksum, offset, distance to the next frame, length of the records, and the rest.
 FRAME_HEADER = struct.Struct(">4s4xQII36x")
@@ -18,11 +18,10 @@ FRAME_HEADER = struct.Struct(">4s4xQII36x")
 
 def read_topic(cluster: Cluster) -> list[Message]:
     messages = []
-    for line in cluster.output("consume", TOPIC, "--no-wait", "--json").splitlines():
-        it = json.loads(line)
-        sender, number = map(int, it["body"].split()[:2])
-        crc = zlib.crc32(it["body"].encode())
-        messages.append(Message(it["broker"], it["queue"], it["offset"], sender, number, crc))
+    for it in cluster.cli.messages("consume", TOPIC, "--no-wait"):
+        body = it["body"].encode() if "body" in it else bytes.fromhex(it["body_hex"])
+        number = int.from_bytes(body[NUMBER_IN_BODY], "big")
+        messages.append(Message(it["broker"], it["queue"], it["offset"], number, zlib.crc32(body)))
     return messages
 
 
@@ -37,7 +36,7 @@ def check_messages(load: Load, stored: list[Message]) -> list[str]:
         *some("acknowledged messages were never consumed", sorted(acknowledged - load.consumed)),
         *some("consumed messages are not at their offsets", sorted(load.consumed - kept)),
         *some("messages do not follow the one before in their queue", after_gaps(stored)),
-        *some("messages are out of order", out_of_order([m for m in stored if m in acknowledged])),
+        *some("messages are out of order", out_of_order(stored, load.acknowledged)),
     ]
 
 
@@ -51,14 +50,14 @@ def after_gaps(stored: list[Message]) -> list[Message]:
     return wrong
 
 
-def out_of_order(acknowledged: list[Message]) -> list[Message]:
-    """A sender awaits each send, so its numbers rise within a queue."""
+def out_of_order(stored: list[Message], senders: dict[Message, int]) -> list[Message]:
+    """A sender awaits each send, so the numbers of its acknowledged ones rise within a queue."""
     latest: dict[tuple[str, int, int], int] = {}
     wrong = []
-    for it in acknowledged:
-        if it.number <= latest.get((it.broker, it.queue, it.sender), -1):
+    for it in filter(senders.__contains__, stored):
+        if it.number <= latest.get((it.broker, it.queue, senders[it]), -1):
             wrong.append(it)
-        latest[it.broker, it.queue, it.sender] = it.number
+        latest[it.broker, it.queue, senders[it]] = it.number
     return wrong
 
 
@@ -84,9 +83,3 @@ def check_pair(one: Node, other: Node, end: int) -> list[str]:
         if ours != theirs:
             return [f"the logs of {one.name} and {other.name} differ at offset {at}"]
     return [] if at >= end else [f"the logs of {one.name} and {other.name} end at {at}, not {end}"]
-
-
-def check_store(cluster: Cluster, node: Node) -> list[str]:
-    command = [cluster.binary, "store", "verify", "--data-dir", str(node.data)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    return [f"{node.name} is damaged:\n{done.stdout}{done.stderr}"] if done.returncode else []

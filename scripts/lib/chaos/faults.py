@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from . import say, wait_until
+from .. import say, wait_until
 from .cluster import BROKERS, Cluster, Node
 from .network import both_ways
 
@@ -55,7 +55,7 @@ class Fault:
         node = self.any_node()
         with node.lock:
             self.tell(f"{node.name} is stopped and started")
-            node.stop()
+            node.terminate()
             node.start()
 
     def freeze(self) -> None:

@@ -19,12 +19,12 @@ class Host:
         self.name, self.ip, self.mac = name, f"10.0.0.{number}", f"02:00:00:00:00:{number:02x}"
         # This process keeps the namespace while the host's server is down.
         keep = ["unshare", "--net", "sh", "-c", "echo; exec sleep infinity"]
-        self.keeper = subprocess.Popen(keep, stdout=subprocess.PIPE)
-        assert self.keeper.stdout
-        self.keeper.stdout.readline()
+        self.holder = subprocess.Popen(keep, stdout=subprocess.PIPE)
+        assert self.holder.stdout
+        self.holder.stdout.readline()
         # A command that starts so runs on this host.
-        self.inside = ["nsenter", f"--net=/proc/{self.keeper.pid}/ns/net"]
-        peer = f"peer name eth0 address {self.mac} netns {self.keeper.pid}"
+        self.inside = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        peer = f"peer name eth0 address {self.mac} netns {self.holder.pid}"
         ip([f"link add v{number} type veth {peer}", f"link set v{number} master hub up"], [])
         address = f"address add {self.ip}/24 dev eth0"
         ip([address, "link set eth0 up", "link set lo up"], self.inside)

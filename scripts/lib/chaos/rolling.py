@@ -2,7 +2,7 @@
 
 import time
 
-from . import Failure, say
+from .. import Failure, say
 from .cluster import Cluster, Node
 from .load import ROUTE_SECONDS, Load
 
@@ -10,9 +10,9 @@ from .load import ROUTE_SECONDS, Load
 def restart_all(cluster: Cluster, load: Load) -> None:
     def restart(node: Node) -> None:
         say(f"restarting {node.name}")
-        node.stop()
+        node.terminate()
         node.start()
-        cluster.await_ready([node])
+        node.await_ready()
         cluster.await_health()
 
     def let_clients_follow() -> None:

@@ -1,14 +1,12 @@
 """The programs that make the work: Apache's Java clients, `ringmq bench` and `ringmq consume`."""
 
 import json
-import queue
-import threading
-from collections import Counter
-from contextlib import ExitStack
 from typing import NamedTuple
 
-from ..chaos import PATIENCE, Failure, wait_until
-from .cluster import Cluster, Process
+from .. import PATIENCE, wait_until
+from ..java import Driver
+from ..launcher import Process
+from .cluster import Cluster
 from .plan import BULK_BODY_BYTES, BULK_RATE, LEVEL_MILLIS, Plan
 
 TOPICS = ["plain", "keyed", "delayed", "transactions", "retried"]
@@ -18,53 +16,24 @@ JVM += " -XX:+ExitOnOutOfMemoryError -XX:-UsePerfData"
 JVM += " -Drocketmq.log.level=WARN -Drocketmq.log.file.maxIndex=1"
 
 
-class Java(Process):
-    """tests/compat/soak, and its latest report."""
+class Java(Driver):
+    """The load driver at the soak's work, and its latest report."""
 
-    def __init__(self, cluster: Cluster, classpath: str, plan: Plan, stack: ExitStack) -> None:
+    def __init__(self, cluster: Cluster, classpath: str, plan: Plan) -> None:
         for topic in TOPICS:
-            cluster.output("topic", "create", topic)
-        properties = {
-            "user.home": cluster.directory,
-            "soak.namesrv": cluster.namesrv,
-            "soak.master": cluster.master_address,
-            "soak.retainedMillis": round(plan.retained_seconds * 1000),
-            "soak.levelMillis": LEVEL_MILLIS,
-            "soak.runMillis": plan.minutes * 60_000,
-        }
-        command = ["java", *JVM.split(), *(f"-D{key}={it}" for key, it in properties.items())]
-        command += ["-cp", classpath, "ringmq.soak.Load"]
-        super().__init__(cluster.directory / "java.log", command, stack, piped=True)
-        self.counts: Counter[str] = Counter()
-        self.problems: dict[str, str] = {}
-        self.p99_ms, self.awaited = 0.0, 0
-        self.lines: queue.Queue[str | None] = queue.Queue()
-        threading.Thread(target=self.read, daemon=True).start()
-        self.ask(0)
+            cluster.cli.output("topic", "create", topic)
+        super().__init__(cluster.directory, classpath, JVM.split(), 2 * PATIENCE)
+        millis = [round(plan.retained_seconds * 1000), LEVEL_MILLIS, plan.minutes * 60_000]
+        self.ask("soak", cluster.cli.namesrv, cluster.master.address, *millis)
+        self.sweep()
 
-    def read(self) -> None:
-        for line in self.child.stdout or []:
-            self.lines.put(line.rstrip("\n"))
-        self.child.wait()
-        self.lines.put(None)
-
-    def ask(self, line: int | str) -> None:
-        self.check_alive()
-        print(line, file=self.child.stdin, flush=True)
-        while True:
-            try:
-                answer = self.lines.get(timeout=2 * PATIENCE)
-            except queue.Empty:
-                raise Failure("the Java clients do not answer") from None
-            self.check_alive()
-            match (answer or "").split("\t", 3):
-                case ["count", what, count]:
-                    self.counts[what] = int(count)
-                case ["problem", what, count, example]:
-                    self.problems[what] = f"{what} ({int(count):,} times), first: {example}"
-                case ["end", p99_us, awaited]:
-                    self.p99_ms, self.awaited = int(p99_us) / 1000, int(awaited)
-                    return
+    def sweep(self, log_start: int = 0) -> None:
+        """Has overdue messages counted as lost, and takes a report."""
+        self.ask("sweep", log_start)
+        report = self.report()
+        self.counts, self.problems = report.counts, report.describe_problems()
+        self.awaited = report.awaited
+        self.p99_ms = report.ack_us["p99"] / 1000 if report.ack_us else 0
 
 
 class BulkResult(NamedTuple):
@@ -77,13 +46,13 @@ class BulkResult(NamedTuple):
 class Bulk(Process):
     """One lap of `ringmq bench`, on a topic that lasts. It audits its own messages."""
 
-    def __init__(self, cluster: Cluster, seconds: float, stack: ExitStack) -> None:
+    def __init__(self, cluster: Cluster, seconds: float) -> None:
         self.prefix = cluster.directory / "bulk"
         self.prefix.with_suffix(".json").unlink(missing_ok=True)
         flags = f"--topic bulk --rate {BULK_RATE} --size {BULK_BODY_BYTES} --warmup 0s"
         flags += f" --duration {round(seconds * 1000)}ms"
-        command = cluster.command("bench", *flags.split(), "--output", str(self.prefix))
-        super().__init__(self.prefix.with_suffix(".log"), command, stack)
+        command = cluster.cli.command("bench", *flags.split(), "--output", str(self.prefix))
+        super().__init__(self.prefix.with_suffix(".log"), command)
 
     def result(self) -> BulkResult:
         """Once it has ended."""
@@ -100,17 +69,17 @@ class Bulk(Process):
 class Doomed(Process):
     """The one member of a new group. It reads from the oldest message on, until it is killed."""
 
-    def __init__(self, cluster: Cluster, lap: int, stack: ExitStack) -> None:
-        self.cluster, self.group = cluster, f"doomed-{lap}"
-        command = cluster.command("consume", "retried", "--group", self.group, "--json")
+    def __init__(self, cluster: Cluster, lap: int) -> None:
+        self.cli, self.group = cluster.cli, f"doomed-{lap}"
+        command = cluster.cli.command("consume", "retried", "--group", self.group, "--json")
         log = cluster.directory / "doomed.log"
         log.unlink(missing_ok=True)
-        super().__init__(log, command, stack)
+        super().__init__(log, command)
 
     def end(self) -> bool:
         """Also deletes the group. Returns whether it had been given messages."""
-        was_alive = self.child.poll() is None
-        self.kill()
+        if was_alive := self.is_running():
+            self.kill()
         delete = ["group", "delete", self.group, "--yes"]
-        wait_until(f"{self.group} is deleted", lambda: self.cluster.run(*delete).returncode == 0)
+        wait_until(f"{self.group} is deleted", lambda: self.cli.run(*delete).returncode == 0)
         return was_alive and b'"offset"' in self.log.read_bytes()

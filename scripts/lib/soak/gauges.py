@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from .cluster import Process, Server
+from ..launcher import Process, Server
 from .plan import MIB
 
 # By whose it is, and what.
@@ -13,7 +13,7 @@ Gauges = dict[tuple[str, str], float]
 
 def of_process(process: Process) -> Gauges:
     process.check_alive()
-    proc = Path(f"/proc/{process.child.pid}")
+    proc = Path(f"/proc/{process.pid}")
     status = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
     # One that is just ending has none, and is found out by the next reading.
     resident_kib = int(status.get("VmRSS", "0").split()[0])
@@ -55,7 +55,7 @@ def disk_bytes(directory: Path) -> int:
 
 
 def used_ticks(process: Process) -> int:
-    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
     return int(fields[11]) + int(fields[12])
 
 

@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from contextlib import ExitStack
 from statistics import median
 
-from ..chaos import PATIENCE, Failure, say, wait_until
+from .. import PATIENCE, Failure, say, wait_until
 from . import gauges, report
 from .clients import Bulk, BulkResult, Doomed, Java
 from .cluster import Cluster
@@ -47,20 +46,21 @@ class Run:
 
     def lap(self, number: int) -> Lap:
         end = self.started + number * self.plan.lap_seconds
-        with ExitStack() as stack:
-            bulk = Bulk(self.cluster, max(1, end - time.monotonic()), stack)
-            doomed = Doomed(self.cluster, number, stack)
+        with (
+            Bulk(self.cluster, max(1, end - time.monotonic())) as bulk,
+            Doomed(self.cluster, number) as doomed,
+        ):
             figures = self.watch(bulk, end + PATIENCE)
             self.own_counts["members killed"] += doomed.end()
         figures |= self.take_stock(number, bulk.result())
-        figures |= self.survey()
+        figures |= self.read_gauges()
         return Lap(figures, self.counts())
 
     def watch(self, bulk: Bulk, deadline: float) -> Gauges:
         """Samples the processes until the bulk load ends, and returns the medians."""
         samples: list[Gauges] = []
         sample_at = time.monotonic()
-        while not samples or bulk.child.poll() is None:
+        while not samples or bulk.is_running():
             if time.monotonic() > deadline:
                 raise Failure("`ringmq bench` does not end")
             if time.monotonic() >= sample_at:
@@ -77,7 +77,7 @@ class Run:
         for role, start in starts.items():
             self.own_counts[f"segments expired on the {role}"] = start // self.plan.segment_bytes
         before, since = self.java.counts["acknowledged"], self.lap_started
-        self.java.ask(min(starts.values()))
+        self.java.sweep(min(starts.values()))
         self.lap_started = time.monotonic()
         java_rate = (self.java.counts["acknowledged"] - before) / (self.lap_started - since)
         return {
@@ -86,7 +86,7 @@ class Run:
             ("java", "ack p99 ms"): self.java.p99_ms,
         }
 
-    def survey(self) -> Gauges:
+    def read_gauges(self) -> Gauges:
         cluster = self.cluster
         if (used := gauges.disk_bytes(cluster.directory)) > MOST_DISK_BYTES:
             raise Failure(f"the run takes {used // MIB:,} MiB of disk: retention does not keep up")
@@ -100,18 +100,19 @@ class Run:
 
     def finish(self) -> None:
         self.java.ask("stop")
+        self.java.sweep()
         say("the sends have ended")
         # What does not come is soon overdue, and leaves the checker as lost.
         while self.java.awaited:
             time.sleep(0.5)
-            self.java.ask(0)
+            self.java.sweep()
         try:
             wait_until("the master holds no timer or half message", self.holds_nothing)
         except Failure as failure:
             self.own_problems.append(str(failure))
         # A message that should never come gets the time to do so.
         time.sleep(2)
-        self.java.ask(0)
+        self.java.sweep()
         self.java.kill()
         self.cluster.await_slave()
         say("all is accounted for, and the slave has caught up")

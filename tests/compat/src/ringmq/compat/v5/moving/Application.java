@@ -19,12 +19,12 @@ public final class Application {
         Fixture first = new Fixture(args[0], "first");
         Fixture second = new Fixture(args[1], "second");
         Orders orders = new Orders(first, second);
-        Ledger ledger = new Ledger(second, first);
+        KeyedTopic keyed = new KeyedTopic(second, first);
         BufferedReader lines =
             new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = lines.readLine(); line != null; line = lines.readLine()) {
             try {
-                System.out.println("ok    " + obey(line.split(" "), orders, ledger));
+                System.out.println("ok    " + obey(line.split(" "), orders, keyed));
             } catch (Exception | AssertionError e) {
                 e.printStackTrace();
                 System.out.println("FAIL  " + line + ": " + e.toString().replace('\n', ' '));
@@ -33,20 +33,20 @@ public final class Application {
         System.exit(0);
     }
 
-    private static String obey(String[] words, Orders orders, Ledger ledger) throws Exception {
+    private static String obey(String[] words, Orders orders, KeyedTopic keyed) throws Exception {
         switch (words[0]) {
             case "start":
                 orders.start();
-                ledger.start();
+                keyed.start();
                 return "the clients are running";
             case "await-use":
                 orders.awaitUse(words[1]);
-                ledger.awaitUse(words[1]);
+                keyed.awaitUse(words[1]);
                 return "messages of every kind go through " + words[1];
             case "fall-behind":
-                return ledger.fallBehind() + " keyed messages wait for their consumer";
+                return keyed.fallBehind() + " keyed messages wait for their consumer";
             case "await-pause":
-                ledger.awaitPause();
+                keyed.awaitPause();
                 return "the keyed producer has seen that its topic is read-only";
             case "linger":
                 orders.linger(words[1]);
@@ -55,7 +55,7 @@ public final class Application {
                 return "all " + orders.checkDone(words[1]) + " messages that " + words[1]
                     + " took were consumed by the time that it was called safe";
             case "finish":
-                return orders.finish() + "; " + ledger.finish();
+                return orders.finish() + "; " + keyed.finish();
             default:
                 throw new IllegalArgumentException("no such command");
         }

@@ -24,7 +24,7 @@ import ringmq.compat.Fixture;
 import ringmq.compat.Messages;
 
 /** A topic whose messages must stay in order within each key. They are numbered as sent. */
-final class Ledger {
+final class KeyedTopic {
     private static final String TOPIC = "ledger";
     private static final int KEYS = 7;
     private static final int SEND_MILLIS = 50;
@@ -43,7 +43,7 @@ final class Ledger {
     private volatile Set<MessageQueue> stalled = Set.of();
     private volatile long stalledUntil;
 
-    Ledger(Fixture producing, Fixture consuming) {
+    KeyedTopic(Fixture producing, Fixture consuming) {
         producer = producing.producer();
         consumer = consuming.member("audit").consumer();
         consumer.setSuspendCurrentQueueTimeMillis(100);

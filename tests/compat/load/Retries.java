@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.concurrent.ThreadLocalRandom;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -15,61 +15,61 @@ final class Retries {
     /** Each failure takes a thread until the broker has acknowledged it. */
     private static final int THREADS = 8;
 
-    private final Site site;
+    private final Soak soak;
     private final DefaultMQProducer producer;
 
-    Retries(Site site, DefaultMQProducer producer) {
-        this.site = site;
+    Retries(Soak soak, DefaultMQProducer producer) {
+        this.soak = soak;
         this.producer = producer;
     }
 
     void start() throws Exception {
-        DefaultMQPushConsumer consumer = site.consumer(TOPIC, "consumers", false, this::receive);
+        DefaultMQPushConsumer consumer = soak.consumer(TOPIC, "consumers", false, this::receive);
         consumer.setConsumeThreadMax(THREADS);
         consumer.setConsumeThreadMin(THREADS);
         consumer.setMaxReconsumeTimes(RETRIES);
         consumer.subscribe(TOPIC, "*");
         consumer.start();
-        DefaultMQPushConsumer undertaker =
-            site.consumer("dead-letters", "consumers", false, this::receiveDead);
-        undertaker.subscribe(MixAll.getDLQTopic(TOPIC), "*");
-        undertaker.start();
-        site.pace(PER_SECOND, () -> this::send);
+        DefaultMQPushConsumer deadLetters =
+            soak.consumer("dead-letters", "consumers", false, this::receiveDead);
+        deadLetters.subscribe(MixAll.getDLQTopic(TOPIC), "*");
+        deadLetters.start();
+        soak.pace(PER_SECOND, () -> this::send);
     }
 
-    private void send(long dueNanos) throws Exception {
+    private void send(long scheduledNanos) throws Exception {
         Kind kind = ThreadLocalRandom.current().nextBoolean() ? Kind.RETRIED : Kind.DEAD_LETTERED;
-        Label label = site.ledger.open(kind).label;
-        site.send(label, dueNanos, () -> producer.send(label.message(TOPIC)));
+        Ledger.Entry entry = soak.ledger.open(kind, scheduledNanos);
+        soak.clients.send(entry, () -> producer.send(entry.label.message(TOPIC)));
     }
 
     private boolean receive(Label label, MessageExt message) {
-        Ledger.Entry entry = site.ledger.find(label);
+        Ledger.Entry entry = soak.ledger.find(label);
         int retries = message.getReconsumeTimes();
         if (entry == null || retries < entry.rounds) {
-            site.tally.count("duplicates");
+            soak.tally.count("duplicates");
             return true;
         }
         long now = System.currentTimeMillis();
         long early = entry.dueMillis - now;
         if (retries > entry.rounds || retries > RETRIES) {
-            site.tally.problem("a retry has the wrong count", label + " with " + retries);
+            soak.tally.problem("a retry has the wrong count", label + " with " + retries);
         } else if (early > 0) {
-            site.tally.problem("a retry is early", label + " by " + early + " ms");
+            soak.tally.problem("a retry is early", label + " by " + early + " ms");
         }
         if (label.kind() != Kind.DEAD_LETTERED && retries > 0) {
-            return site.accept(TOPIC, label);
+            return soak.accept(TOPIC, label);
         }
-        entry.dueMillis = now + (FIRST_LEVEL + retries) * site.levelMillis;
+        entry.dueMillis = now + (FIRST_LEVEL + retries) * soak.levelMillis;
         entry.rounds = retries + 1;
         return false;
     }
 
     private boolean receiveDead(Label label, MessageExt message) {
-        Ledger.Entry entry = site.ledger.find(label);
+        Ledger.Entry entry = soak.ledger.find(label);
         if (label.kind() != Kind.DEAD_LETTERED || entry != null && entry.rounds != RETRIES + 1) {
-            site.tally.problem("a dead letter has not had its retries", label);
+            soak.tally.problem("a dead letter has not had its retries", label);
         }
-        return site.accept(TOPIC, label);
+        return soak.accept(TOPIC, label);
     }
 }

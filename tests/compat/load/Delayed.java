@@ -1,7 +1,8 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.concurrent.ThreadLocalRandom;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -14,35 +15,35 @@ final class Delayed {
     private static final int SHORT_MILLIS = 5000;
     private static final int LONG_ONE_IN = 4;
 
-    private final Site site;
+    private final Soak soak;
     private final DefaultMQProducer producer;
 
-    Delayed(Site site, DefaultMQProducer producer) {
-        this.site = site;
+    Delayed(Soak soak, DefaultMQProducer producer) {
+        this.soak = soak;
         this.producer = producer;
     }
 
     void start() throws Exception {
-        site.follow(TOPIC, false, this::receive);
-        site.pace(PER_SECOND_OF_EACH, () -> this::sendWithLevel);
-        site.pace(PER_SECOND_OF_EACH, () -> this::sendWithTimer);
+        soak.follow(TOPIC, false, this::receive);
+        soak.pace(PER_SECOND_OF_EACH, () -> this::sendWithLevel);
+        soak.pace(PER_SECOND_OF_EACH, () -> this::sendWithTimer);
     }
 
-    private void sendWithLevel(long dueNanos) throws Exception {
-        Ledger.Entry entry = site.ledger.open(Kind.DELAYED_BY_LEVEL);
+    private void sendWithLevel(long scheduledNanos) throws Exception {
+        Ledger.Entry entry = soak.ledger.open(Kind.DELAYED_BY_LEVEL, scheduledNanos);
         int level = 1 + ThreadLocalRandom.current().nextInt(LEVELS);
-        entry.dueMillis += level * site.levelMillis;
+        entry.dueMillis += level * soak.levelMillis;
         Message message = entry.label.message(TOPIC);
         message.setDelayTimeLevel(level);
-        site.send(entry.label, dueNanos, () -> producer.send(message));
+        soak.clients.send(entry, () -> producer.send(message));
     }
 
-    private void sendWithTimer(long dueNanos) throws Exception {
+    private void sendWithTimer(long scheduledNanos) throws Exception {
         ThreadLocalRandom random = ThreadLocalRandom.current();
-        Ledger.Entry entry = site.ledger.open(Kind.DELAYED_BY_TIMER);
-        long longDelay = site.retainedMillis + random.nextLong(site.retainedMillis);
-        boolean isLong =
-            random.nextInt(LONG_ONE_IN) == 0 && Site.steadyMillis() + longDelay < site.endMillis;
+        Ledger.Entry entry = soak.ledger.open(Kind.DELAYED_BY_TIMER, scheduledNanos);
+        long longDelay = soak.retainedMillis + random.nextLong(soak.retainedMillis);
+        boolean isLong = random.nextInt(LONG_ONE_IN) == 0
+            && Ledger.steadyMillis() + longDelay < soak.endMillis;
         long delay = isLong ? longDelay : 1 + random.nextInt(SHORT_MILLIS);
         entry.dueMillis += delay;
         Message message = entry.label.message(TOPIC);
@@ -51,21 +52,23 @@ final class Delayed {
         } else {
             message.setDeliverTimeMs(entry.dueMillis);
         }
-        String id = site.send(entry.label, dueNanos, () -> producer.send(message)).getOffsetMsgId();
-        entry.logOffset = MessageDecoder.decodeMessageId(id).getOffset();
+        SendResult result = soak.clients.send(entry, () -> producer.send(message));
+        if (result != null) {
+            entry.logOffset = MessageDecoder.decodeMessageId(result.getOffsetMsgId()).getOffset();
+        }
     }
 
     private boolean receive(Label label, MessageExt message) {
-        Ledger.Entry entry = site.ledger.find(label);
+        Ledger.Entry entry = soak.ledger.find(label);
         if (entry != null) {
             long early = entry.dueMillis - System.currentTimeMillis();
             if (early > 0) {
-                site.tally.problem("a delayed message is early", label + " by " + early + " ms");
+                soak.tally.problem("a delayed message is early", label + " by " + early + " ms");
             }
-            if (entry.logOffset < site.logStart) {
-                site.tally.count("timers that outlived their segments");
+            if (entry.logOffset < soak.logStart) {
+                soak.tally.count("timers that outlived their segments");
             }
         }
-        return site.accept(TOPIC, label);
+        return soak.accept(TOPIC, label);
     }
 }

@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.nio.ByteBuffer;
 import java.util.Arrays;
@@ -8,15 +8,19 @@ import org.apache.rocketmq.common.message.Message;
 /** Names a message. The whole body follows from it, so no body has to be remembered. */
 record Label(Kind kind, long id) {
     private static final int HEAD_BYTES = 1 + Long.BYTES;
-    private static final int USUAL_BYTES = 400;
+    private static final int THROUGHPUT_BYTES = 1024;
     /** The client compresses a body from 4 KiB on, and a frame with 32 KiB is padded. */
     private static final int LARGE_BYTES = 40_000;
-    private static final int LARGE_ONE_IN = 1000;
 
     byte[] body() {
         SplittableRandom random = new SplittableRandom(id);
-        boolean isLarge = kind != Kind.PASSING && random.nextInt(LARGE_ONE_IN) == 0;
-        byte[] body = new byte[HEAD_BYTES + (isLarge ? LARGE_BYTES : random.nextInt(USUAL_BYTES))];
+        int fillerBytes = switch (kind) {
+            case THROUGHPUT -> THROUGHPUT_BYTES - HEAD_BYTES;
+            case PASSING -> random.nextInt(400);
+            case CHAOS -> random.nextInt(400) == 0 ? LARGE_BYTES : random.nextInt(200);
+            default -> random.nextInt(1000) == 0 ? LARGE_BYTES : random.nextInt(400);
+        };
+        byte[] body = new byte[HEAD_BYTES + fillerBytes];
         random.nextBytes(body);
         return ByteBuffer.wrap(body).put((byte) kind.ordinal()).putLong(id).array();
     }

@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
@@ -22,25 +22,25 @@ import org.apache.rocketmq.common.message.Message;
  */
 final class PassingTopics {
     private static final int QUEUES = 4;
-    /** They go to one queue, which is then long enough to get an index file. */
+    /** The messages go to one queue, which is then long enough to get an index file. */
     private static final int MESSAGES = 300;
     /** The client leaves an idle thread behind for each orderly consumer that has stopped. */
     private static final int ORDERLY_ONE_IN = 4;
     /** After a client has stopped, so that no late heartbeat brings its group back. */
     private static final int PAUSE_MILLIS = 2000;
 
-    private final Site site;
+    private final Soak soak;
     private final MQClientAPIImpl admin;
     private int rounds;
 
-    PassingTopics(Site site, DefaultMQProducer lasting) {
-        this.site = site;
+    PassingTopics(Soak soak, DefaultMQProducer lasting) {
+        this.soak = soak;
         admin = MQClientManager.getInstance().getOrCreateMQClientInstance(lasting)
             .getMQClientAPIImpl();
     }
 
     void start() {
-        site.others.repeat(() -> site.tally.attempt("a passing topic", this::round));
+        soak.others.repeat(() -> soak.tally.attempt("a passing topic", this::round));
     }
 
     private void round() throws Exception {
@@ -48,22 +48,23 @@ final class PassingTopics {
         DefaultMQProducer producer = new DefaultMQProducer(name + "-producers");
         try {
             TopicConfig config = new TopicConfig(name, QUEUES, QUEUES);
-            admin.createTopic(site.master, "TBW102", config, Site.TIMEOUT_MILLIS);
-            fill(name, site.start(producer, name));
+            admin.createTopic(soak.master, "TBW102", config, Soak.TIMEOUT_MILLIS);
+            fill(name, soak.start(producer, name));
             drain(name, rounds % ORDERLY_ONE_IN == 0);
         } finally {
             producer.shutdown();
             Thread.sleep(PAUSE_MILLIS);
             delete(name);
         }
-        site.tally.count("topics and groups come and gone");
+        soak.tally.count("topics and groups come and gone");
     }
 
     private void fill(String name, DefaultMQProducer producer) throws Exception {
-        List<Message> batch = Stream.generate(() -> site.ledger.open(Kind.PASSING).label)
+        List<Message> batch = Stream
+            .generate(() -> soak.ledger.open(Kind.PASSING, System.nanoTime()).label)
             .limit(MESSAGES).map(label -> label.message(name)).toList();
         batch.forEach(message -> message.putUserProperty("home", name));
-        // It falls due when its topic is gone, and must then be dropped.
+        // The timer falls due when its topic is gone, and must then be dropped.
         Message timer = new Label(Kind.PASSING, -1).message(name);
         timer.setDelayTimeMs(3 * PAUSE_MILLIS);
         for (SendResult result : List.of(producer.send(batch), producer.send(timer))) {
@@ -76,9 +77,9 @@ final class PassingTopics {
     /** An orderly group takes locks. Another fails on its last message, which is a dead letter. */
     private void drain(String name, boolean isOrderly) throws Exception {
         CountDownLatch left = new CountDownLatch(MESSAGES);
-        DefaultMQPushConsumer consumer = site.consumer(name, name, isOrderly, (label, message) -> {
-            if (site.ledger.find(label) != null) {
-                site.ledger.close(label);
+        DefaultMQPushConsumer consumer = soak.consumer(name, name, isOrderly, (label, message) -> {
+            if (soak.ledger.find(label) != null) {
+                soak.ledger.close(label);
                 left.countDown();
             }
             return isOrderly || message.getQueueOffset() != MESSAGES - 1;
@@ -87,7 +88,7 @@ final class PassingTopics {
         consumer.subscribe(name, MessageSelector.bySql("home = '" + name + "'"));
         try {
             consumer.start();
-            if (!left.await(site.retainedMillis, TimeUnit.MILLISECONDS)) {
+            if (!left.await(soak.retainedMillis, TimeUnit.MILLISECONDS)) {
                 throw new IllegalStateException(name + " lacks " + left.getCount() + " messages");
             }
         } finally {
@@ -97,9 +98,9 @@ final class PassingTopics {
 
     private void delete(String name) throws Exception {
         for (String topic : List.of(name, MixAll.getRetryTopic(name), MixAll.getDLQTopic(name))) {
-            admin.deleteTopicInBroker(site.master, topic, Site.TIMEOUT_MILLIS);
-            admin.deleteTopicInNameServer(site.namesrv, topic, Site.TIMEOUT_MILLIS);
+            admin.deleteTopicInBroker(soak.master, topic, Soak.TIMEOUT_MILLIS);
+            admin.deleteTopicInNameServer(soak.clients.namesrv(), topic, Soak.TIMEOUT_MILLIS);
         }
-        admin.deleteSubscriptionGroup(site.master, name, true, Site.TIMEOUT_MILLIS);
+        admin.deleteSubscriptionGroup(soak.master, name, true, Soak.TIMEOUT_MILLIS);
     }
 }

@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.Locale;
 
@@ -15,10 +15,13 @@ enum Kind {
     RETRIED("retried"),
     DEAD_LETTERED("retried"),
     /** Its topic is made for it, and deleted afterwards. */
-    PASSING(null);
+    PASSING(null),
+    CHAOS("chaos"),
+    THROUGHPUT(null);
 
-    /** The lasting topic that takes these, and the name of the group that reads it. */
+    /** The lasting topic that takes these messages, if there is one. */
     final String topic;
+    private final String words = name().toLowerCase(Locale.ROOT).replace('_', ' ');
 
     Kind(String topic) {
         this.topic = topic;
@@ -26,6 +29,6 @@ enum Kind {
 
     @Override
     public String toString() {
-        return name().toLowerCase(Locale.ROOT).replace('_', ' ');
+        return words;
     }
 }

@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -8,6 +8,7 @@ import java.util.concurrent.PriorityBlockingQueue;
 import java.util.concurrent.ThreadLocalRandom;
 import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.MessageQueueSelector;
 import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -21,7 +22,7 @@ final class Keyed {
     private static final int LOOKED_UP_ONE_IN = 4;
     private static final int IDLE_MILLIS = 20;
 
-    private final Site site;
+    private final Soak soak;
     private final DefaultMQProducer producer;
     private final Queue<LookUp> lookUps =
         new PriorityBlockingQueue<>(1, Comparator.comparingLong(LookUp::dueMillis));
@@ -29,36 +30,32 @@ final class Keyed {
     private record LookUp(long dueMillis, String key, List<Label> expected) {
     }
 
-    Keyed(Site site, DefaultMQProducer producer) {
-        this.site = site;
+    Keyed(Soak soak, DefaultMQProducer producer) {
+        this.soak = soak;
         this.producer = producer;
     }
 
     void start() throws Exception {
-        site.follow(TOPIC, true, this::receive);
-        site.pace(PER_SECOND, () -> {
+        soak.follow(TOPIC, true, this::receive);
+        soak.pace(PER_SECOND, () -> {
             List<Label> run = new ArrayList<>();
-            return dueNanos -> send(run, dueNanos);
+            return scheduledNanos -> send(run, scheduledNanos);
         });
-        site.others.repeat(() -> site.tally.attempt("a look-up", this::lookUp));
+        soak.others.repeat(() -> soak.tally.attempt("a look-up", this::lookUp));
     }
 
     /** A send that fails ends its run, whose key is then not looked up. */
-    private void send(List<Label> run, long dueNanos) throws Exception {
-        Ledger.Entry entry = site.ledger.open(Kind.KEYED);
+    private void send(List<Label> run, long scheduledNanos) throws Exception {
+        Ledger.Entry entry = soak.ledger.open(Kind.KEYED, scheduledNanos);
         entry.predecessor = run.isEmpty() ? null : run.get(run.size() - 1);
         run.add(entry.label);
         String key = "key-" + run.get(0).id();
         Message message = entry.label.message(TOPIC);
         message.setKeys(key);
-        try {
-            site.send(entry.label, dueNanos,
-                () -> producer.send(message, new SelectMessageQueueByHash(), key));
-        } catch (Exception e) {
+        MessageQueueSelector byHash = new SelectMessageQueueByHash();
+        if (soak.clients.send(entry, () -> producer.send(message, byHash, key)) == null) {
             run.clear();
-            throw e;
-        }
-        if (run.size() == MESSAGES_PER_KEY) {
+        } else if (run.size() == MESSAGES_PER_KEY) {
             planLookUp(key, List.copyOf(run));
             run.clear();
         }
@@ -68,23 +65,23 @@ final class Keyed {
     private void planLookUp(String key, List<Label> run) {
         ThreadLocalRandom random = ThreadLocalRandom.current();
         if (random.nextInt(LOOKED_UP_ONE_IN) == 0) {
-            long age = random.nextBoolean() ? 0 : random.nextLong(site.retainedMillis / 2);
-            lookUps.add(new LookUp(Site.steadyMillis() + age, key, run));
+            long age = random.nextBoolean() ? 0 : random.nextLong(soak.retainedMillis / 2);
+            lookUps.add(new LookUp(Ledger.steadyMillis() + age, key, run));
         }
     }
 
     private boolean receive(Label label, MessageExt message) {
-        Ledger.Entry entry = site.ledger.find(label);
+        Ledger.Entry entry = soak.ledger.find(label);
         Label predecessor = entry == null ? null : entry.predecessor;
-        if (predecessor != null && site.ledger.find(predecessor) != null) {
-            site.tally.problem("a key is out of order", label + " before " + predecessor);
+        if (predecessor != null && soak.ledger.find(predecessor) != null) {
+            soak.tally.problem("a key is out of order", label + " before " + predecessor);
         }
-        return site.accept(TOPIC, label);
+        return soak.accept(TOPIC, label);
     }
 
     private void lookUp() throws Exception {
         LookUp first = lookUps.peek();
-        if (first == null || first.dueMillis() > Site.steadyMillis()) {
+        if (first == null || first.dueMillis() > Ledger.steadyMillis()) {
             Thread.sleep(IDLE_MILLIS);
             return;
         }
@@ -99,6 +96,6 @@ final class Keyed {
         if (!found.equals(due.expected())) {
             throw new IllegalStateException(due + " found " + found);
         }
-        site.tally.count("keys looked up");
+        soak.tally.count("keys looked up");
     }
 }

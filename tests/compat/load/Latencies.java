@@ -1,13 +1,13 @@
-package ringmq.perf;
+package ringmq.load;
 
 import java.util.Arrays;
 
-/** Keeps every sample, so its percentiles are exact. For one thread at a time. */
-final class Latencies {
+/** Keeps every sample, so its percentiles are exact. */
+public final class Latencies {
     private int[] micros = new int[1 << 16];
     private int count;
 
-    void addSince(long startNanos) {
+    public synchronized void addSince(long startNanos) {
         int sample = (int) ((System.nanoTime() - startNanos) / 1000);
         if (count == micros.length) {
             micros = Arrays.copyOf(micros, 2 * count);
@@ -15,13 +15,15 @@ final class Latencies {
         micros[count++] = sample;
     }
 
-    /** In microseconds, in the form that `ringmq bench --json` has. */
-    String toJson() {
+    /** Forgets the samples, and returns their percentiles as `ringmq bench --json` has them. */
+    public synchronized String takeJson() {
         if (count == 0) {
             return "null";
         }
         Arrays.sort(micros, 0, count);
-        return "{\"p50\": " + percentile(50) + ", \"p99\": " + percentile(99) + "}";
+        String json = "{\"p50\": " + percentile(50) + ", \"p99\": " + percentile(99) + "}";
+        count = 0;
+        return json;
     }
 
     private int percentile(int percent) {

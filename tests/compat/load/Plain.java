@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
@@ -12,24 +12,24 @@ final class Plain {
     private static final int MESSAGES_PER_VISIT = 120;
     private static final int PAUSE_MILLIS = 2000;
 
-    private final Site site;
+    private final Soak soak;
     private final DefaultMQProducer producer;
     private int visits;
 
-    Plain(Site site, DefaultMQProducer producer) {
-        this.site = site;
+    Plain(Soak soak, DefaultMQProducer producer) {
+        this.soak = soak;
         this.producer = producer;
     }
 
     void start() throws Exception {
-        site.follow(TOPIC, false, (label, message) -> site.accept(TOPIC, label));
-        site.pace(PER_SECOND, () -> this::send);
-        site.others.repeat(() -> site.tally.attempt("a member's visit", this::visit));
+        soak.follow(TOPIC, false, (label, message) -> soak.accept(TOPIC, label));
+        soak.pace(PER_SECOND, () -> this::send);
+        soak.others.repeat(() -> soak.tally.attempt("a member's visit", this::visit));
     }
 
-    private void send(long dueNanos) throws Exception {
-        Label label = site.ledger.open(Kind.PLAIN).label;
-        site.send(label, dueNanos, () -> producer.send(label.message(TOPIC)));
+    private void send(long scheduledNanos) throws Exception {
+        Ledger.Entry entry = soak.ledger.open(Kind.PLAIN, scheduledNanos);
+        soak.clients.send(entry, () -> producer.send(entry.label.message(TOPIC)));
     }
 
     /** A member with a new id and new connections takes over half of the queues for a while. */
@@ -37,19 +37,19 @@ final class Plain {
         Thread.sleep(PAUSE_MILLIS);
         CountDownLatch share = new CountDownLatch(MESSAGES_PER_VISIT);
         DefaultMQPushConsumer visitor =
-            site.consumer(TOPIC, "visitor-" + visits++, false, (label, message) -> {
+            soak.consumer(TOPIC, "visitor-" + visits++, false, (label, message) -> {
                 share.countDown();
-                return site.accept(TOPIC, label);
+                return soak.accept(TOPIC, label);
             });
         visitor.subscribe(TOPIC, "*");
         try {
             visitor.start();
-            if (!share.await(site.retainedMillis, TimeUnit.MILLISECONDS)) {
+            if (!share.await(soak.retainedMillis, TimeUnit.MILLISECONDS)) {
                 throw new IllegalStateException(visitor.getInstanceName() + " got no share");
             }
         } finally {
             visitor.shutdown();
         }
-        site.tally.count("members come and gone");
+        soak.tally.count("members come and gone");
     }
 }

@@ -1,4 +1,4 @@
-package ringmq.soak;
+package ringmq.load;
 
 import java.util.List;
 import java.util.concurrent.ThreadLocalRandom;
@@ -16,29 +16,29 @@ final class Transactions implements TransactionListener {
     private static final List<Kind> KINDS = List.of(
         Kind.COMMITTED, Kind.COMMITTED_ON_CHECK, Kind.ROLLED_BACK, Kind.ROLLED_BACK_ON_CHECK);
 
-    private final Site site;
+    private final Soak soak;
     private final TransactionMQProducer producer = new TransactionMQProducer("transactors");
 
-    Transactions(Site site) {
-        this.site = site;
+    Transactions(Soak soak) {
+        this.soak = soak;
     }
 
     void start() throws Exception {
         producer.setTransactionListener(this);
-        site.start(producer, "transactors");
-        site.follow(TOPIC, false, this::receive);
-        site.pace(PER_SECOND, () -> this::send);
+        soak.start(producer, "transactors");
+        soak.follow(TOPIC, false, this::receive);
+        soak.pace(PER_SECOND, () -> this::send);
     }
 
     private static boolean commits(Label label) {
         return label.kind() == Kind.COMMITTED || label.kind() == Kind.COMMITTED_ON_CHECK;
     }
 
-    private void send(long dueNanos) throws Exception {
+    private void send(long scheduledNanos) throws Exception {
         Kind kind = KINDS.get(ThreadLocalRandom.current().nextInt(KINDS.size()));
-        Label label = site.ledger.open(kind).label;
-        site.send(label, dueNanos,
-            () -> producer.sendMessageInTransaction(label.message(TOPIC), label));
+        Ledger.Entry entry = soak.ledger.open(kind, scheduledNanos);
+        soak.clients.send(entry,
+            () -> producer.sendMessageInTransaction(entry.label.message(TOPIC), entry.label));
     }
 
     @Override
@@ -53,32 +53,32 @@ final class Transactions implements TransactionListener {
     public LocalTransactionState checkLocalTransaction(MessageExt message) {
         try {
             Label label = Label.of(message);
-            Ledger.Entry entry = site.ledger.find(label);
+            Ledger.Entry entry = soak.ledger.find(label);
             boolean isOpen = entry != null && ++entry.rounds < CHECKS;
             return isOpen ? LocalTransactionState.UNKNOW : decide(label);
         } catch (RuntimeException e) {
-            site.tally.problem("a check is damaged", e + " in " + message.getMsgId());
+            soak.tally.problem("a check is damaged", e + " in " + message.getMsgId());
             return LocalTransactionState.ROLLBACK_MESSAGE;
         }
     }
 
     /** A rollback needs no entry from here on: the label alone tells that it must never come. */
     private LocalTransactionState decide(Label label) {
-        Ledger.Entry entry = site.ledger.find(label);
+        Ledger.Entry entry = soak.ledger.find(label);
         if (entry != null && commits(label)) {
             entry.isCommitted = true;
         } else if (entry != null) {
-            site.ledger.close(label);
+            soak.ledger.close(label);
         }
         return commits(label)
             ? LocalTransactionState.COMMIT_MESSAGE : LocalTransactionState.ROLLBACK_MESSAGE;
     }
 
     private boolean receive(Label label, MessageExt message) {
-        Ledger.Entry entry = site.ledger.find(label);
+        Ledger.Entry entry = soak.ledger.find(label);
         if (!commits(label) || entry != null && !entry.isCommitted) {
-            site.tally.problem("a message came without a commit", label);
+            soak.tally.problem("a message came without a commit", label);
         }
-        return site.accept(TOPIC, label);
+        return soak.accept(TOPIC, label);
     }
 }
