@@ -1,4 +1,4 @@
-"""Holds what the clients saw against what the cluster has. Each check returns what is wrong."""
+"""Compares what the clients saw with what the cluster has. Each check returns what is wrong."""
 
 import struct
 import zlib

@@ -7,7 +7,7 @@ from statistics import median
 from .gauges import Gauges
 from .plan import LEAST_RATE
 
-# So many laps at the start are held against those at the end. A median ignores two noisy ones.
+# So many laps at the start are compared with those at the end. A median ignores two noisy ones.
 WINDOW = 5
 RATE = ("all", "sends a second")
 # How far a figure may rise: by this share of itself, and this much more.

@@ -75,7 +75,7 @@ def main() -> None:
     except Exception:
         traceback.print_exc()
         status = 1
-    # While `fixture` still holds its clients: their destructors would wait for the held pulls.
+    # While `fixture` still holds its clients: their destructors would wait for the parked pulls.
     sys.stdout.flush()
     os._exit(status)
 

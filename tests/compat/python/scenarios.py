@@ -32,7 +32,7 @@ def batch(fixture: Fixture) -> None:
 
 
 def push(fixture: Fixture) -> None:
-    """A backlog, then messages that wake its held pulls. The client sends no usable tag hashes."""
+    """A backlog, then messages that wake parked pulls. The client sends no usable tag hashes."""
     producer = fixture.producer()
 
     def send(label: str) -> list[str]:

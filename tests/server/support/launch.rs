@@ -1,4 +1,4 @@
-//! A server's command line, ports and directory, which last across its restarts.
+//! The one way in which tests start a server. Its flags, ports and directory outlast restarts.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicU16, Ordering};
 
-/// Below the range that Linux gives to outgoing connections.
+/// Below the ports of outgoing connections. scripts/lib/launcher.py claims the same blocks.
 const FIRST_PORT: u16 = 24_000;
 const BLOCKS: u16 = 2_000;
 const BLOCK_LEN: u16 = 4;

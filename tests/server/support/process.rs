@@ -34,7 +34,7 @@ impl Process {
         self.child.id()
     }
 
-    /// All that it has printed.
+    /// All that the process has printed.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.output.path()).unwrap()).into()
     }
@@ -47,7 +47,7 @@ impl Process {
         });
     }
 
-    /// Waits until it serves or has exited, and tells which.
+    /// Waits until the server is ready or has exited, and tells which.
     pub fn becomes_ready(&mut self) -> bool {
         let mut ready = false;
         eventually("the server is ready or gone", || {
@@ -71,7 +71,7 @@ impl Process {
         self.child.wait().unwrap()
     }
 
-    /// Checks that it gives up with exit code 1 and one message, and returns that.
+    /// Checks that the server gives up with exit code 1 and one message, and returns the message.
     #[track_caller]
     pub fn into_failure(mut self) -> String {
         assert!(!self.becomes_ready(), "the server started");
@@ -85,7 +85,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both fail only if it has been reaped already.
+        // Both fail only if the child has been reaped already.
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {

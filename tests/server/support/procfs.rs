@@ -58,7 +58,7 @@ pub fn affinities(process: &Process) -> BTreeMap<String, Vec<usize>> {
     entries(root(process).join("task")).filter_map(describe).collect()
 }
 
-/// The open flags of each descriptor through which it can write to `file`.
+/// The open flags of each descriptor through which the process can write to `file`.
 pub fn writers_flags(process: &Process, file: &Path) -> Vec<i32> {
     let file = file.canonicalize().unwrap();
     let flags = |link: PathBuf| {
