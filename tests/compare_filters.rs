@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ringmq::broker::filter::sql::Program;
+use ringmq::broker::features::filter::sql::Program;
 
 const MAX_SHOWN: usize = 20;
 

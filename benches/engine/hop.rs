@@ -48,7 +48,7 @@ fn time_trips(trips: u64, [shard_cpu, log_cpu]: [usize; 2], sleeps: bool) -> Dur
                 lane.push(batch).unwrap();
                 log_bell.ring();
                 shard.wait_until(|| !mailbox.is_empty());
-                mailbox.drain().next().unwrap()
+                std::iter::from_fn(|| mailbox.pop()).next().unwrap()
             };
             let batch = (0..WARM_UP_TRIPS).fold(Batch::default(), &mut trip);
             let start = Instant::now();

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use ringmq::broker::owners::Owners;
+use ringmq::broker::features::owners::Owners;
 use ringmq::message::Timestamp;
 use ringmq::runtime::cpus::{self, CpuList};
 use ringmq::store::commit_log::{Batch, Commit, Effect, Io, IoKind, Writer};

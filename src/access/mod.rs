@@ -9,5 +9,5 @@ mod security;
 mod version_1;
 
 pub use certificates::Identity;
-pub use rules::{Account, Right, Rules};
+pub use rules::{Account, Denied, Right, Rules};
 pub use security::{Outgoing, Paths, Security};

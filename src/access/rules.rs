@@ -90,9 +90,10 @@ impl Account {
     }
 
     /// For a message that a request names by its offset. The refusal does not tell its topic.
-    pub fn check_found(&self, right: Right, topic: &str) -> Result<(), Refusal> {
+    pub fn check_found(&self, right: Right, topic: &str) -> Result<(), Denied> {
+        let (name, verb) = (self.name(), verb(right));
         self.check_topic(right, topic.as_bytes())
-            .map_err(|_| self.denial(format_args!("may not {} that message's topic", verb(right))))
+            .map_err(|_| Denied(format!("the account {name} may not {verb} that message's topic")))
     }
 
     #[cold]
@@ -105,6 +106,10 @@ impl Account {
         Refusal::new(Status::NO_PERMISSION, format_args!("the account {} {what}", self.name()))
     }
 }
+
+/// An account lacks a right. The text names both.
+#[derive(Debug)]
+pub struct Denied(pub String);
 
 fn verb(right: Right) -> &'static str {
     match right {

@@ -1,40 +1,26 @@
-//! The broker: its features as logic without I/O, and the threads that run them.
+//! The broker. Each module imports only from those declared above it.
 //!
 //! ```text
 //! send: connection's shard -> lane -> log -> queue's shard (index), connection's shard (reply)
 //! pull: connection's shard -> queue's shard (may park) -> [reader] -> connection's shard
 //! ```
 
-// Logic. It takes an input and the time, and holds no socket, file or clock.
 mod budget;
-mod clients;
-pub mod filter;
-pub mod holding;
-mod overdraft;
-pub mod owners;
-mod queues;
-mod refusals;
-pub mod replication;
-mod retry;
-mod send;
-mod topics;
-mod traffic;
-mod turns;
+mod placement;
 
-// The Remoting front end, and how threads address each other.
-mod caller;
-mod exchange;
-mod wire;
+pub mod api;
 
-// Threads, and their calls to other replicas.
-mod control;
-mod keeper_role;
-mod log_role;
-pub(crate) mod neighbours;
-mod readers;
-mod shard;
+pub mod features;
+
+mod inboxes;
+
+pub(crate) mod services;
+
+mod remoting;
+
+mod threads;
+
 mod start;
-mod upkeep_role;
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -42,14 +28,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use budget::Budget;
-pub(crate) use start::{Broker, Placement, Prepared, VIP_DISTANCE};
+pub use budget::Budget;
+pub(crate) use placement::Placement;
+pub(crate) use start::{Broker, Prepared, VIP_DISTANCE};
 
+use self::features::routing::AutoCreate;
+use self::features::{deferred, replication};
 use crate::access::Security;
 use crate::message::Timestamp;
 use crate::runtime::device::WriteCache;
 use crate::store;
 use crate::watch::logs;
+
+/// When the log has finished nothing for this long, sends are refused rather than kept waiting, so
+/// that the other requests on their connections get through.
+const STALL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -67,7 +60,7 @@ pub(crate) struct Config {
     pub cluster: String,
     /// The zone that it registers in. A client in zone mode is routed only to its own zone.
     pub zone: Option<String>,
-    /// 0 for a master. At first it is the flag, and then what the store says.
+    /// The flag `--id`. A promotion may have given the node another id.
     pub id: u32,
     pub replication: replication::Mode,
     pub placement: Placement,
@@ -77,20 +70,16 @@ pub(crate) struct Config {
     /// That of the log's disk.
     pub write_cache: WriteCache,
     pub budget: &'static Budget,
-    pub holding: holding::Policy,
+    pub deferred: deferred::Policy,
     pub max_body_bytes: usize,
-    pub auto_create_topics: bool,
+    pub auto_create: AutoCreate,
     /// The queues of the template topic, and so the most that a send can give a new topic.
     pub auto_create_queues: u32,
-    pub auto_create_groups: bool,
+    pub started_at: Timestamp,
     pub security: Arc<Security>,
 }
 
 impl Config {
-    fn is_slave(&self) -> bool {
-        self.id > 0
-    }
-
     /// The `host:port` under which name servers list this broker.
     fn route_address(&self) -> String {
         match &self.advertised_name {
@@ -102,9 +91,9 @@ impl Config {
 
 /// Both clocks, read once a turn.
 #[derive(Clone, Copy, Debug)]
-struct Now {
-    instant: Instant,
-    wall: Timestamp,
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
 }
 
 impl Now {

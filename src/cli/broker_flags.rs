@@ -14,9 +14,11 @@ use super::config::ConfigFlag;
 use super::log_dir;
 use super::values::{self, Advertised, NameServers};
 use crate::access::Security;
-use crate::broker::holding::{CheckPolicy, DelayLevels, Policy};
-use crate::broker::replication::Mode;
+use crate::broker::features::deferred::{CheckPolicy, DelayLevels, Policy};
+use crate::broker::features::replication::Mode;
+use crate::broker::features::routing::AutoCreate;
 use crate::broker::{Budget, Config, Placement};
+use crate::message::Timestamp;
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::buffers::BLOCK;
 use crate::runtime::cpus::CpuList;
@@ -237,7 +239,7 @@ impl BrokerFlags {
                     .within(memory)
             },
             budget: Budget::new(memory as usize),
-            holding: Policy {
+            deferred: Policy {
                 levels: self.delay_levels,
                 checks: CheckPolicy {
                     timeout: self.transaction_timeout,
@@ -246,9 +248,12 @@ impl BrokerFlags {
                 },
             },
             max_body_bytes: self.max_message_size as usize,
-            auto_create_topics: self.auto_create_topics,
+            auto_create: AutoCreate {
+                topics: self.auto_create_topics,
+                groups: self.auto_create_groups,
+            },
             auto_create_queues: self.auto_create_queues,
-            auto_create_groups: self.auto_create_groups,
+            started_at: Timestamp::now(),
             security,
         })
     }

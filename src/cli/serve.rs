@@ -98,7 +98,10 @@ pub fn serve(
             },
             None => None,
         };
-        let broker = broker.map(|broker| node.broker.get_or_init(|| broker));
+        let shutdown = broker.map(|(broker, shutdown)| {
+            node.broker.get_or_init(|| broker);
+            shutdown
+        });
         node.phase.set(Phase::Serving);
         if let Some(address) = address {
             tracing::info!("name server listening on {address}");
@@ -106,15 +109,15 @@ pub fn serve(
         tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
         notify::ready();
 
-        if let Some(broker) = broker {
+        if let Some(shutdown) = shutdown {
             tokio::select! {
                 biased;
                 () = stop => {}
-                () = broker.needs_restart() => restart(&allowed),
+                () = shutdown.needs_restart() => restart(&allowed),
             }
             node.phase.set(Phase::Stopping);
             tracing::info!("shutting down");
-            broker.shut_down().await;
+            shutdown.run().await;
         } else {
             stop.await;
         }

@@ -12,7 +12,7 @@ use crate::client::Queue;
 use crate::client::admin::{Extent, TopicSettings};
 use crate::client::route::Route;
 use crate::message::names;
-use crate::protocol::perm::{INHERIT, READ, WRITE};
+use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::store::catalog::MAX_QUEUES;
 
 #[derive(Debug, Args)]

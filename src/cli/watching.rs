@@ -111,7 +111,7 @@ impl Node {
         match (self.phase.get(), self.broker.get()) {
             (Phase::Starting, _) => vec![self.waiting.borrow().clone()],
             (Phase::Stopping, _) => vec!["shutting down".into()],
-            (Phase::Serving, Some(broker)) => broker.problems().await,
+            (Phase::Serving, Some(broker)) => broker.health.problems().await,
             (Phase::Serving, None) => Vec::new(),
         }
     }
@@ -134,7 +134,7 @@ impl Node {
         if let Some(broker) = self.broker.get() {
             // A thread that does not answer must not take the whole page with it.
             let limit = if is_ready { Duration::MAX } else { UNREADY_SCRAPE_TIMEOUT };
-            let _ = tokio::time::timeout(limit, broker.measure(&mut page)).await;
+            let _ = tokio::time::timeout(limit, broker.scraper.measure(&mut page)).await;
         }
         page
     }

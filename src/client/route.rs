@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::request::Reply;
 use super::{Error, ErrorKind};
-use crate::protocol::perm;
+use crate::message::perm;
 
 /// A route with more is refused, since each queue takes memory and perhaps a task.
 const MAX_QUEUES: u64 = 1 << 20;

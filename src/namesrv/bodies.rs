@@ -7,8 +7,8 @@ use std::fmt::Display;
 use serde_json::{Value, json};
 
 use super::table::{Broker, Share};
+use crate::message::perm;
 use crate::protocol::bodies::QueueMapping;
-use crate::protocol::perm;
 
 /// How integer keys, such as the ids in `brokerAddrs`, are written.
 #[derive(Clone, Copy, Debug)]

@@ -14,11 +14,12 @@ use super::table::{Broker, ConnectionId, Listing, MASTER_ID, RouteTable};
 use super::unsent::Unsent;
 use super::values::{Contents, Values};
 use crate::access::{Security, gate};
+use crate::message::perm;
 use crate::protocol::bodies::{
     DataVersion, TopicConfig, from_fastjson, registration_field as field,
 };
 use crate::protocol::{
-    Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, perm, settings,
+    Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, settings,
 };
 
 /// Release 4.9.4, the first whose clients are sent standard JSON without asking for it.

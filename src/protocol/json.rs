@@ -1,9 +1,9 @@
 //! The general parser of JSON headers, as lenient as Apache's. It records where the fields lie,
 //! and copies only strings that hold escapes.
 
-use super::command::decimal;
 use super::decode::Span;
 use super::{Decoder, FrameError, Head};
+use crate::message::decimal::decimal;
 use crate::message::search;
 
 /// How deeply an unknown value may nest.

@@ -1,7 +1,6 @@
 //! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes, and the signatures and
 //! TLS settings that secure it. No sockets.
 
-pub mod batch;
 pub mod bodies;
 mod code;
 mod command;
@@ -40,12 +39,4 @@ pub mod pull_flag {
     pub const HOLD: i32 = 2;
     /// It brings its own subscription.
     pub const SUBSCRIPTION: i32 = 4;
-}
-
-/// Bits of a topic's `perm`.
-pub mod perm {
-    /// The topic may be the template for a topic that a send creates.
-    pub const INHERIT: u8 = 1;
-    pub const WRITE: u8 = 2;
-    pub const READ: u8 = 4;
 }

@@ -50,9 +50,12 @@ impl<T> Mailbox<T> {
         self.bell.ring();
     }
 
-    /// The letters that are here now. Those that arrive meanwhile wait for the next call.
-    pub fn drain(&self) -> impl Iterator<Item = T> {
-        (0..self.letters.len()).map_while(|_| self.letters.pop())
+    pub fn pop(&self) -> Option<T> {
+        self.letters.pop()
+    }
+
+    pub fn len(&self) -> usize {
+        self.letters.len()
     }
 
     pub fn is_empty(&self) -> bool {

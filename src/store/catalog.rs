@@ -10,7 +10,7 @@ use imbl::shared_ptr::DefaultSharedPtr;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::held::{Hold, Ticket};
+use super::deferred::{Deferral, DeferredId};
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 
 /// The most queues that a topic can have.
@@ -85,11 +85,11 @@ pub enum Change {
     },
     PutGroup(Arc<Group>),
     Offsets(Vec<GroupOffset>),
-    Hold(Hold),
-    /// A held message has been delivered, by the record before this one, or dropped.
-    Finish(Ticket),
+    Defer(Deferral),
+    /// A deferred message has been delivered, by the record before this one, or dropped.
+    Finish(DeferredId),
     /// A producer has been asked about a half message.
-    Checked(Ticket),
+    Checked(DeferredId),
     /// A group whose offsets are kept is retired: the next group of its name gets its id.
     DeleteGroup {
         id: GroupId,
@@ -104,7 +104,7 @@ pub enum Change {
 impl Change {
     /// Whether it decides the fate of a message, and so waits for a required slave as one does.
     pub fn awaits_slave(&self) -> bool {
-        matches!(self, Self::Hold(_) | Self::Finish(_))
+        matches!(self, Self::Defer(_) | Self::Finish(_))
     }
 }
 
@@ -259,7 +259,7 @@ impl Catalog {
             }
             Change::Withhold(bits) => self.withheld = *bits,
             Change::Roster(roster) => self.roster = roster.clone(),
-            Change::Offsets(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
+            Change::Offsets(_) | Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
         }
     }
 }

@@ -10,8 +10,8 @@ use super::ages::Ages;
 use super::catalog::{Catalog, MAX_QUEUES};
 use super::commit_log::Position;
 use super::consume_queue::QueueIndex;
+use super::deferred::DeferredTable;
 use super::disk::{Access, Disk, File};
-use super::held::Shelf;
 use super::replica::History;
 use super::{FORMAT_VERSION, OffsetTable, check_version, key_index, list_numbered, numbered};
 use crate::message::record::be_u32;
@@ -38,7 +38,7 @@ pub(super) struct Checkpoint {
     pub queues: Vec<(QueueKey, QueueIndex)>,
     pub keys: key_index::Snapshot,
     pub ages: Ages,
-    pub held: Shelf,
+    pub held: DeferredTable,
     pub history: History,
 }
 

@@ -107,7 +107,7 @@ impl Upkeep {
             (self.ages.too_old(self.config.retention, now), self.start_by_size());
         let extents = self.segments.read();
         let (&start, &second) = extents.first_key_value()?;
-        let reach = segment::holding(&extents, start + self.config.expiry_bytes);
+        let reach = segment::containing(&extents, start + self.config.expiry_bytes);
         let most = reach.map_or(in_use, |reach| reach.start.max(second).min(in_use));
         let rounds = [(by_age.min(most), Limit::Age), (by_size.min(most), Limit::Size)];
         rounds.into_iter().find(|&(log_start, _)| log_start > start)
@@ -120,7 +120,7 @@ impl Upkeep {
 
     /// The segment in which the durable log ends.
     fn segment_in_use(&self) -> Range<LogOffset> {
-        let extent = segment::holding(&self.segments.read(), self.state.position.offset);
+        let extent = segment::containing(&self.segments.read(), self.state.position.offset);
         extent.expect("the log never ends outside a segment")
     }
 

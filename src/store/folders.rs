@@ -9,14 +9,14 @@ use std::path::Path;
 use super::commit_log::segment;
 use super::disk::Disk;
 use super::shortage::failure;
-use super::{checkpoint, consume_queue, held, key_index, reserve};
+use super::{checkpoint, consume_queue, deferred, key_index, reserve};
 use crate::runtime::host;
 
 /// The folders that every store has.
 pub(super) const ALL: [&str; 5] = [
     checkpoint::DIRECTORY,
     segment::DIRECTORY,
-    held::DIRECTORY,
+    deferred::DIRECTORY,
     consume_queue::DIRECTORY,
     key_index::DIRECTORY,
 ];

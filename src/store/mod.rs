@@ -10,12 +10,12 @@ mod checkpoint;
 mod clock;
 pub mod commit_log;
 pub mod consume_queue;
+pub mod deferred;
 pub mod disk;
 mod expiry;
 mod folders;
 pub(crate) mod foreign;
 mod healing;
-pub mod held;
 pub mod key_index;
 mod offsets;
 mod pace;
@@ -90,8 +90,8 @@ pub struct Config {
     pub all_riding_entries: usize,
     /// The memory for the parts of a backlog that several queues will read.
     pub backlog_cache_bytes: usize,
-    /// Held messages that take this much memory bring a checkpoint, which moves them to a file.
-    pub held_bytes: usize,
+    /// Deferred messages that take this much memory bring a checkpoint, which moves them to a file.
+    pub deferred_bytes: usize,
     /// The key index writes a file whenever it has this much in memory.
     pub key_run_bytes: usize,
 }
@@ -110,7 +110,7 @@ impl Config {
             riding_entries: 256,
             all_riding_entries: 2_000_000,
             backlog_cache_bytes: 48 << 20,
-            held_bytes: 32 << 20,
+            deferred_bytes: 32 << 20,
             key_run_bytes: key_index::USUAL_RUN_BYTES,
         }
     }
@@ -121,7 +121,7 @@ impl Config {
             checkpoint_bytes: self.checkpoint_bytes.min(memory_bytes),
             all_riding_entries: self.all_riding_entries.min((memory_bytes / 256) as usize),
             backlog_cache_bytes: (memory_bytes / 32 * 3) as usize,
-            held_bytes: (memory_bytes / 16).min(128 << 20) as usize,
+            deferred_bytes: (memory_bytes / 16).min(128 << 20) as usize,
             key_run_bytes: (memory_bytes / 64).min(32 << 20) as usize,
             ..self
         }

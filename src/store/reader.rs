@@ -12,9 +12,9 @@ use super::commit_log::envelope::{self, Content};
 use super::commit_log::segment::{self, LogIdentity, Table};
 use super::commit_log::{ColdLog, Unindexed, Window};
 use super::consume_queue::{Entry, Index};
+use super::deferred::Deferral;
 use super::disk::Disk;
 use super::healing::Healer;
-use super::held::Hold;
 use super::key_index::{KeyIndex, Query};
 use super::{Descriptor, damaged};
 use crate::message::record::{Record, Stamps};
@@ -39,7 +39,7 @@ pub struct Located {
     pub topic: TopicId,
     pub record: Bytes,
     /// It was held back when it was stored there, and may still be.
-    pub is_held: bool,
+    pub is_deferred: bool,
 }
 
 pub struct Reader {
@@ -167,13 +167,13 @@ impl Reader {
             Some(Content::Message(topic, record)) => Some(Located {
                 topic,
                 record: Bytes::copy_from_slice(record.as_bytes()),
-                is_held: false,
+                is_deferred: false,
             }),
             Some(Content::Change(bytes)) => postcard::from_bytes(bytes).ok().and_then(|change| {
-                let Change::Hold(Hold { parcel, .. }) = change else { return None };
-                let (stamps, mut record) = (parcel.record()?.stamps(), parcel.record.to_vec());
+                let Change::Defer(Deferral { encoded, .. }) = change else { return None };
+                let (stamps, mut record) = (encoded.record()?.stamps(), encoded.record.to_vec());
                 Stamps { log_offset: offset, ..stamps }.write(&mut record);
-                Some(Located { topic: parcel.topic, record: record.into(), is_held: true })
+                Some(Located { topic: encoded.topic, record: record.into(), is_deferred: true })
             }),
             _ => None,
         })
@@ -218,7 +218,7 @@ impl Reader {
     }
 
     fn is_retained(&self, range: &Range<LogOffset>) -> bool {
-        let segment = segment::holding(&self.segments.read(), range.start);
+        let segment = segment::containing(&self.segments.read(), range.start);
         segment.is_some_and(|segment| range.end <= segment.end)
     }
 

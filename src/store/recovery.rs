@@ -10,8 +10,8 @@ use super::checkpoint::{self, Checkpoint, Checkpoints};
 use super::commit_log::segment::{self, Header, LogIdentity, Table};
 use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Tail, Writer};
 use super::consume_queue::Index;
+use super::deferred::DeferredStore;
 use super::disk::Disk;
-use super::held::Held;
 use super::key_index::KeyIndex;
 use super::offsets::Offsets;
 use super::replica::{Outline, Standing};
@@ -26,7 +26,7 @@ pub struct Opened {
     pub writer: Writer,
     pub upkeep: Upkeep,
     pub reader: Reader,
-    pub held: Arc<Held>,
+    pub held: Arc<DeferredStore>,
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, Range<QueueOffset>)>,
@@ -162,7 +162,7 @@ fn replay<'a>(
     let Checkpoint { position, catalog, offsets, queues, keys, mut ages, held, history, .. } =
         checkpoint;
     held.check_files(&**disk)?;
-    let held = Arc::new(Held::new(disk.clone(), held));
+    let held = Arc::new(DeferredStore::new(disk.clone(), held));
     ages.forget_before(headers[0].base);
     let extents = headers.iter().map(|header| (header.base, header.end())).collect();
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));

@@ -44,7 +44,7 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub fn new(disk: &dyn Disk, least_bytes: u64) -> Self {
-        let files = paths(disk).map(|path| ReserveFile { path, held_bytes: 0, file: None });
+        let files = paths(disk).map(|path| ReserveFile { path, deferred_bytes: 0, file: None });
         Self { least_bytes, needed_bytes: least_bytes, files: files.collect() }
     }
 
@@ -55,7 +55,7 @@ impl Reserve {
     }
 
     pub fn count(&mut self, frame: &Applied) {
-        let held: usize = frame.holds.iter().map(|(_, parcel)| parcel.weight()).sum();
+        let held: usize = frame.holds.iter().map(|(_, encoded)| encoded.weight()).sum();
         self.needed_bytes += BYTES_PER_MESSAGE * frame.messages.len() as u64
             + BYTES_PER_KEY * frame.keys.len() as u64
             + CHECKPOINTS * held as u64;
@@ -80,7 +80,7 @@ impl Reserve {
 
 struct ReserveFile {
     path: String,
-    held_bytes: u64,
+    deferred_bytes: u64,
     /// Kept open, so that a lack of descriptors does not become one of space.
     file: Option<Arc<dyn File>>,
 }
@@ -88,26 +88,26 @@ struct ReserveFile {
 impl ReserveFile {
     /// If the disk has too little, this takes what there is before another program does.
     fn fill(&mut self, disk: &dyn Disk, needed_bytes: u64) -> io::Result<()> {
-        if self.held_bytes >= needed_bytes {
+        if self.deferred_bytes >= needed_bytes {
             return Ok(());
         }
         let file = self.open(disk)?;
-        self.held_bytes = file.size()?;
+        self.deferred_bytes = file.size()?;
         // A quarter more than is needed, so that it seldom has to grow.
-        let mut step = (needed_bytes + needed_bytes / 4).saturating_sub(self.held_bytes);
-        while self.held_bytes < needed_bytes {
-            match file.allocate(self.held_bytes + step) {
+        let mut step = (needed_bytes + needed_bytes / 4).saturating_sub(self.deferred_bytes);
+        while self.deferred_bytes < needed_bytes {
+            match file.allocate(self.deferred_bytes + step) {
                 Err(error) if lacks_space(&error) && step > BLOCK as u64 => step /= 2,
                 result => result?,
             }
-            self.held_bytes = file.size()?;
+            self.deferred_bytes = file.size()?;
         }
         Ok(())
     }
 
     fn release(&mut self, disk: &dyn Disk) -> io::Result<()> {
         let file = self.open(disk)?;
-        self.held_bytes = 0;
+        self.deferred_bytes = 0;
         file.allocate(0)?;
         // A file system hands out freed blocks only once its journal knows of them.
         file.sync()

@@ -7,7 +7,7 @@ use super::catalog::{Catalog, Change};
 use super::commit_log::{Position, segment};
 use super::consume_queue::{Entry, Index};
 use super::damaged;
-use super::held::{Held, Parcel, Ticket};
+use super::deferred::{DeferredId, DeferredStore, EncodedMessage};
 use super::key_index::{Key, KeyIndex};
 use super::offsets::Offsets;
 use super::replica::History;
@@ -47,7 +47,7 @@ pub struct Applied {
     pub keys: Vec<Key>,
     /// All but the holds, which need their offsets.
     pub changes: Vec<Change>,
-    pub holds: Vec<(Ticket, Parcel)>,
+    pub holds: Vec<(DeferredId, EncodedMessage)>,
     /// The store times of the first and the last message, if there is one. Those between them rise.
     pub first_stored_at: Timestamp,
     pub stored_at: Timestamp,
@@ -60,7 +60,7 @@ pub struct Applied {
 impl Applied {
     /// About how much memory it keeps in use until it has been applied.
     pub fn weight(&self) -> usize {
-        let held: usize = self.holds.iter().map(|(_, parcel)| parcel.weight()).sum();
+        let held: usize = self.holds.iter().map(|(_, encoded)| encoded.weight()).sum();
         let offsets = self.changes.iter().map(|change| match change {
             Change::Offsets(offsets) => size_of_val(offsets.as_slice()),
             _ => 0,
@@ -105,7 +105,7 @@ impl Applied {
 
     pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
         match change {
-            Change::Hold(hold) => self.holds.push((hold.ticket(at), hold.parcel)),
+            Change::Defer(hold) => self.holds.push((hold.deferred_id(at), hold.encoded)),
             change => self.changes.push(change),
         }
     }
@@ -118,7 +118,7 @@ pub(super) struct State {
     pub offsets: Offsets,
     pub index: Arc<Index>,
     pub keys: Arc<KeyIndex>,
-    pub held: Arc<Held>,
+    pub held: Arc<DeferredStore>,
 }
 
 impl State {
@@ -145,7 +145,8 @@ impl State {
                     self.offsets.remove_group(&self.catalog)
                 }
                 Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {}
-                Change::PutGroup(_) | Change::Hold(_) | Change::Finish(_) | Change::Checked(_) => {}
+                Change::PutGroup(_) | Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {
+                }
                 Change::Offsets(offsets) => {
                     let live = offsets.iter().filter(|new| self.index.has_topic(new.queue.topic));
                     live.for_each(|new| self.offsets.commit(*new));

@@ -14,9 +14,9 @@ use super::checkpoint::{Checkpoint, Checkpoints};
 use super::clock::{self, Reading};
 use super::commit_log::Segment;
 use super::commit_log::segment::{self, LogIdentity, Table};
+use super::deferred::Space;
 use super::disk::Disk;
 use super::expiry::Expiry;
-use super::held::Space;
 use super::reserve::Reserve;
 use super::retention::span;
 use super::shortage::{Shortage, lacks_space};
@@ -79,7 +79,7 @@ pub struct Upkeep {
     checkpoints: Checkpoints,
     /// The position of the newest checkpoint.
     pub(super) checkpointed: LogOffset,
-    /// The files of held messages that it needs, or that one whose saving was cut short does.
+    /// The files of deferred messages that it needs, or that one whose saving was cut short does.
     held_files: BTreeSet<u64>,
     /// The index has been rebuilt, and no checkpoint has it yet.
     rebuilt: bool,
@@ -135,7 +135,7 @@ impl Upkeep {
         checkpoints: Checkpoints,
         Recovered { state, ages, reserve, checkpointed, rebuilt }: Recovered,
     ) -> io::Result<Self> {
-        let held_files = state.held.shelf().files().collect();
+        let held_files = state.held.table().files().collect();
         let mut upkeep = Self {
             held_files,
             disk,
@@ -244,7 +244,7 @@ impl Upkeep {
         let by_keys = self.state.keys.waiting() as f64;
         by_log
             .max(by_keys)
-            .max(self.state.held.shelf().weight() as f64 / self.config.held_bytes as f64)
+            .max(self.state.held.table().weight() as f64 / self.config.deferred_bytes as f64)
     }
 
     /// Writes every index entry to its file, and a checkpoint that leaves nothing to replay.

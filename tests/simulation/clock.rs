@@ -8,8 +8,8 @@ use ringmq::message::record::{Draft, Record};
 use ringmq::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Shipment};
+use ringmq::store::deferred::{DeferredId, Kind};
 use ringmq::store::disk::Disk;
-use ringmq::store::held::{Kind, Ticket};
 use ringmq::store::key_index::{Among, Query};
 use ringmq::store::replica::Cursor;
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
@@ -59,7 +59,7 @@ impl Node {
     }
 
     /// As [`send`](Self::send). With a `timer`, the message is that timer's delivery.
-    fn append(&mut self, body_bytes: usize, timer: Option<Ticket>) -> Timestamp {
+    fn append(&mut self, body_bytes: usize, timer: Option<DeferredId>) -> Timestamp {
         let (mut batch, host) = (Batch::default(), host());
         let draft = Draft {
             topic: "T",
@@ -76,7 +76,7 @@ impl Node {
         };
         batch.push_whole_message(QUEUE.topic, &draft);
         match timer {
-            Some(ticket) => batch.finish_release(QUEUE, ticket),
+            Some(deferred_id) => batch.finish_release(QUEUE, deferred_id),
             None => batch.finish_append(QUEUE),
         }
         let sent_at = self.wall;
@@ -206,7 +206,7 @@ fn messages_are_found_on_both_sides_of_a_clock_that_fell_to_1970() {
 #[test]
 fn a_retry_that_was_timed_a_year_ahead_is_delivered_with_the_clocks_time() {
     let mut node = Node::new();
-    let retry = Ticket { kind: Kind::Timer, due: node.wall + YEAR_MS, id: LogOffset(1) };
+    let retry = DeferredId { kind: Kind::Timer, due: node.wall + YEAR_MS, id: LogOffset(1) };
     let times = [node.append(10, Some(retry)), node.send(10)];
     node.assert_finds(&times);
 }

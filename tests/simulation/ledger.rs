@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ringmq::message::record::{Record, Stamps};
 use ringmq::message::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, Topic};
-use ringmq::store::held::{Held, Hold, Kind, Parcel, Ticket};
+use ringmq::store::deferred::{Deferral, DeferredId, DeferredStore, EncodedMessage, Kind};
 use ringmq::store::{OffsetTable, Opened};
 
 use crate::verdict::{Verdict, ensure};
@@ -32,13 +32,13 @@ impl Message {
 /// A timer or a half message that has not ended.
 #[derive(Clone, PartialEq)]
 pub struct Waiting {
-    pub parcel: Parcel,
+    pub encoded: EncodedMessage,
     pub checks: u32,
 }
 
 impl fmt::Debug for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:08x} after {} checks", crc32fast::hash(&self.parcel.record), self.checks)
+        write!(f, "{:08x} after {} checks", crc32fast::hash(&self.encoded.record), self.checks)
     }
 }
 
@@ -55,10 +55,10 @@ pub enum Append {
     Messages(QueueKey, Vec<Rc<Message>>),
     Change(Change),
     /// The ticket gets its id when the log takes it.
-    Hold(Ticket, Parcel),
-    /// A message, and the end of the held one that it was. The keeper knew all holds before `told`.
+    Defer(DeferredId, EncodedMessage),
+    /// A message, and the end of the held one that it was. The scheduler knew all holds before `told`.
     Release {
-        ticket: Ticket,
+        deferred_id: DeferredId,
         fate: Fate,
         told: LogOffset,
         queue: QueueKey,
@@ -67,15 +67,15 @@ pub enum Append {
 }
 
 impl Append {
-    pub fn hold(hold: Hold) -> Self {
-        Self::Hold(hold.ticket(LogOffset(0)), hold.parcel)
+    pub fn hold(hold: Deferral) -> Self {
+        Self::Defer(hold.deferred_id(LogOffset(0)), hold.encoded)
     }
 
     pub fn messages(&self) -> Option<(QueueKey, &[Rc<Message>])> {
         match self {
             Self::Messages(queue, messages) => Some((*queue, messages)),
             Self::Release { queue, message, .. } => Some((*queue, std::slice::from_ref(message))),
-            Self::Change(_) | Self::Hold(..) => None,
+            Self::Change(_) | Self::Defer(..) => None,
         }
     }
 }
@@ -89,7 +89,7 @@ pub struct Summary {
     pub last_group_id: u32,
     pub offsets: OffsetTable,
     pub ends: BTreeMap<QueueKey, QueueOffset>,
-    pub held: BTreeMap<Ticket, Waiting>,
+    pub held: BTreeMap<DeferredId, Waiting>,
 }
 
 impl Summary {
@@ -106,16 +106,18 @@ impl Summary {
     }
 }
 
-fn all_waiting(held: &Held) -> Verdict<BTreeMap<Ticket, Waiting>> {
+fn all_waiting(held: &DeferredStore) -> Verdict<BTreeMap<DeferredId, Waiting>> {
     let mut all = BTreeMap::new();
     for kind in [Kind::Timer, Kind::Half] {
-        let mut from = Ticket::first(kind);
-        while from < Ticket::end(kind) {
+        let mut from = DeferredId::first(kind);
+        while from < DeferredId::end(kind) {
             let listing = held.list(from)?;
-            for ticket in listing.tickets {
-                let parcel = held.get(ticket)?.ok_or("a ticket is listed, and has no message")?;
-                let earlier = all.insert(ticket, Waiting { parcel, checks: held.checks(ticket) });
-                ensure!(earlier.is_none(), "{ticket:?} is held twice");
+            for deferred_id in listing.deferred_ids {
+                let encoded =
+                    held.get(deferred_id)?.ok_or("a ticket is listed, and has no message")?;
+                let earlier =
+                    all.insert(deferred_id, Waiting { encoded, checks: held.checks(deferred_id) });
+                ensure!(earlier.is_none(), "{deferred_id:?} is held twice");
             }
             from = listing.end;
         }
@@ -130,7 +132,7 @@ pub struct Ledger {
     pub queues: BTreeMap<QueueKey, Vec<Rc<Message>>>,
     /// The store time of the last of its messages that is known to have had one.
     pub newest: Timestamp,
-    pub fates: BTreeMap<Ticket, Fate>,
+    pub fates: BTreeMap<DeferredId, Fate>,
 }
 
 impl Ledger {
@@ -149,45 +151,49 @@ impl Ledger {
         match append {
             Append::Messages(..) => {}
             Append::Change(change) => self.change(change),
-            Append::Hold(ticket, parcel) => {
-                self.summary.held.insert(*ticket, Waiting { parcel: parcel.clone(), checks: 0 });
+            Append::Defer(deferred_id, encoded) => {
+                self.summary
+                    .held
+                    .insert(*deferred_id, Waiting { encoded: encoded.clone(), checks: 0 });
             }
-            Append::Release { ticket, fate, .. } => self.end(*ticket, *fate),
+            Append::Release { deferred_id, fate, .. } => self.end(*deferred_id, *fate),
         }
         Some(first)
     }
 
-    pub fn held(&self, ticket: Ticket) -> Verdict<&Waiting> {
-        let gone = || format!("{ticket:?} is not held, but {:?}", self.fates.get(&ticket)).into();
-        self.summary.held.get(&ticket).ok_or_else(gone)
+    pub fn held(&self, deferred_id: DeferredId) -> Verdict<&Waiting> {
+        let gone = || {
+            format!("{deferred_id:?} is not held, but {:?}", self.fates.get(&deferred_id)).into()
+        };
+        self.summary.held.get(&deferred_id).ok_or_else(gone)
     }
 
-    /// Checks that the log may take `append` next: a held message ends once, and a topic's
+    /// Checks that the log may take `append` next: a deferred message ends once, and a topic's
     /// timers in order.
     pub fn allows(&self, append: &Append) -> Verdict {
         match *append {
-            Append::Change(Change::Finish(ticket) | Change::Checked(ticket)) => {
-                self.held(ticket).map(drop)
+            Append::Change(Change::Finish(deferred_id) | Change::Checked(deferred_id)) => {
+                self.held(deferred_id).map(drop)
             }
-            Append::Release { ticket, told, .. } if ticket.kind == Kind::Timer => {
+            Append::Release { deferred_id, told, .. } if deferred_id.kind == Kind::Timer => {
                 let Summary { held, topics, .. } = &self.summary;
-                let topic = self.held(ticket)?.parcel.topic;
-                let overtaken = held.range(..ticket).find(|(earlier, waiting)| {
+                let topic = self.held(deferred_id)?.encoded.topic;
+                let overtaken = held.range(..deferred_id).find(|(earlier, waiting)| {
                     earlier.id < told
-                        && waiting.parcel.topic == topic
+                        && waiting.encoded.topic == topic
                         && topics.contains_key(&topic)
                 });
-                ensure!(overtaken.is_none(), "{ticket:?} is delivered before {overtaken:?}");
+                ensure!(overtaken.is_none(), "{deferred_id:?} is delivered before {overtaken:?}");
                 Ok(())
             }
-            Append::Release { ticket, .. } => self.held(ticket).map(drop),
+            Append::Release { deferred_id, .. } => self.held(deferred_id).map(drop),
             _ => Ok(()),
         }
     }
 
-    fn end(&mut self, ticket: Ticket, fate: Fate) {
-        self.summary.held.remove(&ticket);
-        self.fates.insert(ticket, fate);
+    fn end(&mut self, deferred_id: DeferredId, fate: Fate) {
+        self.summary.held.remove(&deferred_id);
+        self.fates.insert(deferred_id, fate);
     }
 
     fn change(&mut self, change: &Change) {
@@ -207,9 +213,11 @@ impl Ledger {
             Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {
                 unreachable!("the workload has no such change")
             }
-            Change::Hold(_) => unreachable!("it is an append of its own kind"),
-            Change::Finish(ticket) => self.end(*ticket, Fate::Dropped),
-            Change::Checked(ticket) => _ = held.entry(*ticket).and_modify(|it| it.checks += 1),
+            Change::Defer(_) => unreachable!("it is an append of its own kind"),
+            Change::Finish(deferred_id) => self.end(*deferred_id, Fate::Dropped),
+            Change::Checked(deferred_id) => {
+                _ = held.entry(*deferred_id).and_modify(|it| it.checks += 1)
+            }
             Change::PutGroup(group) => {
                 *last_group_id = group.id.0.max(*last_group_id);
                 groups.insert(group.id, group.clone());

@@ -1,4 +1,4 @@
-//! Runs the real store and keeper on a simulated disk, starves and crashes them, and checks them
+//! Runs the real store and scheduler on a simulated disk, starves and crashes them, and checks them
 //! against a model.
 //!
 //! A seed decides everything, so a failure replays exactly. `RINGMQ_SEEDS=first..last` picks the
@@ -6,8 +6,8 @@
 
 mod audit;
 mod clock;
+mod deferred;
 mod disk;
-mod holding;
 mod ledger;
 mod model;
 mod policy;

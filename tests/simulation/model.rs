@@ -69,8 +69,8 @@ impl Model {
                 }
                 if let Ok(placed) = outcome {
                     self.latest.allows(&append)?;
-                    if let Append::Hold(ticket, _) = &mut append {
-                        ticket.id = placed.log_offset;
+                    if let Append::Defer(deferred_id, _) = &mut append {
+                        deferred_id.id = placed.log_offset;
                     }
                 }
                 match (self.latest.apply(&append), outcome) {
@@ -96,13 +96,13 @@ impl Model {
                 Append::Change(change) => {
                     ensure!(changes.next() == Some(change), "a commit skips {change:?}");
                 }
-                Append::Hold(ticket, parcel) => {
-                    let is_next = holds.next() == Some(&(*ticket, parcel.clone()));
-                    ensure!(is_next, "a commit skips the hold of {ticket:?}");
+                Append::Defer(deferred_id, encoded) => {
+                    let is_next = holds.next() == Some(&(*deferred_id, encoded.clone()));
+                    ensure!(is_next, "a commit skips the hold of {deferred_id:?}");
                 }
-                Append::Release { ticket, .. } => {
-                    let is_next = changes.next() == Some(&Change::Finish(*ticket));
-                    ensure!(is_next, "a commit parts {ticket:?} from its end");
+                Append::Release { deferred_id, .. } => {
+                    let is_next = changes.next() == Some(&Change::Finish(*deferred_id));
+                    ensure!(is_next, "a commit parts {deferred_id:?} from its end");
                 }
                 Append::Messages(..) => {}
             }

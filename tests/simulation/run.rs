@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ringmq::broker::holding::CheckPolicy;
+use ringmq::broker::features::deferred::CheckPolicy;
 use ringmq::message::Timestamp;
 use ringmq::store::commit_log::max_append_bytes;
 use ringmq::store::disk::{Access, Disk};
@@ -73,7 +73,7 @@ pub fn run(seed: u64, disk: SimulatedDisk) -> Verdict {
 pub fn random_config(random: &mut Rng, policy: &Policy) -> Config {
     Config {
         backlog_cache_bytes: 48 << 20,
-        held_bytes: 1 << random.u32(11..18),
+        deferred_bytes: 1 << random.u32(11..18),
         key_run_bytes: 1 << random.u32(6..14),
         flush: if random.bool() { FlushMode::Sync } else { FlushMode::Async },
         segment_bytes: policy.segment_sizes[random.usize(..2)],
@@ -247,7 +247,7 @@ impl World {
         Ok(self.disk.sync_dir(INDEX)?)
     }
 
-    /// The older one must do, with the log and the files of held messages that it needs.
+    /// The older one must do, with the log and the files of deferred messages that it needs.
     fn damage_checkpoint(&mut self) -> Verdict {
         let [.., _, newest] = self.numbered("checkpoint")?[..] else { return Ok(()) };
         self.disk.note("the newest checkpoint rots");

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq::broker::holding::{CheckPolicy, Keeper, Outlets};
+use ringmq::broker::features::deferred::{CheckPolicy, Outlets, Scheduler};
 use ringmq::message::record::Record;
 use ringmq::message::{LogOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Catalog, Change, Topic};
 use ringmq::store::commit_log::{Batch, Effect};
+use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 use ringmq::store::disk::Disk;
-use ringmq::store::held::{Hold, Kind, Ticket};
 use ringmq::store::{self, Config, FlushMode, Opened};
 
 use crate::disk::SimulatedDisk;
@@ -21,21 +21,21 @@ fn topic() -> Topic {
     Topic { id: TopicId(1), name: "T".into(), write_queues: 1, ..Topic::default() }
 }
 
-fn hold(kind: Kind) -> Hold {
+fn hold(kind: Kind) -> Deferral {
     let hold = Workload::new(Rng::with_seed(1), 1000).hold(&topic(), kind, Timestamp(0));
-    Hold { due: Timestamp(0), ..hold }
+    Deferral { due: Timestamp(0), ..hold }
 }
 
 fn open(disk: &SimulatedDisk) -> Opened {
     let config = Config::new(FlushMode::Sync, 512 << 10);
-    let config = Config { reserve_bytes: 4096, held_bytes: 256 << 10, ..config };
+    let config = Config { reserve_bytes: 4096, deferred_bytes: 256 << 10, ..config };
     store::open(Arc::new(disk.clone()), config, &mut || 7).unwrap()
 }
 
 /// Makes the changes durable, and returns the tickets of the holds among them.
-fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<Ticket> {
+fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<DeferredId> {
     let Opened { writer, upkeep, .. } = store;
-    let (mut batch, mut effects, mut tickets) = (Batch::default(), Vec::new(), Vec::new());
+    let (mut batch, mut effects, mut deferred_ids) = (Batch::default(), Vec::new(), Vec::new());
     changes.into_iter().for_each(|change| batch.push_change(change));
     writer.append(0, batch, Timestamp(0));
     let (mut now, mut random) = (Instant::now(), Rng::with_seed(0));
@@ -44,7 +44,9 @@ fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<Ti
         for effect in effects.drain(..) {
             match effect {
                 Effect::Io(io) => disk.submit(io),
-                Effect::Commit(it) => tickets.extend(it.contents.holds.iter().map(|held| held.0)),
+                Effect::Commit(it) => {
+                    deferred_ids.extend(it.contents.holds.iter().map(|held| held.0))
+                }
                 Effect::Chore(chore) => upkeep.take(chore),
                 Effect::Answer(..) => {}
             }
@@ -56,23 +58,23 @@ fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<Ti
         }
     }
     upkeep.work(now, Timestamp(0), &mut drop).unwrap();
-    tickets
+    deferred_ids
 }
 
-fn finish(tickets: &[Ticket]) -> Vec<Change> {
-    tickets.iter().copied().map(Change::Finish).collect()
+fn finish(deferred_ids: &[DeferredId]) -> Vec<Change> {
+    deferred_ids.iter().copied().map(Change::Finish).collect()
 }
 
 #[test]
 fn a_full_disk_puts_off_a_merge_and_not_the_checkpoint() {
     let disk = SimulatedDisk::new(None);
     let mut store = open(&disk);
-    let tickets = log(&disk, &mut store, vec![Change::Hold(hold(Kind::Timer)); 600]);
+    let deferred_ids = log(&disk, &mut store, vec![Change::Defer(hold(Kind::Timer)); 600]);
     store.upkeep.close().unwrap();
     // It is as small as after any checkpoint that has had to use it.
     disk.remove("reserve").unwrap();
     let mut store = open(&disk);
-    log(&disk, &mut store, finish(&tickets[150..]));
+    log(&disk, &mut store, finish(&deferred_ids[150..]));
 
     let before = disk.list("checkpoint").unwrap();
     disk.fill(0);
@@ -89,16 +91,18 @@ fn a_checkpoint_whose_saving_was_cut_short_keeps_its_files() {
     for seed in 0..100 {
         let disk = SimulatedDisk::new(None);
         let mut store = open(&disk);
-        let tickets = log(&disk, &mut store, vec![Change::Hold(hold(Kind::Timer)); 40]);
+        let deferred_ids = log(&disk, &mut store, vec![Change::Defer(hold(Kind::Timer)); 40]);
         disk.faults(|it| (it.no_descriptor_percent, it.random) = (25, Rng::with_seed(seed)));
         store.upkeep.close().unwrap();
         disk.faults(|faults| faults.no_descriptor_percent = 0);
-        log(&disk, &mut store, finish(&tickets));
+        log(&disk, &mut store, finish(&deferred_ids));
         store.upkeep.close().unwrap();
 
         let newest = disk.list("checkpoint").unwrap().pop().unwrap();
         disk.remove(&format!("checkpoint/{newest}")).unwrap();
-        assert!(open(&disk).held.list(Ticket::first(Kind::Timer)).unwrap().tickets.is_empty());
+        assert!(
+            open(&disk).held.list(DeferredId::first(Kind::Timer)).unwrap().deferred_ids.is_empty()
+        );
     }
 }
 
@@ -106,10 +110,10 @@ fn a_checkpoint_whose_saving_was_cut_short_keeps_its_files() {
 fn checks_that_the_store_does_not_know_of_yet_count_toward_the_limit() {
     let interval = Duration::from_millis(10);
     let policy = CheckPolicy { timeout: interval, interval, limit: 3 };
-    let mut keeper = Keeper::new(open(&SimulatedDisk::new(None)).held, host(), policy);
+    let mut scheduler = Scheduler::new(open(&SimulatedDisk::new(None)).held, host(), policy);
     let (half, mut catalog, mut sent) = (hold(Kind::Half), Catalog::default(), 0);
     catalog.apply(&Change::PutTopic(topic().into()));
-    keeper.held(&[(half.ticket(LogOffset(5000)), half.parcel)]);
+    scheduler.held(&[(half.deferred_id(LogOffset(5000)), half.encoded)]);
     for round in 0..40 {
         // Its producer comes and goes.
         let mut check = |_, _: &Record| {
@@ -117,8 +121,8 @@ fn checks_that_the_store_does_not_know_of_yet_count_toward_the_limit() {
             round % 3 == 0
         };
         let now = Timestamp(10 * round);
-        let batch = keeper.step(now, &mut Outlets { catalog: &catalog, check: &mut check });
-        batch.into_iter().for_each(|batch| keeper.appended(batch, now));
+        let batch = scheduler.step(now, &mut Outlets { catalog: &catalog, check: &mut check });
+        batch.into_iter().for_each(|batch| scheduler.appended(batch, now));
     }
     assert_eq!(sent, 3);
 }

@@ -11,7 +11,7 @@ use ringmq::message::record::{Draft, Host};
 use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, ENVELOPE_BYTES};
-use ringmq::store::held::{Hold, Kind, Parcel};
+use ringmq::store::deferred::{Deferral, EncodedMessage, Kind};
 
 use crate::ledger::{Append, Message, Summary};
 
@@ -19,8 +19,8 @@ const TOPICS: [&str; 4] = ["orders", "payments", ABANDONED_TOPIC, "%RETRY%billin
 const GROUPS: [&str; 3] = ["billing", "search", "mail"];
 const TAGS: [&str; 3] = ["", "TagA", "TagB"];
 pub const PRODUCERS: &str = "checkout";
-/// What a held message leaves for its envelope, and for all that the keeper may add.
-const HELD_ROOM_BYTES: usize = 600;
+/// What a deferred message leaves for its envelope, and for all that the scheduler may add.
+const DEFERRED_ROOM_BYTES: usize = 600;
 
 pub fn host() -> Host {
     Host::from(SocketAddr::from(([10, 0, 0, 1], 10911)))
@@ -86,7 +86,7 @@ impl Workload {
             {
                 let kind = if self.random.u8(..3) == 0 { Kind::Half } else { Kind::Timer };
                 let hold = self.hold(topic, kind, wall);
-                batch.push_change(Change::Hold(hold.clone()));
+                batch.push_change(Change::Defer(hold.clone()));
                 appends.push(Append::hold(hold));
             } else if let Some(topic) = topic {
                 appends.push(self.send(topic, &mut batch));
@@ -96,14 +96,14 @@ impl Workload {
     }
 
     /// Its unique key is its due time. Some are due at the same time, and some only in the end.
-    pub fn hold(&mut self, topic: &Topic, kind: Kind, wall: Timestamp) -> Hold {
+    pub fn hold(&mut self, topic: &Topic, kind: Kind, wall: Timestamp) -> Deferral {
         let due = wall + (1 << self.random.u32(..18));
         let properties = format!("UNIQ_KEY\x01{due}\x02PGROUP\x01{PRODUCERS}\x02TAGS\x01TagA\x02");
-        let mut body = vec![0; self.body_bytes(1).min(self.max_append_bytes - HELD_ROOM_BYTES)];
+        let mut body = vec![0; self.body_bytes(1).min(self.max_append_bytes - DEFERRED_ROOM_BYTES)];
         self.random.fill(&mut body);
         let (queue, host) = (self.queue_of(topic), host());
         let draft = Draft { body: &body, ..self.draft(topic, queue, &host, &properties) };
-        Hold { kind, due, parcel: Parcel::of(topic.id, &draft, wall) }
+        Deferral { kind, due, encoded: EncodedMessage::of(topic.id, &draft, wall) }
     }
 
     /// For each of `count` messages that are sent together.

@@ -1,195 +1,174 @@
-//! Starts and connects the broker's threads.
+//! Starts the broker: opens the store, starts the threads, and connects the services.
 
 mod prepared;
 mod seeding;
+mod shutdown;
+mod threads;
 
+use std::io;
 use std::rc::Rc;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
-use std::{fmt, io, thread};
+use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use tokio::sync::watch;
+use tokio_uring::spawn;
 
 pub use self::prepared::{Prepared, VIP_DISTANCE};
-use super::control::Control;
-use super::exchange::{Exchange, LANE_BATCHES};
-use super::holding::Keeper;
-use super::log_role::LogRole;
-use super::queues::{Offsets, Queues};
-use super::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
-use super::replication::{Replicator, Role, Settings};
-use super::shard::{Parts, Shard};
-use super::upkeep_role;
-use super::{Config, keeper_role};
-use crate::metrics::Page;
-use crate::runtime::cpus::{self, CpuList};
-use crate::runtime::driver::Driver;
+pub use self::shutdown::Shutdown;
+use super::Config;
+use super::features::replication::Role;
+use super::inboxes::{Identity, Published, RoleWatch};
+use super::remoting::{Applications, Calls, Tools};
+use super::services::catalog::CatalogService;
+use super::services::deferred::DeferredService;
+use super::services::health::Health;
+use super::services::lookups::LookupService;
+use super::services::membership::MembershipService;
+use super::services::registration::Registrar;
+use super::services::replication::{self, ReplicationService};
+use super::services::scrape::Scraper;
+use super::threads::control;
 use crate::runtime::listener::{Listener, Places};
-use crate::runtime::mailbox::{Doorbell, Mailbox};
+use crate::store::FlushMode;
 use crate::store::replica::Standing;
-use crate::store::{FlushMode, Opened};
 
-/// The CPU of each pinned thread.
-#[derive(Clone, Debug)]
-pub struct Placement {
-    pub shards: Vec<usize>,
-    /// Without a thread of its own, the log role runs inside shard 0.
-    pub log: Option<usize>,
-    /// The CPUs that are left for all other threads. With none, those run anywhere.
-    pub others: Option<CpuList>,
+/// What probes and metrics ask of a running broker.
+pub struct Broker {
+    pub health: Health,
+    pub scraper: Rc<Scraper>,
 }
-
-impl fmt::Display for Placement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut cores = self.shards.clone();
-        cores.sort_unstable();
-        cores.dedup();
-        let cores: Vec<_> = cores.iter().map(usize::to_string).collect();
-        write!(f, "{} shard(s) on cores {}, ", self.shards.len(), cores.join(","))?;
-        match self.log {
-            Some(cpu) => write!(f, "the log on core {cpu}")?,
-            None => write!(f, "the log in shard 0")?,
-        }
-        self.others.iter().try_for_each(|cpus| write!(f, ", other threads on {cpus}"))
-    }
-}
-
-/// A running broker. Its threads end with the process.
-pub struct Broker(Rc<Control>);
 
 impl Broker {
-    /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread.
-    pub async fn start(prepared: Prepared, places: &Places) -> io::Result<Self> {
-        let Prepared { config, listeners, mut store, pace, replicas } = prepared;
-        let config = Arc::new(config);
-        let settings = Settings {
-            mode: config.replication,
-            flush: config.store.flush,
-            memory_bytes: config.budget.uncommitted_bytes(),
+    /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread. The broker's
+    /// other threads end with the process.
+    pub async fn start(prepared: Prepared, places: &Places) -> io::Result<(Self, Shutdown)> {
+        let Prepared { config, listeners, store, pace, replica } = prepared;
+        let (config, identity) = (Arc::new(config), watch::Sender::new(Identity::from(&replica.1)));
+        let role = RoleWatch(identity.subscribe());
+        let ends = threads::start(&config, store, pace, replica.1.clone(), &role)?;
+        announce(&config, &replica.1);
+
+        let (shards, log, scheduler) = (ends.shards, ends.log, ends.scheduler);
+        let published = Published::of(&ends.catalog);
+        let registrar = Registrar::new(config.clone(), published.clone(), role.clone());
+        let catalog = CatalogService::new(
+            config.clone(),
+            ends.catalog,
+            shards.clone(),
+            registrar.clone(),
+            role.clone(),
+            ends.lane,
+        );
+        let membership = MembershipService::start(
+            ends.subscriptions,
+            ends.producers,
+            published.clone(),
+            shards.clone(),
+            scheduler.clone(),
+            role.clone(),
+        );
+        let lookups = LookupService::new(
+            ends.reader,
+            ends.committed,
+            published,
+            log.clone(),
+            config.log_dir.clone(),
+        );
+        let deferred =
+            DeferredService::new(config.clone(), scheduler.clone(), ends.figures, role.clone());
+        let handles = replication::Handles {
+            config: config.clone(),
+            catalog: catalog.clone(),
+            lookups: lookups.clone(),
+            registrar: registrar.clone(),
+            shards: shards.clone(),
+            log: log.clone(),
+            progress: ends.progress,
+            slave_offsets: ends.slave_offsets,
         };
-        let replicator =
-            Replicator::new(&mut store, replicas.standing(), settings, Instant::now())?;
-        let trails = replicator.trails();
-        let Opened { writer, upkeep, reader, held, catalog, offsets, queues, .. } = store;
+        let replication = ReplicationService::new(replica, identity, handles);
 
-        let bells = config
-            .placement
-            .shards
-            .iter()
-            .map(|_| Doorbell::new())
-            .collect::<io::Result<Vec<_>>>()?;
-        let log_bell =
-            if config.placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
-        let (control, letters) = tokio::sync::mpsc::unbounded_channel();
-        let (readers, jobs) = crossbeam::channel::unbounded();
-        let (keeper, for_keeper) = crossbeam::channel::unbounded();
-        let exchange = Arc::new(Exchange {
-            keeper,
-            producers: Default::default(),
-            timers: Default::default(),
-            lent: Default::default(),
-            committed: AtomicU64::new(replicator.committed().0).into(),
-            progress: watch::Sender::new(replicator.progress(&writer)),
-            shards: bells.into_iter().map(Mailbox::new).collect(),
-            log: Mailbox::new(log_bell),
-            control,
-            readers,
-            catalog: ArcSwap::from_pointee(catalog),
-            subscriptions: ArcSwap::default(),
+        let applications = Rc::new(Applications {
+            config: config.clone(),
+            catalog: catalog.clone(),
+            membership: membership.clone(),
+            lookups: lookups.clone(),
+            deferred: deferred.clone(),
+            calls: Calls::new(shards.clone()),
+            fairness: Default::default(),
         });
+        let tools = Tools {
+            config: config.clone(),
+            role: role.clone(),
+            catalog: catalog.clone(),
+            membership: membership.clone(),
+            lookups: lookups.clone(),
+            deferred: deferred.clone(),
+            calls: applications.calls.clone(),
+            shards: shards.clone(),
+            log: log.clone(),
+            limits: Default::default(),
+        };
+        spawn(control::run(
+            ends.events,
+            shards.clone(),
+            (applications, tools.into()),
+            catalog.clone(),
+            membership.clone(),
+            replication.clone(),
+        ));
 
-        let reader = Arc::new(reader);
-        let (to_upkeep, chores) = upkeep_role::channel(&config.budget.unapplied, pace);
-        let (lanes, mut log_ends): (Vec<_>, Vec<_>) =
-            exchange.shards.iter().map(|_| rtrb::RingBuffer::new(LANE_BATCHES)).unzip();
-        let (control_lane, log_end) = rtrb::RingBuffer::new(1);
-        log_ends.push(log_end);
-        let (keeper_lane, log_end) = rtrb::RingBuffer::new(1);
-        log_ends.push(log_end);
-        let mut log =
-            Some(LogRole::new(writer, replicator, log_ends, exchange.clone(), to_upkeep, &config));
-        if let Some(cpu) = config.placement.log
-            && let Some(log) = log.take()
-        {
-            spawn_pinned("log".into(), cpu, exchange.log.bell(), config.busy_poll, |driver| {
-                log.run(driver)
-            })?;
+        if role.check_is_master().is_ok() {
+            catalog.create_built_ins().await.map_err(io::Error::other)?;
+            replication.update_roster().await.map_err(io::Error::other)?;
         }
-
-        let queues = exchange.owners().deal(queues.into_iter(), |(queue, _)| *queue);
-        let offsets = exchange.owners().deal(offsets.into_iter(), |((queue, _), _)| *queue);
-        for (index, (lane, (queues, offsets))) in
-            lanes.into_iter().zip(queues.into_iter().zip(offsets)).enumerate()
-        {
-            let parts = Parts {
-                index,
-                lane,
-                queues: Queues::new(
-                    queues,
-                    Offsets::new(offsets, config.budget.max_offsets() / exchange.shards.len()),
-                    trails,
-                ),
-                log: log.take(),
-            };
-            let (cpu, bell) = (config.placement.shards[index], exchange.shards[index].bell());
-            let (exchange, reader, config) = (exchange.clone(), reader.clone(), config.clone());
-            spawn_pinned(format!("shard-{index}"), cpu, bell, config.busy_poll, move |driver| {
-                Shard::new(parts, driver, exchange, reader, &config).run();
-            })?;
+        let (mut acceptors, accepted) = (Vec::new(), Rc::default());
+        for socket in listeners {
+            let listener =
+                Listener::new(socket, places.clone(), config.security.trusted_proxies())?;
+            acceptors.push(spawn(control::accept(
+                listener,
+                Rc::clone(&accepted),
+                config.security.clone(),
+                shards.clone(),
+            )));
         }
+        catalog.warn_of_permission();
+        replication.join_replicas().await;
+        registrar.start();
+        registrar.settled().await;
 
-        // The threads from here on are not pinned, and inherit this.
-        config.placement.others.iter().try_for_each(cpus::confine)?;
-        let jobs = Arc::new(readers::Jobs::new(jobs));
-        for index in 0..READER_THREADS {
-            let (jobs, reader, exchange) = (jobs.clone(), reader.clone(), exchange.clone());
-            spawn(format!("reader-{index}"), move || readers::run(&jobs, &reader, &exchange))?;
-        }
-        for index in 0..READ_AHEAD_THREADS {
-            let reader = reader.clone();
-            spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
-        }
-        let for_upkeep = exchange.clone();
-        spawn("upkeep".into(), move || upkeep_role::run(upkeep, chores, &for_upkeep))?;
-
-        let mut keeper = Keeper::new(held, config.advertise.into(), config.holding.checks);
-        if config.is_slave() {
-            keeper.stop();
-        }
-        let shared = (exchange.clone(), config.clone());
-        spawn("keeper".into(), move || {
-            keeper_role::run(keeper, &for_keeper, keeper_lane, &shared.0, &shared.1)
-        })?;
-
-        announce(&config, &replicas.standing());
-        let listeners = listeners
-            .into_iter()
-            .map(|socket| Listener::new(socket, places.clone(), config.security.trusted_proxies()));
-        let listeners = listeners.collect::<io::Result<_>>()?;
-        Control::start(config, exchange, reader, replicas, letters, control_lane, listeners)
-            .await
-            .map(Self)
-    }
-
-    /// It ends when the broker has a new role, or a log to cut or to replace. The store is then
-    /// left as by a kill, since a last checkpoint could lie in what is to be cut.
-    pub async fn needs_restart(&self) {
-        self.0.replicas.restart_is_due().await;
-    }
-
-    /// Why it is not ready.
-    pub async fn problems(&self) -> Vec<String> {
-        self.0.problems().await
-    }
-
-    pub async fn measure(&self, page: &mut Page) {
-        self.0.measure(page).await;
-    }
-
-    pub async fn shut_down(&self) {
-        self.0.shut_down().await;
+        let health = Health {
+            role: role.clone(),
+            registrar: registrar.clone(),
+            shards: shards.clone(),
+            log: log.clone(),
+        };
+        let scraper = Rc::new(Scraper {
+            config,
+            catalog: catalog.clone(),
+            membership,
+            lookups,
+            deferred,
+            registrar: registrar.clone(),
+            shards: shards.clone(),
+            log: log.clone(),
+            role,
+            upstream: replication.upstream(),
+            reading: Arc::default(),
+        });
+        let (control, store_closed) = (ends.control, ends.store_closed);
+        let shutdown = Shutdown {
+            acceptors,
+            registrar,
+            replication,
+            catalog,
+            shards,
+            control,
+            scheduler,
+            log,
+            store_closed,
+        };
+        Ok((Self { health, scraper }, shutdown))
     }
 }
 
@@ -210,34 +189,4 @@ fn announce(config: &Config, standing: &Standing) {
     }
     let (vip, advertise) = (listen.port() - VIP_DISTANCE, config.route_address());
     tracing::info!("listening on {listen} and VIP port {vip}, advertised as {advertise}");
-}
-
-fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().name(name).spawn(work).map(drop)
-}
-
-/// Starts a pinned thread with a ring of its own, and waits to hear that it has both.
-fn spawn_pinned<T>(
-    name: String,
-    cpu: usize,
-    bell: &Arc<Doorbell>,
-    busy_poll: Duration,
-    work: impl FnOnce(Driver<T>) + Send + 'static,
-) -> io::Result<()> {
-    let (bell, (report, outcome)) = (bell.clone(), mpsc::channel());
-    let set_up = move || {
-        cpus::pin(cpu)?;
-        let mut driver = Driver::new(bell)?;
-        driver.pin_workers(cpu)?;
-        driver.set_busy_poll(busy_poll);
-        Ok(driver)
-    };
-    spawn(name, move || match set_up() {
-        Ok(driver) => {
-            drop(report);
-            work(driver);
-        }
-        Err(error) => drop(report.send(error)),
-    })?;
-    outcome.recv().map_or(Ok(()), Err)
 }

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use super::seeding;
 use crate::broker::Config;
-use crate::broker::control::Replicas;
-use crate::broker::neighbours::Neighbours;
-use crate::broker::replication::identity::{Own, demote};
+use crate::broker::features::replication::identity::{Own, demote};
+use crate::broker::services::replication::discovery::Discovery;
 use crate::runtime::host;
 use crate::store::disk::{Directory, Disk};
 use crate::store::replica::Standing;
@@ -25,7 +24,7 @@ pub struct Prepared {
     pub(super) listeners: [TcpListener; 2],
     pub(super) store: Opened,
     pub(super) pace: Arc<Pace>,
-    pub(super) replicas: Replicas,
+    pub(super) replica: (Arc<dyn Disk>, Standing, Discovery),
 }
 
 impl Prepared {
@@ -38,20 +37,13 @@ impl Prepared {
         }
         let directory = Directory::lock(&config.data_dir)?;
         let (pace, disk): (_, Arc<dyn Disk>) = (directory.pace.clone(), Arc::new(directory));
-        let neighbours = Neighbours::of(&config).map_err(io::Error::other)?;
-        let opening = open_store(&disk, &config, &neighbours, waiting);
+        let discovery = Discovery::of(&config).map_err(io::Error::other)?;
+        let opening = open_store(&disk, &config, &discovery, waiting);
         let (store, standing) = opening.await.map_err(|error| {
             let directory = config.data_dir.display();
             io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
         })?;
-        config.id = standing.id;
-        Ok(Self {
-            config,
-            listeners,
-            store,
-            pace,
-            replicas: Replicas::new(disk, standing, neighbours),
-        })
+        Ok(Self { config, listeners, store, pace, replica: (disk, standing, discovery) })
     }
 }
 
@@ -71,10 +63,10 @@ fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
 async fn open_store(
     disk: &Arc<dyn Disk>,
     config: &Config,
-    neighbours: &Neighbours,
+    discovery: &Discovery,
     waiting: &RefCell<String>,
 ) -> io::Result<(Opened, Standing)> {
-    let mut standing = seeding::prepare(disk, config, neighbours, waiting).await?;
+    let mut standing = seeding::prepare(disk, config, discovery, waiting).await?;
     waiting.replace("starting: it is recovering its store".into());
     let (own_disk, settings) = (disk.clone(), config.store);
     // Each `RandomState` has its own key, derived from the operating system's randomness.
@@ -96,7 +88,7 @@ async fn open_store(
     }
     if standing.id == 0 && !known.is_empty() {
         // Producers with old routes must not be served by a master that has been replaced.
-        let others = neighbours.all(known.values().cloned()).await;
+        let others = discovery.all(known.values().cloned()).await;
         let (address, roster) = (&config.route_address(), &store.catalog.roster);
         demote(&mut standing, Own { address, log_id: store.outline.log_id, roster }, &others);
     }

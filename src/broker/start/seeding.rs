@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 
 use crate::broker::Config;
-use crate::broker::neighbours::{Complaint, Master, Neighbours, RETRY_EVERY};
-use crate::broker::replication::identity::adopt_id;
+use crate::broker::features::replication::identity::adopt_id;
+use crate::broker::services::replication::discovery::{Complaint, Discovery, Master, RETRY_EVERY};
 use crate::client::request::Request;
 use crate::protocol::RequestCode;
 use crate::runtime::notify;
@@ -24,7 +24,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 pub async fn prepare(
     disk: &Arc<dyn Disk>,
     config: &Config,
-    neighbours: &Neighbours,
+    discovery: &Discovery,
     waiting: &RefCell<String>,
 ) -> io::Result<Standing> {
     let mut standing = Standing::load(&**disk)?;
@@ -32,7 +32,7 @@ pub async fn prepare(
     adopt_id(&mut standing, config.id).map_err(io::Error::other)?;
     if replica::is_unsown(&**disk)? {
         match standing.id {
-            0 => check_is_first(neighbours).await?,
+            0 => check_is_first(discovery).await?,
             _ => standing.needs_seed = true,
         }
     }
@@ -43,7 +43,7 @@ pub async fn prepare(
     let mut complaint = Complaint::default();
     while standing.needs_seed {
         waiting.replace("seeding: it is copying a seed from its master".into());
-        if let Err(error) = fetch_seed(disk, config, neighbours, &mut standing).await {
+        if let Err(error) = fetch_seed(disk, config, discovery, &mut standing).await {
             complaint.make("cannot be seeded", &error);
             notify::status(&format!("waiting for a seed: {error}"));
             waiting.replace(format!("seeding: {error}"));
@@ -54,8 +54,8 @@ pub async fn prepare(
 }
 
 /// A master that has lost its disk would otherwise draw the clients away from the slaves.
-async fn check_is_first(neighbours: &Neighbours) -> io::Result<()> {
-    let others = neighbours.all([]).await;
+async fn check_is_first(discovery: &Discovery) -> io::Result<()> {
+    let others = discovery.all([]).await;
     let Some(other) =
         others.iter().find(|it| it.standing.id > 0 || !it.roster.addresses.is_empty())
     else {
@@ -71,10 +71,10 @@ async fn check_is_first(neighbours: &Neighbours) -> io::Result<()> {
 async fn fetch_seed(
     disk: &Arc<dyn Disk>,
     config: &Config,
-    neighbours: &Neighbours,
+    discovery: &Discovery,
     standing: &mut Standing,
 ) -> io::Result<()> {
-    let master = Master::find(config, neighbours, [], standing.term).await?;
+    let master = Master::find(config, discovery, [], standing.term).await?;
     // A failure starts the seed anew, so a busy master gets more time than usual.
     let master = Master::with_patience(config, master.address, SEED_PATIENCE)?;
     let welcome = master.greet(config, standing, None).await?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::replicas::{await_state, neighbours};
-use crate::broker::replication::{Report, Role, promotion};
+use super::replicas::{await_state, discovery};
+use crate::broker::features::replication::{Report, Role, promotion};
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::client::request::Request;
 use crate::protocol::RequestCode;
@@ -38,7 +38,7 @@ pub struct Promote {
 
 impl Promote {
     pub async fn run(self, session: Session) -> Outcome {
-        let mut nodes = neighbours(&session, &self.broker)?.all([]).await;
+        let mut nodes = discovery(&session, &self.broker)?.all([]).await;
         let master = promotion::reigning(&nodes).map(|it| it.address.clone());
         let address = self.choose(&nodes, master.as_ref())?;
         let log_id = find(&nodes, &address).outline.log_id;

@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::broker::neighbours::{Neighbours, state};
-use crate::broker::replication::{Report, Role, promotion};
+use crate::broker::features::replication::{Report, Role, promotion};
+use crate::broker::services::replication::discovery::{Discovery, state};
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{grouped, listing};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// The replicas of the broker of this name.
-pub fn neighbours(session: &Session, name: &str) -> Outcome<Neighbours> {
+pub fn discovery(session: &Session, name: &str) -> Outcome<Discovery> {
     let found = session.brokers.iter().find(|it| it.broker.name == name).ok_or_else(|| {
         fail(format!("no broker {name} is registered; `ringmq cluster` lists those that are"))
     })?;
-    Ok(Neighbours::new(
+    Ok(Discovery::new(
         session.client.name_servers(),
         &found.cluster,
         name,
@@ -51,7 +51,7 @@ pub async fn list(session: Session) -> Outcome {
         let registered = session.brokers.iter().filter(|it| it.broker.name == *name);
         let mut expected =
             BTreeMap::from_iter(registered.map(|it| (it.broker.address.clone(), it.id)));
-        let nodes = neighbours(&session, name)?.all(expected.keys().cloned()).await;
+        let nodes = discovery(&session, name)?.all(expected.keys().cloned()).await;
         let roster = promotion::longest(&nodes).into_iter().flat_map(|it| &it.roster.addresses);
         expected.extend(roster.map(|(&id, address)| (address.clone(), id.into())));
         expected.retain(|address, _| nodes.iter().all(|node| !node.is_at(address)));

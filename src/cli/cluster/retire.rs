@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::replicas::{await_state, neighbours};
-use crate::broker::replication::{Report, promotion};
+use super::replicas::{await_state, discovery};
+use crate::broker::features::replication::{Report, promotion};
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::client::request::Request;
 use crate::protocol::{RequestCode, Status};
@@ -30,7 +30,7 @@ pub struct Retire {
 impl Retire {
     pub async fn run(self, session: Session) -> Outcome {
         let Self { broker, id } = self;
-        let nodes = neighbours(&session, &broker)?.all([]).await;
+        let nodes = discovery(&session, &broker)?.all([]).await;
         let master = promotion::reigning(&nodes).ok_or_else(|| {
             fail(format!(
                 "{broker} has no master that answers, and only a master can retire a slave; start \

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::cli::escape::{body_field, escape};
 use crate::message::record::Record;
 use crate::message::{LogOffset, properties};
-use crate::store::held::Kind;
+use crate::store::deferred::Kind;
 use crate::store::tools::Listed;
 
 /// How much of a body a line of text shows.
@@ -17,7 +17,7 @@ type Fields = Vec<(&'static str, Value)>;
 pub fn text(at: LogOffset, listed: &Listed) -> String {
     let (kind, mut fields) = describe(listed);
     let mut preview = String::new();
-    if let Listed::Message(record) | Listed::Held(_, record) = listed {
+    if let Listed::Message(record) | Listed::Deferred(_, record) = listed {
         let body = record.body();
         fields.push(("body_bytes", body.len().into()));
         let start = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]);
@@ -34,7 +34,7 @@ pub fn text(at: LogOffset, listed: &Listed) -> String {
 pub fn json(at: LogOffset, listed: &Listed) -> String {
     let (kind, mut fields) = describe(listed);
     fields.extend([("log_offset", at.0.into()), ("kind", kind.into())]);
-    if let Listed::Message(record) | Listed::Held(_, record) = listed {
+    if let Listed::Message(record) | Listed::Deferred(_, record) = listed {
         fields.push(body_field(record.body()));
     }
     escape(&Value::from_iter(fields).to_string())
@@ -43,14 +43,14 @@ pub fn json(at: LogOffset, listed: &Listed) -> String {
 fn describe(listed: &Listed) -> (&'static str, Fields) {
     match *listed {
         Listed::Message(record) => ("message", message(record)),
-        Listed::Held(ticket, record) => {
+        Listed::Deferred(id, record) => {
             let mut fields = message(record);
             fields.retain(|(name, _)| *name != "queue_offset");
-            fields.push(("due", ticket.due.0.into()));
-            (if ticket.kind == Kind::Timer { "timer" } else { "half" }, fields)
+            fields.push(("due", id.due.0.into()));
+            (if id.kind == Kind::Timer { "timer" } else { "half" }, fields)
         }
-        Listed::Finished(ticket) => ("finish", vec![("held_at", ticket.id.0.into())]),
-        Listed::Checked(ticket) => ("check", vec![("held_at", ticket.id.0.into())]),
+        Listed::Finished(id) => ("finish", vec![("held_at", id.id.0.into())]),
+        Listed::Checked(id) => ("check", vec![("held_at", id.id.0.into())]),
         Listed::Topic(topic) => {
             let fields = vec![
                 ("topic", json!(topic.name)),

@@ -9,8 +9,8 @@ use super::Broker;
 use crate::client::Error;
 use crate::client::request::{Reply, Request};
 use crate::message::names::TEMPLATE_TOPIC;
+use crate::message::perm::WRITE;
 use crate::protocol::bodies::GroupConfig;
-use crate::protocol::perm::WRITE;
 use crate::protocol::{RequestCode, Status};
 
 // Bits of a topic's `topicSysFlag`, which brokers store and do not act on. They let the one

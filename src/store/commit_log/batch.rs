@@ -11,7 +11,7 @@ use super::envelope;
 use crate::message::record::Draft;
 use crate::message::{Labels, LogOffset, QueueKey, QueueOffset, TagHash, TopicId};
 use crate::store::catalog::Change;
-use crate::store::held::Ticket;
+use crate::store::deferred::DeferredId;
 use crate::store::key_index::{self, Key};
 
 /// Where an append's first record went.
@@ -50,7 +50,7 @@ pub type Outcome = Result<Placed, Refused>;
 pub(super) enum Target {
     Queue(QueueKey),
     /// A message, and then the change that finishes the held one that it was.
-    Release(QueueKey, Box<Ticket>),
+    Release(QueueKey, Box<DeferredId>),
     State(Box<Change>),
 }
 
@@ -113,10 +113,10 @@ impl Batch {
         self.push_message(topic, draft, &Labels::of(draft.properties[0]));
     }
 
-    /// Completes an append that delivers a held message.
-    pub fn finish_release(&mut self, queue: QueueKey, ticket: Ticket) {
-        envelope::push_change(&mut self.bytes, &Change::Finish(ticket));
-        self.push_append(Target::Release(queue, ticket.into()));
+    /// Completes an append that delivers a deferred message.
+    pub fn finish_release(&mut self, queue: QueueKey, deferred_id: DeferredId) {
+        envelope::push_change(&mut self.bytes, &Change::Finish(deferred_id));
+        self.push_append(Target::Release(queue, deferred_id.into()));
     }
 
     /// Drops the messages pushed since the last complete append.

@@ -104,7 +104,7 @@ impl ColdLog {
     fn span_for(&self, offset: LogOffset, dense: Option<QueueKey>) -> Option<Arc<Span>> {
         let segments = self.segments.read();
         let span_at = |offset| {
-            let segment = segment::holding(&segments, offset)?;
+            let segment = segment::containing(&segments, offset)?;
             let start = segment.start + (offset - segment.start) / SPAN_BYTES * SPAN_BYTES;
             Some(start..segment.end.min(start + SPAN_BYTES + OVERLAP_BYTES))
         };
@@ -129,7 +129,7 @@ impl ColdLog {
         if segments.first_key_value().is_some_and(|(&start, _)| range.start < start) {
             return Err(ReadError::Expired);
         }
-        let segment = segment::holding(&segments, range.start)
+        let segment = segment::containing(&segments, range.start)
             .filter(|segment| range.end <= segment.end)
             .ok_or_else(|| {
                 io::Error::other(format!("no segment holds log offset {}", range.start))
@@ -149,7 +149,7 @@ impl ColdLog {
 
     /// The file that holds `offset`, and the byte in it, for an error message.
     pub fn place_of(&self, offset: LogOffset) -> (String, u64) {
-        match segment::holding(&self.segments.read(), offset) {
+        match segment::containing(&self.segments.read(), offset) {
             Some(segment) => (segment::path(segment.start), offset - segment.start),
             None => (segment::DIRECTORY.into(), offset.0),
         }

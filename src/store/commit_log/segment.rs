@@ -206,7 +206,7 @@ impl Table {
 }
 
 /// The extent of the segment that holds `offset`.
-pub fn holding(
+pub fn containing(
     ends: &BTreeMap<LogOffset, LogOffset>,
     offset: LogOffset,
 ) -> Option<Range<LogOffset>> {

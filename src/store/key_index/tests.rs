@@ -65,7 +65,7 @@ impl Imagined {
         let log_offset = LogOffset(n * self.stride);
         Stamps { queue_offset: QueueOffset(n), log_offset, stored_at: Timestamp(n) }
             .write(&mut record);
-        Located { topic: TOPIC, record: record.into(), is_held: false }
+        Located { topic: TOPIC, record: record.into(), is_deferred: false }
     }
 
     fn find(&self, among: Among, times: RangeInclusive<u64>) -> Result<Vec<u64>, ReadError> {

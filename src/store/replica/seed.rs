@@ -1,4 +1,4 @@
-//! Gives a slave a store to start from: the master's newest checkpoint, the files of held messages
+//! Gives a slave a store to start from: the master's newest checkpoint, the files of deferred messages
 //! that it names, and the log up to it. The slave makes its own indexes.
 
 use std::io::{self, ErrorKind};
@@ -14,7 +14,7 @@ use crate::store::commit_log::segment::{self, Header, LogIdentity};
 use crate::store::commit_log::{Position, Salt, Segment};
 use crate::store::disk::{Access, Disk, File};
 use crate::store::{FORMAT_VERSION, ReadError, Reader, check_version};
-use crate::store::{folders, held, list_numbered, rebuild};
+use crate::store::{deferred, folders, list_numbered, rebuild};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Kind {
@@ -23,7 +23,8 @@ enum Kind {
         base: LogOffset,
         size: u64,
     },
-    Held {
+    #[serde(rename = "Held")]
+    Deferred {
         number: u64,
     },
     Checkpoint,
@@ -76,8 +77,8 @@ impl Seed {
         }));
         let mut held = Vec::new();
         for number in checkpoint.held.files() {
-            let file = disk.open(&held::path(number), Access::Read)?;
-            parts.push(Part { kind: Kind::Held { number }, bytes: file.size()? });
+            let file = disk.open(&deferred::path(number), Access::Read)?;
+            parts.push(Part { kind: Kind::Deferred { number }, bytes: file.size()? });
             held.push((number, file));
         }
         let checkpoint = postcard::to_stdvec(&checkpoint).map_err(io::Error::other)?;
@@ -98,7 +99,7 @@ impl Seed {
                 let range = start..start + length as u64;
                 reader.log.read(&range, None)?.get(&range).unwrap_or_default().into()
             }
-            Kind::Held { number } => {
+            Kind::Deferred { number } => {
                 let (mut bytes, mut files) = (vec![0; length], self.held.iter());
                 let (_, file) = files.find(|it| it.0 == number).expect("each is opened");
                 file.read_at(&mut bytes, position)?;
@@ -177,7 +178,9 @@ impl Sowing {
                 let log = LogIdentity { id: self.manifest.log_id, salt: Salt(self.manifest.salt) };
                 Some(Segment::build(&*self.disk, Header { log, base, size })?.file.clone())
             }
-            Kind::Held { number } => Some(self.disk.open(&held::path(number), Access::Write)?),
+            Kind::Deferred { number } => {
+                Some(self.disk.open(&deferred::path(number), Access::Write)?)
+            }
             Kind::Checkpoint => None,
         };
         if bytes == 0 { self.close_part() } else { Ok(()) }
@@ -195,7 +198,7 @@ impl Sowing {
         let checkpoint =
             postcard::from_bytes(&self.checkpoint).ok().filter(Checkpoint::is_coherent);
         let checkpoint = checkpoint.ok_or_else(|| invalid("the master's checkpoint is damaged"))?;
-        [segment::DIRECTORY, held::DIRECTORY].iter().try_for_each(|it| disk.sync_dir(it))?;
+        [segment::DIRECTORY, deferred::DIRECTORY].iter().try_for_each(|it| disk.sync_dir(it))?;
         Checkpoints::default().save(disk, &checkpoint)?;
         rebuild::arrange(disk)?;
         *standing = Standing { needs_seed: false, has_copied: true, owed, ..standing.clone() };

@@ -27,7 +27,7 @@ impl Cursor {
 }
 
 /// The answer to a fetch: whole frames, or a piece of one.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Load {
     pub bytes: Vec<u8>,
     pub next: Cursor,
@@ -40,7 +40,7 @@ impl Reader {
     pub fn load(&self, from: Cursor, written: LogOffset) -> Result<Load, ReadError> {
         let (extent, following) = {
             let extents = self.segments.read();
-            let extent = segment::holding(&extents, from.frame).ok_or(ReadError::Expired)?;
+            let extent = segment::containing(&extents, from.frame).ok_or(ReadError::Expired)?;
             let following = extents.get(&extent.end).map(|&end| end - extent.end);
             (extent, following)
         };

@@ -14,7 +14,7 @@ use crate::message::record::Record;
 use crate::message::{GroupId, LogOffset, QueueOffset, TopicId};
 use crate::store::catalog::{Change, Group, Roster, Topic};
 use crate::store::commit_log::envelope;
-use crate::store::held::Ticket;
+use crate::store::deferred::DeferredId;
 
 pub struct Selection {
     pub topic: Option<String>,
@@ -40,9 +40,9 @@ pub enum Listed<'a> {
         queue: u32,
         offset: QueueOffset,
     },
-    Held(Ticket, &'a Record<'a>),
-    Finished(Ticket),
-    Checked(Ticket),
+    Deferred(DeferredId, &'a Record<'a>),
+    Finished(DeferredId),
+    Checked(DeferredId),
     Damage(&'a Fault),
 }
 
@@ -122,11 +122,15 @@ impl Lister<'_> {
             }
             Change::Withhold(bits) => self.offer(at, None, Listed::Withheld(*bits)),
             Change::Roster(roster) => self.offer(at, None, Listed::Roster(roster)),
-            Change::Hold(hold) => hold.parcel.record().map_or(Ok(()), |record| {
-                self.offer(at, Some(record.topic()), Listed::Held(hold.ticket(at), &record))
+            Change::Defer(hold) => hold.encoded.record().map_or(Ok(()), |record| {
+                self.offer(
+                    at,
+                    Some(record.topic()),
+                    Listed::Deferred(hold.deferred_id(at), &record),
+                )
             }),
-            Change::Finish(ticket) => self.offer(at, None, Listed::Finished(*ticket)),
-            Change::Checked(ticket) => self.offer(at, None, Listed::Checked(*ticket)),
+            Change::Finish(deferred_id) => self.offer(at, None, Listed::Finished(*deferred_id)),
+            Change::Checked(deferred_id) => self.offer(at, None, Listed::Checked(*deferred_id)),
             Change::Offsets(offsets) => offsets.iter().try_for_each(|new| {
                 let name = |known: Option<&Arc<str>>, id: u32| {
                     known.cloned().unwrap_or_else(|| format!("#{id}").into())

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::message::perm::{READ, WRITE};
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId, names};
-use crate::protocol::perm::{READ, WRITE};
 use crate::store::Descriptor;
 use crate::store::catalog::{Catalog, Change, Topic};
 use crate::store::checkpoint::Checkpoint;
 use crate::store::commit_log::ENVELOPE_BYTES;
 use crate::store::consume_queue::{self, QueueFiles};
+use crate::store::deferred::DeferredTable;
 use crate::store::disk::Disk;
-use crate::store::held::Shelf;
 use crate::store::offsets::Offsets;
 
 /// No message takes less of the log.
@@ -53,7 +53,7 @@ impl Tally {
 pub struct Ledger {
     pub catalog: Catalog,
     pub offsets: Offsets,
-    pub held: Shelf,
+    pub held: DeferredTable,
     pub queues: BTreeMap<QueueKey, Tally>,
     /// The live topics.
     pub topics: FxHashMap<TopicId, Arc<Topic>>,
@@ -112,8 +112,8 @@ impl Ledger {
                 return self.offsets.remove_group(&self.catalog);
             }
             Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {}
-            Change::Hold(hold) => {
-                self.held.hold(hold.ticket(at + ENVELOPE_BYTES as u64), hold.parcel.clone())
+            Change::Defer(hold) => {
+                self.held.hold(hold.deferred_id(at + ENVELOPE_BYTES as u64), hold.encoded.clone())
             }
             Change::Finish(_) | Change::Checked(_) => self.held.note(change),
             Change::Offsets(offsets) => {

@@ -12,8 +12,8 @@ use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::{Position, segment};
 use crate::store::consume_queue::{self, Index, QueueIndex};
+use crate::store::deferred::DeferredStore;
 use crate::store::disk::{Access, Disk, File};
-use crate::store::held::Held;
 use crate::store::key_index::{self, KeyIndex, USUAL_RUN_BYTES};
 use crate::store::replica::History;
 use crate::store::state::State;
@@ -108,7 +108,7 @@ impl Survey {
             Default::default(),
             Timestamp(0),
         ));
-        let held = Arc::new(Held::new(disk.clone(), ledger.held));
+        let held = Arc::new(DeferredStore::new(disk.clone(), ledger.held));
         let (catalog, offsets, history) = (ledger.catalog, ledger.offsets, History::default());
         let state = State { position, history, catalog, offsets, index, keys, held };
         let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
@@ -132,7 +132,7 @@ impl Survey {
         index.sync()?;
 
         let keys = state.keys.settle(log_start)?;
-        let held = state.held.shelf().clone();
+        let held = state.held.table().clone();
         let State { catalog, mut offsets, .. } = state;
         let offsets = offsets.table(&catalog).clone();
         let (log_id, queues) = (layout.log.id, index.snapshot());

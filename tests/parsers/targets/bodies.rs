@@ -3,10 +3,10 @@
 use std::fmt::Debug;
 use std::net::SocketAddr;
 
+use ringmq::message::batch::next_entry;
 use ringmq::message::record::{Draft, Host, Record, Stamps};
 use ringmq::message::{TagHash, properties};
 use ringmq::protocol::Decoder;
-use ringmq::protocol::batch::next_entry;
 use ringmq::protocol::bodies::*;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! An SQL92 expression and, after a zero byte, the properties of a message.
 
-use ringmq::broker::filter::sql::{Mistake, Program};
+use ringmq::broker::features::filter::sql::{Mistake, Program};
 
 const PROPERTIES: &str = "a\u{1}5\u{2}b\u{1}-1.5e3\u{2}TAGS\u{1}it's 订单\u{2}c\u{1}true";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Buf;
 use ringmq::store::catalog::Change;
-use ringmq::store::held::{Hold, Kind, Ticket};
+use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 
 use super::*;
 
@@ -36,10 +36,10 @@ change_kinds![
     Change::DeleteGroup { keep_offsets: true, .. },
     Change::DeleteGroup { keep_offsets: false, .. },
     Change::Offsets(_),
-    Change::Hold(Hold { kind: Kind::Timer, .. }),
-    Change::Hold(Hold { kind: Kind::Half, .. }),
-    Change::Finish(Ticket { kind: Kind::Timer, .. }),
-    Change::Finish(Ticket { kind: Kind::Half, .. }),
+    Change::Defer(Deferral { kind: Kind::Timer, .. }),
+    Change::Defer(Deferral { kind: Kind::Half, .. }),
+    Change::Finish(DeferredId { kind: Kind::Timer, .. }),
+    Change::Finish(DeferredId { kind: Kind::Half, .. }),
     Change::Checked(_),
     Change::Withhold(_),
     Change::Roster(_),

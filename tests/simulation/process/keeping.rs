@@ -1,9 +1,9 @@
-//! The keeper's turns in a life, and the progress that it owes once nothing is lacking.
+//! The scheduler's turns in a life, and the progress that it owes once nothing is lacking.
 
 use std::time::Duration;
 
 use ringmq::message::names::ABANDONED_TOPIC;
-use ringmq::store::held::{Kind, Ticket};
+use ringmq::store::deferred::{DeferredId, Kind};
 
 use super::{KEEPER, MAX_IDLE_TURNS, Process};
 use crate::verdict::{Verdict, ensure};
@@ -17,17 +17,20 @@ impl Process<'_> {
     /// Call this with nothing lacking. Each timer that is due must soon be delivered, and each half
     /// message checked, whatever the disk and the clock have done before.
     pub fn keep_time(&mut self) -> Verdict {
-        self.holding.set_producer(true);
-        let (started, checks) = (self.world.wall, self.holding.witness.checks.clone());
+        self.deferred.set_producer(true);
+        let (started, checks) = (self.world.wall, self.deferred.witness.checks.clone());
         let policy = self.world.checks;
         let most_checks = self.world.model.latest.summary.held.len() as u32 * (policy.limit + 1);
         self.pass(LONGEST_SETBACK + 2 * policy.interval + PER_CHECK * most_checks)?;
 
-        let witness = &self.holding.witness;
+        let witness = &self.deferred.witness;
         ensure!(witness.has_heard_all(), "an errand is never run");
-        let late = self.waiting().find(|ticket| match ticket.kind {
-            Kind::Timer => ticket.due <= self.world.wall,
-            Kind::Half => ticket.due <= started && witness.checks.get(ticket) == checks.get(ticket),
+        let late = self.waiting().find(|deferred_id| match deferred_id.kind {
+            Kind::Timer => deferred_id.due <= self.world.wall,
+            Kind::Half => {
+                deferred_id.due <= started
+                    && witness.checks.get(deferred_id) == checks.get(deferred_id)
+            }
         });
         ensure!(late.is_none(), "{late:?} is overdue at {}", self.world.wall);
         Ok(())
@@ -37,7 +40,8 @@ impl Process<'_> {
     pub fn outwait_holds(&mut self) -> Verdict {
         // A retry that is still on its way becomes a timer.
         self.pass(Duration::ZERO)?;
-        let last = self.waiting().map(|ticket| ticket.due).fold(self.world.wall, Ord::max);
+        let last =
+            self.waiting().map(|deferred_id| deferred_id.due).fold(self.world.wall, Ord::max);
         self.world.set_clock(last);
         for _ in 0..=self.world.checks.limit {
             if self.waiting().next().is_some() {
@@ -50,34 +54,34 @@ impl Process<'_> {
     }
 
     /// A half message that is out of checks stays until there is a topic to abandon it to.
-    fn waiting(&self) -> impl Iterator<Item = Ticket> {
+    fn waiting(&self) -> impl Iterator<Item = DeferredId> {
         let summary = &self.world.model.latest.summary;
         let can_abandon = summary.topics.values().any(|topic| &*topic.name == ABANDONED_TOPIC);
-        summary.held.keys().copied().filter(move |&ticket| {
+        summary.held.keys().copied().filter(move |&deferred_id| {
             can_abandon
-                || ticket.kind == Kind::Timer
-                || !self.holding.witness.is_out_of_checks(ticket)
+                || deferred_id.kind == Kind::Timer
+                || !self.deferred.witness.is_out_of_checks(deferred_id)
         })
     }
 
-    pub(super) fn stop_keeper(&mut self) -> Verdict {
-        self.holding.stop();
+    pub(super) fn stop_scheduler(&mut self) -> Verdict {
+        self.deferred.stop();
         self.pass(Duration::ZERO)?;
-        ensure!(self.holding.witness.has_heard_all(), "the keeper stops with errands undone");
+        ensure!(self.deferred.witness.has_heard_all(), "the keeper stops with errands undone");
         Ok(())
     }
 
-    /// Lets time pass with all parties prompt, and then as much as the keeper's batch needs.
+    /// Lets time pass with all parties prompt, and then as much as the scheduler's batch needs.
     fn pass(&mut self, time: Duration) -> Verdict {
         let end = self.now + time;
         for _ in 0..MAX_IDLE_TURNS {
             self.finish_work()?;
             if !(self.take_lane()? || self.keep()?) {
-                if self.now >= end && self.holding.is_idle() {
+                if self.now >= end && self.deferred.is_idle() {
                     return Ok(());
                 }
                 let end = Some(end).filter(|end| self.now < *end);
-                let times = [self.holding.wake_at, self.writer.deadline(), end];
+                let times = [self.deferred.wake_at, self.writer.deadline(), end];
                 self.wait_until(times.into_iter().flatten().fold(self.upkeep_at, Ord::min));
             }
         }
@@ -85,19 +89,19 @@ impl Process<'_> {
     }
 
     pub(super) fn keep(&mut self) -> Verdict<bool> {
-        self.holding.turn(self.world, self.now)
+        self.deferred.turn(self.world, self.now)
     }
 
     pub(super) fn take_lane(&mut self) -> Verdict<bool> {
-        let Some((batch, appends)) = self.holding.lane.take() else { return Ok(false) };
+        let Some((batch, appends)) = self.deferred.lane.take() else { return Ok(false) };
         self.world.model.submit(appends);
         self.writer.append(KEEPER, batch, self.world.wall);
         self.learn_outcomes()?;
         Ok(true)
     }
 
-    pub(super) fn ask_keeper(&mut self) -> Verdict<bool> {
-        self.holding.request(self.world);
+    pub(super) fn ask_scheduler(&mut self) -> Verdict<bool> {
+        self.deferred.request(self.world);
         Ok(true)
     }
 }

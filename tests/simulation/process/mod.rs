@@ -1,4 +1,4 @@
-//! One life of a broker's store. The log role, the upkeep, the keeper, the readers and the disk
+//! One life of a broker's store. The log, the upkeep, the scheduler, the readers and the disk
 //! take turns in an order that the seed picks.
 
 mod keeping;
@@ -12,7 +12,7 @@ use ringmq::store::shortage::Shortage;
 use ringmq::store::{Chore, FlushMode, Opened, ReadError, Reader, Report, Upkeep};
 
 use crate::audit::{SlowPull, check_all, check_key, check_range};
-use crate::holding::Holding;
+use crate::deferred::Holding;
 use crate::run::World;
 use crate::verdict::{Failure, Verdict, ensure};
 
@@ -32,7 +32,7 @@ pub struct Process<'a> {
     writer: Writer,
     upkeep: Upkeep,
     reader: Reader,
-    holding: Holding,
+    deferred: Holding,
     effects: Vec<Effect>,
     chores: VecDeque<Chore>,
     reports: VecDeque<Report>,
@@ -48,7 +48,7 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     pub fn new(world: &'a mut World, flush: FlushMode, opened: Opened) -> Self {
         let now = Instant::now();
-        let holding = Holding::new(&opened, world.checks, &world.model.latest, now);
+        let deferred = Holding::new(&opened, world.checks, &world.model.latest, now);
         let Opened { writer, upkeep, reader, .. } = opened;
         Self {
             world,
@@ -56,7 +56,7 @@ impl<'a> Process<'a> {
             writer,
             upkeep,
             reader,
-            holding,
+            deferred,
             effects: Vec::new(),
             chores: VecDeque::new(),
             reports: VecDeque::new(),
@@ -78,7 +78,7 @@ impl<'a> Process<'a> {
         }
         if self.world.workload.held_percent > 0 {
             let parties: [fn(&mut Self) -> Verdict<bool>; 3] =
-                [Self::keep, Self::take_lane, Self::ask_keeper];
+                [Self::keep, Self::take_lane, Self::ask_scheduler];
             for (party, most) in parties.into_iter().zip([6, 6, 4]) {
                 lots.extend(std::iter::repeat_n(party, self.world.random.usize(1..=most)));
             }
@@ -88,7 +88,7 @@ impl<'a> Process<'a> {
                 self.world.change_supply();
             }
             lots[self.world.random.usize(..lots.len())](self)?;
-            // The log role may take several inputs before it polls.
+            // The log may take several inputs before it polls.
             if self.world.random.u8(..4) != 0 {
                 self.poll()?;
             }
@@ -141,10 +141,10 @@ impl<'a> Process<'a> {
             let is_due = oldest.is_some_and(|at| !on_full_disk || at.log_offset < in_use);
             ensure!(!is_due, "{queue:?} keeps the message with {oldest:?} past its time");
         }
-        for ticket in model.latest.summary.held.keys() {
-            let is_due = !on_full_disk || ticket.id < in_use;
-            let hold = self.reader.message_at(ticket.id, self.reader.indexed())?;
-            ensure!(!is_due || hold.is_none(), "{ticket:?} keeps its segment past its time");
+        for deferred_id in model.latest.summary.held.keys() {
+            let is_due = !on_full_disk || deferred_id.id < in_use;
+            let hold = self.reader.message_at(deferred_id.id, self.reader.indexed())?;
+            ensure!(!is_due || hold.is_none(), "{deferred_id:?} keeps its segment past its time");
         }
         check_all(&self.reader, &model.latest, policy)
     }
@@ -161,7 +161,7 @@ impl<'a> Process<'a> {
     }
 
     pub fn shut_down(&mut self) -> Verdict {
-        self.stop_keeper()?;
+        self.stop_scheduler()?;
         self.writer.close();
         self.finish_work()?;
         ensure!(self.writer.is_closed(), "the writer does not close");
@@ -210,7 +210,7 @@ impl<'a> Process<'a> {
                     disk.note(format_args!("commit {:?}", commit.contents.end));
                     model.commit(&commit)?;
                     policy.note_written(commit.contents.end.offset);
-                    self.holding.commit(&commit.contents);
+                    self.deferred.commit(&commit.contents);
                     if self.flush == FlushMode::Sync {
                         model.synced(commit.contents.end.offset);
                     }
@@ -218,7 +218,7 @@ impl<'a> Process<'a> {
                 Effect::Answer(origin, batch) => {
                     model.answer(&batch)?;
                     if origin == KEEPER {
-                        self.holding.give_back(batch);
+                        self.deferred.give_back(batch);
                     }
                 }
                 Effect::Chore(chore) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ringmq::broker::replication::Role;
+use ringmq::broker::features::replication::Role;
 use ringmq::runtime::buffers::BLOCK;
 use ringmq::store::replica::Cursor;
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq::broker::replication::{Mode, Report, Role};
+use ringmq::broker::features::replication::{Mode, Report, Role};
 use ringmq::message::Timestamp;
 use ringmq::store::commit_log::max_append_bytes;
 use ringmq::store::shortage::Shortage;
@@ -186,7 +186,7 @@ impl Cluster {
     /// A disk that has stopped takes its process with it.
     fn turn(&mut self, party: Party, at: usize) -> Verdict<bool> {
         let result = party(self, at).and_then(|is_busy| {
-            // The log role may take several inputs before it polls.
+            // The log may take several inputs before it polls.
             let polls = is_busy && self.world.random.u8(..4) != 0;
             let process = self.nodes[at].process().filter(|_| polls);
             process.map_or(Ok(()), |it| it.step(&mut self.world)).map(|()| is_busy)

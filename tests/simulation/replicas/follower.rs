@@ -4,8 +4,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq::broker::replication::identity::{Own, give_way};
-use ringmq::broker::replication::{Hello, Link, Progress, Report, Role, Verdict as Word, Welcome};
+use ringmq::broker::features::replication::identity::{Own, give_way};
+use ringmq::broker::features::replication::{
+    Hello, Link, Progress, Report, Role, Verdict as Word, Welcome,
+};
 use ringmq::store::commit_log::Flaw;
 use ringmq::store::replica::{Cursor, Sowing};
 

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
-use ringmq::broker::replication::identity::{Own, demote};
-use ringmq::broker::replication::{Hello, Link, Mode, Role, Served, Verdict as Word, roster};
+use ringmq::broker::features::replication::identity::{Own, demote};
+use ringmq::broker::features::replication::{
+    Hello, Link, Mode, Role, Served, Verdict as Word, roster,
+};
 use ringmq::store::ReadError;
 use ringmq::store::catalog::Roster;
 use ringmq::store::commit_log::Shipment;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq::broker::replication::{Hello, Verdict as Word, Welcome};
+use ringmq::broker::features::replication::{Hello, Verdict as Word, Welcome};
 use ringmq::message::LogOffset;
 
 use super::lineage::{Lineage, Point};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use ringmq::broker::replication::{Hello, Link, Progress, Welcome};
+use ringmq::broker::features::replication::{Hello, Link, Progress, Welcome};
 use ringmq::store::commit_log::Shipment;
 use ringmq::store::replica::{Cursor, Manifest};
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq::broker::replication::identity::{Own, adopt_id, demote};
-use ringmq::broker::replication::{Hello, Link, Report, Role, Welcome};
+use ringmq::broker::features::replication::identity::{Own, adopt_id, demote};
+use ringmq::broker::features::replication::{Hello, Link, Report, Role, Welcome};
 use ringmq::message::LogOffset;
 use ringmq::store;
 use ringmq::store::disk::{Access, Disk};

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use ringmq::broker::replication::{Report, Role, promotion, roster};
+use ringmq::broker::features::replication::{Report, Role, promotion, roster};
 
 use super::cluster::{Cluster, OPERATOR};
 use crate::verdict::Verdict;

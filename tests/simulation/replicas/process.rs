@@ -1,9 +1,11 @@
-//! A node's open store, with the replicator between it and the clients, as the log role has them.
+//! A node's open store, with the replicator between it and the clients, as the log has them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use ringmq::broker::replication::{Event, Link, Mode, Progress, Replicator, Served, Settings};
+use ringmq::broker::features::replication::{
+    Event, Link, Mode, Progress, Replicator, Served, Settings,
+};
 use ringmq::message::{LogOffset, QueueKey, QueueOffset};
 use ringmq::store::catalog::{Change, Roster};
 use ringmq::store::commit_log::{Batch, Effect, IoId, Writer};
@@ -128,9 +130,9 @@ impl Process {
         let known = &self.ledger.summary;
         let (mut batch, mut appends) = world.workload.batch(known, is_editing, world.wall);
         let ending = world.random.choice(known.held.keys());
-        if let Some(&ticket) = ending.filter(|_| !is_editing && world.random.u8(..4) == 0) {
-            batch.push_change(Change::Finish(ticket));
-            appends.push(Append::Change(Change::Finish(ticket)));
+        if let Some(&deferred_id) = ending.filter(|_| !is_editing && world.random.u8(..4) == 0) {
+            batch.push_change(Change::Finish(deferred_id));
+            appends.push(Append::Change(Change::Finish(deferred_id)));
         }
         self.submit(world, SHARD, batch, appends);
     }
@@ -155,8 +157,8 @@ impl Process {
                 let (Some(mut append), Ok(placed)) = (appends.pop_front(), outcome) else {
                     continue;
                 };
-                if let Append::Hold(ticket, _) = &mut append {
-                    ticket.id = placed.log_offset;
+                if let Append::Defer(deferred_id, _) = &mut append {
+                    deferred_id.id = placed.log_offset;
                 }
                 self.ledger.apply(&append);
                 let at = Point { run: self.run, offset: placed.log_offset };
@@ -231,7 +233,7 @@ impl Process {
             return Ok(());
         }
         for (at, outcome) in batch.outcomes().iter().enumerate() {
-            if let (Ok(placed), None | Some(Change::Hold(_) | Change::Finish(_))) =
+            if let (Ok(placed), None | Some(Change::Defer(_) | Change::Finish(_))) =
                 (outcome, batch.change(at))
             {
                 self.acknowledged += 1;

@@ -8,7 +8,7 @@ use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::topic::is_built_in;
 use crate::client::admin::{Broker, TopicSettings};
 use crate::client::route::BrokerRoute;
-use crate::protocol::perm::WRITE;
+use crate::message::perm::WRITE;
 
 const PERMISSION: &str = "brokerPermission";
 

@@ -12,7 +12,7 @@ use crate::store::clock::is_far_ahead;
 use crate::store::commit_log::batch::{Append, Slot, Target};
 use crate::store::commit_log::{Batch, Placed, Refused, envelope, frame};
 use crate::store::consume_queue::Entry;
-use crate::store::held::{Kind, Ticket};
+use crate::store::deferred::{DeferredId, Kind};
 
 /// Until the next segment exists, an eighth of the current one, up to this, is kept for changes.
 /// An eighth of that in turn is kept for deletions, which offsets could otherwise crowd out.
@@ -54,8 +54,8 @@ impl Framer {
             let bytes = batch.start_of(at).1..append.bytes_end as usize;
             let room = match (&append.target, batch.outcomes.last()) {
                 // A small timer must not overtake a large one for which there was no room.
-                (Target::Release(_, ticket), Some(Err(refused @ Refused::Shortage(_))))
-                    if ticket.kind == Kind::Timer =>
+                (Target::Release(_, deferred_id), Some(Err(refused @ Refused::Shortage(_))))
+                    if deferred_id.kind == Kind::Timer =>
                 {
                     Room::Refused(refused.clone())
                 }
@@ -80,7 +80,9 @@ impl Framer {
                         longest_run = 1;
                     }
                 }
-                (Room::Made(_), Target::Release(_, ticket)) => self.place_release(batch, **ticket),
+                (Room::Made(_), Target::Release(_, deferred_id)) => {
+                    self.place_release(batch, **deferred_id)
+                }
             }
         }
         true
@@ -91,7 +93,7 @@ impl Framer {
         let kept = match target {
             _ if let Some(Bar::Everything(why)) = self.bar => return Room::barred(why),
             Target::State(change) if matches!(**change, Change::DeleteTopic { .. }) => 0,
-            Target::State(change) if !matches!(**change, Change::Hold(_)) => {
+            Target::State(change) if !matches!(**change, Change::Defer(_)) => {
                 for_changes / KEPT_SHARE
             }
             _ if let Some(Bar::Messages(why)) = self.bar => return Room::barred(why),
@@ -150,22 +152,22 @@ impl Framer {
         contents.keys.extend(batch.keys(first_slot..slot, first_message));
     }
 
-    fn place_release(&mut self, batch: &mut Batch, ticket: Ticket) {
+    fn place_release(&mut self, batch: &mut Batch, deferred_id: DeferredId) {
         let at = batch.outcomes.len();
         let (slot, start) = batch.start_of(at);
         let finish =
             start + envelope::BYTES + batch.slots[slot].size as usize..batch.start_of(at + 1).1;
         // A retry or a delay level that was timed by a clock that was ahead comes before its time.
         let record = &batch.bytes[start + envelope::BYTES..finish.start];
-        let is_misdated = is_far_ahead(ticket.due, self.clock)
+        let is_misdated = is_far_ahead(deferred_id.due, self.clock)
             && Record::parse(record).is_some_and(|it| it.property("DELAY").is_some());
-        if ticket.kind == Kind::Timer && !is_misdated {
-            // The log may have read its clock just before the keeper did.
-            self.clock = self.clock.max(ticket.due);
+        if deferred_id.kind == Kind::Timer && !is_misdated {
+            // The log may have read its clock just before the scheduler did.
+            self.clock = self.clock.max(deferred_id.due);
         }
         self.place_messages(batch, 1, finish.start);
         if batch.outcomes[at].is_ok() {
-            self.place_change(&batch.bytes[finish], &Change::Finish(ticket));
+            self.place_change(&batch.bytes[finish], &Change::Finish(deferred_id));
         }
     }
 

@@ -16,7 +16,7 @@ pub struct MemoryDisk(Mutex<BTreeMap<String, Arc<MemoryFile>>>);
 struct MemoryFile(Mutex<Vec<u8>>);
 
 impl MemoryDisk {
-    pub fn holding(files: Files) -> Arc<Self> {
+    pub fn containing(files: Files) -> Arc<Self> {
         let open = |(path, bytes)| (path, Arc::new(MemoryFile(Mutex::new(bytes))));
         Arc::new(Self(Mutex::new(files.into_iter().map(open).collect())))
     }

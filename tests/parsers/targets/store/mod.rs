@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use ringmq::message::record::Record;
 use ringmq::message::{QueueKey, QueueOffset};
-use ringmq::store::held::{self, Held, Ticket};
+use ringmq::store::deferred::{self, DeferredId, DeferredStore};
 use ringmq::store::{self, ReadError, Reader};
 
 use damage::{KINDS, Kind, edit};
@@ -69,7 +69,7 @@ pub fn check(input: &[u8]) -> bool {
     }
     let (intact, log_intact) = (files == sample.files, log(&files).eq(log(&sample.files)));
 
-    let Ok(opened) = store::open(MemoryDisk::holding(files), sample.config, &mut || 8) else {
+    let Ok(opened) = store::open(MemoryDisk::containing(files), sample.config, &mut || 8) else {
         assert!(!intact, "an intact store does not open");
         return false;
     };
@@ -87,17 +87,17 @@ fn log(files: &Files) -> impl Iterator<Item = (&String, &Vec<u8>)> {
     files.iter().filter(|(path, _)| path.starts_with("commitlog"))
 }
 
-/// Goes through the held messages as the keeper does, and returns how many could be read.
-fn read_held(held: &Held, forged: bool) -> usize {
+/// Goes through the deferred messages as the scheduler does, and returns how many could be read.
+fn read_held(held: &DeferredStore, forged: bool) -> usize {
     let mut count = 0;
-    for kind in [held::Kind::Timer, held::Kind::Half] {
-        let mut from = Ticket::first(kind);
-        while from < Ticket::end(kind) {
+    for kind in [deferred::Kind::Timer, deferred::Kind::Half] {
+        let mut from = DeferredId::first(kind);
+        while from < DeferredId::end(kind) {
             let Ok(listing) = held.list(from) else { break };
-            for ticket in listing.tickets {
-                let Ok(Some(parcel)) = held.get(ticket) else { continue };
+            for deferred_id in listing.deferred_ids {
+                let Ok(Some(encoded)) = held.get(deferred_id) else { continue };
                 // A checkpoint is the only witness of those that it holds.
-                assert!(forged || parcel == sample::parcel(ticket.due));
+                assert!(forged || encoded == sample::encoded(deferred_id.due));
                 count += 1;
             }
             from = listing.end;

@@ -1,4 +1,4 @@
-//! A little store, written by the real code: a few segments, index files, held messages and two
+//! A little store, written by the real code: a few segments, index files, deferred messages and two
 //! checkpoints, with every kind of record both before and after the newer one.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::time::Instant;
 use ringmq::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
-use ringmq::store::held::{Hold, Kind, Parcel};
+use ringmq::store::deferred::{Deferral, EncodedMessage, Kind};
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
 
 use super::super::bodies::draft;
@@ -33,10 +33,10 @@ pub fn body(queue: QueueKey, offset: QueueOffset) -> Vec<u8> {
     format!("{}/{}/{offset};", queue.topic.0, queue.queue).repeat(8).into()
 }
 
-/// A held message tells when it is due.
-pub fn parcel(due: Timestamp) -> Parcel {
+/// A deferred message tells when it is due.
+pub fn encoded(due: Timestamp) -> EncodedMessage {
     let (host, body) = (SocketAddr::from(([127, 0, 0, 1], 1)).into(), due.to_string());
-    Parcel::of(KEPT, &draft(&host, 0, body.as_bytes()), Timestamp(0))
+    EncodedMessage::of(KEPT, &draft(&host, 0, body.as_bytes()), Timestamp(0))
 }
 
 /// The round in which each message is held. The first two end up in a file.
@@ -49,8 +49,8 @@ impl Sample {
         let mut config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
         config.retention_bytes = expiry.then_some(SEGMENT_BYTES);
         (config.checkpoint_bytes, config.riding_entries) = (SEGMENT_BYTES, 8);
-        (config.reserve_bytes, config.held_bytes) = (0, 16 << 10);
-        let (disk, mut ends) = (MemoryDisk::holding(Files::new()), BTreeMap::new());
+        (config.reserve_bytes, config.deferred_bytes) = (0, 16 << 10);
+        let (disk, mut ends) = (MemoryDisk::containing(Files::new()), BTreeMap::new());
         let mut store = store::open(disk.clone(), config, &mut || 7).unwrap();
         let mut now = Instant::now();
         for round in 0..ROUNDS {
@@ -58,7 +58,7 @@ impl Sample {
             changes(round).into_iter().for_each(|change| batch.push_change(change));
             for (_, kind) in HELD.into_iter().filter(|(held_in, _)| *held_in == round) {
                 let due = Timestamp(1000 + round);
-                batch.push_change(Change::Hold(Hold { kind, due, parcel: parcel(due) }));
+                batch.push_change(Change::Defer(Deferral { kind, due, encoded: encoded(due) }));
             }
             // The entries of a quiet queue ride in the checkpoint, and a busy one's go to a file.
             // The last queue has no message to replay, so only a checkpoint tells where it ends.

@@ -1,0 +1,130 @@
+//! A client's connection as every thread may know it, and the address of a reply on it.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use super::error::Error;
+use crate::access::Account;
+use crate::broker::budget::Budget;
+
+/// A peer's share of a pool shrinks as the pool fills, so a peer that uses little is served however
+/// much others use. Every peer may always use this much.
+const LEAST_SHARE_BYTES: usize = 2 << 10;
+/// A peer's unsent replies may take this part of the free output memory.
+const OUTPUT_SHARE: usize = 8;
+
+/// Numbers a connection. No number is used twice, so a late reply cannot reach a stranger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub u64);
+
+/// What a front end needs in order to pair a reply with its request. The default awaits none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RequestTag(pub u64);
+
+impl RequestTag {
+    #[inline]
+    pub fn awaits_reply(self) -> bool {
+        self != Self::default()
+    }
+}
+
+/// Where the reply to one request goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplyTo {
+    pub shard: u32,
+    pub slot: u32,
+    pub peer: PeerId,
+    pub request: RequestTag,
+}
+
+#[derive(Debug)]
+pub struct Peer {
+    pub id: PeerId,
+    pub address: SocketAddr,
+    pub shard: usize,
+    /// The connection's place in its shard's table.
+    pub slot: usize,
+    /// Bytes of replies that are on their way to the connection's shard.
+    pub in_transit: AtomicUsize,
+    /// Bytes that the shard has not yet been able to send.
+    pub unsent: AtomicUsize,
+    /// The memory of the connection's unanswered requests.
+    pub request_bytes: AtomicUsize,
+    pub closed: AtomicBool,
+    pub budget: &'static Budget,
+    /// Known from the connection's first heartbeat.
+    pub software: OnceLock<Software>,
+    /// The account that signed this connection's first request.
+    pub account: OnceLock<Arc<Account>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Software {
+    pub language: &'static str,
+    pub version: i32,
+}
+
+impl Peer {
+    pub fn new(
+        id: PeerId,
+        address: SocketAddr,
+        shard: usize,
+        slot: usize,
+        budget: &'static Budget,
+    ) -> Arc<Self> {
+        let (in_transit, unsent, request_bytes, closed, software, account) = Default::default();
+        Arc::new(Self {
+            id,
+            address,
+            shard,
+            slot,
+            in_transit,
+            unsent,
+            request_bytes,
+            closed,
+            budget,
+            software,
+            account,
+        })
+    }
+
+    #[inline]
+    pub fn reply_to(&self, request: RequestTag) -> ReplyTo {
+        ReplyTo { shard: self.shard as u32, slot: self.slot as u32, peer: self.id, request }
+    }
+
+    #[inline]
+    fn is_congested(&self) -> bool {
+        let waiting = self.in_transit.load(Relaxed) + self.unsent.load(Relaxed);
+        waiting > LEAST_SHARE_BYTES && waiting > self.budget.output.free() / OUTPUT_SHARE
+    }
+
+    /// A peer that may not be read has a reply to come, which makes its shard look at it again.
+    #[inline]
+    pub fn may_be_read(&self) -> bool {
+        let used = self.request_bytes.load(Relaxed);
+        !self.is_congested()
+            && (used <= LEAST_SHARE_BYTES || used / 2 <= self.budget.requests.free())
+    }
+
+    pub fn may_be_given_messages(&self) -> bool {
+        !self.is_congested() && self.budget.output.free() > 0
+    }
+
+    /// A small request can bring 16 MiB, so the replies to a peer that does not read must not add up.
+    pub fn check_has_room(&self) -> Result<(), Error> {
+        let why = "too many replies are waiting to be read; ask again";
+        self.may_be_given_messages().then_some(()).ok_or_else(|| Error::unavailable(why))
+    }
+
+    /// This share is half of the one for being read, so a peer cannot block itself by parking.
+    pub fn may_park(&self) -> bool {
+        self.request_bytes.load(Relaxed) <= self.budget.requests.free()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
+    }
+}

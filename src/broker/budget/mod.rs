@@ -1,0 +1,76 @@
+//! How `--memory` is divided. What these shares leave, about a quarter, is for the tables of
+//! topics, queues and offsets, whose limits follow the budget too.
+
+pub mod overdraft;
+
+use self::overdraft::Line;
+use crate::runtime::memory::Pool;
+
+#[derive(Debug)]
+pub struct Budget {
+    pub bytes: usize,
+    /// Receive buffers.
+    pub input: Pool,
+    pub input_line: Line,
+    /// Replies that have not left yet.
+    pub output: Pool,
+    /// Requests that are parked or on another thread, group members and compiled filters.
+    pub requests: Pool,
+    /// What is durable, and waits for the upkeep.
+    pub unapplied: Pool,
+}
+
+impl Budget {
+    /// It lasts as long as the process.
+    pub fn new(bytes: usize) -> &'static Self {
+        let [input, output, requests] = [(); 3].map(|()| Pool::new(bytes / 8));
+        Box::leak(Box::new(Self {
+            bytes,
+            input,
+            input_line: Line::default(),
+            output,
+            requests,
+            unapplied: Pool::new(bytes / 16),
+        }))
+    }
+
+    /// The newest frames of the log.
+    pub fn cache_bytes(&self) -> u64 {
+        self.bytes as u64 / 4
+    }
+
+    /// Sends on their way to the disk. Each is held twice, in its batch and in its frame.
+    pub fn append_bytes(&self) -> usize {
+        self.bytes / 32
+    }
+
+    /// The descriptors of messages that wait for a slave.
+    pub fn uncommitted_bytes(&self) -> usize {
+        self.bytes / 16
+    }
+
+    /// The part of `requests` for the filters that shards keep in case a pull brings them again.
+    pub fn recent_filter_bytes(&self) -> usize {
+        self.bytes / 64
+    }
+
+    /// One with TLS holds its keys and a part of a record, beside what the pools count.
+    pub fn max_connections(&self, with_tls: bool) -> usize {
+        self.bytes / if with_tls { 128 << 10 } else { 16 << 10 }
+    }
+
+    /// Of all topics together. It is also the limit on queue locks.
+    pub fn max_queues(&self) -> usize {
+        self.bytes / (2 << 10)
+    }
+
+    /// Of topics and of groups' use of them. Each shard counts for itself.
+    pub fn max_counters(&self) -> usize {
+        self.bytes / (16 << 10)
+    }
+
+    /// One for each queue that each group has consumed from.
+    pub fn max_offsets(&self) -> usize {
+        self.bytes / (1 << 10)
+    }
+}

@@ -1,0 +1,75 @@
+//! The choice of messages by their properties, within a bound on work.
+
+use bytes::Bytes;
+
+use super::pull::{MAX_BYTES, Pull};
+use crate::broker::features::filter::sql::Program;
+use crate::message::QueueOffset;
+use crate::message::record::Record;
+
+/// What one pull may spend on a shard, in the units of a filter's work. Once the pulls of one turn
+/// have spent as much together, the others wait for the next.
+pub const SHARD_WORK: usize = 256 << 10;
+/// What one pull may spend on a reader. Its first message is judged whatever that takes.
+const READER_WORK: usize = 4 * SHARD_WORK;
+
+/// Is offered a queue's records in order, and keeps those that match.
+pub struct FilterScan<'a> {
+    program: &'a Program,
+    max_records: usize,
+    record_bytes: u64,
+    must_judge: bool,
+    /// It is 0 from when a record has been turned away for its cost.
+    pub work_left: usize,
+    is_full: bool,
+    pub records: Vec<Bytes>,
+    /// Just past the last record that was kept or filtered out.
+    pub next: QueueOffset,
+}
+
+impl<'a> FilterScan<'a> {
+    pub fn on_shard(pull: &Pull, program: &'a Program, from: QueueOffset) -> Self {
+        Self {
+            program,
+            max_records: pull.limit(),
+            record_bytes: 0,
+            must_judge: false,
+            work_left: SHARD_WORK,
+            is_full: false,
+            records: Vec::new(),
+            next: from,
+        }
+    }
+
+    pub fn on_reader(pull: &Pull, program: &'a Program, from: QueueOffset) -> Self {
+        Self { must_judge: true, work_left: READER_WORK, ..Self::on_shard(pull, program, from) }
+    }
+
+    /// From now on it ignores what it is offered.
+    pub fn is_done(&self) -> bool {
+        self.is_full || self.work_left == 0
+    }
+
+    pub fn offer(&mut self, offset: QueueOffset, record: Bytes) {
+        if self.is_done() {
+            return;
+        }
+        let properties = Record::parse(&record).expect("the log holds records").properties();
+        let trial = self.program.prepare(properties);
+        let may_judge = std::mem::take(&mut self.must_judge) || trial.work() <= self.work_left;
+        self.work_left = self.work_left.saturating_sub(trial.work());
+        if !may_judge {
+            return;
+        }
+        if trial.matches() {
+            self.record_bytes += record.len() as u64;
+            if self.record_bytes > MAX_BYTES && !self.records.is_empty() {
+                self.is_full = true;
+                return;
+            }
+            self.records.push(record);
+            self.is_full = self.records.len() == self.max_records;
+        }
+        self.next = offset + 1;
+    }
+}

@@ -1,0 +1,114 @@
+//! A pull, and the choice of the messages that answer it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::broker::api::{Answer, PullResult, Pulled};
+use crate::broker::features::filter::Filter;
+use crate::message::QueueOffset;
+use crate::store::consume_queue::Entry;
+
+// The limits of one reply are Apache's. It holds at least one record, however large.
+pub const MAX_RECORDS: usize = 32;
+pub const MAX_BYTES: u64 = 256 << 10;
+/// A filter that matches little looks at this many entries, and lets the client ask again.
+const MAX_EXAMINED: usize = 800;
+
+#[derive(Clone, Debug)]
+pub struct Pull {
+    /// Clients may send a negative offset, which is before any queue's start.
+    pub offset: Option<QueueOffset>,
+    pub max_records: usize,
+    pub filter: Filter,
+    /// How long to wait at the end of the queue.
+    pub max_wait: Duration,
+}
+
+/// The messages that a reply will hold.
+pub struct Selection {
+    pub messages: Vec<(QueueOffset, Entry)>,
+    /// Just past the last entry that was taken or filtered out.
+    pub next: QueueOffset,
+}
+
+impl Pull {
+    /// The most records in its reply.
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.max_records.clamp(1, MAX_RECORDS)
+    }
+
+    /// The most entries that [`select`](Self::select) can need.
+    pub fn reach(&self) -> usize {
+        if matches!(self.filter, Filter::All) { self.limit() } else { MAX_EXAMINED }
+    }
+
+    /// Chooses among `entries`, the first of which is at `from`. It sees only tags, so what it
+    /// chooses for an SQL92 filter has yet to pass a [`FilterScan`](super::filter_scan::Sieve).
+    pub fn select<'a>(
+        &self,
+        from: QueueOffset,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> Selection {
+        let limit = self.limit();
+        let (mut messages, mut next, mut bytes) = (Vec::with_capacity(limit), from, 0);
+        for entry in entries.take(MAX_EXAMINED) {
+            // The tag of a damaged entry means nothing. Reading its record heals it.
+            let wanted =
+                if entry.is_plausible() { self.filter.admits(entry.tag) } else { !entry.is_lost() };
+            if wanted {
+                bytes += u64::from(entry.size);
+                if bytes > MAX_BYTES && !messages.is_empty() {
+                    break;
+                }
+                messages.push((next, *entry));
+            }
+            next += 1;
+            if messages.len() == limit {
+                break;
+            }
+        }
+        Selection { messages, next }
+    }
+}
+
+pub fn pulled(result: PullResult, next: QueueOffset, bounds: Range<QueueOffset>) -> Answer {
+    Answer::Pulled(Pulled { result, next, bounds })
+}
+
+/// The answer that carries `records`, which a filter may have left empty.
+pub fn found(records: Vec<Bytes>, next: QueueOffset, bounds: Range<QueueOffset>) -> Answer {
+    pulled(
+        if records.is_empty() { PullResult::Again } else { PullResult::Found(records) },
+        next,
+        bounds,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::TagHash;
+
+    #[test]
+    fn the_next_offset_never_passes_an_unsent_match() {
+        let entry =
+            |tag: &str, size| Entry { size, tag: TagHash::of(tag.as_bytes()), ..Entry::default() };
+        let table = [
+            // Filter, most records, entries, expected matches and next offset.
+            ("*", 0, vec![entry("a", 1); 5], 1, 1),
+            ("*", 100, vec![entry("a", 1); 50], 32, 32),
+            ("*", 32, vec![entry("a", 1 << 20); 2], 1, 1),
+            ("a", 32, vec![entry("a", 200_000), entry("b", 1), entry("a", 200_000)], 1, 2),
+            ("a", 32, vec![entry("b", 1); 1000], 0, 800),
+        ];
+        for (filter, max_records, entries, matches, next) in table {
+            let filter = Filter::of_tags(filter).unwrap();
+            let pull = Pull { offset: None, max_records, filter, max_wait: Duration::ZERO };
+            let selection = pull.select(QueueOffset(0), entries.iter());
+            assert_eq!((selection.messages.len(), selection.next), (matches, QueueOffset(next)));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Holds back what is written, from consumers and from those who sent it, until a slave has it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::Event;
+use crate::message::LogOffset;
+use crate::store::Applied;
+use crate::store::commit_log::{Batch, Commit, Shortfall};
+
+/// Java's producer gives a send 3 s, with its retries.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+struct Waiting {
+    origin: usize,
+    batch: Batch,
+    /// It is committed with the record at this offset.
+    last: Option<LogOffset>,
+    until: Instant,
+}
+
+pub struct Gate {
+    /// Otherwise all that is written is committed.
+    pub waits: bool,
+    pub committed: LogOffset,
+    written: LogOffset,
+    /// The end of the last frame that waits for a slave.
+    awaited: LogOffset,
+    /// The same, as of the last shortfall.
+    overdue: LogOffset,
+    frames: VecDeque<Commit>,
+    /// The memory that those take, beside their blocks.
+    pub weight: usize,
+    batches: VecDeque<Waiting>,
+    /// While there is one, batches do not wait, and frames wait without their blocks.
+    shortfall: Option<Shortfall>,
+}
+
+impl Gate {
+    pub fn open(end: LogOffset) -> Self {
+        let (frames, batches) = Default::default();
+        let (committed, written, awaited, overdue) = (end, end, end, end);
+        Self {
+            waits: false,
+            committed,
+            written,
+            awaited,
+            overdue,
+            frames,
+            weight: 0,
+            batches,
+            shortfall: None,
+        }
+    }
+
+    /// For a log that ends at `end`, in which `frames` lie beyond `committed`.
+    pub fn shut(committed: LogOffset, frames: Vec<Applied>, end: LogOffset) -> Self {
+        let awaited = frames.last().map_or(LogOffset(0), |last| last.end.offset);
+        let commit = |contents: Applied| {
+            let (offset, contents) = (contents.end.offset, Arc::new(contents));
+            Commit { offset, blocks: Bytes::new(), frame: 0..0, contents }
+        };
+        Self {
+            waits: true,
+            committed: if frames.is_empty() { end } else { committed },
+            awaited,
+            overdue: awaited,
+            weight: frames.iter().map(Applied::weight).sum(),
+            frames: frames.into_iter().map(commit).collect(),
+            shortfall: Some(Shortfall::NoSlave),
+            ..Self::open(end)
+        }
+    }
+
+    /// Whether a slave may have shown messages that this log holds back, and for a while.
+    pub fn may_be_behind(&self) -> bool {
+        self.committed < self.overdue
+    }
+
+    #[inline]
+    pub fn written<C>(&mut self, mut commit: Commit, events: &mut Vec<Event<C>>) {
+        self.written = commit.contents.end.offset;
+        if self.waits && commit.contents.awaits_slave() {
+            self.awaited = self.written;
+        }
+        if !self.waits || self.awaited <= self.committed {
+            self.committed = self.written;
+            events.push(Event::Commit(commit));
+        } else if self.shortfall.is_none() || lighten(&mut commit) {
+            self.weight += commit.contents.weight();
+            self.frames.push_back(commit);
+        }
+    }
+
+    #[inline]
+    pub fn answer<C>(
+        &mut self,
+        origin: usize,
+        batch: Batch,
+        now: Instant,
+        events: &mut Vec<Event<C>>,
+    ) {
+        let last = self.waits.then(|| batch.last_to_copy()).flatten();
+        if last.is_none() && self.batches.iter().all(|it| it.origin != origin) {
+            return events.push(Event::Answer(origin, batch));
+        }
+        self.batches.push_back(Waiting { origin, batch, last, until: now + PATIENCE });
+    }
+
+    /// A slave has the log up to `offset`.
+    pub fn copied<C>(&mut self, offset: LogOffset, events: &mut Vec<Event<C>>) {
+        if offset <= self.committed {
+            return;
+        }
+        self.shortfall = None;
+        self.committed = if offset >= self.awaited { self.written } else { offset };
+        while let Some(commit) =
+            self.frames.pop_front_if(|it| it.contents.end.offset <= self.committed)
+        {
+            self.weight -= commit.contents.weight();
+            events.push(Event::Commit(commit));
+        }
+    }
+
+    /// Answers the batches that are committed, or have waited in vain.
+    pub fn poll<C>(&mut self, has_slave: bool, now: Instant, events: &mut Vec<Event<C>>) {
+        if !self.waits {
+            return;
+        }
+        if self.shortfall.is_some() {
+            self.overdue = self.awaited;
+        }
+        self.shortfall.take_if(|it| has_slave && *it == Shortfall::NoSlave);
+        if !has_slave {
+            self.fall_short(Shortfall::NoSlave);
+        }
+        while let Some(&Waiting { last, until, .. }) = self.batches.front() {
+            let is_committed = last.is_none_or(|last| last < self.committed);
+            match self.shortfall {
+                None if !is_committed && now < until => return,
+                None if !is_committed => self.fall_short(Shortfall::SlaveIsLate),
+                _ => {}
+            }
+            let Waiting { origin, mut batch, .. } = self.batches.pop_front().expect("it is there");
+            batch.shortfall = self.shortfall.filter(|_| !is_committed);
+            batch.timeline.replicated = Some(now);
+            events.push(Event::Answer(origin, batch));
+        }
+    }
+
+    fn fall_short(&mut self, shortfall: Shortfall) {
+        if self.shortfall.replace(shortfall).is_none() {
+            self.overdue = self.awaited;
+            self.frames.retain_mut(lighten);
+            self.weight = self.frames.iter().map(|it| it.contents.weight()).sum();
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.batches.front().map(|it| it.until)
+    }
+}
+
+/// Leaves a frame's records to the disk. False if nobody needs to hear of it at all.
+fn lighten(commit: &mut Commit) -> bool {
+    commit.blocks = Bytes::new();
+    commit.contents.awaits_slave() || commit.contents.deletes()
+}

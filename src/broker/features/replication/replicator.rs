@@ -1,0 +1,254 @@
+//! Stands between the writer and the rest of the broker. On a master it feeds the slaves and says
+//! what is committed. On a slave it lets in the frames of a master whose term still holds.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::feed::{Feed, Link, Served};
+use super::gate::Gate;
+use super::handshake::judge;
+use super::{Hello, Mode, Role, SlaveState, Verdict, Welcome};
+use crate::message::{LogOffset, Timestamp};
+use crate::store::commit_log::{Bar, Batch, Commit, Flaw, Shipment, Writer};
+use crate::store::replica::{Cursor, Outline, Standing};
+use crate::store::{FlushMode, Opened};
+
+/// `C` is whoever has made a slave's request.
+pub enum Event<C> {
+    /// A frame that may now be read. Its blocks may have been left to the disk.
+    Commit(Commit),
+    /// As the writer's answer, once its appends are committed or have a shortfall.
+    Answer(usize, Batch),
+    Served(C, Served),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    pub flush: FlushMode,
+    /// The memory for messages that wait for a slave. Frames for slaves take half as much.
+    pub memory_bytes: usize,
+}
+
+/// How far a slave's log has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub written: LogOffset,
+    pub durable: LogOffset,
+    pub flaw: Option<Flaw>,
+}
+
+pub struct Replicator<C> {
+    settings: Settings,
+    standing: Standing,
+    /// Its start is that of the store as it was opened.
+    outline: Outline,
+    gate: Gate,
+    feed: Feed<C>,
+    is_leaving: bool,
+    bar: Option<Bar>,
+    pub events: Vec<Event<C>>,
+}
+
+impl<C> Replicator<C> {
+    /// It takes the messages that are not known to be committed out of the store's `queues`.
+    pub fn new(
+        store: &mut Opened,
+        standing: Standing,
+        settings: Settings,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let end = store.outline.end;
+        let is_promoted = standing.id == 0 && standing.led > end.term;
+        let waits =
+            if standing.id == 0 { settings.mode == Mode::Sync } else { !standing.has_copied };
+        let mut gate = Gate::open(end.offset);
+        if waits {
+            // What a promoted slave has copied is on two disks.
+            let is_copy = is_promoted && !standing.had_own_tail;
+            let frames = if is_copy { Vec::new() } else { store.reader.uncommitted(end)? };
+            let mut queues = FxHashMap::from_iter(store.queues.drain(..));
+            for message in frames.iter().flat_map(|frame| &frame.messages).rev() {
+                let end = message.queue_offset;
+                let bounds = queues.entry(message.queue).or_insert(end..end);
+                *bounds = bounds.start.min(end)..end;
+            }
+            store.queues.extend(queues);
+            gate = Gate::shut(end.committed, frames, end.offset);
+        }
+        if is_promoted {
+            store.writer.begin_term(standing.led);
+        }
+        Ok(Self {
+            settings,
+            standing,
+            outline: store.outline.clone(),
+            gate,
+            feed: Feed::new(end.offset, settings.memory_bytes / 2, now),
+            is_leaving: false,
+            bar: None,
+            events: Vec::new(),
+        })
+    }
+
+    pub fn role(&self) -> Role {
+        Role::of(&self.standing)
+    }
+
+    pub fn committed(&self) -> LogOffset {
+        self.gate.committed
+    }
+
+    /// Whether consumers may have read further on another replica.
+    pub fn may_be_behind(&self) -> bool {
+        self.role() == Role::Slave || self.gate.may_be_behind()
+    }
+
+    pub fn outline(&self, log_start: LogOffset) -> Outline {
+        Outline { start: log_start, ..self.outline.clone() }
+    }
+
+    /// Tells the writer what it may take and what is committed. Call it before each of its turns.
+    #[inline]
+    pub fn steer(&mut self, writer: &mut Writer, now: Instant, wall: Timestamp) {
+        let bar = match self.role() {
+            Role::Slave => Some(Bar::Everything("this broker is a slave, and takes no writes")),
+            Role::Fenced => Some(Bar::Everything("this master is fenced: a slave takes its place")),
+            _ if self.is_leaving => Some(Bar::Messages("the broker is shutting down")),
+            _ if self.gate.weight >= self.settings.memory_bytes => Some(Bar::Messages(
+                "too many messages wait for a slave; bring one back, or use --replication async",
+            )),
+            Role::Master => None,
+        };
+        if std::mem::replace(&mut self.bar, bar) != bar {
+            writer.bar(bar, wall);
+        }
+        if self.gate.waits {
+            writer.commit(self.gate.committed, now);
+        }
+    }
+
+    /// Takes the writer's [`Commit`].
+    #[inline]
+    pub fn written(&mut self, commit: Commit, now: Instant) {
+        self.outline.history.note(commit.start(), &commit.contents);
+        self.outline.end = commit.contents.end;
+        self.feed.written(&commit, now);
+        self.gate.written(commit, &mut self.events);
+    }
+
+    /// Takes the writer's answer.
+    #[inline]
+    pub fn answer(&mut self, origin: usize, mut batch: Batch, now: Instant) {
+        batch.tell_watchers();
+        self.gate.answer(origin, batch, now, &mut self.events);
+    }
+
+    /// Call it after any input and at the [`deadline`](Self::deadline), and then take the events.
+    #[inline]
+    pub fn poll(&mut self, now: Instant) {
+        self.feed.poll(now, &mut self.events);
+        self.gate.poll(self.feed.has_slave_in_step(), now, &mut self.events);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.gate.deadline().into_iter().chain(self.feed.deadline()).min()
+    }
+
+    /// From now on it writes and copies nothing of an earlier term. Its log has its last length
+    /// once the writer has settled.
+    pub fn fence(&mut self, term: u32, writer: &mut Writer) {
+        self.standing.term = self.standing.term.max(term);
+        writer.stop_copying();
+    }
+
+    /// Whether the writer knows of any fence, and has nothing left to write or to sync.
+    pub fn is_settled(&self, writer: &Writer) -> bool {
+        matches!(self.bar, Some(Bar::Everything(_)))
+            && writer.is_settled()
+            && writer.durable() == self.outline.end.offset
+    }
+
+    // A master's side.
+
+    pub fn welcome(&self, hello: &Hello, log_start: LogOffset) -> Welcome {
+        let (term, end) = (self.standing.led, self.outline.end.offset);
+        let verdict = match self.role() {
+            Role::Slave => Verdict::Refuse("this broker is a slave itself".into()),
+            _ => judge(term, &self.outline(log_start), hello),
+        };
+        Welcome { verdict, term, end, wants_durable: self.settings.flush == FlushMode::Sync }
+    }
+
+    /// Fails if another slave has its id. [`admit`](Self::admit) looks again.
+    pub fn check_id(&self, hello: &Hello) -> Result<(), String> {
+        self.feed.check_id(hello.id, &hello.address)
+    }
+
+    /// Takes a slave that has been told to resume, and is on the roster.
+    pub fn admit(&mut self, link: Link, hello: &Hello, now: Instant) -> Result<(), String> {
+        let from = hello.outline.as_ref().ok_or("the slave has no log")?.end.offset;
+        self.feed.admit((link, hello.id, &hello.address), from, now, &mut self.events)
+    }
+
+    pub fn fetch(&mut self, link: Link, from: Cursor, caller: C, now: Instant) {
+        self.feed.fetch(link, from, caller, now, &mut self.events);
+    }
+
+    /// A slave holds a message as safely as this master's flush mode asks, whatever its own is.
+    pub fn confirm(&mut self, link: Link, progress: &Progress, caller: C, now: Instant) {
+        let held = match self.settings.flush {
+            FlushMode::Sync => progress.durable,
+            FlushMode::Async => progress.written,
+        };
+        let confirmed = self.feed.confirm(link, held, now, &mut self.events);
+        if confirmed.is_ok() {
+            self.gate.copied(held, &mut self.events);
+        }
+        let served = confirmed.map_or_else(Served::Refused, Served::Confirmed);
+        self.events.push(Event::Served(caller, served));
+    }
+
+    pub fn left(&mut self, link: Link) {
+        self.feed.left(link, &mut self.events);
+    }
+
+    pub fn slaves(&self, now: Instant) -> Vec<SlaveState> {
+        self.feed.slaves(now)
+    }
+
+    pub fn lag(&self, slave: u32, now: Instant) -> (u64, Duration) {
+        self.feed.lag(slave, now)
+    }
+
+    /// Takes no more messages, ahead of a shutdown. True once its slaves have all the others.
+    pub fn leave(&mut self, writer: &Writer, now: Instant) -> bool {
+        std::mem::replace(&mut self.is_leaving, true)
+            && writer.batches().next().is_none()
+            && self.slaves(now).iter().all(|slave| slave.lag_bytes == 0)
+    }
+
+    // A slave's side.
+
+    /// Its whole log is the master's, so all of it may be read.
+    pub fn resume(&mut self, welcome: &Welcome, writer: &mut Writer) {
+        self.standing.term = self.standing.term.max(welcome.term);
+        self.gate.copied(self.outline.end.offset, &mut self.events);
+        self.gate.waits = false;
+        writer.syncs_at_once = welcome.wants_durable;
+    }
+
+    /// It drops what comes from a master whose term has ended.
+    pub fn copy(&mut self, term: u32, shipment: Shipment, writer: &mut Writer) {
+        if term >= self.standing.term {
+            writer.copy(shipment);
+        }
+    }
+
+    pub fn progress(&self, writer: &Writer) -> Progress {
+        let (written, durable) = (self.outline.end.offset, writer.durable());
+        Progress { written, durable, flaw: writer.flaw().cloned() }
+    }
+}

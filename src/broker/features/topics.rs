@@ -1,0 +1,270 @@
+//! The rules for creating, changing and deleting topics and groups. Each function looks at the
+//! catalog and returns the change to log, if one is needed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::broker::api::Error;
+use crate::message::names::{self, TEMPLATE_TOPIC, TOOLS_GROUP, TRACE_TOPIC};
+use crate::message::perm::{INHERIT, READ, WRITE};
+use crate::message::{GroupId, Timestamp};
+use crate::store::catalog::{Catalog, Change, Group, GroupNotes, MAX_QUEUES, Topic};
+
+const MAX_TOPICS: usize = 200_000;
+const MAX_GROUPS: usize = 100_000;
+
+/// A slave numbers the groups that it makes for itself from here, where no master gets.
+pub const FIRST_LOCAL_GROUP: GroupId = GroupId(1 << 31);
+
+pub type Decision = Result<Option<Change>, Error>;
+
+pub fn plain_topic(name: &str, queues: u32, perm: u8) -> Topic {
+    Topic { name: name.into(), read_queues: queues, write_queues: queues, perm, ..Topic::default() }
+}
+
+/// The topics whose routes applications ask for.
+pub fn built_in(cluster: &str, broker: &str) -> Vec<Topic> {
+    let all = READ | WRITE | INHERIT;
+    let topics = [
+        plain_topic(TEMPLATE_TOPIC, 8, all),
+        plain_topic(cluster, 16, all),
+        plain_topic(broker, 1, all),
+        plain_topic(&format!("{cluster}_REPLY_TOPIC"), 1, READ | WRITE),
+        plain_topic(TRACE_TOPIC, 1, READ | WRITE),
+        plain_topic(names::ABANDONED_TOPIC, 1, READ),
+    ];
+    // A broker may be named after its host, with dots, which no topic can be.
+    topics.into_iter().filter(|topic| names::topic(topic.name.as_bytes()).is_ok()).collect()
+}
+
+/// Gives the template topic this many queues. Topics that were made from it keep theirs.
+pub fn resize_template(catalog: &Catalog, queues: u32) -> Decision {
+    let Some(template) = catalog.topic(TEMPLATE_TOPIC) else { return Ok(None) };
+    write_topic(
+        catalog,
+        Topic { read_queues: queues, write_queues: queues, ..Topic::clone(template) },
+    )
+}
+
+/// `queues` is how many of the topic's queues count for the command.
+#[inline]
+pub fn check_queue(topic: &Topic, queue: u32, queues: u32) -> Result<(), Error> {
+    if queue < queues {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "there is no queue {queue}: topic {} has {queues}",
+        topic.name
+    )))
+}
+
+pub fn no_group(name: &str) -> Error {
+    Error::NoGroup(name.into(), ", and --auto-create-groups is off")
+}
+
+/// Creates `topic`, unless one of its name exists.
+pub fn ensure_topic(catalog: &Catalog, topic: Topic) -> Decision {
+    if catalog.topic(&topic.name).is_some() { Ok(None) } else { write_topic(catalog, topic) }
+}
+
+/// Creates the topic of a send, as a copy of a template.
+pub fn inherit_topic(catalog: &Catalog, name: &str, template: &str, queues: i32) -> Decision {
+    if catalog.topic(name).is_some() {
+        return Ok(None);
+    }
+    let Some(template) = catalog.topic(template).filter(|topic| topic.perm & INHERIT != 0) else {
+        return Err(Error::NoTopic(
+            name.into(),
+            ", and the send names no template to create it from",
+        ));
+    };
+    let queues = (queues.max(1) as u32).min(template.write_queues);
+    let topic = plain_topic(name, queues, template.perm & !INHERIT);
+    write_topic(catalog, Topic { multi_tag: template.multi_tag, ..topic })
+}
+
+/// Creates or changes a topic by request. `edits` is `+key=value,-key`.
+pub fn put_topic(catalog: &Catalog, mut topic: Topic, edits: &str) -> Decision {
+    refuse_system(&topic.name)?;
+    if topic.perm > READ | WRITE | INHERIT {
+        return Err(Error::invalid(format_args!("perm {} is not from 0 to 7", topic.perm)));
+    }
+    topic.attributes =
+        catalog.topic(&topic.name).map(|old| old.attributes.clone()).unwrap_or_default();
+    edit_attributes(&mut topic.attributes, edits)?;
+    write_topic(catalog, topic)
+}
+
+fn write_topic(catalog: &Catalog, mut topic: Topic) -> Decision {
+    check_queue_count(topic.read_queues.max(topic.write_queues))?;
+    let old = catalog.topic(&topic.name);
+    if old.is_none() && catalog.topics().len() >= MAX_TOPICS {
+        return Err(Error::at_limit("topics", MAX_TOPICS));
+    }
+    topic.id = old.map_or(catalog.next_topic_id(), |old| old.id);
+    Ok(old.is_none_or(|old| **old != topic).then(|| Change::PutTopic(topic.into())))
+}
+
+fn check_queue_count(queues: u32) -> Result<(), Error> {
+    if queues > MAX_QUEUES {
+        return Err(Error::invalid(format_args!(
+            "a topic has at most {MAX_QUEUES} queues, not {queues}"
+        )));
+    }
+    Ok(())
+}
+
+/// The queues of all topics together.
+#[derive(Clone, Copy)]
+pub struct QueueCount {
+    count: usize,
+    limit: usize,
+}
+
+impl QueueCount {
+    fn in_topic(topic: &Arc<Topic>) -> usize {
+        topic.read_queues.max(topic.write_queues).max(1) as usize
+    }
+
+    pub fn of(catalog: &Catalog, limit: usize) -> Self {
+        Self { count: catalog.topics().map(Self::in_topic).sum(), limit }
+    }
+
+    /// A store that is over a lowered limit may still shrink.
+    pub fn after(self, catalog: &Catalog, change: &Change) -> Result<Self, Error> {
+        let (name, added) = match change {
+            Change::PutTopic(topic) => (&topic.name, Self::in_topic(topic)),
+            Change::DeleteTopic { name, .. } => (name, 0),
+            _ => return Ok(self),
+        };
+        let count = self.count + added - catalog.topic(name).map_or(0, Self::in_topic);
+        if count > self.limit.max(self.count) {
+            return Err(Error::at_limit("queues, set by --memory", self.limit));
+        }
+        Ok(Self { count, ..self })
+    }
+}
+
+fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Result<(), Error> {
+    for edit in edits.split(',').map(str::trim).filter(|edit| !edit.is_empty()) {
+        if let Some(key) = edit.strip_prefix('-') {
+            attributes.remove(key);
+            continue;
+        }
+        match edit.strip_prefix('+').and_then(|pair| pair.split_once('=')) {
+            Some(("message.type", "MIXED")) => {
+                return Err(Error::invalid("a topic cannot have message.type=MIXED"));
+            }
+            Some(
+                pair @ ((
+                    "message.type",
+                    "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION",
+                )
+                | ("queue.type", "SimpleCQ")
+                | ("cleanup.policy", "DELETE")),
+            ) => drop(attributes.insert(pair.0.into(), pair.1.into())),
+            _ => {
+                let remark = format_args!("the topic attribute {edit:?} is not supported");
+                return Err(Error::failed(remark));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn delete_topic(catalog: &Catalog, name: &str) -> Decision {
+    refuse_system(name)?;
+    Ok(catalog
+        .topic(name)
+        .map(|topic| Change::DeleteTopic { id: topic.id, name: topic.name.clone() }))
+}
+
+fn refuse_system(name: &str) -> Result<(), Error> {
+    if names::is_system(name) {
+        return Err(Error::invalid(format_args!("{name} is a system topic")));
+    }
+    Ok(())
+}
+
+/// Creates a group with the default settings, unless it exists.
+pub fn ensure_group(catalog: &Catalog, name: &str, now: Timestamp) -> Decision {
+    if catalog.group(name).is_some() {
+        return Ok(None);
+    }
+    put_group(catalog, usual_group(name, now))
+}
+
+/// As [`ensure_group`], for a slave's memory alone.
+pub fn ensure_local_group(catalog: &Catalog, name: &str, now: Timestamp) -> Decision {
+    Ok(ensure_group(catalog, name, now)?.map(|mut change| {
+        if let (Change::PutGroup(group), None) = (&mut change, catalog.group_or_retired(name)) {
+            Arc::make_mut(group).id = group.id.max(FIRST_LOCAL_GROUP);
+        }
+        change
+    }))
+}
+
+/// A group with Apache's default settings, and no id yet.
+pub fn usual_group(name: &str, now: Timestamp) -> Group {
+    Group {
+        id: GroupId(0),
+        name: name.into(),
+        created_at: now,
+        may_consume: true,
+        may_broadcast: true,
+        notify_members: true,
+        retry_queues: 1,
+        max_retries: 16,
+        notes: GroupNotes {
+            from_min: true,
+            timeout_minutes: 15,
+            backlog_replica: 1,
+            ..GroupNotes::default()
+        },
+        resets: 0,
+    }
+}
+
+/// Creates a group with these settings. One that exists keeps its id, its age and its resets.
+pub fn put_group(catalog: &Catalog, mut group: Group) -> Decision {
+    names::group(group.name.as_bytes())?;
+    check_queue_count(group.retry_queues)?;
+    match catalog.group_or_retired(&group.name) {
+        Some(old) => {
+            (group.id, group.created_at, group.resets) = (old.id, old.created_at, old.resets)
+        }
+        None if catalog.group_count() >= MAX_GROUPS => {
+            return Err(Error::at_limit("groups", MAX_GROUPS));
+        }
+        None => group.id = catalog.next_group_id(),
+    }
+    let is_news = catalog.group(&group.name).is_none_or(|old| **old != group);
+    Ok(is_news.then(|| Change::PutGroup(group.into())))
+}
+
+pub fn count_reset(catalog: &Catalog, name: &str) -> Decision {
+    let counted = |it: &Arc<Group>| Group { resets: it.resets.wrapping_add(1), ..Group::clone(it) };
+    Ok(catalog.group(name).map(|group| Change::PutGroup(counted(group).into())))
+}
+
+/// Offsets that an earlier deletion kept can still be deleted.
+pub fn delete_group(catalog: &Catalog, name: &str, keep_offsets: bool) -> Decision {
+    if name == TOOLS_GROUP {
+        return Err(Error::invalid(format_args!("{name} is a system group")));
+    }
+    let group = if keep_offsets { catalog.group(name) } else { catalog.group_or_retired(name) };
+    Ok(group.map(|it| Change::DeleteGroup { id: it.id, name: it.name.clone(), keep_offsets }))
+}
+
+/// Creates the retry topic of a group that exists. Consumers subscribe to it from the start.
+pub fn ensure_retry_topic(catalog: &Catalog, group: &str) -> Decision {
+    let Some(group) = catalog.group(group) else { return Ok(None) };
+    ensure_topic(
+        catalog,
+        plain_topic(&names::retry_topic(&group.name), group.retry_queues, READ | WRITE),
+    )
+}
+
+pub fn ensure_dead_letter_topic(catalog: &Catalog, group: &str) -> Decision {
+    ensure_topic(catalog, plain_topic(&names::dead_letter_topic(group), 1, READ | WRITE))
+}

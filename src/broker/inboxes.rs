@@ -1,0 +1,396 @@
+//! Every event that one of the broker's threads can send another, and the handles that send them.
+//!
+//! Events are plain data. A thread is given handles only to the inboxes that it may use.
+
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use arc_swap::{ArcSwap, Guard};
+use bytes::Bytes;
+use crossbeam::utils::CachePadded;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
+use super::features::deferred::{Asker, DeferredCommand};
+use super::features::owners::Owners;
+use super::features::queues::stats::{Place, QueueStats};
+use super::features::queues::{Request, Reset};
+use super::features::replication::{Hello, Link, Progress, Role, SlaveState, Welcome};
+use super::features::traffic::{Key, Summary, Tally, Total};
+use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId};
+use crate::metrics::Snapshot;
+use crate::runtime::listener::Permit;
+use crate::runtime::mailbox::Mailbox;
+use crate::runtime::tunnel::Tunnel;
+use crate::store::Applied;
+use crate::store::catalog::{Change, GroupOffset};
+use crate::store::commit_log::{Batch, Refused, Segment, Shipment, Unindexed};
+use crate::store::replica::{Cursor, Outline};
+
+/// Where a thread sends the answer to another thread's question.
+pub type Responder<T> = oneshot::Sender<T>;
+/// Tells whether the log has taken some offsets.
+pub type Logged = oneshot::Receiver<Result<(), Refused>>;
+
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub tunnel: Option<Box<Tunnel>>,
+    pub permit: Permit,
+    pub id: PeerId,
+    pub address: SocketAddr,
+}
+
+pub enum ShardEvent {
+    // For the shard as the owner of connections.
+    Connect(Accepted),
+    /// The shard's oldest batch, back from the log.
+    Appended(Batch),
+    Reply(Reply),
+    /// The topic or group that the connection's next request needs now exists, or cannot.
+    Created(Arc<Peer>, Result<(), Error>),
+    Notify(Arc<Peer>, Notice),
+
+    // For the shard as the owner of queues.
+    Committed {
+        offset: LogOffset,
+        blocks: Bytes,
+        /// With the messages of other shards' queues too.
+        contents: Arc<Applied>,
+        at: Instant,
+    },
+    /// The log below this offset leaves the cache.
+    Evict(LogOffset),
+    Minimums(Vec<(QueueKey, QueueOffset)>),
+    TopicDeleted(TopicId),
+    GroupDeleted(GroupId),
+    Reset(Reset, Responder<Result<Logged, Error>>),
+    /// Offsets that were committed on a slave. Each counts if it is higher than the stored one.
+    Raise(Vec<GroupOffset>, Responder<Result<Logged, Error>>),
+    /// On a slave, offsets from the master's log.
+    Offsets(Vec<GroupOffset>),
+    /// This replica's log may be shorter than one that consumers have read, so an offset past its
+    /// end is parked, not reset.
+    MayBeBehind(bool),
+    Request(Caller, Request),
+    /// A connection has closed, and some of its pulls may still be parked.
+    PeerLeft,
+
+    Query(ShardQuery),
+
+    // The steps of a shutdown.
+    StopReading(Responder<()>),
+    Finish(Responder<()>),
+}
+
+/// Reads what a shard knows, for tools and metrics.
+pub enum ShardQuery {
+    /// Each queue with a group's progress in it, under a number of the asker's.
+    Stats(Vec<(usize, QueueKey, Option<GroupId>)>, Responder<Vec<(usize, QueueStats)>>),
+    FirstMessages(Responder<Vec<Place>>),
+    Offsets(OffsetScope, Responder<Vec<GroupOffset>>),
+    Pullers(GroupId, Responder<Vec<(QueueKey, PeerId)>>),
+    /// Looks at up to so many offsets and as many counters.
+    Consumption(usize, Responder<Consumption>),
+    /// The last minute, hour and day of each counter, and whether there is no room for another.
+    Tallies(Arc<[Key]>, Responder<(Vec<Option<[Tally; 3]>>, bool)>),
+    /// The same for all topics together: messages in if true, and messages out if false.
+    BrokerTallies(bool, Responder<[Tally; 3]>),
+    Totals(Arc<[Key]>, Responder<Vec<Total>>),
+    Summary(Responder<Summary>),
+    /// The messages that found no room for a counter.
+    Uncounted(Responder<u64>),
+    Histograms(Responder<Snapshot>),
+}
+
+#[derive(Clone, Copy)]
+pub enum OffsetScope {
+    All,
+    Group(GroupId),
+    Topic(TopicId),
+}
+
+pub struct Consumption {
+    /// Each group with a topic that it reads, and whether it stores offsets there.
+    pub pairs: Vec<((GroupId, TopicId), bool)>,
+    /// The offsets and counters that were not looked at.
+    pub unseen: usize,
+}
+
+pub enum LogEvent {
+    Segment(Result<Arc<Segment>, Arc<str>>),
+    Admission(Result<(), Arc<str>>),
+    EndSegment(LogOffset),
+    Close,
+
+    // A master's side of replication.
+    /// With the offset at which the retained log starts.
+    Welcome(Arc<Hello>, LogOffset, Responder<Welcome>),
+    CheckId(Arc<Hello>, Responder<Result<(), String>>),
+    Admit(Link, Arc<Hello>, Responder<Result<(), String>>),
+    Fetch(Caller, Cursor),
+    Confirm(Caller, Progress),
+    SlaveLeft(Link),
+    /// Takes no more messages, and answers once the slaves have all the others.
+    Leave(Responder<()>),
+
+    // A slave's side.
+    Resume(Welcome, Responder<Progress>),
+    /// Frames from the master of this term.
+    Copy(u32, Shipment),
+    /// Answers once the log has all that it will ever have of the terms before this one.
+    Fence(u32, Responder<()>),
+
+    Status(Responder<LogStatus>),
+    /// How many bytes each of these slaves lacks, and the age of the oldest.
+    Lags(Vec<u32>, Responder<Vec<(u64, Duration)>>),
+    Unindexed(Responder<Unindexed>),
+    Histograms(Responder<Snapshot>),
+}
+
+pub struct LogStatus {
+    /// The log does not know where retention has left its start, and gives 0.
+    pub outline: Outline,
+    pub progress: Progress,
+    pub slaves: Vec<SlaveState>,
+    /// Why the log takes no messages, if it lacks space or descriptors.
+    pub shortage: Option<Arc<str>>,
+    /// How long the oldest write in flight has waited for the disk.
+    pub overdue: Duration,
+}
+
+pub enum ControlEvent {
+    /// A Remoting request off the hot path, as its frame.
+    Request(Caller, Vec<u8>),
+    Create(Arc<Peer>, CreateRequest),
+    /// The connection has sent a half message of this producer group. The caller awaits no reply.
+    Transacting(Caller, String),
+    Disconnected(PeerId),
+    /// A slave's fetch that memory cannot answer, from a log that is written up to here.
+    Load(Caller, Cursor, LogOffset),
+    /// On a slave, a change to the catalog from the master's log.
+    Copied(Change),
+    /// Answers once the work of every earlier event has begun.
+    Flush(Responder<()>),
+}
+
+pub enum SchedulerEvent {
+    /// A frame that defers messages.
+    Written(Arc<Applied>),
+    Appended(Batch),
+    Command(DeferredCommand, Asker),
+    /// The pending timers and half messages.
+    Count(Responder<std::io::Result<[u64; 2]>>),
+    ProducerJoined,
+    /// Answers once the commands that came before are done.
+    Stop(Responder<()>),
+}
+
+/// The inboxes of all shards, by shard number.
+#[derive(Clone)]
+pub struct Shards(pub Arc<[Mailbox<ShardEvent>]>);
+
+impl Deref for Shards {
+    type Target = [Mailbox<ShardEvent>];
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Shards {
+    #[inline]
+    pub fn owners(&self) -> Owners {
+        Owners { shards: self.len() as u32 }
+    }
+
+    pub fn reply(&self, reply: Reply) {
+        self[reply.caller.reply_to.shard as usize].post(ShardEvent::Reply(reply));
+    }
+
+    pub fn notify(&self, peer: Arc<Peer>, notice: Notice) {
+        peer.in_transit.fetch_add(notice.bytes(), Ordering::Relaxed);
+        self[peer.shard].post(ShardEvent::Notify(peer, notice));
+    }
+
+    pub fn broadcast(&self, event: impl Fn() -> ShardEvent) {
+        self.iter().for_each(|shard| shard.post(event()));
+    }
+
+    /// Sends each shard an event with its own lot, as [`Owners::deal`] makes them.
+    pub fn post_each<L>(&self, lots: Vec<L>, event: impl Fn(L) -> ShardEvent) {
+        self.iter().zip(lots).for_each(|(shard, lot)| shard.post(event(lot)));
+    }
+
+    /// As [`post_each`](Self::post_each), and returns the shards' answers in their order.
+    pub async fn ask_each<L, T>(
+        &self,
+        lots: impl IntoIterator<Item = L>,
+        event: impl Fn(L, Responder<T>) -> ShardEvent,
+    ) -> Vec<T> {
+        let awaited = Vec::from_iter(self.iter().zip(lots).map(|(shard, lot)| {
+            let (responder, answer) = oneshot::channel();
+            shard.post(event(lot, responder));
+            answer
+        }));
+        let mut answers = Vec::new();
+        for answer in awaited {
+            answers.push(answer.await.expect("shards end with the process"));
+        }
+        answers
+    }
+
+    pub async fn ask<T>(&self, event: impl Fn(Responder<T>) -> ShardEvent) -> Vec<T> {
+        self.ask_each(std::iter::repeat(()), |(), responder| event(responder)).await
+    }
+
+    pub async fn query<T>(&self, query: impl Fn(Responder<T>) -> ShardQuery) -> Vec<T> {
+        self.ask(|responder| ShardEvent::Query(query(responder))).await
+    }
+
+    /// Has each shard change its lot of offsets, and returns once all are in the log.
+    pub async fn change_offsets<L>(
+        &self,
+        lots: Vec<L>,
+        event: impl Fn(L, Responder<Result<Logged, Error>>) -> ShardEvent,
+    ) -> Result<(), Error> {
+        for logged in self.ask_each(lots, event).await {
+            logged?.await.expect("the log answers every batch")?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct LogInbox(pub Arc<Mailbox<LogEvent>>);
+
+impl LogInbox {
+    pub fn post(&self, event: LogEvent) {
+        self.0.post(event);
+    }
+
+    pub async fn ask<T>(&self, event: impl FnOnce(Responder<T>) -> LogEvent) -> T {
+        let (responder, answer) = oneshot::channel();
+        self.post(event(responder));
+        answer.await.expect("the log ends with the process")
+    }
+}
+
+#[derive(Clone)]
+pub struct ControlInbox(pub mpsc::UnboundedSender<ControlEvent>);
+
+impl ControlInbox {
+    pub fn post(&self, event: ControlEvent) {
+        // The control thread stops listening only when the process is about to end.
+        let _ = self.0.send(event);
+    }
+}
+
+#[derive(Clone)]
+pub struct SchedulerInbox(pub crossbeam::channel::Sender<SchedulerEvent>);
+
+impl SchedulerInbox {
+    pub fn post(&self, event: SchedulerEvent) {
+        // The scheduler stops before the log does. The next start finds what it has missed.
+        let _ = self.0.send(event);
+    }
+
+    /// The event is posted before this returns. The answer is `None` if the scheduler has stopped.
+    pub fn ask<T, E: FnOnce(Responder<T>) -> SchedulerEvent>(
+        &self,
+        event: E,
+    ) -> impl Future<Output = Option<T>> + use<T, E> {
+        let (responder, answer) = oneshot::channel();
+        self.post(event(responder));
+        async { answer.await.ok() }
+    }
+}
+
+/// A thread's end of a wait-free ring of batches to the log.
+pub struct Lane {
+    pub ring: rtrb::Producer<Batch>,
+    pub log: LogInbox,
+}
+
+impl Lane {
+    /// The lane must have room.
+    #[inline]
+    pub fn push(&mut self, batch: Batch) {
+        self.ring.push(batch).expect("the lane has room");
+        self.log.0.bell().ring();
+    }
+}
+
+/// Reads a table that another thread owns, and replaces as a whole.
+pub struct Published<T>(Arc<ArcSwap<T>>);
+
+impl<T> Published<T> {
+    pub fn of(owned: &Arc<ArcSwap<T>>) -> Self {
+        Self(owned.clone())
+    }
+
+    #[inline]
+    pub fn load(&self) -> Guard<Arc<T>> {
+        self.0.load()
+    }
+
+    /// For a use that outlasts an `await`.
+    pub fn load_full(&self) -> Arc<T> {
+        self.0.load_full()
+    }
+}
+
+impl<T> Clone for Published<T> {
+    fn clone(&self) -> Self {
+        Self::of(&self.0)
+    }
+}
+
+/// The log offset below which everything is committed. Only the log sets it.
+#[derive(Clone, Default)]
+pub struct CommitPosition(Arc<CachePadded<AtomicU64>>);
+
+impl CommitPosition {
+    /// The position has passed every message that has been acknowledged or pulled.
+    pub fn get(&self) -> LogOffset {
+        LogOffset(self.0.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    pub fn set(&self, offset: LogOffset) {
+        if offset != self.get() {
+            self.0.store(offset.0, Ordering::Release);
+        }
+    }
+}
+
+/// This node's place among its broker's replicas. The replication service alone changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub role: Role,
+    /// 0 for a master.
+    pub id: u32,
+    /// The last term in which this node was the master.
+    pub led: u32,
+}
+
+#[derive(Clone)]
+pub struct RoleWatch(pub watch::Receiver<Identity>);
+
+impl RoleWatch {
+    pub fn get(&self) -> Identity {
+        *self.0.borrow()
+    }
+
+    pub fn is_slave(&self) -> bool {
+        self.get().role == Role::Slave
+    }
+
+    pub fn check_is_master(&self) -> Result<(), Error> {
+        let is_master = self.get().role == Role::Master;
+        is_master.then_some(()).ok_or_else(|| Error::unavailable("only the master can serve this"))
+    }
+}

@@ -1,0 +1,133 @@
+//! How deferred messages are named and asked about on the wire.
+//!
+//! A client hands back a half message's log offset and its "queue offset". A half message is in no
+//! queue, so the second is its time of first check, and together they make its id.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
+
+use super::response::{Response, Served};
+use crate::access::Account;
+use crate::broker::Config;
+use crate::broker::features::deferred::{DeferredCommand, Verdict};
+use crate::broker::features::send::Receipt;
+use crate::broker::services::deferred::DeferredService;
+use crate::message::record::{Record, Stamps};
+use crate::message::{LogOffset, QueueOffset, Timestamp, ids};
+use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, Status};
+use crate::store::deferred::{DeferredId, Kind};
+
+/// The reply to a send that is deferred at log offset `id`.
+pub fn write_deferred(
+    head: Head,
+    receipt: &Receipt,
+    queue: u32,
+    id: LogOffset,
+    config: &Config,
+    out: &mut Vec<u8>,
+) {
+    let mut reply = FrameWriter::new(out, head)
+        .plain("MSG_REGION", b"DefaultRegion")
+        .plain("TRACE_ON", b"true")
+        .text("msgId", &ids::offset_id(&config.advertise.into(), id))
+        .int("queueId", queue)
+        .int("queueOffset", if receipt.producer_group.is_some() { receipt.due.0 } else { 0 })
+        .text("transactionId", &receipt.unique_key);
+    if receipt.is_timer {
+        reply = reply.text("recallHandle", &recall_handle(receipt, id, &config.name));
+    }
+    reply.finish(&[]);
+}
+
+/// Apache's handle, which Java's client reads, with the timer's log offset as one word more.
+fn recall_handle(receipt: &Receipt, id: LogOffset, broker: &str) -> String {
+    let Receipt { topic, due, unique_key, .. } = receipt;
+    URL_SAFE.encode(format!("v1 {topic} {broker} {} {unique_key} {id}", *due + 1))
+}
+
+pub async fn recall(
+    deferred: &DeferredService,
+    broker: &str,
+    by: Option<Arc<Account>>,
+    request: &Command<'_>,
+) -> Served {
+    let (timer, unique_key) = recalled_timer(request, broker)?;
+    deferred.submit(DeferredCommand::Recall { timer, unique_key: unique_key.clone(), by }).await?;
+    Ok(Response::default().field("msgId", unique_key))
+}
+
+/// The timer that a request to recall names, and its unique key.
+fn recalled_timer(request: &Command, broker: &str) -> Result<(DeferredId, String), Refusal> {
+    let refuse =
+        |why| Refusal::new(Status::ILLEGAL_OPERATION, format_args!("the recall handle {why}"));
+    let malformed = || refuse("is not one that this broker has given");
+    let handle = URL_SAFE.decode(request.bytes("recallHandle")?).ok();
+    let handle = handle.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(malformed)?;
+    let ["v1", topic, given_by, after_due, ref key @ .., id] =
+        handle.split(' ').collect::<Vec<_>>()[..]
+    else {
+        return Err(malformed());
+    };
+    if topic != request.text("topic")? || given_by != broker {
+        return Err(refuse("is for another topic or broker"));
+    }
+    let due = after_due.parse::<u64>().ok().and_then(|time| time.checked_sub(1));
+    let (due, id) = due.zip(id.parse().ok()).filter(|_| !key.is_empty()).ok_or_else(malformed)?;
+    Ok((DeferredId { kind: Kind::Timer, due: Timestamp(due), id: LogOffset(id) }, key.join(" ")))
+}
+
+pub async fn end_transaction(
+    deferred: &DeferredService,
+    by: Option<Arc<Account>>,
+    request: &Command<'_>,
+) -> Served {
+    let verdict = match request.int::<i32>("commitOrRollback")? {
+        // The producer does not know yet.
+        0 => return Ok(Response::default()),
+        8 => Verdict::Commit,
+        12 => Verdict::Rollback,
+        other => {
+            return Err(Refusal::invalid(format_args!(
+                "commitOrRollback is {other}, not 0, 8 or 12"
+            )));
+        }
+    };
+    let half = DeferredId {
+        kind: Kind::Half,
+        due: Timestamp(request.int("tranStateTableOffset")?),
+        id: LogOffset(request.int("commitLogOffset")?),
+    };
+    let decided = deferred
+        .submit(DeferredCommand::Decide {
+            half,
+            group: request.text("producerGroup")?.into(),
+            verdict,
+            by,
+        })
+        .await;
+    // The request is one-way, so only the log output can tell of a refusal.
+    decided.inspect_err(|error| tracing::debug!("{error}"))?;
+    Ok(Response::default())
+}
+
+/// Asks a producer what has become of a transaction.
+pub fn write_check(half: DeferredId, record: &Record, config: &Config, out: &mut Vec<u8>) {
+    let unique_key = String::from_utf8_lossy(record.property("UNIQ_KEY").unwrap_or_default());
+    let stamps =
+        Stamps { queue_offset: QueueOffset(half.due.0), log_offset: half.id, ..record.stamps() };
+    FrameWriter::new(out, Head::one_way(RequestCode::CHECK_TRANSACTION))
+        .int("commitLogOffset", half.id.0)
+        .int("tranStateTableOffset", half.due.0)
+        .text("msgId", &unique_key)
+        .text("transactionId", &unique_key)
+        .text("offsetMsgId", &ids::offset_id(&config.advertise.into(), half.id))
+        .text("bname", &config.name)
+        .text("topic", record.topic_name())
+        .finish_with(|out| {
+            let start = out.len();
+            out.extend_from_slice(record.as_bytes());
+            stamps.write(&mut out[start..]);
+        });
+}

@@ -1,0 +1,85 @@
+//! The requests between a broker's replicas, and of the tools that manage them.
+
+use serde_json::json;
+
+use super::response::{Response, Served};
+use crate::broker::api::Peer;
+use crate::broker::features::replication::{Progress, Report, Role, SlaveState};
+use crate::broker::services::replication::ReplicationService;
+use crate::message::LogOffset;
+use crate::protocol::{Command, Refusal, RequestCode as Code};
+use crate::store::replica::Cursor;
+
+pub fn fetch(request: &Command) -> Result<Cursor, Refusal> {
+    Ok(Cursor { frame: LogOffset(request.int("from")?), skip: request.int("skip")? })
+}
+
+pub fn confirm(request: &Command) -> Result<Progress, Refusal> {
+    let offset = |name| request.int(name).map(LogOffset);
+    Ok(Progress { written: offset("written")?, durable: offset("durable")?, flaw: None })
+}
+
+/// Apache's tools send a deletion to every replica, in any order, and stop at a refusal. So a slave
+/// passes a deletion on to its master.
+pub fn is_for_replication(code: Code, replication: &ReplicationService) -> bool {
+    let is_deletion = matches!(code, Code::DELETE_TOPIC | Code::DELETE_GROUP);
+    code == Code::HA_STATUS
+        || code.is_between_replicas()
+        || (is_deletion && replication.role() == Role::Slave)
+}
+
+pub async fn serve(replication: &ReplicationService, peer: &Peer, request: &Command<'_>) -> Served {
+    let done = |()| Response::default();
+    Ok(match request.code() {
+        Code::REPLICA_STATE => Response::json(replication.report().await),
+        Code::HA_STATUS => ha_status(&replication.report().await),
+        Code::FOLLOW => {
+            Response::json(replication.welcome(peer, request.json_body("a greeting")?).await?)
+        }
+        Code::SEED => Response::json(&replication.gather_seed(peer).await?.manifest),
+        Code::SEED_PIECE => {
+            let (part, position) = (request.int("part")?, request.int("position")?);
+            Response::body(replication.seed_piece(peer, part, position).await?)
+        }
+        Code::HAND_OVER_OFFSETS => {
+            done(replication.take_over(peer, request.json_body("a list of offsets")?).await?)
+        }
+        Code::FENCE => Response::json(replication.fence(request.int("term")?).await?),
+        Code::PROMOTE => done(replication.promote(request.int("term")?).await?),
+        Code::RETIRE => done(replication.retire(request.int("id")?).await?),
+        Code::DELETE_TOPIC | Code::DELETE_GROUP => {
+            done(replication.pass_deletion_on(request).await?)
+        }
+        code => return Err(Refusal::unsupported(code)),
+    })
+}
+
+/// A node's report in the shape that `mqadmin haStatus` reads.
+fn ha_status(report: &Report) -> Response {
+    let (end, upstream) = (report.outline.end.offset, &report.upstream);
+    let is_master = report.role() != Role::Slave;
+    let connection = |slave: &SlaveState| {
+        json!({
+            "addr": slave.address,
+            "slaveAckOffset": slave.held,
+            "diff": slave.lag_bytes,
+            "inSync": slave.is_in_step,
+            "transferredByteInSecond": slave.bytes_per_second,
+            "transferFromWhere": slave.from,
+        })
+    };
+    Response::json(json!({
+        "master": is_master,
+        "masterCommitLogMaxOffset": if is_master { end.0 } else { 0 },
+        "inSyncSlaveNums": report.slaves.iter().filter(|slave| slave.is_in_step).count(),
+        "haConnectionInfo": Vec::from_iter(report.slaves.iter().map(connection)),
+        "haClientRuntimeInfo": {
+            "masterAddr": upstream.master,
+            "transferredByteInSecond": upstream.bytes_per_second,
+            "maxOffset": end,
+            "lastReadTimestamp": upstream.heard_at,
+            "lastWriteTimestamp": upstream.confirmed_at,
+            "activated": upstream.master.is_some() && upstream.problem.is_none(),
+        },
+    }))
+}

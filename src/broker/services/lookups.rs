@@ -1,0 +1,233 @@
+//! Reads the store for the control thread: messages by offset and by key, offsets by time, and
+//! the times of messages. The reads block, so they run on a few threads of a pool.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rustix::fs::StatVfs;
+use tokio::sync::Semaphore;
+
+use crate::access::{Account, Right};
+use crate::broker::api::{Error, Peer};
+use crate::broker::features::queues::stats::Place;
+use crate::broker::inboxes::{CommitPosition, LogEvent, LogInbox, Published};
+use crate::message::record::Record;
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
+use crate::store::catalog::Catalog;
+use crate::store::consume_queue::Entry;
+use crate::store::key_index::Query;
+use crate::store::{Located, ReadError, Reader};
+
+/// The index follows the log by a fraction of a second, unless the disk is in trouble.
+pub const AWAIT_INDEX: Duration = Duration::from_secs(3);
+/// A read that has healed this many index entries fails, and its client asks again.
+pub const MAX_HEALED: usize = 1000;
+const READS_AT_ONCE: usize = 4;
+/// A search by key can be long, so some reads are left to other requests.
+const SEARCHES_AT_ONCE: usize = 2;
+/// Between so many reads of one request, those of other requests get their turn.
+const READS_PER_TURN: usize = 256;
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+pub struct LookupService {
+    reader: Arc<Reader>,
+    committed: CommitPosition,
+    catalog: Published<Catalog>,
+    log: LogInbox,
+    log_dir: PathBuf,
+    reads: Semaphore,
+    searches: Semaphore,
+    /// When the oldest message was stored, for as long as the log starts at this offset.
+    earliest: Cell<Option<(LogOffset, Timestamp)>>,
+}
+
+/// The messages that have a key.
+pub struct Found {
+    pub records: Vec<Bytes>,
+    /// The search has covered the log up to this offset, whose newest message has this time.
+    pub searched: (LogOffset, Timestamp),
+}
+
+/// How far the parts of the store have got.
+pub struct Positions {
+    pub start: LogOffset,
+    pub indexed: LogOffset,
+    pub committed: LogOffset,
+}
+
+impl LookupService {
+    pub fn new(
+        reader: Arc<Reader>,
+        committed: CommitPosition,
+        catalog: Published<Catalog>,
+        log: LogInbox,
+        log_dir: PathBuf,
+    ) -> Rc<Self> {
+        let (reads, searches) = (Semaphore::new(READS_AT_ONCE), Semaphore::new(SEARCHES_AT_ONCE));
+        let earliest = Cell::new(None);
+        Rc::new(Self { reader, committed, catalog, log, log_dir, reads, searches, earliest })
+    }
+
+    pub fn positions(&self) -> Positions {
+        let (start, committed) = (self.reader.log_start(), self.committed.get());
+        Positions { start, committed, indexed: self.reader.indexed() }
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Reader) -> Result<T, ReadError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (_turn, reader) = (self.reads.acquire().await, self.reader.clone());
+        let outcome = tokio::task::spawn_blocking(move || read(&reader)).await;
+        outcome.expect("a panic ends the process").map_err(Error::failed)
+    }
+
+    /// The committed message at an offset that a client names, unless its topic has been deleted.
+    /// Under access control, the account that it is read `by` must be allowed to subscribe to it.
+    pub async fn message_at(
+        &self,
+        offset: LogOffset,
+        by: Option<&Account>,
+    ) -> Result<Located, Error> {
+        let committed = self.committed.get();
+        let found = self.read(move |reader| reader.message_at(offset, committed)).await?;
+        let found = found.ok_or_else(|| no_message(offset))?;
+        let catalog = self.catalog.load();
+        let topic = Record::parse(&found.record).and_then(|it| catalog.topic(it.topic_name()));
+        let topic = topic.filter(|it| it.id == found.topic).ok_or_else(|| no_message(offset))?;
+        by.map(|account| account.check_found(Right::Subscribe, &topic.name)).transpose()?;
+        Ok(found)
+    }
+
+    pub async fn find(&self, peer: &Peer, query: Query) -> Result<Found, Error> {
+        let deadline = Instant::now() + AWAIT_INDEX;
+        let _turn = self.searches.acquire().await;
+        // Waiting for the index to have the newest frames would mean waiting for a sync.
+        let committed = self.committed.get();
+        let tail = self.log.ask(LogEvent::Unindexed).await;
+        let is_current = self.await_indexed(tail.start.min(committed), deadline).await;
+        peer.check_has_room()?;
+        let last = tail.frames.iter().rfind(|frame| !frame.messages.is_empty());
+        let newest = last.map_or_else(|| self.reader.newest_key(), |frame| frame.stored_at);
+        let searched = (if is_current { committed } else { self.reader.indexed() }, newest);
+        let records = self.read(move |reader| reader.find_with(&query, committed, &tail)).await?;
+        match (records.is_empty(), is_current) {
+            (true, true) => Err(Error::NotFound("no message from that time has this key".into())),
+            (true, false) => Err(Error::unavailable("the key index is behind the log; ask again")),
+            (false, _) => Ok(Found { records, searched }),
+        }
+    }
+
+    /// In each queue, the first of these offsets that was stored at or after `time`.
+    pub async fn offsets_at(
+        &self,
+        queues: &[(QueueKey, Range<QueueOffset>)],
+        time: Timestamp,
+    ) -> Result<Vec<QueueOffset>, Error> {
+        if !self.await_indexed(self.committed.get(), Instant::now() + AWAIT_INDEX).await {
+            return Err(Error::index_is_behind());
+        }
+        let found = self.read_each(queues, move |reader, (queue, bounds)| {
+            reader.search(*queue, bounds.clone(), time)
+        });
+        let expired = || Error::failed("messages expired during the search; ask again");
+        found.await?.into_iter().map(|offset| offset.ok_or_else(expired)).collect()
+    }
+
+    /// When the oldest message of each set was stored. Only that message is read from the log.
+    pub async fn oldest_times(
+        &self,
+        sets: impl Iterator<Item = &[Place]> + Clone,
+    ) -> Result<Vec<Option<Timestamp>>, Error> {
+        let places = Vec::from_iter(sets.clone().flatten().copied());
+        let mut entries = self.read_each(&places, entry).await?.into_iter();
+        let oldest = sets.map(|set| {
+            let placed = set.iter().zip(&mut entries).filter_map(|(place, entry)| {
+                Some((entry.filter(|entry| entry.is_plausible())?.log_offset, *place))
+            });
+            placed.min_by_key(|(offset, _)| *offset).map(|(_, place)| place)
+        });
+        self.store_times(oldest).await
+    }
+
+    /// When the broker's oldest message was stored. `firsts` is awaited only after an expiry.
+    pub async fn earliest_time(
+        &self,
+        firsts: impl Future<Output = Vec<Place>>,
+    ) -> Result<Option<Timestamp>, Error> {
+        let start = self.reader.log_start();
+        let earliest = match self.earliest.get() {
+            Some((known_start, time)) if known_start == start => Some(time),
+            _ => self.oldest_times([&firsts.await[..]].into_iter()).await?.pop().flatten(),
+        };
+        self.earliest.set(earliest.map(|time| (start, time)));
+        Ok(earliest)
+    }
+
+    /// When each of these messages was stored, if there is one.
+    pub async fn store_times(
+        &self,
+        places: impl Iterator<Item = Option<Place>>,
+    ) -> Result<Vec<Option<Timestamp>>, Error> {
+        let places = Vec::from_iter(places);
+        let present = Vec::from_iter(places.iter().flatten().copied());
+        let read = |reader: &Reader, place: &Place| {
+            reader.stored_at(place.queue, place.offset, entry(reader, place)?)
+        };
+        let mut times = self.read_each(&present, read).await?.into_iter();
+        Ok(places.iter().map(|place| place.and_then(|_| times.next().flatten())).collect())
+    }
+
+    /// The space on the log's volume.
+    pub async fn volume(&self) -> Result<StatVfs, Error> {
+        let directory = self.log_dir.clone();
+        self.read(move |_| Ok(rustix::fs::statvfs(&directory).map_err(std::io::Error::from)?)).await
+    }
+
+    /// Reads something for each item. The result is `None` where retention has overtaken the read.
+    async fn read_each<I: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        items: &[I],
+        read: impl Fn(&Reader, &I) -> Result<T, ReadError> + Copy + Send + 'static,
+    ) -> Result<Vec<Option<T>>, Error> {
+        let read_one = move |reader: &Reader, item: &I| {
+            let mut attempts = (0..MAX_HEALED).map(|_| read(reader, item));
+            match attempts.find(|outcome| !matches!(outcome, Err(ReadError::Healed))) {
+                Some(Err(ReadError::Expired)) => Ok(None),
+                outcome => outcome.unwrap_or(Err(ReadError::Healed)).map(Some),
+            }
+        };
+        let mut found = Vec::new();
+        for chunk in items.chunks(READS_PER_TURN).map(<[I]>::to_vec) {
+            let read_all = move |reader: &Reader| -> Result<Vec<_>, _> {
+                chunk.iter().map(|item| read_one(reader, item)).collect()
+            };
+            found.extend(self.read(read_all).await?);
+        }
+        Ok(found)
+    }
+
+    /// Whether the index has reached `end` by the deadline.
+    async fn await_indexed(&self, end: LogOffset, deadline: Instant) -> bool {
+        while self.reader.indexed() < end && Instant::now() < deadline {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        self.reader.indexed() >= end
+    }
+}
+
+fn entry(reader: &Reader, place: &Place) -> Result<Entry, ReadError> {
+    match place.entry {
+        Some(entry) => Ok(entry),
+        None => reader.entries(place.queue, place.offset, 1)?.pop().ok_or(ReadError::Expired),
+    }
+}
+
+pub fn no_message(offset: LogOffset) -> Error {
+    Error::failed(format_args!("there is no message at log offset {offset}"))
+}

@@ -1,0 +1,151 @@
+//! Who is connected: the members of consumer groups, their queue locks, and producers.
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+
+use crate::broker::api::{Error, LockCommand, Membership, Notice, Peer, PeerId, QueueName};
+use crate::broker::features::groups::locks::Locks;
+use crate::broker::features::groups::members::{Effect, Members};
+use crate::broker::features::groups::subscriptions::Subscriptions;
+use crate::broker::features::producers::Producers;
+use crate::broker::inboxes::{Published, RoleWatch, SchedulerEvent, SchedulerInbox, Shards};
+use crate::store::catalog::Catalog;
+
+const EXPIRE_EVERY: Duration = Duration::from_secs(5);
+
+/// The scheduler shares the producers, to send them checks. No pinned thread takes this lock.
+#[derive(Clone, Default)]
+pub struct SharedProducers(Arc<Mutex<Producers>>);
+
+impl SharedProducers {
+    pub fn lock(&self) -> MutexGuard<'_, Producers> {
+        self.0.lock().expect("a panic ends the process")
+    }
+}
+
+/// No method waits, so heartbeats, locks and departures take effect in the order of their arrival.
+pub struct MembershipService {
+    members: RefCell<Members>,
+    subscriptions: Arc<ArcSwap<Subscriptions>>,
+    locks: RefCell<Locks>,
+    producers: SharedProducers,
+    catalog: Published<Catalog>,
+    shards: Shards,
+    scheduler: SchedulerInbox,
+    role: RoleWatch,
+}
+
+impl MembershipService {
+    pub fn start(
+        subscriptions: Arc<ArcSwap<Subscriptions>>,
+        producers: SharedProducers,
+        catalog: Published<Catalog>,
+        shards: Shards,
+        scheduler: SchedulerInbox,
+        role: RoleWatch,
+    ) -> Rc<Self> {
+        let (members, locks) = Default::default();
+        let service =
+            Self { members, subscriptions, locks, producers, catalog, shards, scheduler, role };
+        let service = Rc::new(service);
+        tokio_uring::spawn(service.clone().expire_forever());
+        service
+    }
+
+    pub fn members(&self) -> Ref<'_, Members> {
+        self.members.borrow()
+    }
+
+    pub fn producers(&self) -> MutexGuard<'_, Producers> {
+        self.producers.lock()
+    }
+
+    pub fn join(
+        self: &Rc<Self>,
+        peer: &Arc<Peer>,
+        client_id: &str,
+        membership: &Membership,
+    ) -> Result<(), Error> {
+        self.change(|all, now, effects| all.heartbeat(peer, client_id, membership, now, effects))
+    }
+
+    pub fn leave(self: &Rc<Self>, peer: PeerId, client_id: &str, group: &str) {
+        self.change(|all, now, effects| {
+            all.unregister(&(client_id.into(), peer), group, now, effects)
+        });
+    }
+
+    pub fn add_producer(
+        &self,
+        peer: &Arc<Peer>,
+        group: &str,
+        client_id: Option<&str>,
+    ) -> Result<(), Error> {
+        if self.producers().join(peer, group, client_id, Instant::now())? {
+            self.scheduler.post(SchedulerEvent::ProducerJoined);
+        }
+        Ok(())
+    }
+
+    /// Returns the queues that the client has locked by now, among those that it names.
+    pub fn lock(&self, peer: &Peer, command: LockCommand) -> Result<Vec<QueueName>, Error> {
+        self.role.check_is_master()?;
+        self.locks.borrow_mut().lock(command, peer.budget.max_queues(), Instant::now())
+    }
+
+    pub fn unlock(&self, command: LockCommand) {
+        self.locks.borrow_mut().unlock(command);
+    }
+
+    pub fn disconnected(self: &Rc<Self>, peer: PeerId) {
+        self.producers().disconnected(peer);
+        self.change(|all, now, effects| all.disconnected(peer, now, effects));
+    }
+
+    async fn expire_forever(self: Rc<Self>) {
+        loop {
+            tokio::time::sleep(EXPIRE_EVERY).await;
+            self.locks.borrow_mut().expire(Instant::now());
+            self.producers().expire(Instant::now());
+            self.change(Members::expire);
+        }
+    }
+
+    /// Changes the members, and carries out the effects.
+    fn change<T>(
+        self: &Rc<Self>,
+        change: impl FnOnce(&mut Members, Instant, &mut Vec<Effect>) -> T,
+    ) -> T {
+        let (mut members, mut effects) = (self.members.borrow_mut(), Vec::new());
+        let outcome = change(&mut members, Instant::now(), &mut effects);
+        if effects.iter().any(|effect| matches!(effect, Effect::Publish)) {
+            self.subscriptions.store(Arc::new(members.subscriptions().clone()));
+        }
+        let catalog = self.catalog.load();
+        for effect in effects {
+            match effect {
+                Effect::Notify(peer, group)
+                    if catalog.group(&group).is_none_or(|group| group.notify_members) =>
+                {
+                    self.shards.notify(peer, Notice::MembersChanged(group));
+                }
+                Effect::NotifyAt(time, group) => self.notify_at(time, group),
+                Effect::Warn(warning) => tracing::warn!("{warning}"),
+                Effect::Notify(..) | Effect::Publish => {}
+            }
+        }
+        outcome
+    }
+
+    fn notify_at(self: &Rc<Self>, time: Instant, group: Arc<str>) {
+        let service = self.clone();
+        tokio_uring::spawn(async move {
+            tokio::time::sleep_until(time.into()).await;
+            service.change(|all, now, effects| all.notify(&group, now, effects));
+        });
+    }
+}

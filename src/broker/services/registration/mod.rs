@@ -1,0 +1,129 @@
+//! Keeps the broker registered with every name server, each over a connection of its own.
+
+mod session;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout_at};
+
+use self::session::Session;
+use crate::broker::Config;
+use crate::broker::inboxes::{Published, RoleWatch};
+use crate::store::catalog::Catalog;
+
+/// How long the reply to a change waits for a name server to hear of it.
+const ROUTE_WAIT: Duration = Duration::from_millis(500);
+
+/// What the registrar and one name server's task share.
+struct Link {
+    address: String,
+    changed: RefCell<BTreeSet<Arc<str>>>,
+    wake: Notify,
+    /// The latest round that this name server has been told of, or has failed to hear.
+    round: watch::Sender<u64>,
+    /// It has kept a reply waiting in vain, and keeps no other until it answers again.
+    slow: Cell<bool>,
+    is_up: Cell<bool>,
+}
+
+pub struct Registrar {
+    config: Arc<Config>,
+    catalog: Published<Catalog>,
+    role: RoleWatch,
+    links: Vec<Link>,
+    /// Counts the announcements, and says when the last was made.
+    round: Cell<(u64, Instant)>,
+    stays_out: Cell<bool>,
+    leaving: Cell<bool>,
+}
+
+impl Registrar {
+    pub fn new(config: Arc<Config>, catalog: Published<Catalog>, role: RoleWatch) -> Rc<Self> {
+        let link = |address: &String| Link {
+            address: address.clone(),
+            changed: RefCell::default(),
+            wake: Notify::new(),
+            round: watch::Sender::new(0),
+            slow: Cell::new(false),
+            is_up: Cell::new(false),
+        };
+        let links = config.name_servers.iter().map(link).collect();
+        Rc::new(Self {
+            config,
+            catalog,
+            role,
+            links,
+            round: Cell::new((0, Instant::now())),
+            stays_out: Cell::new(false),
+            leaving: Cell::new(false),
+        })
+    }
+
+    pub fn start(self: &Rc<Self>) {
+        self.next_round();
+        for link in 0..self.links.len() {
+            let registrar = self.clone();
+            tokio_uring::spawn(async move {
+                Session::new(&registrar, &registrar.links[link]).run().await
+            });
+        }
+    }
+
+    /// Tells the name servers of a new, changed or deleted topic.
+    pub fn announce(&self, topic: &Arc<str>) {
+        for link in &self.links {
+            link.changed.borrow_mut().insert(topic.clone());
+        }
+        self.next_round();
+    }
+
+    /// Takes this node out of the routes, or lets it back in.
+    pub fn stay_out(&self, stays_out: bool) {
+        if self.stays_out.replace(stays_out) != stays_out {
+            self.next_round();
+        }
+    }
+
+    /// How many name servers do not have it.
+    pub fn unreachable(&self) -> usize {
+        self.links.iter().filter(|link| !link.is_up.get()).count()
+    }
+
+    /// Why no name server lists this node, if none does.
+    pub fn problem(&self) -> Option<String> {
+        if self.stays_out.get() {
+            return Some("another slave has its id".into());
+        }
+        let all = self.config.name_servers.join(", ");
+        (self.unreachable() == self.links.len())
+            .then(|| format!("no name server answers among {all}"))
+    }
+
+    pub async fn unregister(&self) {
+        self.leaving.set(true);
+        self.next_round();
+        self.settled().await;
+    }
+
+    fn next_round(&self) {
+        self.round.set((self.round.get().0 + 1, Instant::now()));
+        self.links.iter().for_each(|link| link.wake.notify_one());
+    }
+
+    /// Waits until every name server that answers promptly has heard all that was announced.
+    pub async fn settled(&self) {
+        let (round, since) = self.round.get();
+        for link in self.links.iter().filter(|link| !link.slow.get()) {
+            let mut heard = link.round.subscribe();
+            let wait = timeout_at(since + ROUTE_WAIT, heard.wait_for(|&heard| heard >= round));
+            if wait.await.is_err() {
+                link.slow.set(true);
+            }
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The control thread's part in replication: the node's standing, and what changes it.
+
+mod calls;
+pub mod discovery;
+mod follower;
+mod loans;
+mod master;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam::queue::SegQueue;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::time::sleep;
+
+use self::discovery::Discovery;
+use self::loans::Loans;
+use super::catalog::CatalogService;
+use super::lookups::LookupService;
+use super::registration::Registrar;
+use crate::broker::Config;
+use crate::broker::api::{Error, PeerId};
+use crate::broker::features::replication::{Progress, Report, Role, Upstream, promotion};
+use crate::broker::inboxes::{Identity, LogEvent, LogInbox, LogStatus, RoleWatch, Shards};
+use crate::store::catalog::GroupOffset;
+use crate::store::disk::Disk;
+use crate::store::replica::{Outline, Seed, Standing};
+
+/// Nothing announces that slaves have reported, or that the index has caught up.
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+/// Lets the reply to a promotion leave.
+const RESTART_AFTER: Duration = Duration::from_millis(50);
+
+/// What the replication service may use of the rest of the broker.
+pub struct Handles {
+    pub config: Arc<Config>,
+    pub catalog: Rc<CatalogService>,
+    pub lookups: Rc<LookupService>,
+    pub registrar: Rc<Registrar>,
+    pub shards: Shards,
+    pub log: LogInbox,
+    pub progress: watch::Receiver<Progress>,
+    pub slave_offsets: Arc<SegQueue<GroupOffset>>,
+}
+
+pub struct ReplicationService {
+    config: Arc<Config>,
+    catalog: Rc<CatalogService>,
+    lookups: Rc<LookupService>,
+    registrar: Rc<Registrar>,
+    shards: Shards,
+    log: LogInbox,
+    progress: watch::Receiver<Progress>,
+    slave_offsets: Arc<SegQueue<GroupOffset>>,
+    disk: Arc<dyn Disk>,
+    discovery: Discovery,
+    /// As it is on the disk.
+    standing: RefCell<Standing>,
+    /// The one place that the node's role is read from.
+    identity: watch::Sender<Identity>,
+    role: RoleWatch,
+    amending: Mutex<()>,
+    /// The standing asks for something that only a start does.
+    restart: Notify,
+
+    /// Held while a slave is admitted or retired, so that every slave that follows is on the roster.
+    enrolling: Mutex<()>,
+    /// On a master: the connections of slaves, with their ids, and the seeds being fetched.
+    links: RefCell<BTreeMap<PeerId, u32>>,
+    seeds: RefCell<BTreeMap<u32, (PeerId, Arc<Seed>)>>,
+    /// The slaves that have handed over their offsets since the start.
+    reported: RefCell<BTreeSet<u32>>,
+    refused_at: Cell<Option<Instant>>,
+
+    upstream: watch::Sender<Upstream>,
+    /// On a slave: the address of another that was last seen to follow under this one's id.
+    holder: RefCell<Option<String>>,
+    loans: Loans,
+}
+
+impl From<&Standing> for Identity {
+    fn from(standing: &Standing) -> Self {
+        Self { role: Role::of(standing), id: standing.id, led: standing.led }
+    }
+}
+
+impl ReplicationService {
+    pub fn new(
+        (disk, standing, discovery): (Arc<dyn Disk>, Standing, Discovery),
+        identity: watch::Sender<Identity>,
+        handles: Handles,
+    ) -> Rc<Self> {
+        let Handles { config, catalog, lookups, registrar, shards, log, progress, slave_offsets } =
+            handles;
+        let (amending, restart, links, seeds, reported, refused_at, upstream) = Default::default();
+        let (standing, loans) = (RefCell::new(standing), Loans::load(&*disk));
+        let (role, enrolling, holder) =
+            (RoleWatch(identity.subscribe()), Mutex::default(), RefCell::default());
+        Rc::new(Self {
+            config,
+            catalog,
+            lookups,
+            registrar,
+            shards,
+            log,
+            progress,
+            slave_offsets,
+            disk,
+            discovery,
+            standing,
+            identity,
+            role,
+            amending,
+            restart,
+            enrolling,
+            holder,
+            links,
+            seeds,
+            reported,
+            refused_at,
+            upstream,
+            loans,
+        })
+    }
+
+    pub fn upstream(&self) -> watch::Receiver<Upstream> {
+        self.upstream.subscribe()
+    }
+
+    /// A node that is about to restart in another role does not have that role yet.
+    pub fn standing(&self) -> Standing {
+        let Identity { id, led, .. } = self.role.get();
+        Standing { id, led, ..self.standing.borrow().clone() }
+    }
+
+    pub fn role(&self) -> Role {
+        self.role.get().role
+    }
+
+    pub async fn restart_is_due(&self) {
+        self.restart.notified().await;
+        sleep(RESTART_AFTER).await;
+    }
+
+    /// Changes the standing durably. It returns the new one.
+    async fn amend(
+        &self,
+        change: impl FnOnce(&mut Standing) -> Result<(), String>,
+    ) -> io::Result<Standing> {
+        let _turn = self.amending.lock().await;
+        let mut standing = self.standing.borrow().clone();
+        change(&mut standing).map_err(io::Error::other)?;
+        if standing != *self.standing.borrow() {
+            let saved = standing.clone();
+            self.on_disk(move |disk| saved.save(disk)).await?;
+            self.standing.replace(standing.clone());
+            self.identity.send_replace(Identity::from(&self.standing()));
+        }
+        Ok(standing)
+    }
+
+    async fn on_disk(
+        &self,
+        work: impl FnOnce(&dyn Disk) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let disk = self.disk.clone();
+        tokio::task::spawn_blocking(move || work(&*disk)).await?
+    }
+
+    /// Call this once the broker accepts connections, and before it registers.
+    pub async fn join_replicas(self: &Rc<Self>) {
+        self.recall_loans().await;
+        if self.role.is_slave() {
+            // This keeps a slave whose id is in use from registering. Following reports a failure.
+            let _ = self.find_master(&self.report().await).await;
+            tokio_uring::spawn(self.clone().follow_forever());
+            tokio_uring::spawn(self.clone().save_loans_forever());
+        } else {
+            tokio_uring::spawn(self.clone().watch_forever());
+            self.await_slaves().await;
+        }
+    }
+
+    pub async fn fence(&self, term: u32) -> Result<Report, Error> {
+        self.amend(|it| promotion::fence(it, term)).await.map_err(Error::failed)?;
+        self.flush_offsets().await;
+        self.fence_log(term).await;
+        Ok(self.report().await)
+    }
+
+    pub async fn promote(&self, term: u32) -> Result<(), Error> {
+        promotion::promote(&mut self.standing(), term).map_err(Error::failed)?;
+        self.flush_offsets().await;
+        self.fence_log(term).await;
+        self.save_loans().await;
+        self.amend(|it| promotion::promote(it, term)).await.map_err(Error::failed)?;
+        tracing::info!("promoted to be the master of term {term}");
+        self.restart.notify_one();
+        Ok(())
+    }
+
+    pub async fn report(&self) -> Report {
+        let start = self.lookups.positions().start;
+        let LogStatus { outline, slaves, .. } = self.log.ask(LogEvent::Status).await;
+        Report {
+            name: self.config.name.clone(),
+            address: self.config.route_address(),
+            aliases: Vec::new(),
+            standing: self.standing(),
+            outline: Outline { start, ..outline },
+            roster: self.catalog.current().roster.clone(),
+            slaves,
+            upstream: self.upstream.borrow().clone(),
+        }
+    }
+
+    /// Afterwards the log has all that it will ever have of the terms before `term`.
+    async fn fence_log(&self, term: u32) {
+        self.log.ask(|to| LogEvent::Fence(term, to)).await;
+    }
+}

@@ -1,0 +1,211 @@
+//! What a broker tells Prometheus. Every question to a shard is of bounded size, and a disk that
+//! does not answer costs only the figures that need it.
+
+mod groups;
+mod names;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+use self::groups::Lag;
+use self::names::*;
+use super::catalog::CatalogService;
+use super::deferred::DeferredService;
+use super::lookups::{LookupService, Positions};
+use super::membership::MembershipService;
+use super::registration::Registrar;
+use super::stats;
+use crate::broker::Config;
+use crate::broker::features::replication::{Mode, Role, Upstream};
+use crate::broker::features::traffic::{Key, Total};
+use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
+use crate::message::{Timestamp, names::is_system};
+use crate::metrics::{Page, Snapshot};
+use crate::store::catalog::Topic;
+
+/// The oldest topics, groups and pairs of the two have series.
+const MAX_TOPICS: usize = 2000;
+const MAX_GROUPS: usize = 2000;
+const MAX_PAIRS: usize = 2000;
+/// The most that a shard looks up for one query.
+const LOT: usize = 512;
+const DISK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The figures that may have to wait for the disk.
+struct FromDisk {
+    volume: Option<rustix::fs::StatVfs>,
+    deferred: Option<[u64; 2]>,
+    /// For each lag, when its oldest message was stored.
+    oldest: Option<Vec<Option<Timestamp>>>,
+}
+
+pub struct Scraper {
+    pub config: Arc<Config>,
+    pub catalog: Rc<CatalogService>,
+    pub membership: Rc<MembershipService>,
+    pub lookups: Rc<LookupService>,
+    pub deferred: Rc<DeferredService>,
+    pub registrar: Rc<Registrar>,
+    pub shards: Shards,
+    pub log: LogInbox,
+    pub role: RoleWatch,
+    pub upstream: watch::Receiver<Upstream>,
+    /// Locked while a scrape reads the disk.
+    pub reading: Arc<Mutex<()>>,
+}
+
+impl Scraper {
+    pub async fn measure(self: &Rc<Self>, page: &mut Page) {
+        let config = &self.config;
+        page.label_all(&[
+            ("cluster", &config.cluster),
+            ("node_type", "broker"),
+            ("node_id", &config.name),
+        ]);
+        self.measure_log(page).await;
+        self.measure_topics(page).await;
+        self.measure_clients(page);
+        let lags = self.measure_groups(page).await;
+        self.measure_disk(page, lags).await;
+
+        let all = Snapshot::sum(
+            stats::histograms(&self.shards, &self.log).await.iter().map(|(_, thread)| thread),
+        );
+        page.put_stages(STAGES, &all);
+        page.put(PULLED, &[("source", "memory")], all.cache_hits);
+        page.put(PULLED, &[("source", "disk")], all.cache_misses);
+    }
+
+    async fn measure_log(&self, page: &mut Page) {
+        let (Positions { start, indexed, committed }, own_role) =
+            (self.lookups.positions(), self.role.get().role);
+        let ids = Vec::from_iter(
+            self.catalog.current().roster.addresses.keys().copied().filter(|id| *id > 0),
+        );
+        let lags = self.log.ask(|to| LogEvent::Lags(ids.clone(), to)).await;
+        let LogStatus { progress, slaves, .. } = self.log.ask(LogEvent::Status).await;
+        for name in STORAGE_SIZE {
+            page.put(name, &STORAGE, progress.written - start);
+        }
+        page.put(FLUSH_BEHIND, &STORAGE, progress.written - progress.durable);
+        page.put(DISPATCH_BEHIND, &STORAGE, committed - indexed);
+        page.put(NAME_SERVERS, &[], self.registrar.unreachable());
+        for role in [Role::Master, Role::Slave, Role::Fenced] {
+            let (name, is_own) = (json!(role), role == own_role);
+            page.put(ROLE, &[("role", name.as_str().unwrap_or_default())], u8::from(is_own));
+        }
+        if own_role == Role::Slave {
+            let upstream = self.upstream.borrow();
+            let follows = upstream.master.is_some() && upstream.problem.is_none();
+            return page.put(FOLLOWING, &[], u8::from(follows));
+        }
+        if lags.is_empty() && self.config.replication == Mode::Sync {
+            page.put(CONNECTED, &[("replica", "any")], 0);
+        }
+        for (id, (bytes, time)) in ids.into_iter().zip(lags) {
+            let labels = [("replica", &*id.to_string())];
+            page.put(CONNECTED, &labels, u8::from(slaves.iter().any(|it| it.id == id)));
+            page.put(REPLICA_BYTES, &labels, bytes);
+            page.put(REPLICA_SECONDS, &labels, time.as_secs_f64());
+        }
+    }
+
+    async fn measure_topics(&self, page: &mut Page) {
+        let catalog = self.catalog.current();
+        page.put(TOPICS, &[], catalog.topics().len());
+        page.put(GROUPS, &[], catalog.groups().len());
+        page.put(PERMISSION, &[], self.catalog.permission());
+        let uncounted = self.shards.query(ShardQuery::Uncounted).await;
+        page.put(UNCOUNTED, &[], uncounted.iter().sum::<u64>());
+        // What a slave copies has been counted by its master.
+        if self.role.is_slave() {
+            return;
+        }
+        let mut topics = Vec::from_iter(catalog.topics());
+        topics.sort_unstable_by_key(|topic| topic.id);
+        page.put(LEFT_OUT, &[("what", "topics")], cut(&mut topics, MAX_TOPICS));
+        let totals = self.totals(&Vec::from_iter(topics.iter().map(|it| (it.id, None)))).await;
+        for (topic, total) in topics.iter().zip(totals) {
+            page.put(MESSAGES_IN, &topic_labels(topic), total.messages);
+            page.put(BYTES_IN, &topic_labels(topic), total.bytes);
+        }
+    }
+
+    fn measure_clients(&self, page: &mut Page) {
+        page.put(PRODUCERS, &[], self.membership.producers().connections());
+        let (catalog, members) = (self.catalog.current(), self.membership.members());
+        let mut groups = Vec::from_iter(catalog.groups());
+        groups.sort_unstable_by_key(|group| group.id);
+        page.put(LEFT_OUT, &[("what", "groups")], cut(&mut groups, MAX_GROUPS));
+        for group in groups {
+            page.put(CONSUMERS, &[("consumer_group", &group.name)], members.count(&group.name));
+        }
+    }
+
+    async fn totals(&self, keys: &[Key]) -> Vec<Total> {
+        let mut totals = vec![Total::default(); keys.len()];
+        for (keys, totals) in keys.chunks(LOT).zip(totals.chunks_mut(LOT)) {
+            let keys = Arc::<[Key]>::from(keys);
+            for shard in self.shards.query(|to| ShardQuery::Totals(keys.clone(), to)).await {
+                totals.iter_mut().zip(shard).for_each(|(sum, own)| sum.add(own));
+            }
+        }
+        totals
+    }
+
+    async fn measure_disk(self: &Rc<Self>, page: &mut Page, lags: Vec<Lag>) {
+        let (scraper, lags) = (self.clone(), Rc::<[Lag]>::from(lags));
+        let reading = async {
+            // The task keeps its turn beyond the scrape, so reads do not pile up on a stalled disk.
+            let (turn, lags) = (self.reading.clone().lock_owned().await, lags.clone());
+            tokio_uring::spawn(async move { (scraper.read_disk(&lags).await, drop(turn)).0 }).await
+        };
+        let Ok(Ok(FromDisk { volume, deferred, oldest })) = timeout(DISK_PATIENCE, reading).await
+        else {
+            return page.put(LEFT_OUT, &[("what", "disk")], 1);
+        };
+        let lacks = volume.is_none() || deferred.is_none() || oldest.is_none();
+        page.put(LEFT_OUT, &[("what", "disk")], u8::from(lacks));
+        if let Some(volume) = volume {
+            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+            page.put(DISK_USED, &[], bytes(volume.f_blocks.saturating_sub(volume.f_bfree)));
+            page.put(DISK_FREE, &[], bytes(volume.f_bavail));
+        }
+        if let Some([timers, halves]) = deferred.filter(|_| !self.role.is_slave()) {
+            page.put(TIMERS, &[], timers);
+            page.put(HALVES, &[], halves);
+        }
+        let now = Timestamp::now();
+        for (lag, time) in lags.iter().zip(oldest.into_iter().flatten()) {
+            for name in LAG_TIME {
+                page.put(name, &lag.pair.labels(), time.map_or(0, |time| now - time));
+            }
+        }
+    }
+
+    async fn read_disk(&self, lags: &[Lag]) -> FromDisk {
+        FromDisk {
+            volume: self.lookups.volume().await.ok(),
+            deferred: self.deferred.counts().await.ok(),
+            oldest: self.lookups.oldest_times(lags.iter().map(|lag| &lag.waiting[..])).await.ok(),
+        }
+    }
+}
+
+/// Keeps the first so many, and says how many it has left out.
+fn cut<T>(all: &mut Vec<T>, most: usize) -> usize {
+    all.drain(most.min(all.len())..).len()
+}
+
+fn topic_labels(topic: &Topic) -> [(&'static str, &str); 2] {
+    [("topic", &topic.name), ("is_system", truth(is_system(&topic.name)))]
+}
+
+fn truth(is_so: bool) -> &'static str {
+    if is_so { "true" } else { "false" }
+}

@@ -1,0 +1,214 @@
+//! Starts the threads of the hot path and of the store, and connects them.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use arc_swap::ArcSwap;
+use crossbeam::channel;
+use crossbeam::queue::SegQueue;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::{oneshot, watch};
+
+use crate::broker::Config;
+use crate::broker::features::deferred::{Scheduler, TimerFigures};
+use crate::broker::features::groups::subscriptions::Subscriptions;
+use crate::broker::features::queues::{Offsets, Queues};
+use crate::broker::features::replication::{Progress, Replicator, Settings};
+use crate::broker::inboxes::{
+    CommitPosition, ControlEvent, ControlInbox, Lane, LogInbox, Published, RoleWatch,
+    SchedulerInbox, Shards,
+};
+use crate::broker::services::membership::SharedProducers;
+use crate::broker::threads::log::{self, Log};
+use crate::broker::threads::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
+use crate::broker::threads::shard::{self, Shard};
+use crate::broker::threads::{scheduler, upkeep};
+use crate::runtime::cpus;
+use crate::runtime::driver::Driver;
+use crate::runtime::mailbox::{Doorbell, Mailbox};
+use crate::store::catalog::{Catalog, GroupOffset};
+use crate::store::commit_log::Batch;
+use crate::store::replica::Standing;
+use crate::store::{Opened, Pace, Reader};
+
+/// Batches that a shard may have waiting for the log. While its lane is full, the shard's next
+/// batch just grows.
+const LANE_BATCHES: usize = 64;
+
+/// The control thread's ends of what connects it with the other threads.
+pub struct Connections {
+    pub events: UnboundedReceiver<ControlEvent>,
+    pub control: ControlInbox,
+    pub shards: Shards,
+    pub log: LogInbox,
+    pub scheduler: SchedulerInbox,
+    pub lane: (Lane, UnboundedReceiver<Batch>),
+    pub reader: Arc<Reader>,
+    pub committed: CommitPosition,
+    pub progress: watch::Receiver<Progress>,
+    pub catalog: Arc<ArcSwap<Catalog>>,
+    pub subscriptions: Arc<ArcSwap<Subscriptions>>,
+    pub producers: SharedProducers,
+    pub figures: Arc<Mutex<TimerFigures>>,
+    pub slave_offsets: Arc<SegQueue<GroupOffset>>,
+    pub store_closed: oneshot::Receiver<()>,
+}
+
+pub fn start(
+    config: &Arc<Config>,
+    mut store: Opened,
+    pace: Arc<Pace>,
+    standing: Standing,
+    role: &RoleWatch,
+) -> io::Result<Connections> {
+    let (placement, memory_bytes) = (&config.placement, config.budget.uncommitted_bytes());
+    let settings = Settings { mode: config.replication, flush: config.store.flush, memory_bytes };
+    let replicator = Replicator::new(&mut store, standing, settings, Instant::now())?;
+    let may_be_behind = replicator.may_be_behind();
+    let Opened { writer, upkeep, reader, held, catalog, offsets, queues, .. } = store;
+
+    let bells = placement.shards.iter().map(|_| Doorbell::new()).collect::<io::Result<Vec<_>>>()?;
+    let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
+    let shards = Shards(bells.into_iter().map(Mailbox::new).collect());
+    let log_inbox = LogInbox(Mailbox::new(log_bell).into());
+    let ((control, events), (catalog_batches, returns)) =
+        (unbounded_channel(), unbounded_channel());
+    let ((to_readers, jobs), (to_scheduler, for_scheduler)) =
+        (channel::unbounded(), channel::unbounded());
+    let ((progress, progress_watch), (closed, store_closed)) =
+        (watch::channel(Progress::default()), oneshot::channel());
+    let mut log_ends = Vec::new();
+    let mut lane = |batches| {
+        let (ring, log_end) = rtrb::RingBuffer::new(batches);
+        log_ends.push(log_end);
+        Lane { ring, log: log_inbox.clone() }
+    };
+    let lanes = Vec::from_iter(shards.iter().map(|_| lane(LANE_BATCHES)));
+    let (control_lane, scheduler_lane) = (lane(1), lane(1));
+    let (committed, subscriptions, producers, figures, slave_offsets) = Default::default();
+    let ends = Connections {
+        events,
+        control: ControlInbox(control),
+        shards: shards.clone(),
+        log: log_inbox.clone(),
+        scheduler: SchedulerInbox(to_scheduler),
+        lane: (control_lane, returns),
+        reader: Arc::new(reader),
+        committed,
+        progress: progress_watch,
+        catalog: ArcSwap::from_pointee(catalog).into(),
+        subscriptions,
+        producers,
+        figures,
+        slave_offsets,
+        store_closed,
+    };
+
+    let (to_upkeep, chores) = upkeep::channel(&config.budget.unapplied, pace);
+    let handles = log::Handles {
+        inbox: log_inbox.clone(),
+        shards: shards.clone(),
+        control: ends.control.clone(),
+        catalog: catalog_batches,
+        scheduler: ends.scheduler.clone(),
+        committed: ends.committed.clone(),
+        progress,
+    };
+    let mut log = Some(Log::new(writer, replicator, log_ends, handles, to_upkeep, config));
+    if let Some(cpu) = placement.log
+        && let Some(log) = log.take()
+    {
+        spawn_pinned("log".into(), cpu, log_inbox.0.bell(), config.busy_poll, |driver| {
+            log.run(driver)
+        })?;
+    }
+
+    let handles = shard::Handles {
+        shards: shards.clone(),
+        control: ends.control.clone(),
+        readers: to_readers,
+        reader: ends.reader.clone(),
+        catalog: Published::of(&ends.catalog),
+        subscriptions: Published::of(&ends.subscriptions),
+        role: role.clone(),
+        slave_offsets: ends.slave_offsets.clone(),
+    };
+    let queues = shards.owners().deal(queues.into_iter(), |(queue, _)| *queue);
+    let offsets = shards.owners().deal(offsets.into_iter(), |((queue, _), _)| *queue);
+    for (index, (lane, (queues, offsets))) in
+        lanes.into_iter().zip(queues.into_iter().zip(offsets)).enumerate()
+    {
+        let offsets = Offsets::new(offsets, config.budget.max_offsets() / shards.len());
+        let parts = (lane, Queues::new(queues, offsets, may_be_behind), log.take());
+        let (cpu, bell, handles, config) =
+            (placement.shards[index], shards[index].bell(), handles.clone(), config.clone());
+        spawn_pinned(format!("shard-{index}"), cpu, bell, config.busy_poll, move |driver| {
+            Shard::new(index, parts, driver, handles, &config).run();
+        })?;
+    }
+
+    // The threads from here on are not pinned, and inherit this.
+    placement.others.iter().try_for_each(cpus::confine)?;
+    let jobs = Arc::new(readers::Jobs::new(jobs));
+    for index in 0..READER_THREADS {
+        let (jobs, reader, shards) = (jobs.clone(), ends.reader.clone(), shards.clone());
+        spawn(format!("reader-{index}"), move || readers::run(&jobs, &reader, &shards))?;
+    }
+    for index in 0..READ_AHEAD_THREADS {
+        let reader = ends.reader.clone();
+        spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
+    }
+    let for_upkeep = shards.clone();
+    spawn("upkeep".into(), move || {
+        upkeep::run(upkeep, chores, &log_inbox, &for_upkeep);
+        _ = closed.send(());
+    })?;
+
+    let mut scheduler = Scheduler::new(held, config.advertise.into(), config.deferred.checks);
+    if role.is_slave() {
+        scheduler.stop();
+    }
+    let handles = scheduler::Handles {
+        shards,
+        catalog: Published::of(&ends.catalog),
+        producers: ends.producers.clone(),
+        figures: ends.figures.clone(),
+        role: role.clone(),
+        security: config.security.clone(),
+    };
+    spawn("scheduler".into(), move || {
+        scheduler::run(scheduler, &for_scheduler, scheduler_lane, &handles)
+    })?;
+    Ok(ends)
+}
+
+fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name).spawn(work).map(drop)
+}
+
+/// Starts a pinned thread with a ring of its own, and waits to hear that it has both.
+fn spawn_pinned<T>(
+    name: String,
+    cpu: usize,
+    bell: &Arc<Doorbell>,
+    busy_poll: Duration,
+    work: impl FnOnce(Driver<T>) + Send + 'static,
+) -> io::Result<()> {
+    let (bell, (report, outcome)) = (bell.clone(), mpsc::channel());
+    let set_up = move || {
+        cpus::pin(cpu)?;
+        let mut driver = Driver::new(bell)?;
+        driver.pin_workers(cpu)?;
+        driver.set_busy_poll(busy_poll);
+        Ok(driver)
+    };
+    spawn(name, move || match set_up() {
+        Ok(driver) => {
+            drop(report);
+            work(driver);
+        }
+        Err(error) => drop(report.send(error)),
+    })?;
+    outcome.recv().map_or(Ok(()), Err)
+}

@@ -1,0 +1,96 @@
+//! The control thread's two loops: one accepts connections, and one hands each event to the
+//! service or the front end that it is for.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_uring::spawn;
+
+use crate::access::Security;
+use crate::broker::api::{Answer, PeerId};
+use crate::broker::inboxes::{Accepted, ControlEvent, ShardEvent, Shards};
+use crate::broker::remoting::{self, Applications, Tools};
+use crate::broker::services::catalog::CatalogService;
+use crate::broker::services::membership::MembershipService;
+use crate::broker::services::replication::ReplicationService;
+use crate::runtime::listener::Listener;
+
+/// Connections are dealt round-robin, and never move. All listeners count in `accepted`.
+pub async fn accept(
+    mut listener: Listener,
+    accepted: Rc<Cell<u64>>,
+    security: Arc<Security>,
+    shards: Shards,
+) {
+    loop {
+        let (stream, address, permit) = listener.accept().await;
+        match security.accept() {
+            Ok(tunnel) => {
+                let id = PeerId(accepted.replace(accepted.get() + 1));
+                let connection = Accepted { stream, tunnel, permit, id, address };
+                shards[id.0 as usize % shards.len()].post(ShardEvent::Connect(connection));
+            }
+            Err(error) => tracing::warn!("closing the connection from {address}: {error}"),
+        }
+    }
+}
+
+/// Each event becomes a task. Tasks start in the order of their spawning, so a client's last
+/// request is served before its departure.
+pub async fn run(
+    mut events: UnboundedReceiver<ControlEvent>,
+    shards: Shards,
+    (applications, tools): (Rc<Applications>, Rc<Tools>),
+    catalog: Rc<CatalogService>,
+    membership: Rc<MembershipService>,
+    replication: Rc<ReplicationService>,
+) {
+    while let Some(event) = events.recv().await {
+        let (shards, replication) = (shards.clone(), replication.clone());
+        match event {
+            ControlEvent::Request(caller, frame) => {
+                let (applications, tools) = (applications.clone(), tools.clone());
+                spawn(async move {
+                    let serving =
+                        remoting::serve(&caller.peer, &frame, &applications, &tools, &replication);
+                    let response = serving.await;
+                    shards.reply(caller.answer(Answer::Encoded(response)));
+                });
+            }
+            ControlEvent::Create(peer, request) => {
+                let catalog = catalog.clone();
+                spawn(async move {
+                    let result = catalog.create(&request).await;
+                    shards[peer.shard].post(ShardEvent::Created(peer, result));
+                });
+            }
+            ControlEvent::Transacting(caller, group) => {
+                let membership = membership.clone();
+                spawn(async move {
+                    // Without room for the producer, checks wait for its heartbeat.
+                    let _ = membership.add_producer(&caller.peer, &group, None);
+                    shards.reply(caller.answer(Answer::Done));
+                });
+            }
+            ControlEvent::Disconnected(peer) => {
+                let (applications, membership) = (applications.clone(), membership.clone());
+                spawn(async move {
+                    applications.disconnected(peer);
+                    replication.slave_left(peer);
+                    membership.disconnected(peer);
+                });
+            }
+            ControlEvent::Load(caller, from, written) => {
+                spawn(async move {
+                    let answer = replication.load(&caller.peer, from, written).await;
+                    shards
+                        .reply(caller.answer(answer.map_or_else(Answer::Failed, Answer::Fetched)));
+                });
+            }
+            ControlEvent::Copied(change) => catalog.publish(&change),
+            ControlEvent::Flush(responder) => drop(spawn(async { responder.send(()) })),
+        }
+    }
+}

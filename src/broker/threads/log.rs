@@ -1,0 +1,363 @@
+//! The log: drains the lanes into the writer, performs its I/O, and tells the other threads
+//! what is committed. It runs inside shard 0, or on a thread of its own.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, watch};
+
+use super::upkeep::ChoreSender;
+use crate::broker::api::{Answer, Caller, Error};
+use crate::broker::features::replication::{Event, Link, Progress, Replicator, Role, Served};
+use crate::broker::inboxes::{
+    CommitPosition, ControlEvent, ControlInbox, LogEvent, LogInbox, LogStatus, Responder,
+    SchedulerEvent, SchedulerInbox, ShardEvent, Shards,
+};
+use crate::broker::{Budget, Config, Now, halt};
+use crate::message::{LogOffset, Timestamp};
+use crate::metrics::{Recorder, Stage};
+use crate::runtime::buffers::HUGE_PAGE;
+use crate::runtime::device::SyncMethod;
+use crate::runtime::driver::{Completion, Driver};
+use crate::store::catalog::Change;
+use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
+
+/// The cache is given up in this many steps, each announced to all shards.
+const CACHE_STEPS: usize = 8;
+/// The upkeep does not say when it has caught up, so a log that waits for it looks this often.
+const AWAIT_UPKEEP: Duration = Duration::from_millis(1);
+
+/// What the log may use of the other threads.
+pub struct Handles {
+    pub inbox: LogInbox,
+    pub shards: Shards,
+    pub control: ControlInbox,
+    /// Where the catalog service's batches return.
+    pub catalog: mpsc::UnboundedSender<Batch>,
+    pub scheduler: SchedulerInbox,
+    pub committed: CommitPosition,
+    /// How far a slave's log has got.
+    pub progress: watch::Sender<Progress>,
+}
+
+pub struct Log {
+    writer: Writer,
+    replicator: Replicator<Caller>,
+    /// What the shards were last told of [`Replicator::may_be_behind`].
+    may_be_behind: bool,
+    /// Those who wait for the log to settle behind a fence, and for the slaves to catch up.
+    fencing: Vec<Responder<()>>,
+    leaving: Option<Responder<()>>,
+    sync_method: SyncMethod,
+    /// One for each shard, then one for the control thread and one for the scheduler.
+    lanes: Vec<rtrb::Consumer<Batch>>,
+    handles: Handles,
+    /// Dropped once the log is closed, which tells the upkeep to finish.
+    upkeep: Option<ChoreSender>,
+    effects: Vec<Effect>,
+    /// Where each cached step starts, and how much memory the current one has taken.
+    steps: VecDeque<LogOffset>,
+    step_bytes: u64,
+    budget: &'static Budget,
+    recorder: Recorder,
+    sync_started: Option<Instant>,
+}
+
+impl Log {
+    pub fn new(
+        writer: Writer,
+        replicator: Replicator<Caller>,
+        lanes: Vec<rtrb::Consumer<Batch>>,
+        handles: Handles,
+        upkeep: ChoreSender,
+        config: &Config,
+    ) -> Self {
+        handles.committed.set(replicator.committed());
+        handles.progress.send_replace(replicator.progress(&writer));
+        let (effects, steps) = (Vec::new(), VecDeque::new());
+        Self {
+            writer,
+            may_be_behind: replicator.may_be_behind(),
+            replicator,
+            sync_method: config.write_cache.sync_method(),
+            lanes,
+            handles,
+            fencing: Vec::new(),
+            leaving: None,
+            upkeep: Some(upkeep),
+            effects,
+            steps,
+            step_bytes: 0,
+            budget: config.budget,
+            recorder: Recorder::default(),
+            sync_started: None,
+        }
+    }
+
+    /// Runs the role on a thread of its own.
+    pub fn run(mut self, mut driver: Driver<IoId>) {
+        let mut completions = Vec::new();
+        loop {
+            let now = Now::read();
+            for Completion { token, result, .. } in completions.drain(..) {
+                self.complete(token, result, now);
+            }
+            self.step(&mut driver, now);
+            let end = Instant::now();
+            self.recorder.time(Stage::Turn, end - now.instant, 1);
+            let timeout = self.deadline().map(|at| at.saturating_duration_since(end));
+            driver.turn(timeout, || self.has_work(), &mut completions);
+        }
+    }
+
+    pub fn complete(&mut self, id: IoId, result: io::Result<usize>, now: Now) {
+        if let Some(started) = self.sync_started.take_if(|_| matches!(id, IoId::Sync(_))) {
+            self.recorder.time(Stage::Sync, now.instant - started, 1);
+        }
+        if let Err(error) = self.writer.complete(id, result, now.instant, &mut self.effects) {
+            halt(error);
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        (self.has_batches() && self.takes_batches()) || !self.handles.inbox.0.is_empty()
+    }
+
+    fn has_batches(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.is_empty())
+    }
+
+    /// The log does not run further ahead of the upkeep than memory allows.
+    fn takes_batches(&self) -> bool {
+        self.budget.unapplied.free() > 0
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let retry = self.has_batches().then(|| Instant::now() + AWAIT_UPKEEP);
+        [self.writer.deadline(), self.replicator.deadline(), retry].into_iter().flatten().min()
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writer.is_writing()
+    }
+
+    /// Tells the other threads what the completions have committed, and starts no new write.
+    pub fn pass_on_commits<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Now) {
+        self.writer.answer(now.instant, &mut self.effects);
+        self.carry_out_effects(driver, now.instant);
+    }
+
+    /// Takes what has arrived, and does all that follows from it and from the completions.
+    pub fn step<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Now) {
+        for _ in 0..self.handles.inbox.0.len() {
+            let Some(event) = self.handles.inbox.0.pop() else { break };
+            self.handle(event, now);
+        }
+        self.replicator.steer(&mut self.writer, now.instant, now.wall);
+        let takes_batches = self.takes_batches();
+        for (origin, lane) in self.lanes.iter_mut().enumerate().filter(|_| takes_batches) {
+            while let Ok(batch) = lane.pop() {
+                // Not `now`: the batch may be newer, and no store time may precede its send.
+                self.writer.append(origin, batch, Timestamp::now());
+            }
+        }
+        self.writer.poll(now.instant, &mut self.effects);
+        self.carry_out_effects(driver, now.instant);
+        if self.writer.is_closed() {
+            self.upkeep = None;
+        }
+        if !self.fencing.is_empty() && self.replicator.is_settled(&self.writer) {
+            self.fencing.drain(..).for_each(|responder| _ = responder.send(()));
+        }
+        if let Some(responder) =
+            self.leaving.take_if(|_| self.replicator.leave(&self.writer, now.instant))
+        {
+            _ = responder.send(());
+        }
+    }
+
+    fn handle(&mut self, event: LogEvent, Now { instant: now, wall }: Now) {
+        let Self { writer, replicator, .. } = self;
+        let link = |caller: &Caller| Link(caller.peer.id.0);
+        match event {
+            LogEvent::Segment(segment) => writer.next_segment(segment, wall),
+            LogEvent::Admission(admission) => writer.admit(admission, wall),
+            LogEvent::EndSegment(base) => writer.end_segment(base),
+            LogEvent::Close => writer.close(),
+            LogEvent::Welcome(hello, start, to) => _ = to.send(replicator.welcome(&hello, start)),
+            LogEvent::CheckId(hello, to) => _ = to.send(replicator.check_id(&hello)),
+            LogEvent::Admit(link, hello, to) => _ = to.send(replicator.admit(link, &hello, now)),
+            LogEvent::Fetch(caller, from) => replicator.fetch(link(&caller), from, caller, now),
+            LogEvent::Confirm(caller, progress) => {
+                replicator.confirm(link(&caller), &progress, caller, now)
+            }
+            LogEvent::SlaveLeft(link) => replicator.left(link),
+            LogEvent::Leave(to) => {
+                replicator.leave(writer, now);
+                self.leaving = Some(to);
+            }
+            LogEvent::Resume(welcome, to) => {
+                replicator.resume(&welcome, writer);
+                _ = to.send(replicator.progress(writer));
+            }
+            LogEvent::Copy(term, shipment) => replicator.copy(term, shipment, writer),
+            LogEvent::Fence(term, to) => {
+                replicator.fence(term, writer);
+                self.fencing.push(to);
+            }
+            LogEvent::Status(to) => {
+                _ = to.send(LogStatus {
+                    outline: replicator.outline(LogOffset(0)),
+                    progress: replicator.progress(writer),
+                    slaves: replicator.slaves(now),
+                    shortage: writer.shortage(),
+                    overdue: writer.overdue(now),
+                })
+            }
+            LogEvent::Lags(ids, to) => {
+                _ = to.send(ids.into_iter().map(|id| replicator.lag(id, now)).collect())
+            }
+            LogEvent::Unindexed(to) => _ = to.send(writer.unindexed()),
+            LogEvent::Histograms(to) => _ = to.send(self.recorder.snapshot()),
+        }
+    }
+
+    fn carry_out_effects<T: From<IoId>>(&mut self, driver: &mut Driver<T>, now: Instant) {
+        let mut effects = std::mem::take(&mut self.effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Io(io) => self.start(driver, io, now),
+                Effect::Commit(commit) => self.written(commit, now),
+                Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
+                Effect::Chore(chore) => {
+                    if let Some(upkeep) = &self.upkeep {
+                        upkeep.send(chore, self.writer.needs_segment_soon());
+                    }
+                }
+            }
+        }
+        self.effects = effects;
+        self.carry_out_events(now);
+    }
+
+    fn written(&mut self, commit: Commit, now: Instant) {
+        // Not later: the upkeep will show the scheduler these holds, with or without a slave.
+        if !commit.contents.holds.is_empty() && self.replicator.role() != Role::Slave {
+            self.handles.scheduler.post(SchedulerEvent::Written(commit.contents.clone()));
+        }
+        self.replicator.written(commit, now);
+    }
+
+    fn carry_out_events(&mut self, now: Instant) {
+        self.replicator.poll(now);
+        self.handles.committed.set(self.replicator.committed());
+        let mut events = std::mem::take(&mut self.replicator.events);
+        for event in events.drain(..) {
+            match event {
+                // The owners hear before any sender does, so an acknowledged message is readable.
+                Event::Commit(commit) => self.publish(commit, now),
+                Event::Answer(origin, batch) => match self.handles.shards.get(origin) {
+                    Some(shard) => shard.post(ShardEvent::Appended(batch)),
+                    None if origin == self.handles.shards.len() => {
+                        drop(self.handles.catalog.send(batch))
+                    }
+                    None => self.handles.scheduler.post(SchedulerEvent::Appended(batch)),
+                },
+                Event::Served(caller, served) => self.reply(caller, served),
+            }
+        }
+        self.replicator.events = events;
+        if std::mem::replace(&mut self.may_be_behind, self.replicator.may_be_behind())
+            != self.may_be_behind
+        {
+            self.handles.shards.broadcast(|| ShardEvent::MayBeBehind(self.may_be_behind));
+        }
+        if self.replicator.role() == Role::Slave {
+            let new = self.replicator.progress(&self.writer);
+            self.handles.progress.send_if_modified(|old| std::mem::replace(old, new) != *old);
+        }
+    }
+
+    fn reply(&self, caller: Caller, served: Served) {
+        let answer = match served {
+            Served::Cold(from, written) => {
+                return self.handles.control.post(ControlEvent::Load(caller, from, written));
+            }
+            Served::Load(load) => Answer::Fetched(load),
+            Served::Confirmed(bytes_per_second) => Answer::Confirmed { bytes_per_second },
+            Served::Refused(why) => Error::Failed(why).into(),
+        };
+        self.handles.shards.reply(caller.answer(answer));
+    }
+
+    fn publish(&mut self, Commit { offset, blocks, frame, contents }: Commit, at: Instant) {
+        if !contents.messages.is_empty() {
+            self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
+            self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);
+        }
+        // The rest of the last block would pass for records of a later frame that has no blocks.
+        let filled = blocks.slice(..frame.end.min(blocks.len()));
+        // Each shard picks out its own messages, which spares the one serial stage that work.
+        let owns = self.handles.shards.owners().among(contents.messages.iter().map(|it| it.queue));
+        for (shard, _) in self.handles.shards.iter().zip(owns).filter(|(_, owns)| *owns) {
+            let (blocks, contents) = (filled.clone(), contents.clone());
+            shard.post(ShardEvent::Committed { offset, blocks, contents, at });
+        }
+        // What a start has withheld is in the catalog and the offsets already.
+        let is_copy = self.replicator.role() == Role::Slave && !blocks.is_empty();
+        contents.changes.iter().for_each(|change| self.pass_on(change, is_copy));
+        // A large frame leaves the rest of its last huge page unused, as a rule.
+        let unit = if blocks.len() > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
+        self.step_bytes += blocks.len().next_multiple_of(unit).max(contents.weight()) as u64;
+        while self.step_bytes >= self.budget.cache_bytes() / CACHE_STEPS as u64 {
+            self.step_bytes -= self.budget.cache_bytes() / CACHE_STEPS as u64;
+            self.steps.push_back(contents.end.offset);
+            if self.steps.len() == CACHE_STEPS
+                && let Some(below) = self.steps.pop_front()
+            {
+                self.handles.shards.broadcast(|| ShardEvent::Evict(below));
+            }
+        }
+    }
+
+    /// On a master, whoever has made a change has seen to the rest of it.
+    fn pass_on(&self, change: &Change, is_copy: bool) {
+        match change {
+            Change::DeleteTopic { id, .. } => {
+                self.handles.shards.broadcast(|| ShardEvent::TopicDeleted(*id))
+            }
+            Change::DeleteGroup { id, keep_offsets: false, .. } => {
+                self.handles.shards.broadcast(|| ShardEvent::GroupDeleted(*id))
+            }
+            _ => {}
+        }
+        match change {
+            _ if !is_copy => {}
+            Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
+            Change::Offsets(offsets) => {
+                let lots =
+                    self.handles.shards.owners().deal(offsets.iter().copied(), |it| it.queue);
+                self.handles.shards.post_each(lots, ShardEvent::Offsets);
+            }
+            change => self.handles.control.post(ControlEvent::Copied(change.clone())),
+        }
+    }
+
+    fn start<T: From<IoId>>(&mut self, driver: &mut Driver<T>, io: Io, now: Instant) {
+        let file = io.segment.file.handle().expect("the broker runs on real files");
+        match io.kind {
+            IoKind::Write { position, data, durable } => driver.write(
+                file,
+                data,
+                position,
+                durable.then_some(self.sync_method),
+                io.id.into(),
+            ),
+            IoKind::Sync => {
+                self.sync_started = Some(now);
+                driver.sync_data(file, io.id.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The loops that feed the features and carry out their effects.
+
+pub mod control;
+pub mod log;
+pub mod readers;
+pub mod scheduler;
+pub mod shard;
+pub mod upkeep;

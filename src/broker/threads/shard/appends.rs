@@ -1,0 +1,162 @@
+//! A shard's end of its lane to the log: the open batch, the credit for it, and who waits.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+
+use super::connections::Connections;
+use crate::broker::api::{Answer, ReplyTo, Stored};
+use crate::broker::features::queues::Offsets;
+use crate::broker::features::send::Admitted;
+use crate::broker::inboxes::{Lane, Logged};
+use crate::broker::remoting::ReplyWriter;
+use crate::broker::{Config, STALL};
+use crate::store::catalog::{Change, GroupOffset};
+use crate::store::commit_log::Batch;
+
+/// A shard stops reading from senders when it has its share of the budget on the way to the disk.
+const MIN_CREDIT_BYTES: usize = 256 << 10;
+/// Keeps a record of offsets far smaller than the smallest segment.
+const OFFSETS_PER_RECORD: usize = 1024;
+const KEPT_BATCHES: usize = 16;
+const KEPT_BATCH_BYTES: usize = 1 << 20;
+
+pub struct Appends {
+    pub batch: Batch,
+    lane: Lane,
+    spare: Vec<Batch>,
+    /// One for each append that has not come back, in order. `None` where nobody waits.
+    waiters: VecDeque<Option<(ReplyTo, Admitted)>>,
+    credit_bytes: usize,
+    in_flight_bytes: usize,
+    /// Since when the batches in flight have made no progress.
+    waiting_since: Option<Instant>,
+    writer: ReplyWriter,
+}
+
+impl Appends {
+    pub fn new(lane: Lane, config: &Arc<Config>) -> Self {
+        Self {
+            batch: Batch::default(),
+            lane,
+            spare: Vec::new(),
+            waiters: VecDeque::new(),
+            credit_bytes: (config.budget.append_bytes() / config.placement.shards.len())
+                .max(MIN_CREDIT_BYTES),
+            in_flight_bytes: 0,
+            waiting_since: None,
+            writer: ReplyWriter::new(config.clone()),
+        }
+    }
+
+    #[inline]
+    pub fn has_credit(&self) -> bool {
+        self.in_flight_bytes + self.batch.bytes().len() < self.credit_bytes
+    }
+
+    /// When a lack of credit becomes a stall.
+    pub fn stall_at(&self) -> Option<Instant> {
+        self.waiting_since.filter(|_| !self.has_credit()).map(|since| since + STALL)
+    }
+
+    pub fn is_stalled(&self, now: Instant) -> bool {
+        self.stall_at().is_some_and(|at| at <= now)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    /// Notes who waits for the append that has just been added to the batch.
+    #[inline]
+    pub fn wait(&mut self, reply_to: ReplyTo, admitted: Admitted, now: Instant) {
+        self.batch.timeline.read.get_or_insert(now);
+        self.waiters.push_back(reply_to.request.awaits_reply().then_some((reply_to, admitted)));
+    }
+
+    pub fn log_offsets(&mut self, offsets: &[GroupOffset]) -> Logged {
+        let (watcher, logged) = oneshot::channel();
+        let records = offsets.chunks(OFFSETS_PER_RECORD).map(|it| Change::Offsets(it.to_vec()));
+        self.waiters.extend((0..records.len()).map(|_| None));
+        self.batch.push_watched(records.collect(), watcher);
+        logged
+    }
+
+    /// Hands the open batch to the log. If the lane is full it stays open, and the return of an
+    /// earlier batch brings another turn.
+    pub fn flush(&mut self, now: Instant) {
+        if self.batch.is_empty() || self.lane.ring.is_full() {
+            return;
+        }
+        self.batch.timeline.queued = Some(now);
+        let batch = std::mem::replace(&mut self.batch, self.spare.pop().unwrap_or_default());
+        self.in_flight_bytes += batch.bytes().len();
+        self.waiting_since.get_or_insert(now);
+        self.lane.push(batch);
+    }
+
+    /// Replies to those who waited for `batch`.
+    pub fn answer(
+        &mut self,
+        mut batch: Batch,
+        connections: &mut Connections,
+        offsets: &mut Offsets,
+        now: Instant,
+    ) {
+        let (outcomes, shortfall) = (batch.outcomes(), batch.shortfall);
+        assert!(
+            outcomes.len() <= self.waiters.len(),
+            "each append has its place among the waiters"
+        );
+        // The ids have left the CPU's cache by now. Touching them together lets the misses overlap.
+        let ids = self
+            .waiters
+            .range(..outcomes.len())
+            .flatten()
+            .map(|(_, it)| &batch.bytes()[it.unique_key.clone()]);
+        std::hint::black_box(
+            ids.fold(0, |sum, id| sum ^ id.first().unwrap_or(&0) ^ id.last().unwrap_or(&0)),
+        );
+        for (at, (outcome, waiter)) in
+            outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()
+        {
+            let Some((to, Admitted { queue, unique_key, receipt })) = waiter else {
+                if let (Err(_), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
+                    lost.iter().for_each(|lost| offsets.log_later(lost.queue, lost.group, now));
+                }
+                continue;
+            };
+            let Some(connection) = connections.for_output(to.slot as usize, to.peer) else {
+                continue;
+            };
+            let out = &mut connection.output.bytes;
+            match (outcome, receipt) {
+                (Ok(placed), None) => {
+                    let (queue_offset, unique_key) =
+                        (placed.queue_offset, &batch.bytes()[unique_key]);
+                    let log_offsets = batch.log_offsets(at, placed.log_offset);
+                    let stored = Stored { log_offsets, queue, queue_offset, unique_key, shortfall };
+                    self.writer.stored(to.request, stored, out)
+                }
+                (Ok(placed), Some(receipt)) => self.writer.deferred(
+                    to.request,
+                    &receipt,
+                    (queue, placed.log_offset),
+                    shortfall,
+                    out,
+                ),
+                (Err(refused), _) => {
+                    self.writer.answer(to.request, &Answer::Failed(refused.clone().into()), out)
+                }
+            }
+        }
+        self.in_flight_bytes -= batch.bytes().len();
+        self.waiting_since = (self.in_flight_bytes > 0).then_some(now);
+        if self.spare.len() < KEPT_BATCHES {
+            batch.clear(KEPT_BATCH_BYTES.min(self.credit_bytes / 4));
+            self.spare.push(batch);
+        }
+    }
+}

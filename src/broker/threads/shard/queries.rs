@@ -1,0 +1,47 @@
+//! Answers the control thread's questions about a shard's queues and traffic.
+
+use std::time::Instant;
+
+use super::meter::Meter;
+use crate::broker::features::queues::Queues;
+use crate::broker::features::traffic::Traffic;
+use crate::broker::inboxes::{Consumption, OffsetScope, Responder, ShardQuery};
+
+pub fn answer(query: ShardQuery, queues: &Queues, meter: &Meter, now: Instant) {
+    let (offsets, traffic) = (&queues.offsets, &meter.traffic);
+    match query {
+        ShardQuery::Stats(rows, to) => {
+            let stats = |(at, key, group)| (at, queues.survey(key, group, now));
+            send(to, rows.into_iter().map(stats).collect())
+        }
+        ShardQuery::FirstMessages(to) => send(to, queues.first_messages(now)),
+        ShardQuery::Offsets(OffsetScope::All, to) => send(to, offsets.all().collect()),
+        ShardQuery::Offsets(OffsetScope::Group(id), to) => send(to, offsets.of_group(id).collect()),
+        ShardQuery::Offsets(OffsetScope::Topic(id), to) => send(to, offsets.of_topic(id).collect()),
+        ShardQuery::Pullers(group, to) => send(to, queues.pullers(group, now)),
+        ShardQuery::Consumption(most, to) => send(to, consumption(queues, traffic, most)),
+        ShardQuery::Tallies(keys, to) => {
+            send(to, (keys.iter().map(|key| traffic.of(*key)).collect(), traffic.is_full()))
+        }
+        ShardQuery::BrokerTallies(is_in, to) => send(to, traffic.of_all(is_in)),
+        ShardQuery::Totals(keys, to) => {
+            send(to, keys.iter().map(|it| traffic.total(*it)).collect())
+        }
+        ShardQuery::Summary(to) => send(to, traffic.summary()),
+        ShardQuery::Uncounted(to) => send(to, traffic.uncounted),
+        ShardQuery::Histograms(to) => send(to, meter.snapshot()),
+    }
+}
+
+fn send<T>(to: Responder<T>, answer: T) {
+    // An asker that has given up needs no answer.
+    let _ = to.send(answer);
+}
+
+fn consumption(queues: &Queues, traffic: &Traffic, most: usize) -> Consumption {
+    let (offsets, keys) = (queues.offsets.all(), traffic.keys());
+    let unseen = offsets.len().saturating_sub(most) + keys.len().saturating_sub(most);
+    let stored = offsets.take(most).map(|it| ((it.group, it.queue.topic), true));
+    let read = keys.take(most).filter_map(|(topic, group)| Some(((group?, topic), false)));
+    Consumption { pairs: stored.chain(read).collect(), unseen }
+}

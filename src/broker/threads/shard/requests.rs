@@ -1,0 +1,211 @@
+//! Serves the frames that have arrived on a connection: sends go into the batch, requests about a
+//! queue to its owner, and the rest to the control thread.
+
+use std::sync::Arc;
+
+use super::appends::Appends;
+use super::connection::{Connection, Creation};
+use crate::access::{Rules, Security, gate};
+use crate::broker::api::{Caller, CreateRequest, Error, RequestTag, Send};
+use crate::broker::features::filter::RecentFilters;
+use crate::broker::features::queues::Request;
+use crate::broker::features::routing::{Route, Tables};
+use crate::broker::features::send::{self, Admission, Submitted};
+use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
+use crate::broker::remoting::{self, Inbound, request_tag};
+use crate::broker::{Config, Now, STALL};
+use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
+
+/// What a request about a queue holds while it is away, if its frame is of the usual size.
+const QUEUE_REQUEST_BYTES: usize = 256;
+const USUAL_FRAME_BYTES: usize = 512;
+/// What a task on the control thread holds beside its frame.
+const TASK_BYTES: usize = 2 << 10;
+
+/// Why serving a connection stopped.
+pub enum Stop {
+    NeedsInput,
+    /// Its next request is a send, and the log has no credit.
+    NeedsCredit,
+    /// It waits for something of its own: a creation, answers, or its peer to read.
+    Blocked,
+}
+
+enum Step {
+    Served,
+    NeedsCredit,
+    Create(CreateRequest),
+}
+
+pub struct Requests {
+    shard: usize,
+    shards: Shards,
+    log: LogInbox,
+    control: ControlInbox,
+    security: Arc<Security>,
+    admission: Admission,
+    filters: RecentFilters,
+    /// Requests for this shard's own queues.
+    pub local: Vec<(Caller, Request)>,
+}
+
+impl Requests {
+    pub fn new(
+        shard: usize,
+        shards: Shards,
+        log: LogInbox,
+        control: ControlInbox,
+        config: &Config,
+    ) -> Self {
+        let filter_bytes = config.budget.recent_filter_bytes() / shards.len();
+        let filters = RecentFilters::new(&config.budget.requests, filter_bytes);
+        let admission = Admission::new(send::Settings {
+            store_host: config.advertise.into(),
+            cluster: &config.cluster,
+            max_body_bytes: config.max_body_bytes,
+            segment_bytes: config.store.segment_bytes,
+            deferred: config.deferred.clone(),
+        });
+        let security = config.security.clone();
+        Self { shard, shards, log, control, security, admission, filters, local: Vec::new() }
+    }
+
+    pub fn serve(
+        &mut self,
+        connection: &mut Connection,
+        decoder: &mut Decoder,
+        tables: &Tables,
+        appends: &mut Appends,
+        now: Now,
+    ) -> Result<Stop, FrameError> {
+        let input = std::mem::take(&mut connection.input.bytes);
+        let rules = self.security.rules();
+        let stop = loop {
+            let rest = &input[connection.input.taken..];
+            if !connection.may_serve() {
+                break Stop::Blocked;
+            }
+            let Some(frame) = frame_len(rest)?.and_then(|length| rest.get(..length)) else {
+                break Stop::NeedsInput;
+            };
+            let command = decoder.decode(frame)?;
+            if let Some(rules) = &rules
+                && !passes_gate(rules, &command, connection)
+            {
+                connection.input.taken += frame.len();
+                continue;
+            }
+            match self.step(connection, &command, frame, tables, appends, now) {
+                Ok(Step::Served) => {}
+                Ok(Step::NeedsCredit) => break Stop::NeedsCredit,
+                Ok(Step::Create(request)) => {
+                    connection.creation = Creation::Awaited;
+                    self.control.post(ControlEvent::Create(connection.peer.clone(), request));
+                    break Stop::Blocked;
+                }
+                Err(refusal) => refusal.write(command.head, &mut connection.output.bytes),
+            }
+            connection.input.taken += frame.len();
+        };
+        connection.input.bytes = input;
+        Ok(stop)
+    }
+
+    #[inline]
+    fn step(
+        &mut self,
+        connection: &mut Connection,
+        command: &Command,
+        frame: &[u8],
+        tables: &Tables,
+        appends: &mut Appends,
+        now: Now,
+    ) -> Result<Step, Refusal> {
+        if let Creation::Failed(error) = std::mem::take(&mut connection.creation) {
+            return Err(error.into());
+        }
+        let peer = &connection.peer;
+        let caller =
+            |bytes| Caller::new(peer.clone(), request_tag(command.head), bytes, now.instant);
+        match remoting::read(command, frame.len())? {
+            Inbound::Send(send) => {
+                return self.send(connection, command, &send, tables, appends, now);
+            }
+            Inbound::Queue(command) => match tables.route(command, peer.id, &mut self.filters)? {
+                Route::Create(request) => return Ok(Step::Create(request)),
+                Route::Owner(request) => {
+                    let caller =
+                        caller(QUEUE_REQUEST_BYTES + frame.len().saturating_sub(USUAL_FRAME_BYTES));
+                    match self.shards.owners().of(request.queue) {
+                        owner if owner == self.shard => self.local.push((caller, request)),
+                        owner => self.shards[owner].post(ShardEvent::Request(caller, request)),
+                    }
+                }
+            },
+            Inbound::Fetch(from) => {
+                self.log.post(LogEvent::Fetch(caller(QUEUE_REQUEST_BYTES), from))
+            }
+            Inbound::Confirm(progress) => {
+                self.log.post(LogEvent::Confirm(caller(QUEUE_REQUEST_BYTES), progress))
+            }
+            Inbound::Control => {
+                let caller = caller(TASK_BYTES + frame.len());
+                self.control.post(ControlEvent::Request(caller, frame.to_vec()));
+            }
+        }
+        Ok(Step::Served)
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        Connection { peer, host, .. }: &Connection,
+        command: &Command,
+        send: &Send,
+        tables: &Tables,
+        appends: &mut Appends,
+        now: Now,
+    ) -> Result<Step, Refusal> {
+        if !appends.has_credit() && appends.is_stalled(now.instant) {
+            let why = format_args!("the disk has finished no write for {} s", STALL.as_secs());
+            return Err(Error::unavailable(why).into());
+        } else if !appends.has_credit() {
+            return Ok(Step::NeedsCredit);
+        }
+        let admitted =
+            match self.admission.submit(send, tables, host, &mut appends.batch, now.wall)? {
+                Submitted::Admitted(admitted) => admitted,
+                Submitted::Create(request) => return Ok(Step::Create(request)),
+                Submitted::UnknownTopic => {
+                    let (template, queues) = remoting::topic_template(command)?;
+                    return Ok(Step::Create(tables.missing_topic(send.topic, template, queues)?));
+                }
+            };
+        if let Some(group) = admitted.receipt.as_ref().and_then(|it| it.producer_group.clone()) {
+            let bytes = QUEUE_REQUEST_BYTES + group.len();
+            let caller = Caller::new(peer.clone(), RequestTag::default(), bytes, now.instant);
+            self.control.post(ControlEvent::Transacting(caller, group));
+        }
+        appends.wait(peer.reply_to(request_tag(command.head)), admitted, now.instant);
+        Ok(Step::Served)
+    }
+}
+
+/// Every frame comes through here first. One that may not pass is answered, if it is a request.
+#[inline(never)]
+fn passes_gate(rules: &Rules, command: &Command, connection: &mut Connection) -> bool {
+    let peer = &connection.peer;
+    // Clients do not sign replies. One counts only for a call that was made on its connection.
+    if command.head.is_reply() {
+        return peer.account.get().is_some();
+    }
+    let verdict = rules.authenticate(command).and_then(|account| {
+        peer.account.get_or_init(|| account.clone());
+        gate::at_broker(account, command)
+    });
+    let Err(refusal) = verdict else { return true };
+    tracing::debug!("request {} from {} is denied: {refusal}", command.head.code, peer.address);
+    refusal.write(command.head, &mut connection.output.bytes);
+    connection.creation = Creation::None;
+    false
+}

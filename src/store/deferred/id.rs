@@ -1,0 +1,84 @@
+//! What a deferred message is, and what names it.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::message::record::{Draft, Record, Stamps};
+use crate::message::{LogOffset, Timestamp, TopicId};
+
+/// What a message takes in memory beside its record.
+const OVERHEAD_BYTES: usize = 160;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Timer,
+    Half,
+}
+
+/// Names a deferred message. Tickets of one kind sort in the order in which they fall due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DeferredId {
+    pub kind: Kind,
+    /// When a timer is delivered, or a half message first checked.
+    pub due: Timestamp,
+    /// The log offset of the record that held it.
+    pub id: LogOffset,
+}
+
+impl DeferredId {
+    /// No ticket of this kind sorts before it.
+    pub fn first(kind: Kind) -> Self {
+        Self { kind, due: Timestamp(0), id: LogOffset(0) }
+    }
+
+    /// Every ticket of this kind sorts before it.
+    pub fn end(kind: Kind) -> Self {
+        Self { kind, due: Timestamp(u64::MAX), id: LogOffset(u64::MAX) }
+    }
+}
+
+/// A message record with no offsets yet, which names the queue that it is meant for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EncodedMessage {
+    pub topic: TopicId,
+    pub record: Bytes,
+}
+
+impl EncodedMessage {
+    /// The record says when it was held, for those who look it up meanwhile.
+    pub fn of(topic: TopicId, draft: &Draft, now: Timestamp) -> Self {
+        let mut record = Vec::with_capacity(draft.encoded_len());
+        draft.encode(&mut record);
+        Stamps { stored_at: now, ..Stamps::default() }.write(&mut record);
+        Self { topic, record: record.into() }
+    }
+
+    pub fn record(&self) -> Option<Record<'_>> {
+        Record::parse(&self.record)
+    }
+
+    /// The memory that it takes.
+    pub fn weight(&self) -> usize {
+        self.record.len() + OVERHEAD_BYTES
+    }
+}
+
+/// The log record that holds a message back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deferral {
+    pub kind: Kind,
+    pub due: Timestamp,
+    pub encoded: EncodedMessage,
+}
+
+impl Deferral {
+    pub fn deferred_id(&self, id: LogOffset) -> DeferredId {
+        DeferredId { kind: self.kind, due: self.due, id }
+    }
+}
+
+/// All the pending tickets from some ticket up to `end`, in any order.
+pub struct Listing {
+    pub deferred_ids: Vec<DeferredId>,
+    pub end: DeferredId,
+}

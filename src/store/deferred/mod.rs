@@ -1,0 +1,112 @@
+//! Messages that wait outside any queue: timers until they are due, and half messages until they
+//! are decided. This is their state as of the durable log.
+//!
+//! The newest are in memory. A checkpoint takes them along, or first moves them to a sorted file.
+//! Either way it has their bodies, so none of them keeps a segment from expiring.
+
+mod id;
+mod run;
+mod table;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+pub use self::id::{Deferral, DeferredId, EncodedMessage, Kind, Listing};
+pub(super) use self::run::{DIRECTORY, path};
+pub(super) use self::table::{DeferredTable, Space};
+use super::disk::Disk;
+use super::{Applied, Config, list_numbered};
+use crate::message::{LogOffset, Timestamp, TopicId};
+
+/// The upkeep is the only thread that changes it, so it may read for as long as it likes.
+pub struct DeferredStore {
+    disk: Arc<dyn Disk>,
+    table: RwLock<DeferredTable>,
+}
+
+impl DeferredStore {
+    pub(super) fn new(disk: Arc<dyn Disk>, mut table: DeferredTable) -> Self {
+        table.weigh();
+        Self { disk, table: table.into() }
+    }
+
+    pub(super) fn table(&self) -> RwLockReadGuard<'_, DeferredTable> {
+        self.table.read().expect("a panic ends the process")
+    }
+
+    fn table_mut(&self) -> RwLockWriteGuard<'_, DeferredTable> {
+        self.table.write().expect("a panic ends the process")
+    }
+
+    /// All that the log says below this offset is known here.
+    pub fn position(&self) -> LogOffset {
+        self.table().position
+    }
+
+    /// The latest time at which a message was held or released. No timer that is due after this
+    /// has been delivered.
+    pub fn delivered_until(&self) -> Timestamp {
+        self.table().delivered_until
+    }
+
+    pub fn get(&self, deferred_id: DeferredId) -> io::Result<Option<EncodedMessage>> {
+        self.table().get(&*self.disk, deferred_id)
+    }
+
+    /// The topic of a pending message, without a read of its record.
+    pub fn topic(&self, deferred_id: DeferredId) -> io::Result<Option<TopicId>> {
+        self.table().topic(&*self.disk, deferred_id)
+    }
+
+    /// The first pending tickets from `from` on, of its kind.
+    pub fn list(&self, from: DeferredId) -> io::Result<Listing> {
+        self.table().list(&*self.disk, from)
+    }
+
+    /// How many of a kind are pending, and the [`position`](Self::position) at which that is so.
+    pub fn count(&self, kind: Kind) -> io::Result<(u64, LogOffset)> {
+        let table = self.table();
+        Ok((table.count(&*self.disk, kind)?, table.position))
+    }
+
+    /// How often a producer has been asked about this half message.
+    pub fn checks(&self, deferred_id: DeferredId) -> u32 {
+        self.table().checks.get(&deferred_id).copied().unwrap_or(0)
+    }
+
+    pub(super) fn apply(&self, frame: &Applied) {
+        if frame.holds.is_empty() && frame.changes.is_empty() {
+            return;
+        }
+        let mut table = self.table_mut();
+        frame
+            .holds
+            .iter()
+            .for_each(|(deferred_id, encoded)| table.hold(*deferred_id, encoded.clone()));
+        frame.changes.iter().for_each(|change| table.note(change));
+        table.position = frame.end.offset;
+        let last_held = frame.holds.last().and_then(|(_, encoded)| encoded.record());
+        let held_at = last_held.map_or(Timestamp(0), |record| record.stamps().stored_at);
+        table.delivered_until = table.delivered_until.max(frame.stored_at).max(held_at);
+    }
+
+    /// Frees memory by way of the files, and returns what a checkpoint must hold.
+    pub(super) fn settle(&self, config: &Config, space: Space) -> io::Result<DeferredTable> {
+        let folded = self.table().fold(&*self.disk)?;
+        self.table_mut().take_fold(folded);
+        let spilled = self.table().spill(&*self.disk, config, space)?;
+        if let Some(spilled) = spilled {
+            // The messages are freed once readers can go on.
+            let _freed = self.table_mut().take_spill(spilled);
+        }
+        Ok(self.table().clone())
+    }
+
+    /// Removes the files that are not `needed` by the checkpoints that are kept.
+    pub(super) fn remove_files_but(&self, needed: &BTreeSet<u64>) -> io::Result<()> {
+        let all = list_numbered(&*self.disk, DIRECTORY)?;
+        let mut unneeded = all.into_iter().filter(|number| !needed.contains(number));
+        unneeded.try_for_each(|number| self.disk.remove(&path(number)))
+    }
+}

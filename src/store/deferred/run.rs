@@ -1,0 +1,205 @@
+//! A file of deferred messages in ticket order. It never changes: which of them are still pending is
+//! kept in the checkpoint, beside the place and the checksum of each page of its index.
+
+use std::io;
+use std::ops::{Range, RangeInclusive};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+
+use super::{DeferredId, EncodedMessage};
+use crate::message::{LogOffset, TopicId};
+use crate::store::disk::{Access, Disk, File};
+use crate::store::{damaged, numbered};
+
+pub const DIRECTORY: &str = "held";
+const PAGE_SLOTS: usize = u128::BITS as usize;
+const WRITE_BYTES: usize = 1 << 20;
+
+pub fn path(number: u64) -> String {
+    numbered(DIRECTORY, number)
+}
+
+/// Checked bytes of the file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Extent {
+    position: u64,
+    length: u32,
+    checksum: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Slot {
+    pub deferred_id: DeferredId,
+    pub topic: TopicId,
+    record: Extent,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page {
+    pub first: DeferredId,
+    slots: Extent,
+    /// A bit for each slot.
+    pub pending: u128,
+}
+
+/// Timers are fetched in order, so the page that one was on usually has the next.
+#[derive(Debug, Default)]
+struct ReadPage {
+    first: Option<DeferredId>,
+    slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub number: u64,
+    pub bytes: u64,
+    pub written: u64,
+    pub ids: RangeInclusive<LogOffset>,
+    /// Those that still have a pending message.
+    pub pages: Vec<Page>,
+    #[serde(skip)]
+    last_read: Arc<Mutex<ReadPage>>,
+}
+
+impl Run {
+    /// Writes `messages`, which are in order and at least one, and makes them durable.
+    pub fn write(
+        disk: &dyn Disk,
+        number: u64,
+        messages: &[(DeferredId, &EncodedMessage)],
+    ) -> io::Result<Self> {
+        disk.remove(&path(number))?;
+        let file = disk.open(&path(number), Access::Write)?;
+        let mut out = Appender { file, buffer: Vec::new(), flushed: 0 };
+        let mut pages = Vec::new();
+        for chunk in messages.chunks(PAGE_SLOTS) {
+            let mut slots = Vec::with_capacity(chunk.len());
+            for &(deferred_id, encoded) in chunk {
+                slots.push(Slot {
+                    deferred_id,
+                    topic: encoded.topic,
+                    record: out.push(&encoded.record)?,
+                });
+            }
+            let slots = out.push(&postcard::to_stdvec(&slots).map_err(io::Error::other)?)?;
+            let pending = u128::MAX >> (PAGE_SLOTS - chunk.len());
+            pages.push(Page { first: chunk[0].0, slots, pending });
+        }
+        out.flush()?;
+        out.file.sync()?;
+        disk.sync_dir(DIRECTORY)?;
+        let ids = || messages.iter().map(|(deferred_id, _)| deferred_id.id);
+        let ids = ids().min().unwrap_or_default()..=ids().max().unwrap_or_default();
+        Ok(Self {
+            number,
+            bytes: out.flushed,
+            written: messages.len() as u64,
+            ids,
+            pages,
+            last_read: Arc::default(),
+        })
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.pages.iter().map(|page| u64::from(page.pending.count_ones())).sum()
+    }
+
+    /// An estimate, by the average size of its messages.
+    pub fn pending_bytes(&self) -> u64 {
+        (self.bytes / self.written.max(1)).saturating_mul(self.pending())
+    }
+
+    /// The page that would have `deferred_id`, or the first if all start after it.
+    pub fn page_of(&self, deferred_id: DeferredId) -> usize {
+        self.pages.partition_point(|page| page.first <= deferred_id).saturating_sub(1)
+    }
+
+    /// The pages that may have tickets in `range`.
+    pub fn pages_in(&self, range: &Range<DeferredId>) -> impl Iterator<Item = &Page> {
+        self.pages[self.page_of(range.start)..].iter().take_while(|page| page.first < range.end)
+    }
+
+    /// The message's slot, if it is pending here.
+    pub fn slot(&self, disk: &dyn Disk, deferred_id: DeferredId) -> io::Result<Option<Slot>> {
+        let page = self
+            .pages
+            .get(self.page_of(deferred_id))
+            .filter(|_| self.ids.contains(&deferred_id.id));
+        let Some(page) = page else { return Ok(None) };
+        let mut read = self.last_read.lock().expect("a panic ends the process");
+        if read.first != Some(page.first) {
+            *read = ReadPage { slots: self.open(disk)?.all_slots(page)?, first: Some(page.first) };
+        }
+        let at = read.slots.binary_search_by_key(&deferred_id, |slot| slot.deferred_id).ok();
+        let at = at.filter(|&at| at < PAGE_SLOTS && page.pending >> at & 1 == 1);
+        Ok(at.map(|at| read.slots[at]))
+    }
+
+    pub fn open(&self, disk: &dyn Disk) -> io::Result<OpenRun> {
+        let path = path(self.number);
+        let file = disk.open(&path, Access::Read).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => damaged(&path, "is missing, with its delayed messages"),
+            _ => error,
+        })?;
+        Ok(OpenRun { size: file.size()?, file, path })
+    }
+}
+
+pub struct OpenRun {
+    file: Arc<dyn File>,
+    size: u64,
+    path: String,
+}
+
+impl OpenRun {
+    /// The pending slots of a page, each with its bit.
+    pub fn slots(&self, page: &Page) -> io::Result<Vec<(u128, Slot)>> {
+        let bits = (0..PAGE_SLOTS).map(|at| 1 << at);
+        Ok(bits.zip(self.all_slots(page)?).filter(|(bit, _)| page.pending & bit != 0).collect())
+    }
+
+    fn all_slots(&self, page: &Page) -> io::Result<Vec<Slot>> {
+        postcard::from_bytes(&self.read(page.slots)?)
+            .map_err(|error| damaged(&self.path, format_args!("cannot be decoded: {error}")))
+    }
+
+    pub fn encoded(&self, slot: &Slot) -> io::Result<EncodedMessage> {
+        Ok(EncodedMessage { topic: slot.topic, record: self.read(slot.record)?.into() })
+    }
+
+    fn read(&self, Extent { position, length, checksum }: Extent) -> io::Result<Vec<u8>> {
+        if position.saturating_add(length.into()) <= self.size {
+            let mut bytes = vec![0; length as usize];
+            self.file.read_at(&mut bytes, position)?;
+            if crc32fast::hash(&bytes) == checksum {
+                return Ok(bytes);
+            }
+        }
+        Err(damaged(&self.path, format_args!("is damaged at byte {position}")))
+    }
+}
+
+struct Appender {
+    file: Arc<dyn File>,
+    buffer: Vec<u8>,
+    flushed: u64,
+}
+
+impl Appender {
+    fn push(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        if self.buffer.len() >= WRITE_BYTES {
+            self.flush()?;
+        }
+        let position = self.flushed + self.buffer.len() as u64;
+        self.buffer.extend_from_slice(bytes);
+        Ok(Extent { position, length: bytes.len() as u32, checksum: crc32fast::hash(bytes) })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.write_at(&self.buffer, self.flushed)?;
+        self.flushed += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+}
