@@ -1,17 +1,44 @@
 //! Finds the brokers, and makes, measures and deletes a run's topics and groups.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-
-use super::remote::Remote;
+use super::result::BrokerFacts;
+use crate::client::admin::{Broker, Registered, TopicSettings};
+use crate::client::{Client, Error, ErrorKind};
 use crate::message::QueueOffset;
-use crate::protocol::RequestCode;
-use crate::protocol::bodies::{self, ClusterInfo, Route};
+use crate::metrics::Snapshot;
 use crate::protocol::dialer::Dialer;
+use crate::protocol::perm::{READ, WRITE};
+use crate::protocol::{RequestCode, Status};
+use crate::watch::logs::escape;
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const UNKNOWN: &str = "unknown";
+
+pub fn client(name_servers: &str, dialer: Dialer) -> io::Result<Client> {
+    let builder = Client::builder(name_servers).timeout(REPLY_TIMEOUT);
+    builder.build_with(dialer).map_err(io::Error::other)
+}
+
+/// Runs a client's requests on the calling thread. Their connections close with the runtime, so
+/// nothing stays behind to disturb a measurement. A request that the broker does not know fails
+/// with [`io::ErrorKind::Unsupported`].
+pub fn block_on<T>(requests: impl Future<Output = Result<T, Error>>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(requests).map_err(|error| {
+        let text = escape(&error.to_string());
+        match (error.kind(), error.status()) {
+            (_, Some(Status::NOT_SUPPORTED)) => io::Error::new(io::ErrorKind::Unsupported, text),
+            (ErrorKind::Connection, _) => {
+                io::Error::other(format!("cannot connect to the cluster: {text}"))
+            }
+            _ => io::Error::other(text),
+        }
+    })
+}
 
 #[derive(Clone, Debug)]
 pub struct Queue {
@@ -25,141 +52,104 @@ pub fn queues_of(topics: &[Arc<str>], count: u32) -> Arc<[Queue]> {
     (0..count).flat_map(|id| topics.iter().map(move |topic| queue(id, topic))).collect()
 }
 
-pub struct Master {
-    pub name: Arc<str>,
-    pub address: String,
-    pub has_slaves: bool,
-    dialer: Dialer,
+/// `code` asks for the minimum or the maximum.
+pub fn offsets(at: &Broker, code: RequestCode, queues: &[Queue]) -> io::Result<Vec<QueueOffset>> {
+    let queues = Vec::from_iter(queues.iter().map(|queue| (&*queue.topic, queue.id)));
+    Ok(block_on(at.queue_bounds(code, &queues))?.into_iter().map(QueueOffset).collect())
 }
 
-/// Each request makes a new connection, because a run may outlast an idle one.
 pub struct Cluster {
-    name_server: String,
-    dialer: Dialer,
-    pub masters: Vec<Master>,
-}
-
-/// The first of `name_servers` that takes a connection, and the brokers that it knows.
-pub fn registered(name_servers: &str, dialer: &Dialer) -> io::Result<(Remote, ClusterInfo)> {
-    let mut remote = Err(io::ErrorKind::NotFound.into());
-    for address in name_servers.split(';') {
-        remote = remote.or_else(|_| Remote::connect(address, dialer));
-    }
-    let mut remote = remote?;
-    let info = bodies::from_fastjson(&remote.call(RequestCode::CLUSTER_INFO, &[])?)?;
-    Ok((remote, info))
+    pub client: Client,
+    pub masters: Vec<Broker>,
+    slaves: Vec<Broker>,
 }
 
 impl Cluster {
-    pub fn discover(name_servers: &str, dialer: &Dialer) -> io::Result<Self> {
-        let (remote, info) = registered(name_servers, dialer)?;
-        let masters = info.broker_addr_table.into_iter().filter_map(|(name, mut broker)| {
-            Some(Master {
-                name: name.into(),
-                address: broker.broker_addrs.remove(&0)?,
-                has_slaves: !broker.broker_addrs.is_empty(),
-                dialer: dialer.clone(),
-            })
-        });
-        let masters: Vec<_> = masters.collect();
+    pub fn discover(name_servers: &str, dialer: Dialer) -> io::Result<Self> {
+        let (client, mut masters, mut slaves) = (client(name_servers, dialer)?, vec![], vec![]);
+        for Registered { id, broker, .. } in block_on(Broker::all(&client))? {
+            if id == 0 { &mut masters } else { &mut slaves }.push(broker);
+        }
         if masters.is_empty() {
-            let problem = format!("no master broker is registered with {}", remote.address);
+            let problem = format!("no master broker is registered with {name_servers}");
             return Err(io::Error::other(problem));
         }
-        Ok(Self { name_server: remote.address, dialer: dialer.clone(), masters })
+        Ok(Self { client, masters, slaves })
     }
 
     /// The queues of an existing topic on each master, in the order of the masters.
     pub fn route(&self, topic: &str) -> io::Result<Vec<Arc<[Queue]>>> {
-        let body = Remote::connect(&self.name_server, &self.dialer)?
-            .call(RequestCode::ROUTE, &[("topic", topic)])?;
-        let route: Route = bodies::from_fastjson(&body)?;
-        let count = |master: &Master| {
-            let share = route.queue_datas.iter().find(|share| *share.broker_name == *master.name);
-            share.map_or(0, |share| share.read_queue_nums)
+        let route = block_on(self.client.route(topic))?;
+        let count = |master: &Broker| {
+            route.brokers.iter().find(|it| *it.name == master.name).map_or(0, |it| it.read_queues)
         };
         Ok(self.masters.iter().map(|master| queues_of(&[topic.into()], count(master))).collect())
     }
 
-    pub fn create(&self, topics: &[Arc<str>], queues: u32) -> io::Result<()> {
-        let queues = queues.to_string();
+    pub async fn create(&self, topics: &[Arc<str>], queues: u32) -> Result<(), Error> {
         for master in &self.masters {
-            let mut remote = master.connect()?;
             for topic in topics {
-                let fields = [
-                    ("topic", &**topic),
-                    ("defaultTopic", "TBW102"),
-                    ("readQueueNums", &queues),
-                    ("writeQueueNums", &queues),
-                    ("perm", "6"),
-                    ("topicFilterType", "SINGLE_TAG"),
-                    ("order", "false"),
-                ];
-                remote.call(RequestCode::PUT_TOPIC, &fields)?;
+                master.put_topic(topic, &TopicSettings::new(queues, READ | WRITE)).await?;
             }
         }
         Ok(())
     }
 
-    pub fn delete(&self, topics: &[Arc<str>]) -> io::Result<()> {
-        let masters =
-            self.masters.iter().map(|master| (&master.address, RequestCode::DELETE_TOPIC));
-        for (address, code) in masters.chain([(&self.name_server, RequestCode::DELETE_ROUTE)]) {
-            let mut remote = Remote::connect(address, &self.dialer)?;
-            for topic in topics {
-                remote.call(code, &[("topic", topic)])?;
-            }
+    pub async fn delete(&self, topics: &[Arc<str>]) -> Result<(), Error> {
+        for topic in topics {
+            self.client.delete_topic(topic, &self.masters).await?;
         }
         Ok(())
     }
 
-    /// For each master, those of `groups` that it does not have.
-    pub fn missing_groups(&self, groups: &[String]) -> io::Result<Vec<Vec<String>>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            subscription_group_table: HashMap<String, IgnoredAny>,
+    /// Each master with each of `groups` that it does not have.
+    pub async fn missing_groups(&self, groups: &[String]) -> Result<Vec<(&Broker, String)>, Error> {
+        let mut missing = Vec::new();
+        for master in self.masters.iter().filter(|_| !groups.is_empty()) {
+            let known = master.groups().await?;
+            let unknown = groups.iter().filter(|group| !known.contains(group));
+            missing.extend(unknown.map(|group| (master, group.clone())));
         }
-        let of_master = |master: &Master| {
-            let body = master.connect()?.call(RequestCode::ALL_GROUP_CONFIGS, &[])?;
-            let known = bodies::from_fastjson::<Body>(&body)?.subscription_group_table;
-            Ok(groups.iter().filter(|group| !known.contains_key(*group)).cloned().collect())
+        Ok(missing)
+    }
+
+    /// The stage histograms of all masters together.
+    pub fn stages(&self) -> io::Result<Snapshot> {
+        let masters = self.masters.iter().map(|master| block_on(master.measurements()));
+        let threads = masters.collect::<io::Result<Vec<_>>>()?.concat();
+        Ok(Snapshot::sum(threads.iter().map(|(_, thread)| thread)))
+    }
+
+    /// Fills in the flush mode, the replication and the version. Where masters differ, each value
+    /// is listed.
+    pub fn describe(&self, facts: &mut BrokerFacts) -> io::Result<()> {
+        let masters = self.masters.iter().map(|master| block_on(self.settings(master)));
+        let all = masters.collect::<io::Result<Vec<_>>>()?;
+        [facts.flush, facts.replication, facts.version] = [0, 1, 2].map(|fact| {
+            let values = BTreeSet::from_iter(all.iter().map(|it| &*it[fact]));
+            Some(Vec::from_iter(values).join(", "))
+        });
+        Ok(())
+    }
+
+    async fn settings(&self, master: &Broker) -> Result<[String; 3], Error> {
+        let (config, info) = (master.config().await?, master.figures().await?);
+        let flush = match config.get("flushDiskType").map(String::as_str) {
+            Some("SYNC_FLUSH") => "sync",
+            Some("ASYNC_FLUSH") => "async",
+            _ => UNKNOWN,
         };
-        self.masters.iter().filter(|_| !groups.is_empty()).map(of_master).collect()
-    }
-
-    /// Deletes each master's `groups`, with their offsets.
-    pub fn delete_groups(&self, groups: &[Vec<String>]) -> io::Result<()> {
-        for (master, groups) in self.masters.iter().zip(groups) {
-            let mut remote = master.connect()?;
-            for group in groups {
-                // Apache's 4.9 has the second name for the same field.
-                let fields =
-                    [("groupName", &**group), ("cleanOffset", "true"), ("removeOffset", "true")];
-                remote.call(RequestCode::DELETE_GROUP, &fields)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Master {
-    pub fn connect(&self) -> io::Result<Remote> {
-        Remote::connect(&self.address, &self.dialer)
-    }
-
-    /// `code` asks for the minimum or the maximum.
-    pub fn offsets(&self, code: RequestCode, queues: &[Queue]) -> io::Result<Vec<QueueOffset>> {
-        let mut offsets = vec![QueueOffset(0); queues.len()];
-        self.connect()?.call_each(
-            code,
-            queues,
-            |queue, frame| frame.text("topic", &queue.topic).int("queueId", queue.id),
-            |at, reply| {
-                offsets[at] = QueueOffset(reply.int("offset").map_err(io::Error::other)?);
-                Ok(())
-            },
-        )?;
-        Ok(offsets)
+        let replication = match config.get("brokerRole").map(String::as_str) {
+            Some("SYNC_MASTER") => "sync",
+            Some("ASYNC_MASTER") if self.slaves.iter().any(|it| it.name == master.name) => "async",
+            Some("ASYNC_MASTER") => "none",
+            _ => UNKNOWN,
+        };
+        let version = match (info.get("ringmqVersion"), info.get("brokerVersionDesc")) {
+            (Some(version), _) => format!("RingMQ {version}"),
+            (_, Some(it)) => format!("RocketMQ {}", it.trim_start_matches('V').replace('_', ".")),
+            _ => UNKNOWN.into(),
+        };
+        Ok([flush.into(), replication.into(), version])
     }
 }

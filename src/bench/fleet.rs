@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use super::cluster::{Cluster, Queue};
+use super::cluster::{Cluster, Queue, offsets};
+use super::connection::Connection;
 use super::consumer::{Consumer, Ledger, Purpose};
 use super::producer::{Producer, Share};
 use super::result::{Faults, Settings};
@@ -49,8 +50,9 @@ impl<'a> Fleet<'a> {
         }
         fleet.workers.resize_with(settings.threads.min(roles.len()), Worker::default);
         for ((master, role), worker) in roles.into_iter().zip(fleet.workers.iter().cycle()) {
-            let remote = cluster.masters[master].connect()?;
-            worker.lock().links.push(Link::new(role, master, remote));
+            let address = &cluster.masters[master].address;
+            let connection = Connection::new(address, &cluster.client.dialer())?;
+            worker.lock().links.push(Link::new(role, master, connection));
         }
         Ok(fleet)
     }
@@ -63,7 +65,7 @@ impl<'a> Fleet<'a> {
                 let share = Share {
                     run,
                     producer: producer as u32,
-                    broker_name: master.name.clone(),
+                    broker_name: master.name.as_str().into(),
                     queues: self.queues.clone(),
                     place: ((at * connections + producer) as u64, producers as u64),
                     started_at: Timestamp::now(),
@@ -85,8 +87,8 @@ impl<'a> Fleet<'a> {
         let shares = masters.iter().zip(self.cluster.route(topic)?).enumerate();
         shares
             .map(|(at, (master, queues))| {
-                let starts = master.offsets(RequestCode::MIN_OFFSET, &queues)?;
-                let ends = master.offsets(RequestCode::MAX_OFFSET, &queues)?;
+                let starts = offsets(master, RequestCode::MIN_OFFSET, &queues)?;
+                let ends = offsets(master, RequestCode::MAX_OFFSET, &queues)?;
                 let purpose = Purpose::Replay { ends, bytes_per_second: rate };
                 let group = REPLAY_GROUP.into();
                 Ok((at, Role::Consumer(Consumer::new(group, queues, starts, purpose))))
@@ -97,7 +99,7 @@ impl<'a> Fleet<'a> {
     /// Asks the brokers where the run's queues end.
     pub fn ends(&self) -> io::Result<Offsets> {
         let masters = self.cluster.masters.iter();
-        masters.map(|master| master.offsets(RequestCode::MAX_OFFSET, &self.queues)).collect()
+        masters.map(|master| offsets(master, RequestCode::MAX_OFFSET, &self.queues)).collect()
     }
 
     /// How many messages the queues have gained in the run.
@@ -110,6 +112,7 @@ impl<'a> Fleet<'a> {
     pub fn take_tally(&self) -> Tally {
         let mut sum = Tally::default();
         for worker in &self.workers {
+            // The new histograms are allocated outside the lock.
             let fresh = Tally::default();
             let taken = std::mem::replace(&mut worker.lock().tally, fresh);
             sum.add(&taken);
@@ -123,6 +126,10 @@ impl<'a> Fleet<'a> {
             worker.lock().links.iter_mut().map(|link| count(&mut link.role, link.master)).sum()
         };
         self.workers.iter().map(&mut of_worker).sum()
+    }
+
+    pub fn sum_producers(&self, mut count: impl FnMut(&mut Producer) -> u64) -> u64 {
+        self.sum(|role, _| if let Role::Producer(producer) = role { count(producer) } else { 0 })
     }
 
     /// Compares what was acknowledged with what was delivered or, with no group, with the growth

@@ -1,6 +1,6 @@
 //! The load generator, which drives any Remoting broker, and its reports.
 
-// Logic. It takes replies and the time, and writes requests to a buffer.
+// Logic, which takes replies and the time, and writes requests to a buffer.
 mod consumer;
 mod producer;
 mod stamp;
@@ -8,11 +8,10 @@ mod tally;
 
 // Sockets, threads and processes.
 pub mod cluster;
+mod connection;
 mod fleet;
 mod host;
-pub mod inspect;
 mod own_broker;
-pub mod remote;
 mod run;
 mod worker;
 
@@ -25,6 +24,7 @@ pub mod sweep;
 mod warnings;
 
 pub use files::{cannot_write, write_file};
+pub use host::resident_bytes;
 pub use own_broker::{OwnBroker, OwnBrokerOptions};
 pub use run::{Bench, Progress};
 pub use stamp::BYTES as MIN_BODY_BYTES;

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::host;
 use super::result::BrokerFacts;
 use crate::runtime::cpus::CpuList;
-use crate::runtime::host::tie_to_parent;
+use crate::runtime::host::OwnedChild;
 use crate::store::FlushMode;
 
 pub struct OwnBrokerOptions {
@@ -26,7 +26,7 @@ pub struct OwnBrokerOptions {
 pub struct OwnBroker {
     pub name_server: String,
     pub facts: BrokerFacts,
-    child: Child,
+    child: OwnedChild,
     _dir: TempDir,
 }
 
@@ -38,7 +38,8 @@ impl OwnBroker {
     pub fn start(options: &OwnBrokerOptions) -> io::Result<Self> {
         let dir = temporary_dir(options.parent_dir.as_deref())?;
         let (flush, cores) = (options.flush.to_string(), options.cores.to_string());
-        let mut child = tie_to_parent(&mut Command::new(std::env::current_exe()?))
+        let mut command = Command::new(std::env::current_exe()?);
+        command
             // Settings that are meant for a real broker must not make this one join its cluster.
             .env_clear()
             .args(["standalone", "--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"])
@@ -48,9 +49,9 @@ impl OwnBroker {
             .arg(dir.path())
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let mut log = BufReader::new(child.stderr.take().expect("it is piped")).lines();
+            .stderr(Stdio::piped());
+        let mut child = OwnedChild::spawn(&mut command)?;
+        let mut log = BufReader::new(child.0.stderr.take().expect("it is piped")).lines();
         let facts = BrokerFacts {
             flush: Some(flush),
             cores: Some(cores),
@@ -74,15 +75,7 @@ impl OwnBroker {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-}
-
-impl Drop for OwnBroker {
-    fn drop(&mut self) {
-        // Both fail only if it has ended already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.child.0.id()
     }
 }
 

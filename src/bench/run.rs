@@ -7,27 +7,27 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::cluster::{Cluster, queues_of};
+use super::cluster::{Cluster, block_on, queues_of};
 use super::consumer::{Consumer, Purpose};
 use super::files::Recording;
 use super::fleet::{self, Fleet, Offsets};
 use super::result::{BrokerFacts, Faults, Interval, Latency, Replay, Run, Settings};
 use super::tally::Tally;
 use super::worker::Role;
-use super::{host, inspect, warnings};
+use super::{host, warnings};
 use crate::metrics::{Distribution, Snapshot, Stage};
 use crate::protocol::dialer::Dialer;
 use crate::runtime::cpus;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How often the coordinator looks whether a wait is over.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
-/// Reading the broker's histograms disturbs it, so that happens this long before the measuring.
+/// How often the conductor checks whether a wait is over.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Reading its histograms disturbs a broker, so they are read this long before the measuring.
 const SETTLE: Duration = Duration::from_millis(30);
 /// At a fixed rate, sends that were due in the measured period may leave this long after it.
 const GRACE: Duration = Duration::from_secs(1);
 /// Replies and deliveries are given up on when none has come for this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What all the runs of one command share.
 pub struct Bench<'a> {
@@ -50,18 +50,21 @@ pub struct Progress<'a> {
 
 impl Bench<'_> {
     pub fn run(&self, settings: &Settings) -> io::Result<(Run, Recording)> {
-        let cluster = Cluster::discover(&settings.namesrv, &self.dialer)?;
+        let cluster = Cluster::discover(&settings.namesrv, self.dialer.clone())?;
         let topics = topic_names(settings);
         // A group that exists already is an operator's, and stays.
-        let own_groups = cluster.missing_groups(&fleet::groups(settings));
-        let outcome = cluster.create(&topics, settings.queues).and_then(|()| {
+        let own_groups = block_on(cluster.missing_groups(&fleet::groups(settings)));
+        let outcome = block_on(cluster.create(&topics, settings.queues)).and_then(|()| {
             let fleet = Fleet::connect(&cluster, queues_of(&topics, settings.queues), settings)?;
             self.drive(&fleet, settings)
         });
-        let deleted = if settings.topic.is_none() { cluster.delete(&topics) } else { Ok(()) };
-        let groups_deleted = own_groups.and_then(|groups| cluster.delete_groups(&groups));
+        let deleted =
+            block_on(cluster.delete(if settings.topic.is_none() { &topics } else { &[] }));
+        let groups_deleted = own_groups.and_then(|groups| {
+            groups.iter().try_for_each(|(master, group)| block_on(master.delete_group(group)))
+        });
         let (mut run, recording) = outcome?;
-        let described = unless_unsupported(inspect::describe(&cluster, &mut run.broker));
+        let described = unless_unsupported(cluster.describe(&mut run.broker));
         run.broker.addresses = cluster.masters.into_iter().map(|master| master.address).collect();
         for (what, error) in [
             ("The topics remain", deleted.err()),
@@ -74,7 +77,7 @@ impl Bench<'_> {
     }
 
     fn drive(&self, fleet: &Fleet, settings: &Settings) -> io::Result<(Run, Recording)> {
-        let stages_at_start = inspect::stages(fleet.cluster);
+        let stages_at_start = fleet.cluster.stages();
         let (start, quit, failure) = (Instant::now(), &AtomicBool::new(false), &OnceLock::new());
         thread::scope(|scope| {
             let (report, ids) = mpsc::channel();
@@ -144,8 +147,8 @@ impl Conductor<'_> {
         let warmup = Duration::from_secs_f64(self.settings.warmup_seconds);
         let mut from = self.period(Duration::ZERO, warmup.saturating_sub(SETTLE), false)?;
         if !warmup.is_zero() {
-            stages_before = stages_before.and_then(|_| inspect::stages(self.fleet.cluster));
-            from = self.wait(|this, now| now >= warmup || this.is_over(now), warmup)?;
+            stages_before = stages_before.and_then(|_| self.fleet.cluster.stages());
+            from = self.wait(|now| now >= warmup || self.is_over(now), warmup)?;
             self.whole.add(&self.fleet.take_tally());
         }
         self.recording = Recording::starting_now();
@@ -207,7 +210,7 @@ impl Conductor<'_> {
     }
 
     fn stages_since(&self, before: &Snapshot) -> io::Result<BTreeMap<Stage, Distribution>> {
-        let mut stages = inspect::stages(self.fleet.cluster)?;
+        let mut stages = self.fleet.cluster.stages()?;
         stages.subtract(before);
         Ok(stages.distributions().filter(|(stage, _)| stage.is_time()).collect())
     }
@@ -217,7 +220,7 @@ impl Conductor<'_> {
         let (mut last, mut goal, mut over) = (from, from, false);
         while goal < until && !over {
             goal = if until - goal < INTERVAL * 3 / 2 { until } else { goal + INTERVAL };
-            over = self.wait(|this, now| now >= goal || this.is_over(now), goal)? < goal;
+            over = self.wait(|now| now >= goal || self.is_over(now), goal)? < goal;
             let (tally, now) = (self.fleet.take_tally(), self.start.elapsed());
             self.whole.add(&tally);
             let groups = self.settings.groups as u64;
@@ -270,31 +273,27 @@ impl Conductor<'_> {
         (replay_only || self.settings.messages.is_some()) && self.fleet.sum(work_left) == 0
     }
 
-    /// Sleeps until `done`, looking at it no later than at `goal`, and returns the time.
-    fn wait(
-        &self,
-        mut done: impl FnMut(&Self, Duration) -> bool,
-        goal: Duration,
-    ) -> io::Result<Duration> {
+    /// Sleeps until `done` is true, checks no later than at `goal`, and returns the time.
+    fn wait(&self, mut done: impl FnMut(Duration) -> bool, goal: Duration) -> io::Result<Duration> {
         loop {
             let now = self.start.elapsed();
             if let Some(failure) = self.failure.get() {
                 return Err(io::Error::other(failure.clone()));
             }
-            if done(self, now) {
+            if done(now) {
                 return Ok(now);
             }
-            thread::sleep(LOOK_EVERY.min(goal.saturating_sub(now)));
+            thread::sleep(POLL_INTERVAL.min(goal.saturating_sub(now)));
         }
     }
 
-    /// Waits until `left` is 0, or has not changed for `PATIENCE`.
-    fn wait_for_none(&self, left: impl Fn(&mut Role, usize) -> u64) -> io::Result<Duration> {
+    /// Waits until `left` is 0, or has not changed for `STALL_TIMEOUT`.
+    fn wait_for_none(&self, left: impl Fn() -> u64) -> io::Result<Duration> {
         let mut last = (u64::MAX, Duration::ZERO);
-        let done = |this: &Self, now| {
-            let count = this.fleet.sum(&left);
+        let done = |now| {
+            let count = left();
             last = if count == last.0 { last } else { (count, now) };
-            count == 0 || now - last.1 >= PATIENCE
+            count == 0 || now - last.1 >= STALL_TIMEOUT
         };
         self.wait(done, Duration::MAX)
     }
@@ -302,31 +301,20 @@ impl Conductor<'_> {
     /// Waits for the last acknowledgements and deliveries, whose latencies count too.
     fn finish(&mut self) -> io::Result<Faults> {
         let (from, mut stopping) = (self.start.elapsed(), Tally::default());
-        let behind = |this: &Self| {
-            this.fleet.sum(|role, _| {
-                u64::from(matches!(role, Role::Producer(it) if it.has_more_to_send(from)))
-            })
-        };
+        let behind = || self.fleet.sum_producers(|it| it.has_more_to_send(from).into());
         let interrupted = self.bench.interrupted.load(Ordering::Relaxed);
-        let now = self.wait(
-            |this, now| interrupted || behind(this) == 0 || now >= from + GRACE,
-            Duration::MAX,
-        )?;
-        let unsent = self.fleet.sum(|role, _| match role {
-            Role::Producer(producer) => producer.stop(now, &mut stopping),
-            Role::Consumer(_) => 0,
-        });
-        self.wait_for_none(|role, _| match role {
-            Role::Producer(producer) => producer.unanswered(),
-            Role::Consumer(_) => 0,
-        })?;
+        let may_stop = |now| interrupted || behind() == 0 || now >= from + GRACE;
+        let now = self.wait(may_stop, Duration::MAX)?;
+        let unsent = self.fleet.sum_producers(|producer| producer.stop(now, &mut stopping));
+        self.wait_for_none(|| self.fleet.sum_producers(|producer| producer.unanswered()))?;
         let ends = self.settled_ends()?;
-        let now = self.wait_for_none(|role, master| match role {
+        let unread = |role: &mut Role, master: usize| match role {
             Role::Consumer(consumer @ Consumer { purpose: Purpose::Follow(_), .. }) => {
                 consumer.distance_to(&ends[master])
             }
             _ => 0,
-        })?;
+        };
+        let now = self.wait_for_none(|| self.fleet.sum(unread))?;
         stopping.add(&self.fleet.take_tally());
         self.whole.add(&stopping);
         self.recording.add(now - from, &stopping);
@@ -336,13 +324,10 @@ impl Conductor<'_> {
 
     /// Apache's broker indexes a message after it has acknowledged it, so its queues still grow.
     fn settled_ends(&mut self) -> io::Result<Offsets> {
-        let acknowledged = self.fleet.sum(|role, _| match role {
-            Role::Producer(producer) => producer.acknowledged.count_ones(..) as u64,
-            Role::Consumer(_) => 0,
-        });
+        let acknowledged = self.fleet.sum_producers(|it| it.acknowledged.count_ones(..) as u64);
         let (mut ends, mut changed_at) = (self.fleet.ends()?, Instant::now());
-        while self.fleet.growth(&ends) < acknowledged && changed_at.elapsed() < PATIENCE {
-            thread::sleep(LOOK_EVERY);
+        while self.fleet.growth(&ends) < acknowledged && changed_at.elapsed() < STALL_TIMEOUT {
+            thread::sleep(POLL_INTERVAL);
             if std::mem::replace(&mut ends, self.fleet.ends()?) != ends {
                 changed_at = Instant::now();
             }

@@ -1,14 +1,13 @@
 //! A generator thread: one completion loop for some producers and consumers.
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::connection::Connection;
 use super::consumer::Consumer;
 use super::producer::Producer;
-use super::remote::{Remote, Wrapping};
 use super::tally::Tally;
 use crate::protocol::{Decoder, frame_len};
 use crate::runtime::driver::{Completion, Driver};
@@ -23,13 +22,12 @@ pub enum Role {
     Consumer(Consumer),
 }
 
-/// One connection.
+/// One producer or consumer, with its connection and its output.
 pub struct Link {
     pub role: Role,
     /// The index of its broker.
     pub master: usize,
-    socket: Arc<TcpStream>,
-    wrapping: Wrapping,
+    connection: Connection,
     output: Vec<u8>,
     spare_output: Vec<u8>,
     /// What is left of the send in flight.
@@ -44,11 +42,11 @@ enum Token {
 #[derive(Default)]
 pub struct State {
     pub links: Vec<Link>,
-    /// Since the coordinator last took it.
+    /// Since the conductor last took it.
     pub tally: Tally,
 }
 
-/// The thread holds the lock except while it is in the kernel. The coordinator takes it about
+/// The thread holds the lock except while it is in the kernel. The conductor takes it about
 /// once a second.
 #[derive(Default)]
 pub struct Worker(Mutex<State>);
@@ -74,7 +72,7 @@ impl Worker {
                 if let Token::Sent(_) = token {
                     link.sent(at, buffer, length, &mut driver);
                 } else {
-                    link.wrapping.open(&mut buffer, length).map_err(connection_failed)?;
+                    link.connection.open(&mut buffer, length).map_err(connection_failed)?;
                     link.read_replies(&mut buffer, &mut decoder, start.elapsed(), tally)?;
                     link.receive(at, buffer, &mut driver);
                 }
@@ -93,23 +91,14 @@ impl Worker {
 }
 
 impl Link {
-    pub fn new(role: Role, master: usize, remote: Remote) -> Self {
-        let (output, spare_output) = Default::default();
-        let Remote { socket, wrapping, .. } = remote;
-        Self {
-            role,
-            master,
-            socket: Arc::new(socket),
-            wrapping,
-            output,
-            spare_output,
-            sending_bytes: 0,
-        }
+    pub fn new(role: Role, master: usize, connection: Connection) -> Self {
+        let (output, spare_output, sending_bytes) = Default::default();
+        Self { role, master, connection, output, spare_output, sending_bytes }
     }
 
     fn receive(&self, at: usize, mut buffer: Vec<u8>, driver: &mut Driver<Token>) {
         buffer.reserve(RECEIVE_BYTES);
-        driver.receive(self.socket.clone(), buffer, false, Token::Received(at));
+        driver.receive(self.connection.socket.clone(), buffer, false, Token::Received(at));
     }
 
     fn read_replies(
@@ -146,7 +135,7 @@ impl Link {
             Role::Consumer(consumer) => consumer.poll(now, &mut self.output),
         };
         if self.sending_bytes == 0 && !self.output.is_empty() {
-            self.wrapping.wrap(&mut self.output)?;
+            self.connection.wrap(&mut self.output)?;
             let buffer =
                 std::mem::replace(&mut self.output, std::mem::take(&mut self.spare_output));
             self.sending_bytes = buffer.len();
@@ -160,7 +149,7 @@ impl Link {
         self.sending_bytes -= length;
         if self.sending_bytes > 0 {
             let from = buffer.len() - self.sending_bytes;
-            driver.send(self.socket.clone(), buffer, from, Token::Sent(at));
+            driver.send(self.connection.socket.clone(), buffer, from, Token::Sent(at));
         } else {
             buffer.clear();
             self.spare_output = buffer;

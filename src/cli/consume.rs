@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -87,7 +87,7 @@ impl ConsumeCommand {
         let filter = self.condition.as_deref().map_or_else(|| Filter::tags(&self.tag), Filter::sql);
         let start = match (self.offset, self.since) {
             (Some(offset), _) => Start::Offset(offset),
-            (_, Some(time)) => Start::Time(UNIX_EPOCH + Duration::from_millis(time.0)),
+            (_, Some(time)) => Start::Time(time.into()),
             _ if self.group.is_some() || self.no_wait => Start::First,
             _ => Start::Last,
         };

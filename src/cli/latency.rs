@@ -1,24 +1,30 @@
 //! `ringmq latency`: the histograms inside a running broker.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use hdrhistogram::serialization::interval_log::Tag;
 use serde_json::{Value, json};
 
 use super::access::ClientFlags;
-use super::broker_flags::{DEFAULT_BROKER, DEFAULT_NAME_SERVER};
+use super::broker_flags::DEFAULT_BROKER;
 use super::escape::escape;
+use super::session;
 use super::table::{grouped, nanos_as_micros, print, table};
 use super::values::{self, NameServers};
-use crate::bench::inspect::{self, Threads};
-use crate::bench::remote::Remote;
-use crate::bench::{cannot_write, cluster};
+use crate::bench::cannot_write;
+use crate::bench::cluster::{block_on, client};
+use crate::client::admin::{Broker, Registered};
+use crate::message::Timestamp;
 use crate::metrics::{Distribution, IntervalLog, Snapshot, Unit};
+
+/// Each thread's name, and its histograms.
+type Threads = Vec<(String, Snapshot)>;
 
 /// The name of all threads together.
 const ALL: &str = "all";
@@ -67,18 +73,17 @@ pub struct LatencyCommand {
 
 impl LatencyCommand {
     pub fn run(self) -> io::Result<()> {
-        let (address, dialer) = (self.address()?, self.security.dialer()?);
-        let connect = || Remote::connect(&address, &dialer);
-        let (mut earlier, mut earlier_at) = (inspect::threads(&mut connect()?)?, SystemTime::now());
+        let broker = self.find_broker()?;
+        let (mut earlier, mut earlier_at) = (block_on(broker.measurements())?, SystemTime::now());
         let Some(interval) = self.interval.or(self.live.then_some(Duration::from_secs(1))) else {
-            let export = |path| Export::create(path, started_at(&mut connect()?)?);
+            let export = |path| Export::create(path, started_at(&broker)?);
             return self.show(earlier, earlier_at, &mut self.hlog.clone().map(export).transpose()?);
         };
         let mut export =
             self.hlog.clone().map(|path| Export::create(path, earlier_at)).transpose()?;
         loop {
             std::thread::sleep(interval);
-            let mut threads = inspect::threads(&mut connect()?)?;
+            let mut threads = block_on(broker.measurements())?;
             let before = std::mem::replace(&mut earlier, threads.clone());
             earlier_at = SystemTime::now();
             threads
@@ -92,10 +97,12 @@ impl LatencyCommand {
         }
     }
 
-    fn address(&self) -> io::Result<String> {
+    fn find_broker(&self) -> io::Result<Broker> {
+        let dialer = self.security.dialer()?;
+        let at = |address| Ok(Broker::new(&client(address, dialer.clone())?, "", address));
         let wanted = match (self.broker.as_deref(), &self.namesrv) {
-            (None, None) => return Ok(DEFAULT_BROKER.into()),
-            (Some(address), None) if address.contains(':') => return Ok(address.into()),
+            (None, None) => return at(DEFAULT_BROKER),
+            (Some(address), None) if address.contains(':') => return at(address),
             (Some(address), Some(_)) if address.contains(':') => {
                 return Err(io::Error::other(
                     "--namesrv would have no effect: --broker is an address",
@@ -103,35 +110,24 @@ impl LatencyCommand {
             }
             (wanted, _) => wanted,
         };
-        let servers = match (&self.namesrv, std::env::var("NAMESRV_ADDR").unwrap_or_default()) {
-            (Some(servers), _) => servers.clone(),
-            (None, variable) if variable.is_empty() => {
-                NameServers(vec![DEFAULT_NAME_SERVER.into()])
-            }
-            (None, variable) => values::name_servers(&variable)
-                .map_err(|problem| io::Error::other(format!("NAMESRV_ADDR: {problem}")))?,
+        let variable = || session::name_servers(&env::var("NAMESRV_ADDR").unwrap_or_default());
+        let servers = self.namesrv.clone().map_or_else(variable, Ok);
+        let servers = servers.map_err(|why| io::Error::other(format!("NAMESRV_ADDR: {why}")))?;
+        let servers = servers.0.join(";");
+        let name = |Registered { id, broker, .. }: &Registered| match id {
+            0 => broker.name.clone(),
+            id => format!("{}/{id}", broker.name),
         };
-        let (server, info) = cluster::registered(&servers.0.join(";"), &self.security.dialer()?)?;
-        let mut known = Vec::new();
-        for (name, broker) in info.broker_addr_table {
-            known.extend(broker.broker_addrs.into_iter().map(|(id, address)| {
-                (if id == 0 { name.clone() } else { format!("{name}/{id}") }, address)
-            }));
-        }
+        let known = block_on(Broker::all(&client(&servers, dialer)?))?;
         let fits = |name: &str| {
             wanted.map_or(!name.contains('/'), |it| it.strip_suffix("/0").unwrap_or(it) == name)
         };
-        if let [(_, address)] = Vec::from_iter(known.iter().filter(|(name, _)| fits(name)))[..] {
-            return Ok(address.clone());
+        if let [only] = Vec::from_iter(known.iter().filter(|it| fits(&name(it))))[..] {
+            return Ok(only.broker.clone());
         }
-        let names = Vec::from_iter(known.into_iter().map(|(name, _)| name));
-        Err(io::Error::other(escape(&match &names[..] {
-            [] => format!("no broker has registered with {}", server.address),
-            _ => format!(
-                "give --broker one of those that {} knows: {}",
-                server.address,
-                names.join(", ")
-            ),
+        Err(io::Error::other(escape(&match &*Vec::from_iter(known.iter().map(name)).join(", ") {
+            "" => format!("no broker has registered with {servers}"),
+            names => format!("give --broker one of those that {servers} knows: {names}"),
         })))
     }
 
@@ -154,10 +150,9 @@ impl LatencyCommand {
     }
 }
 
-fn started_at(remote: &mut Remote) -> io::Result<SystemTime> {
-    let info = inspect::runtime_info(remote)?;
-    let millis = info.get("bootTimestamp").and_then(|it| it.parse().ok());
-    let time = millis.and_then(|millis| UNIX_EPOCH.checked_add(Duration::from_millis(millis)));
+fn started_at(broker: &Broker) -> io::Result<SystemTime> {
+    let millis = block_on(broker.figures())?.get("bootTimestamp").and_then(|it| it.parse().ok());
+    let time = millis.map(|millis| Timestamp(millis).into());
     time.ok_or_else(|| io::Error::other("the broker does not say when it started"))
 }
 

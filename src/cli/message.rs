@@ -90,7 +90,7 @@ fn head(message: &Received) -> String {
         ("topic", shown::original_topic(message).into()),
         ("queue", message.queue().to_string()),
         ("offset", message.offset().to_string()),
-        ("stored", times::date(shown::millis(message.stored_at()))),
+        ("stored", times::date(message.stored_at().into())),
         ("tag", message.tag().unwrap_or_default().into()),
         ("keys", Vec::from_iter(message.keys()).join(" ")),
         ("properties", others.join(" ")),

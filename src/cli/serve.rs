@@ -19,7 +19,7 @@ use super::log_dir;
 use super::watching::{Phase, WatchFlags};
 use crate::access::Security;
 use crate::broker::{Broker, Prepared};
-use crate::namesrv::NameServer;
+use crate::namesrv;
 use crate::runtime::cpus::{self, CpuList};
 use crate::runtime::listener::Places;
 use crate::runtime::{host, notify};
@@ -70,9 +70,9 @@ pub fn serve(
         let peers = broker.as_ref().map(|flags| flags.peers.clone());
         let security = guard.load(peers, name_server.is_some() && broker.is_some())?;
         tokio_uring::spawn(reload_on(hangups, security.clone()));
-        let bind = |(address, flag, dir)| NameServer::bind(address, flag).map(|it| (it, dir));
+        let bind = |(address, flag, dir)| host::listen(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
-        let address = name_server.as_ref().map(|(server, _)| server.local_addr());
+        let address = name_server.as_ref().map(|(server, _)| server.local_addr()).transpose()?;
         let config = broker
             .map(|flags| flags.into_config(address.map(reachable), security.clone()))
             .transpose()?;
@@ -84,7 +84,7 @@ pub fn serve(
         });
         let node = watch.start_endpoints(&places)?;
         if let Some((server, data_dir)) = name_server {
-            let routes = server.start(places.clone(), &data_dir, security)?;
+            let routes = namesrv::start(server, places.clone(), &data_dir, security)?;
             node.routes.get_or_init(|| routes);
         }
         config.iter().try_for_each(|config| log_dir::link(&config.data_dir, &config.log_dir))?;

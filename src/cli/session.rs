@@ -42,7 +42,7 @@ pub struct Common {
 }
 
 /// A variable that is set to nothing counts as not set.
-fn name_servers(text: &str) -> Result<NameServers, String> {
+pub fn name_servers(text: &str) -> Result<NameServers, String> {
     values::name_servers(if text.is_empty() { DEFAULT_NAME_SERVER } else { text })
 }
 

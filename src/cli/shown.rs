@@ -1,7 +1,5 @@
 //! A stored message, for people and for scripts.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
@@ -9,10 +7,6 @@ use super::escape::{self, body_field};
 use super::session::{Outcome, fail};
 use crate::client::Received;
 use crate::message::Timestamp;
-
-pub fn millis(time: SystemTime) -> Timestamp {
-    Timestamp(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
-}
 
 /// A retry or a dead letter is stored in a topic of its group's.
 pub fn original_topic(message: &Received) -> &str {
@@ -45,8 +39,8 @@ pub fn json_line(message: &Received) -> String {
         ("offset", json!(message.offset())),
         ("tag", json!(message.tag())),
         ("keys", Value::from_iter(message.keys())),
-        ("sent_at", json!(millis(message.sent_at()))),
-        ("stored_at", json!(millis(message.stored_at()))),
+        ("sent_at", json!(Timestamp::from(message.sent_at()))),
+        ("stored_at", json!(Timestamp::from(message.stored_at()))),
         ("retries", json!(message.retries())),
         ("properties", properties.into()),
         body,

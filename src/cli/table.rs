@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::escape::escape;
+pub use crate::bench::report::format::thousands as grouped;
 
 /// The first column is aligned to the left, and the others to the right.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -37,14 +38,6 @@ fn aligned(
         column.set_padding((if at == 0 { 0 } else { 2 }, 0)).set_cell_alignment(alignment);
     }
     table.lines().map(|line| format!("{}\n", line.trim())).collect()
-}
-
-/// A count with its thousands set apart.
-pub fn grouped(count: u64) -> String {
-    match count / 1000 {
-        0 => count.to_string(),
-        thousands => format!("{},{:03}", grouped(thousands), count % 1000),
-    }
 }
 
 /// With a decimal, where the whole microseconds would say too little.

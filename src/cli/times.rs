@@ -1,6 +1,6 @@
 //! Moments and spans of time, as people write and read them.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use super::values;
 use crate::message::Timestamp;
@@ -41,8 +41,7 @@ fn dated(text: &str) -> Option<u64> {
 
 /// In UTC, and in a form that [`moment`] reads.
 pub fn date(time: Timestamp) -> String {
-    let time = UNIX_EPOCH + Duration::from_millis(time.0.min(YEAR_9999));
-    humantime::format_rfc3339_millis(time).to_string()
+    humantime::format_rfc3339_millis(time.min(Timestamp(YEAR_9999)).into()).to_string()
 }
 
 /// The two largest units, as in `3h 20m`.

@@ -136,19 +136,13 @@ async fn create(session: &Session, topic: &str, queues: u32, cluster: Option<&st
     let route = session.find_route(topic).await?.unwrap_or_default();
     let chosen = masters().filter(|it| it.cluster == cluster).map(|it| &it.broker);
     let lacking = chosen.filter(|it| route.brokers.iter().all(|has| *has.name != it.name));
-    let (lacking, perm) = (Vec::from_iter(lacking), READ | WRITE);
+    let lacking = Vec::from_iter(lacking);
     if lacking.is_empty() {
         let cure = format!("`ringmq topic update {topic} --queues N` changes it");
         return Err(fail(format!("the topic {topic} exists already; {cure}")));
     }
-    let settings = TopicSettings {
-        read_queue_nums: queues,
-        write_queue_nums: queues,
-        perm,
-        ..TopicSettings::default()
-    };
     for broker in &lacking {
-        broker.put_topic(topic, &settings).await?;
+        broker.put_topic(topic, &TopicSettings::new(queues, READ | WRITE)).await?;
     }
     let brokers = Vec::from_iter(lacking.iter().map(|it| &*it.name));
     let queues = counted(queues.into(), "queue");
@@ -288,10 +282,7 @@ async fn delete(session: &Session, topic: &str, consent: &Consent) -> Outcome {
     let messages = messages(extents(session, topic, &route).await?.values());
     let count = counted(messages, "message");
     consent.obtain(&format!("delete the topic {topic} and its {count}"))?;
-    for broker in session.holders(&route)? {
-        broker.delete_topic(topic).await?;
-    }
-    session.client.delete_route(topic).await?;
+    session.client.delete_topic(topic, &session.holders(&route)?).await?;
     let text = format!("Deleted {topic} and its {count}.\n");
     session.report(json!({ "topic": topic, "messages": messages }), text)
 }

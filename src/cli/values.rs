@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use crate::client::cluster::split_name_servers;
 use crate::message::names::{self, NameError};
 
 /// A size such as `16MiB`, `1g` or `4096`. A bare `k`, `m` or `g` is binary, as in Java's flags.
@@ -132,18 +133,8 @@ pub fn advertised(text: &str) -> Result<Advertised, String> {
 pub struct NameServers(pub Vec<String>);
 
 pub fn name_servers(text: &str) -> Result<NameServers, String> {
-    let list: Vec<_> =
-        text.split([';', ',']).map(str::trim).filter(|one| !one.is_empty()).collect();
-    let valid = |one: &str| {
-        one.rsplit_once(':')
-            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-    };
-    if list.is_empty() || !list.iter().all(|one| valid(one)) {
-        return Err(
-            "write addresses with their ports, such as '10.0.0.1:9876;10.0.0.2:9876'".into()
-        );
-    }
-    Ok(NameServers(list.into_iter().map(String::from).collect()))
+    let problem = "write addresses with their ports, such as '10.0.0.1:9876;10.0.0.2:9876'";
+    split_name_servers(text).map(NameServers).ok_or_else(|| problem.into())
 }
 
 /// A broker's or a cluster's name. Clients put these into JSON that they split by hand.

@@ -6,10 +6,12 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracing::Level;
 
 use super::values;
+use crate::bench::resident_bytes;
 use crate::broker::Broker;
 use crate::message::Timestamp;
 use crate::metrics::{Metric, Page};
@@ -39,27 +41,14 @@ pub struct WatchFlags {
     log_format: Format,
 
     /// The least important lines that are logged
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    log_level: LogLevel,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser =
+        PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|it| it.parse::<Level>()))]
+    log_level: Level,
 }
 
 impl WatchFlags {
     pub fn start_logging(&self) -> io::Result<()> {
-        let level = match self.log_level {
-            LogLevel::Error => Level::ERROR,
-            LogLevel::Warn => Level::WARN,
-            LogLevel::Info => Level::INFO,
-            LogLevel::Debug => Level::DEBUG,
-        };
-        logs::detach(self.log_format, level)
+        logs::detach(self.log_format, self.log_level)
     }
 
     /// The descriptors that the endpoints may take.
@@ -125,7 +114,7 @@ impl Node {
         page.put(MAX_CONNECTIONS, &[], self.places.count);
         page.put(DROPPED, &[], logs::dropped_lines());
         page.put(STARTED, &[], self.started_at.0 as f64 / 1000.0);
-        if let Some(bytes) = resident_bytes() {
+        if let Some(bytes) = resident_bytes(std::process::id()) {
             page.put(RESIDENT, &[], bytes);
         }
         if let Some(routes) = self.routes.get() {
@@ -138,9 +127,4 @@ impl Node {
         }
         page
     }
-}
-
-fn resident_bytes() -> Option<usize> {
-    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
-    Some(sizes.split(' ').nth(1)?.parse::<usize>().ok()? * rustix::param::page_size())
 }

@@ -1,5 +1,6 @@
 //! The way into a cluster: its name servers, and the settings that all roles share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,8 +11,9 @@ use rustls::sign::SingleCertAndKey;
 use super::connection::{Listener, Pool};
 use super::request::{Reply, Request};
 use super::route::Route;
-use super::{ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Queue, ReaderBuilder, Received};
+use super::{Error, ErrorKind, Queue, Received};
 use crate::message::names;
+use crate::protocol::bodies::BrokerData;
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Credentials;
 use crate::protocol::{RequestCode, tls};
@@ -96,17 +98,12 @@ impl ClientBuilder {
     }
 
     pub(crate) fn build_with(self, dialer: Dialer) -> Result<Client, Error> {
-        let listed = self.name_servers.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
-        let name_servers = Vec::from_iter(listed.map(String::from));
-        let is_address = |it: &String| {
-            it.rsplit_once(':').is_some_and(|it| !it.0.is_empty() && it.1.parse::<u16>().is_ok())
-        };
-        if name_servers.is_empty() || !name_servers.iter().all(is_address) {
+        let Some(name_servers) = split_name_servers(&self.name_servers) else {
             let given = &self.name_servers;
             return Err(Error::invalid(format_args!(
                 "{given:?} is not a list of name servers, such as \"host:9876;other:9876\""
             )));
-        }
+        };
         let sane = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
         if !sane.contains(&self.timeout) || !sane.contains(&self.refresh) {
             return Err(Error::invalid("a timeout or an interval must be from 1 ms to a day"));
@@ -137,21 +134,6 @@ impl Client {
         }
     }
 
-    /// Begins a producer, which can send to any topic.
-    pub fn producer(&self) -> ProducerBuilder {
-        ProducerBuilder::new(self.clone())
-    }
-
-    /// Begins a member of the consumer group `group`.
-    pub fn consumer(&self, group: &str) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.clone(), group)
-    }
-
-    /// Begins a reader of `topic`, which belongs to no group.
-    pub fn reader(&self, topic: &str) -> ReaderBuilder {
-        ReaderBuilder::new(self.clone(), topic)
-    }
-
     /// The queues of `topic` that can be read, by broker name and then by id.
     pub async fn queues(&self, topic: &str) -> Result<Vec<Queue>, Error> {
         Ok(self.route(topic).await?.readable())
@@ -161,9 +143,13 @@ impl Client {
         &self.0.name_servers
     }
 
-    /// Asks the broker or name server at `address`. Any status counts as an answer.
-    pub(crate) async fn call(&self, address: &str, request: &Request) -> Result<Reply, Error> {
-        self.0.pool.call(address, request).await
+    /// Sends at once to the broker or name server at `address`. Any status counts as an answer.
+    pub(crate) fn call(
+        &self,
+        address: &str,
+        request: &Request,
+    ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
+        self.0.pool.call(address, request)
     }
 
     /// Asks the name servers in turn, until one answers with success. One that has just restarted
@@ -184,9 +170,15 @@ impl Client {
         Err(failure.never_stored())
     }
 
+    /// The registered brokers, by name.
+    pub(crate) async fn brokers(&self) -> Result<BTreeMap<String, BrokerData>, Error> {
+        let request = Request::new(RequestCode::CLUSTER_INFO);
+        self.call_name_server(&request).await?.member("brokerAddrTable")
+    }
+
     /// Asks anew each time. An unknown topic is [`ErrorKind::NoRoute`].
     pub(crate) async fn route(&self, topic: &str) -> Result<Route, Error> {
-        names::topic(topic.as_bytes()).map_err(Error::bad_name)?;
+        names::topic(topic.as_bytes()).map_err(Error::invalid)?;
         match self.call_name_server(&Request::new(RequestCode::ROUTE).field("topic", topic)).await {
             Ok(reply) => Route::parse(&reply),
             Err(error) if error.kind() == ErrorKind::NoRoute => {
@@ -219,8 +211,18 @@ impl Client {
     }
 }
 
+/// `None` unless the list is one or more of `host:port`, separated by semicolons or commas.
+pub(crate) fn split_name_servers(list: &str) -> Option<Vec<String>> {
+    let address = |text: &str| {
+        let (host, port) = text.rsplit_once(':')?;
+        (!host.is_empty() && port.parse::<u16>().is_ok()).then(|| text.to_owned())
+    };
+    let listed = list.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
+    listed.map(address).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+}
+
 /// A name for one member of a group, which no other process or member has.
-pub(super) fn member_id() -> String {
+pub(crate) fn member_id() -> String {
     format!("rust@{}#{:016x}", std::process::id(), entropy())
 }
 

@@ -101,7 +101,7 @@ impl Pool {
     ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
         let (done, reply) = oneshot::channel();
         let call = Box::new(Exchange { one_way, request: request.clone(), done });
-        self.get(address).submit(call, request.held + self.timeout);
+        self.get(address).submit(call, request.long_poll + self.timeout);
         async { reply.await.unwrap_or_else(|_| Err(runtime_gone())) }
     }
 }

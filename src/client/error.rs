@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::message::names::NameError;
 use crate::protocol::Status;
 
 /// A failed operation. Its text names the cause and the server.
@@ -65,10 +64,6 @@ impl Error {
 
     pub(crate) fn malformed(text: impl Display) -> Self {
         Self::new(ErrorKind::Malformed, text)
-    }
-
-    pub(crate) fn bad_name(error: NameError) -> Self {
-        Self::invalid(error)
     }
 
     pub(crate) fn refused(server: &str, status: Status, remark: &str) -> Self {

@@ -30,7 +30,7 @@
 
 #[cfg(feature = "server")]
 pub(crate) mod admin;
-mod cluster;
+pub(crate) mod cluster;
 mod compression;
 mod connection;
 pub(crate) mod consumer;

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use super::connection::Pool;
-use super::request::Request;
+use super::request::{Request, about_queue};
 use super::{Client, Error, Queue, Received};
-use crate::message::TagHash;
+use crate::message::{TagHash, Timestamp};
 use crate::protocol::{RequestCode, Status, pull_flag};
 
 const MAX_MESSAGES: u32 = 32;
@@ -116,9 +116,8 @@ pub(super) struct Pulled {
 
 impl Source {
     pub(super) fn request(&self, code: RequestCode) -> Request {
-        let request = Request::new(code).field("consumerGroup", &self.group);
-        let request = request.field("topic", &self.topic).field("queueId", self.queue.id());
-        request.field("bname", self.queue.broker())
+        about_queue(code, &self.group, &self.topic, self.queue.id())
+            .field("bname", self.queue.broker())
     }
 
     pub(super) async fn locate(
@@ -137,8 +136,7 @@ impl Source {
             Start::Last => ask(max).await,
             Start::Offset(offset) => Ok(offset.max(ask(min).await?).min(ask(max).await?)),
             Start::Time(time) => {
-                let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-                let millis = i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX);
+                let millis = i64::try_from(Timestamp::from(time).0).unwrap_or(i64::MAX);
                 ask(self.request(RequestCode::SEARCH_OFFSET).field("timestamp", millis)).await
             }
         }
@@ -164,7 +162,7 @@ impl Source {
             .field("expressionType", kind)
             .field("subscription", text);
         if wait {
-            request.held = HOLD + HOLD_SLACK;
+            request.long_poll = HOLD + HOLD_SLACK;
         }
         let reply = pool.call(address, &request).await?;
         let reply = match reply.status {

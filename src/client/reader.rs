@@ -14,9 +14,7 @@ use super::connection::Pool;
 use super::pull::{PAUSE, Source};
 use super::route::Route;
 use super::{Client, Error, ErrorKind, Filter, Queue, Received, Start};
-
-/// A pull must name a group. Every broker has this one, for tools.
-const GROUP: &str = "TOOLS_CONSUMER";
+use crate::message::names::TOOLS_GROUP;
 
 type Batch = Result<Vec<Received>, Error>;
 
@@ -51,20 +49,16 @@ pub struct ReaderBuilder {
     merges: bool,
 }
 
-impl ReaderBuilder {
-    pub(super) fn new(client: Client, topic: &str) -> Self {
+impl Client {
+    /// Begins a reader of `topic`, which belongs to no group.
+    pub fn reader(&self, topic: &str) -> ReaderBuilder {
+        let (client, topic, start) = (self.clone(), topic.into(), Start::First);
         let (filter, queues) = Default::default();
-        Self {
-            client,
-            topic: topic.into(),
-            start: Start::First,
-            filter,
-            queues,
-            follows: true,
-            merges: false,
-        }
+        ReaderBuilder { client, topic, start, filter, queues, follows: true, merges: false }
     }
+}
 
+impl ReaderBuilder {
     /// Where to begin. The default is [`Start::First`].
     pub fn start(self, start: Start) -> Self {
         Self { start, ..self }
@@ -106,7 +100,7 @@ impl ReaderBuilder {
         queues.retain(|queue| self.queues.is_empty() || self.queues.contains(queue));
         let pool = self.client.pool(None);
         if let Some((queue, trial)) =
-            queues.first().zip(self.filter.trial(&self.topic, GROUP, GROUP))
+            queues.first().zip(self.filter.trial(&self.topic, TOOLS_GROUP, TOOLS_GROUP))
         {
             pool.call(route.address(queue)?, &trial).await?.ok()?;
         }
@@ -140,7 +134,7 @@ impl ReaderBuilder {
     fn source(&self, queue: &Queue) -> Source {
         let (client, topic, filter) =
             (self.client.clone(), self.topic.clone(), self.filter.clone());
-        Source { client, group: GROUP.into(), topic, queue: queue.clone(), filter }
+        Source { client, group: TOOLS_GROUP.into(), topic, queue: queue.clone(), filter }
     }
 }
 

@@ -1,13 +1,13 @@
 //! A message as a broker has stored it.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
 use super::{Error, Queue, compression};
 use crate::message::record::Record;
-use crate::message::{LogOffset, ids, names, properties};
+use crate::message::{LogOffset, Timestamp, ids, names, properties};
 
 /// A message read from a queue. Clones share its bytes.
 #[derive(Clone)]
@@ -105,12 +105,12 @@ impl Received {
 
     /// When it was sent, by the producer's clock.
     pub fn sent_at(&self) -> SystemTime {
-        time(self.record().born_at().try_into().unwrap_or(0))
+        Timestamp(self.record().born_at().try_into().unwrap_or(0)).into()
     }
 
     /// When it entered its queue, by the broker's clock.
     pub fn stored_at(&self) -> SystemTime {
-        time(self.record().stamps().stored_at.0)
+        self.record().stamps().stored_at.into()
     }
 
     /// How often the group has failed it before.
@@ -118,12 +118,6 @@ impl Received {
         let by_broker = u32::try_from(self.record().reconsume_times()).unwrap_or(0);
         by_broker.saturating_add(self.local_retries)
     }
-}
-
-fn time(millis: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH
-        .checked_add(Duration::from_millis(millis))
-        .unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 impl fmt::Debug for Received {

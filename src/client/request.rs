@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Map, Value, json};
 
-use super::Error;
+use super::{Error, Queue};
 use crate::protocol::bodies::from_fastjson;
 use crate::protocol::{Command, FrameWriter, Head, RequestCode, Status};
 
@@ -17,13 +18,13 @@ pub(crate) struct Request {
     pub(super) code: RequestCode,
     fields: Vec<(&'static str, String)>,
     body: Vec<u8>,
-    /// How long the server may hold it on purpose. The timeout starts after that.
-    pub(super) held: Duration,
+    /// How long the server may park the request. The timeout starts after that time.
+    pub(super) long_poll: Duration,
 }
 
 impl Request {
     pub(crate) fn new(code: RequestCode) -> Self {
-        Self { code, fields: Vec::new(), body: Vec::new(), held: Duration::ZERO }
+        Self { code, fields: Vec::new(), body: Vec::new(), long_poll: Duration::ZERO }
     }
 
     pub(crate) fn field(mut self, name: &'static str, value: impl Display) -> Self {
@@ -35,7 +36,7 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
-    pub(crate) fn json(self, body: &serde_json::Value) -> Self {
+    pub(crate) fn json(self, body: &Value) -> Self {
         self.body(body.to_string())
     }
 
@@ -85,8 +86,32 @@ impl Reply {
 
     /// The body, whose integer keys may be bare.
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        from_fastjson(&self.body).map_err(|error| {
-            Error::malformed(format_args!("cannot read the reply of {}: {error}", self.server))
-        })
+        from_fastjson(&self.body).map_err(|error| self.malformed(error))
     }
+
+    /// One member of the body. An absent member reads as null.
+    pub(crate) fn member<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
+        let member = self.json::<Map<_, _>>()?.remove(name).unwrap_or_default();
+        T::deserialize(member).map_err(|error| self.malformed(format_args!("{name}: {error}")))
+    }
+
+    /// For the reply to a request with a [`lock_body`].
+    pub(super) fn grants_lock(&self) -> Result<bool, Error> {
+        let granted: Option<Vec<IgnoredAny>> = self.member("lockOKMQSet")?;
+        Ok(granted.is_some_and(|queues| !queues.is_empty()))
+    }
+
+    fn malformed(&self, cause: impl Display) -> Error {
+        Error::malformed(format_args!("cannot read the reply of {}: {cause}", self.server))
+    }
+}
+
+pub(super) fn about_queue(code: RequestCode, group: &str, topic: &str, queue: u32) -> Request {
+    Request::new(code).field("consumerGroup", group).field("topic", topic).field("queueId", queue)
+}
+
+/// The body of a request that takes or releases a group's lock on one queue.
+pub(crate) fn lock_body(group: &str, owner: &str, topic: &str, queue: &Queue) -> Value {
+    let queue = json!({"brokerName": queue.broker(), "queueId": queue.id(), "topic": topic});
+    json!({"consumerGroup": group, "clientId": owner, "mqSet": [queue]})
 }

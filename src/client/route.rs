@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Deserialize;
-
 use super::request::Reply;
 use super::{Error, ErrorKind};
 use crate::message::perm;
+use crate::protocol::bodies::{self, QueueData};
 
 /// A route with more is refused, since each queue takes memory and perhaps a task.
 const MAX_QUEUES: u64 = 1 << 20;
@@ -80,29 +79,8 @@ impl BrokerRoute {
 
 impl Route {
     pub(super) fn parse(reply: &Reply) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            broker_datas: Vec<Addresses>,
-            queue_datas: Vec<Queues>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Addresses {
-            broker_name: String,
-            broker_addrs: BTreeMap<i64, String>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Queues {
-            broker_name: String,
-            read_queue_nums: u32,
-            write_queue_nums: u32,
-            perm: u8,
-        }
-
-        let Body { broker_datas, queue_datas } = reply.json()?;
-        let count = |it: &Queues| u64::from(it.read_queue_nums.max(it.write_queue_nums));
+        let bodies::Route { broker_datas, queue_datas } = reply.json()?;
+        let count = |it: &QueueData| u64::from(it.read_queue_nums.max(it.write_queue_nums));
         if queue_datas.iter().map(count).sum::<u64>() > MAX_QUEUES {
             return Err(Error::malformed(format_args!("a route has over {MAX_QUEUES} queues")));
         }

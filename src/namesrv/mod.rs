@@ -11,4 +11,4 @@ mod unsent;
 mod values;
 
 pub use metrics::Routes;
-pub use server::NameServer;
+pub use server::start;

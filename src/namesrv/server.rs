@@ -1,7 +1,7 @@
 //! The listener and its connections, on one `tokio-uring` thread.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,7 +18,6 @@ use super::values::Values;
 use crate::access::Security;
 use crate::protocol::Decoder;
 use crate::runtime::framed::Framed;
-use crate::runtime::host;
 use crate::runtime::listener::{Listener, Permit, Places};
 
 /// A connection is closed when it takes this long to send a frame or to take a reply.
@@ -27,45 +26,27 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const ONE_WAY_PAUSE: Duration = Duration::from_millis(1);
 const EXPIRY_SCAN_PERIOD: Duration = Duration::from_secs(1);
 
-/// A name server that has its port and is not yet answering.
-pub struct NameServer {
-    listener: std::net::TcpListener,
-    address: SocketAddr,
-}
-
-impl NameServer {
-    /// Takes the port. `flag` is the option that an error tells the user to change.
-    pub fn bind(listen: SocketAddr, flag: &str) -> io::Result<Self> {
-        let listener = host::listen(listen, flag)?;
-        Ok(Self { address: listener.local_addr()?, listener })
-    }
-
-    pub fn local_addr(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// Serves from now on, on the calling thread's `tokio-uring` runtime.
-    pub fn start(
-        self,
-        places: Places,
-        data_dir: &Path,
-        security: Arc<Security>,
-    ) -> io::Result<Routes> {
-        let values = Values::open(data_dir)?;
-        let (address, (table, unsent)) = (self.address, Default::default());
-        let state = Rc::new(State { address, table, values, unsent, security });
-        let mut listener = Listener::new(self.listener, places, state.security.trusted_proxies())?;
-        let routes = Routes(state.clone());
-        tokio_uring::spawn(expire_brokers(state.clone()));
-        tokio_uring::spawn(async move {
-            for id in (0..).map(ConnectionId) {
-                let (stream, peer, _permit) = listener.accept().await;
-                let connection = Connection { id, state: state.clone(), _permit };
-                tokio_uring::spawn(connection.serve(TcpStream::from_std(stream), peer));
-            }
-        });
-        Ok(routes)
-    }
+/// Serves on the calling thread's `tokio-uring` runtime.
+pub fn start(
+    socket: TcpListener,
+    places: Places,
+    data_dir: &Path,
+    security: Arc<Security>,
+) -> io::Result<Routes> {
+    let values = Values::open(data_dir)?;
+    let (address, (table, unsent)) = (socket.local_addr()?, Default::default());
+    let state = Rc::new(State { address, table, values, unsent, security });
+    let mut listener = Listener::new(socket, places, state.security.trusted_proxies())?;
+    let routes = Routes(state.clone());
+    tokio_uring::spawn(expire_brokers(state.clone()));
+    tokio_uring::spawn(async move {
+        for id in (0..).map(ConnectionId) {
+            let (stream, peer, _permit) = listener.accept().await;
+            let connection = Connection { id, state: state.clone(), _permit };
+            tokio_uring::spawn(connection.serve(TcpStream::from_std(stream), peer));
+        }
+    });
+    Ok(routes)
 }
 
 async fn expire_brokers(state: Rc<State>) {

@@ -191,13 +191,10 @@ pub struct TopicConfig {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ClusterInfo {
-    pub broker_addr_table: BTreeMap<String, BrokerData>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct BrokerData {
+    #[serde(default, deserialize_with = "or_default")]
+    pub cluster: String,
+    pub broker_name: String,
     /// By broker id. The master's is 0.
     pub broker_addrs: BTreeMap<i64, String>,
 }
@@ -205,6 +202,8 @@ pub struct BrokerData {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Route {
+    #[serde(default)]
+    pub broker_datas: Vec<BrokerData>,
     pub queue_datas: Vec<QueueData>,
 }
 
@@ -214,7 +213,9 @@ pub struct QueueData {
     pub broker_name: String,
     pub read_queue_nums: u32,
     #[serde(default)]
-    pub perm: i32,
+    pub write_queue_nums: u32,
+    #[serde(default)]
+    pub perm: u8,
 }
 
 /// Reads JSON in which integer keys may be bare, as Java's fastjson writes them: `{0:"a"}`.

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use rustix::process::{
@@ -69,15 +69,15 @@ pub fn outwait_predecessor<T>(
     }
 }
 
+pub fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into()).map(|()| socket)
+}
+
 /// Listens on `address`, which no other server can then share. `flag` is how users change it.
 pub fn listen(address: SocketAddr, flag: &str) -> io::Result<TcpListener> {
-    let attempt = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(4096)?;
-        Ok(socket.into())
-    };
+    let attempt = || bind(address).and_then(|socket| socket.listen(4096).map(|()| socket.into()));
     outwait_predecessor(ErrorKind::AddrInUse, attempt).map_err(|error| {
         let cure = match error.kind() {
             ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
@@ -106,10 +106,22 @@ pub fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-/// Keeps the child from outliving the thread that spawns it, however that ends. The terminal's
-/// Ctrl-C does not reach it.
-pub fn tie_to_parent(command: &mut Command) -> &mut Command {
-    let tie = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
-    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
-    unsafe { command.process_group(0).pre_exec(tie) }
+/// A child process that is killed when this is dropped, and when the thread that spawned it ends,
+/// however that happens. The terminal's Ctrl-C does not reach the child.
+pub struct OwnedChild(pub Child);
+
+impl OwnedChild {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let tie = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+        unsafe { command.process_group(0).pre_exec(tie) }.spawn().map(Self)
+    }
+}
+
+impl Drop for OwnedChild {
+    fn drop(&mut self) {
+        // Both fail only if the child has ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }

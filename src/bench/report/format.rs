@@ -22,16 +22,17 @@ pub fn seconds(seconds: f64) -> String {
     in_units(seconds, 1.0, &[" s"])
 }
 
-/// A whole number with its thousands set apart.
+/// As [`thousands`], for a figure that may be out of any sensible range.
 pub fn grouped(count: f64) -> String {
-    if !(0.0..1e12).contains(&count) {
-        return short(count);
+    if (0.0..1e12).contains(&count) { thousands(count.round() as u64) } else { short(count) }
+}
+
+/// A count with its thousands set apart.
+pub fn thousands(count: u64) -> String {
+    match count / 1000 {
+        0 => count.to_string(),
+        more => format!("{},{:03}", thousands(more), count % 1000),
     }
-    let mut digits = (count.round() as u64).to_string();
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    digits
 }
 
 pub fn plural(count: usize, noun: &str) -> String {

@@ -4,19 +4,20 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
+use crate::bench::cannot_write;
 use crate::cli::broker_flags::DEFAULT_NAME_SERVER;
 use crate::cli::session::{Outcome, fail, interruption, note};
 use crate::cli::table::{listing, print};
 use crate::cli::values;
 use crate::runtime::cpus::CpuList;
-use crate::runtime::host::tie_to_parent;
+use crate::runtime::host::OwnedChild;
 
 const PORTS: u16 = 10;
 /// Each one's name, its id, and how far its port is from the first. It takes the port 2 below too.
@@ -93,13 +94,12 @@ impl LocalCommand {
     }
 }
 
-/// One child. Dropping it kills it.
 struct Node {
     name: String,
     address: SocketAddr,
     /// What starts it, for a shell.
     line: String,
-    child: Child,
+    child: OwnedChild,
     /// Open at what this run has logged and nobody has read.
     log: File,
     logged: String,
@@ -108,9 +108,8 @@ struct Node {
 impl Node {
     fn spawn(dir: &Path, name: String, address: SocketAddr, words: &str) -> io::Result<Self> {
         let path = dir.join(format!("{name}.log"));
-        let output = File::options().create(true).append(true).open(&path).map_err(|error| {
-            io::Error::other(format!("cannot write {}: {error}", path.display()))
-        })?;
+        let output = File::options().create(true).append(true).open(&path);
+        let output = output.map_err(|error| cannot_write(&path, error))?;
         let mut log = File::open(&path)?;
         log.seek(SeekFrom::End(0))?;
         let mut command = Command::new(std::env::current_exe()?);
@@ -120,7 +119,7 @@ impl Node {
         command.arg(dir.join(&name)).stdin(Stdio::null()).stdout(Stdio::null()).stderr(output);
         let line = [command.get_program()].into_iter().chain(command.get_args());
         let line = Vec::from_iter(line.map(|word| quoted(&word.to_string_lossy()))).join(" ");
-        let child = tie_to_parent(&mut command).spawn()?;
+        let child = OwnedChild::spawn(&mut command)?;
         Ok(Self { name, address, line, child, log, logged: String::new() })
     }
 
@@ -139,15 +138,7 @@ impl Node {
     }
 
     fn has_ended(&mut self) -> bool {
-        !matches!(self.child.try_wait(), Ok(None))
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        // Both fail only if it has ended already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        !matches!(self.child.0.try_wait(), Ok(None))
     }
 }
 
@@ -191,7 +182,7 @@ async fn stop(nodes: &mut [Node]) {
         // The id of one that has been waited for may be another process's by now.
         if !node.has_ended() {
             for signal in [Signal::TERM, Signal::CONT] {
-                let _ = kill_process(Pid::from_child(&node.child), signal);
+                let _ = kill_process(Pid::from_child(&node.child.0), signal);
             }
         }
     }
@@ -202,7 +193,8 @@ async fn stop(nodes: &mut [Node]) {
 }
 
 fn guide(nodes: &[Node], name_servers: &str, dir: &Path) -> String {
-    let row = |it: &Node| vec![it.name.clone(), it.address.to_string(), it.child.id().to_string()];
+    let row =
+        |it: &Node| vec![it.name.clone(), it.address.to_string(), it.child.0.id().to_string()];
     let (table, dir) =
         (listing(&["server", "address", ">pid"], nodes.iter().map(row)), dir.display());
     format!(

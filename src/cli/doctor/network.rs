@@ -1,12 +1,11 @@
 //! The broker's addresses. Nothing is sent, and nothing is listened on.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-
-use socket2::{Domain, Socket, Type};
 
 use super::Finding;
 use crate::broker::{Config, VIP_DISTANCE};
+use crate::runtime::host;
 
 pub fn examine(config: &Config, http: Option<SocketAddr>, is_running: bool) -> Vec<Finding> {
     let main = config.listen;
@@ -18,15 +17,9 @@ pub fn examine(config: &Config, http: Option<SocketAddr>, is_running: bool) -> V
         .collect()
 }
 
-fn try_bind(address: SocketAddr) -> io::Result<()> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(&address.into())
-}
-
 fn listener(flag: &'static str, addresses: &[SocketAddr], is_running: bool) -> Finding {
     for &address in addresses {
-        let Err(error) = try_bind(address) else { continue };
+        let Err(error) = host::bind(address) else { continue };
         if is_running && error.kind() == ErrorKind::AddrInUse {
             return Finding::new(flag, format!("{address} is taken, as the broker is running"));
         }

@@ -13,7 +13,9 @@ use crate::cli::escape::escape_bytes;
 use crate::cli::session::{Consent, Outcome, Session, fail, interruption, note};
 use crate::cli::table::{counted, listing, print};
 use crate::cli::{shown, times, values};
-use crate::client::admin::{Broker, Lock, TOOLS_GROUP};
+use crate::client::admin::{Broker, TOOLS_GROUP};
+use crate::client::cluster::member_id;
+use crate::client::request::lock_body;
 use crate::client::{Queue, Received};
 use crate::message::names;
 
@@ -86,7 +88,7 @@ impl Pile<'_> {
     /// Holds the queue's lock, so that two runs at once do not both send.
     async fn resend(&mut self, group: &str, sent: &mut u64, stop: &Stop) -> Outcome {
         let (broker, topic, queue) = (self.broker, self.topic.clone(), self.queue.clone());
-        let lock = Lock::new(TOOLS_GROUP, &topic, &queue);
+        let lock = lock_body(TOOLS_GROUP, &member_id(), &topic, &queue);
         let work = async {
             loop {
                 if !broker.lock(&lock).await? {
@@ -179,7 +181,7 @@ fn row(letter: &Received) -> Vec<String> {
     vec![
         letter.id().into(),
         shown::original_topic(letter).into(),
-        times::date(shown::millis(letter.stored_at())),
+        times::date(letter.stored_at().into()),
         letter.retries().to_string(),
         letter.tag().unwrap_or_default().into(),
         Vec::from_iter(letter.keys()).join(" "),

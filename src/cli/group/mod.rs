@@ -136,10 +136,7 @@ async fn delete(session: &Session, name: &str, consent: &Consent) -> Outcome {
     consent.obtain(&format!("delete the group {name} {along}"))?;
     // The group goes last, so that a run that fails half-way can be repeated.
     for topic in [names::retry_topic(name), names::dead_letter_topic(name)] {
-        for broker in &group.brokers {
-            broker.delete_topic(&topic).await?;
-        }
-        session.client.delete_route(&topic).await?;
+        session.client.delete_topic(&topic, group.brokers.iter().copied()).await?;
     }
     for broker in &group.brokers {
         broker.delete_group(name).await?;

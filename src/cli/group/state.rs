@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cli::session::{Outcome, Session, fail};
-use crate::cli::shown;
 use crate::client::admin::{Broker, Member, Position, Subscription};
 use crate::message::{Timestamp, names};
 use crate::protocol::Status;
@@ -86,7 +85,7 @@ async fn progress(broker: &Broker, position: Position) -> Outcome<Progress> {
             Ok([]) => lag = 0,
             Ok([oldest, ..]) => {
                 lag = end.saturating_sub(oldest.offset());
-                lag_seconds = (Timestamp::now() - shown::millis(oldest.stored_at())) / 1000;
+                lag_seconds = (Timestamp::now() - Timestamp::from(oldest.stored_at())) / 1000;
             }
             Err(error) if error.code() == Some(Status::NO_PERMISSION.0) => {
                 return Ok(Progress { position, lag, lag_seconds: None });

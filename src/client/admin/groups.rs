@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::Value;
 
-use super::Broker;
-use crate::client::request::Request;
-use crate::client::{Error, Queue};
+use super::{Broker, Result};
+use crate::client::Queue;
+use crate::client::request::{Request, about_queue};
 use crate::message::Timestamp;
 use crate::protocol::bodies::MessageQueue;
 use crate::protocol::{RequestCode, Status, queue_map};
@@ -45,6 +45,9 @@ pub(crate) struct Subscription {
 /// The next message to consume in each queue of a topic. A negative one stands for none.
 pub(crate) type Offsets = BTreeMap<u32, i64>;
 
+/// By topic and then by group.
+pub(crate) type AllOffsets = BTreeMap<String, BTreeMap<String, Offsets>>;
+
 /// Where a group is in one queue.
 #[derive(Clone, Debug)]
 pub(crate) struct Position {
@@ -65,17 +68,17 @@ fn member_offsets(group: &str, topic: &str) -> Request {
 
 impl Broker {
     /// The request for one group would create it, so this is also how to tell whether one exists.
-    pub(crate) async fn groups(&self) -> Result<Vec<String>, Error> {
+    pub(crate) async fn groups(&self) -> Result<Vec<String>> {
         Ok(self.all_group_settings().await?.into_keys().collect())
     }
 
-    pub(crate) async fn delete_group(&self, group: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_group(&self, group: &str) -> Result<()> {
         let request = Request::new(RequestCode::DELETE_GROUP).field("groupName", group);
         self.ask(request.field("cleanOffset", true).field("removeOffset", true)).await.map(drop)
     }
 
     /// Empty for a group that is offline.
-    pub(crate) async fn connections(&self, group: &str) -> Result<Connections, Error> {
+    pub(crate) async fn connections(&self, group: &str) -> Result<Connections> {
         let reply = self.call(about(RequestCode::CONSUMER_CONNECTIONS, group)).await?;
         if reply.status == Status::GROUP_OFFLINE {
             Ok(Connections::default())
@@ -90,7 +93,7 @@ impl Broker {
         group: &str,
         topic: &str,
         members: &mut [&mut Member],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let reply = self.ask(member_offsets(group, topic)).await?;
         for member in members {
             if let Some(table) = queue_map::read::<IgnoredAny>(&reply.body, &member.client_id) {
@@ -106,7 +109,7 @@ impl Broker {
         group: &str,
         topic: &str,
         members: &[Member],
-    ) -> Result<Vec<Option<Offsets>>, Error> {
+    ) -> Result<Vec<Option<Offsets>>> {
         let reply = self.ask(member_offsets(group, topic)).await?;
         let offsets = members.iter().map(|member| {
             let table = queue_map::read::<i64>(&reply.body, &member.client_id)?.into_iter();
@@ -116,11 +119,9 @@ impl Broker {
         Ok(offsets.collect())
     }
 
-    /// All that groups have committed, by topic and then by group.
-    pub(crate) async fn all_offsets(
-        &self,
-    ) -> Result<BTreeMap<String, BTreeMap<String, Offsets>>, Error> {
-        let table: BTreeMap<String, Offsets> = self.table(RequestCode::ALL_OFFSETS).await?;
+    pub(crate) async fn all_offsets(&self) -> Result<AllOffsets> {
+        let table: BTreeMap<String, Offsets> =
+            self.member(RequestCode::ALL_OFFSETS, "offsetTable").await?;
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (key, offsets) in table {
             // Apache's broker also keeps hints for broadcasting groups, under a longer key.
@@ -136,7 +137,7 @@ impl Broker {
         &self,
         group: &str,
         topic: Option<&str>,
-    ) -> Result<Vec<Position>, Error> {
+    ) -> Result<Vec<Position>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Entry {
@@ -157,12 +158,7 @@ impl Broker {
     }
 
     /// The first message stored at or after `time`, or the end of the queue.
-    pub(crate) async fn offset_at(
-        &self,
-        topic: &str,
-        queue: u32,
-        time: Timestamp,
-    ) -> Result<u64, Error> {
+    pub(crate) async fn offset_at(&self, topic: &str, queue: u32, time: Timestamp) -> Result<u64> {
         let request = Request::new(RequestCode::SEARCH_OFFSET).field("topic", topic);
         self.ask(request.field("queueId", queue).field("timestamp", time)).await?.field("offset")
     }
@@ -175,7 +171,7 @@ impl Broker {
         topic: &str,
         time: Option<Timestamp>,
         planned: &[(u32, u64)],
-    ) -> Result<BTreeMap<u32, u64>, Error> {
+    ) -> Result<BTreeMap<u32, u64>> {
         let request = Request::new(RequestCode::RESET_OFFSETS)
             .field("topic", topic)
             .field("group", group)
@@ -192,14 +188,8 @@ impl Broker {
     }
 
     /// 0 if the group has none.
-    pub(crate) async fn committed(
-        &self,
-        group: &str,
-        topic: &str,
-        queue: u32,
-    ) -> Result<u64, Error> {
-        let request = about(RequestCode::QUERY_OFFSET, group).field("topic", topic);
-        let reply = self.call(request.field("queueId", queue)).await?;
+    pub(crate) async fn committed(&self, group: &str, topic: &str, queue: u32) -> Result<u64> {
+        let reply = self.call(about_queue(RequestCode::QUERY_OFFSET, group, topic, queue)).await?;
         if reply.status == Status::NOT_FOUND { Ok(0) } else { reply.ok()?.field("offset") }
     }
 
@@ -209,43 +199,17 @@ impl Broker {
         topic: &str,
         queue: u32,
         offset: u64,
-    ) -> Result<(), Error> {
-        let request = about(RequestCode::COMMIT_OFFSET, group).field("topic", topic);
-        self.ask(request.field("queueId", queue).field("commitOffset", offset)).await.map(drop)
+    ) -> Result<()> {
+        let request = about_queue(RequestCode::COMMIT_OFFSET, group, topic, queue);
+        self.ask(request.field("commitOffset", offset)).await.map(drop)
     }
 
     /// Takes or renews, for a minute, the group's lock on a queue. False if another owner has it.
-    pub(crate) async fn lock(&self, lock: &Lock<'_>) -> Result<bool, Error> {
-        #[derive(Deserialize)]
-        struct Body {
-            #[serde(rename = "lockOKMQSet")]
-            held: Vec<IgnoredAny>,
-        }
-        let reply = self.ask(lock.request(RequestCode::LOCK_QUEUES)).await?;
-        Ok(!reply.json::<Body>()?.held.is_empty())
+    pub(crate) async fn lock(&self, lock: &Value) -> Result<bool> {
+        self.ask(Request::new(RequestCode::LOCK_QUEUES).json(lock)).await?.grants_lock()
     }
 
-    pub(crate) async fn unlock(&self, lock: &Lock<'_>) -> Result<(), Error> {
-        self.ask(lock.request(RequestCode::UNLOCK_QUEUES)).await.map(drop)
-    }
-}
-
-pub(crate) struct Lock<'a> {
-    group: &'a str,
-    topic: &'a str,
-    queue: &'a Queue,
-    owner: String,
-}
-
-impl<'a> Lock<'a> {
-    pub(crate) fn new(group: &'a str, topic: &'a str, queue: &'a Queue) -> Self {
-        Self { group, topic, queue, owner: crate::client::cluster::member_id() }
-    }
-
-    fn request(&self, code: RequestCode) -> Request {
-        let Self { group, topic, queue, owner } = self;
-        let queue = json!({ "topic": topic, "brokerName": queue.broker(), "queueId": queue.id() });
-        Request::new(code)
-            .json(&json!({ "consumerGroup": group, "clientId": owner, "mqSet": [queue] }))
+    pub(crate) async fn unlock(&self, lock: &Value) -> Result<()> {
+        self.ask(Request::new(RequestCode::UNLOCK_QUEUES).json(lock)).await.map(drop)
     }
 }

@@ -1,9 +1,9 @@
 //! Single messages: found by position, id or key, and sent again.
 
-use super::{Broker, TOOLS_GROUP};
+use super::{Broker, Result, TOOLS_GROUP};
+use crate::client::Received;
 use crate::client::compression::{CODEC_BITS, COMPRESSED};
-use crate::client::request::Request;
-use crate::client::{Error, Received};
+use crate::client::request::{Request, about_queue};
 use crate::message::names::{self, TEMPLATE_TOPIC};
 use crate::message::{LogOffset, ids, properties};
 use crate::protocol::pull_flag;
@@ -45,12 +45,9 @@ impl Broker {
         queue: u32,
         mut offset: u64,
         most: u32,
-    ) -> Result<Vec<Received>, Error> {
+    ) -> Result<Vec<Received>> {
         loop {
-            let request = Request::new(RequestCode::PULL)
-                .field("consumerGroup", TOOLS_GROUP)
-                .field("topic", topic)
-                .field("queueId", queue)
+            let request = about_queue(RequestCode::PULL, TOOLS_GROUP, topic, queue)
                 .field("queueOffset", offset)
                 .field("maxMsgNums", most)
                 .field("sysFlag", pull_flag::SUBSCRIPTION)
@@ -72,11 +69,7 @@ impl Broker {
         }
     }
 
-    pub(crate) async fn find(
-        &self,
-        topic: &str,
-        search: Search<'_>,
-    ) -> Result<Vec<Received>, Error> {
+    pub(crate) async fn find(&self, topic: &str, search: Search<'_>) -> Result<Vec<Received>> {
         let (Search::Id(key) | Search::Key(key)) = search;
         let is_id = matches!(search, Search::Id(_));
         let request = Request::new(RequestCode::QUERY_MESSAGE)
@@ -100,7 +93,7 @@ impl Broker {
     }
 
     /// An offset id also holds an address, but only the topic's own brokers are ever asked.
-    async fn view(&self, topic: &str, id: &str) -> Result<Vec<Received>, Error> {
+    async fn view(&self, topic: &str, id: &str) -> Result<Vec<Received>> {
         let digits = id.get(id.len().saturating_sub(16)..).filter(|_| [32, 56].contains(&id.len()));
         let Some(offset) = digits.and_then(|it| i64::from_str_radix(it, 16).ok()) else {
             return Ok(Vec::new());
@@ -120,7 +113,7 @@ impl Broker {
     }
 
     /// Copies a message, as it is stored, into a group's retry topic, as if nobody had tried it.
-    pub(crate) async fn send_again(&self, group: &str, message: &Received) -> Result<(), Error> {
+    pub(crate) async fn send_again(&self, group: &str, message: &Received) -> Result<()> {
         let record = message.record();
         let host = record.store_host();
         let draft = record.draft(&host, &host);

@@ -7,10 +7,9 @@ mod topics;
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::groups::{Lock, Member, Offsets, Position, Subscription};
+pub(crate) use self::groups::{AllOffsets, Member, Offsets, Position, Subscription};
 pub(crate) use self::messages::Search;
 pub(crate) use self::settings::TopicSettings;
 pub(crate) use self::topics::Extent;
@@ -18,7 +17,11 @@ use super::request::{Reply, Request};
 use super::route::BrokerRoute;
 use super::{Client, Error, ErrorKind, Queue};
 pub(crate) use crate::message::names::TOOLS_GROUP;
+use crate::metrics::Snapshot;
+use crate::protocol::bodies::MessageQueue;
 use crate::protocol::{RequestCode, queue_map};
+
+type Result<T> = std::result::Result<T, Error>;
 
 /// One broker process, and the requests that can be made of it.
 #[derive(Clone, Debug)]
@@ -38,34 +41,25 @@ pub(crate) struct Registered {
 }
 
 impl Broker {
+    pub(crate) fn new(client: &Client, name: &str, address: &str) -> Self {
+        Self { client: client.clone(), name: name.into(), address: address.into() }
+    }
+
     /// The master of this part of a route, or else a slave.
-    pub(crate) fn of(client: &Client, route: &BrokerRoute) -> Result<Self, Error> {
-        let name = route.name.to_string();
+    pub(crate) fn of(client: &Client, route: &BrokerRoute) -> Result<Self> {
+        let name = &route.name;
         let address = route.address().ok_or_else(|| {
             Error::new(ErrorKind::NoRoute, format_args!("the broker {name} has no address"))
         })?;
-        Ok(Self { client: client.clone(), name, address: address.into() })
+        Ok(Self::new(client, name, address))
     }
 
     /// Sorted by cluster, name and id.
-    pub(crate) async fn all(client: &Client) -> Result<Vec<Registered>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            broker_addr_table: BTreeMap<String, Entry>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Entry {
-            cluster: String,
-            broker_addrs: BTreeMap<i64, String>,
-        }
-
-        let reply = client.call_name_server(&Request::new(RequestCode::CLUSTER_INFO)).await?;
+    pub(crate) async fn all(client: &Client) -> Result<Vec<Registered>> {
         let mut all = Vec::new();
-        for (name, entry) in reply.json::<Body>()?.broker_addr_table {
+        for (name, entry) in client.brokers().await? {
             for (id, address) in entry.broker_addrs {
-                let broker = Self { client: client.clone(), name: name.clone(), address };
+                let broker = Self::new(client, &name, &address);
                 all.push(Registered { cluster: entry.cluster.clone(), id, broker });
             }
         }
@@ -74,63 +68,46 @@ impl Broker {
     }
 
     /// Its version, rates and so on, by Apache's names.
-    pub(crate) async fn figures(&self) -> Result<BTreeMap<String, String>, Error> {
-        #[derive(Deserialize)]
-        struct Body {
-            table: BTreeMap<String, String>,
-        }
-        Ok(self.ask(Request::new(RequestCode::RUNTIME_INFO)).await?.json::<Body>()?.table)
+    pub(crate) async fn figures(&self) -> Result<BTreeMap<String, String>> {
+        self.member(RequestCode::RUNTIME_INFO, "table").await
+    }
+
+    /// Each thread's name, and its histograms since the broker started. Only RingMQ answers.
+    pub(crate) async fn measurements(&self) -> Result<Vec<(String, Snapshot)>> {
+        self.ask(Request::new(RequestCode::STAGE_HISTOGRAMS).field("version", 2)).await?.json()
     }
 
     /// The timers, retries among them, and the half messages that wait. Only RingMQ tells.
-    pub(crate) async fn held_counts(&self) -> Result<[u64; 2], Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            timers: u64,
-            half_messages: u64,
-        }
-        let body: Body = self.ask(Request::new(RequestCode::HELD_COUNTS)).await?.json()?;
-        Ok([body.timers, body.half_messages])
+    pub(crate) async fn held_counts(&self) -> Result<[u64; 2]> {
+        let reply = self.ask(Request::new(RequestCode::HELD_COUNTS)).await?;
+        Ok([reply.member("timers")?, reply.member("halfMessages")?])
     }
 
     /// For each of Apache's delay levels, the next offset to deliver from its queue.
-    pub(crate) async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>, Error> {
-        self.table(RequestCode::DELAY_OFFSETS).await
+    pub(crate) async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>> {
+        self.member(RequestCode::DELAY_OFFSETS, "offsetTable").await
     }
 
-    async fn table<T: DeserializeOwned>(&self, code: RequestCode) -> Result<T, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body<T> {
-            offset_table: T,
-        }
-        Ok(self.ask(Request::new(code)).await?.json::<Body<T>>()?.offset_table)
+    /// One member of the body that answers a request without fields.
+    async fn member<T: DeserializeOwned>(&self, code: RequestCode, name: &str) -> Result<T> {
+        self.ask(Request::new(code)).await?.member(name)
     }
 
-    async fn call(&self, request: Request) -> Result<Reply, Error> {
+    async fn call(&self, request: Request) -> Result<Reply> {
         self.client.call(&self.address, &request).await
     }
 
-    async fn ask(&self, request: Request) -> Result<Reply, Error> {
+    async fn ask(&self, request: Request) -> Result<Reply> {
         self.call(request).await?.ok()
     }
 
     /// The topic, the queue and the value of each entry.
-    fn offset_table<T: DeserializeOwned>(
-        &self,
-        reply: Reply,
-    ) -> Result<Vec<(String, Queue, T)>, Error> {
-        let entries = queue_map::read(&reply.ok()?.body, "offsetTable").and_then(|entries| {
-            let entries = entries.into_iter().map(|(key, value)| {
-                Some((
-                    key.topic,
-                    Queue::new(&key.broker_name, key.queue_id.try_into().ok()?),
-                    value,
-                ))
-            });
-            entries.collect()
-        });
+    fn offset_table<T: DeserializeOwned>(&self, reply: Reply) -> Result<Vec<(String, Queue, T)>> {
+        let entry = |(key, value): (MessageQueue, T)| {
+            Some((key.topic, Queue::new(&key.broker_name, key.queue_id.try_into().ok()?), value))
+        };
+        let entries = queue_map::read(&reply.ok()?.body, "offsetTable");
+        let entries = entries.and_then(|entries| entries.into_iter().map(entry).collect());
         entries.ok_or_else(|| {
             Error::malformed(format_args!("cannot read the offsets of {}", self.address))
         })

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Broker;
+use super::{Broker, Result};
 use crate::client::Error;
-use crate::client::request::{Reply, Request};
+use crate::client::request::Request;
 use crate::message::names::TEMPLATE_TOPIC;
 use crate::message::perm::WRITE;
 use crate::protocol::bodies::GroupConfig;
@@ -40,6 +41,10 @@ pub(crate) struct TopicSettings {
 }
 
 impl TopicSettings {
+    pub(crate) fn new(queues: u32, perm: u8) -> Self {
+        Self { read_queue_nums: queues, write_queue_nums: queues, perm, ..Self::default() }
+    }
+
     fn without_marks(self) -> Self {
         let flag = self.topic_sys_flag;
         // Another tool may have given the write bit back.
@@ -69,19 +74,19 @@ fn edits(old: &Attributes, new: &Attributes) -> Attributes {
 
 impl Broker {
     /// Its configuration, by Apache's names.
-    pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>, Error> {
+    pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>> {
         let reply = self.ask(Request::new(RequestCode::BROKER_CONFIG)).await?;
         let text = String::from_utf8_lossy(&reply.body);
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         Ok(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    pub(crate) async fn set_config(&self, key: &str, value: &str) -> Result<(), Error> {
+    pub(crate) async fn set_config(&self, key: &str, value: &str) -> Result<()> {
         let request = Request::new(RequestCode::SET_BROKER_CONFIG);
         self.ask(request.body(format!("{key}={value}\n"))).await.map(drop)
     }
 
-    pub(crate) async fn topic_settings(&self, topic: &str) -> Result<TopicSettings, Error> {
+    pub(crate) async fn topic_settings(&self, topic: &str) -> Result<TopicSettings> {
         let request = Request::new(RequestCode::TOPIC_CONFIG).field("topic", topic);
         let reply = self.call(request.field("lo", false)).await?;
         if reply.status != Status::NOT_SUPPORTED {
@@ -92,26 +97,14 @@ impl Broker {
         found.ok_or_else(|| Error::refused(&self.address, Status::NO_TOPIC, "no such topic"))
     }
 
-    pub(crate) async fn all_topic_settings(
-        &self,
-    ) -> Result<BTreeMap<String, TopicSettings>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            topic_config_table: BTreeMap<String, TopicSettings>,
-        }
-        let reply = self.ask(Request::new(RequestCode::ALL_TOPIC_CONFIGS)).await?;
-        let all = reply.json::<Body>()?.topic_config_table;
-        self.check_whole(&reply, "totalTopicNum", all.len())?;
+    pub(crate) async fn all_topic_settings(&self) -> Result<BTreeMap<String, TopicSettings>> {
+        let names = ["topicConfigTable", "totalTopicNum"];
+        let all = self.whole_table::<TopicSettings>(RequestCode::ALL_TOPIC_CONFIGS, names).await?;
         Ok(all.into_iter().map(|(name, it)| (name, it.without_marks())).collect())
     }
 
     /// Leaves its attributes as they are.
-    pub(crate) async fn put_topic(
-        &self,
-        topic: &str,
-        settings: &TopicSettings,
-    ) -> Result<(), Error> {
+    pub(crate) async fn put_topic(&self, topic: &str, settings: &TopicSettings) -> Result<()> {
         self.replace_topic(topic, &settings.attributes, settings).await
     }
 
@@ -121,7 +114,7 @@ impl Broker {
         topic: &str,
         old: &Attributes,
         settings: &TopicSettings,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (perm, flag) = settings.marked();
         let edits = edits(old, &settings.attributes).into_iter();
         let edits = edits.map(|(key, it)| if it.is_empty() { key } else { format!("{key}={it}") });
@@ -138,36 +131,30 @@ impl Broker {
         self.ask(request).await.map(drop)
     }
 
-    pub(crate) async fn all_group_settings(&self) -> Result<BTreeMap<String, GroupConfig>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            subscription_group_table: BTreeMap<String, GroupConfig>,
-        }
-        let reply = self.ask(Request::new(RequestCode::ALL_GROUP_CONFIGS)).await?;
-        let all = reply.json::<Body>()?.subscription_group_table;
-        self.check_whole(&reply, "totalGroupNum", all.len())?;
-        Ok(all)
+    pub(crate) async fn all_group_settings(&self) -> Result<BTreeMap<String, GroupConfig>> {
+        let names = ["subscriptionGroupTable", "totalGroupNum"];
+        self.whole_table(RequestCode::ALL_GROUP_CONFIGS, names).await
     }
 
     /// `old` are the attributes that it has now.
-    pub(crate) async fn replace_group(
-        &self,
-        old: &Attributes,
-        group: &GroupConfig,
-    ) -> Result<(), Error> {
+    pub(crate) async fn replace_group(&self, old: &Attributes, group: &GroupConfig) -> Result<()> {
         let group = GroupConfig { attributes: edits(old, &group.attributes), ..group.clone() };
         self.ask(Request::new(RequestCode::PUT_GROUP).json(&json!(group))).await.map(drop)
     }
 
     /// Apache's broker can give a table in pages, and a part must not pass for all of it.
-    fn check_whole(&self, reply: &Reply, field: &str, given: usize) -> Result<(), Error> {
-        match reply.field::<usize>(field) {
-            Ok(total) if total > given => Err(Error::malformed(format_args!(
-                "{} listed only {given} of {total} entries; try again",
-                self.address
+    async fn whole_table<T: DeserializeOwned>(
+        &self,
+        code: RequestCode,
+        [member, total_field]: [&str; 2],
+    ) -> Result<BTreeMap<String, T>> {
+        let reply = self.ask(Request::new(code)).await?;
+        let table: BTreeMap<_, _> = reply.member(member)?;
+        match (table.len(), reply.field::<usize>(total_field), &self.address) {
+            (given, Ok(total), server) if total > given => Err(Error::malformed(format_args!(
+                "{server} listed only {given} of {total} entries; try again"
             ))),
-            _ => Ok(()),
+            _ => Ok(table),
         }
     }
 }

@@ -1,14 +1,13 @@
 //! Topics: their routes, and what their queues hold.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::Broker;
+use super::{Broker, Result};
 use crate::client::request::Request;
 use crate::client::route::Route;
-use crate::client::{Client, Error, Queue};
+use crate::client::{Client, Queue};
 use crate::message::Timestamp;
 use crate::protocol::{RequestCode, Status};
 
@@ -33,20 +32,15 @@ impl Extent {
 
 impl Client {
     /// Sorted, with the topics of the system, of retries and of dead letters.
-    pub(crate) async fn topics(&self) -> Result<Vec<String>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            topic_list: Vec<String>,
-        }
+    pub(crate) async fn topics(&self) -> Result<Vec<String>> {
         let reply = self.call_name_server(&Request::new(RequestCode::ALL_TOPICS)).await?;
-        let mut topics = reply.json::<Body>()?.topic_list;
+        let mut topics: Vec<String> = reply.member("topicList")?;
         topics.sort();
         Ok(topics)
     }
 
     /// As this one name server has it. Empty for a topic that it does not know.
-    pub(crate) async fn route_at(&self, server: &str, topic: &str) -> Result<Route, Error> {
+    pub(crate) async fn route_at(&self, server: &str, topic: &str) -> Result<Route> {
         let request = Request::new(RequestCode::ROUTE).field("topic", topic);
         match self.call(server, &request).await? {
             reply if reply.status == Status::NO_TOPIC => Ok(Route::default()),
@@ -54,8 +48,16 @@ impl Client {
         }
     }
 
-    /// Name servers do not talk to each other, so each is told, whatever the others answer.
-    pub(crate) async fn delete_route(&self, topic: &str) -> Result<(), Error> {
+    /// Deletes a topic from those of `brokers` that have it, and then its route. Name servers do
+    /// not talk to each other, so each is told, whatever the others answer.
+    pub(crate) async fn delete_topic(
+        &self,
+        topic: &str,
+        brokers: impl IntoIterator<Item = &Broker>,
+    ) -> Result<()> {
+        for broker in brokers {
+            broker.ask(Request::new(RequestCode::DELETE_TOPIC).field("topic", topic)).await?;
+        }
         let request = Request::new(RequestCode::DELETE_ROUTE).field("topic", topic);
         let mut result = Ok(());
         for server in self.name_servers() {
@@ -67,13 +69,8 @@ impl Client {
 }
 
 impl Broker {
-    /// A topic that it does not have is no error.
-    pub(crate) async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
-        self.ask(Request::new(RequestCode::DELETE_TOPIC).field("topic", topic)).await.map(drop)
-    }
-
     /// By queue. Empty for a topic that it does not have.
-    pub(crate) async fn extents(&self, topic: &str) -> Result<BTreeMap<Queue, Extent>, Error> {
+    pub(crate) async fn extents(&self, topic: &str) -> Result<BTreeMap<Queue, Extent>> {
         let reply = self.call(Request::new(RequestCode::TOPIC_STATS).field("topic", topic)).await?;
         if reply.status == Status::NO_TOPIC {
             return Ok(BTreeMap::new());
@@ -81,25 +78,28 @@ impl Broker {
         Ok(self.offset_table(reply)?.into_iter().map(|(_, queue, it)| (queue, it)).collect())
     }
 
-    /// The offsets that a queue retains, even if its topic's settings do not count it.
-    pub(crate) async fn bounds(&self, topic: &str, queue: u32) -> Result<Range<u64>, Error> {
-        let offset = async |code| {
+    /// The minimum or the maximum offset of each queue, as `code` says, even of a queue that its
+    /// topic's settings do not count.
+    pub(crate) async fn queue_bounds(
+        &self,
+        code: RequestCode,
+        queues: &[(&str, u32)],
+    ) -> Result<Vec<u64>> {
+        const IN_FLIGHT: usize = 128;
+        let send = |(topic, queue): &(&str, u32)| {
             let request = Request::new(code).field("topic", topic).field("queueId", queue);
-            Ok::<u64, Error>(
-                self.ask(request).await?.field::<i64>("offset")?.try_into().unwrap_or(0),
-            )
+            self.client.call(&self.address, &request)
         };
-        Ok(offset(RequestCode::MIN_OFFSET).await?..offset(RequestCode::MAX_OFFSET).await?)
+        let mut bounds = Vec::new();
+        for reply in queues.chunks(IN_FLIGHT).flat_map(|it| Vec::from_iter(it.iter().map(send))) {
+            bounds.push(reply.await?.ok()?.field::<i64>("offset")?.try_into().unwrap_or(0));
+        }
+        Ok(bounds)
     }
 
     /// The groups that subscribe to the topic, or have offsets in it.
-    pub(crate) async fn groups_of(&self, topic: &str) -> Result<Vec<String>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            group_list: Vec<String>,
-        }
+    pub(crate) async fn groups_of(&self, topic: &str) -> Result<Vec<String>> {
         let request = Request::new(RequestCode::GROUPS_OF_TOPIC).field("topic", topic);
-        Ok(self.ask(request).await?.json::<Body>()?.group_list)
+        self.ask(request).await?.member("groupList")
     }
 }

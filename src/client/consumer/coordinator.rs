@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -206,19 +205,14 @@ impl Coordinator {
     }
 
     async fn share(&self, route: &Route, address: &str) -> Result<Vec<Queue>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Members {
-            consumer_id_list: Vec<String>,
-        }
-
         let (Member { settings, id, pool, .. }, queues) = (&*self.member, route.readable());
         if settings.mode == Mode::Broadcasting {
             return Ok(queues);
         }
         let request =
             Request::new(RequestCode::LIST_MEMBERS).field("consumerGroup", &settings.group);
-        let members = pool.call(address, &request).await?.ok()?.json::<Members>()?.consumer_id_list;
+        let reply = pool.call(address, &request).await?.ok()?;
+        let members: Vec<String> = reply.member("consumerIdList")?;
         if !members.contains(id) {
             let text = format_args!("{address} does not list this member of {}", settings.group);
             return Err(Error::new(ErrorKind::Connection, text));

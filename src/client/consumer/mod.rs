@@ -80,12 +80,15 @@ pub struct ConsumerBuilder {
     max_retries: Option<u32>,
 }
 
-impl ConsumerBuilder {
-    pub(super) fn new(client: Client, group: &str) -> Self {
-        let (topics, mode, start, max_retries) = Default::default();
-        Self { client, group: group.into(), topics, mode, start, max_retries }
+impl Client {
+    /// Begins a member of the consumer group `group`.
+    pub fn consumer(&self, group: &str) -> ConsumerBuilder {
+        let (client, (topics, mode, start, max_retries)) = (self.clone(), Default::default());
+        ConsumerBuilder { client, group: group.into(), topics, mode, start, max_retries }
     }
+}
 
+impl ConsumerBuilder {
     /// Adds a topic. All members of a group must have the same topics and filters.
     pub fn subscribe(self, topic: &str) -> Self {
         self.subscribe_with(topic, Filter::default())
@@ -117,12 +120,12 @@ impl ConsumerBuilder {
     /// Joins the group. It fails if no name server answers, or a broker refuses the member or a
     /// filter. A topic that does not exist yet is waited for.
     pub async fn build(self) -> Result<Consumer, Error> {
-        names::group(self.group.as_bytes()).map_err(Error::bad_name)?;
+        names::group(self.group.as_bytes()).map_err(Error::invalid)?;
         if self.topics.is_empty() {
             return Err(Error::invalid("a consumer must subscribe to a topic"));
         }
         for (topic, filter) in &self.topics {
-            names::topic(topic.as_bytes()).map_err(Error::bad_name)?;
+            names::topic(topic.as_bytes()).map_err(Error::invalid)?;
             filter.check()?;
         }
         let ((out, offers), (stay, leave)) = (mpsc::unbounded_channel(), oneshot::channel());

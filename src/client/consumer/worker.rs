@@ -4,8 +4,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -14,9 +12,8 @@ use super::delivery::{Lease, Offer, Outcome};
 use super::member::Member;
 use super::window::Window;
 use crate::client::pull::{PAUSE, Pulled, Source};
-use crate::client::request::{Reply, Request};
+use crate::client::request::{Reply, Request, lock_body};
 use crate::client::{Error, Received, Start};
-use crate::protocol::bodies::MessageQueue;
 use crate::protocol::{RequestCode, Status};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -282,14 +279,7 @@ impl Worker {
     }
 
     async fn lock(&self) -> Result<bool, Error> {
-        #[derive(Deserialize)]
-        struct Locked {
-            #[serde(rename = "lockOKMQSet", default)]
-            queues: Vec<MessageQueue>,
-        }
-
-        let reply = self.call(&self.about_lock(RequestCode::LOCK_QUEUES)).await?;
-        Ok(!reply.json::<Locked>()?.queues.is_empty())
+        self.call(&self.about_lock(RequestCode::LOCK_QUEUES)).await?.grants_lock()
     }
 
     /// A lock that this fails to release expires.
@@ -301,9 +291,7 @@ impl Worker {
 
     fn about_lock(&self, code: RequestCode) -> Request {
         let Source { group, topic, queue, .. } = &*self.source;
-        let queues = json!([{"brokerName": queue.broker(), "queueId": queue.id(), "topic": topic}]);
-        let body = json!({"consumerGroup": group, "clientId": self.member.id, "mqSet": queues});
-        Request::new(code).json(&body)
+        Request::new(code).json(&lock_body(group, &self.member.id, topic, queue))
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, Error> {

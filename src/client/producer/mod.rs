@@ -68,12 +68,15 @@ pub struct ProducerBuilder {
     compress_above: Option<usize>,
 }
 
-impl ProducerBuilder {
-    pub(super) fn new(client: Client) -> Self {
-        let (balance, compress_above) = (Balance::default(), Some(4 << 10));
-        Self { client, balance, attempts: 3, buffer_bytes: 8 << 20, compress_above }
+impl Client {
+    /// Begins a producer, which can send to any topic.
+    pub fn producer(&self) -> ProducerBuilder {
+        let (client, balance, compress_above) = (self.clone(), Balance::default(), Some(4 << 10));
+        ProducerBuilder { client, balance, attempts: 3, buffer_bytes: 8 << 20, compress_above }
     }
+}
 
+impl ProducerBuilder {
     /// How to spread messages over queues.
     pub fn balance(self, balance: Balance) -> Self {
         Self { balance, ..self }
@@ -166,14 +169,16 @@ impl Producer {
     async fn submit(&self, parcel: Parcel, pace: Pace) -> Result<PendingSend, Error> {
         let Inner { settings, room, directory, .. } = &*self.0;
         let bytes = (parcel.len() + OVERHEAD_BYTES).min(settings.buffer_bytes as usize) as u32;
-        let room = room.clone().acquire_many_owned(bytes).await.expect("it is never closed");
+        let _room = room.clone().acquire_many_owned(bytes).await.expect("it is never closed");
         let targets = match directory.cached(&parcel.topic) {
             Some(targets) => targets,
             None => Box::pin(directory.fetch(&parcel.topic)).await?,
         };
         let queue = targets.pick(&parcel.topic, &parcel.placement, settings.balance)?;
         let (done, receipt) = oneshot::channel();
-        Sending::new(self.clone(), parcel, pace, queue, room, done).start(&targets);
+        let (producer, attempts, may_be_stored) = (self.clone(), 0, false);
+        Box::new(Sending { producer, parcel, pace, queue, attempts, may_be_stored, _room, done })
+            .start(&targets);
         Ok(PendingSend(receipt))
     }
 }

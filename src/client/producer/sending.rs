@@ -19,30 +19,18 @@ const BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 pub(super) struct Sending {
-    producer: Producer,
-    parcel: Parcel,
-    pace: Pace,
-    queue: Queue,
-    attempts: u32,
-    /// By an earlier attempt.
-    may_be_stored: bool,
-    _room: OwnedSemaphorePermit,
-    done: oneshot::Sender<Result<Receipt, Error>>,
+    pub producer: Producer,
+    pub parcel: Parcel,
+    pub pace: Pace,
+    pub queue: Queue,
+    pub attempts: u32,
+    /// An earlier attempt may have stored the message.
+    pub may_be_stored: bool,
+    pub _room: OwnedSemaphorePermit,
+    pub done: oneshot::Sender<Result<Receipt, Error>>,
 }
 
 impl Sending {
-    pub(super) fn new(
-        producer: Producer,
-        parcel: Parcel,
-        pace: Pace,
-        queue: Queue,
-        _room: OwnedSemaphorePermit,
-        done: oneshot::Sender<Result<Receipt, Error>>,
-    ) -> Box<Self> {
-        let (attempts, may_be_stored) = (0, false);
-        Box::new(Self { producer, parcel, pace, queue, attempts, may_be_stored, _room, done })
-    }
-
     pub(super) fn start(mut self: Box<Self>, targets: &Targets) {
         self.attempts += 1;
         match targets.route.address(&self.queue) {

@@ -16,7 +16,6 @@ use crate::client::pull::PAUSE;
 use crate::client::request::{Reply, Request};
 use crate::client::{Error, Message, Received};
 use crate::message::names;
-use crate::protocol::bodies::ClusterInfo;
 use crate::protocol::{Command, RequestCode};
 
 const PREPARED: u32 = 4;
@@ -98,7 +97,7 @@ impl ProducerBuilder {
     where
         F: Future<Output = Verdict> + Send + 'static,
     {
-        names::group(group.as_bytes()).map_err(Error::bad_name)?;
+        names::group(group.as_bytes()).map_err(Error::invalid)?;
         let ((asked, checks), has_closed) = (mpsc::channel(MAX_CHECKS), Arc::new(Notify::new()));
         let (client, wake) = (self.client.clone(), has_closed.clone());
         let listener: Listener = Arc::new(move |notice| match notice {
@@ -208,9 +207,7 @@ impl Session {
 
     /// Any broker may hold a message of the group from before this process began.
     async fn find_masters(&self, masters: &mut BTreeMap<String, String>) -> Result<(), Error> {
-        let request = Request::new(RequestCode::CLUSTER_INFO);
-        let reply = self.producer.0.settings.client.call_name_server(&request).await?;
-        let brokers = reply.json::<ClusterInfo>()?.broker_addr_table.into_iter();
+        let brokers = self.producer.0.settings.client.brokers().await?.into_iter();
         masters
             .extend(brokers.filter_map(|(name, mut it)| Some((name, it.broker_addrs.remove(&0)?))));
         Ok(())

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::left::{Kind, Left};
-use super::queues::AllOffsets;
 use crate::cli::session::Outcome;
-use crate::client::admin::{Broker, Extent};
+use crate::client::admin::{AllOffsets, Broker, Extent};
 use crate::message::Timestamp;
+use crate::protocol::RequestCode;
 
 const AWAIT_DISPATCH: Duration = Duration::from_millis(500);
 const LEVEL_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
@@ -74,8 +74,9 @@ async fn is_dispatched(broker: &Broker, figures: &Table) -> Outcome<bool> {
 }
 
 async fn beyond(broker: &Broker, topic: &str, queue: u32, offset: u64) -> Outcome<u64> {
-    let bounds = broker.bounds(topic, queue).await?;
-    Ok(bounds.end.saturating_sub(offset.max(bounds.start)))
+    let start = broker.queue_bounds(RequestCode::MIN_OFFSET, &[(topic, queue)]).await?[0];
+    let end = broker.queue_bounds(RequestCode::MAX_OFFSET, &[(topic, queue)]).await?[0];
+    Ok(end.saturating_sub(offset.max(start)))
 }
 
 /// The broker's scan moves its offset past those that are decided, and stores the others anew.

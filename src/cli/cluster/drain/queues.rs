@@ -6,13 +6,11 @@ use super::left::{Kind, Left};
 use crate::cli::session::{Outcome, Session};
 use crate::cli::topic::is_built_in;
 use crate::client::Queue;
-use crate::client::admin::{Broker, Extent, Offsets, TOOLS_GROUP};
+use crate::client::admin::{AllOffsets, Broker, Extent, Offsets, TOOLS_GROUP};
 use crate::message::names::{ABANDONED_TOPIC, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 
 /// How many messages each topic has ever had.
 pub type Ends = BTreeMap<String, u64>;
-/// By topic and then by group.
-pub type AllOffsets = BTreeMap<String, BTreeMap<String, Offsets>>;
 
 /// Whether it has messages of applications.
 fn matters(session: &Session, topic: &str) -> bool {
