@@ -23,9 +23,9 @@ use crate::runtime::tunnel::Tunnel;
 #[derive(Clone, Debug, Default)]
 pub struct Outgoing {
     pub credentials: Option<PathBuf>,
-    /// With it, they use TLS.
+    /// The trusted authorities. With them, the connections use TLS.
     pub ca: Option<PathBuf>,
-    /// A server shows it to its clients too.
+    /// A server shows this certificate to its clients too.
     pub identity: Option<Identity>,
 }
 

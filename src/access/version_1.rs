@@ -2,8 +2,8 @@
 //! to TLS makes such certificates, with `openssl x509 -req`. All others are left to rustls.
 //!
 //! A version 1 certificate must be within its dates, and either pinned or signed directly by a
-//! trusted authority. It has no alternative names, so a server's common name must be the host that
-//! was called, unless the certificate is pinned.
+//! trusted authority. Such a certificate has no alternative names, so a server's common name must
+//! be the host that was called, unless the certificate is pinned.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,7 +112,7 @@ impl<V: ?Sized> Verifier<V> {
         Self { standard, trust, algorithms: tls::provider().signature_verification_algorithms }
     }
 
-    /// `host` is that of a server, and None for a client.
+    /// `host` is the name of a server, and None for a client.
     fn check(
         &self,
         der: &CertificateDer,

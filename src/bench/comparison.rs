@@ -48,7 +48,7 @@ impl Difference {
         [unit(self.base), unit(self.new), change]
     }
 
-    /// Whether it is worse by more than this share of the base.
+    /// Whether the new value is worse by more than this share of the base.
     pub fn is_worse_by(&self, share: f64) -> bool {
         let loss =
             if self.figure == Some(Figure::Rate) { -1.0 } else { 1.0 } * (self.new - self.base);
@@ -133,7 +133,7 @@ impl<'a> Comparison<'a> {
             }
             for difference in pair.differences() {
                 let Some(figure) = difference.figure else { continue };
-                // One that names the figure wins over the general one.
+                // A threshold that names the figure wins over the general one.
                 let covering = thresholds.iter().filter(|it| it.covers(figure));
                 if let Some(threshold) = covering.max_by_key(|it| it.figure.is_some())
                     && difference.is_worse_by(threshold.share)
@@ -161,7 +161,7 @@ fn load(run: &Run) -> String {
     run.settings.rate.map_or("Peak".into(), |rate| format!("{}/s", format::grouped(rate as f64)))
 }
 
-/// Each has a name, and is a rate or a time in microseconds.
+/// Each figure has a name, and is a rate or a time in microseconds.
 fn figures(run: &Run) -> Vec<(String, Option<Figure>, f64)> {
     let mut all = vec![("Messages/s".into(), Some(Figure::Rate), run.messages_per_second)];
     if let Some(replay) = &run.replay {

@@ -96,7 +96,7 @@ impl Consumer {
         Self { group, queues, purpose, next, expired: 0, idle, not_before: zero, pace: zero }
     }
 
-    /// How many messages it has still to read before `ends`.
+    /// How many messages this consumer has still to read before `ends`.
     pub fn distance_to(&self, ends: &[QueueOffset]) -> u64 {
         self.next.iter().zip(ends).map(|(next, end)| *end - *next).sum()
     }

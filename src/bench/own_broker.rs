@@ -14,7 +14,7 @@ use crate::runtime::host::OwnedChild;
 use crate::store::FlushMode;
 
 pub struct OwnBrokerOptions {
-    /// Where its temporary directory goes.
+    /// Where the broker's temporary directory goes.
     pub parent_dir: Option<PathBuf>,
     pub flush: FlushMode,
     pub cores: CpuList,
@@ -22,7 +22,7 @@ pub struct OwnBrokerOptions {
     pub retention_bytes: u64,
 }
 
-/// Dropping it kills the broker, and removes its directory.
+/// Dropping this kills the broker, and removes its directory.
 pub struct OwnBroker {
     pub name_server: String,
     pub facts: BrokerFacts,
@@ -79,7 +79,7 @@ impl OwnBroker {
     }
 }
 
-/// Unless told where, it prefers a real disk to the usual place.
+/// Without a `parent`, a real disk is preferred to a temporary directory in memory.
 fn temporary_dir(parent: Option<&Path>) -> io::Result<TempDir> {
     let create = |parent: &Path| {
         TempDir::with_prefix_in("ringmq-bench-", parent).map_err(|error| {

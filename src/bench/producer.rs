@@ -23,7 +23,7 @@ pub struct Share {
     pub producer: u32,
     pub broker_name: Arc<str>,
     pub queues: Arc<[Queue]>,
-    /// Its place among all the producers, and their number.
+    /// This producer's rank among all the producers, and their number.
     pub place: (u64, u64),
     pub started_at: Timestamp,
 }
@@ -44,9 +44,9 @@ pub struct Producer {
     /// When each of the latest requests was due, or `None` once it is answered.
     pending: VecDeque<Option<Duration>>,
     in_flight: usize,
-    /// Until this time the broker held the producer back, so lateness is not the generator's.
-    held_until: Duration,
-    held: bool,
+    /// Until this time the broker kept the producer waiting, so lateness is not the generator's.
+    blocked_until: Duration,
+    is_blocked: bool,
     pub acknowledged: FixedBitSet,
 }
 
@@ -68,8 +68,8 @@ impl Producer {
             requests: 0,
             pending: VecDeque::new(),
             in_flight: 0,
-            held_until: Duration::ZERO,
-            held: false,
+            blocked_until: Duration::ZERO,
+            is_blocked: false,
             acknowledged: FixedBitSet::new(),
             share,
         }
@@ -91,8 +91,8 @@ impl Producer {
         tally: &mut Tally,
         out: &mut Vec<u8>,
     ) -> Option<Duration> {
-        if std::mem::take(&mut self.held) {
-            self.held_until = now;
+        if std::mem::take(&mut self.is_blocked) {
+            self.blocked_until = now;
         }
         loop {
             let due = self.next_due(now)?;
@@ -100,11 +100,11 @@ impl Producer {
                 return Some(due);
             }
             if self.in_flight == self.window || out.len() >= OUTPUT_BYTES {
-                self.held = true;
+                self.is_blocked = true;
                 return None;
             }
             if self.gap.is_some() {
-                tally.generator_lag.record(now - due.max(self.held_until), self.batch);
+                tally.generator_lag.record(now - due.max(self.blocked_until), self.batch);
             }
             self.write_request(due, out);
             self.pending.push_back(Some(due));
@@ -133,7 +133,7 @@ impl Producer {
         (start..end).for_each(|sequence| self.acknowledged.insert(sequence));
     }
 
-    /// Its number among the connections to its broker.
+    /// This producer's number among the connections to its broker.
     pub fn number(&self) -> usize {
         self.share.producer as usize
     }
@@ -212,7 +212,7 @@ impl Producer {
 
     fn write_entry(&self, sequence: u64, due: Duration, out: &mut Vec<u8>) {
         let start = out.len();
-        // Its size, then a magic number, a CRC and a flag that are all 0.
+        // The entry's size, then a magic number, a CRC and a flag that are all 0.
         out.put_slice(&[0; 16]);
         out.put_u32((stamp::BYTES + self.filler.len()) as u32);
         self.write_body(sequence, due, out);

@@ -67,7 +67,7 @@ impl Sweep {
 pub struct Run {
     /// Names the run in reports. Runs with one label form one curve of latency against rate.
     pub label: String,
-    /// Of the load generator.
+    /// The load generator's version.
     pub version: String,
     /// In RFC 3339's form.
     pub started_at: String,
@@ -77,10 +77,10 @@ pub struct Run {
 
     /// The length of the measured period, which follows the warm-up.
     pub seconds: f64,
-    /// Acknowledged in that period.
+    /// Acknowledged in the measured period.
     pub messages: u64,
     pub messages_per_second: f64,
-    /// Of bodies.
+    /// Counts only the bodies.
     pub bytes_per_second: f64,
     /// By each group, on average.
     pub consumed_per_second: f64,
@@ -119,7 +119,7 @@ pub struct Faults {
 pub struct Latency {
     #[serde(flatten)]
     pub figures: Distribution,
-    /// Pairs of a quantile, from 0 to 1, and its value. They get denser towards 1.
+    /// Pairs of a quantile, from 0 to 1, and its value. The quantiles get denser towards 1.
     pub curve: Vec<(f64, u64)>,
 }
 
@@ -134,14 +134,14 @@ impl Latency {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Replay {
     pub messages: u64,
-    /// Of whole records, as the broker stores and sends them.
+    /// Counts whole records, as the broker stores and sends them.
     pub bytes_per_second: f64,
 }
 
 /// About a second of the measured period.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Interval {
-    /// When it ended, counted from the end of the warm-up.
+    /// When the interval ended, counted from the end of the warm-up.
     pub second: f64,
     pub messages_per_second: f64,
     pub consumed_per_second: f64,
@@ -161,7 +161,7 @@ pub struct Hardware {
     pub kernel: String,
 }
 
-/// What is known of the broker under test. Some is known only of the benchmark's own broker.
+/// What is known of the broker under test. Some facts are known only of the benchmark's own broker.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BrokerFacts {
     pub addresses: Vec<String>,
@@ -179,7 +179,8 @@ pub struct BrokerFacts {
     pub cpu_us_per_message: Option<f64>,
     /// The most that a sample, taken each second, showed.
     pub peak_resident_bytes: Option<u64>,
-    /// From RingMQ's own histograms, for the measured period. It covers all of the masters' traffic.
+    /// From RingMQ's own histograms, for the measured period. The figures cover all of the masters'
+    /// traffic.
     #[serde(default)]
     pub stages_ns: BTreeMap<Stage, Distribution>,
 }

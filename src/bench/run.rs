@@ -135,7 +135,7 @@ struct Conductor<'a> {
     failure: &'a OnceLock<String>,
     /// The workers, as `/proc` names them.
     threads: Vec<String>,
-    /// From the very start. The recording begins after the warm-up.
+    /// The counts from the very start. The recording begins after the warm-up.
     whole: Tally,
     recording: Recording,
     run: Run,
@@ -335,7 +335,7 @@ impl Conductor<'_> {
         Ok(ends)
     }
 
-    /// Of each worker, and then of the broker if it is known.
+    /// The CPU time of each worker, and then of the broker if its process is known.
     fn cpu_times(&self) -> io::Result<Vec<Duration>> {
         let broker = self.bench.broker_pid.map(|pid| pid.to_string());
         self.threads.iter().chain(&broker).map(|task| host::cpu_time(task)).collect()

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::metrics::Histogram;
 use crate::protocol::Command;
 
-/// Latencies in microseconds, to three significant digits. It grows with its largest value, since
-/// the time that goes into each second's histograms may be taken from the generator.
+/// Latencies in microseconds, to three significant digits. The histogram grows with its largest
+/// value, since the time that goes into each second's histograms may be taken from the generator.
 #[derive(Clone)]
 pub struct Micros(pub Histogram);
 

@@ -21,7 +21,7 @@ enum TlsMode {
     Enforcing,
 }
 
-// For the connections that a server takes.
+// The flags for the connections that a server accepts.
 #[derive(Clone, Debug, Args)]
 pub struct GuardFlags {
     /// Serve only signed requests that the rules in this file allow. SIGHUP reloads it
@@ -49,7 +49,7 @@ pub struct GuardFlags {
     trusted_proxies: Option<TrustedProxies>,
 }
 
-// For those that a broker makes, to name servers and to its replicas.
+// The flags for the connections that a broker makes, to name servers and to its replicas.
 #[derive(Clone, Debug, Default, Args)]
 pub struct PeerFlags {
     /// Sign requests to name servers and replicas with the access key and secret in this file
@@ -84,7 +84,7 @@ impl GuardFlags {
     }
 }
 
-// For those that a command makes.
+// The flags for the connections that a command makes.
 #[derive(Debug, Args)]
 pub struct ClientFlags {
     /// Sign requests with the access key and secret in this file

@@ -16,7 +16,7 @@ use crate::message::Timestamp;
 use crate::message::names::RETRY_PREFIX;
 
 /// How often a command that has nothing to print looks whether its reader is still there.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -182,7 +182,7 @@ fn terms(expression: &str) -> BTreeSet<&str> {
 /// Without this, `ringmq consume orders | head -1` would last until the next message came.
 async fn reader_left() {
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let out = io::stdout();
         let mut polled = [PollFd::new(&out, PollFlags::empty())];
         if poll(&mut polled, Some(&Timespec::default())).is_ok()

@@ -156,13 +156,13 @@ fn started_at(broker: &Broker) -> io::Result<SystemTime> {
     time.ok_or_else(|| io::Error::other("the broker does not say when it started"))
 }
 
-/// The file of `--hlog`. It is whole after each interval, since `--live` ends by a signal.
+/// The file of `--hlog`. The file is complete after each interval, since `--live` ends by a signal.
 struct Export {
     path: PathBuf,
     file: File,
     log: IntervalLog,
     start: SystemTime,
-    /// How much time its intervals cover.
+    /// The time that the written intervals cover.
     length: Duration,
 }
 

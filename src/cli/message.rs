@@ -53,7 +53,7 @@ impl MessageCommand {
             (None, key) => (Search::Key(key), format!("the key {key}")),
         };
         let (session, mut found) = (self.common.connect().await?, Vec::new());
-        for broker in session.holders(&session.route(&topic).await?)? {
+        for broker in session.brokers_of(&session.route(&topic).await?)? {
             let some = broker.find(&topic, search).await?;
             if some.len() >= Search::MOST {
                 note(&format!("warning: {} gives only the newest {}", broker.name, Search::MOST));

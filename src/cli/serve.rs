@@ -129,7 +129,7 @@ pub fn serve(
 async fn reload_on(mut hangups: Signal, security: Arc<Security>) {
     while hangups.recv().await.is_some() {
         let security = security.clone();
-        // It fails only by a panic, which ends the process.
+        // The task fails only by a panic, which ends the process.
         let _ = tokio::task::spawn_blocking(move || security.reload()).await;
     }
 }

@@ -21,7 +21,8 @@ use crate::client::{Client, Error, ErrorKind, Queue};
 use crate::protocol::Status;
 
 const TRY_EVERY: Duration = Duration::from_millis(50);
-/// How long an interrupted command may take to end well. Its reader may never read again.
+/// How long an interrupted command may take to end well. The reader of its output may never read
+/// again.
 const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
@@ -76,16 +77,16 @@ impl Consent {
 pub struct Session {
     pub client: Client,
     pub json: bool,
-    /// All that the name server knows. There is at least one.
+    /// All the brokers that the name server knows. There is at least one.
     pub brokers: Vec<Registered>,
 }
 
 impl Common {
-    pub async fn connect_within(&self, patience: Duration) -> Outcome<Session> {
+    pub async fn connect_within(&self, limit: Duration) -> Outcome<Session> {
         let began = Instant::now();
         loop {
             match self.connect().await {
-                Err(_) if began.elapsed() < patience => sleep(TRY_EVERY).await,
+                Err(_) if began.elapsed() < limit => sleep(TRY_EVERY).await,
                 result => return result,
             }
         }
@@ -141,7 +142,7 @@ impl Session {
     }
 
     /// One broker for each part of the route, in its order.
-    pub fn holders(&self, route: &Route) -> Outcome<Vec<Broker>> {
+    pub fn brokers_of(&self, route: &Route) -> Outcome<Vec<Broker>> {
         route.brokers.iter().map(|it| Ok(Broker::of(&self.client, it)?)).collect()
     }
 
@@ -150,7 +151,7 @@ impl Session {
     }
 }
 
-/// Those of a topic's queues that have this name. There is at least one.
+/// The queues of a topic that have this name. There is at least one.
 pub fn named(name: &QueueName, topic: &str, mut queues: Vec<Queue>) -> Outcome<Vec<Queue>> {
     let QueueName { broker, id } = name;
     queues.retain(|it| it.id() == *id && broker.as_ref().is_none_or(|name| name == it.broker()));
@@ -205,7 +206,7 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text));
 }
 
-/// From now on, SIGINT and SIGTERM finish this task, and leave the command time to end by itself.
+/// Returns a task that SIGINT and SIGTERM finish. They leave the command time to end by itself.
 pub fn interruption() -> Outcome<JoinHandle<()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

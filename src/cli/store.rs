@@ -140,7 +140,7 @@ fn say(text: &str) -> io::Result<()> {
     unless_reader_left(print(text))
 }
 
-/// It draws on standard error, and only if that is a terminal.
+/// The bar draws on standard error, and only if that is a terminal.
 fn bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
     let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));

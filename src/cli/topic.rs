@@ -150,7 +150,7 @@ async fn create(session: &Session, topic: &str, queues: u32, cluster: Option<&st
     session.report(json!({ "topic": topic, "brokers": brokers }), text)
 }
 
-/// Whether a broker makes it for its own ends.
+/// Whether brokers create this topic for their own use.
 pub fn is_built_in(session: &Session, topic: &str) -> bool {
     let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX, "RMQ_SYS_"];
     let stem = topic.strip_suffix("_REPLY_TOPIC").unwrap_or(topic);
@@ -175,7 +175,7 @@ async fn extents(
     route: &Route,
 ) -> Outcome<BTreeMap<Queue, Extent>> {
     let mut all = BTreeMap::new();
-    for broker in session.holders(route)? {
+    for broker in session.brokers_of(route)? {
         all.extend(broker.extents(topic).await?);
     }
     Ok(all)
@@ -207,7 +207,7 @@ async fn list(session: &Session, all: bool) -> Outcome {
 async fn describe(session: &Session, topic: &str) -> Outcome {
     let route = session.route(topic).await?;
     let (extents, mut groups) = (extents(session, topic, &route).await?, BTreeSet::new());
-    for broker in session.holders(&route)? {
+    for broker in session.brokers_of(&route)? {
         groups.extend(broker.groups_of(topic).await?);
     }
     let (messages, access) = (messages(extents.values()), access(&route));
@@ -259,7 +259,7 @@ async fn update(
         let messages = counted(messages(dropped.values()), "message");
         consent.obtain(&format!("take {queues} with {messages} away from {topic}'s consumers"))?;
     }
-    let brokers = session.holders(&route)?;
+    let brokers = session.brokers_of(&route)?;
     for broker in &brokers {
         let mut settings = broker.topic_settings(topic).await?;
         if let Some(queues) = queues {
@@ -282,7 +282,7 @@ async fn delete(session: &Session, topic: &str, consent: &Consent) -> Outcome {
     let messages = messages(extents(session, topic, &route).await?.values());
     let count = counted(messages, "message");
     consent.obtain(&format!("delete the topic {topic} and its {count}"))?;
-    session.client.delete_topic(topic, &session.holders(&route)?).await?;
+    session.client.delete_topic(topic, &session.brokers_of(&route)?).await?;
     let text = format!("Deleted {topic} and its {count}.\n");
     session.report(json!({ "topic": topic, "messages": messages }), text)
 }

@@ -103,7 +103,7 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 /// Where a broker tells its clients that it is.
 #[derive(Clone, Debug)]
 pub struct Advertised {
-    /// Its port is 0 if none is given.
+    /// The port is 0 if none is given.
     pub address: SocketAddr,
     /// The host name that `address` was resolved from.
     pub name: Option<String>,
@@ -128,7 +128,8 @@ pub fn advertised(text: &str) -> Result<Advertised, String> {
     Ok(Advertised { address, name: is_name.then(|| host.into()) })
 }
 
-/// Name servers as RocketMQ lists them: `host:port;host:port`. They are resolved when called.
+/// Name servers as RocketMQ lists them: `host:port;host:port`. A name is resolved at each
+/// connection.
 #[derive(Clone, Debug)]
 pub struct NameServers(pub Vec<String>);
 

@@ -83,7 +83,7 @@ pub enum Phase {
     Stopping,
 }
 
-/// The process, which gains its parts as they start.
+/// What the endpoints report on. The name server and the broker are added as they start.
 pub struct Node {
     started_at: Timestamp,
     places: Places,

@@ -13,7 +13,7 @@ use super::request::{Reply, Request};
 use super::route::Route;
 use super::{Error, ErrorKind, Queue, Received};
 use crate::message::names;
-use crate::protocol::bodies::BrokerData;
+use crate::protocol::bodies::{BrokerData, ClusterInfo};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Credentials;
 use crate::protocol::{RequestCode, tls};
@@ -73,7 +73,7 @@ impl ClientBuilder {
         Self { authorities: Some(tls::authorities(pem.as_ref()).map_err(invalid)), ..self }
     }
 
-    /// Shows this certificate to servers that ask for one. Both are PEM. It needs
+    /// Shows this certificate to servers that ask for one. Both are PEM. This setting needs
     /// [`tls_ca`](Self::tls_ca).
     pub fn tls_identity(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         let invalid = |error| Error::invalid(format_args!("tls_identity: {error}"));
@@ -152,8 +152,8 @@ impl Client {
         self.0.pool.call(address, request)
     }
 
-    /// Asks the name servers in turn, until one answers with success. One that has just restarted
-    /// knows no topics, so a refusal is not final either.
+    /// Asks the name servers in turn, until one answers with success. A name server that has just
+    /// restarted knows no topics, so a refusal is not final either.
     pub(crate) async fn call_name_server(&self, request: &Request) -> Result<Reply, Error> {
         let (servers, first) = (self.name_servers(), self.0.preferred.load(Relaxed));
         let mut failure = Error::invalid("there is no name server");
@@ -173,7 +173,7 @@ impl Client {
     /// The registered brokers, by name.
     pub(crate) async fn brokers(&self) -> Result<BTreeMap<String, BrokerData>, Error> {
         let request = Request::new(RequestCode::CLUSTER_INFO);
-        self.call_name_server(&request).await?.member("brokerAddrTable")
+        Ok(self.call_name_server(&request).await?.json::<ClusterInfo>()?.broker_addr_table)
     }
 
     /// Asks anew each time. An unknown topic is [`ErrorKind::NoRoute`].
@@ -197,7 +197,7 @@ impl Client {
         self.0.dialer.clone()
     }
 
-    /// Connections of a role's own.
+    /// Connections that belong to one producer, consumer or reader.
     pub(super) fn pool(&self, listener: Option<Listener>) -> Pool {
         Pool::new(self.timeout(), self.dialer(), listener)
     }

@@ -17,8 +17,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsConnector;
 
+use super::mutex::lock;
 use super::request::{Reply, Request};
-use super::{Error, ErrorKind, lock};
+use super::{Error, ErrorKind};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Signer;
 use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
@@ -164,7 +165,8 @@ struct State {
 struct Waiting {
     call: Box<dyn Call>,
     deadline: Instant,
-    /// The write that carries it. Until that begins, the server cannot have seen it.
+    /// The number of the write that carries the request. Until that write begins, the server cannot
+    /// have seen the request.
     write: u64,
 }
 
@@ -196,7 +198,7 @@ impl Connection {
         Error::new(ErrorKind::Connection, text)
     }
 
-    /// Fails all that waits. Only the first failure counts.
+    /// Fails all the calls that wait. Only the first failure counts.
     fn close(&self, failure: Error) {
         let mut state = lock(&self.state);
         if state.failure.is_some() {

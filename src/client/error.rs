@@ -91,7 +91,7 @@ impl Error {
         self.code.map(Status)
     }
 
-    /// Whether it can pass with nobody's help, as it does when a server restarts.
+    /// Whether the failure can pass with nobody's help, as it does when a server restarts.
     pub(crate) fn is_transient(&self) -> bool {
         use ErrorKind::{Connection, NoRoute, Timeout};
         const BUSY: i32 = 2;

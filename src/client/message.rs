@@ -72,8 +72,8 @@ impl Message {
         self.set("TAGS", tag)
     }
 
-    /// Adds a key by which the message can be looked up. It may hold no space, and has no bearing
-    /// on the choice of a queue.
+    /// Adds a key by which the message can be looked up. The key may contain no space, and has no
+    /// bearing on the choice of a queue.
     pub fn key(self, key: &str) -> Self {
         if key.is_empty() || key.contains(' ') {
             return self.flawed(format_args!("the key {key:?} is empty or holds a space"));
@@ -96,23 +96,24 @@ impl Message {
         self.set(name, value)
     }
 
-    /// Sends it to the queue that Java's `SelectMessageQueueByHash` picks for this string. Messages
-    /// with one key stay in order for as long as the topic's list of queues stays the same.
+    /// Sends the message to the queue that Java's `SelectMessageQueueByHash` picks for this string.
+    /// Messages with one key stay in order for as long as the topic's list of queues stays the
+    /// same.
     pub fn sharding_key(self, key: &str) -> Self {
         Self { placement: Placement::Hash(TagHash::of(key.as_bytes()).0), ..self }
     }
 
-    /// Sends it to this queue, in place of any that a sharding key picks.
+    /// Sends the message to this queue, in place of any that a sharding key picks.
     pub fn queue(self, queue: Queue) -> Self {
         Self { placement: Placement::Queue(queue), ..self }
     }
 
-    /// Hides it from consumers for this long after the broker has received it.
+    /// Hides the message from consumers for this long after the broker has received it.
     pub fn delay(self, delay: Duration) -> Self {
         self.timer("TIMER_DELAY_MS", delay)
     }
 
-    /// Hides it from consumers until this time.
+    /// Hides the message from consumers until this time.
     pub fn deliver_at(self, time: SystemTime) -> Self {
         let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         self.timer("TIMER_DELIVER_MS", since_epoch)

@@ -36,6 +36,7 @@ mod connection;
 pub(crate) mod consumer;
 mod error;
 mod message;
+mod mutex;
 mod producer;
 mod pull;
 mod reader;
@@ -55,11 +56,6 @@ pub use pull::{Filter, Start};
 pub use reader::{Reader, ReaderBuilder};
 pub use received::Received;
 pub use route::Queue;
-
-/// No code here panics while it holds a lock, so a poisoned one is still consistent.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
 
 // Users rely on this, and a private field could take it away unnoticed.
 const _: () = {

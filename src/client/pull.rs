@@ -11,10 +11,10 @@ use crate::message::{TagHash, Timestamp};
 use crate::protocol::{RequestCode, Status, pull_flag};
 
 const MAX_MESSAGES: u32 = 32;
-/// How long a broker may hold a pull at the end of a queue.
-const HOLD: Duration = Duration::from_secs(15);
+/// How long a broker may park a pull at the end of a queue.
+const LONG_POLL: Duration = Duration::from_secs(15);
 /// Apache's broker looks for expired pulls only this often.
-const HOLD_SLACK: Duration = Duration::from_secs(6);
+const LONG_POLL_SLACK: Duration = Duration::from_secs(6);
 
 /// The wait before a failed request is made again.
 pub(super) const PAUSE: Duration = Duration::from_millis(500);
@@ -41,12 +41,13 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Those that have one of these tags. With none listed, all messages.
+    /// The messages that have one of these tags. With none listed, all messages.
     pub fn tags(tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { tags: tags.into_iter().map(Into::into).collect(), sql: None }
     }
 
-    /// Those whose properties satisfy an SQL92 condition, such as `region = 'eu' AND total > 100`.
+    /// The messages whose properties satisfy an SQL92 condition, such as `region = 'eu' AND total >
+    /// 100`.
     pub fn sql(condition: &str) -> Self {
         Self { tags: Vec::new(), sql: Some(condition.into()) }
     }
@@ -84,9 +85,9 @@ impl Filter {
         })
     }
 
-    /// The request that has a broker compile it, if it needs that. In a pull, Apache's broker takes
-    /// bad SQL to match everything.
-    pub(super) fn trial(&self, topic: &str, group: &str, member: &str) -> Option<Request> {
+    /// The request that has a broker compile the filter, if it is SQL. In a pull, Apache's broker
+    /// takes bad SQL to match everything.
+    pub(super) fn check_request(&self, topic: &str, group: &str, member: &str) -> Option<Request> {
         self.sql.as_ref()?;
         let subscription = self.subscription(topic, 0);
         let body = json!({"clientId": member, "group": group, "subscriptionData": subscription});
@@ -142,7 +143,7 @@ impl Source {
         }
     }
 
-    /// With `wait`, the broker holds the request for a while if there is nothing to read.
+    /// With `wait`, the broker parks the request for a while if there is nothing to read.
     pub(super) async fn pull(
         &self,
         pool: &Pool,
@@ -157,12 +158,12 @@ impl Source {
             .field("maxMsgNums", MAX_MESSAGES)
             .field("sysFlag", pull_flag::SUBSCRIPTION | if wait { pull_flag::HOLD } else { 0 })
             .field("commitOffset", 0)
-            .field("suspendTimeoutMillis", HOLD.as_millis())
+            .field("suspendTimeoutMillis", LONG_POLL.as_millis())
             .field("subVersion", 0)
             .field("expressionType", kind)
             .field("subscription", text);
         if wait {
-            request.long_poll = HOLD + HOLD_SLACK;
+            request.long_poll = LONG_POLL + LONG_POLL_SLACK;
         }
         let reply = pool.call(address, &request).await?;
         let reply = match reply.status {
@@ -172,7 +173,8 @@ impl Source {
         let mut messages = self.client.decode(self.queue.broker(), &reply.body)?;
         messages.retain(|message| self.filter.admits(message));
         let next: u64 = reply.field("nextBeginOffset")?;
-        // A slave answers so, and at once, when it is behind.
+        // A slave that is behind gives this answer at once, so without a pause the pulls would
+        // spin.
         if matches!(reply.status, Status::PULL_AGAIN | Status::PULL_OFFSET_MOVED) && next == offset
         {
             tokio::time::sleep(PAUSE).await;

@@ -18,7 +18,7 @@ use crate::message::names::TOOLS_GROUP;
 
 type Batch = Result<Vec<Received>, Error>;
 
-/// Reads a topic's queues, each in order. It joins no group and stores no offsets.
+/// Reads a topic's queues, each in order. A reader joins no group and stores no offsets.
 ///
 /// ```no_run
 /// # async fn run(client: ringmq::client::Client) -> Result<(), ringmq::client::Error> {
@@ -32,7 +32,7 @@ type Batch = Result<Vec<Received>, Error>;
 pub struct Reader {
     batches: mpsc::Receiver<Batch>,
     batch: VecDeque<Received>,
-    /// Dropping it ends the reading.
+    /// Dropping the task ends the reading.
     _task: JoinSet<()>,
 }
 
@@ -87,7 +87,7 @@ impl ReaderBuilder {
         Self { merges: true, ..self }
     }
 
-    /// Finds the start of each queue. It fails if the topic or a chosen queue does not exist.
+    /// Finds the start of each queue. The call fails if the topic or a chosen queue does not exist.
     pub async fn build(self) -> Result<Reader, Error> {
         self.filter.check()?;
         let began = SystemTime::now();
@@ -99,10 +99,10 @@ impl ReaderBuilder {
         }
         queues.retain(|queue| self.queues.is_empty() || self.queues.contains(queue));
         let pool = self.client.pool(None);
-        if let Some((queue, trial)) =
-            queues.first().zip(self.filter.trial(&self.topic, TOOLS_GROUP, TOOLS_GROUP))
+        if let Some((queue, check)) =
+            queues.first().zip(self.filter.check_request(&self.topic, TOOLS_GROUP, TOOLS_GROUP))
         {
-            pool.call(route.address(queue)?, &trial).await?.ok()?;
+            pool.call(route.address(queue)?, &check).await?.ok()?;
         }
         let mut spans = Vec::new();
         for queue in &queues {

@@ -59,7 +59,8 @@ impl Received {
         compression::inflate(stored, record.sys_flag(), self.max_inflated_bytes)
     }
 
-    /// The topic that it was sent to, also when it comes back through the group's retry topic.
+    /// The topic that the message was sent to, also when it comes back through the group's retry
+    /// topic.
     pub fn topic(&self) -> &str {
         let stored = self.record().topic_name();
         let original =
@@ -67,27 +68,27 @@ impl Received {
         original.flatten().unwrap_or(stored)
     }
 
-    /// The id that its producer gave it. Retries and duplicates have the same.
+    /// The id that the producer gave the message. Retries and duplicates have the same.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// The queue that it was read from.
+    /// The queue that the message was read from.
     pub fn queue(&self) -> &Queue {
         &self.queue
     }
 
-    /// Its position in that queue, counted from 0.
+    /// The message's position in its queue, counted from 0.
     pub fn offset(&self) -> u64 {
         self.record().stamps().queue_offset.0
     }
 
-    /// Its tag, if it has one.
+    /// The message's tag, if it has one.
     pub fn tag(&self) -> Option<&str> {
         self.property("TAGS")
     }
 
-    /// The keys by which it can be looked up.
+    /// The keys by which the message can be looked up.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.property("KEYS").unwrap_or_default().split(' ').filter(|key| !key.is_empty())
     }
@@ -103,17 +104,17 @@ impl Received {
             .filter_map(|it| Some((str::from_utf8(it.name).ok()?, str::from_utf8(it.value).ok()?)))
     }
 
-    /// When it was sent, by the producer's clock.
+    /// When the message was sent, by the producer's clock.
     pub fn sent_at(&self) -> SystemTime {
         Timestamp(self.record().born_at().try_into().unwrap_or(0)).into()
     }
 
-    /// When it entered its queue, by the broker's clock.
+    /// When the message entered its queue, by the broker's clock.
     pub fn stored_at(&self) -> SystemTime {
         self.record().stamps().stored_at.into()
     }
 
-    /// How often the group has failed it before.
+    /// How often the group has failed the message before.
     pub fn retries(&self) -> u32 {
         let by_broker = u32::try_from(self.record().reconsume_times()).unwrap_or(0);
         by_broker.saturating_add(self.local_retries)

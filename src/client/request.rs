@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::{Error, Queue};
+use super::Error;
 use crate::protocol::bodies::from_fastjson;
 use crate::protocol::{Command, FrameWriter, Head, RequestCode, Status};
 
@@ -95,7 +95,7 @@ impl Reply {
         T::deserialize(member).map_err(|error| self.malformed(format_args!("{name}: {error}")))
     }
 
-    /// For the reply to a request with a [`lock_body`].
+    /// For the reply to a request that takes a lock.
     pub(super) fn grants_lock(&self) -> Result<bool, Error> {
         let granted: Option<Vec<IgnoredAny>> = self.member("lockOKMQSet")?;
         Ok(granted.is_some_and(|queues| !queues.is_empty()))
@@ -108,10 +108,4 @@ impl Reply {
 
 pub(super) fn about_queue(code: RequestCode, group: &str, topic: &str, queue: u32) -> Request {
     Request::new(code).field("consumerGroup", group).field("topic", topic).field("queueId", queue)
-}
-
-/// The body of a request that takes or releases a group's lock on one queue.
-pub(crate) fn lock_body(group: &str, owner: &str, topic: &str, queue: &Queue) -> Value {
-    let queue = json!({"brokerName": queue.broker(), "queueId": queue.id(), "topic": topic});
-    json!({"consumerGroup": group, "clientId": owner, "mqSet": [queue]})
 }

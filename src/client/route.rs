@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::request::Reply;
 use super::{Error, ErrorKind};
 use crate::message::perm;
@@ -33,6 +35,12 @@ impl Queue {
     /// Counted from 0 on each broker.
     pub fn id(&self) -> u32 {
         self.id
+    }
+
+    /// The body of a request that takes or releases a group's lock on this queue.
+    pub(crate) fn lock_body(&self, topic: &str, group: &str, owner: &str) -> Value {
+        let queue = json!({"brokerName": self.broker(), "queueId": self.id, "topic": topic});
+        json!({"consumerGroup": group, "clientId": owner, "mqSet": [queue]})
     }
 
     pub(super) fn with_id(&self, id: u32) -> Self {

@@ -64,7 +64,8 @@ impl Stage {
     }
 }
 
-/// Two significant digits. It grows with its largest value, so an idle thread's is small.
+/// A histogram with two significant digits. Its size follows its largest value, so an idle thread's
+/// is small.
 pub fn histogram() -> Histogram {
     Histogram::new(2).expect("the precision is valid")
 }
@@ -90,7 +91,7 @@ impl Recorder {
 
     #[inline]
     pub fn value(&mut self, stage: Stage, value: u64, count: u64) {
-        // It fails only for a value of centuries.
+        // Recording fails only for a value of centuries.
         let _ = self.histograms[stage as usize].record_n(value, count);
     }
 

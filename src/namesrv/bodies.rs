@@ -1,5 +1,6 @@
-//! The bodies of the name server's replies. They are put together as text because bare integer
-//! keys are not JSON. None has white space, which the Go client would take for part of a key.
+//! The bodies of the name server's replies. The bodies are put together as text because bare
+//! integer keys are not JSON. No body has white space, which the Go client would take for part of a
+//! key.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -1,5 +1,5 @@
-//! The NameServer: brokers register their topics with it, and clients ask it for routes.
-//! It has no leader and no peers, and keeps only a key-value table on disk.
+//! The NameServer: brokers register their topics with it, and clients ask it for routes. A name
+//! server has no leader and no peers, and keeps only a key-value table on disk.
 
 mod bodies;
 mod metrics;

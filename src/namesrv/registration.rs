@@ -7,18 +7,18 @@ use bytes::Buf;
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 use serde::de::DeserializeOwned;
 
-use super::table::{Applicant, ConnectionId, Listing};
+use super::table::{ConnectionId, Listing, Registrant};
 use crate::protocol::bodies::{QueueMapping, Registration, TopicConfig, TopicTable};
 use crate::protocol::bodies::{body_crc, from_fastjson, registration_field as field};
 use crate::protocol::{Command, MAX_FRAME_BYTES, Refusal, Status};
 
-pub fn applicant<'a>(
+pub fn registrant<'a>(
     request: &Command<'a>,
     connection: ConnectionId,
-) -> Result<Applicant<'a>, Refusal> {
+) -> Result<Registrant<'a>, Refusal> {
     let timeout_ms = u64::try_from(request.int_or("heartbeatTimeoutMillis", 0i64)?);
     let flag = |name| request.field(name).map(|_| request.bool_or(name, false));
-    Ok(Applicant {
+    Ok(Registrant {
         cluster: request.text("clusterName")?,
         name: request.text("brokerName")?,
         address: request.text("brokerAddr")?,

@@ -230,16 +230,17 @@ fn register(
     request: &Command,
     now: Instant,
 ) -> Result<Reply, Refusal> {
-    let applicant = registration::applicant(request, connection)?;
-    table.register(applicant, &registration::topics(request)?, now).map_err(failure)?;
+    let registrant = registration::registrant(request, connection)?;
+    table.register(registrant, &registration::topics(request)?, now).map_err(failure)?;
 
-    let mut reply = match applicant.listing {
-        // Only RingMQ's broker states it, and that has no use for the table of ordered topics.
+    let mut reply = match registrant.listing {
+        // Only RingMQ's broker states its listing, and that broker has no use for the table of
+        // ordered topics.
         Listing::Stated { .. } => Reply::with_field(field::REMOVES_TOPICS, true),
         Listing::Unstated => Reply::with_body(listing(values, ORDER_NAMESPACE).unwrap_or_default()),
     };
-    let master = table.broker(applicant.name).and_then(Broker::master);
-    if let Some(master) = master.filter(|_| applicant.id != MASTER_ID) {
+    let master = table.broker(registrant.name).and_then(Broker::master);
+    if let Some(master) = master.filter(|_| registrant.id != MASTER_ID) {
         reply.fields.push(("masterAddr", master.address.clone()));
         reply.fields.extend(master.replication_address.clone().map(|it| ("haServerAddr", it)));
     }
@@ -275,8 +276,8 @@ fn route(table: &RouteTable, values: &Contents, request: &Command) -> Result<Rep
     Ok(Reply::with_body(bodies::route(shares, keys, order)))
 }
 
-/// A broker without a master serves every zone, so that what its slaves hold is still consumed.
-/// So does one without a zone, such as an earlier release's during an upgrade.
+/// A broker without a master serves every zone, so that what its slaves hold is still consumed. So
+/// does a broker without a zone, such as an earlier release's during an upgrade.
 fn serves_zone(broker: &Broker, zone: &str) -> bool {
     broker.master().is_none() || broker.zone.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(zone))
 }

@@ -90,7 +90,7 @@ impl Connection {
             } else {
                 let bytes = reply.capacity();
                 let write = async { timeout(IDLE_LIMIT, framed.write(reply)).await? };
-                self.state.unsent.hold(bytes, write).await?;
+                self.state.unsent.track(bytes, write).await?;
             }
         }
         Ok(())

@@ -21,8 +21,8 @@ pub struct Unsent {
 }
 
 impl Unsent {
-    /// Runs `write`, which holds a reply of this many `bytes`.
-    pub async fn hold(
+    /// Runs `write`, which owns a reply of this many `bytes`.
+    pub async fn track(
         &self,
         bytes: usize,
         write: impl Future<Output = io::Result<()>>,

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::protocol::{Refusal, Status};
 use crate::store::disk::{Access, Directory, Disk};
 
-/// It has a lock of its own, so a broker can have the data directory around it.
+/// This folder has a lock of its own, so a broker can use the data directory that contains it.
 const DIRECTORY: &str = "namesrv";
 const FILE: &str = "values.json";
 const TEMPORARY: &str = "values.tmp";
@@ -22,7 +22,7 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
-    /// None is empty.
+    /// No namespace is empty.
     pub namespaces: BTreeMap<String, BTreeMap<String, String>>,
     pub order_message_enable: bool,
 }

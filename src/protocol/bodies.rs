@@ -191,9 +191,16 @@ pub struct TopicConfig {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub struct ClusterInfo {
+    pub broker_addr_table: BTreeMap<String, BrokerData>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct BrokerData {
     #[serde(default, deserialize_with = "or_default")]
     pub cluster: String,
+    #[serde(default)]
     pub broker_name: String,
     /// By broker id. The master's is 0.
     pub broker_addrs: BTreeMap<i64, String>,

@@ -69,7 +69,7 @@ impl ChunkPool {
     }
 }
 
-/// Buffers of one huge page, to read into. They are reused as they are, and never cleared.
+/// Buffers of one huge page, to read into. The buffers are reused as they are, and never cleared.
 #[derive(Clone)]
 pub struct PagePool(Arc<ArrayQueue<BytesMut>>);
 

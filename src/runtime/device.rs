@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Either is durable on any device. They differ only in speed.
+/// Both methods are durable on any device, and differ only in speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncMethod {
     /// A write with `RWF_DSYNC`: one trip to a device that needs no flush.
@@ -18,7 +18,7 @@ pub enum SyncMethod {
 /// What a device does with a write that it has completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteCache {
-    /// It has no cache that a power cut would empty.
+    /// The device has no cache that a power cut would empty.
     None,
     /// A write can be forced past the cache (FUA).
     Bypassable,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam::utils::CachePadded;
 
-/// Counts what is in use. It refuses nothing: its users look before they take.
+/// Counts what is in use. A pool refuses nothing: its users check for room before they take memory.
 #[derive(Debug)]
 pub struct Pool {
     limit: usize,
@@ -29,12 +29,12 @@ impl Pool {
         self.stays_ample(0)
     }
 
-    /// Whether it would still be ample with `bytes` more in use.
+    /// Whether the pool would still be ample with `bytes` more in use.
     pub fn stays_ample(&self, bytes: usize) -> bool {
         self.free() > self.limit / 2 + bytes
     }
 
-    /// The rest is for small needs, and whoever sits on memory must give it up.
+    /// What is left is for small needs, and users that keep memory idle must release it.
     pub fn is_short(&self) -> bool {
         self.free() < self.limit / 4
     }

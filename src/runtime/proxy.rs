@@ -15,7 +15,7 @@ const MAX_HEADER_BYTES: usize = 2048;
 /// The first byte of each version. Neither a frame nor a TLS record can start with one.
 const FIRST_BYTES: &[u8] = b"P\r";
 
-/// The peers whose headers are believed. Anybody can write one.
+/// The peers whose headers are believed. Anybody can write such a header.
 #[derive(Clone, Debug, Default)]
 pub struct TrustedProxies(Arc<[IpNet]>);
 
@@ -60,7 +60,8 @@ impl TrustedProxies {
     }
 }
 
-/// Reads nothing past the header. One that a balancer sends for its own checks names no client.
+/// Reads nothing past the header. A header that a balancer sends for its own checks names no
+/// client.
 async fn take_header(stream: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
     let (mut buffer, mut taken) = (vec![0; MAX_HEADER_BYTES], 0);
     while taken < buffer.len() {

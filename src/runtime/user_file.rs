@@ -20,7 +20,8 @@ pub fn bytes(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
 #[derive(PartialEq)]
 pub enum Malformed {
     Refuse,
-    /// They become U+FFFD, so a comment may be in GBK. The caller refuses a value that has one.
+    /// Such bytes become U+FFFD, so a comment may be in GBK. The caller refuses a value that has
+    /// one.
     Replace,
 }
 

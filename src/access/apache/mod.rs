@@ -27,7 +27,7 @@ type Perms<'a> = BTreeMap<&'a str, Perm>;
 pub struct Converted {
     /// The text of a rules file that grants the accounts the same.
     pub rules: String,
-    /// One for each white list, which the rules lack.
+    /// A warning for each white list, which the rules lack.
     pub warnings: Vec<String>,
 }
 

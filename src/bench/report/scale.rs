@@ -26,7 +26,7 @@ impl Scale {
         Self::with_ticks(false, (0..=steps).map(|at| at as f64 * step), label)
     }
 
-    /// Between round values around all of `values`. It starts no lower than 1.
+    /// Between round values around all of `values`. The axis starts no lower than 1.
     pub fn log(values: impl Iterator<Item = f64>, label: fn(f64) -> String) -> Self {
         let (low, high) = extent(values);
         let mut ticks = enclosing(round_values(), low, high);

@@ -52,7 +52,7 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
     let json_path = flags.output.as_ref().map(|prefix| PathBuf::from(format!("{prefix}.json")));
     // A mistyped path should not cost a whole run.
     json_path.as_deref().map_or(Ok(()), check_directory)?;
-    // Its own broker is open.
+    // The benchmark's own broker needs neither credentials nor TLS.
     let dialer = if options.is_some() { Dialer::default() } else { flags.security.dialer()? };
     let interrupted = interruption()?;
     let own = options.as_ref().map(OwnBroker::start).transpose()?;
@@ -117,7 +117,7 @@ fn run_once(bench: &Bench, settings: &Settings, prefix: Option<String>) -> io::R
     Ok(run)
 }
 
-/// It stops after the first rate that the broker does not keep up with.
+/// A sweep stops after the first rate that the broker does not keep up with.
 fn run_sweep(
     bench: &Bench,
     settings: &Settings,

@@ -20,10 +20,11 @@ use crate::runtime::cpus::CpuList;
 use crate::runtime::host::OwnedChild;
 
 const PORTS: u16 = 10;
-/// Each one's name, its id, and how far its port is from the first. It takes the port 2 below too.
+/// Each broker's name, its id, and how far its port is from the first. A broker also takes the port
+/// 2 below its own.
 const BROKERS: [(&str, u8, u16); 4] = [("a", 0, 4), ("a", 1, 5), ("b", 0, 8), ("b", 1, 9)];
 const SMALL: &str = "--replication sync --memory 64MiB --segment-size 16MiB";
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
@@ -74,7 +75,7 @@ impl LocalCommand {
             let name = format!("namesrv-{}", at + 1);
             nodes.push(Node::spawn(&dir, name, self.address(at), "namesrv")?);
         }
-        // Until these have their ports, a broker could register with somebody else's.
+        // Until the name servers have their ports, a broker could register with somebody else's.
         await_ready(nodes).await?;
         let name_servers = format!("{};{}", self.address(0), self.address(1));
         let cores = CpuList::allowed()?;
@@ -97,7 +98,7 @@ impl LocalCommand {
 struct Node {
     name: String,
     address: SocketAddr,
-    /// What starts it, for a shell.
+    /// The command line that starts the node, quoted for a shell.
     line: String,
     child: OwnedChild,
     /// Open at what this run has logged and nobody has read.
@@ -152,7 +153,7 @@ fn quoted(word: &str) -> String {
 async fn await_ready(nodes: &mut [Node]) -> Outcome {
     let began = Instant::now();
     loop {
-        // All are asked, since one may be waiting for another that has failed.
+        // All nodes are asked, since one may be waiting for another that has failed.
         let ready = nodes.iter_mut().map(Node::is_ready).collect::<Outcome<Vec<_>>>()?;
         let Some(late) = ready.iter().position(|it| !it).map(|at| &nodes[at]) else {
             return Ok(());
@@ -160,7 +161,7 @@ async fn await_ready(nodes: &mut [Node]) -> Outcome {
         if began.elapsed() > START_LIMIT {
             return Err(fail(format!("{} is still not ready: {}", late.name, late.last_words())));
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -168,7 +169,7 @@ async fn await_ready(nodes: &mut [Node]) -> Outcome {
 async fn watch(nodes: &mut [Node]) -> Outcome {
     let mut running = Vec::from_iter(nodes);
     while !running.is_empty() {
-        sleep(LOOK_EVERY * 10).await;
+        sleep(POLL_INTERVAL * 10).await;
         for Node { name, line, .. } in running.extract_if(.., |node| node.has_ended()) {
             note(&format!("{name} has ended. This starts it again, in another terminal:"));
             note(&format!("  {line}"));
@@ -179,7 +180,7 @@ async fn watch(nodes: &mut [Node]) -> Outcome {
 
 async fn stop(nodes: &mut [Node]) {
     for node in nodes.iter_mut() {
-        // The id of one that has been waited for may be another process's by now.
+        // The id of a child that has been waited for may be another process's by now.
         if !node.has_ended() {
             for signal in [Signal::TERM, Signal::CONT] {
                 let _ = kill_process(Pid::from_child(&node.child.0), signal);
@@ -188,7 +189,7 @@ async fn stop(nodes: &mut [Node]) {
     }
     let began = Instant::now();
     while !nodes.iter_mut().all(Node::has_ended) && began.elapsed() < STOP_LIMIT {
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 

@@ -11,7 +11,7 @@ use crate::broker::services::replication::discovery::{Discovery, state};
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{grouped, listing};
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The replicas of the broker of this name.
 pub fn discovery(session: &Session, name: &str) -> Outcome<Discovery> {
@@ -26,19 +26,19 @@ pub fn discovery(session: &Session, name: &str) -> Outcome<Discovery> {
     )?)
 }
 
-/// Whether the node at `address` reaches a state within `patience`.
+/// Whether the node at `address` reaches a state within `limit`.
 pub async fn await_state(
     session: &Session,
     address: &str,
-    patience: Duration,
+    limit: Duration,
     is_reached: impl Fn(&Report) -> bool,
 ) -> bool {
-    let until = Instant::now() + patience;
+    let until = Instant::now() + limit;
     while !state(&session.client, address).await.is_ok_and(|report| is_reached(&report)) {
         if until <= Instant::now() {
             return false;
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
     true
 }

@@ -42,17 +42,17 @@ impl Key {
         matches!(self.0.get_action(), ArgAction::Append)
     }
 
-    /// What the help calls its value, such as `DIR`.
+    /// What the help calls the flag's value, such as `DIR`.
     pub fn value_name(&self) -> &str {
         self.0.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str())
     }
 
-    /// Its one value is a list with commas.
+    /// Whether the flag's one value is a list with commas.
     pub fn takes_list(&self) -> bool {
         ["LIST", "ADDRS", "TIMES"].contains(&self.value_name())
     }
 
-    /// What says the same on a command line. A switch that is off takes nothing.
+    /// The command-line argument that gives this value. A switch that is off takes nothing.
     pub fn argument(&self, value: &OsStr) -> Option<OsString> {
         let mut argument = OsString::from(format!("--{}", self.name()));
         if !self.0.get_action().takes_values() {

@@ -86,7 +86,7 @@ impl Setting {
     }
 }
 
-/// A key of Apache's that has no effect here. Its value is not kept, as it may be a secret.
+/// A key of Apache's that has no effect here. The value is not kept, as it may be a secret.
 #[derive(Debug, serde::Serialize)]
 struct Ignored {
     key: String,

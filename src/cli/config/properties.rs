@@ -1,4 +1,4 @@
-//! Java's properties format. Unlike Java, it drops the spaces at the end of a line.
+//! Java's properties format. Unlike Java, this parser drops the spaces at the end of a line.
 
 use std::str::Chars;
 

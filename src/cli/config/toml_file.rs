@@ -30,7 +30,8 @@ pub fn parse(text: &str, server: Server, keys: &[Key]) -> Result<Settings, Strin
     Ok(settings)
 }
 
-/// It names the line's key but not its value, which in a file of Apache's may be a secret.
+/// The explanation names the line's key but not its value, which in a file of Apache's may be a
+/// secret.
 fn explain(line: &str, message: &str) -> String {
     let key = line.split_once('=').map_or("", |(key, _)| key.trim());
     let is_typeset = |it: &char| !it.is_ascii() && !it.is_alphanumeric();

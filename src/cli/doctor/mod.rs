@@ -1,4 +1,4 @@
-//! `ringmq doctor`: how well this host suits a broker with these settings. It changes nothing.
+//! `ringmq doctor`: how well this host suits a broker with these settings. Nothing is changed.
 
 mod cores;
 mod disk;

@@ -15,11 +15,10 @@ use crate::cli::table::{counted, listing, print};
 use crate::cli::{shown, times, values};
 use crate::client::admin::{Broker, TOOLS_GROUP};
 use crate::client::cluster::member_id;
-use crate::client::request::lock_body;
 use crate::client::{Queue, Received};
 use crate::message::names;
 
-/// How many are read at once.
+/// How many messages are read at once.
 const PAGE: u32 = 32;
 const PREVIEW_BYTES: usize = 40;
 /// A table is aligned in memory, so a long one is printed in parts.
@@ -45,37 +44,37 @@ pub struct DeadLetters {
 }
 
 /// The dead letters of one queue that have not been sent again.
-struct Pile<'a> {
+struct Backlog<'a> {
     broker: &'a Broker,
     topic: String,
     queue: Queue,
     offsets: Range<u64>,
 }
 
-async fn piles<'a>(group: &Group<'a>) -> Outcome<Vec<Pile<'a>>> {
-    let (topic, mut piles) = (names::dead_letter_topic(group.name), Vec::new());
+async fn backlogs<'a>(group: &Group<'a>) -> Outcome<Vec<Backlog<'a>>> {
+    let (topic, mut backlogs) = (names::dead_letter_topic(group.name), Vec::new());
     for &broker in &group.brokers {
         for (queue, extent) in broker.extents(&topic).await? {
             let sent = broker.committed(TOOLS_GROUP, &topic, queue.id()).await?;
             let offsets = sent.max(extent.min_offset)..extent.max_offset;
             if !offsets.is_empty() {
-                piles.push(Pile { broker, topic: topic.clone(), queue, offsets });
+                backlogs.push(Backlog { broker, topic: topic.clone(), queue, offsets });
             }
         }
     }
-    Ok(piles)
+    Ok(backlogs)
 }
 
-fn total(piles: &[Pile]) -> u64 {
-    piles.iter().map(|it| it.offsets.end - it.offsets.start).fold(0, u64::saturating_add)
+fn total(backlogs: &[Backlog]) -> u64 {
+    backlogs.iter().map(|it| it.offsets.end - it.offsets.start).fold(0, u64::saturating_add)
 }
 
 pub async fn count(group: &Group<'_>) -> Outcome<u64> {
-    Ok(total(&piles(group).await?))
+    Ok(total(&backlogs(group).await?))
 }
 
-impl Pile<'_> {
-    /// Those that die meanwhile, perhaps for the second time, are left for another run.
+impl Backlog<'_> {
+    /// Messages that die meanwhile, perhaps for the second time, are left for another run.
     async fn next_page(&mut self) -> Outcome<Option<Vec<Received>>> {
         let start = self.offsets.start;
         let mut page = self.broker.read(&self.topic, self.queue.id(), start, PAGE).await?;
@@ -88,7 +87,7 @@ impl Pile<'_> {
     /// Holds the queue's lock, so that two runs at once do not both send.
     async fn resend(&mut self, group: &str, sent: &mut u64, stop: &Stop) -> Outcome {
         let (broker, topic, queue) = (self.broker, self.topic.clone(), self.queue.clone());
-        let lock = lock_body(TOOLS_GROUP, &member_id(), &topic, &queue);
+        let lock = queue.lock_body(&topic, TOOLS_GROUP, &member_id());
         let work = async {
             loop {
                 if !broker.lock(&lock).await? {
@@ -99,13 +98,13 @@ impl Pile<'_> {
                 let done = broker.committed(TOOLS_GROUP, &topic, queue.id()).await?;
                 self.offsets.start = self.offsets.start.max(done);
                 let Some(page) = self.next_page().await? else { return Ok(()) };
-                for letter in page {
+                for message in page {
                     if stop.is_finished() {
                         return Err(fail("interrupted"));
                     }
-                    broker.send_again(group, &letter).await?;
+                    broker.send_again(group, &message).await?;
                     *sent += 1;
-                    broker.commit(TOOLS_GROUP, &topic, queue.id(), letter.offset() + 1).await?;
+                    broker.commit(TOOLS_GROUP, &topic, queue.id(), message.offset() + 1).await?;
                 }
             }
         };
@@ -122,22 +121,22 @@ type Stop = tokio::task::JoinHandle<()>;
 impl DeadLetters {
     pub async fn run(&self, session: &Session) -> Outcome {
         let group = Group::find(session, &self.group).await?;
-        let piles = piles(&group).await?;
+        let backlogs = backlogs(&group).await?;
         if self.resend {
-            self.resend(session, piles).await
+            self.resend(session, backlogs).await
         } else {
-            self.list(session, piles).await
+            self.list(session, backlogs).await
         }
     }
 
-    async fn list(&self, session: &Session, piles: Vec<Pile<'_>>) -> Outcome {
-        if piles.is_empty() && !session.json {
+    async fn list(&self, session: &Session, backlogs: Vec<Backlog<'_>>) -> Outcome {
+        if backlogs.is_empty() && !session.json {
             note(&format!("{} has no dead letters.", self.group));
         }
         let headings = ["id", "topic", "died", ">attempts", "tag", "keys", "body"];
         let mut rows = Vec::new();
-        for mut pile in piles {
-            while let Some(page) = pile.next_page().await? {
+        for mut backlog in backlogs {
+            while let Some(page) = backlog.next_page().await? {
                 if session.json {
                     print(&page.iter().map(shown::json_line).collect::<String>())?;
                 } else {
@@ -154,15 +153,15 @@ impl DeadLetters {
         Ok(())
     }
 
-    async fn resend(&self, session: &Session, piles: Vec<Pile<'_>>) -> Outcome {
+    async fn resend(&self, session: &Session, backlogs: Vec<Backlog<'_>>) -> Outcome {
         let (name, mut sent) = (&self.group, 0);
-        if !piles.is_empty() {
-            let letters = counted(total(&piles), "dead letter");
+        if !backlogs.is_empty() {
+            let letters = counted(total(&backlogs), "dead letter");
             self.consent.obtain(&format!("send {letters} to {name} again"))?;
         }
         let stop = interruption()?;
-        for mut pile in piles {
-            pile.resend(name, &mut sent, &stop).await.map_err(|error| {
+        for mut backlog in backlogs {
+            backlog.resend(name, &mut sent, &stop).await.map_err(|error| {
                 let sent = counted(sent, "dead letter");
                 fail(format!("{error}. Sent {sent} before that; another run goes on from there"))
             })?;
@@ -172,19 +171,19 @@ impl DeadLetters {
     }
 }
 
-fn row(letter: &Received) -> Vec<String> {
-    let preview = match letter.body() {
+fn row(message: &Received) -> Vec<String> {
+    let preview = match message.body() {
         Ok(body) if body.len() > PREVIEW_BYTES => escape_bytes(&body[..PREVIEW_BYTES]) + "...",
         Ok(body) => escape_bytes(&body),
         Err(error) => format!("({error})"),
     };
     vec![
-        letter.id().into(),
-        shown::original_topic(letter).into(),
-        times::date(letter.stored_at().into()),
-        letter.retries().to_string(),
-        letter.tag().unwrap_or_default().into(),
-        Vec::from_iter(letter.keys()).join(" "),
+        message.id().into(),
+        shown::original_topic(message).into(),
+        times::date(message.stored_at().into()),
+        message.retries().to_string(),
+        message.tag().unwrap_or_default().into(),
+        Vec::from_iter(message.keys()).join(" "),
         preview,
     ]
 }

@@ -18,7 +18,7 @@ pub struct State {
     pub members: BTreeMap<String, Member>,
     /// By topic, as the brokers hold them for the whole group.
     pub subscriptions: BTreeMap<String, Subscription>,
-    /// Such members keep their offsets to themselves.
+    /// Broadcasting members keep their offsets to themselves.
     pub is_broadcasting: bool,
     pub queues: Vec<Progress>,
 }
@@ -27,12 +27,12 @@ pub struct Progress {
     pub position: Position,
     /// Messages that have expired do not count.
     pub lag: u64,
-    /// The age of the oldest of them, which is unknown while the topic may not be read.
+    /// The age of the oldest unconsumed message, which is unknown while the topic may not be read.
     pub lag_seconds: Option<u64>,
 }
 
 impl<'a> Group<'a> {
-    /// With the masters that know it.
+    /// Finds the masters that know the group.
     pub async fn find(session: &'a Session, name: &'a str) -> Outcome<Self> {
         let mut brokers = Vec::new();
         for broker in session.masters() {
@@ -117,7 +117,7 @@ impl State {
         most.filter(|_| !self.is_broadcasting)
     }
 
-    /// Those that it subscribes to or has offsets in, without its retry topic.
+    /// The topics that the group subscribes to or has offsets in, without its retry topic.
     pub fn topics(&self) -> BTreeSet<&str> {
         let all = self.queues.iter().map(|it| &it.position.topic).chain(self.subscriptions.keys());
         all.map(String::as_str).filter(|it| !it.starts_with(names::RETRY_PREFIX)).collect()

@@ -1,4 +1,4 @@
-//! Cuts the input into bodies. No byte of a body is changed.
+//! Cuts the input into bodies. Bodies are bytes, not text, so nothing is decoded.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -92,7 +92,7 @@ impl<R: Read> Lines<R> {
             self.number += 1;
             if self.number == 1 {
                 refuse_utf16(&line)?;
-                // It belongs to the file, and not to the first line.
+                // The mark belongs to the file, and not to the first line.
                 if line.starts_with(BYTE_ORDER_MARK) {
                     line.drain(..BYTE_ORDER_MARK.len());
                 }
@@ -122,7 +122,7 @@ impl<R: Read> Lines<R> {
         memmem::find(rest, &self.delimiter).is_none()
     }
 
-    /// It stops at the length that no message can have.
+    /// Reads one line, and stops at the length that no message can have.
     fn read(&mut self) -> Outcome<Option<Vec<u8>>> {
         let (mut line, last) = (Vec::new(), self.delimiter.last().copied().unwrap_or(b'\n'));
         let mut limited = (&mut self.reader).take(MAX_FRAME_BYTES as u64);
@@ -137,7 +137,7 @@ impl<R: Read> Lines<R> {
     }
 }
 
-/// Windows PowerShell writes it, and cutting it at single bytes would garble every line.
+/// Windows PowerShell writes UTF-16, and cutting it at single bytes would garble every line.
 fn refuse_utf16(first_line: &[u8]) -> Outcome {
     if let [0xFF, 0xFE, b' '..=b'~', 0, ..] | [0xFE, 0xFF, 0, b' '..=b'~', ..] = first_line {
         return Err(fail(

@@ -130,7 +130,7 @@ impl ProduceCommand {
         Ok(())
     }
 
-    /// The one that was named, or else the first.
+    /// The queue that was named, or else the first.
     async fn queue(&self, session: &Session) -> Outcome<Queue> {
         let topic = &self.topic;
         let route = match session.find_route(topic).await? {
@@ -157,7 +157,7 @@ struct Sender<'a> {
     flags: &'a ProduceCommand,
     producer: Producer,
     queue: Queue,
-    /// They all have the same key.
+    /// All items of a batch have the same key.
     batch: Vec<Item>,
     batch_bytes: usize,
     stored: u64,

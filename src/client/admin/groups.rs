@@ -27,7 +27,7 @@ pub(crate) struct Member {
     pub client_id: String,
     pub client_addr: String,
     pub language: Option<String>,
-    /// Only RingMQ tells these two.
+    /// Only RingMQ tells a member's subscriptions and queues.
     pub subscriptions: Option<Vec<Subscription>>,
     pub queues: Option<Vec<MessageQueue>>,
 }
@@ -103,7 +103,8 @@ impl Broker {
         Ok(())
     }
 
-    /// Has the broker ask each member for its own offsets there. `None` stands for no answer.
+    /// Has the broker ask each member for its own offsets in the topic. `None` stands for no
+    /// answer.
     pub(crate) async fn offsets_of(
         &self,
         group: &str,
@@ -132,7 +133,7 @@ impl Broker {
         Ok(all)
     }
 
-    /// In one topic, or in those that the group has offsets for.
+    /// The group's positions in one topic, or in all that the group has offsets for.
     pub(crate) async fn positions(
         &self,
         group: &str,
@@ -187,7 +188,7 @@ impl Broker {
         Ok(self.offset_table(reply)?.into_iter().map(|(_, queue, it)| (queue.id(), it)).collect())
     }
 
-    /// 0 if the group has none.
+    /// The group's committed offset, or 0 if it has none.
     pub(crate) async fn committed(&self, group: &str, topic: &str, queue: u32) -> Result<u64> {
         let reply = self.call(about_queue(RequestCode::QUERY_OFFSET, group, topic, queue)).await?;
         if reply.status == Status::NOT_FOUND { Ok(0) } else { reply.ok()?.field("offset") }

@@ -9,7 +9,7 @@ use crate::message::{LogOffset, ids, properties};
 use crate::protocol::pull_flag;
 use crate::protocol::{RequestCode, Status};
 
-/// What would hold a message back again, or mark it as a retry.
+/// The properties that would defer a message again, or mark it as a retry.
 const SPENT: [&str; 12] = [
     "DELAY",
     "TIMER_DELAY_SEC",

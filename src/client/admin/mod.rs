@@ -67,7 +67,7 @@ impl Broker {
         Ok(all)
     }
 
-    /// Its version, rates and so on, by Apache's names.
+    /// The broker's version, rates and so on, by Apache's names.
     pub(crate) async fn figures(&self) -> Result<BTreeMap<String, String>> {
         self.member(RequestCode::RUNTIME_INFO, "table").await
     }
@@ -78,7 +78,7 @@ impl Broker {
     }
 
     /// The timers, retries among them, and the half messages that wait. Only RingMQ tells.
-    pub(crate) async fn held_counts(&self) -> Result<[u64; 2]> {
+    pub(crate) async fn deferred_counts(&self) -> Result<[u64; 2]> {
         let reply = self.ask(Request::new(RequestCode::HELD_COUNTS)).await?;
         Ok([reply.member("timers")?, reply.member("halfMessages")?])
     }

@@ -14,7 +14,7 @@ use crate::message::perm::WRITE;
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::{RequestCode, Status};
 
-// Bits of a topic's `topicSysFlag`, which brokers store and do not act on. They let the one
+// Bits of a topic's `topicSysFlag`, which brokers store and do not act on. These bits let the one
 // request that drains a topic also record how to undo that.
 const DRAINED: i32 = 1 << 16;
 const OTHERWISE_WRITABLE: i32 = 1 << 17;
@@ -26,7 +26,7 @@ pub(super) type Attributes = BTreeMap<String, String>;
 pub(crate) struct TopicSettings {
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
-    /// What holds once the topic is not drained.
+    /// The permission that applies once the topic is not drained.
     pub perm: u8,
     pub topic_filter_type: Option<String>,
     #[serde(default)]
@@ -35,7 +35,7 @@ pub(crate) struct TopicSettings {
     pub order: bool,
     #[serde(default)]
     pub attributes: Attributes,
-    /// The broker has it without the write bit, whatever `perm` says.
+    /// The broker has the topic without the write bit, whatever `perm` says.
     #[serde(skip)]
     pub is_drained: bool,
 }
@@ -73,7 +73,7 @@ fn edits(old: &Attributes, new: &Attributes) -> Attributes {
 }
 
 impl Broker {
-    /// Its configuration, by Apache's names.
+    /// The broker's configuration, by Apache's names.
     pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>> {
         let reply = self.ask(Request::new(RequestCode::BROKER_CONFIG)).await?;
         let text = String::from_utf8_lossy(&reply.body);
@@ -103,12 +103,12 @@ impl Broker {
         Ok(all.into_iter().map(|(name, it)| (name, it.without_marks())).collect())
     }
 
-    /// Leaves its attributes as they are.
+    /// Leaves the topic's attributes as they are.
     pub(crate) async fn put_topic(&self, topic: &str, settings: &TopicSettings) -> Result<()> {
         self.replace_topic(topic, &settings.attributes, settings).await
     }
 
-    /// `old` are the attributes that it has now.
+    /// `old` are the attributes that the topic has on the broker.
     pub(crate) async fn replace_topic(
         &self,
         topic: &str,
@@ -136,7 +136,7 @@ impl Broker {
         self.whole_table(RequestCode::ALL_GROUP_CONFIGS, names).await
     }
 
-    /// `old` are the attributes that it has now.
+    /// `old` are the attributes that the group has on the broker.
     pub(crate) async fn replace_group(&self, old: &Attributes, group: &GroupConfig) -> Result<()> {
         let group = GroupConfig { attributes: edits(old, &group.attributes), ..group.clone() };
         self.ask(Request::new(RequestCode::PUT_GROUP).json(&json!(group))).await.map(drop)

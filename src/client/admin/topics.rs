@@ -39,7 +39,7 @@ impl Client {
         Ok(topics)
     }
 
-    /// As this one name server has it. Empty for a topic that it does not know.
+    /// The route as this one name server has it. Empty for a topic that it does not know.
     pub(crate) async fn route_at(&self, server: &str, topic: &str) -> Result<Route> {
         let request = Request::new(RequestCode::ROUTE).field("topic", topic);
         match self.call(server, &request).await? {
@@ -69,7 +69,7 @@ impl Client {
 }
 
 impl Broker {
-    /// By queue. Empty for a topic that it does not have.
+    /// The extent of each queue. Empty for a topic that the broker does not have.
     pub(crate) async fn extents(&self, topic: &str) -> Result<BTreeMap<Queue, Extent>> {
         let reply = self.call(Request::new(RequestCode::TOPIC_STATS).field("topic", topic)).await?;
         if reply.status == Status::NO_TOPIC {

@@ -16,10 +16,11 @@ use super::worker::Worker;
 use super::{ConsumerBuilder, Mode};
 use crate::client::cluster::member_id;
 use crate::client::connection::{Listener, Notice};
+use crate::client::mutex::lock;
 use crate::client::pull::PAUSE;
 use crate::client::request::{Reply, Request};
 use crate::client::route::{BrokerRoute, Route};
-use crate::client::{Error, ErrorKind, Filter, Queue, Start, lock};
+use crate::client::{Error, ErrorKind, Filter, Queue, Start};
 use crate::message::{Timestamp, names};
 use crate::protocol::RequestCode;
 
@@ -36,11 +37,12 @@ pub(super) struct Coordinator {
     /// The members have changed, or a connection has closed.
     has_news: Arc<Notify>,
     /// Topics whose filters no broker has accepted yet.
-    trials: BTreeMap<String, Request>,
+    filter_checks: BTreeMap<String, Request>,
     /// For [`Start::Last`], where the queues ended when the member joined.
     origins: BTreeMap<TopicQueue, u64>,
     shares: BTreeMap<String, Vec<Queue>>,
-    /// `None` for a worker that has been told to stop. Its queue gets no other until it has.
+    /// `None` for a worker that has been told to stop. Its queue gets no other worker until that
+    /// one has ended.
     stoppers: BTreeMap<TopicQueue, Option<oneshot::Sender<()>>>,
     workers: JoinSet<(TopicQueue, Result<(), Error>)>,
     was_told: bool,
@@ -48,15 +50,15 @@ pub(super) struct Coordinator {
 
 /// What went wrong in a round.
 #[derive(Default)]
-struct Trouble {
-    passing: Option<Error>,
+struct Failures {
+    transient: Option<Error>,
     lasting: Option<Error>,
     no_name_server: Option<Error>,
 }
 
-impl Trouble {
+impl Failures {
     fn note(&mut self, error: Error) {
-        let slot = if error.is_transient() { &mut self.passing } else { &mut self.lasting };
+        let slot = if error.is_transient() { &mut self.transient } else { &mut self.lasting };
         *slot = Some(error);
     }
 }
@@ -70,10 +72,10 @@ impl Coordinator {
         if settings.mode != Mode::Broadcasting {
             settings.topics.insert(retry_topic.clone(), Filter::default());
         }
-        let trial = |(topic, filter): (&String, &Filter)| {
-            Some((topic.clone(), filter.trial(topic, &settings.group, &id)?))
+        let check = |(topic, filter): (&String, &Filter)| {
+            Some((topic.clone(), filter.check_request(topic, &settings.group, &id)?))
         };
-        let trials = settings.topics.iter().filter_map(trial).collect();
+        let filter_checks = settings.topics.iter().filter_map(check).collect();
         let has_news = Arc::new(Notify::new());
         let wake = has_news.clone();
         let listener: Listener = Arc::new(move |notice| match notice {
@@ -90,18 +92,18 @@ impl Coordinator {
             heartbeat,
             retry_topic,
             has_news,
-            trials,
+            filter_checks,
             origins,
             shares,
             stoppers,
             workers,
             was_told,
         };
-        let trouble = this.round().await;
-        if let Some(error) = trouble.no_name_server.or(trouble.lasting) {
+        let failures = this.round().await;
+        if let Some(error) = failures.no_name_server.or(failures.lasting) {
             return Err(error);
         }
-        if trouble.passing.is_some() {
+        if failures.transient.is_some() {
             this.has_news.notify_one();
         }
         if this.member.start() == Start::Last {
@@ -124,7 +126,7 @@ impl Coordinator {
         let usual = self.member.settings.client.refresh_interval().min(HEARTBEAT_INTERVAL);
         let mut interval = usual;
         loop {
-            self.staff();
+            self.match_workers_to_shares();
             tokio::select! {
                 _ = timeout(interval, self.has_news.notified()) => {}
                 Some(Ok((key, _))) = self.workers.join_next() => {
@@ -133,13 +135,13 @@ impl Coordinator {
                 }
             }
             sleep(ROUND_GAP).await;
-            let Trouble { passing, lasting, no_name_server } = self.round().await;
+            let Failures { transient, lasting, no_name_server } = self.round().await;
             let is_lasting = lasting.is_some();
             self.was_told &= is_lasting;
             interval = usual;
-            if let Some(error) = lasting.or(no_name_server).or(passing) {
+            if let Some(error) = lasting.or(no_name_server).or(transient) {
                 self.member.report(error, is_lasting, &mut self.was_told);
-                self.staff();
+                self.match_workers_to_shares();
                 sleep(PAUSE).await;
                 interval = Duration::ZERO;
             }
@@ -148,48 +150,48 @@ impl Coordinator {
 
     /// Reads the routes, sends heartbeats and works out the shares. What cannot be learned now
     /// stays as it was.
-    async fn round(&mut self) -> Trouble {
-        let (member, mut trouble) = (self.member.clone(), Trouble::default());
+    async fn round(&mut self) -> Failures {
+        let (member, mut failures) = (self.member.clone(), Failures::default());
         for topic in member.settings.topics.keys().filter(|it| **it != self.retry_topic) {
-            self.refresh(topic, &mut trouble).await;
+            self.refresh(topic, &mut failures).await;
         }
         let mut reached = BTreeSet::new();
         for (address, reply) in self.tell_brokers(&self.heartbeat) {
             match reply.await.and_then(Reply::ok) {
                 Ok(_) => _ = reached.insert(address),
-                Err(error) => trouble.note(error),
+                Err(error) => failures.note(error),
             }
         }
-        // It is the heartbeat that creates this one.
+        // The heartbeat creates the retry topic, so its route is read afterwards.
         if member.settings.topics.contains_key(&self.retry_topic) {
-            self.refresh(&self.retry_topic, &mut trouble).await;
+            self.refresh(&self.retry_topic, &mut failures).await;
         }
         for topic in member.settings.topics.keys() {
             let Some(route) = member.route(topic) else { continue };
             let mut addresses = route.brokers.iter().filter_map(BrokerRoute::address);
             let Some(address) = addresses.find(|it| reached.contains(*it)) else { continue };
-            if let Some(trial) = self.trials.get(topic) {
-                match member.pool.call(address, trial).await.map(Reply::ok) {
-                    Ok(Ok(_)) => _ = self.trials.remove(topic),
-                    Ok(Err(refusal)) => trouble.lasting = Some(refusal),
-                    Err(error) => trouble.note(error),
+            if let Some(check) = self.filter_checks.get(topic) {
+                match member.pool.call(address, check).await.map(Reply::ok) {
+                    Ok(Ok(_)) => _ = self.filter_checks.remove(topic),
+                    Ok(Err(refusal)) => failures.lasting = Some(refusal),
+                    Err(error) => failures.note(error),
                 }
             }
-            if !self.trials.contains_key(topic) {
+            if !self.filter_checks.contains_key(topic) {
                 match self.share(&route, address).await {
                     Ok(share) => _ = self.shares.insert(topic.clone(), share),
-                    Err(error) => trouble.note(error),
+                    Err(error) => failures.note(error),
                 }
             }
         }
-        trouble
+        failures
     }
 
-    async fn refresh(&self, topic: &str, trouble: &mut Trouble) {
+    async fn refresh(&self, topic: &str, failures: &mut Failures) {
         match self.member.settings.client.route(topic).await {
             Ok(route) => _ = lock(&self.member.routes).insert(topic.into(), Arc::new(route)),
-            Err(error) if error.kind() == ErrorKind::NoRoute => trouble.note(error),
-            Err(error) => trouble.no_name_server = Some(error),
+            Err(error) if error.kind() == ErrorKind::NoRoute => failures.note(error),
+            Err(error) => failures.no_name_server = Some(error),
         }
     }
 
@@ -238,7 +240,7 @@ impl Coordinator {
     }
 
     /// Stops and starts workers, so that they match the shares.
-    fn staff(&mut self) {
+    fn match_workers_to_shares(&mut self) {
         // A broadcasting member's position is only in its worker, which must outlast an outage.
         let can_stop = self.member.settings.mode != Mode::Broadcasting;
         for ((topic, queue), stopper) in &mut self.stoppers {
@@ -280,7 +282,7 @@ impl Coordinator {
             .field("clientID", &self.member.id)
             .field("consumerGroup", &self.member.settings.group);
         for (_, reply) in self.tell_brokers(&request) {
-            // A broker that misses it sees the connection close.
+            // A broker that misses the request sees the connection close.
             _ = reply.await;
         }
         outcome

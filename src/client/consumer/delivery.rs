@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::client::{Received, lock};
+use crate::client::Received;
+use crate::client::mutex::lock;
 
 /// A [`Received`] message that waits to be settled, which any task may do.
 ///
-/// The group's offset does not pass a message that is unsettled. One that is dropped comes again
-/// after a second, and that counts as a retry.
+/// The group's offset does not pass a message that is unsettled. A delivery that is dropped comes
+/// again after a second, and that counts as a retry.
 #[derive(Debug)]
 #[must_use = "a message that is not acknowledged comes again"]
 pub struct Delivery {
@@ -21,12 +22,13 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// The group is done with it. That is committed within about a second, and at a shutdown.
+    /// The group is done with the message. The group's offset is committed within about a second,
+    /// and at a shutdown.
     pub fn ack(mut self) {
         self.outcome = Outcome::Done;
     }
 
-    /// It has failed, and is to come again as the [`Mode`](super::Mode) says.
+    /// The message has failed, and is to come again as the [`Mode`](super::Mode) says.
     pub fn retry(mut self) {
         self.outcome = Outcome::Failed;
     }
@@ -76,7 +78,7 @@ impl Offer {
     }
 }
 
-/// The right to hand out one queue's messages. Once it has ended, it stays so.
+/// The right to hand out one queue's messages. A lease that has ended is never valid again.
 #[derive(Debug)]
 pub(super) struct Lease {
     terms: Mutex<Terms>,
@@ -117,7 +119,7 @@ impl Lease {
         }
     }
 
-    /// Returns how many deliveries were made under it.
+    /// Returns how many deliveries were made under the lease.
     pub(super) fn end(&self) -> u64 {
         let mut terms = lock(&self.terms);
         terms.has_ended = true;

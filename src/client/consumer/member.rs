@@ -9,12 +9,13 @@ use tokio::sync::mpsc;
 use super::delivery::Offer;
 use super::{ConsumerBuilder, Mode};
 use crate::client::connection::Pool;
+use crate::client::mutex::lock;
 use crate::client::pull::Source;
 use crate::client::route::Route;
-use crate::client::{Error, Queue, Start, lock};
+use crate::client::{Error, Queue, Start};
 
 pub(super) struct Member {
-    /// Its topics include the group's retry topic, unless it is broadcasting.
+    /// The topics include the group's retry topic, unless the member is broadcasting.
     pub settings: ConsumerBuilder,
     pub id: String,
     pub pool: Pool,

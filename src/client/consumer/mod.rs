@@ -23,7 +23,7 @@ use super::connection::runtime_gone;
 use super::{Client, Error, Filter, Start};
 use crate::message::names;
 
-/// How a group's members divide its messages. They must all use the same.
+/// How a group's members divide its messages. All members must use the same mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
@@ -41,7 +41,7 @@ pub enum Mode {
 
 /// A member of a consumer group, which receives each message at least once.
 ///
-/// It is also a `Stream` of what [`recv`](Self::recv) returns. Dropping it starts a
+/// A consumer is also a `Stream` of what [`recv`](Self::recv) returns. Dropping it starts a
 /// [`shutdown`](Self::shutdown) that nobody waits for.
 ///
 /// ```no_run
@@ -63,7 +63,7 @@ pub enum Mode {
 pub struct Consumer {
     /// Bounded by the workers' windows.
     offers: mpsc::UnboundedReceiver<Result<Offer, Error>>,
-    /// Dropping it tells the coordinator to leave the group.
+    /// Dropping this sender tells the coordinator to leave the group.
     stay: oneshot::Sender<()>,
     coordinator: JoinHandle<Result<(), Error>>,
 }
@@ -117,8 +117,8 @@ impl ConsumerBuilder {
         Self { max_retries: Some(retries), ..self }
     }
 
-    /// Joins the group. It fails if no name server answers, or a broker refuses the member or a
-    /// filter. A topic that does not exist yet is waited for.
+    /// Joins the group. Joining fails if no name server answers, or a broker refuses the member or
+    /// a filter. A topic that does not exist yet is waited for.
     pub async fn build(self) -> Result<Consumer, Error> {
         names::group(self.group.as_bytes()).map_err(Error::invalid)?;
         if self.topics.is_empty() {

@@ -1,4 +1,6 @@
-//! The messages of one queue that are pulled and not yet settled. No I/O.
+//! The messages of one queue that are pulled and not yet settled. The worker feeds in pulled
+//! messages, outcomes and the time, and does all I/O. The position never passes an unsettled
+//! message, and an ordered window offers one message at a time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

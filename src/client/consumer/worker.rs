@@ -12,7 +12,7 @@ use super::delivery::{Lease, Offer, Outcome};
 use super::member::Member;
 use super::window::Window;
 use crate::client::pull::{PAUSE, Pulled, Source};
-use crate::client::request::{Reply, Request, lock_body};
+use crate::client::request::{Reply, Request};
 use crate::client::{Error, Received, Start};
 use crate::protocol::{RequestCode, Status};
 
@@ -30,14 +30,14 @@ pub(super) struct Worker {
     member: Arc<Member>,
     source: Arc<Source>,
     mode: Mode,
-    /// The last that the broker was known to have.
+    /// The broker's last known address.
     address: String,
     start: Start,
     was_told: bool,
 }
 
 /// An unbroken stretch of consuming from one offset on.
-struct Stint {
+struct Session {
     window: Window,
     lease: Arc<Lease>,
     outcomes: mpsc::UnboundedReceiver<(u64, Outcome)>,
@@ -47,7 +47,7 @@ struct Stint {
     renewal: Option<Instant>,
 }
 
-impl Stint {
+impl Session {
     /// A broker that has restarted, or another replica, lacks the lock and perhaps the last commit.
     fn doubt_broker(&mut self, now: Instant) {
         self.committed = None;
@@ -73,8 +73,8 @@ impl Worker {
     pub(super) async fn run(mut self, mut stop: oneshot::Receiver<()>) -> Result<(), Error> {
         let mut moved_to = None;
         loop {
-            let mut stint = match self.begin(moved_to).await {
-                Ok(Some(stint)) => stint,
+            let mut session = match self.begin(moved_to).await {
+                Ok(Some(session)) => session,
                 unready => {
                     unready.err().into_iter().for_each(|error| self.report(error));
                     tokio::select! {
@@ -85,13 +85,13 @@ impl Worker {
                     return Ok(());
                 }
             };
-            let ending = self.consume(&mut stint, &mut stop).await;
-            let is_settled = self.drain(&mut stint, ending).await;
+            let ending = self.consume(&mut session, &mut stop).await;
+            let is_settled = self.drain(&mut session, ending).await;
             moved_to = match ending {
                 Ending::Moved(offset) => Some(offset),
                 Ending::LostLock => None,
                 Ending::Stopped => {
-                    let committed = self.commit(&mut stint).await;
+                    let committed = self.commit(&mut session).await;
                     // Otherwise the lock is left to expire, which gives the handler more time.
                     if is_settled {
                         self.unlock().await;
@@ -103,7 +103,7 @@ impl Worker {
     }
 
     /// `None` while another member has the lock.
-    async fn begin(&mut self, moved_to: Option<u64>) -> Result<Option<Stint>, Error> {
+    async fn begin(&mut self, moved_to: Option<u64>) -> Result<Option<Session>, Error> {
         self.follow_route();
         let locked_at = (self.mode == Mode::Ordered).then(Instant::now);
         if locked_at.is_some() && !self.lock().await? {
@@ -115,7 +115,7 @@ impl Worker {
             None => self.source.locate(&self.member.pool, &self.address, self.start).await?,
         };
         let (settled, outcomes) = mpsc::unbounded_channel();
-        Ok(Some(Stint {
+        Ok(Some(Session {
             window: Window::new(next, self.mode == Mode::Ordered),
             lease: Arc::new(Lease::new(settled, locked_at.map(|at| at + LOCK_TRUSTED))),
             outcomes,
@@ -125,84 +125,85 @@ impl Worker {
         }))
     }
 
-    async fn consume(&mut self, stint: &mut Stint, stop: &mut oneshot::Receiver<()>) -> Ending {
-        let (mut pull, mut pause, mut upkeep) = (None, Duration::ZERO, Instant::now());
+    async fn consume(&mut self, session: &mut Session, stop: &mut oneshot::Receiver<()>) -> Ending {
+        let (mut pull, mut pause, mut commit_at) = (None, Duration::ZERO, Instant::now());
         loop {
             let now = Instant::now();
-            while let Some(message) = stint.window.next_offer(now) {
-                _ = self.member.out.send(Ok(Offer { message, lease: stint.lease.clone() }));
+            while let Some(message) = session.window.next_offer(now) {
+                _ = self.member.out.send(Ok(Offer { message, lease: session.lease.clone() }));
             }
-            let wants_pull = pull.is_none() && stint.window.has_room();
-            if (wants_pull || now >= upkeep) && self.follow_route() {
-                stint.doubt_broker(now);
-                (pull, pause, upkeep) = (None, Duration::ZERO, now);
+            let wants_pull = pull.is_none() && session.window.has_room();
+            if (wants_pull || now >= commit_at) && self.follow_route() {
+                session.doubt_broker(now);
+                (pull, pause, commit_at) = (None, Duration::ZERO, now);
             }
-            if now >= upkeep {
-                if !self.renew(stint).await {
+            if now >= commit_at {
+                if !self.renew(session).await {
                     return Ending::LostLock;
                 }
-                self.commit(stint).await.unwrap_or_else(|error| self.report(error));
-                upkeep = Instant::now() + COMMIT_INTERVAL;
+                self.commit(session).await.unwrap_or_else(|error| self.report(error));
+                commit_at = Instant::now() + COMMIT_INTERVAL;
             }
-            if pull.is_none() && stint.window.has_room() {
-                pull = Some(self.pull(stint.window.next, std::mem::take(&mut pause)));
+            if pull.is_none() && session.window.has_room() {
+                pull = Some(self.pull(session.window.next, std::mem::take(&mut pause)));
             }
             tokio::select! {
                 _ = &mut *stop => return Ending::Stopped,
-                Some((offset, outcome)) = stint.outcomes.recv() => self.settle(stint, offset, outcome).await,
+                Some((offset, outcome)) = session.outcomes.recv() => self.settle(session, offset, outcome).await,
                 Some(pulled) = async { Some(pull.as_mut()?.await) } => {
                     pull = None;
                     match pulled {
                         // What is unsettled may still be in the queue, and must not be passed.
                         Ok(pulled) if pulled.has_moved && pulled.is_short => {
-                            return Ending::Moved(pulled.next.min(stint.window.position()));
+                            return Ending::Moved(pulled.next.min(session.window.position()));
                         }
                         Ok(pulled) if pulled.has_moved => return Ending::Moved(pulled.next),
                         Ok(pulled) => {
                             self.was_told = false;
-                            stint.window.add(pulled.messages, pulled.next);
+                            session.window.add(pulled.messages, pulled.next);
                         }
                         Err(error) => {
                             self.report(error);
                             pause = PAUSE;
-                            stint.doubt_broker(now);
+                            session.doubt_broker(now);
                         }
                     }
                 }
-                () = sleep_until(stint.window.due().map_or(upkeep, |due| due.min(upkeep))) => {}
+                () = sleep_until(session.window.due().map_or(commit_at, |due| due.min(commit_at))) => {}
             }
         }
     }
 
     /// Ends the lease, and tells whether all deliveries made under it were settled in time.
-    async fn drain(&mut self, stint: &mut Stint, ending: Ending) -> bool {
-        let taken = stint.lease.end();
+    async fn drain(&mut self, session: &mut Session, ending: Ending) -> bool {
+        let taken = session.lease.end();
         let grace = if self.mode == Mode::Ordered { ORDERED_GRACE } else { GRACE };
         let deadline = Instant::now() + grace;
-        while stint.outcome_count < taken {
+        while session.outcome_count < taken {
             // The next owner is about to read the offset, and need not repeat what is done.
-            if ending == Ending::Stopped && stint.outcomes.is_empty() {
-                self.commit(stint).await.unwrap_or_else(|error| self.report(error));
+            if ending == Ending::Stopped && session.outcomes.is_empty() {
+                self.commit(session).await.unwrap_or_else(|error| self.report(error));
             }
-            match timeout_at(deadline, stint.outcomes.recv()).await {
-                Ok(Some((_, Outcome::Dropped))) => stint.outcome_count += 1,
-                // Each could wait for a broker that does not answer. They stay unsettled.
+            match timeout_at(deadline, session.outcomes.recv()).await {
+                Ok(Some((_, Outcome::Dropped))) => session.outcome_count += 1,
+                // Each send-back could wait for a broker that does not answer, so these messages
+                // stay unsettled.
                 Ok(Some((_, Outcome::Failed))) if Instant::now() >= deadline => {
-                    stint.outcome_count += 1;
+                    session.outcome_count += 1;
                 }
-                Ok(Some((offset, outcome))) => self.settle(stint, offset, outcome).await,
+                Ok(Some((offset, outcome))) => self.settle(session, offset, outcome).await,
                 _ => return false,
             }
         }
         true
     }
 
-    async fn settle(&mut self, stint: &mut Stint, offset: u64, outcome: Outcome) {
-        stint.outcome_count += 1;
+    async fn settle(&mut self, session: &mut Session, offset: u64, outcome: Outcome) {
+        session.outcome_count += 1;
         if outcome == Outcome::Done {
-            return stint.window.settle(offset);
+            return session.window.settle(offset);
         }
-        let Some(message) = stint.window.get(offset) else { return };
+        let Some(message) = session.window.get(offset) else { return };
         let is_spent = message.retries() >= self.member.max_retries();
         let is_off_our_hands = match (self.mode, outcome) {
             (Mode::Broadcasting, _) => is_spent,
@@ -210,8 +211,8 @@ impl Worker {
             _ => is_spent && self.send_back(message, true).await,
         };
         match is_off_our_hands {
-            true => stint.window.settle(offset),
-            false => stint.window.postpone(offset, Instant::now()),
+            true => session.window.settle(offset),
+            false => session.window.postpone(offset, Instant::now()),
         }
     }
 
@@ -252,30 +253,30 @@ impl Worker {
         }
     }
 
-    async fn commit(&self, stint: &mut Stint) -> Result<(), Error> {
-        let position = stint.window.position();
-        if self.mode != Mode::Broadcasting && stint.committed != Some(position) {
+    async fn commit(&self, session: &mut Session) -> Result<(), Error> {
+        let position = session.window.position();
+        if self.mode != Mode::Broadcasting && session.committed != Some(position) {
             let request = self.source.request(RequestCode::COMMIT_OFFSET);
             self.call(&request.field("commitOffset", position)).await?;
-            stint.committed = Some(position);
+            session.committed = Some(position);
         }
         Ok(())
     }
 
     /// Renews the lock if that is due, and tells whether the queue is still this member's.
-    async fn renew(&mut self, stint: &mut Stint) -> bool {
+    async fn renew(&mut self, session: &mut Session) -> bool {
         let now = Instant::now();
-        if stint.renewal.is_some_and(|due| due <= now) {
+        if session.renewal.is_some_and(|due| due <= now) {
             match self.lock().await {
                 Ok(true) => {
-                    stint.lease.extend(now + LOCK_TRUSTED);
-                    stint.renewal = Some(now + LOCK_RENEWAL);
+                    session.lease.extend(now + LOCK_TRUSTED);
+                    session.renewal = Some(now + LOCK_RENEWAL);
                 }
                 Ok(false) => return false,
                 Err(error) => self.report(error),
             }
         }
-        stint.lease.is_valid()
+        session.lease.is_valid()
     }
 
     async fn lock(&self) -> Result<bool, Error> {
@@ -291,7 +292,7 @@ impl Worker {
 
     fn about_lock(&self, code: RequestCode) -> Request {
         let Source { group, topic, queue, .. } = &*self.source;
-        Request::new(code).json(&lock_body(group, &self.member.id, topic, queue))
+        Request::new(code).json(&queue.lock_body(topic, group, &self.member.id))
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, Error> {

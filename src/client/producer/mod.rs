@@ -1,6 +1,6 @@
 //! Sending messages.
 
-mod parcel;
+mod encoded;
 mod sending;
 mod targets;
 mod transaction;
@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::{Semaphore, oneshot};
 
-use self::parcel::{Ids, Parcel};
+use self::encoded::{EncodedSend, Ids};
 use self::sending::Sending;
 use self::targets::Directory;
 pub use self::transaction::{Transaction, TransactionalProducer, Verdict};
@@ -147,37 +147,38 @@ impl Producer {
         self.submit(self.pack(message)?, Pace::Pipelined).await
     }
 
-    /// Stores all of these messages side by side in one queue, or none of them. They must agree in
-    /// topic and in sharding key or queue, have no delay, and together fit the limit of one body.
+    /// Stores all of these messages side by side in one queue, or none of them. The messages must
+    /// agree in topic and in sharding key or queue, have no delay, and together fit the limit of
+    /// one body.
     pub async fn send_batch(
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Receipt>, Error> {
-        let Some((parcel, ids)) = Parcel::batch(messages, &self.0.ids)? else {
+        let Some((encoded, ids)) = EncodedSend::batch(messages, &self.0.ids)? else {
             return Ok(Vec::new());
         };
-        let first = self.submit(parcel, Pace::Awaited).await?.await?;
+        let first = self.submit(encoded, Pace::Awaited).await?.await?;
         let receipt =
             |(id, at)| Receipt { id, offset: first.offset.saturating_add(at), ..first.clone() };
         Ok(ids.into_iter().zip(0..).map(receipt).collect())
     }
 
-    fn pack(&self, message: Message) -> Result<Parcel, Error> {
-        Parcel::single(message, &self.0.ids, self.0.settings.compress_above)
+    fn pack(&self, message: Message) -> Result<EncodedSend, Error> {
+        EncodedSend::single(message, &self.0.ids, self.0.settings.compress_above)
     }
 
-    async fn submit(&self, parcel: Parcel, pace: Pace) -> Result<PendingSend, Error> {
+    async fn submit(&self, encoded: EncodedSend, pace: Pace) -> Result<PendingSend, Error> {
         let Inner { settings, room, directory, .. } = &*self.0;
-        let bytes = (parcel.len() + OVERHEAD_BYTES).min(settings.buffer_bytes as usize) as u32;
+        let bytes = (encoded.len() + OVERHEAD_BYTES).min(settings.buffer_bytes as usize) as u32;
         let _room = room.clone().acquire_many_owned(bytes).await.expect("it is never closed");
-        let targets = match directory.cached(&parcel.topic) {
+        let targets = match directory.cached(&encoded.topic) {
             Some(targets) => targets,
-            None => Box::pin(directory.fetch(&parcel.topic)).await?,
+            None => Box::pin(directory.fetch(&encoded.topic)).await?,
         };
-        let queue = targets.pick(&parcel.topic, &parcel.placement, settings.balance)?;
+        let queue = targets.pick(&encoded.topic, &encoded.placement, settings.balance)?;
         let (done, receipt) = oneshot::channel();
         let (producer, attempts, may_be_stored) = (self.clone(), 0, false);
-        Box::new(Sending { producer, parcel, pace, queue, attempts, may_be_stored, _room, done })
+        Box::new(Sending { producer, encoded, pace, queue, attempts, may_be_stored, _room, done })
             .start(&targets);
         Ok(PendingSend(receipt))
     }
@@ -190,7 +191,7 @@ enum Pace {
     Pipelined,
 }
 
-/// A send that is under way. It goes on if this is dropped, for as long as the runtime does.
+/// A send that is under way. The send goes on if this is dropped, for as long as the runtime does.
 #[derive(Debug)]
 #[must_use = "only awaiting it tells whether the message was stored"]
 pub struct PendingSend(oneshot::Receiver<Result<Receipt, Error>>);
@@ -206,7 +207,7 @@ impl Future for PendingSend {
 /// A broker's word that it has stored a message.
 #[derive(Clone, Debug)]
 pub struct Receipt {
-    id: parcel::Id,
+    id: encoded::Id,
     queue: Queue,
     offset: u64,
     server: Arc<str>,
@@ -219,12 +220,13 @@ impl Receipt {
         self.id.as_str()
     }
 
-    /// The queue that it is in.
+    /// The queue that the message is in.
     pub fn queue(&self) -> &Queue {
         &self.queue
     }
 
-    /// Its position there. A delayed message has none yet, and the number then means nothing.
+    /// The message's position in its queue. A delayed message has none yet, and the number then
+    /// means nothing.
     pub fn offset(&self) -> u64 {
         self.offset
     }

@@ -1,11 +1,11 @@
-//! One send, from its first attempt to its receipt. It needs a task only after a failure.
+//! One send, from its first attempt to its receipt. A send needs a task only after a failure.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::parcel::Parcel;
+use super::encoded::EncodedSend;
 use super::targets::Targets;
 use super::{Pace, Producer, Receipt};
 use crate::client::connection::Call;
@@ -20,7 +20,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 pub(super) struct Sending {
     pub producer: Producer,
-    pub parcel: Parcel,
+    pub encoded: EncodedSend,
     pub pace: Pace,
     pub queue: Queue,
     pub attempts: u32,
@@ -46,7 +46,7 @@ impl Sending {
         let read = || {
             let digits = str::from_utf8(reply.field("msgId")?.last_chunk::<16>()?).ok()?;
             Some(Receipt {
-                id: self.parcel.id,
+                id: self.encoded.id,
                 server: server.clone(),
                 queue: self.queue.with_id(reply.int("queueId").ok()?),
                 offset: reply.int("queueOffset").ok()?,
@@ -62,38 +62,38 @@ impl Sending {
     fn fail(mut self: Box<Self>, error: Error) {
         self.may_be_stored |= error.may_be_stored();
         let inner = &self.producer.0;
-        // The last two can mean that the route is out of date.
+        // The last two statuses can mean that the route is out of date.
         let can_pass = error.is_transient()
             || matches!(error.status(), Some(Status::NO_PERMISSION | Status::INVALID_PARAMETER));
-        // The broker that could not confirm it has it already, and would only store it twice.
+        // A broker that could not confirm the message has stored it, and would only store it twice.
         let can_pass = can_pass || (error.kind() == ErrorKind::Unconfirmed && self.can_leave());
-        let keeps_order = self.pace == Pace::Awaited || self.parcel.placement == Placement::Any;
+        let keeps_order = self.pace == Pace::Awaited || self.encoded.placement == Placement::Any;
         if can_pass && keeps_order && self.attempts < inner.settings.attempts {
-            tracing::debug!("a send to {} is tried again: {error}", self.parcel.topic);
+            tracing::debug!("a send to {} is tried again: {error}", self.encoded.topic);
             tokio::spawn(self.retry());
             return;
         }
-        if can_pass && let Some(targets) = inner.directory.known(&self.parcel.topic) {
-            inner.directory.refresh(&self.parcel.topic, &targets);
+        if can_pass && let Some(targets) = inner.directory.known(&self.encoded.topic) {
+            inner.directory.refresh(&self.encoded.topic, &targets);
         }
         _ = self.done.send(Err(error.stored_if(self.may_be_stored)));
     }
 
     /// Whether the message may go to another broker, and there is one.
     fn can_leave(&self) -> bool {
-        self.parcel.placement == Placement::Any
-            && self.producer.0.directory.known(&self.parcel.topic).is_some_and(|targets| {
+        self.encoded.placement == Placement::Any
+            && self.producer.0.directory.known(&self.encoded.topic).is_some_and(|targets| {
                 targets.instead_of(&self.queue).is_some_and(|it| it.broker() != self.queue.broker())
             })
     }
 
     async fn retry(mut self: Box<Self>) {
         let directory = self.producer.0.directory.clone();
-        let can_move = self.parcel.placement == Placement::Any;
+        let can_move = self.encoded.placement == Placement::Any;
         if !self.can_leave() {
             tokio::time::sleep((BACKOFF * self.attempts).min(MAX_BACKOFF)).await;
         }
-        match directory.fetch(&self.parcel.topic).await {
+        match directory.fetch(&self.encoded.topic).await {
             Ok(targets) => {
                 if can_move && let Some(queue) = targets.instead_of(&self.queue) {
                     self.queue = queue.clone();
@@ -107,7 +107,7 @@ impl Sending {
 
 impl Call for Sending {
     fn write(&self, opaque: i32, out: &mut Vec<u8>) {
-        self.parcel.write(&self.producer.0.group, self.queue.id(), opaque, out);
+        self.encoded.write(&self.producer.0.group, self.queue.id(), opaque, out);
     }
 
     fn finish(self: Box<Self>, server: &Arc<str>, reply: Result<&Command, Error>) {

@@ -8,10 +8,11 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::Balance;
-use super::parcel::NEW_TOPIC_QUEUES;
+use super::encoded::NEW_TOPIC_QUEUES;
 use crate::client::message::Placement;
+use crate::client::mutex::lock;
 use crate::client::route::Route;
-use crate::client::{Client, Error, ErrorKind, Queue, lock};
+use crate::client::{Client, Error, ErrorKind, Queue};
 use crate::message::names;
 
 /// A route this young is not asked for again, so a thousand failed sends make one request.
@@ -64,7 +65,7 @@ impl Targets {
 pub(super) struct Directory {
     client: Client,
     topics: Mutex<FxHashMap<String, Arc<Targets>>>,
-    /// Held during a fetch. It has the last failure to reach a name server, and its time.
+    /// Locked during a fetch. The value is the last failure to reach a name server, and its time.
     fetching: tokio::sync::Mutex<Option<(Instant, Error)>>,
 }
 
@@ -97,7 +98,7 @@ impl Directory {
         YOUNG.min(self.client.refresh_interval())
     }
 
-    /// Asks the name servers. While they have no answer, the last one stands.
+    /// Asks the name servers. While they have no answer, the last route stays in use.
     pub(super) async fn fetch(&self, topic: &str) -> Result<Arc<Targets>, Error> {
         let asked_at = Instant::now();
         let mut failure = self.fetching.lock().await;
@@ -105,7 +106,8 @@ impl Directory {
         if let Some(old) = old.as_ref().filter(|it| it.fetched.elapsed() < self.young()) {
             return Ok(old.clone());
         }
-        // Those that waited for a fetch share its failure, or each would add a timeout of its own.
+        // The sends that waited for a fetch share its failure, or each would add a timeout of its
+        // own.
         let answer = match &*failure {
             Some((failed_at, error)) if *failed_at >= asked_at => Err(error.clone()),
             _ => self.client.route(topic).await.inspect_err(|error| {

@@ -20,17 +20,17 @@ use crate::protocol::{Command, RequestCode};
 
 const PREPARED: u32 = 4;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
-/// Checks that run at once, and as many that wait. Brokers repeat those that are dropped.
+/// Checks that run at once, and as many that wait. Brokers repeat the checks that are dropped.
 const MAX_CHECKS: usize = 256;
 
 /// What became of a local transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It committed: deliver the message.
+    /// The transaction committed: deliver the message.
     Commit,
-    /// It did not, and never will: discard the message.
+    /// The transaction did not commit, and never will: discard the message.
     Rollback,
-    /// It may be running still. The broker asks again, a limited number of times.
+    /// The transaction may be running still. The broker asks again, a limited number of times.
     Unknown,
 }
 
@@ -140,10 +140,10 @@ impl TransactionalProducer {
             return Err(Error::invalid("a transactional message cannot be delayed"));
         }
         let (producer, topic) = (&self.session.producer, message.topic.clone());
-        let mut parcel =
+        let mut encoded =
             producer.pack(message.set("TRAN_MSG", "true").set("PGROUP", &producer.0.group))?;
-        parcel.sys_flag |= PREPARED;
-        let receipt: Receipt = producer.submit(parcel, Pace::Awaited).await?.await?;
+        encoded.sys_flag |= PREPARED;
+        let receipt: Receipt = producer.submit(encoded, Pace::Awaited).await?.await?;
         let half = Half {
             id: receipt.id().into(),
             address: receipt.server,
@@ -162,7 +162,8 @@ impl Transaction {
     }
 
     /// Lets consumers have the message. Brokers do not confirm a verdict, so success means only
-    /// that it has arrived. One that is lost, with an error or without, is asked of the checker.
+    /// that it has arrived. A verdict that is lost, with an error or without, is asked of the
+    /// checker.
     pub async fn commit(self) -> Result<(), Error> {
         self.session.end(&self.half, Verdict::Commit, false).await
     }

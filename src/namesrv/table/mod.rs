@@ -1,4 +1,6 @@
-//! Which brokers are alive, and which queues each of them has. No I/O and no clock.
+//! Which brokers are alive, and which queues each of them has. The table is fed registrations,
+//! heartbeats, closed connections and the time, and does no I/O. A broker has routes exactly while
+//! one of its processes is registered, and the table stays within its [`Limits`].
 
 mod registering;
 mod shares;
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use tracing::info;
 
-pub use self::registering::{Applicant, Limits, Listing};
+pub use self::registering::{Listing, Registrant};
 pub use self::shares::Share;
 use self::shares::{BrokerShares, Topics};
 use crate::protocol::bodies::DataVersion;
@@ -20,11 +22,27 @@ pub const MASTER_ID: i64 = 0;
 /// What one broker process counts for against the [`Limits`], with the longest of names.
 const REPLICA_BYTES: usize = 4096;
 
+/// One connection can fill only a part of the table, so the brokers on the others still find room.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub table_bytes: usize,
+    pub connection_bytes: usize,
+    /// Apache's broker container registers several processes over one connection.
+    pub connection_processes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { table_bytes: 1 << 30, connection_bytes: 256 << 20, connection_processes: 1024 }
+    }
+}
+
 /// One accepted connection. Numbers are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConnectionId(pub u64);
 
-/// A master and its slaves, which share a name. It exists while one of them is alive.
+/// A master and its slaves, which share a name. The broker exists while one of its replicas is
+/// alive.
 #[derive(Debug)]
 pub struct Broker {
     pub cluster: String,
@@ -52,7 +70,7 @@ pub struct Replica {
     /// Where the slaves of Apache's broker fetch its log.
     pub replication_address: Option<String>,
     pub version: DataVersion,
-    /// It has registered all its topics, and not only some that changed.
+    /// The process has registered all its topics, and not only some that changed.
     pub is_complete: bool,
     connection: ConnectionId,
     heard_at: Instant,
@@ -64,7 +82,8 @@ pub struct RouteTable {
     limits: Limits,
     brokers: HashMap<Rc<str>, Broker>,
     topics: Topics,
-    /// The brokers that each connection has registered. Some may have left it since.
+    /// The brokers that each connection has registered. Some brokers may have left the connection
+    /// since.
     connections: HashMap<ConnectionId, HashSet<Rc<str>>>,
     /// The sum of the brokers' bytes.
     bytes: usize,
@@ -100,9 +119,9 @@ impl RouteTable {
 
     /// Forgets a topic, on the brokers of one cluster or on all.
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
-        let holders = self.route(topic).into_iter().flatten();
-        let holders = holders.filter(|(broker, _)| cluster.is_none_or(|it| it == broker.cluster));
-        for name in Vec::from_iter(holders.map(|(_, share)| share.broker.clone())).iter().rev() {
+        let brokers = self.route(topic).into_iter().flatten();
+        let brokers = brokers.filter(|(broker, _)| cluster.is_none_or(|it| it == broker.cluster));
+        for name in Vec::from_iter(brokers.map(|(_, share)| share.broker.clone())).iter().rev() {
             self.edit(name, |broker, topics| broker.shares.remove(topics, topic));
         }
     }
@@ -174,9 +193,4 @@ fn sorted<'a>(names: impl Iterator<Item = &'a Rc<str>>) -> Vec<&'a str> {
     names.sort_unstable();
     names.dedup();
     names
-}
-
-/// The map's own copy of `name` if it has one, so that each name is in memory once.
-fn intern<T>(map: &HashMap<Rc<str>, T>, name: &str) -> Rc<str> {
-    map.get_key_value(name).map_or_else(|| name.into(), |(key, _)| key.clone())
 }

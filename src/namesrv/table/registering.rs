@@ -6,29 +6,14 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use tracing::{info, warn};
 
-use super::shares::{BrokerShares, Queues, Topics, mapping_bytes, share_bytes};
-use super::{Broker, ConnectionId, MASTER_ID, REPLICA_BYTES, Replica, RouteTable, intern};
+use super::shares::{BrokerShares, Queues, Topics, intern, mapping_bytes, share_bytes};
+use super::{Broker, ConnectionId, MASTER_ID, REPLICA_BYTES, Replica, RouteTable};
 use crate::protocol::bodies::TopicTable;
 
 /// How long a broker may be silent, unless it asks for another limit.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// For any name or address. Apache's longest are those of topics for POP retries, under 400 bytes.
 const MAX_NAME_BYTES: usize = 512;
-
-/// One connection can fill only a part of the table, so the brokers on the others still find room.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub table_bytes: usize,
-    pub connection_bytes: usize,
-    /// Apache's broker container registers several processes over one connection.
-    pub connection_processes: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { table_bytes: 1 << 30, connection_bytes: 256 << 20, connection_processes: 1024 }
-    }
-}
 
 /// How much of its broker's topics a registration has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +26,7 @@ pub enum Listing {
 
 /// What a broker process says of itself when it registers.
 #[derive(Clone, Copy, Debug)]
-pub struct Applicant<'a> {
+pub struct Registrant<'a> {
     pub cluster: &'a str,
     pub name: &'a str,
     pub address: &'a str,
@@ -50,8 +35,8 @@ pub struct Applicant<'a> {
     /// Only Apache's brokers have one.
     pub replication_address: Option<&'a str>,
     pub timeout: Option<Duration>,
-    /// The field `enableActingMaster`, which 4.x does not send. A slave that sends it, true or
-    /// false, announces the queues while it has the lowest id.
+    /// The field `enableActingMaster`, which 4.x does not send. A slave that sends the field, true
+    /// or false, announces the queues while it has the lowest id.
     pub acting_master: Option<bool>,
     pub listing: Listing,
     pub connection: ConnectionId,
@@ -62,20 +47,20 @@ impl RouteTable {
     /// as deleted, or is left out of a master's complete list.
     pub fn register(
         &mut self,
-        applicant: Applicant,
+        registrant: Registrant,
         announced: &TopicTable,
         now: Instant,
     ) -> Result<(), String> {
-        let holder = self.broker(applicant.name).and_then(|it| it.replicas.get(&applicant.id));
+        let incumbent = self.broker(registrant.name).and_then(|it| it.replicas.get(&registrant.id));
         let is_later =
             |it: &Replica| it.version.state_version > announced.data_version.state_version;
         // A deposed master does not take the place of its successor.
-        if holder.is_some_and(|it| it.address != applicant.address && is_later(it)) {
+        if incumbent.is_some_and(|it| it.address != registrant.address && is_later(it)) {
             return Ok(());
         }
-        self.check_registration(applicant, announced)?;
-        let name = intern(&self.brokers, applicant.name);
-        self.connections.entry(applicant.connection).or_default().insert(name.clone());
+        self.check_registration(registrant, announced)?;
+        let name = intern(&self.brokers, registrant.name);
+        self.connections.entry(registrant.connection).or_default().insert(name.clone());
         self.brokers.entry(name.clone()).or_insert_with(|| Broker {
             cluster: String::new(),
             zone: None,
@@ -84,8 +69,8 @@ impl RouteTable {
             shares: BrokerShares::new(name.clone()),
         });
         self.edit(&name, |broker, topics| {
-            let is_news = broker.take_process(applicant, announced, now);
-            broker.take_topics(topics, applicant, announced, is_news);
+            let is_news = broker.take_process(registrant, announced, now);
+            broker.take_topics(topics, registrant, announced, is_news);
         });
         Ok(())
     }
@@ -107,7 +92,7 @@ impl RouteTable {
         Ok(())
     }
 
-    fn check_registration(&mut self, it: Applicant, announced: &TopicTable) -> Result<(), String> {
+    fn check_registration(&mut self, it: Registrant, announced: &TopicTable) -> Result<(), String> {
         let own = [it.cluster, it.name, it.address].into_iter();
         let topics = announced.topic_config_table.keys().map(String::as_str);
         own.chain(it.zone)
@@ -115,14 +100,14 @@ impl RouteTable {
             .chain(topics.clone())
             .try_for_each(check_name)?;
 
-        let (mut processes, mut held) = (0, 0);
+        let (mut processes, mut other_bytes) = (0, 0);
         // This pass also forgets the brokers that have left the connection.
         self.connections.entry(it.connection).or_default().retain(|name| {
             let Some(broker) = self.brokers.get(name) else { return false };
             let here = broker.replicas.values().filter(|other| other.connection == it.connection);
             let count = here.count();
             processes += count;
-            held += if count > 0 && **name != *it.name { broker.bytes() } else { 0 };
+            other_bytes += if count > 0 && **name != *it.name { broker.bytes() } else { 0 };
             count > 0
         });
         let broker = self.broker(it.name);
@@ -135,7 +120,7 @@ impl RouteTable {
         let growth = new_topics.map(share_bytes).sum::<usize>()
             + announced.topic_queue_mapping_info_map.values().map(mapping_bytes).sum::<usize>()
             + if known.is_none() { REPLICA_BYTES } else { 0 };
-        self.check_room(held + broker.map_or(0, Broker::bytes) + growth, growth)
+        self.check_room(other_bytes + broker.map_or(0, Broker::bytes) + growth, growth)
     }
 
     /// `connection_bytes` is what a connection's brokers would hold after the table's `growth`.
@@ -153,13 +138,18 @@ impl RouteTable {
 
 impl Broker {
     /// True if the process is new, or has a new data version.
-    fn take_process(&mut self, applicant: Applicant, announced: &TopicTable, now: Instant) -> bool {
-        let Applicant { cluster, name, address, id, .. } = applicant;
+    fn take_process(
+        &mut self,
+        registrant: Registrant,
+        announced: &TopicTable,
+        now: Instant,
+    ) -> bool {
+        let Registrant { cluster, name, address, id, .. } = registrant;
         cluster.clone_into(&mut self.cluster);
         if id == MASTER_ID || self.master().is_none() {
-            self.zone = applicant.zone.map(String::from);
+            self.zone = registrant.zone.map(String::from);
         }
-        self.has_acting_master = applicant.acting_master == Some(true);
+        self.has_acting_master = registrant.acting_master == Some(true);
         self.replicas.retain(|&other, replica| other == id || replica.address != address);
         let mut previous = self.replicas.remove(&id);
         if let Some(old) = previous.take_if(|old| old.address != address) {
@@ -168,21 +158,21 @@ impl Broker {
         if previous.is_none() {
             info!("broker {name:?} of cluster {cluster:?} registered id {id} at {address:?}");
         }
-        let completes = match applicant.listing {
+        let completes = match registrant.listing {
             Listing::Stated { ends, .. } => ends,
             // Apache's broker always has several topics, and registers a changed one alone.
             Listing::Unstated => {
-                applicant.replication_address.is_none() || announced.topic_config_table.len() != 1
+                registrant.replication_address.is_none() || announced.topic_config_table.len() != 1
             }
         };
         let replica = Replica {
             address: address.into(),
-            replication_address: applicant.replication_address.map(String::from),
+            replication_address: registrant.replication_address.map(String::from),
             version: announced.data_version,
             is_complete: completes || previous.as_ref().is_some_and(|old| old.is_complete),
-            connection: applicant.connection,
+            connection: registrant.connection,
             heard_at: now,
-            timeout: applicant.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            timeout: registrant.timeout.unwrap_or(DEFAULT_TIMEOUT),
         };
         self.replicas.insert(id, replica);
         previous.is_none_or(|old| old.version != announced.data_version)
@@ -191,7 +181,7 @@ impl Broker {
     fn take_topics(
         &mut self,
         all: &mut Topics,
-        Applicant { id, acting_master, listing, .. }: Applicant,
+        Registrant { id, acting_master, listing, .. }: Registrant,
         announced: &TopicTable,
         is_news: bool,
     ) {

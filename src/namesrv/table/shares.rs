@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::intern;
 use crate::protocol::bodies::{QueueMapping, TopicConfig};
 
 /// What a share counts for against the table's limits, beside its topic's name.
@@ -38,7 +37,7 @@ pub struct Share {
     pub broker: Rc<str>,
     /// What routes show.
     pub queues: Queues,
-    /// What the broker last registered. It differs from `queues` after a change by a tool.
+    /// What the broker last registered. This differs from `queues` after a change by a tool.
     registered: Queues,
     /// Only a static topic has one.
     pub mapping: Option<Box<QueueMapping>>,
@@ -163,4 +162,9 @@ fn take(all: &mut Topics, topic: &str, broker: &str) -> usize {
         all.remove(topic);
     }
     share_bytes(topic) + share.mapping.as_deref().map_or(0, mapping_bytes)
+}
+
+/// The map's own copy of `name` if it has one, so that each name is in memory once.
+pub fn intern<T>(map: &HashMap<Rc<str>, T>, name: &str) -> Rc<str> {
+    map.get_key_value(name).map_or_else(|| name.into(), |(key, _)| key.clone())
 }

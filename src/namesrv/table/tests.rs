@@ -5,8 +5,8 @@ use crate::protocol::bodies::{TopicConfig, TopicTable};
 const SECOND: Duration = Duration::from_secs(1);
 
 /// A 4.9-style process of cluster `C`, on a connection numbered after its id.
-fn process<'a>(name: &'a str, id: i64, address: &'a str) -> Applicant<'a> {
-    Applicant {
+fn process<'a>(name: &'a str, id: i64, address: &'a str) -> Registrant<'a> {
+    Registrant {
         cluster: "C",
         name,
         address,
@@ -78,7 +78,7 @@ fn a_slave_announces_queues_only_if_it_may_and_has_the_lowest_id() {
         let (mut table, now) = (RouteTable::default(), Instant::now());
         table.register(process("a", other_id, "x"), &topics(1, &[]), now).unwrap();
         let slave =
-            Applicant { acting_master: may_stand_in.then_some(false), ..process("a", 2, "s") };
+            Registrant { acting_master: may_stand_in.then_some(false), ..process("a", 2, "s") };
         table.register(slave, &topics(1, &[("T", 4)]), now).unwrap();
         assert_eq!(route(&table, "T"), expected, "{may_stand_in} beside id {other_id}");
     }
@@ -89,7 +89,7 @@ fn a_promoted_slave_loses_its_old_id_and_displaces_the_master() {
     let (mut table, now) = (RouteTable::default(), Instant::now());
     table.register(process("a", 0, "m"), &topics(1, &[("T", 4)]), now).unwrap();
     table.register(process("a", 1, "s"), &topics(1, &[]), now).unwrap();
-    let promoted = Applicant { connection: ConnectionId(1), ..process("a", 0, "s") };
+    let promoted = Registrant { connection: ConnectionId(1), ..process("a", 0, "s") };
     table.register(promoted, &topics(1, &[("T", 6)]), now).unwrap();
     table.unregister("a", "m");
     table.disconnect(ConnectionId(0));
@@ -100,7 +100,7 @@ fn a_promoted_slave_loses_its_old_id_and_displaces_the_master() {
 fn only_the_connection_of_the_latest_registration_counts() {
     let mut table = RouteTable::default();
     for connection in [1, 2].map(ConnectionId) {
-        let master = Applicant { connection, ..process("a", 0, "m") };
+        let master = Registrant { connection, ..process("a", 0, "m") };
         table.register(master, &topics(1, &[("T", 4)]), Instant::now()).unwrap();
     }
     table.disconnect(ConnectionId(1));
@@ -120,7 +120,7 @@ fn silence_past_the_timeout_removes_a_broker() {
         (Some(Duration::MAX), 0, 1_000_000, true),
     ] {
         let (mut table, start) = (RouteTable::default(), Instant::now());
-        let master = Applicant { timeout, ..process("a", 0, "m") };
+        let master = Registrant { timeout, ..process("a", 0, "m") };
         table.register(master, &topics(1, &[("T", 4)]), start).unwrap();
         assert!(table.renew("a", "m", start + renewed_at * SECOND).is_some());
         assert!(table.renew("a", "stranger", start + checked_at * SECOND).is_none());
@@ -134,7 +134,7 @@ fn deletion_can_be_limited_to_a_cluster_and_a_registration_undoes_it() {
     let (mut table, now) = (RouteTable::default(), Instant::now());
     let announced = topics(1, &[("T", 4), ("U", 4)]);
     table.register(process("a", 0, "m"), &announced, now).unwrap();
-    table.register(Applicant { cluster: "D", ..process("b", 0, "n") }, &announced, now).unwrap();
+    table.register(Registrant { cluster: "D", ..process("b", 0, "n") }, &announced, now).unwrap();
     table.delete_topic("T", Some("D"));
     assert_eq!(route(&table, "T"), "a/4 0=m");
     assert_eq!([table.topics(Some("C")), table.topics(Some("D"))], [&["T", "U"][..], &["U"]]);
@@ -163,7 +163,7 @@ fn a_thousand_brokers_with_a_hundred_thousand_topics_come_and_go() {
 #[test]
 fn a_list_in_several_parts_removes_only_what_none_of_them_names() {
     let (mut table, now) = (RouteTable::default(), Instant::now());
-    let part = |id, begins, ends| Applicant {
+    let part = |id, begins, ends| Registrant {
         listing: Listing::Stated { begins, ends },
         acting_master: Some(false),
         ..process("a", id, ["m", "s"][id as usize])
@@ -183,13 +183,13 @@ fn a_list_in_several_parts_removes_only_what_none_of_them_names() {
 fn one_connection_fills_only_its_part_of_the_table() {
     let limits = Limits { table_bytes: 50_000, connection_bytes: 20_000, connection_processes: 2 };
     let (mut table, now) = (RouteTable { limits, ..RouteTable::default() }, Instant::now());
-    let on = |connection, name| Applicant {
+    let on = |connection, name| Registrant {
         connection: ConnectionId(connection),
         ..process(name, 0, "m")
     };
-    let fill = |table: &mut RouteTable, applicant| {
+    let fill = |table: &mut RouteTable, registrant| {
         let mut add =
-            |n| table.register(applicant, &topics(1, &[(&format!("T{n}"), 1)]), now).err();
+            |n| table.register(registrant, &topics(1, &[(&format!("T{n}"), 1)]), now).err();
         (0..1000).find_map(&mut add).unwrap()
     };
     assert!(fill(&mut table, on(1, "a")).contains("one connection"));

@@ -13,7 +13,7 @@ use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{IoUring, opcode, squeue};
 use slab::Slab;
 
-use self::waiting::Waiting;
+use self::waiting::{Waiting, expect_entered};
 use super::device::SyncMethod;
 use super::host;
 use super::mailbox::Doorbell;
@@ -68,7 +68,7 @@ pub struct Driver<T> {
     /// How many of the operations are writes or syncs.
     disk_operations: usize,
     waiting: Waiting,
-    /// Where the kernel puts the doorbell's count. Nobody reads it.
+    /// Where the kernel puts the doorbell's count. Nobody reads the count.
     bell_count: Box<[u8; 8]>,
 }
 
@@ -199,8 +199,8 @@ impl<T> Driver<T> {
         }
     }
 
-    /// Submits what has been started, and collects completions. Unless `has_work`, it first
-    /// sleeps until a completion arrives, the doorbell rings or `timeout` passes. It may also
+    /// Submits what has been started, and collects completions. Unless `has_work`, the turn first
+    /// sleeps until a completion arrives, the doorbell rings or `timeout` passes. The turn may also
     /// return sooner, with nothing.
     pub fn turn(
         &mut self,
@@ -265,15 +265,6 @@ fn fd(handle: &Handle) -> Fd {
 
 fn fdatasync(file: Fd) -> squeue::Entry {
     opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build()
-}
-
-/// A time-out, a signal or a moment's shortage is tried again. Anything else, such as a dropped
-/// completion, means that the ring can no longer be trusted.
-fn expect_entered(result: io::Result<usize>) {
-    if let Err(error) = result {
-        let passing = [libc::ETIME, libc::EINTR, libc::EBUSY, libc::EAGAIN];
-        assert!(passing.contains(&error.raw_os_error().unwrap_or(0)), "io_uring failed: {error}");
-    }
 }
 
 #[cfg(test)]

@@ -1,14 +1,13 @@
 //! How a thread waits in its ring: when it spins, yields and sleeps.
 
 use std::os::fd::AsRawFd;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::expect_entered;
 use crate::runtime::mailbox::Doorbell;
 
 /// Before Linux 6.15 every sleep in a ring counts as iowait. There, a thread that has had nothing
@@ -16,7 +15,8 @@ use crate::runtime::mailbox::Doorbell;
 const IDLE_AFTER: Duration = Duration::from_millis(5);
 /// A yield that takes this long has gone to another program, which keeps the core for a time slice.
 const LONG_YIELD: Duration = Duration::from_micros(300);
-/// After one, the thread does not yield for a while, and for longer each time that it recurs.
+/// After a long yield, the thread does not yield for a while, and for longer each time that it
+/// recurs.
 const SHORTEST_BACK_OFF: Duration = Duration::from_millis(50);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 
@@ -146,6 +146,15 @@ fn sleep_on_bell(ring: &mut IoUring, bell: &Doorbell, timeout: Option<Duration>)
     ring.submitter().unregister_eventfd().expect("it has just been registered");
     submit_and_reap(ring);
     true
+}
+
+/// A time-out, a signal or a moment's shortage is tried again. Anything else, such as a dropped
+/// completion, means that the ring can no longer be trusted.
+pub(super) fn expect_entered(result: io::Result<usize>) {
+    if let Err(error) = result {
+        let passing = [libc::ETIME, libc::EINTR, libc::EBUSY, libc::EAGAIN];
+        assert!(passing.contains(&error.raw_os_error().unwrap_or(0)), "io_uring failed: {error}");
+    }
 }
 
 #[cfg(test)]

@@ -45,3 +45,15 @@ pub fn escape(line: &str) -> String {
     }
     escaped
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let line = Format::Text.line(Level::WARN, "订".repeat(MAX_MESSAGE_BYTES));
+        let kept = "订".repeat(MAX_MESSAGE_BYTES / 3);
+        assert!(line.ends_with(&format!("Z  WARN {kept} [cut]\n")), "{line}");
+    }
+}

@@ -46,6 +46,22 @@ fn a_hangup_reloads_the_rules_unless_they_are_bad() {
 }
 
 #[test]
+fn rules_may_be_utf_16_and_a_file_that_is_not_text_is_named_with_the_cause() {
+    let files = Files::new();
+    let utf_16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    files.write("rules", utf_16(&format!("\u{feff}{RULES}")));
+    signed(&files.server(""), "shop").ok(send("T", 0, "a"));
+
+    let latin_1 = b"[accounts.a]\nsecret = 's\xe9cret'\n".to_vec();
+    for (bytes, cause) in [(latin_1, "it is not UTF-8"), (utf_16(RULES), "it has zero bytes")] {
+        files.write("bad", bytes);
+        let failure =
+            Launch::name_server().with(&files.flags("--access @bad")).spawn().into_failure();
+        assert!(failure.contains(&format!("bad: {cause}")), "{failure}");
+    }
+}
+
+#[test]
 fn a_bad_file_is_named_by_its_line_and_never_quoted() {
     let files = Files::new();
     let table = [

@@ -1,6 +1,6 @@
 //! Keeps producers away from a broker, by taking the write bit from its routes.
 //!
-//! For RingMQ that is one setting, `brokerPermission`. Under the same setting Apache's broker
+//! On RingMQ one setting does this, `brokerPermission`. Under the same setting Apache's broker
 //! refuses the messages that consumers send back, so there each topic is closed by itself.
 
 use super::left::{Kind, Left};
@@ -28,7 +28,7 @@ impl<'a> Gate<'a> {
         Ok(Self { session, broker, is_ringmq })
     }
 
-    /// Those of applications.
+    /// The topics of applications.
     async fn topics(&self) -> Outcome<impl Iterator<Item = (String, TopicSettings)>> {
         let all = self.broker.all_topic_settings().await?.into_iter();
         Ok(all.filter(|(name, _)| !is_built_in(self.session, name)))
@@ -47,7 +47,7 @@ impl<'a> Gate<'a> {
         Ok(())
     }
 
-    /// Those whose producers are left without a queue.
+    /// The topics whose producers are left without a queue.
     pub async fn stranded_topics(&self) -> Outcome<Vec<String>> {
         let mut stranded = Vec::new();
         for (name, _) in self.topics().await?.filter(|(_, it)| it.perm & WRITE != 0) {

@@ -12,14 +12,14 @@ use crate::cli::table::{counted, grouped, listing};
 pub enum Kind {
     /// A name server still sends producers here.
     OpenRoute,
-    /// Since the last look.
+    /// Messages that have come since the last check.
     Arrived,
-    /// By one group.
+    /// Messages that one group has yet to consume.
     Unconsumed,
-    /// In a topic that no group is known to consume.
+    /// Messages in a topic that no group is known to consume.
     Unread,
     DeadLetters,
-    /// Retries are among them.
+    /// Timers, which include retries.
     Delayed,
     HalfMessages,
     Unknown,

@@ -1,7 +1,7 @@
 //! `ringmq cluster drain`.
 
+mod deferred;
 mod gate;
-mod held;
 mod left;
 mod queues;
 
@@ -17,7 +17,7 @@ use self::queues::Ends;
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::cli::values;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const TELL_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Args)]
@@ -113,22 +113,23 @@ impl Drain {
                 told_at = Some(Instant::now());
             }
             // A broker with many topics spends at most half of its time on these questions.
-            sleep(LOOK_EVERY.min(self.quiet_period / 4).max(looked_at.elapsed())).await;
+            sleep(POLL_INTERVAL.min(self.quiet_period / 4).max(looked_at.elapsed())).await;
         }
     }
 }
 
-/// A message that a consumer fails on is held before its offset is committed, and is in a queue
-/// before it stops being held. Asking in that order finds it wherever it is.
+/// A message that a consumer fails on becomes a timer before its offset is committed, and joins a
+/// queue before that timer ends. Asking for offsets, timers and queues in that order finds the
+/// message wherever it is.
 async fn look(gate: &Gate<'_>, ends: &mut Option<Ends>) -> Outcome<Vec<Left>> {
     let broker = gate.broker;
     let mut left = gate.open_routes().await?;
     let offsets = broker.all_offsets().await?;
     left.extend(if gate.is_ringmq {
-        held::in_ringmq(broker).await
+        deferred::in_ringmq(broker).await
     } else {
-        held::in_apache(broker, &offsets).await?
+        deferred::in_apache(broker, &offsets).await?
     });
-    left.extend(queues::survey(gate.session, broker, &offsets, ends).await?);
+    left.extend(queues::unread(gate.session, broker, &offsets, ends).await?);
     Ok(left)
 }

@@ -12,15 +12,15 @@ use crate::message::names::{ABANDONED_TOPIC, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 /// How many messages each topic has ever had.
 pub type Ends = BTreeMap<String, u64>;
 
-/// Whether it has messages of applications.
+/// Whether the topic has messages of applications.
 fn matters(session: &Session, topic: &str) -> bool {
     !is_built_in(session, topic)
         || topic == ABANDONED_TOPIC
         || [RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|prefix| topic.starts_with(prefix))
 }
 
-/// `ends` are those of the last survey, and are brought up to date.
-pub async fn survey(
+/// `ends` has the topics' ends at the last call, and is brought up to date.
+pub async fn unread(
     session: &Session,
     broker: &Broker,
     offsets: &AllOffsets,

@@ -1,4 +1,4 @@
-//! Every key of Apache's servers, and what becomes of those that are no setting here.
+//! Every key of Apache's servers, and what becomes of the keys that are no setting here.
 //!
 //! A value that forbids something, or asks for a feature that RingMQ lacks, is objected to.
 //! Apache's default never is, since a file that leaves the key out means the same.
@@ -7,10 +7,10 @@ use super::{Server, lists};
 
 #[derive(Clone, Copy)]
 pub enum Meaning {
-    /// The translation reads it.
+    /// The translation turns the key into a setting.
     Setting,
     Fixed(&'static Fixed),
-    /// With the reason.
+    /// The key is ignored, for this reason.
     NoEffect(&'static str),
 }
 

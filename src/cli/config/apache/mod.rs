@@ -213,8 +213,8 @@ impl Translation {
         }
     }
 
-    /// Most files spell out the log's usual place. It then goes wherever `--data-dir` moves the
-    /// store, and is not left in the directory of Apache's broker.
+    /// Most files spell out the log's usual place. Without the setting, the log goes wherever
+    /// `--data-dir` moves the store, and is not left in the directory of Apache's broker.
     fn drop_usual_log_dir(&mut self) {
         let path = |name| self.settings.given.get(name).map(|it| Path::new(&it.values[0]));
         if path("data-dir").map(|root| root.join("commitlog")).as_deref() == path("commitlog-dir") {
@@ -270,7 +270,7 @@ impl Translation {
         self.listener(10911, advertised)
     }
 
-    /// Apache's servers listen everywhere. This one does so only if the file names an address for
+    /// Apache's servers listen everywhere. RingMQ does so only if the file names an address for
     /// clients on other hosts, which behind NAT need not be one of its own.
     fn listener(&mut self, usual_port: u16, advertised: Option<Property>) -> Result<(), String> {
         let [port, bound] = LISTENER_KEYS.map(|key| self.take(key));

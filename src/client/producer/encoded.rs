@@ -50,7 +50,7 @@ impl Ids {
     }
 
     /// Java's tools first read an id as an address and connect to it, so bytes 4 to 7 are no valid
-    /// port. They then search from the time of the month in bytes 10 to 13, so those are 0.
+    /// port. The tools then search from the time of the month in bytes 10 to 13, so those are 0.
     fn next(&self) -> Id {
         const NO_PORT: u64 = 1 << 30;
         let count = self.count.fetch_add(1, Relaxed);
@@ -59,7 +59,7 @@ impl Ids {
     }
 }
 
-pub(super) struct Parcel {
+pub(super) struct EncodedSend {
     pub topic: String,
     pub placement: Placement,
     pub id: Id,
@@ -70,7 +70,7 @@ pub(super) struct Parcel {
     body: Bytes,
 }
 
-impl Parcel {
+impl EncodedSend {
     pub(super) fn single(
         message: Message,
         ids: &Ids,
@@ -117,7 +117,7 @@ impl Parcel {
             id.write(&mut body);
             entries.push(id);
         }
-        let parcel = Self {
+        let encoded = Self {
             topic,
             placement,
             id: ids.next(),
@@ -127,7 +127,7 @@ impl Parcel {
             properties: Vec::new(),
             body: body.into(),
         };
-        Ok(Some((parcel, entries)))
+        Ok(Some((encoded, entries)))
     }
 
     pub(super) fn len(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The messages that a broker holds back: delayed ones, retries and half messages.
+//! A broker's deferred messages: delayed ones, retries and half messages.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,7 +28,7 @@ const UNCOUNTED: [(&str, &str); 4] = [
 type Table = BTreeMap<String, String>;
 
 pub async fn in_ringmq(broker: &Broker) -> Vec<Left> {
-    match broker.held_counts().await {
+    match broker.deferred_counts().await {
         Ok([timers, halves]) => {
             let both = [Left::some(Kind::Delayed, timers), Left::some(Kind::HalfMessages, halves)];
             both.into_iter().flatten().collect()
@@ -79,7 +79,8 @@ async fn beyond(broker: &Broker, topic: &str, queue: u32, offset: u64) -> Outcom
     Ok(end.saturating_sub(offset.max(start)))
 }
 
-/// The broker's scan moves its offset past those that are decided, and stores the others anew.
+/// The broker's scan moves its offset past the half messages that are decided, and stores the
+/// others anew.
 async fn halves(broker: &Broker, offsets: &AllOffsets) -> Outcome<Option<Left>> {
     let scanned = offsets.get(HALF_TOPIC).and_then(|it| it.get(HALF_GROUP)?.get(&0));
     let scanned = scanned.and_then(|&it| u64::try_from(it).ok()).unwrap_or(0);

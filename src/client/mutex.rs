@@ -1,0 +1,7 @@
+//! No code of the client panics while it holds a lock, so a poisoned mutex is still consistent.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
