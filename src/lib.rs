@@ -17,6 +17,9 @@ pub mod protocol;
 pub mod runtime;
 
 #[cfg(feature = "server")]
+mod net;
+
+#[cfg(feature = "server")]
 mod access;
 
 #[cfg(feature = "server")]

@@ -1,4 +1,4 @@
-//! A batch's round trip between two pinned threads: out by a lane and back by a mailbox, as
+//! A batch's round trip between two pinned threads: out by a lane and back by an inbox, as
 //! between a shard and the log. That is two hops. Nobody reads the records, so the cost of moving
 //! their cache lines is not in it.
 
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use criterion::Criterion;
 use ringmq::runtime::cpus::{self, CpuList};
 use ringmq::runtime::driver::Driver;
-use ringmq::runtime::mailbox::{Doorbell, Mailbox};
+use ringmq::runtime::inbox::{Doorbell, Inbox};
 use ringmq::store::commit_log::Batch;
 
 const LANE_BATCHES: usize = 64;
@@ -33,22 +33,22 @@ pub fn bench(criterion: &mut Criterion) {
 /// Both ends get new threads, so that the other benchmarks' thread stays unpinned.
 fn time_trips(trips: u64, [shard_cpu, log_cpu]: [usize; 2], sleeps: bool) -> Duration {
     let (mut lane, mut lane_end) = rtrb::RingBuffer::new(LANE_BATCHES);
-    let (log_bell, mailbox) = (Doorbell::new().unwrap(), Mailbox::new(Doorbell::new().unwrap()));
+    let (log_bell, inbox) = (Doorbell::new().unwrap(), Inbox::new(Doorbell::new().unwrap()));
     thread::scope(|scope| {
         scope.spawn(|| {
             let mut log = Waiter::pinned(log_cpu, &log_bell, sleeps);
             for _ in 0..WARM_UP_TRIPS + trips {
                 log.wait_until(|| !lane_end.is_empty());
-                mailbox.post(lane_end.pop().unwrap());
+                inbox.post(lane_end.pop().unwrap());
             }
         });
         let shard = scope.spawn(|| {
-            let mut shard = Waiter::pinned(shard_cpu, mailbox.bell(), sleeps);
+            let mut shard = Waiter::pinned(shard_cpu, inbox.bell(), sleeps);
             let mut trip = |batch: Batch, _| {
                 lane.push(batch).unwrap();
                 log_bell.ring();
-                shard.wait_until(|| !mailbox.is_empty());
-                std::iter::from_fn(|| mailbox.pop()).next().unwrap()
+                shard.wait_until(|| !inbox.is_empty());
+                std::iter::from_fn(|| inbox.pop()).next().unwrap()
             };
             let batch = (0..WARM_UP_TRIPS).fold(Batch::default(), &mut trip);
             let start = Instant::now();

@@ -12,12 +12,12 @@ use super::certificates::{self, Identity};
 use super::files;
 use super::rules::{self, Account, Rules};
 use crate::message::ids;
+use crate::net::proxy::TrustedProxies;
+use crate::net::tls_session::TlsSession;
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
 use crate::protocol::tls;
 use crate::protocol::{Command, Refusal};
-use crate::runtime::proxy::TrustedProxies;
-use crate::runtime::tunnel::Tunnel;
 
 /// The files for the connections that a process makes.
 #[derive(Clone, Debug, Default)]
@@ -153,8 +153,8 @@ impl Security {
     }
 
     /// For a connection that has just been accepted. None without TLS.
-    pub fn accept(&self) -> io::Result<Option<Box<Tunnel>>> {
-        self.tls.load_full().map(|it| Tunnel::accept(it, self.paths.is_permissive)).transpose()
+    pub fn accept(&self) -> io::Result<Option<Box<TlsSession>>> {
+        self.tls.load_full().map(|it| TlsSession::accept(it, self.paths.is_permissive)).transpose()
     }
 
     /// None without access control.

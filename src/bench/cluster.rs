@@ -9,9 +9,9 @@ use super::result::BrokerFacts;
 use crate::client::admin::{Broker, Registered, TopicSettings};
 use crate::client::{Client, Error, ErrorKind};
 use crate::message::QueueOffset;
-use crate::metrics::Snapshot;
+use crate::message::perm::{READ, WRITE};
+use crate::metrics::Measurements;
 use crate::protocol::dialer::Dialer;
-use crate::protocol::perm::{READ, WRITE};
 use crate::protocol::{RequestCode, Status};
 use crate::watch::logs::escape;
 
@@ -114,10 +114,10 @@ impl Cluster {
     }
 
     /// The stage histograms of all masters together.
-    pub fn stages(&self) -> io::Result<Snapshot> {
+    pub fn stages(&self) -> io::Result<Measurements> {
         let masters = self.masters.iter().map(|master| block_on(master.measurements()));
         let threads = masters.collect::<io::Result<Vec<_>>>()?.concat();
-        Ok(Snapshot::sum(threads.iter().map(|(_, thread)| thread)))
+        Ok(Measurements::sum(threads.iter().map(|(_, thread)| thread)))
     }
 
     /// Fills in the flush mode, the replication and the version. Where masters differ, each value

@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::net::tls_session::TlsSession;
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::{Credentials, Signer};
-use crate::runtime::tunnel::Tunnel;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -15,7 +15,7 @@ pub struct Connection {
     pub socket: Arc<TcpStream>,
     credentials: Option<Arc<Credentials>>,
     signer: Signer,
-    tunnel: Option<Box<Tunnel>>,
+    tls: Option<Box<TlsSession>>,
     sealed: Vec<u8>,
 }
 
@@ -25,10 +25,10 @@ impl Connection {
             let mut socket = TcpStream::connect(address)?;
             socket.set_nodelay(true)?;
             socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
-            let mut tunnel = Tunnel::connect(dialer, address)?;
-            tunnel.iter_mut().try_for_each(|it| it.shake_hands(&mut socket))?;
+            let mut tls = TlsSession::connect(dialer, address)?;
+            tls.iter_mut().try_for_each(|it| it.shake_hands(&mut socket))?;
             let (credentials, (signer, sealed)) = (dialer.credentials(), Default::default());
-            io::Result::Ok(Self { socket: socket.into(), credentials, signer, tunnel, sealed })
+            io::Result::Ok(Self { socket: socket.into(), credentials, signer, tls, sealed })
         };
         connect().map_err(|error| io::Error::other(format!("cannot connect to {address}: {error}")))
     }
@@ -38,8 +38,8 @@ impl Connection {
         if let Some(credentials) = &self.credentials {
             self.signer.sign(credentials, frames)?;
         }
-        if let Some(tunnel) = &mut self.tunnel {
-            tunnel.seal(frames, &mut self.sealed)?;
+        if let Some(tls) = &mut self.tls {
+            tls.seal(frames, &mut self.sealed)?;
             std::mem::swap(frames, &mut self.sealed);
             self.sealed.clear();
         }
@@ -48,6 +48,6 @@ impl Connection {
 
     /// Turns the last `length` bytes of `buffer`, which have just arrived, into bytes of frames.
     pub fn open(&mut self, buffer: &mut Vec<u8>, length: usize) -> io::Result<()> {
-        Tunnel::open(&mut self.tunnel, buffer, buffer.len() - length)
+        TlsSession::open(&mut self.tls, buffer, buffer.len() - length)
     }
 }

@@ -15,7 +15,7 @@ use super::result::{BrokerFacts, Faults, Interval, Latency, Replay, Run, Setting
 use super::tally::Tally;
 use super::worker::Role;
 use super::{host, warnings};
-use crate::metrics::{Distribution, Snapshot, Stage};
+use crate::metrics::{Distribution, Measurements, Stage};
 use crate::protocol::dialer::Dialer;
 use crate::runtime::cpus;
 
@@ -142,7 +142,10 @@ struct Conductor<'a> {
 }
 
 impl Conductor<'_> {
-    fn conduct(mut self, mut stages_before: io::Result<Snapshot>) -> io::Result<(Run, Recording)> {
+    fn conduct(
+        mut self,
+        mut stages_before: io::Result<Measurements>,
+    ) -> io::Result<(Run, Recording)> {
         let started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let warmup = Duration::from_secs_f64(self.settings.warmup_seconds);
         let mut from = self.period(Duration::ZERO, warmup.saturating_sub(SETTLE), false)?;
@@ -209,7 +212,7 @@ impl Conductor<'_> {
         Ok((run, self.recording))
     }
 
-    fn stages_since(&self, before: &Snapshot) -> io::Result<BTreeMap<Stage, Distribution>> {
+    fn stages_since(&self, before: &Measurements) -> io::Result<BTreeMap<Stage, Distribution>> {
         let mut stages = self.fleet.cluster.stages()?;
         stages.subtract(before);
         Ok(stages.distributions().filter(|(stage, _)| stage.is_time()).collect())

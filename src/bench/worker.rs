@@ -11,7 +11,7 @@ use super::producer::Producer;
 use super::tally::Tally;
 use crate::protocol::{Decoder, frame_len};
 use crate::runtime::driver::{Completion, Driver};
-use crate::runtime::mailbox::Doorbell;
+use crate::runtime::inbox::Doorbell;
 
 const RECEIVE_BYTES: usize = 256 << 10;
 /// How soon an idle thread notices that the run is over.

@@ -21,10 +21,10 @@ use super::features::queues::{Request, Reset};
 use super::features::replication::{Hello, Link, Progress, Role, SlaveState, Welcome};
 use super::features::traffic::{Key, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId};
-use crate::metrics::Snapshot;
-use crate::runtime::listener::Permit;
-use crate::runtime::mailbox::Mailbox;
-use crate::runtime::tunnel::Tunnel;
+use crate::metrics::Measurements;
+use crate::net::listener::Permit;
+use crate::net::tls_session::TlsSession;
+use crate::runtime::inbox::Inbox;
 use crate::store::Applied;
 use crate::store::catalog::{Change, GroupOffset};
 use crate::store::commit_log::{Batch, Refused, Segment, Shipment, Unindexed};
@@ -37,7 +37,7 @@ pub type Logged = oneshot::Receiver<Result<(), Refused>>;
 
 pub struct Accepted {
     pub stream: TcpStream,
-    pub tunnel: Option<Box<Tunnel>>,
+    pub tls: Option<Box<TlsSession>>,
     pub permit: Permit,
     pub id: PeerId,
     pub address: SocketAddr,
@@ -102,7 +102,7 @@ pub enum ShardQuery {
     Summary(Responder<Summary>),
     /// The messages that found no room for a counter.
     Uncounted(Responder<u64>),
-    Histograms(Responder<Snapshot>),
+    Histograms(Responder<Measurements>),
 }
 
 #[derive(Clone, Copy)]
@@ -147,7 +147,7 @@ pub enum LogEvent {
     /// How many bytes each of these slaves lacks, and the age of the oldest.
     Lags(Vec<u32>, Responder<Vec<(u64, Duration)>>),
     Unindexed(Responder<Unindexed>),
-    Histograms(Responder<Snapshot>),
+    Histograms(Responder<Measurements>),
 }
 
 pub struct LogStatus {
@@ -190,10 +190,10 @@ pub enum SchedulerEvent {
 
 /// The inboxes of all shards, by shard number.
 #[derive(Clone)]
-pub struct Shards(pub Arc<[Mailbox<ShardEvent>]>);
+pub struct Shards(pub Arc<[Inbox<ShardEvent>]>);
 
 impl Deref for Shards {
-    type Target = [Mailbox<ShardEvent>];
+    type Target = [Inbox<ShardEvent>];
 
     #[inline]
     fn deref(&self) -> &Self::Target {
@@ -265,7 +265,7 @@ impl Shards {
 }
 
 #[derive(Clone)]
-pub struct LogInbox(pub Arc<Mailbox<LogEvent>>);
+pub struct LogInbox(pub Arc<Inbox<LogEvent>>);
 
 impl LogInbox {
     pub fn post(&self, event: LogEvent) {

@@ -8,8 +8,8 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::table::print;
 use crate::access::{Identity, Outgoing, Paths, Security, apache};
+use crate::net::proxy::TrustedProxies;
 use crate::protocol::dialer::Dialer;
-use crate::runtime::proxy::TrustedProxies;
 
 const HEADING: &str = "Security";
 

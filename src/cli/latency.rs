@@ -21,10 +21,10 @@ use crate::bench::cannot_write;
 use crate::bench::cluster::{block_on, client};
 use crate::client::admin::{Broker, Registered};
 use crate::message::Timestamp;
-use crate::metrics::{Distribution, IntervalLog, Snapshot, Unit};
+use crate::metrics::{Distribution, IntervalLog, Measurements, Unit};
 
 /// Each thread's name, and its histograms.
-type Threads = Vec<(String, Snapshot)>;
+type Threads = Vec<(String, Measurements)>;
 
 /// The name of all threads together.
 const ALL: &str = "all";
@@ -137,7 +137,7 @@ impl LatencyCommand {
         until: SystemTime,
         export: &mut Option<Export>,
     ) -> io::Result<()> {
-        let all = Snapshot::sum(threads.iter().map(|(_, snapshot)| snapshot));
+        let all = Measurements::sum(threads.iter().map(|(_, measurements)| measurements));
         let shown = threads.into_iter().filter(|_| self.per_core).chain([(ALL.into(), all)]);
         let shown = Vec::from_iter(shown);
         export.iter_mut().try_for_each(|export| export.add(&shown, until))?;
@@ -146,7 +146,12 @@ impl LatencyCommand {
                 shown.iter().map(|(name, it)| (name, to_json(it))).collect();
             return print(&format!("{}\n", json!(object)));
         }
-        print(&shown.iter().map(|(name, snapshot)| to_text(name, snapshot)).collect::<String>())
+        print(
+            &shown
+                .iter()
+                .map(|(name, measurements)| to_text(name, measurements))
+                .collect::<String>(),
+        )
     }
 }
 
@@ -175,8 +180,9 @@ impl Export {
 
     fn add(&mut self, threads: &Threads, until: SystemTime) -> io::Result<()> {
         let length = until.duration_since(self.start + self.length).unwrap_or_default();
-        for (thread, snapshot) in threads {
-            for (stage, histogram) in snapshot.histograms().filter(|(stage, _)| stage.is_time()) {
+        for (thread, measurements) in threads {
+            for (stage, histogram) in measurements.histograms().filter(|(stage, _)| stage.is_time())
+            {
                 let name = stage.name();
                 let name = if thread == ALL { name } else { format!("{thread}.{name}") };
                 let tag =
@@ -190,27 +196,29 @@ impl Export {
     }
 }
 
-fn to_json(snapshot: &Snapshot) -> Value {
+fn to_json(measurements: &Measurements) -> Value {
     let (times, sizes): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        snapshot.distributions().partition(|(stage, _)| stage.is_time());
+        measurements.distributions().partition(|(stage, _)| stage.is_time());
     json!({
         "stages_ns": times,
         "sizes": sizes,
-        "cache_hits": snapshot.cache_hits,
-        "cache_misses": snapshot.cache_misses,
+        "cache_hits": measurements.cache_hits,
+        "cache_misses": measurements.cache_misses,
     })
 }
 
-fn to_text(thread: &str, snapshot: &Snapshot) -> String {
-    let rows = snapshot.distributions().map(|(stage, figures)| {
+fn to_text(thread: &str, measurements: &Measurements) -> String {
+    let rows = measurements.distributions().map(|(stage, figures)| {
         let name = stage.name().replace('_', " ");
         let cell = if stage.is_time() { nanos_as_micros } else { grouped };
         let name = if stage.is_time() { name + ", µs" } else { name };
         [name, grouped(figures.count)].into_iter().chain(figures.percentiles().map(cell)).collect()
     });
     let mut text = table(&[&[thread, "count"][..], &Distribution::HEADINGS].concat(), rows);
-    let (hits, pulled) =
-        (snapshot.cache_hits, snapshot.cache_hits.saturating_add(snapshot.cache_misses));
+    let (hits, pulled) = (
+        measurements.cache_hits,
+        measurements.cache_hits.saturating_add(measurements.cache_misses),
+    );
     if pulled > 0 {
         let share = hits as f64 * 100.0 / pulled as f64;
         text += &format!("cache hits: {share:.1}% of {} messages pulled\n", grouped(pulled));

@@ -20,8 +20,8 @@ use super::watching::{Phase, WatchFlags};
 use crate::access::Security;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv;
+use crate::net::listener::ConnectionLimit;
 use crate::runtime::cpus::{self, CpuList};
-use crate::runtime::listener::Places;
 use crate::runtime::{host, notify};
 use crate::watch::logs;
 
@@ -78,13 +78,14 @@ pub fn serve(
             .transpose()?;
         warn_if_open(&security, address.into_iter().chain(config.as_ref().map(|it| it.listen)));
         // A shard has a ring and a doorbell.
-        let places = config.as_ref().map_or(Places::new(usize::MAX, watch.files()), |config| {
-            let own_files = 2 * config.placement.shards.len() + watch.files();
-            Places::new(config.budget.max_connections(security.takes_tls()), own_files)
-        });
-        let node = watch.start_endpoints(&places)?;
+        let limit =
+            config.as_ref().map_or(ConnectionLimit::new(usize::MAX, watch.files()), |config| {
+                let own_files = 2 * config.placement.shards.len() + watch.files();
+                ConnectionLimit::new(config.budget.max_connections(security.takes_tls()), own_files)
+            });
+        let node = watch.start_endpoints(&limit)?;
         if let Some((server, data_dir)) = name_server {
-            let routes = namesrv::start(server, places.clone(), &data_dir, security)?;
+            let routes = namesrv::start(server, limit.clone(), &data_dir, security)?;
             node.routes.get_or_init(|| routes);
         }
         config.iter().try_for_each(|config| log_dir::link(&config.data_dir, &config.log_dir))?;
@@ -92,7 +93,7 @@ pub fn serve(
             Some(config) => tokio::select! {
                 biased;
                 prepared = Prepared::new(config, &node.waiting) => {
-                    Some(Broker::start(prepared?, &places).await?)
+                    Some(Broker::start(prepared?, &limit).await?)
                 }
                 () = &mut stop => return Ok(()),
             },

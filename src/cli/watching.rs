@@ -16,8 +16,8 @@ use crate::broker::Broker;
 use crate::message::Timestamp;
 use crate::metrics::{Metric, Page};
 use crate::namesrv::Routes;
+use crate::net::listener::ConnectionLimit;
 use crate::runtime::host;
-use crate::runtime::listener::Places;
 use crate::watch::logs::{self, Format};
 use crate::watch::{endpoints, http};
 
@@ -56,10 +56,10 @@ impl WatchFlags {
         self.http.map_or(0, |_| http::MAX_CONNECTIONS + 2)
     }
 
-    pub fn start_endpoints(&self, places: &Places) -> io::Result<Rc<Node>> {
+    pub fn start_endpoints(&self, limit: &ConnectionLimit) -> io::Result<Rc<Node>> {
         let node = Rc::new(Node {
             started_at: Timestamp::now(),
-            places: places.clone(),
+            limit: limit.clone(),
             waiting: RefCell::new("starting".into()),
             phase: Cell::new(Phase::Starting),
             routes: OnceCell::new(),
@@ -86,7 +86,7 @@ pub enum Phase {
 /// What the endpoints report on. The name server and the broker are added as they start.
 pub struct Node {
     started_at: Timestamp,
-    places: Places,
+    limit: ConnectionLimit,
     /// What the start is waiting for.
     pub waiting: RefCell<String>,
     pub phase: Cell<Phase>,
@@ -110,8 +110,8 @@ impl Node {
         page.put(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         let is_ready = self.problems().await.is_empty();
         page.put(READY, &[], u8::from(is_ready));
-        page.put(CONNECTIONS, &[], self.places.taken());
-        page.put(MAX_CONNECTIONS, &[], self.places.count);
+        page.put(CONNECTIONS, &[], self.limit.taken());
+        page.put(MAX_CONNECTIONS, &[], self.limit.count);
         page.put(DROPPED, &[], logs::dropped_lines());
         page.put(STARTED, &[], self.started_at.0 as f64 / 1000.0);
         if let Some(bytes) = resident_bytes(std::process::id()) {
@@ -122,8 +122,8 @@ impl Node {
         }
         if let Some(broker) = self.broker.get() {
             // A thread that does not answer must not take the whole page with it.
-            let limit = if is_ready { Duration::MAX } else { UNREADY_SCRAPE_TIMEOUT };
-            let _ = tokio::time::timeout(limit, broker.scraper.measure(&mut page)).await;
+            let time = if is_ready { Duration::MAX } else { UNREADY_SCRAPE_TIMEOUT };
+            let _ = tokio::time::timeout(time, broker.scraper.measure(&mut page)).await;
         }
         page
     }

@@ -8,6 +8,6 @@ mod stages;
 pub use distribution::Distribution;
 pub use interval_log::{IntervalLog, Unit};
 pub use page::{Metric, Page};
-pub use stages::{Recorder, Snapshot, Stage, histogram};
+pub use stages::{Measurements, Recorder, Stage, histogram};
 
 pub type Histogram = hdrhistogram::Histogram<u64>;

@@ -6,7 +6,7 @@ use num_traits::AsPrimitive;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 
-use super::Snapshot;
+use super::Measurements;
 
 /// The upper bounds of the buckets of every stage.
 const BOUNDS_MICROS: [u64; 19] = [
@@ -46,8 +46,8 @@ impl Page {
     }
 
     /// A histogram in seconds for each stage that is a time.
-    pub fn put_stages(&mut self, metric: Metric, snapshot: &Snapshot) {
-        for (stage, counts) in snapshot.stages.iter().filter(|(stage, _)| stage.is_time()) {
+    pub fn put_stages(&mut self, metric: Metric, measurements: &Measurements) {
+        for (stage, counts) in measurements.stages.iter().filter(|(stage, _)| stage.is_time()) {
             let buckets = BOUNDS_MICROS.map(|bound| {
                 let mut bucket = proto::Bucket::default();
                 bucket.set_upper_bound(bound as f64 / 1e6);

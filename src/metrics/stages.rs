@@ -95,7 +95,7 @@ impl Recorder {
         let _ = self.histograms[stage as usize].record_n(value, count);
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn measurements(&self) -> Measurements {
         let buckets = |histogram: &Histogram| {
             histogram
                 .iter_recorded()
@@ -103,20 +103,20 @@ impl Recorder {
                 .collect()
         };
         let stages = Stage::ALL.into_iter().zip(self.histograms.iter().map(buckets)).collect();
-        Snapshot { stages, cache_hits: self.cache_hits, cache_misses: self.cache_misses }
+        Measurements { stages, cache_hits: self.cache_hits, cache_misses: self.cache_misses }
     }
 }
 
 /// A recorder's totals since its start, as they travel to `ringmq latency`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct Measurements {
     /// The count in each bucket, by the bucket's highest value.
     pub(super) stages: BTreeMap<Stage, BTreeMap<u64, u64>>,
     pub cache_hits: u64,
     pub cache_misses: u64,
 }
 
-impl Snapshot {
+impl Measurements {
     fn add(&mut self, other: &Self) {
         self.combine(other, u64::saturating_add);
     }
@@ -171,9 +171,9 @@ mod tests {
     fn an_interval_forgets_the_outliers_before_it() {
         let mut recorder = Recorder::default();
         recorder.value(Stage::BatchBytes, 1_000_000, 1);
-        let earlier = recorder.snapshot();
+        let earlier = recorder.measurements();
         recorder.value(Stage::BatchBytes, 200, 3);
-        let mut interval = recorder.snapshot();
+        let mut interval = recorder.measurements();
         interval.subtract(&earlier);
         let found = interval.histograms().filter(|(_, histogram)| !histogram.is_empty());
         let found = Vec::from_iter(found.map(|(stage, it)| (stage, it.len(), it.max())));

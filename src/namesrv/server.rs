@@ -16,9 +16,9 @@ use super::requests::{self, State};
 use super::table::ConnectionId;
 use super::values::Values;
 use crate::access::Security;
+use crate::net::framed::Framed;
+use crate::net::listener::{ConnectionLimit, Listener, Permit};
 use crate::protocol::Decoder;
-use crate::runtime::framed::Framed;
-use crate::runtime::listener::{Listener, Permit, Places};
 
 /// A connection is closed when it takes this long to send a frame or to take a reply.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -29,14 +29,14 @@ const EXPIRY_SCAN_PERIOD: Duration = Duration::from_secs(1);
 /// Serves on the calling thread's `tokio-uring` runtime.
 pub fn start(
     socket: TcpListener,
-    places: Places,
+    limit: ConnectionLimit,
     data_dir: &Path,
     security: Arc<Security>,
 ) -> io::Result<Routes> {
     let values = Values::open(data_dir)?;
     let (address, (table, unsent)) = (socket.local_addr()?, Default::default());
     let state = Rc::new(State { address, table, values, unsent, security });
-    let mut listener = Listener::new(socket, places, state.security.trusted_proxies())?;
+    let mut listener = Listener::new(socket, limit, state.security.trusted_proxies())?;
     let routes = Routes(state.clone());
     tokio_uring::spawn(expire_brokers(state.clone()));
     tokio_uring::spawn(async move {

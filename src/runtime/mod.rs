@@ -6,16 +6,12 @@ pub mod buffers;
 pub mod cpus;
 pub mod device;
 pub mod driver;
-pub(crate) mod framed;
 pub(crate) mod host;
-pub(crate) mod listener;
-pub mod mailbox;
+pub mod inbox;
 pub(crate) mod memory;
 pub(crate) mod notify;
-pub(crate) mod proxy;
 mod sleep_flag;
 pub(crate) mod topology;
-pub(crate) mod tunnel;
 pub(crate) mod user_file;
 
 use std::sync::atomic;

@@ -1,5 +1,5 @@
 //! The protocol that lets a thread sleep without missing work, and lets others skip the system
-//! call while it is awake. The mailbox's tests compile this file against loom's atomics.
+//! call while it is awake. The inbox's tests compile this file against loom's atomics.
 
 use super::atomic::{AtomicBool, Ordering, fence};
 

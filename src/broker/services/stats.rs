@@ -8,7 +8,7 @@ use crate::broker::features::queues::stats::QueueStats;
 use crate::broker::features::traffic::Key;
 use crate::broker::inboxes::{LogEvent, LogInbox, OffsetScope, ShardEvent, ShardQuery, Shards};
 use crate::message::{GroupId, QueueKey, QueueOffset};
-use crate::metrics::Snapshot;
+use crate::metrics::Measurements;
 use crate::store::catalog::{Catalog, Group, Topic};
 
 /// No reply has room for more rows than this.
@@ -80,7 +80,7 @@ pub async fn offsets(shards: &Shards, catalog: &Catalog, scope: OffsetScope) -> 
 }
 
 /// The histograms of each pinned thread, with the thread's name.
-pub async fn histograms(shards: &Shards, log: &LogInbox) -> Vec<(String, Snapshot)> {
+pub async fn histograms(shards: &Shards, log: &LogInbox) -> Vec<(String, Measurements)> {
     let (shards, log) =
         tokio::join!(shards.query(ShardQuery::Histograms), log.ask(LogEvent::Histograms));
     let named = shards.into_iter().enumerate().map(|(index, it)| (format!("shard-{index}"), it));

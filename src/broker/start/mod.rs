@@ -27,7 +27,7 @@ use super::services::registration::Registrar;
 use super::services::replication::{self, ReplicationService};
 use super::services::scrape::Scraper;
 use super::threads::control;
-use crate::runtime::listener::{Listener, Places};
+use crate::net::listener::{ConnectionLimit, Listener};
 use crate::store::FlushMode;
 use crate::store::replica::Standing;
 
@@ -40,7 +40,10 @@ pub struct Broker {
 impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread. The broker's
     /// other threads end with the process.
-    pub async fn start(prepared: Prepared, places: &Places) -> io::Result<(Self, Shutdown)> {
+    pub async fn start(
+        prepared: Prepared,
+        limit: &ConnectionLimit,
+    ) -> io::Result<(Self, Shutdown)> {
         let Prepared { config, listeners, store, pace, replica } = prepared;
         let (config, identity) = (Arc::new(config), watch::Sender::new(Identity::from(&replica.1)));
         let role = RoleWatch(identity.subscribe());
@@ -123,8 +126,7 @@ impl Broker {
         }
         let (mut acceptors, accepted) = (Vec::new(), Rc::default());
         for socket in listeners {
-            let listener =
-                Listener::new(socket, places.clone(), config.security.trusted_proxies())?;
+            let listener = Listener::new(socket, limit.clone(), config.security.trusted_proxies())?;
             acceptors.push(spawn(control::accept(
                 listener,
                 Rc::clone(&accepted),

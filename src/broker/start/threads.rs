@@ -26,7 +26,7 @@ use crate::broker::threads::shard::{self, Shard};
 use crate::broker::threads::{scheduler, upkeep};
 use crate::runtime::cpus;
 use crate::runtime::driver::Driver;
-use crate::runtime::mailbox::{Doorbell, Mailbox};
+use crate::runtime::inbox::{Doorbell, Inbox};
 use crate::store::catalog::{Catalog, GroupOffset};
 use crate::store::commit_log::Batch;
 use crate::store::replica::Standing;
@@ -70,8 +70,8 @@ pub fn start(
 
     let bells = placement.shards.iter().map(|_| Doorbell::new()).collect::<io::Result<Vec<_>>>()?;
     let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
-    let shards = Shards(bells.into_iter().map(Mailbox::new).collect());
-    let log_inbox = LogInbox(Mailbox::new(log_bell).into());
+    let shards = Shards(bells.into_iter().map(Inbox::new).collect());
+    let log_inbox = LogInbox(Inbox::new(log_bell).into());
     let ((control, events), (catalog_batches, returns)) =
         (unbounded_channel(), unbounded_channel());
     let ((to_readers, jobs), (to_scheduler, for_scheduler)) =

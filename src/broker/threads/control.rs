@@ -15,7 +15,7 @@ use crate::broker::remoting::{self, Applications, Tools};
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::membership::MembershipService;
 use crate::broker::services::replication::ReplicationService;
-use crate::runtime::listener::Listener;
+use crate::net::listener::Listener;
 
 /// Connections are dealt round-robin, and never move. All listeners count in `accepted`.
 pub async fn accept(
@@ -27,9 +27,9 @@ pub async fn accept(
     loop {
         let (stream, address, permit) = listener.accept().await;
         match security.accept() {
-            Ok(tunnel) => {
+            Ok(tls) => {
                 let id = PeerId(accepted.replace(accepted.get() + 1));
-                let connection = Accepted { stream, tunnel, permit, id, address };
+                let connection = Accepted { stream, tls, permit, id, address };
                 shards[id.0 as usize % shards.len()].post(ShardEvent::Connect(connection));
             }
             Err(error) => tracing::warn!("closing the connection from {address}: {error}"),

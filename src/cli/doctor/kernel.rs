@@ -10,7 +10,7 @@ use super::Finding;
 use crate::broker::Config;
 use crate::runtime::driver::Driver;
 use crate::runtime::host;
-use crate::runtime::mailbox::Doorbell;
+use crate::runtime::inbox::Doorbell;
 
 const OLDEST_KERNEL: [u32; 2] = [6, 1];
 const USUAL_MEMLOCK: u64 = 8 << 20;

@@ -17,7 +17,7 @@ use super::request::{Reply, Request};
 use super::route::BrokerRoute;
 use super::{Client, Error, ErrorKind, Queue};
 pub(crate) use crate::message::names::TOOLS_GROUP;
-use crate::metrics::Snapshot;
+use crate::metrics::Measurements;
 use crate::protocol::bodies::MessageQueue;
 use crate::protocol::{RequestCode, queue_map};
 
@@ -73,7 +73,7 @@ impl Broker {
     }
 
     /// Each thread's name, and its histograms since the broker started. Only RingMQ answers.
-    pub(crate) async fn measurements(&self) -> Result<Vec<(String, Snapshot)>> {
+    pub(crate) async fn measurements(&self) -> Result<Vec<(String, Measurements)>> {
         self.ask(Request::new(RequestCode::STAGE_HISTOGRAMS).field("version", 2)).await?.json()
     }
 

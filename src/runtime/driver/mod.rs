@@ -16,7 +16,7 @@ use slab::Slab;
 use self::waiting::{Waiting, expect_entered};
 use super::device::SyncMethod;
 use super::host;
-use super::mailbox::Doorbell;
+use super::inbox::Doorbell;
 
 // Rings count against the memlock limit, so they are small. A full submission queue is flushed,
 // and the kernel parks completions that do not fit.

@@ -8,7 +8,7 @@ use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::runtime::mailbox::Doorbell;
+use crate::runtime::inbox::Doorbell;
 
 /// Before Linux 6.15 every sleep in a ring counts as iowait. There, a thread that has had nothing
 /// to do for this long goes on sleeping outside its ring.

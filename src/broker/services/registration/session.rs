@@ -10,13 +10,13 @@ use tokio::time::{Instant, timeout};
 use super::{Link, Registrar};
 use crate::message::Timestamp;
 use crate::message::names::TEMPLATE_TOPIC;
+use crate::net::framed::Framed;
+use crate::net::tls_session::TlsSession;
 use crate::protocol::bodies::{self, DataVersion, Registration, Route, TopicConfig, TopicTable};
 use crate::protocol::bodies::{from_fastjson, registration_field as field};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Signer;
 use crate::protocol::{Command, Decoder, FrameWriter, Head, RequestCode, Status};
-use crate::runtime::framed::Framed;
-use crate::runtime::tunnel::Tunnel;
 use crate::store::catalog::{Catalog, Topic};
 
 /// A name server that is down is tried this often, and one that is up is checked.
@@ -248,7 +248,10 @@ fn is_emptied(reply: &Command) -> io::Result<bool> {
 async fn connect(address: &str, dialer: &Dialer) -> io::Result<Framed> {
     let stream = tokio::net::TcpStream::connect(address).await?.into_std()?;
     stream.set_nonblocking(false)?;
-    Framed::new(tokio_uring::net::TcpStream::from_std(stream), Tunnel::connect(dialer, address)?)
+    Framed::new(
+        tokio_uring::net::TcpStream::from_std(stream),
+        TlsSession::connect(dialer, address)?,
+    )
 }
 
 fn table(configs: impl Iterator<Item = TopicConfig>) -> TopicTable {

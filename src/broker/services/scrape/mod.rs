@@ -25,7 +25,7 @@ use crate::broker::features::replication::{Mode, Role, Upstream};
 use crate::broker::features::traffic::{Key, Total};
 use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
 use crate::message::{Timestamp, names::is_system};
-use crate::metrics::{Page, Snapshot};
+use crate::metrics::{Measurements, Page};
 use crate::store::catalog::Topic;
 
 /// The oldest topics, groups and pairs of the two have series.
@@ -73,7 +73,7 @@ impl Scraper {
         let lags = self.measure_groups(page).await;
         self.measure_disk(page, lags).await;
 
-        let all = Snapshot::sum(
+        let all = Measurements::sum(
             stats::histograms(&self.shards, &self.log).await.iter().map(|(_, thread)| thread),
         );
         page.put_stages(STAGES, &all);

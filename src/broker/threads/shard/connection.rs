@@ -13,10 +13,10 @@ use super::input::{Input, NoMemory};
 use super::output::Output;
 use crate::broker::api::{Error, Peer};
 use crate::message::record::Host;
+use crate::net::listener::Permit;
+use crate::net::tls_session::TlsSession;
 use crate::runtime::driver::{Driver, OperationId};
 use crate::runtime::host;
-use crate::runtime::listener::Permit;
-use crate::runtime::tunnel::Tunnel;
 
 /// After this long without traffic, a connection gives back its spare memory.
 const QUIET: Duration = Duration::from_millis(500);
@@ -51,9 +51,9 @@ pub struct Connection {
     pub host: Host,
     socket: Arc<TcpStream>,
     /// With it, `input` and `output` still hold frames as they are.
-    tunnel: Option<Box<Tunnel>>,
+    tls: Option<Box<TlsSession>>,
     _permit: Permit,
-    /// When its first bytes came, if it has a tunnel.
+    /// When its first bytes came, if it has a TLS session.
     greeted_at: Option<Instant>,
     pub active_at: Instant,
     pub input: Input,
@@ -68,7 +68,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(
         socket: TcpStream,
-        tunnel: Option<Box<Tunnel>>,
+        tls: Option<Box<TlsSession>>,
         permit: Permit,
         peer: Arc<Peer>,
         now: Instant,
@@ -76,7 +76,7 @@ impl Connection {
         Self {
             host: peer.address.into(),
             socket: Arc::new(socket),
-            tunnel,
+            tls,
             _permit: permit,
             greeted_at: None,
             active_at: now,
@@ -100,7 +100,7 @@ impl Connection {
 
     pub fn receive(&mut self, driver: &mut Driver<Token>, now: Instant) -> Result<(), NoMemory> {
         let (buffer, token) = (
-            self.input.lend(&self.peer, now, self.tunnel.is_some())?,
+            self.input.lend(&self.peer, now, self.tls.is_some())?,
             Token::Received(self.peer.slot, self.peer.id),
         );
         self.receiving =
@@ -114,30 +114,30 @@ impl Connection {
         self.input.received(buffer, length);
     }
 
-    /// Decrypts the last `length` bytes of the input, if it has a tunnel.
+    /// Decrypts the last `length` bytes of the input, if it has a TLS session.
     #[inline]
     pub fn decrypt(&mut self, length: usize) -> io::Result<()> {
-        if self.tunnel.is_none() {
+        if self.tls.is_none() {
             return Ok(());
         }
         self.greeted_at.get_or_insert(self.active_at);
         let from = self.input.bytes.len() - length;
-        Tunnel::open(&mut self.tunnel, &mut self.input.bytes, from).inspect_err(|_| self.alert())
+        TlsSession::open(&mut self.tls, &mut self.input.bytes, from).inspect_err(|_| self.alert())
     }
 
     /// Tells the peer why TLS has failed, if the socket takes that at once.
     #[cold]
     fn alert(&mut self) {
-        if let Some(tunnel) = self.tunnel.as_mut().filter(|_| self.output.is_empty()) {
+        if let Some(tls) = self.tls.as_mut().filter(|_| self.output.is_empty()) {
             let mut alert = Vec::new();
-            _ = tunnel.seal(&[], &mut alert);
+            _ = tls.seal(&[], &mut alert);
             _ = rustix::net::send(&*self.socket, &alert, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
     }
 
     pub fn flush(&mut self, driver: &mut Driver<Token>, now: Instant) {
-        if let Some(tunnel) = &mut self.tunnel
-            && let Err(error) = self.output.seal(tunnel)
+        if let Some(tls) = &mut self.tls
+            && let Err(error) = self.output.seal(tls)
         {
             tracing::warn!("closing the connection from {}: {error}", self.peer.address);
             // Its next operation fails, and the table drops it.
@@ -184,7 +184,7 @@ impl Connection {
         if now - self.active_at >= IDLE_LIMIT {
             return Err(Dismissal::Idle);
         }
-        if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.is_in_handshake())
+        if self.tls.as_ref().is_some_and(|tls| tls.is_in_handshake())
             && self.greeted_at.is_some_and(|at| now - at >= HANDSHAKE_WITHIN)
         {
             return Err(Dismissal::SlowToGreet);
@@ -224,7 +224,7 @@ mod tests {
     use super::*;
     use crate::broker::Budget;
     use crate::broker::api::PeerId;
-    use crate::runtime::mailbox::Doorbell;
+    use crate::runtime::inbox::Doorbell;
 
     const POOL: usize = 8 << 20;
     const SECOND: Duration = Duration::from_secs(1);
@@ -265,7 +265,7 @@ mod tests {
             .unwrap()
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
-        connection.tunnel = Some(Tunnel::accept(config.into(), false).unwrap());
+        connection.tls = Some(TlsSession::accept(config.into(), false).unwrap());
         for (second, byte, stays) in [(0, 0x16, true), (9, 3, true), (10, 1, false)] {
             connection.active_at = start + second * SECOND;
             connection.received(vec![byte], 1);

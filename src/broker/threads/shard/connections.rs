@@ -58,10 +58,10 @@ impl Connections {
     }
 
     pub fn add(&mut self, accepted: Accepted, now: Instant) {
-        let Accepted { stream, tunnel, permit, id, address } = accepted;
+        let Accepted { stream, tls, permit, id, address } = accepted;
         let slot = self.table.vacant_key();
         let peer = Peer::new(id, address, self.shard, slot, self.budget);
-        self.table.insert(Connection::new(stream, tunnel, permit, peer, now));
+        self.table.insert(Connection::new(stream, tls, permit, peer, now));
         self.serve_soon(slot, id);
         self.sweep_at.get_or_insert(now + SWEEP_EVERY);
     }

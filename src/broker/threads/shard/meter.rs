@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::broker::Now;
 use crate::broker::api::{Answer, PullResult, Pulled, Reply};
 use crate::broker::features::traffic::{Total, Traffic};
-use crate::metrics::{Recorder, Snapshot, Stage};
+use crate::metrics::{Measurements, Recorder, Stage};
 use crate::store::commit_log::Timeline;
 
 pub struct Meter {
@@ -86,7 +86,7 @@ impl Meter {
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.recorder.snapshot()
+    pub fn measurements(&self) -> Measurements {
+        self.recorder.measurements()
     }
 }

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use crate::net::tls_session::TlsSession;
 use crate::runtime::memory::{Charge, Pool};
-use crate::runtime::tunnel::Tunnel;
 
 /// An empty buffer larger than this is freed.
 const KEPT_BYTES: usize = 2 << 20;
@@ -34,11 +34,11 @@ impl Output {
     }
 
     /// Encrypts what [`start`](Self::start), which must come next, is going to send.
-    pub fn seal(&mut self, tunnel: &mut Tunnel) -> io::Result<()> {
-        if self.sending.is_some() || (self.bytes.is_empty() && !tunnel.has_output()) {
+    pub fn seal(&mut self, tls: &mut TlsSession) -> io::Result<()> {
+        if self.sending.is_some() || (self.bytes.is_empty() && !tls.has_output()) {
             return Ok(());
         }
-        let sealed = tunnel.seal(&self.bytes, &mut self.spare);
+        let sealed = tls.seal(&self.bytes, &mut self.spare);
         self.bytes.clear();
         if self.bytes.capacity() > KEPT_BYTES || !self.charge.pool().is_ample() {
             self.bytes = Vec::new();

@@ -29,7 +29,7 @@ pub fn answer(query: ShardQuery, queues: &Queues, meter: &Meter, now: Instant) {
         }
         ShardQuery::Summary(to) => send(to, traffic.summary()),
         ShardQuery::Uncounted(to) => send(to, traffic.uncounted),
-        ShardQuery::Histograms(to) => send(to, meter.snapshot()),
+        ShardQuery::Histograms(to) => send(to, meter.measurements()),
     }
 }
 

@@ -1,4 +1,5 @@
-//! One connection's TLS. It turns bytes into bytes, and leaves the socket to its owner.
+//! One connection's TLS, without I/O. The owner of the socket feeds in what arrives and what is to
+//! be sent, and gets plain text and records back, in order.
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, Write};
@@ -9,9 +10,9 @@ use rustls::{ClientConnection, Connection, ServerConfig, ServerConnection};
 
 use crate::protocol::dialer::Dialer;
 
-/// The first byte of a handshake. That of a frame is 0.
+/// The first byte of a handshake. A frame's first byte is 0.
 const HANDSHAKE: u8 = 0x16;
-/// It bounds what a stranger can make a connection hold. Real ones take a few KiB.
+/// Bounds what a stranger can make a connection buffer. Real handshakes take a few KiB.
 const MAX_HANDSHAKE_BYTES: usize = 32 << 10;
 const RECORD_BYTES: usize = 16 << 10;
 const KEPT_BYTES: usize = 1 << 20;
@@ -21,15 +22,15 @@ thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-pub struct Tunnel {
-    tls: Connection,
-    /// How much it has received while the handshake was not over.
+pub struct TlsSession {
+    connection: Connection,
+    /// The bytes received during the handshake.
     handshake_bytes: usize,
-    /// Its peer may do without TLS.
+    /// The peer may do without TLS.
     is_optional: bool,
 }
 
-impl Tunnel {
+impl TlsSession {
     pub fn accept(config: Arc<ServerConfig>, is_optional: bool) -> io::Result<Box<Self>> {
         Ok(Self::new(ServerConnection::new(config).map_err(failure)?.into(), is_optional))
     }
@@ -40,42 +41,42 @@ impl Tunnel {
         Ok(Some(Self::new(ClientConnection::new(config, name).map_err(failure)?.into(), false)))
     }
 
-    fn new(mut tls: Connection, is_optional: bool) -> Box<Self> {
-        tls.set_buffer_limit(None);
-        Box::new(Self { tls, handshake_bytes: 0, is_optional })
+    fn new(mut connection: Connection, is_optional: bool) -> Box<Self> {
+        connection.set_buffer_limit(None);
+        Box::new(Self { connection, handshake_bytes: 0, is_optional })
     }
 
     /// Does the whole handshake on a blocking socket.
     pub fn shake_hands(&mut self, socket: &mut TcpStream) -> io::Result<()> {
-        while self.tls.is_handshaking() {
-            self.tls.complete_io(socket)?;
+        while self.connection.is_handshaking() {
+            self.connection.complete_io(socket)?;
         }
         Ok(())
     }
 
-    /// Whether its peer has begun a handshake and not finished it.
+    /// Whether the peer has begun a handshake and not finished it.
     pub fn is_in_handshake(&self) -> bool {
-        self.handshake_bytes > 0 && self.tls.is_handshaking()
+        self.handshake_bytes > 0 && self.connection.is_handshaking()
     }
 
-    /// Whether it has something of its own to send, which [`seal`](Self::seal) gives.
+    /// Whether the session has records of its own to send, which [`seal`](Self::seal) gives.
     pub fn has_output(&self) -> bool {
-        self.tls.wants_write()
+        self.connection.wants_write()
     }
 
     /// Decrypts `buffer[from..]`, which has just arrived. The result may be longer by one record.
-    /// A tunnel whose peer turns out to do without it, and may, is removed from its `place`.
+    /// An optional session whose peer turns out to use no TLS is removed from its `place`.
     pub fn open(
         place: &mut Option<Box<Self>>,
         buffer: &mut Vec<u8>,
         from: usize,
     ) -> io::Result<()> {
-        let (Some(tunnel), Some(&first)) = (place.as_mut(), buffer.get(from)) else {
+        let (Some(tls), Some(&first)) = (place.as_mut(), buffer.get(from)) else {
             return Ok(());
         };
-        let is_new = tunnel.handshake_bytes == 0 && matches!(tunnel.tls, Connection::Server(_));
+        let is_new = tls.handshake_bytes == 0 && matches!(tls.connection, Connection::Server(_));
         if is_new && first != HANDSHAKE {
-            if !tunnel.is_optional {
+            if !tls.is_optional {
                 return Err(io::Error::other("it does not use TLS, which --tls-mode enforces"));
             }
             *place = None;
@@ -84,7 +85,7 @@ impl Tunnel {
         SCRATCH.with_borrow_mut(|scratch| {
             scratch.extend_from_slice(&buffer[from..]);
             buffer.truncate(from);
-            let outcome = tunnel.decrypt(scratch, buffer);
+            let outcome = tls.decrypt(scratch, buffer);
             scratch.clear();
             scratch.shrink_to(KEPT_BYTES);
             outcome
@@ -93,20 +94,21 @@ impl Tunnel {
 
     fn decrypt(&mut self, mut wire: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
         while !wire.is_empty() {
-            let taken = self.tls.read_tls(&mut wire).map_err(failure)?;
+            let taken = self.connection.read_tls(&mut wire).map_err(failure)?;
             if taken == 0 {
                 // The peer has said that it is closing.
                 break;
             }
-            if self.tls.is_handshaking() {
+            if self.connection.is_handshaking() {
                 self.handshake_bytes += taken;
             }
-            let ready = self.tls.process_new_packets().map_err(failure)?.plaintext_bytes_to_read();
-            if self.handshake_bytes > MAX_HANDSHAKE_BYTES && self.tls.is_handshaking() {
+            let ready =
+                self.connection.process_new_packets().map_err(failure)?.plaintext_bytes_to_read();
+            if self.handshake_bytes > MAX_HANDSHAKE_BYTES && self.connection.is_handshaking() {
                 return Err(failure("the handshake is longer than 32 KiB"));
             }
             plain.reserve_exact(ready);
-            let (end, mut reader) = (plain.len() + ready, self.tls.reader());
+            let (end, mut reader) = (plain.len() + ready, self.connection.reader());
             while plain.len() < end {
                 let piece = reader.fill_buf()?;
                 plain.extend_from_slice(piece);
@@ -117,14 +119,15 @@ impl Tunnel {
         Ok(())
     }
 
-    /// Appends to `wire` what it has to send, and then `plain`, encrypted. Before the handshake is
-    /// over, it keeps `plain` for later. It fails once TLS 1.2 has used up its key, at 2²⁴ records.
+    /// Appends to `wire` the session's own records, and then `plain`, encrypted. During the
+    /// handshake `plain` is kept for later. Sealing fails once TLS 1.2 has used up its key, at 2²⁴
+    /// records.
     pub fn seal(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> io::Result<()> {
         wire.reserve(plain.len() + plain.len().div_ceil(RECORD_BYTES) * 32);
         for piece in plain.chunks(RECORD_BYTES).chain([&[][..]]) {
-            self.tls.writer().write_all(piece).map_err(failure)?;
-            while self.tls.wants_write() {
-                self.tls.write_tls(wire).map_err(failure)?;
+            self.connection.writer().write_all(piece).map_err(failure)?;
+            while self.connection.wants_write() {
+                self.connection.write_tls(wire).map_err(failure)?;
             }
         }
         Ok(())
@@ -167,15 +170,15 @@ mod tests {
             .with_cert_resolver(tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap());
         let client = tls::client_config(tls::authorities(certificate.as_bytes()).unwrap(), None);
         let client = ClientConnection::new(client.unwrap(), "localhost".try_into().unwrap());
-        let mut from = Tunnel::new(client.unwrap().into(), false);
-        let mut to = Tunnel::accept(server.into(), false).unwrap();
-        while from.tls.is_handshaking() || to.tls.is_handshaking() {
+        let mut from = TlsSession::new(client.unwrap().into(), false);
+        let mut to = TlsSession::accept(server.into(), false).unwrap();
+        while from.connection.is_handshaking() || to.connection.is_handshaking() {
             let mut wire = Vec::new();
             from.seal(&[], &mut wire).unwrap();
             to.decrypt(&wire, &mut Vec::new()).unwrap();
             std::mem::swap(&mut from, &mut to);
         }
-        let mut server = if matches!(to.tls, Connection::Server(_)) { to } else { from };
+        let mut server = if matches!(to.connection, Connection::Server(_)) { to } else { from };
         let sealed = (0..200).take_while(|_| server.seal(b"reply", &mut Vec::new()).is_ok());
         assert!((90..=101).contains(&sealed.count()));
     }

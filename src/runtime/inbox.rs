@@ -32,34 +32,34 @@ impl Doorbell {
     }
 }
 
-/// A lock-free queue of letters to one thread, in the order in which they were posted.
-/// It has no limit of its own: senders take credits before they post.
+/// A lock-free queue of events to one thread, in the order in which they were posted. An inbox has
+/// no limit of its own: senders take credits before they post.
 #[derive(Debug)]
-pub struct Mailbox<T> {
-    letters: SegQueue<T>,
+pub struct Inbox<T> {
+    events: SegQueue<T>,
     bell: Arc<Doorbell>,
 }
 
-impl<T> Mailbox<T> {
+impl<T> Inbox<T> {
     pub fn new(bell: Arc<Doorbell>) -> Self {
-        Self { letters: SegQueue::new(), bell }
+        Self { events: SegQueue::new(), bell }
     }
 
-    pub fn post(&self, letter: T) {
-        self.letters.push(letter);
+    pub fn post(&self, event: T) {
+        self.events.push(event);
         self.bell.ring();
     }
 
     pub fn pop(&self) -> Option<T> {
-        self.letters.pop()
+        self.events.pop()
     }
 
     pub fn len(&self) -> usize {
-        self.letters.len()
+        self.events.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.letters.is_empty()
+        self.events.is_empty()
     }
 
     pub fn bell(&self) -> &Arc<Doorbell> {

@@ -14,31 +14,32 @@ use tokio::time::{sleep, timeout};
 use super::proxy::TrustedProxies;
 use crate::protocol::{Decoder, Refusal, RequestCode, Status, frame_len};
 
-/// Descriptors that connections leave to the store, beyond those that are open at the start.
+/// Descriptors that connections leave to the store, beyond the descriptors that are open at the
+/// start.
 const SPARE_FILES: u64 = 96;
 /// So many surplus connections at a time are told why. Any more are just closed.
 const EXPLAINED_AT_ONCE: usize = 16;
 const EXPLAIN_WITHIN: Duration = Duration::from_secs(1);
 /// A connection that says nothing at all is closed after as long as an idle one.
 const FIRST_BYTES_WITHIN: Duration = Duration::from_secs(120);
-/// Accepting fails for as long as there is no descriptor, so it must not spin.
+/// Accepting fails for as long as there is no descriptor, so the loop must not spin.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
-/// A connection's place among those that the process allows. Dropping it frees the place.
+/// One connection's share of the [`ConnectionLimit`], which is returned when this is dropped.
 pub type Permit = OwnedSemaphorePermit;
 
-/// The places for connections, which all the listeners of a process share.
+/// How many connections a process takes. All its listeners share the limit.
 #[derive(Clone, Debug)]
-pub struct Places {
+pub struct ConnectionLimit {
     pub count: usize,
     free: Arc<Semaphore>,
     explaining: Arc<Semaphore>,
     refusal: Refusal,
 }
 
-impl Places {
-    /// `most` places, or fewer if the limit on open files demands it. `own_files` is how many
+impl ConnectionLimit {
+    /// `most` limit, or fewer if the limit on open files demands it. `own_files` is how many
     /// descriptors the process's threads will keep open.
     pub fn new(most: usize, own_files: usize) -> Self {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
@@ -59,12 +60,12 @@ impl Places {
     }
 }
 
-/// A blocking socket for io_uring, its client's address, and its place.
+/// A blocking socket for io_uring, its client's address, and its permit.
 type Accepted = (TcpStream, SocketAddr, Permit);
 
 pub struct Listener {
     socket: tokio::net::TcpListener,
-    places: Places,
+    limit: ConnectionLimit,
     proxies: TrustedProxies,
     /// Connections whose first bytes have yet to show whether a balancer has made them.
     silent: JoinSet<Option<Accepted>>,
@@ -74,12 +75,12 @@ pub struct Listener {
 impl Listener {
     pub fn new(
         socket: std::net::TcpListener,
-        places: Places,
+        limit: ConnectionLimit,
         proxies: TrustedProxies,
     ) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let socket = tokio::net::TcpListener::from_std(socket)?;
-        Ok(Self { socket, places, proxies, silent: JoinSet::new(), warned_at: None })
+        Ok(Self { socket, limit, proxies, silent: JoinSet::new(), warned_at: None })
     }
 
     /// The next connection that there is room for, once it has sent something.
@@ -105,7 +106,7 @@ impl Listener {
 
     fn admit(&mut self, stream: tokio::net::TcpStream, peer: SocketAddr) {
         let proxies = self.proxies.clone();
-        if let Ok(permit) = self.places.free.clone().try_acquire_owned() {
+        if let Ok(permit) = self.limit.free.clone().try_acquire_owned() {
             self.silent.spawn(async move {
                 let opening = timeout(FIRST_BYTES_WITHIN, open(stream, peer, &proxies));
                 let (stream, client) =
@@ -114,9 +115,9 @@ impl Listener {
             });
             return;
         }
-        let refusal = self.places.refusal.clone();
+        let refusal = self.limit.refusal.clone();
         self.warn(&refusal.remark);
-        if let Ok(permit) = self.places.explaining.clone().try_acquire_owned() {
+        if let Ok(permit) = self.limit.explaining.clone().try_acquire_owned() {
             let explanation = refuse_first_request(stream, peer, proxies, refusal);
             tokio::spawn(async move { drop((timeout(EXPLAIN_WITHIN, explanation).await, permit)) });
         }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
-use super::memory::Pool;
-use super::tunnel::Tunnel;
+use super::tls_session::TlsSession;
 use crate::protocol::frame_len;
+use crate::runtime::memory::Pool;
 
 const MIN_READ_BYTES: usize = 2048;
 /// A frame that has begun must go on within this time, so that nobody sits on the pool.
 const REST_WITHIN: Duration = Duration::from_secs(5);
-/// What all connections together may hold of frames, beyond a small one each.
+/// What all connections together may buffer of frames, beyond a small one each.
 static LARGE_FRAMES: Pool = Pool::new(48 << 20);
 
 /// A connection that is read a frame at a time.
@@ -23,16 +23,16 @@ static LARGE_FRAMES: Pool = Pool::new(48 << 20);
 /// only thing to do with the connection is to drop it, which shuts the socket down.
 pub struct Framed {
     stream: TcpStream,
-    tunnel: Option<Box<Tunnel>>,
+    tls: Option<Box<TlsSession>>,
     unread: Vec<u8>,
-    /// Its peer has proved who it is, so strangers who fill the pool do not keep its frames out.
+    /// The peer has authenticated, so its frames are read even when strangers have filled the pool.
     pub is_trusted: bool,
 }
 
 impl Framed {
-    pub fn new(stream: TcpStream, tunnel: Option<Box<Tunnel>>) -> io::Result<Self> {
+    pub fn new(stream: TcpStream, tls: Option<Box<TlsSession>>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, tunnel, unread: Vec::new(), is_trusted: false })
+        Ok(Self { stream, tls, unread: Vec::new(), is_trusted: false })
     }
 
     /// The next frame, or `None` once the peer has closed the connection.
@@ -48,7 +48,7 @@ impl Framed {
             let mut buffer = std::mem::take(&mut self.unread);
             let large = buffer.len() >= MIN_READ_BYTES;
             // A record gives nothing until it is whole, so it must not trickle through a small gap.
-            let least_room = if self.tunnel.is_some() { MIN_READ_BYTES / 2 } else { 1 };
+            let least_room = if self.tls.is_some() { MIN_READ_BYTES / 2 } else { 1 };
             if buffer.capacity() - buffer.len() < least_room {
                 let more = buffer
                     .len()
@@ -60,7 +60,7 @@ impl Framed {
                 buffer.reserve_exact(more);
                 charge.set(buffer.capacity().saturating_sub(MIN_READ_BYTES));
             }
-            let (held, spare) = (buffer.len(), buffer.len()..buffer.capacity());
+            let (filled, spare) = (buffer.len(), buffer.len()..buffer.capacity());
             let (received, buffer) = tokio::time::timeout(
                 if large { REST_WITHIN } else { Duration::MAX },
                 self.stream.read(buffer.slice(spare)),
@@ -70,9 +70,9 @@ impl Framed {
             if received? == 0 {
                 return Ok(None);
             }
-            let opened = Tunnel::open(&mut self.tunnel, &mut self.unread, held);
-            // After a failure, this is the alert that tells the peer why.
-            if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.has_output()) {
+            let opened = TlsSession::open(&mut self.tls, &mut self.unread, filled);
+            // After a failure, the output is the alert that tells the peer why.
+            if self.tls.as_ref().is_some_and(|tls| tls.has_output()) {
                 let written = self.write(Vec::new()).await;
                 opened.and(written)?;
             } else {
@@ -82,8 +82,8 @@ impl Framed {
     }
 
     pub async fn write(&mut self, mut frames: Vec<u8>) -> io::Result<()> {
-        if let Some(tunnel) = &mut self.tunnel {
-            tunnel.seal(&std::mem::take(&mut frames), &mut frames)?;
+        if let Some(tls) = &mut self.tls {
+            tls.seal(&std::mem::take(&mut frames), &mut frames)?;
         }
         self.stream.write_all(frames).await.0
     }
@@ -91,7 +91,7 @@ impl Framed {
 
 impl Drop for Framed {
     fn drop(&mut self) {
-        // It fails only if the peer has already gone.
+        // The shutdown fails only if the peer has already gone.
         let _ = self.stream.shutdown(Shutdown::Both);
     }
 }

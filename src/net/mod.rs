@@ -1,0 +1,7 @@
+//! Remoting connections: how they are accepted, their PROXY headers, their TLS, and whole frames
+//! for the threads off the hot path.
+
+pub mod framed;
+pub mod listener;
+pub mod proxy;
+pub mod tls_session;
