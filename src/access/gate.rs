@@ -8,7 +8,7 @@ use crate::protocol::bodies::{GroupConfig, Heartbeat, LockRequest};
 use crate::protocol::{Command, Refusal, RequestCode as Code};
 
 const REPLY_TOPIC_SUFFIX: &[u8] = b"_REPLY_TOPIC";
-/// The broker serves none that is longer.
+/// The broker serves no longer JSON body.
 const MAX_JSON_BYTES: usize = 2 << 20;
 
 type Verdict = Result<(), Refusal>;
@@ -52,10 +52,10 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
         Code::HEARTBEAT | Code::LOCK_QUEUES | Code::UNLOCK_QUEUES | Code::PUT_GROUP => {
             by_body(account, request)
         }
-        // These touch only the connection's own memberships, or nothing.
+        // These requests touch only the connection's own memberships, or nothing.
         Code::UNREGISTER_CLIENT | Code::CHECK_SUBSCRIPTION => Ok(()),
 
-        // These name a message by its offset. Its topic is checked where it is found.
+        // These requests name a message by its offset, so its topic is checked once it is found.
         Code::VIEW_MESSAGE | Code::END_TRANSACTION => Ok(()),
         Code::RECALL => topic(Publish),
         Code::SEND_BACK => group(Subscribe, "group"),

@@ -9,7 +9,7 @@ use crate::message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
 
-/// Its value has a bit for each grant that is enough for it.
+/// A right's value has a bit for each grant that is enough for that right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
     Publish = 0b101,
@@ -55,7 +55,7 @@ impl Grants {
 #[derive(Debug)]
 pub struct Account {
     pub(super) credentials: Credentials,
-    /// It may do everything.
+    /// An administrator may do everything.
     pub(super) is_admin: bool,
     pub(super) topics: Grants,
     pub(super) groups: Grants,

@@ -156,7 +156,7 @@ impl Source {
             .request(RequestCode::PULL)
             .field("queueOffset", offset)
             .field("maxMsgNums", MAX_MESSAGES)
-            .field("sysFlag", pull_flag::SUBSCRIPTION | if wait { pull_flag::HOLD } else { 0 })
+            .field("sysFlag", pull_flag::SUBSCRIPTION | if wait { pull_flag::SUSPEND } else { 0 })
             .field("commitOffset", 0)
             .field("suspendTimeoutMillis", LONG_POLL.as_millis())
             .field("subVersion", 0)

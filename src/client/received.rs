@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::{Error, Queue, compression};
-use crate::message::record::Record;
-use crate::message::{LogOffset, Timestamp, ids, names, properties};
+use crate::message::record::{Record, offset_id};
+use crate::message::{LogOffset, Timestamp, names, properties};
 
 /// A message read from a queue. Clones share its bytes.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Received {
             };
             let id = match record.property("UNIQ_KEY") {
                 Some(id) => String::from_utf8_lossy(id).into(),
-                None => ids::offset_id(&record.store_host(), record.stamps().log_offset),
+                None => offset_id(&record.store_host(), record.stamps().log_offset),
             };
             let bytes = body.slice_ref(record.as_bytes());
             rest = &rest[bytes.len()..];

@@ -6,8 +6,6 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Host;
-
 macro_rules! position {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -124,12 +122,6 @@ impl TagHash {
             String::from_utf8_lossy(tag).encode_utf16().fold(0, step)
         })
     }
-}
-
-/// The id by which clients find a record: the broker's address and the log offset.
-pub fn offset_id(host: &Host, offset: LogOffset) -> String {
-    let bytes = host.as_bytes().iter().copied().chain(offset.0.to_be_bytes());
-    bytes.map(|byte| format!("{byte:02X}")).collect()
 }
 
 /// A number as the 16 upper-case hexadecimal digits that message ids are made of.

@@ -45,7 +45,7 @@ pub fn group(name: &[u8]) -> Result<&str, NameError> {
     check("group", name, MAX_GROUP_BYTES)
 }
 
-/// Clients build it from an address and an instance name, so it may hold anything.
+/// Clients build their id from an address and an instance name, so it may hold anything.
 pub fn client_id(id: &str) -> Result<&str, NameError> {
     match id.len() {
         ..=MAX_CLIENT_ID_BYTES => Ok(id),

@@ -19,12 +19,12 @@ pub struct Pair<'a> {
 #[derive(Clone, Copy)]
 pub struct Piece<'a> {
     bytes: &'a [u8],
-    /// Where it ends in the text.
+    /// Where the piece ends in the text.
     pub end: usize,
 }
 
 impl<'a> Piece<'a> {
-    /// Its value, if it has this name. For a constant that takes no search.
+    /// The value, if the piece has this name. With a constant `name`, this needs no search.
     #[inline(always)]
     pub fn named(self, name: &str) -> Option<&'a [u8]> {
         self.bytes.strip_prefix(name.as_bytes())?.strip_prefix(&[NAME_END])

@@ -44,6 +44,12 @@ impl Host {
     }
 }
 
+/// The id by which clients find a record: the broker's address and the log offset.
+pub fn offset_id(host: &Host, offset: LogOffset) -> String {
+    let bytes = host.as_bytes().iter().copied().chain(offset.0.to_be_bytes());
+    bytes.map(|byte| format!("{byte:02X}")).collect()
+}
+
 impl From<SocketAddr> for Host {
     fn from(address: SocketAddr) -> Self {
         let mut bytes = [0; 20];
@@ -73,10 +79,10 @@ pub struct Draft<'a> {
     pub born_host: &'a Host,
     pub store_host: &'a Host,
     pub reconsume_times: i32,
-    /// Of the half message that this one commits, or 0.
+    /// The log offset of the half message that this one commits, or 0.
     pub half_offset: LogOffset,
     pub body: &'a [u8],
-    /// The producer's properties, then the broker's. They are joined as they are.
+    /// The producer's properties, then the broker's. The two parts are joined as they are.
     pub properties: [&'a [u8]; 2],
 }
 
@@ -216,7 +222,7 @@ impl<'a> Record<'a> {
         be_u32(self.bytes, QUEUE_ID_AT)
     }
 
-    /// Empty if it is not text, which a stored record's always is.
+    /// Empty if the topic is not UTF-8, which never happens in a stored record.
     pub fn topic_name(&self) -> &'a str {
         str::from_utf8(self.topic()).unwrap_or_default()
     }

@@ -1,6 +1,5 @@
 //! Reads a broker's registration, request 103: its fields, and its body in either encoding.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Buf;
@@ -10,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::table::{ConnectionId, Listing, Registrant};
 use crate::protocol::bodies::{QueueMapping, Registration, TopicConfig, TopicTable};
 use crate::protocol::bodies::{body_crc, from_fastjson, registration_field as field};
-use crate::protocol::{Command, MAX_FRAME_BYTES, Refusal, Status};
+use crate::protocol::{Command, MAX_FRAME_BYTES, Refusal};
 
 pub fn registrant<'a>(
     request: &Command<'a>,
@@ -44,21 +43,21 @@ pub fn optional_text<'a>(request: &Command<'a>, name: &str) -> Result<Option<&'a
 pub fn topics(request: &Command) -> Result<TopicTable, Refusal> {
     let checksum = request.int_or("bodyCrc32", 0i64)?;
     if checksum != 0 && checksum != i64::from(body_crc(request.body)) {
-        return Err(failure("the body does not match its checksum, bodyCrc32"));
+        return Err(Refusal::failed("the body does not match its checksum, bodyCrc32"));
     }
     let registration = match request.body {
         [] => Registration::default(),
         body if request.bool_or("compressed", false) => inflate(body).map_err(|error| {
-            failure(format_args!("the body is not a compressed topic table: {error}"))
+            Refusal::failed(format_args!("the body is not a compressed topic table: {error}"))
         })?,
         // Apache's 5.x broker leaves the field false when it compresses, which no name server takes.
         body => from_fastjson(body).map_err(|error| {
             let cure = "on Apache's 5.x broker, set compressedRegister=false";
-            failure(format_args!("the body is not a broker's topic table: {error}; {cure}"))
+            Refusal::failed(format_args!("the body is not a broker's topic table: {error}; {cure}"))
         })?,
     };
     if !registration.filter_server_list.is_empty() {
-        return Err(failure("filter servers are not supported; set filterServerNums=0"));
+        return Err(Refusal::failed("filter servers are not supported; set filterServerNums=0"));
     }
     Ok(registration.topic_config_serialize_wrapper)
 }
@@ -109,8 +108,4 @@ fn topic_line(line: &[u8]) -> Option<TopicConfig> {
     let mut number = || words.next()?.parse().ok();
     let (read_queue_nums, write_queue_nums, perm) = (number()?, number()?, number()?);
     Some(TopicConfig { topic_name, read_queue_nums, write_queue_nums, perm, ..Default::default() })
-}
-
-pub fn failure(remark: impl Display) -> Refusal {
-    Refusal::new(Status::SYSTEM_ERROR, remark)
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::bodies::{self, Keys};
-use super::registration::{self, failure, optional_text};
+use super::registration::{self, optional_text};
 use super::table::{Broker, ConnectionId, Listing, MASTER_ID, RouteTable};
 use super::unsent::Unsent;
 use super::values::{Contents, Values};
@@ -81,7 +81,7 @@ pub async fn answer(
     frame.finish(reply.body.as_bytes());
     if out.len() - start > MAX_FRAME_BYTES {
         out.truncate(start);
-        Refusal::new(Status::SYSTEM_ERROR, "the reply would exceed the frame limit of 16 MiB")
+        Refusal::failed("the reply would exceed the frame limit of 16 MiB")
             .write(request.head, out);
     }
 }
@@ -217,9 +217,9 @@ fn register_topic(table: &mut RouteTable, request: &Command) -> Result<Reply, Re
     }
     let topic = request.text("topic")?;
     let route: Route = from_fastjson(request.body)
-        .map_err(|error| failure(format_args!("the body is not a route: {error}")))?;
+        .map_err(|error| Refusal::failed(format_args!("the body is not a route: {error}")))?;
     let shares = route.queue_datas.iter().map(|it| (&*it.broker_name, (&it.config).into()));
-    table.put_shares(topic, &Vec::from_iter(shares)).map_err(failure)?;
+    table.put_shares(topic, &Vec::from_iter(shares)).map_err(Refusal::failed)?;
     Ok(Reply::default())
 }
 
@@ -231,7 +231,7 @@ fn register(
     now: Instant,
 ) -> Result<Reply, Refusal> {
     let registrant = registration::registrant(request, connection)?;
-    table.register(registrant, &registration::topics(request)?, now).map_err(failure)?;
+    table.register(registrant, &registration::topics(request)?, now).map_err(Refusal::failed)?;
 
     let mut reply = match registrant.listing {
         // Only RingMQ's broker states its listing, and that broker has no use for the table of

@@ -10,7 +10,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::protocol::{Refusal, Status};
+use crate::protocol::Refusal;
 use crate::store::disk::{Access, Directory, Disk};
 
 /// This folder has a lock of its own, so a broker can use the data directory that contains it.
@@ -81,8 +81,7 @@ impl Values {
             Ok((storage.rewrite(change)?, storage))
         };
         let written = tokio::task::spawn_blocking(write).await.expect("a panic ends the process");
-        let (contents, _turn) =
-            written.map_err(|error| Refusal::new(Status::SYSTEM_ERROR, error))?;
+        let (contents, _turn) = written.map_err(Refusal::failed)?;
         self.current.replace(contents);
         Ok(())
     }

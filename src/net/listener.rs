@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::proxy::TrustedProxies;
-use crate::protocol::{Decoder, Refusal, RequestCode, Status, frame_len};
+use crate::protocol::{Decoder, Refusal, RequestCode, frame_len};
 
 /// Descriptors that connections leave to the store, beyond the descriptors that are open at the
 /// start.
@@ -39,8 +39,8 @@ pub struct ConnectionLimit {
 }
 
 impl ConnectionLimit {
-    /// `most` limit, or fewer if the limit on open files demands it. `own_files` is how many
-    /// descriptors the process's threads will keep open.
+    /// Allows `most` connections, or fewer if the limit on open files demands it. `own_files` is
+    /// how many descriptors the process's threads will keep open.
     pub fn new(most: usize, own_files: usize) -> Self {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
         let by_files = files.saturating_sub(SPARE_FILES + own_files as u64).max(files / 4) as usize;
@@ -51,7 +51,7 @@ impl ConnectionLimit {
             count,
             free: Semaphore::new(count).into(),
             explaining: Semaphore::new(EXPLAINED_AT_ONCE).into(),
-            refusal: Refusal::new(Status::SYSTEM_ERROR, remark),
+            refusal: Refusal::failed(remark),
         }
     }
 

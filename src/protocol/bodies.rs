@@ -148,7 +148,8 @@ pub mod registration_field {
     /// RingMQ's own: the request is the first, or the last, of a list of all the broker's topics.
     pub const LISTING_BEGINS: &str = "listingBegins";
     pub const LISTING_ENDS: &str = "listingEnds";
-    /// RingMQ's own, in the reply: this name server acts on those two, and on `deletedTopics`.
+    /// RingMQ's own, in the reply: this name server acts on the two fields of a listing, and on
+    /// `deletedTopics`.
     pub const REMOVES_TOPICS: &str = "removesTopics";
 }
 

@@ -37,7 +37,7 @@ impl RequestCode {
     pub const RECALL: Self = Self(370);
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
-    pub const HELD_COUNTS: Self = Self(30_002);
+    pub const DEFERRED_COUNTS: Self = Self(30_002);
 
     // RingMQ's own, between the replicas of a broker and from the tools that steer them.
     pub const REPLICA_STATE: Self = Self(30_010);

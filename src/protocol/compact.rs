@@ -1,23 +1,24 @@
 //! The fast path for JSON headers, which runs once for each message.
 //!
-//! It knows only the shape that the Java and Go clients write: no white space, the usual keys,
-//! strings as values, and no escapes but those of control characters. Matching that as literal
-//! text takes a fraction of the time of real parsing. Anything else is left to [`super::json`].
+//! This parser knows only the shape that the Java and Go clients write: no white space, the usual
+//! keys, strings as values, and no escapes but those of control characters. Matching that as
+//! literal text takes a fraction of the time of real parsing. Anything else is left to
+//! [`super::json`].
 
 use std::ops::Range;
 
-use super::decode::Span;
-use super::{Decoder, Head};
+use super::fields::{Fields, Span};
+use super::head::Head;
 use crate::message::search;
 
 /// Where a send has the values that differ from one to the next: its queue, its time, its
 /// properties and its `opaque`, in that order.
 pub(super) type Variables = [Range<usize>; 4];
 
-/// `None` says nothing about the header, and leaves the decoder to be cleared. A send in Java's
+/// `None` says nothing about the header, and leaves `decoded` to be cleared. A send in Java's
 /// order comes with its variables.
 #[inline]
-pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<(Head, Option<Variables>)> {
+pub(super) fn parse(text: &[u8], decoded: &mut Fields) -> Option<(Head, Option<Variables>)> {
     let (mut cursor, mut variables, mut rounds) = (Cursor::new(text), Variables::default(), 0);
     cursor.expect(br#"{"code":"#)?;
     let mut head = Head { code: cursor.int()?, ..Head::default() };
@@ -26,7 +27,7 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<(Head, Option<
         let start = cursor.at();
         rounds += 1;
         if cursor.eat(br#","extFields":{"#) {
-            cursor.fields(decoder, &mut variables)?;
+            cursor.fields(decoded, &mut variables)?;
         }
         if cursor.eat(br#","flag":"#) {
             head.flag = cursor.int()?;
@@ -38,7 +39,7 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<(Head, Option<
             variables[3] = start..cursor.at();
         }
         if cursor.eat(br#","remark":""#) {
-            decoder.remark = cursor.string(&mut decoder.unescaped)?;
+            decoded.remark = cursor.string(&mut decoded.unescaped)?;
         }
         if cursor.eat(br#","serializeTypeCurrentRPC":"#) {
             cursor.expect(br#""JSON""#)?;
@@ -53,7 +54,7 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Option<(Head, Option<
     Some((head, (rounds == 1 && variables.iter().all(|it| it.start > 0)).then_some(variables)))
 }
 
-/// Its methods are all inlined, so that it lives in registers.
+/// All methods are inlined, so that a cursor lives in registers.
 pub(super) struct Cursor<'a> {
     text: &'a [u8],
     pub rest: &'a [u8],
@@ -95,19 +96,19 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    fn fields(&mut self, decoder: &mut Decoder, variables: &mut Variables) -> Option<()> {
+    fn fields(&mut self, decoded: &mut Fields, variables: &mut Variables) -> Option<()> {
         if self.eat(br#""a":""#) {
-            decoder.letters[0] = self.string(&mut decoder.unescaped)?;
+            decoded.letters[0] = self.string(&mut decoded.unescaped)?;
             macro_rules! in_order {
-                ($($letter:literal)*) => {$(self.letter::<$letter>(decoder, variables)?;)*};
+                ($($letter:literal)*) => {$(self.letter::<$letter>(decoded, variables)?;)*};
             }
             in_order!(b'b' b'c' b'd' b'e' b'f' b'g' b'h' b'i' b'j' b'k' b'l' b'm' b'n');
         } else if !self.rest.starts_with(b"}") {
-            self.field(decoder)?;
+            self.field(decoded)?;
         }
         while self.eat(b",") {
             *variables = Variables::default();
-            self.field(decoder)?;
+            self.field(decoded)?;
         }
         self.expect(b"}")
     }
@@ -116,12 +117,12 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     fn letter<const LETTER: u8>(
         &mut self,
-        decoder: &mut Decoder,
+        decoded: &mut Fields,
         variables: &mut Variables,
     ) -> Option<()> {
         if self.eat(&[b',', b'"', LETTER, b'"', b':', b'"']) {
             let start = self.at();
-            decoder.letters[usize::from(LETTER - b'a')] = self.string(&mut decoder.unescaped)?;
+            decoded.letters[usize::from(LETTER - b'a')] = self.string(&mut decoded.unescaped)?;
             if let Some(variable) = b"egi".iter().position(|it| *it == LETTER) {
                 variables[variable] = start..self.at();
             }
@@ -130,12 +131,12 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    fn field(&mut self, decoder: &mut Decoder) -> Option<()> {
+    fn field(&mut self, decoded: &mut Fields) -> Option<()> {
         self.expect(b"\"")?;
-        let name = self.string(&mut decoder.unescaped)?;
+        let name = self.string(&mut decoded.unescaped)?;
         self.expect(b":\"")?;
-        let value = self.string(&mut decoder.unescaped)?;
-        decoder.push_field(self.text, name, value).ok()
+        let value = self.string(&mut decoded.unescaped)?;
+        decoded.push(self.text, name, value).ok()
     }
 
     /// Takes the rest of a string whose opening quote has been taken.
@@ -178,7 +179,7 @@ fn unescape(text: &[u8], out: &mut Vec<u8>) -> Option<(Span, usize)> {
             (rest, room) = (&rest[CHUNK..], &mut room[CHUNK..]);
             continue;
         }
-        // It is the value of the last digit if all before that are the same.
+        // The result is the last digit's value if all the bytes before it match `\u000`.
         let escape = u64::from_le_bytes(*window[plain..].first_chunk()?);
         match ((escape ^ CONTROL) & 0xFFFF_FFFF_FFFF).rotate_right(40) {
             control @ 0..=9 => target[plain] = control as u8,
@@ -199,7 +200,7 @@ fn unescape(text: &[u8], out: &mut Vec<u8>) -> Option<(Span, usize)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::json;
+    use crate::protocol::{Command, json};
 
     const HEADERS: [&str; 2] = [
         r#"{"code":310,"extFields":{"a":"app","e":"3","i":"UNIQ_KEY\u0001FD0000000000000000000000000000025E234E0E\u0002TAGS\u0001a\u0002","n":""},"flag":0,"language":"JAVA","opaque":-11,"serializeTypeCurrentRPC":"JSON","version":513}"#,
@@ -215,13 +216,14 @@ mod tests {
                 let (at, byte) = (random.usize(..text.len()), random.choice(br#"{}":,\-u09 "#));
                 text.splice(at..at + random.usize(..2), byte.copied().filter(|_| random.bool()));
             }
-            let (mut fast, mut general) = (Decoder::default(), Decoder::default());
+            let (mut fast, mut general) = (Fields::default(), Fields::default());
             let Some((head, _)) = parse(&text, &mut fast) else {
                 assert_ne!(text, header.as_bytes());
                 continue;
             };
             assert_eq!(json::parse(&text, &mut general), Ok(head));
-            let [fast, general] = [&fast, &general].map(|it| it.command(head, &text, &[]));
+            let [fast, general] =
+                [&fast, &general].map(|it| Command { head, body: &[], header: &text, decoded: it });
             assert!(fast.fields().eq(general.fields()) && fast.remark() == general.remark());
             accepted += usize::from(text != header.as_bytes());
         }

@@ -1,6 +1,6 @@
 //! Writes frames straight into an output buffer.
 
-use super::{Encoding, Head};
+use super::head::{Encoding, Head};
 
 /// One frame being appended to a buffer: the head, then any fields, then [`finish`](Self::finish).
 #[must_use = "the frame is incomplete until `finish` is called"]

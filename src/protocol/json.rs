@@ -1,8 +1,8 @@
-//! The general parser of JSON headers, as lenient as Apache's. It records where the fields lie,
-//! and copies only strings that hold escapes.
+//! The general parser of JSON headers, as lenient as Apache's. The parser records where the fields
+//! lie, and copies only strings that hold escapes.
 
-use super::decode::Span;
-use super::{Decoder, FrameError, Head};
+use super::fields::{Fields, FrameError, Span};
+use super::head::Head;
 use crate::message::decimal::decimal;
 use crate::message::search;
 
@@ -11,8 +11,8 @@ const MAX_DEPTH: usize = 16;
 
 type Parsed<T> = Result<T, FrameError>;
 
-pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Parsed<Head> {
-    let mut parser = Parser { text, at: 0, decoder };
+pub(super) fn parse(text: &[u8], decoded: &mut Fields) -> Parsed<Head> {
+    let mut parser = Parser { text, at: 0, decoded };
     let mut head = Head::default();
     let mut has_code = false;
     parser.object(|parser, name| {
@@ -21,7 +21,7 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Parsed<Head> {
             b"flag" => head.flag = parser.int()?,
             b"opaque" => head.opaque = parser.int()?,
             b"version" => head.version = parser.int()?,
-            b"remark" => parser.decoder.remark = parser.value(0)?,
+            b"remark" => parser.decoded.remark = parser.value(0)?,
             b"extFields" => parser.fields()?,
             _ => drop(parser.value(0)?),
         }
@@ -33,7 +33,7 @@ pub(super) fn parse(text: &[u8], decoder: &mut Decoder) -> Parsed<Head> {
 struct Parser<'a> {
     text: &'a [u8],
     at: usize,
-    decoder: &'a mut Decoder,
+    decoded: &'a mut Fields,
 }
 
 impl Parser<'_> {
@@ -42,7 +42,7 @@ impl Parser<'_> {
     }
 
     fn resolve(&self, span: Span) -> &[u8] {
-        span.resolve(self.text, &self.decoder.unescaped)
+        span.resolve(self.text, &self.decoded.unescaped)
     }
 
     /// Skips white space, and returns the next byte without taking it.
@@ -89,7 +89,7 @@ impl Parser<'_> {
         }
         self.object(|parser, name| {
             let value = parser.value(0)?;
-            parser.decoder.push_field(parser.text, name, value)
+            parser.decoded.push(parser.text, name, value)
         })
     }
 
@@ -165,19 +165,19 @@ impl Parser<'_> {
 
     /// Unescapes the string that began at `plain`, whose first backslash has just been taken.
     fn escaped_string(&mut self, mut plain: usize) -> Parsed<Span> {
-        let start = self.decoder.unescaped.len();
+        let start = self.decoded.unescaped.len();
         let mut stop = b'\\';
         loop {
-            self.decoder.unescaped.extend_from_slice(&self.text[plain..self.at - 1]);
+            self.decoded.unescaped.extend_from_slice(&self.text[plain..self.at - 1]);
             if stop == b'"' {
-                let end = self.decoder.unescaped.len();
+                let end = self.decoded.unescaped.len();
                 return Ok(Span::of_unescaped(start, end));
             }
             let character = self.escape()?;
             if character.is_ascii() {
-                self.decoder.unescaped.push(character as u8);
+                self.decoded.unescaped.push(character as u8);
             } else {
-                self.decoder.unescaped.extend(character.encode_utf8(&mut [0; 4]).bytes());
+                self.decoded.unescaped.extend(character.encode_utf8(&mut [0; 4]).bytes());
             }
             plain = self.at;
             stop = self.pass_plain_text()?;

@@ -12,7 +12,7 @@ use super::{Command, Decoder, Encoding, frame_len};
 
 pub const ACCESS_KEY: &str = "AccessKey";
 const SIGNATURE: &str = "Signature";
-/// Clients up to this version leave that field out of what they sign.
+/// Clients up to this version leave this field out of what they sign.
 const UNSIGNED_UNTIL: (i32, &[u8]) = (399, b"_UNIQUE_KEY_QUERY");
 /// The longest real request is a pull whose 20 fields are each written twice, beside 4 others.
 const MAX_FIELDS: usize = 48;
@@ -35,7 +35,7 @@ impl fmt::Debug for Credentials {
 }
 
 impl Credentials {
-    /// The error quotes neither, since they may have been swapped.
+    /// The error quotes neither the key nor the secret, since they may have been swapped.
     pub fn new(access_key: &str, secret: &str) -> Result<Self, &'static str> {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
         if !(1..=MAX_KEY_BYTES).contains(&access_key.len()) || !access_key.bytes().all(is_plain) {
@@ -89,7 +89,7 @@ impl Credentials {
     }
 }
 
-/// Signs frames that this crate has written. It keeps its buffers from call to call.
+/// Signs frames that this crate has written. A signer keeps its buffers from call to call.
 #[derive(Debug, Default)]
 pub struct Signer {
     decoder: Decoder,

@@ -1,9 +1,9 @@
 //! The fastest path for JSON headers. A producer's sends differ in only four values, so a header is
 //! first compared with the last send's, which takes a third of the time of [`super::compact`].
 
-use super::Head;
 use super::compact::{Cursor, Variables};
-use super::decode::{LETTERS, Span};
+use super::fields::{Fields, LETTERS, Span};
+use super::head::Head;
 
 const QUEUE: usize = (b'e' - b'a') as usize;
 const BORN_AT: usize = (b'g' - b'a') as usize;
@@ -33,13 +33,12 @@ impl Template {
         }
     }
 
-    /// `None` says nothing about the header, and leaves `letters` and `unescaped` to be cleared.
+    /// `None` says nothing about the header, and leaves the fields to be cleared.
     #[inline(always)]
     pub fn parse(
         &self,
         text: &[u8],
-        letters: &mut Letters,
-        unescaped: &mut Vec<u8>,
+        Fields { letters, unescaped, .. }: &mut Fields,
     ) -> Option<Head> {
         let [queue, born_at, properties, opaque] = &self.variables;
         let mut cursor = Cursor::new(text);
@@ -113,7 +112,7 @@ mod tests {
             // White space keeps a header off the fast paths. The second time, a header that has
             // become the template meets itself.
             let expected = decoded(&mut Decoder::default(), &[b" ", &header[..]].concat());
-            let hit = decoder.template.parse(&header, &mut Default::default(), &mut Vec::new());
+            let hit = decoder.template.parse(&header, &mut Default::default());
             matched += usize::from(hit.is_some());
             for _ in 0..2 {
                 assert_eq!(decoded(&mut decoder, &header), expected, "{}", header.escape_ascii());

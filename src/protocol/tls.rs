@@ -38,8 +38,8 @@ pub fn certified_key(chain: &[u8], key: &[u8]) -> io::Result<CertifiedKey> {
             "the key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519",
         )
     })?;
-    // Only as an authority does rustls read a certificate of X.509 version 1. It then keeps the
-    // public key without the header of its sequence.
+    // Only as an authority does rustls read a certificate of X.509 version 1. The parsed authority
+    // has the public key without the header of its sequence.
     let mut parsed = RootCertStore::empty();
     parsed.add(chain[0].clone()).map_err(io::Error::other)?;
     let certified = &parsed.roots[0].subject_public_key_info;
@@ -69,7 +69,7 @@ pub fn server_name(address: &str) -> io::Result<ServerName<'static>> {
     ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)
 }
 
-/// At least one.
+/// The certificates in `pem`, of which there must be at least one.
 pub fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_mark(pem)).collect();
     let all = all.ok().filter(|all| !all.is_empty());

@@ -2,8 +2,8 @@
 
 use crate::broker::api::{Error, RetryLimit};
 use crate::broker::features::deferred::DelayLevels;
-use crate::message::record::{Draft, Host, Record};
-use crate::message::{Timestamp, ids, properties};
+use crate::message::record::{Draft, Host, Record, offset_id};
+use crate::message::{Timestamp, properties};
 use crate::store::catalog::{Group, Topic};
 use crate::store::deferred::EncodedMessage;
 
@@ -50,7 +50,7 @@ impl Destination<'_> {
         levels: &DelayLevels,
         now: Timestamp,
     ) -> Result<(EncodedMessage, Option<Timestamp>), Error> {
-        let own_id = ids::offset_id(&record.store_host(), record.stamps().log_offset);
+        let own_id = offset_id(&record.store_host(), record.stamps().log_offset);
         let kept = |name, first: &str| {
             let earlier = record.property(name).filter(|value| !value.is_empty());
             earlier.map_or(first.into(), |value| String::from_utf8_lossy(value).into_owned())

@@ -14,8 +14,8 @@ use crate::broker::Config;
 use crate::broker::features::deferred::{DeferredCommand, Verdict};
 use crate::broker::features::send::Receipt;
 use crate::broker::services::deferred::DeferredService;
-use crate::message::record::{Record, Stamps};
-use crate::message::{LogOffset, QueueOffset, Timestamp, ids};
+use crate::message::record::{Record, Stamps, offset_id};
+use crate::message::{LogOffset, QueueOffset, Timestamp};
 use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, Status};
 use crate::store::deferred::{DeferredId, Kind};
 
@@ -31,7 +31,7 @@ pub fn write_deferred(
     let mut reply = FrameWriter::new(out, head)
         .plain("MSG_REGION", b"DefaultRegion")
         .plain("TRACE_ON", b"true")
-        .text("msgId", &ids::offset_id(&config.advertise.into(), id))
+        .text("msgId", &offset_id(&config.advertise.into(), id))
         .int("queueId", queue)
         .int("queueOffset", if receipt.producer_group.is_some() { receipt.due.0 } else { 0 })
         .text("transactionId", &receipt.unique_key);
@@ -122,7 +122,7 @@ pub fn write_check(half: DeferredId, record: &Record, config: &Config, out: &mut
         .int("tranStateTableOffset", half.due.0)
         .text("msgId", &unique_key)
         .text("transactionId", &unique_key)
-        .text("offsetMsgId", &ids::offset_id(&config.advertise.into(), half.id))
+        .text("offsetMsgId", &offset_id(&config.advertise.into(), half.id))
         .text("bname", &config.name)
         .text("topic", record.topic_name())
         .finish_with(|out| {

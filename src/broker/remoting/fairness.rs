@@ -52,7 +52,7 @@ impl Weight {
             | Code::CONSUMER_CONNECTIONS
             | Code::PRODUCER_CONNECTIONS
             | Code::COUNTER
-            | Code::HELD_COUNTS
+            | Code::DEFERRED_COUNTS
             | Code::RUNTIME_INFO
             | Code::STAGE_HISTOGRAMS
             | Code::ALL_TOPIC_CONFIGS

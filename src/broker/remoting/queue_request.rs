@@ -44,7 +44,7 @@ fn pull<'a>(request: &Command<'a>) -> Result<PullCommand<'a>, Refusal> {
         PullFilter::Subscribed { version: request.int_or("subVersion", 0)? }
     };
     let wait_ms: i64 =
-        if has(pull_flag::HOLD) { request.int_or("suspendTimeoutMillis", 0)? } else { 0 };
+        if has(pull_flag::SUSPEND) { request.int_or("suspendTimeoutMillis", 0)? } else { 0 };
     Ok(PullCommand {
         group,
         offset: offset(request, "queueOffset")?,

@@ -10,8 +10,8 @@ use crate::broker::features::send::own_properties;
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::deferred::DeferredService;
 use crate::broker::services::membership::MembershipService;
-use crate::message::record::Draft;
-use crate::message::{Timestamp, ids, names, properties};
+use crate::message::record::{Draft, offset_id};
+use crate::message::{Timestamp, names, properties};
 use crate::protocol::{Command, Refusal, RequestCode};
 use crate::store::deferred::EncodedMessage;
 
@@ -67,7 +67,7 @@ pub async fn pass_on(
 
     let placed = deferred.submit(DeferredCommand::Store { encoded, due: None }).await?;
     Ok(Response::default()
-        .field("msgId", ids::offset_id(&store_host, placed.log_offset))
+        .field("msgId", offset_id(&store_host, placed.log_offset))
         .field("queueId", queue)
         .field("queueOffset", placed.queue_offset))
 }

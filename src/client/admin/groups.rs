@@ -205,7 +205,8 @@ impl Broker {
         self.ask(request.field("commitOffset", offset)).await.map(drop)
     }
 
-    /// Takes or renews, for a minute, the group's lock on a queue. False if another owner has it.
+    /// Takes or renews, for a minute, the lock that a [`Queue::lock_body`] names. False if another
+    /// owner has it.
     pub(crate) async fn lock(&self, lock: &Value) -> Result<bool> {
         self.ask(Request::new(RequestCode::LOCK_QUEUES).json(lock)).await?.grants_lock()
     }

@@ -5,7 +5,8 @@ use crate::client::Received;
 use crate::client::compression::{CODEC_BITS, COMPRESSED};
 use crate::client::request::{Request, about_queue};
 use crate::message::names::{self, TEMPLATE_TOPIC};
-use crate::message::{LogOffset, ids, properties};
+use crate::message::record::offset_id;
+use crate::message::{LogOffset, properties};
 use crate::protocol::pull_flag;
 use crate::protocol::{RequestCode, Status};
 
@@ -107,7 +108,7 @@ impl Broker {
         found.retain(|it| {
             let (record, offset) = (it.record(), LogOffset(offset.cast_unsigned()));
             record.topic_name() == topic
-                && ids::offset_id(&record.store_host(), offset).eq_ignore_ascii_case(id)
+                && offset_id(&record.store_host(), offset).eq_ignore_ascii_case(id)
         });
         Ok(found)
     }

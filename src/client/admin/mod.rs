@@ -79,7 +79,7 @@ impl Broker {
 
     /// The timers, retries among them, and the half messages that wait. Only RingMQ tells.
     pub(crate) async fn deferred_counts(&self) -> Result<[u64; 2]> {
-        let reply = self.ask(Request::new(RequestCode::HELD_COUNTS)).await?;
+        let reply = self.ask(Request::new(RequestCode::DEFERRED_COUNTS)).await?;
         Ok([reply.member("timers")?, reply.member("halfMessages")?])
     }
 

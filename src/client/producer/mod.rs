@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use self::encoded::{EncodedSend, Ids};
 use self::sending::Sending;
+pub use self::targets::Balance;
 use self::targets::Directory;
 pub use self::transaction::{Transaction, TransactionalProducer, Verdict};
 use super::connection::{Listener, Pool, runtime_gone};
@@ -44,17 +45,6 @@ struct Inner {
     /// A permit for each byte of the buffer.
     room: Arc<Semaphore>,
     ids: Ids,
-}
-
-/// How messages with neither a sharding key nor a queue are spread.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Balance {
-    /// To each queue in turn.
-    #[default]
-    RoundRobin,
-    /// To any queue, by chance.
-    Random,
 }
 
 /// The settings of a [`Producer`] or a [`TransactionalProducer`].

@@ -7,7 +7,6 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::Balance;
 use super::encoded::NEW_TOPIC_QUEUES;
 use crate::client::message::Placement;
 use crate::client::mutex::lock;
@@ -17,6 +16,17 @@ use crate::message::names;
 
 /// A route this young is not asked for again, so a thousand failed sends make one request.
 const YOUNG: Duration = Duration::from_millis(100);
+
+/// How messages with neither a sharding key nor a queue are spread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Balance {
+    /// To each queue in turn.
+    #[default]
+    RoundRobin,
+    /// To any queue, by chance.
+    Random,
+}
 
 /// One topic's writable queues at one time.
 #[derive(Debug)]

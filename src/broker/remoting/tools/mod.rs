@@ -110,7 +110,7 @@ impl Tools {
             Code::CLONE_OFFSETS => reset::clone_offsets(sources, request).await,
             Code::CONSUMER_CONNECTIONS => clients::consumer_connections(sources, request).await,
             Code::COUNTER => counters::counter(config, catalog, shards, request).await,
-            Code::HELD_COUNTS => counters::deferred_counts(deferred).await,
+            Code::DEFERRED_COUNTS => counters::deferred_counts(deferred).await,
             Code::RUNTIME_INFO => counters::runtime_info(config, lookups, deferred, shards).await,
             code => Err(Refusal::unsupported(code)),
         }
