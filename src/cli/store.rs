@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::broker_flags::DEFAULT_DATA_DIR;
 use super::table::{grouped, print, unless_reader_left};
 use crate::message::LogOffset;
-use crate::store::tools::{Listed, Progress, Selection, Stopped, Survey, Watch};
+use crate::store::tools::{Inspection, Listed, Progress, Selection, Stopped, Watch};
 
 #[derive(Debug, Args)]
 pub struct StoreCommand {
@@ -57,24 +57,25 @@ struct DumpFlags {
 impl StoreCommand {
     pub fn run(self) -> io::Result<()> {
         let store = Stopped::open(&self.data_dir)?;
-        let survey = |store: Stopped| watched(|watch| store.survey(watch));
+        let inspect = |store: Stopped| watched(|watch| store.inspect(watch));
         match &self.tool {
-            Tool::Verify => verify(&survey(store)?),
+            Tool::Verify => verify(&inspect(store)?),
             Tool::Dump(flags) => dump(store, flags),
-            Tool::RebuildIndex => rebuild_index(survey(store)?),
-            Tool::Repair => self.repair(survey(store)?),
+            Tool::RebuildIndex => rebuild_index(inspect(store)?),
+            Tool::Repair => self.repair(inspect(store)?),
         }
     }
 
-    fn repair(&self, survey: Survey) -> io::Result<()> {
-        say(&survey.findings())?;
-        if survey.faults.is_empty() {
+    fn repair(&self, inspection: Inspection) -> io::Result<()> {
+        say(&inspection.findings())?;
+        if inspection.faults.is_empty() {
             return say("The store is intact, and nothing was changed.\n");
         }
-        say(&survey.losses())?;
-        let aside = self.data_dir.join(survey.set_aside()?);
-        let (kept, lost) = (grouped(survey.intact_messages()), grouped(survey.lost_messages()));
-        watched(|watch| survey.repair(watch))?;
+        say(&inspection.losses())?;
+        let aside = self.data_dir.join(inspection.set_aside()?);
+        let (kept, lost) =
+            (grouped(inspection.intact_messages()), grouped(inspection.lost_messages()));
+        watched(|watch| inspection.repair(watch))?;
         say(&format!(
             "Repaired: {kept} message(s) kept, {lost} lost. This report and the damaged bytes are in {}\n",
             aside.display()
@@ -82,34 +83,35 @@ impl StoreCommand {
     }
 }
 
-fn verify(survey: &Survey) -> io::Result<()> {
-    say(&survey.findings())?;
-    let (messages, entries) = (grouped(survey.intact_messages()), grouped(survey.index_entries));
+fn verify(inspection: &Inspection) -> io::Result<()> {
+    say(&inspection.findings())?;
+    let (messages, entries) =
+        (grouped(inspection.intact_messages()), grouped(inspection.index_entries));
     let checked = format!("Checked {messages} message(s) and {entries} index entries");
-    if survey.faults.is_empty() {
-        let lost = Some(survey.lost_messages()).filter(|&lost| lost > 0).map(grouped);
+    if inspection.faults.is_empty() {
+        let lost = Some(inspection.lost_messages()).filter(|&lost| lost > 0).map(grouped);
         let lost = lost.map(|lost| format!(" An earlier repair gave up {lost} message(s)."));
         return say(&format!("{checked}: no damage.{}\n", lost.unwrap_or_default()));
     }
-    say(&format!("{}{checked}.\n", survey.losses()))?;
-    let cure = if survey.log_is_intact() {
+    say(&format!("{}{checked}.\n", inspection.losses()))?;
+    let cure = if inspection.log_is_intact() {
         "the log is intact, so `ringmq store rebuild-index` loses nothing"
     } else {
         "`ringmq store repair` keeps all that is intact"
     };
-    Err(io::Error::other(format!("the store has {} fault(s); {cure}", survey.faults.len())))
+    Err(io::Error::other(format!("the store has {} fault(s); {cure}", inspection.faults.len())))
 }
 
-fn rebuild_index(survey: Survey) -> io::Result<()> {
-    say(&survey.findings())?;
-    if !survey.log_is_intact() {
+fn rebuild_index(inspection: Inspection) -> io::Result<()> {
+    say(&inspection.findings())?;
+    if !inspection.log_is_intact() {
         return Err(io::Error::other(
             "the log is damaged, and nothing was changed; `ringmq store repair` keeps all that is \
              intact, and rebuilds the index too",
         ));
     }
-    let messages = grouped(survey.intact_messages());
-    watched(|watch| survey.repair(watch))?;
+    let messages = grouped(inspection.intact_messages());
+    watched(|watch| inspection.repair(watch))?;
     say(&format!("Rebuilt the index of {messages} message(s).\n"))
 }
 

@@ -39,10 +39,10 @@ impl Ages {
         let message = frame.messages.last().map(|last| (last.entry.log_offset, frame.stored_at));
         self.last_stored_at = message.map_or(self.last_stored_at, |(_, time)| time);
         // A deferred message gives its segment an age too, or a log of timers would never expire.
-        let held = frame.holds.last().and_then(|(deferred_id, encoded)| {
-            Some((deferred_id.id, encoded.record()?.stamps().stored_at))
+        let deferred = frame.deferred.last().and_then(|(deferred_id, encoded)| {
+            Some((deferred_id.log_offset, encoded.record()?.stamps().stored_at))
         });
-        for (at, time) in message.into_iter().chain(held) {
+        for (at, time) in message.into_iter().chain(deferred) {
             if let Some(extent) = segment::containing(extents, at) {
                 self.note_time(extent.end, time);
             }

@@ -38,7 +38,7 @@ pub(super) struct Checkpoint {
     pub queues: Vec<(QueueKey, QueueIndex)>,
     pub keys: key_index::Snapshot,
     pub ages: Ages,
-    pub held: DeferredTable,
+    pub deferred: DeferredTable,
     pub history: History,
 }
 
@@ -49,7 +49,7 @@ impl Checkpoint {
         (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
             && self.keys.is_coherent(self.position.offset)
-            && self.held.is_coherent()
+            && self.deferred.is_coherent()
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
                 let is_possible = topics.contains(&key.topic) && key.queue < MAX_QUEUES;

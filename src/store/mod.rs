@@ -85,9 +85,9 @@ pub struct Config {
     /// How much log lies between checkpoints, and so how much a restart replays.
     pub checkpoint_bytes: u64,
     /// A queue with fewer unwritten index entries than this keeps them in the checkpoint.
-    pub riding_entries: usize,
+    pub inline_entries: usize,
     /// The most that all queues together keep there, and so in memory.
-    pub all_riding_entries: usize,
+    pub all_inline_entries: usize,
     /// The memory for the parts of a backlog that several queues will read.
     pub backlog_cache_bytes: usize,
     /// Deferred messages that take this much memory bring a checkpoint, which moves them to a file.
@@ -107,8 +107,8 @@ impl Config {
             release_bytes: 16 << 20,
             reserve_bytes: (segment_bytes / 16).clamp(256 << 10, 64 << 20),
             checkpoint_bytes: 512 << 20,
-            riding_entries: 256,
-            all_riding_entries: 2_000_000,
+            inline_entries: 256,
+            all_inline_entries: 2_000_000,
             backlog_cache_bytes: 48 << 20,
             deferred_bytes: 32 << 20,
             key_run_bytes: key_index::USUAL_RUN_BYTES,
@@ -119,7 +119,7 @@ impl Config {
     pub fn within(self, memory_bytes: u64) -> Self {
         Self {
             checkpoint_bytes: self.checkpoint_bytes.min(memory_bytes),
-            all_riding_entries: self.all_riding_entries.min((memory_bytes / 256) as usize),
+            all_inline_entries: self.all_inline_entries.min((memory_bytes / 256) as usize),
             backlog_cache_bytes: (memory_bytes / 32 * 3) as usize,
             deferred_bytes: (memory_bytes / 16).min(128 << 20) as usize,
             key_run_bytes: (memory_bytes / 64).min(32 << 20) as usize,

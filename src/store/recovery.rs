@@ -26,7 +26,7 @@ pub struct Opened {
     pub writer: Writer,
     pub upkeep: Upkeep,
     pub reader: Reader,
-    pub held: Arc<DeferredStore>,
+    pub deferred: Arc<DeferredStore>,
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, Range<QueueOffset>)>,
@@ -105,13 +105,16 @@ pub fn open(
         log,
         config.backlog_cache_bytes,
     );
-    let (catalog, offsets, held) =
-        (state.catalog.clone(), state.offsets.table(&state.catalog).clone(), state.held.clone());
+    let (catalog, offsets, deferred) = (
+        state.catalog.clone(),
+        state.offsets.table(&state.catalog).clone(),
+        state.deferred.clone(),
+    );
     let (start, end, history) = (headers[0].base, state.position, state.history.clone());
     let outline = Outline { log_id: log.id, start, end, history };
     let mut upkeep = Upkeep::new(disk, config, log, segments, checkpoints, recovered)?;
     upkeep.spares.extend(expired.iter().map(|header| header.base..header.end()));
-    Ok(Opened { writer, upkeep, reader, held, catalog, offsets, queues, outline, is_new })
+    Ok(Opened { writer, upkeep, reader, deferred, catalog, offsets, queues, outline, is_new })
 }
 
 /// Checks that the segments are the ones the checkpoint needs, and takes out the expired.
@@ -159,10 +162,11 @@ fn replay<'a>(
     }
     let mut reserve = Reserve::new(&**disk, config.reserve_bytes);
     reserve.count_from(&checkpoint);
-    let Checkpoint { position, catalog, offsets, queues, keys, mut ages, held, history, .. } =
-        checkpoint;
-    held.check_files(&**disk)?;
-    let held = Arc::new(DeferredStore::new(disk.clone(), held));
+    let Checkpoint {
+        position, catalog, offsets, queues, keys, mut ages, deferred, history, ..
+    } = checkpoint;
+    deferred.check_files(&**disk)?;
+    let deferred = Arc::new(DeferredStore::new(disk.clone(), deferred));
     ages.forget_before(headers[0].base);
     let extents = headers.iter().map(|header| (header.base, header.end())).collect();
     let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
@@ -172,7 +176,7 @@ fn replay<'a>(
     let keys =
         Arc::new(KeyIndex::new(disk.clone(), config.key_run_bytes, keys, ages.last_stored_at()));
     let offsets = Offsets::new(offsets);
-    let mut state = State { position, history, catalog, offsets, index, keys, held };
+    let mut state = State { position, history, catalog, offsets, index, keys, deferred };
     let mut scanner = Scanner::new(&**disk, headers, position);
     while let Some(frame) = scanner.next_frame()? {
         state.apply(&frame)?;

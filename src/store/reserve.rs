@@ -44,7 +44,7 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub fn new(disk: &dyn Disk, least_bytes: u64) -> Self {
-        let files = paths(disk).map(|path| ReserveFile { path, deferred_bytes: 0, file: None });
+        let files = paths(disk).map(|path| ReserveFile { path, reserved_bytes: 0, file: None });
         Self { least_bytes, needed_bytes: least_bytes, files: files.collect() }
     }
 
@@ -55,10 +55,10 @@ impl Reserve {
     }
 
     pub fn count(&mut self, frame: &Applied) {
-        let held: usize = frame.holds.iter().map(|(_, encoded)| encoded.weight()).sum();
+        let deferred: usize = frame.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
         self.needed_bytes += BYTES_PER_MESSAGE * frame.messages.len() as u64
             + BYTES_PER_KEY * frame.keys.len() as u64
-            + CHECKPOINTS * held as u64;
+            + CHECKPOINTS * deferred as u64;
     }
 
     /// A file system that is full does not keep the others' files from growing.
@@ -80,7 +80,7 @@ impl Reserve {
 
 struct ReserveFile {
     path: String,
-    deferred_bytes: u64,
+    reserved_bytes: u64,
     /// Kept open, so that a lack of descriptors does not become one of space.
     file: Option<Arc<dyn File>>,
 }
@@ -88,26 +88,26 @@ struct ReserveFile {
 impl ReserveFile {
     /// If the disk has too little, this takes what there is before another program does.
     fn fill(&mut self, disk: &dyn Disk, needed_bytes: u64) -> io::Result<()> {
-        if self.deferred_bytes >= needed_bytes {
+        if self.reserved_bytes >= needed_bytes {
             return Ok(());
         }
         let file = self.open(disk)?;
-        self.deferred_bytes = file.size()?;
+        self.reserved_bytes = file.size()?;
         // A quarter more than is needed, so that it seldom has to grow.
-        let mut step = (needed_bytes + needed_bytes / 4).saturating_sub(self.deferred_bytes);
-        while self.deferred_bytes < needed_bytes {
-            match file.allocate(self.deferred_bytes + step) {
+        let mut step = (needed_bytes + needed_bytes / 4).saturating_sub(self.reserved_bytes);
+        while self.reserved_bytes < needed_bytes {
+            match file.allocate(self.reserved_bytes + step) {
                 Err(error) if lacks_space(&error) && step > BLOCK as u64 => step /= 2,
                 result => result?,
             }
-            self.deferred_bytes = file.size()?;
+            self.reserved_bytes = file.size()?;
         }
         Ok(())
     }
 
     fn release(&mut self, disk: &dyn Disk) -> io::Result<()> {
         let file = self.open(disk)?;
-        self.deferred_bytes = 0;
+        self.reserved_bytes = 0;
         file.allocate(0)?;
         // A file system hands out freed blocks only once its journal knows of them.
         file.sync()

@@ -47,7 +47,7 @@ pub struct Applied {
     pub keys: Vec<Key>,
     /// All but the holds, which need their offsets.
     pub changes: Vec<Change>,
-    pub holds: Vec<(DeferredId, EncodedMessage)>,
+    pub deferred: Vec<(DeferredId, EncodedMessage)>,
     /// The store times of the first and the last message, if there is one. Those between them rise.
     pub first_stored_at: Timestamp,
     pub stored_at: Timestamp,
@@ -60,13 +60,13 @@ pub struct Applied {
 impl Applied {
     /// About how much memory it keeps in use until it has been applied.
     pub fn weight(&self) -> usize {
-        let held: usize = self.holds.iter().map(|(_, encoded)| encoded.weight()).sum();
+        let deferred: usize = self.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
         let offsets = self.changes.iter().map(|change| match change {
             Change::Offsets(offsets) => size_of_val(offsets.as_slice()),
             _ => 0,
         });
         let records = 64 * (self.messages.len() + self.changes.len());
-        256 + records + 16 * self.keys.len() + held + offsets.sum::<usize>()
+        256 + records + 16 * self.keys.len() + deferred + offsets.sum::<usize>()
     }
 
     /// Whether its messages begin with an earlier store time than `last`.
@@ -86,14 +86,14 @@ impl Applied {
             .extend(later.keys.iter().map(|&key| Key { message: before + key.message, ..key }));
         self.messages.extend(later.messages);
         self.changes.extend(later.changes);
-        self.holds.extend(later.holds);
+        self.deferred.extend(later.deferred);
         (self.stored_at, self.end) = (self.stored_at.max(later.stored_at), later.end);
     }
 
     /// Whether any of it is committed only once a required slave has it.
     pub fn awaits_slave(&self) -> bool {
         !self.messages.is_empty()
-            || !self.holds.is_empty()
+            || !self.deferred.is_empty()
             || self.changes.iter().any(Change::awaits_slave)
     }
 
@@ -105,7 +105,9 @@ impl Applied {
 
     pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
         match change {
-            Change::Defer(hold) => self.holds.push((hold.deferred_id(at), hold.encoded)),
+            Change::Defer(deferral) => {
+                self.deferred.push((deferral.deferred_id(at), deferral.encoded))
+            }
             change => self.changes.push(change),
         }
     }
@@ -118,7 +120,7 @@ pub(super) struct State {
     pub offsets: Offsets,
     pub index: Arc<Index>,
     pub keys: Arc<KeyIndex>,
-    pub held: Arc<DeferredStore>,
+    pub deferred: Arc<DeferredStore>,
 }
 
 impl State {
@@ -154,7 +156,7 @@ impl State {
             }
         }
         self.index.append(&applied.messages)?;
-        self.held.apply(applied);
+        self.deferred.apply(applied);
         self.history.note(self.position.offset, applied);
         self.position = applied.end;
         // The frame must not come again. The next checkpoint writes what a shortage has left.

@@ -80,7 +80,7 @@ pub struct Upkeep {
     /// The position of the newest checkpoint.
     pub(super) checkpointed: LogOffset,
     /// The files of deferred messages that it needs, or that one whose saving was cut short does.
-    held_files: BTreeSet<u64>,
+    deferred_files: BTreeSet<u64>,
     /// The index has been rebuilt, and no checkpoint has it yet.
     rebuilt: bool,
 
@@ -135,9 +135,9 @@ impl Upkeep {
         checkpoints: Checkpoints,
         Recovered { state, ages, reserve, checkpointed, rebuilt }: Recovered,
     ) -> io::Result<Self> {
-        let held_files = state.held.table().files().collect();
+        let deferred_files = state.deferred.table().files().collect();
         let mut upkeep = Self {
-            held_files,
+            deferred_files,
             disk,
             config,
             log,
@@ -244,7 +244,7 @@ impl Upkeep {
         let by_keys = self.state.keys.waiting() as f64;
         by_log
             .max(by_keys)
-            .max(self.state.held.table().weight() as f64 / self.config.deferred_bytes as f64)
+            .max(self.state.deferred.table().weight() as f64 / self.config.deferred_bytes as f64)
     }
 
     /// Writes every index entry to its file, and a checkpoint that leaves nothing to replay.
@@ -323,19 +323,19 @@ impl Upkeep {
 
     /// On a full disk it takes the reserve's space, and gives back what is left.
     pub(super) fn checkpoint_from(&mut self, log_start: LogOffset) -> io::Result<()> {
-        match self.save(self.config.riding_entries, log_start, Space::Free) {
+        match self.save(self.config.inline_entries, log_start, Space::Free) {
             Err(error) if lacks_space(&error) => self.reserve.release(&*self.disk)?,
             result => return result,
         }
-        self.save(self.config.riding_entries, log_start, Space::Reserved)?;
+        self.save(self.config.inline_entries, log_start, Space::Reserved)?;
         Setback::default().absorb(self.reserve.fill(&*self.disk)).map(drop)
     }
 
-    fn save(&mut self, riding: usize, log_start: LogOffset, space: Space) -> io::Result<()> {
+    fn save(&mut self, inline: usize, log_start: LogOffset, space: Space) -> io::Result<()> {
         // A frame that a shortage has stopped halfway would be in the checkpoint in part.
         self.apply()?;
-        let State { position, history, catalog, offsets, index, keys, held } = &mut self.state;
-        index.write_all(riding, self.config.all_riding_entries)?;
+        let State { position, history, catalog, offsets, index, keys, deferred } = &mut self.state;
+        index.write_all(inline, self.config.all_inline_entries)?;
         index.sync()?;
         let checkpoint = Checkpoint {
             log_id: self.log.id,
@@ -347,9 +347,9 @@ impl Upkeep {
             keys: keys.settle(log_start)?,
             ages: self.ages.clone(),
             history: history.clone(),
-            held: held.settle(&self.config, space)?,
+            deferred: deferred.settle(&self.config, space)?,
         };
-        self.held_files.extend(checkpoint.held.files());
+        self.deferred_files.extend(checkpoint.deferred.files());
         self.checkpoints.save(&*self.disk, &checkpoint)?;
         (self.checkpointed, self.ages_moved) = (position.offset, false);
         self.reserve.count_from(&checkpoint);
@@ -357,8 +357,9 @@ impl Upkeep {
             rebuild::finish(&*self.disk)?;
             self.rebuilt = false;
         }
-        let of_both = std::mem::replace(&mut self.held_files, checkpoint.held.files().collect());
+        let of_both =
+            std::mem::replace(&mut self.deferred_files, checkpoint.deferred.files().collect());
         self.state.keys.remove_other_files()?;
-        self.state.held.remove_files_but(&of_both)
+        self.state.deferred.remove_files_but(&of_both)
     }
 }

@@ -206,7 +206,8 @@ fn messages_are_found_on_both_sides_of_a_clock_that_fell_to_1970() {
 #[test]
 fn a_retry_that_was_timed_a_year_ahead_is_delivered_with_the_clocks_time() {
     let mut node = Node::new();
-    let retry = DeferredId { kind: Kind::Timer, due: node.wall + YEAR_MS, id: LogOffset(1) };
+    let retry =
+        DeferredId { kind: Kind::Timer, due: node.wall + YEAR_MS, log_offset: LogOffset(1) };
     let times = [node.append(10, Some(retry)), node.send(10)];
     node.assert_finds(&times);
 }

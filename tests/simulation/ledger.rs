@@ -93,7 +93,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(Opened { catalog, offsets, queues, held, .. }: &Opened) -> Verdict<Self> {
+    pub fn of(Opened { catalog, offsets, queues, deferred, .. }: &Opened) -> Verdict<Self> {
         Ok(Self {
             topics: catalog.topics().map(|topic| (topic.id, topic.clone())).collect(),
             groups: catalog.groups().map(|group| (group.id, group.clone())).collect(),
@@ -101,7 +101,7 @@ impl Summary {
             last_group_id: catalog.next_group_id().0 - 1,
             offsets: offsets.clone(),
             ends: queues.iter().map(|(queue, bounds)| (*queue, bounds.end)).collect(),
-            held: all_waiting(held)?,
+            held: all_waiting(deferred)?,
         })
     }
 }
@@ -179,7 +179,7 @@ impl Ledger {
                 let Summary { held, topics, .. } = &self.summary;
                 let topic = self.held(deferred_id)?.encoded.topic;
                 let overtaken = held.range(..deferred_id).find(|(earlier, waiting)| {
-                    earlier.id < told
+                    earlier.log_offset < told
                         && waiting.encoded.topic == topic
                         && topics.contains_key(&topic)
                 });

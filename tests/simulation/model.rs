@@ -70,7 +70,7 @@ impl Model {
                 if let Ok(placed) = outcome {
                     self.latest.allows(&append)?;
                     if let Append::Defer(deferred_id, _) = &mut append {
-                        deferred_id.id = placed.log_offset;
+                        deferred_id.log_offset = placed.log_offset;
                     }
                 }
                 match (self.latest.apply(&append), outcome) {
@@ -89,7 +89,7 @@ impl Model {
     /// A commit is what consumers are shown. It must hold the next appends, each of them whole.
     pub fn commit(&mut self, Commit { offset, blocks, contents, .. }: &Commit) -> Verdict {
         let (mut shown, mut changes) = (contents.messages.iter(), contents.changes.iter());
-        let mut holds = contents.holds.iter();
+        let mut holds = contents.deferred.iter();
         while shown.len() + changes.len() + holds.len() > 0 {
             let next = self.accepted.get(self.committed).ok_or("a commit invents a record")?;
             match &next.append {

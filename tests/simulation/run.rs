@@ -83,8 +83,8 @@ pub fn random_config(random: &mut Rng, policy: &Policy) -> Config {
         release_bytes: 1 << random.u32(14..20),
         reserve_bytes: 16 << 10,
         checkpoint_bytes: 1 << random.u32(11..20),
-        riding_entries: [0, 2, 8, 256][random.usize(..4)],
-        all_riding_entries: usize::MAX,
+        inline_entries: [0, 2, 8, 256][random.usize(..4)],
+        all_inline_entries: usize::MAX,
     }
 }
 

@@ -45,7 +45,7 @@ fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<De
             match effect {
                 Effect::Io(io) => disk.submit(io),
                 Effect::Commit(it) => {
-                    deferred_ids.extend(it.contents.holds.iter().map(|held| held.0))
+                    deferred_ids.extend(it.contents.deferred.iter().map(|held| held.0))
                 }
                 Effect::Chore(chore) => upkeep.take(chore),
                 Effect::Answer(..) => {}
@@ -101,7 +101,12 @@ fn a_checkpoint_whose_saving_was_cut_short_keeps_its_files() {
         let newest = disk.list("checkpoint").unwrap().pop().unwrap();
         disk.remove(&format!("checkpoint/{newest}")).unwrap();
         assert!(
-            open(&disk).held.list(DeferredId::first(Kind::Timer)).unwrap().deferred_ids.is_empty()
+            open(&disk)
+                .deferred
+                .list(DeferredId::first(Kind::Timer))
+                .unwrap()
+                .deferred_ids
+                .is_empty()
         );
     }
 }
@@ -110,7 +115,7 @@ fn a_checkpoint_whose_saving_was_cut_short_keeps_its_files() {
 fn checks_that_the_store_does_not_know_of_yet_count_toward_the_limit() {
     let interval = Duration::from_millis(10);
     let policy = CheckPolicy { timeout: interval, interval, limit: 3 };
-    let mut scheduler = Scheduler::new(open(&SimulatedDisk::new(None)).held, host(), policy);
+    let mut scheduler = Scheduler::new(open(&SimulatedDisk::new(None)).deferred, host(), policy);
     let (half, mut catalog, mut sent) = (hold(Kind::Half), Catalog::default(), 0);
     catalog.apply(&Change::PutTopic(topic().into()));
     scheduler.held(&[(half.deferred_id(LogOffset(5000)), half.encoded)]);

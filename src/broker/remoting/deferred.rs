@@ -75,7 +75,10 @@ fn recalled_timer(request: &Command, broker: &str) -> Result<(DeferredId, String
     }
     let due = after_due.parse::<u64>().ok().and_then(|time| time.checked_sub(1));
     let (due, id) = due.zip(id.parse().ok()).filter(|_| !key.is_empty()).ok_or_else(malformed)?;
-    Ok((DeferredId { kind: Kind::Timer, due: Timestamp(due), id: LogOffset(id) }, key.join(" ")))
+    Ok((
+        DeferredId { kind: Kind::Timer, due: Timestamp(due), log_offset: LogOffset(id) },
+        key.join(" "),
+    ))
 }
 
 pub async fn end_transaction(
@@ -97,7 +100,7 @@ pub async fn end_transaction(
     let half = DeferredId {
         kind: Kind::Half,
         due: Timestamp(request.int("tranStateTableOffset")?),
-        id: LogOffset(request.int("commitLogOffset")?),
+        log_offset: LogOffset(request.int("commitLogOffset")?),
     };
     let decided = deferred
         .submit(DeferredCommand::Decide {
@@ -115,14 +118,17 @@ pub async fn end_transaction(
 /// Asks a producer what has become of a transaction.
 pub fn write_check(half: DeferredId, record: &Record, config: &Config, out: &mut Vec<u8>) {
     let unique_key = String::from_utf8_lossy(record.property("UNIQ_KEY").unwrap_or_default());
-    let stamps =
-        Stamps { queue_offset: QueueOffset(half.due.0), log_offset: half.id, ..record.stamps() };
+    let stamps = Stamps {
+        queue_offset: QueueOffset(half.due.0),
+        log_offset: half.log_offset,
+        ..record.stamps()
+    };
     FrameWriter::new(out, Head::one_way(RequestCode::CHECK_TRANSACTION))
-        .int("commitLogOffset", half.id.0)
+        .int("commitLogOffset", half.log_offset.0)
         .int("tranStateTableOffset", half.due.0)
         .text("msgId", &unique_key)
         .text("transactionId", &unique_key)
-        .text("offsetMsgId", &offset_id(&config.advertise.into(), half.id))
+        .text("offsetMsgId", &offset_id(&config.advertise.into(), half.log_offset))
         .text("bname", &config.name)
         .text("topic", record.topic_name())
         .finish_with(|out| {

@@ -66,7 +66,7 @@ pub fn start(
     let settings = Settings { mode: config.replication, flush: config.store.flush, memory_bytes };
     let replicator = Replicator::new(&mut store, standing, settings, Instant::now())?;
     let may_be_behind = replicator.may_be_behind();
-    let Opened { writer, upkeep, reader, held, catalog, offsets, queues, .. } = store;
+    let Opened { writer, upkeep, reader, deferred, catalog, offsets, queues, .. } = store;
 
     let bells = placement.shards.iter().map(|_| Doorbell::new()).collect::<io::Result<Vec<_>>>()?;
     let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
@@ -165,7 +165,7 @@ pub fn start(
         _ = closed.send(());
     })?;
 
-    let mut scheduler = Scheduler::new(held, config.advertise.into(), config.deferred.checks);
+    let mut scheduler = Scheduler::new(deferred, config.advertise.into(), config.deferred.checks);
     if role.is_slave() {
         scheduler.stop();
     }

@@ -243,7 +243,7 @@ impl Log {
 
     fn written(&mut self, commit: Commit, now: Instant) {
         // Not later: the upkeep will show the scheduler these holds, with or without a slave.
-        if !commit.contents.holds.is_empty() && self.replicator.role() != Role::Slave {
+        if !commit.contents.deferred.is_empty() && self.replicator.role() != Role::Slave {
             self.handles.scheduler.post(SchedulerEvent::Written(commit.contents.clone()));
         }
         self.replicator.written(commit, now);

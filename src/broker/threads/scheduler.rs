@@ -44,7 +44,7 @@ pub fn run(
         };
         for event in first.into_iter().chain(events.try_iter().take(events.len())) {
             match event {
-                SchedulerEvent::Written(frame) => scheduler.held(&frame.holds),
+                SchedulerEvent::Written(frame) => scheduler.held(&frame.deferred),
                 SchedulerEvent::Appended(batch) => scheduler.appended(batch, Timestamp::now()),
                 SchedulerEvent::Command(..) if stopping.is_some() => {}
                 SchedulerEvent::Command(command, asker) => scheduler.ask(command, asker),

@@ -49,8 +49,8 @@ fn describe(listed: &Listed) -> (&'static str, Fields) {
             fields.push(("due", id.due.0.into()));
             (if id.kind == Kind::Timer { "timer" } else { "half" }, fields)
         }
-        Listed::Finished(id) => ("finish", vec![("held_at", id.id.0.into())]),
-        Listed::Checked(id) => ("check", vec![("held_at", id.id.0.into())]),
+        Listed::Finished(id) => ("finish", vec![("held_at", id.log_offset.0.into())]),
+        Listed::Checked(id) => ("check", vec![("held_at", id.log_offset.0.into())]),
         Listed::Topic(topic) => {
             let fields = vec![
                 ("topic", json!(topic.name)),

@@ -68,21 +68,21 @@ impl<'a> RawLog<'a> {
             self.buffer = buffers::zeroed(length);
         }
         (self.buffered, self.file_end) = (Range::default(), base);
-        let mut held = 0;
+        let mut present = 0;
         match self.disk.open(&path, Access::ReadLog) {
             Ok(mut file) => {
                 self.file_end += file.size()?;
-                held = length.min((self.file_end - range.start) as usize);
+                present = length.min((self.file_end - range.start) as usize);
                 // Direct I/O cannot stop in the middle of a block, where a file was cut off.
-                if !held.is_multiple_of(BLOCK) {
+                if !present.is_multiple_of(BLOCK) {
                     file = self.disk.open(&path, Access::Read)?;
                 }
-                file.read_at(&mut self.buffer[..held], range.start - base)?;
+                file.read_at(&mut self.buffer[..present], range.start - base)?;
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        self.buffer[held..length].fill(0);
+        self.buffer[present..length].fill(0);
         self.buffered = range;
         Ok(())
     }

@@ -177,11 +177,11 @@ impl Index {
         Ok(())
     }
 
-    /// Writes out the queues that have at least `riding` unwritten entries. The others keep
+    /// Writes out the queues that have at least `inline` unwritten entries. The others keep
     /// theirs in the checkpoint, at most `total`, so that it need not touch many quiet queues' files.
-    pub fn write_all(&self, riding: usize, total: usize) -> io::Result<()> {
-        let riding = riding.min(total / self.tables().queues.len().max(1)).max(1);
-        let long = self.select(|queue| queue.unwritten.len() >= riding);
+    pub fn write_all(&self, inline: usize, total: usize) -> io::Result<()> {
+        let inline = inline.min(total / self.tables().queues.len().max(1)).max(1);
+        let long = self.select(|queue| queue.unwritten.len() >= inline);
         long.into_iter().try_for_each(|key| self.write(key))
     }
 

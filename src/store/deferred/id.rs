@@ -22,18 +22,18 @@ pub struct DeferredId {
     /// When a timer is delivered, or a half message first checked.
     pub due: Timestamp,
     /// The log offset of the record that held it.
-    pub id: LogOffset,
+    pub log_offset: LogOffset,
 }
 
 impl DeferredId {
     /// No ticket of this kind sorts before it.
     pub fn first(kind: Kind) -> Self {
-        Self { kind, due: Timestamp(0), id: LogOffset(0) }
+        Self { kind, due: Timestamp(0), log_offset: LogOffset(0) }
     }
 
     /// Every ticket of this kind sorts before it.
     pub fn end(kind: Kind) -> Self {
-        Self { kind, due: Timestamp(u64::MAX), id: LogOffset(u64::MAX) }
+        Self { kind, due: Timestamp(u64::MAX), log_offset: LogOffset(u64::MAX) }
     }
 }
 
@@ -72,8 +72,8 @@ pub struct Deferral {
 }
 
 impl Deferral {
-    pub fn deferred_id(&self, id: LogOffset) -> DeferredId {
-        DeferredId { kind: self.kind, due: self.due, id }
+    pub fn deferred_id(&self, log_offset: LogOffset) -> DeferredId {
+        DeferredId { kind: self.kind, due: self.due, log_offset }
     }
 }
 

@@ -76,19 +76,19 @@ impl DeferredStore {
     }
 
     pub(super) fn apply(&self, frame: &Applied) {
-        if frame.holds.is_empty() && frame.changes.is_empty() {
+        if frame.deferred.is_empty() && frame.changes.is_empty() {
             return;
         }
         let mut table = self.table_mut();
         frame
-            .holds
+            .deferred
             .iter()
-            .for_each(|(deferred_id, encoded)| table.hold(*deferred_id, encoded.clone()));
+            .for_each(|(deferred_id, encoded)| table.insert(*deferred_id, encoded.clone()));
         frame.changes.iter().for_each(|change| table.note(change));
         table.position = frame.end.offset;
-        let last_held = frame.holds.last().and_then(|(_, encoded)| encoded.record());
-        let held_at = last_held.map_or(Timestamp(0), |record| record.stamps().stored_at);
-        table.delivered_until = table.delivered_until.max(frame.stored_at).max(held_at);
+        let last_deferred = frame.deferred.last().and_then(|(_, encoded)| encoded.record());
+        let deferred_at = last_deferred.map_or(Timestamp(0), |record| record.stamps().stored_at);
+        table.delivered_until = table.delivered_until.max(frame.stored_at).max(deferred_at);
     }
 
     /// Frees memory by way of the files, and returns what a checkpoint must hold.

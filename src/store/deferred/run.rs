@@ -89,7 +89,7 @@ impl Run {
         out.flush()?;
         out.file.sync()?;
         disk.sync_dir(DIRECTORY)?;
-        let ids = || messages.iter().map(|(deferred_id, _)| deferred_id.id);
+        let ids = || messages.iter().map(|(deferred_id, _)| deferred_id.log_offset);
         let ids = ids().min().unwrap_or_default()..=ids().max().unwrap_or_default();
         Ok(Self {
             number,
@@ -125,7 +125,7 @@ impl Run {
         let page = self
             .pages
             .get(self.page_of(deferred_id))
-            .filter(|_| self.ids.contains(&deferred_id.id));
+            .filter(|_| self.ids.contains(&deferred_id.log_offset));
         let Some(page) = page else { return Ok(None) };
         let mut read = self.last_read.lock().expect("a panic ends the process");
         if read.first != Some(page.first) {

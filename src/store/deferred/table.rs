@@ -18,7 +18,7 @@ use crate::store::disk::Disk;
 const LISTED_PAGES: usize = 4;
 const LISTED_RECENT: usize = 1024;
 /// What a ticket takes in a set.
-const TICKET_BYTES: usize = 48;
+const ID_BYTES: usize = 48;
 /// A run is rewritten once no more than this part of it is pending.
 const SPARSE: u64 = 4;
 
@@ -75,7 +75,7 @@ impl DeferredTable {
 
     /// The memory that the next checkpoint can free.
     pub fn weight(&self) -> usize {
-        self.recent_bytes + self.finished.len() * TICKET_BYTES
+        self.recent_bytes + self.finished.len() * ID_BYTES
     }
 
     pub fn files(&self) -> impl Iterator<Item = u64> {
@@ -87,7 +87,7 @@ impl DeferredTable {
         self.runs.iter().try_for_each(|run| run.open(disk).map(drop))
     }
 
-    pub fn hold(&mut self, deferred_id: DeferredId, encoded: EncodedMessage) {
+    pub fn insert(&mut self, deferred_id: DeferredId, encoded: EncodedMessage) {
         self.recent_bytes = self.recent_bytes.saturating_add(encoded.weight());
         self.recent.insert(deferred_id, encoded);
         self.adjust_count(deferred_id.kind, 1);
@@ -205,12 +205,12 @@ impl DeferredTable {
     pub(super) fn fold(&self, disk: &dyn Disk) -> io::Result<Fold> {
         let (mut bits, mut unreadable) = (Vec::new(), BTreeSet::new());
         let mut by_id = Vec::from_iter(self.finished.iter().copied());
-        by_id.sort_unstable_by_key(|deferred_id| deferred_id.id);
+        by_id.sort_unstable_by_key(|deferred_id| deferred_id.log_offset);
         for (run_at, run) in self.runs.iter().enumerate() {
             let own = by_id
-                [by_id.partition_point(|deferred_id| deferred_id.id < *run.ids.start())..]
+                [by_id.partition_point(|deferred_id| deferred_id.log_offset < *run.ids.start())..]
                 .iter();
-            let own = own.take_while(|deferred_id| deferred_id.id <= *run.ids.end());
+            let own = own.take_while(|deferred_id| deferred_id.log_offset <= *run.ids.end());
             let mut own =
                 Vec::from_iter(own.map(|&deferred_id| (run.page_of(deferred_id), deferred_id)));
             own.sort_unstable();
@@ -358,7 +358,8 @@ mod tests {
         let disk = Directory::lock(root.path()).unwrap();
         disk.create_dir(run::DIRECTORY).unwrap();
         let encoded = EncodedMessage { topic: TopicId(1), record: "x".into() };
-        let deferred_id = |n| DeferredId { kind: Kind::Timer, due: Timestamp(n), id: LogOffset(n) };
+        let deferred_id =
+            |n| DeferredId { kind: Kind::Timer, due: Timestamp(n), log_offset: LogOffset(n) };
         let run =
             Run::write(&disk, 0, &Vec::from_iter((0..200).map(|n| (deferred_id(n), &encoded))));
         let whole =

@@ -15,19 +15,19 @@ use crate::store::disk::Disk;
 use crate::store::{Applied, list_numbered};
 
 /// A run that has at most this part of its full size rides in a checkpoint.
-const RIDING_SHARE: usize = 32;
+const INLINE_SHARE: usize = 32;
 
 /// The index as a checkpoint holds it.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     sealed: Vec<Sealed>,
-    riding: Option<(Span, Vec<Entry>)>,
+    inline: Option<(Span, Vec<Entry>)>,
 }
 
 impl Snapshot {
     /// Whether its runs follow one another, and lie before `end`.
     pub fn is_coherent(&self, end: LogOffset) -> bool {
-        let spans = self.sealed.iter().map(|it| it.span).chain(self.riding.iter().map(|it| it.0));
+        let spans = self.sealed.iter().map(|it| it.span).chain(self.inline.iter().map(|it| it.0));
         self.sealed.iter().all(Sealed::is_coherent)
             && spans.flat_map(|span| [span.first, span.last]).chain([end]).is_sorted()
     }
@@ -96,10 +96,10 @@ impl KeyIndex {
     pub fn new(
         disk: Arc<dyn Disk>,
         run_bytes: usize,
-        Snapshot { sealed, riding }: Snapshot,
+        Snapshot { sealed, inline }: Snapshot,
         last_stored_at: Timestamp,
     ) -> Self {
-        let open = riding.map(|(span, entries)| Run::new(span, &entries, run_bytes));
+        let open = inline.map(|(span, entries)| Run::new(span, &entries, run_bytes));
         Self {
             disk,
             run_bytes,
@@ -178,12 +178,12 @@ impl KeyIndex {
         runs.sealed.retain(|sealed| sealed.span.last >= log_start);
         runs.closed.retain(|run| run.span.last >= log_start);
         runs.open.take_if(|run| run.span.last < log_start);
-        runs.close_if(|run| run.bytes() > self.run_bytes / RIDING_SHARE);
+        runs.close_if(|run| run.bytes() > self.run_bytes / INLINE_SHARE);
         drop(runs);
         self.write_closed()?;
         let runs = self.runs();
-        let riding = runs.open.as_ref().map(|run| (run.span, run.buckets.concat()));
-        Ok(Snapshot { sealed: runs.sealed.clone(), riding })
+        let inline = runs.open.as_ref().map(|run| (run.span, run.buckets.concat()));
+        Ok(Snapshot { sealed: runs.sealed.clone(), inline })
     }
 
     /// Removes the files that have expired, or that a crash has left. Call it once the checkpoint

@@ -76,7 +76,7 @@ impl Seed {
             bytes: next.min(end) - (base + BLOCK as u64),
         }));
         let mut held = Vec::new();
-        for number in checkpoint.held.files() {
+        for number in checkpoint.deferred.files() {
             let file = disk.open(&deferred::path(number), Access::Read)?;
             parts.push(Part { kind: Kind::Deferred { number }, bytes: file.size()? });
             held.push((number, file));

@@ -122,11 +122,11 @@ impl Lister<'_> {
             }
             Change::Withhold(bits) => self.offer(at, None, Listed::Withheld(*bits)),
             Change::Roster(roster) => self.offer(at, None, Listed::Roster(roster)),
-            Change::Defer(hold) => hold.encoded.record().map_or(Ok(()), |record| {
+            Change::Defer(deferral) => deferral.encoded.record().map_or(Ok(()), |record| {
                 self.offer(
                     at,
                     Some(record.topic()),
-                    Listed::Deferred(hold.deferred_id(at), &record),
+                    Listed::Deferred(deferral.deferred_id(at), &record),
                 )
             }),
             Change::Finish(deferred_id) => self.offer(at, None, Listed::Finished(*deferred_id)),

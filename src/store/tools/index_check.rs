@@ -80,7 +80,7 @@ impl<'a> IndexCheck<'a> {
         let (right, written) = (std::mem::take(&mut queue.waiting), queue.stored.in_files().end);
         self.waiting -= right.len();
         self.compared += right.len() as u64;
-        let (in_files, riding) = right.split_at(right.len().min((written - queue.first) as usize));
+        let (in_files, inline) = right.split_at(right.len().min((written - queue.first) as usize));
         let files = QueueFiles::new(self.disk, &queue.topic, key.queue);
         let flaws = files.compare(queue.first, in_files)?;
         let flaws: Vec<_> = flaws.into_iter().zip(in_files.iter().map(Entry::is_lost)).collect();
@@ -96,7 +96,7 @@ impl<'a> IndexCheck<'a> {
             at += run.len() as u64;
         }
         let stored = queue.stored.unwritten().iter().skip((at - written) as usize);
-        if let Some(wrong) = riding.iter().zip(stored).position(|(right, stored)| right != stored) {
+        if let Some(wrong) = inline.iter().zip(stored).position(|(right, stored)| right != stored) {
             let text = format!(
                 "the newest file in {} has an entry that the log does not bear out: \
                  topic {}, queue {}, queue offset {}",

@@ -53,7 +53,7 @@ impl Tally {
 pub struct Ledger {
     pub catalog: Catalog,
     pub offsets: Offsets,
-    pub held: DeferredTable,
+    pub deferred: DeferredTable,
     pub queues: BTreeMap<QueueKey, Tally>,
     /// The live topics.
     pub topics: FxHashMap<TopicId, Arc<Topic>>,
@@ -77,7 +77,7 @@ impl Ledger {
         Self {
             catalog: catalog.clone(),
             offsets: Offsets::new(offsets.clone()),
-            held: checkpoint.held.clone(),
+            deferred: checkpoint.deferred.clone(),
             queues: tallies.collect(),
             topics: catalog.topics().map(|topic| (topic.id, topic.clone())).collect(),
             groups: catalog.group_ids().collect(),
@@ -112,10 +112,10 @@ impl Ledger {
                 return self.offsets.remove_group(&self.catalog);
             }
             Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {}
-            Change::Defer(hold) => {
-                self.held.hold(hold.deferred_id(at + ENVELOPE_BYTES as u64), hold.encoded.clone())
-            }
-            Change::Finish(_) | Change::Checked(_) => self.held.note(change),
+            Change::Defer(deferral) => self
+                .deferred
+                .insert(deferral.deferred_id(at + ENVELOPE_BYTES as u64), deferral.encoded.clone()),
+            Change::Finish(_) | Change::Checked(_) => self.deferred.note(change),
             Change::Offsets(offsets) => {
                 for new in offsets {
                     self.note_used(new.queue, new.offset);

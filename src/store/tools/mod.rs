@@ -1,12 +1,13 @@
 //! Checks, lists and repairs the directory of a stopped broker.
 //!
 //! The `layout` says which segments there should be. The `walk` goes through them, and round
-//! whatever is damaged. A [`Survey`] adds up what the walk meets, and changes nothing; a repair
+//! whatever is damaged. A [`Inspection`] adds up what the walk meets, and changes nothing; a repair
 //! then acts on the survey.
 
 mod dump;
 mod fault;
 mod index_check;
+mod inspection;
 mod kinds;
 mod layout;
 mod ledger;
@@ -14,7 +15,6 @@ mod mend;
 mod repair;
 mod report;
 mod salt;
-mod survey;
 mod walk;
 
 use std::io;
@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub use dump::{Listed, Selection};
 pub use fault::Fault;
-pub use survey::Survey;
+pub use inspection::Inspection;
 
 use self::layout::Layout;
 use super::commit_log::segment;

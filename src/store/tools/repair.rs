@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::fault::{Debris, span};
 use super::layout::Slot;
-use super::{Progress, Survey, Watch};
+use super::{Inspection, Progress, Watch};
 use crate::message::{LogOffset, Timestamp};
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
@@ -22,7 +22,7 @@ use crate::store::{list_numbered, numbered, rebuild, reserve};
 const DIRECTORY: &str = "repairs";
 const COPY_BYTES: u64 = 1 << 20;
 
-impl Survey {
+impl Inspection {
     /// Saves the report and the damaged bytes in a new directory, and returns its path.
     pub fn set_aside(&self) -> io::Result<String> {
         let disk = &*self.disk;
@@ -108,9 +108,9 @@ impl Survey {
             Default::default(),
             Timestamp(0),
         ));
-        let held = Arc::new(DeferredStore::new(disk.clone(), ledger.held));
+        let deferred = Arc::new(DeferredStore::new(disk.clone(), ledger.deferred));
         let (catalog, offsets, history) = (ledger.catalog, ledger.offsets, History::default());
-        let state = State { position, history, catalog, offsets, index, keys, held };
+        let state = State { position, history, catalog, offsets, index, keys, deferred };
         let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
         let extents = headers.iter().map(|header| (header.base, header.end())).collect();
@@ -132,7 +132,7 @@ impl Survey {
         index.sync()?;
 
         let keys = state.keys.settle(log_start)?;
-        let held = state.held.table().clone();
+        let deferred = state.deferred.table().clone();
         let State { catalog, mut offsets, .. } = state;
         let offsets = offsets.table(&catalog).clone();
         let (log_id, queues) = (layout.log.id, index.snapshot());
@@ -145,7 +145,7 @@ impl Survey {
             queues,
             keys,
             ages,
-            held,
+            deferred,
             history,
         };
         // No start can replay a mended log, so the one to fall back on must be new too.

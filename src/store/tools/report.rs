@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::Survey;
+use super::Inspection;
 use super::fault::span;
 use crate::message::{LogOffset, QueueOffset};
 
-impl Survey {
+impl Inspection {
     /// A line for each fault, and for a torn tail.
     pub fn findings(&self) -> String {
         let faults = self.faults.iter().map(|fault| format!("damage: {fault}\n"));
@@ -29,7 +29,7 @@ impl Survey {
     /// How many messages the retained queues lack, those of earlier repairs included.
     pub fn lost_messages(&self) -> u64 {
         let lost = self.ledger.queues.values().flat_map(|tally| &tally.lost);
-        lost.map(|offsets| offsets.end - offsets.start).sum::<u64>() + self.lost_held
+        lost.map(|offsets| offsets.end - offsets.start).sum::<u64>() + self.lost_deferred
     }
 
     /// All that a repair cannot bring back.
@@ -46,8 +46,8 @@ impl Survey {
                 )
             }));
         }
-        if self.lost_held > 0 {
-            lines.push(format!("lost: {} delayed or half message(s)", self.lost_held));
+        if self.lost_deferred > 0 {
+            lines.push(format!("lost: {} delayed or half message(s)", self.lost_deferred));
         }
         lines.extend(self.ledger.restored.iter().map(|id| {
             let topic = &self.ledger.topics[id];

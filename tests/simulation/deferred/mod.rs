@@ -52,7 +52,7 @@ pub struct Holding {
 impl Holding {
     pub fn new(opened: &Opened, policy: CheckPolicy, ledger: &Ledger, now: Instant) -> Self {
         Self {
-            scheduler: Scheduler::new(opened.held.clone(), host(), policy),
+            scheduler: Scheduler::new(opened.deferred.clone(), host(), policy),
             letters: VecDeque::new(),
             wake_at: Some(now),
             lane: None,
@@ -67,7 +67,7 @@ impl Holding {
     pub fn commit(&mut self, frame: &Arc<Applied>) {
         frame.changes.iter().for_each(|change| self.catalog.apply(change));
         self.committed = frame.end.offset;
-        if !frame.holds.is_empty() {
+        if !frame.deferred.is_empty() {
             self.letters.push_back(Letter::Committed(frame.clone()));
         }
     }
@@ -101,7 +101,7 @@ impl Holding {
         for letter in self.letters.drain(..arrived) {
             match letter {
                 Letter::Committed(frame) => {
-                    self.scheduler.held(&frame.holds);
+                    self.scheduler.held(&frame.deferred);
                     self.told = frame.end.offset;
                 }
                 Letter::Appended(batch) => self.scheduler.appended(batch, wall),
@@ -154,7 +154,7 @@ impl Holding {
         };
         // Nobody can name a message before it has been acknowledged.
         if let Some(&deferred_id) =
-            deferred_id.filter(|deferred_id| deferred_id.id < self.committed)
+            deferred_id.filter(|deferred_id| deferred_id.log_offset < self.committed)
         {
             (0..world.random.u8(1..=3)).for_each(|_| self.speak_of(deferred_id, world));
         }

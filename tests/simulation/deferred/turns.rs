@@ -47,7 +47,7 @@ impl Bench {
             catalog.apply(&Change::PutTopic(topic.into()));
         }
         Self {
-            scheduler: Scheduler::new(store.held, host(), policy),
+            scheduler: Scheduler::new(store.deferred, host(), policy),
             catalog,
             now: Timestamp(1000),
             last_id: LogOffset(1 << 20),
@@ -86,7 +86,7 @@ impl Bench {
             properties: [properties.as_bytes(), &[]],
         };
         self.last_id += 1;
-        let deferred_id = DeferredId { kind, due: self.now + delay_ms, id: self.last_id };
+        let deferred_id = DeferredId { kind, due: self.now + delay_ms, log_offset: self.last_id };
         let encoded = EncodedMessage::of(self.catalog.topic(topic).unwrap().id, &draft, self.now);
         self.scheduler.held(&[(deferred_id, encoded)]);
         deferred_id

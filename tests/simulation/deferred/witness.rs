@@ -164,7 +164,7 @@ impl Witness {
                         )?;
                         disk.note(format_args!(
                             "{fate:?} {:?} {}",
-                            deferred_id.kind, deferred_id.id
+                            deferred_id.kind, deferred_id.log_offset
                         ));
                         Append::Release {
                             deferred_id,
@@ -192,7 +192,10 @@ impl Witness {
                         || self.abandoned.contains(&deferred_id);
                     ensure!(is_wanted || is_homeless, "{deferred_id:?} is dropped without cause");
                     let how = if is_wanted { "Dropped" } else { "Homeless" };
-                    disk.note(format_args!("{how} {:?} {}", deferred_id.kind, deferred_id.id));
+                    disk.note(format_args!(
+                        "{how} {:?} {}",
+                        deferred_id.kind, deferred_id.log_offset
+                    ));
                     Append::Change(change)
                 }
                 Written::Change(change @ Change::Checked(deferred_id)) => {
@@ -243,7 +246,7 @@ impl Witness {
         } else {
             let first = self.decided(deferred_id);
             ensure!(first == Some(Fate::Delivered), "{deferred_id:?} is committed after {first:?}");
-            draft = Draft { sys_flag: COMMITTED, half_offset: deferred_id.id, ..draft };
+            draft = Draft { sys_flag: COMMITTED, half_offset: deferred_id.log_offset, ..draft };
         }
         let mut right = Vec::new();
         draft.encode(&mut right);
@@ -293,7 +296,7 @@ fn check_success(request: &Request, placed: Placed, ledger: &Ledger) -> Verdict 
             );
         }
         Request::Store { ref encoded, due: Some(due) } => {
-            let deferred_id = DeferredId { kind: Kind::Timer, due, id: placed.log_offset };
+            let deferred_id = DeferredId { kind: Kind::Timer, due, log_offset: placed.log_offset };
             ensure!(
                 ledger.held(deferred_id)?.encoded == *encoded,
                 "a retry is confirmed, and not held"

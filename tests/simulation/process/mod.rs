@@ -142,8 +142,8 @@ impl<'a> Process<'a> {
             ensure!(!is_due, "{queue:?} keeps the message with {oldest:?} past its time");
         }
         for deferred_id in model.latest.summary.held.keys() {
-            let is_due = !on_full_disk || deferred_id.id < in_use;
-            let hold = self.reader.message_at(deferred_id.id, self.reader.indexed())?;
+            let is_due = !on_full_disk || deferred_id.log_offset < in_use;
+            let hold = self.reader.message_at(deferred_id.log_offset, self.reader.indexed())?;
             ensure!(!is_due || hold.is_none(), "{deferred_id:?} keeps its segment past its time");
         }
         check_all(&self.reader, &model.latest, policy)

@@ -158,7 +158,7 @@ impl Process {
                     continue;
                 };
                 if let Append::Defer(deferred_id, _) = &mut append {
-                    deferred_id.id = placed.log_offset;
+                    deferred_id.log_offset = placed.log_offset;
                 }
                 self.ledger.apply(&append);
                 let at = Point { run: self.run, offset: placed.log_offset };

@@ -84,7 +84,7 @@ impl Pending {
         let (stored, known) = self.store.count(kind)?;
         let (held, ended) =
             (&self.held_in_order[kind as usize], &self.ended_in_order[kind as usize]);
-        let held = held.len() - held.partition_point(|deferred_id| deferred_id.id < known);
+        let held = held.len() - held.partition_point(|deferred_id| deferred_id.log_offset < known);
         let ended = ended.len() - ended.partition_point(|(at, _)| *at < known);
         Ok((stored + held as u64).saturating_sub(ended as u64))
     }
@@ -115,7 +115,9 @@ impl Pending {
     pub fn catch_up(&mut self) -> bool {
         let known = self.store.position();
         for held in &mut self.held_in_order {
-            while let Some(deferred_id) = held.pop_front_if(|deferred_id| deferred_id.id < known) {
+            while let Some(deferred_id) =
+                held.pop_front_if(|deferred_id| deferred_id.log_offset < known)
+            {
                 self.fresh.remove(&deferred_id);
             }
         }

@@ -167,7 +167,7 @@ impl Schedule {
         let first = self.first_of(key);
         assert_eq!(first.is_some(), group.size > 0, "a group's size counts its entries");
         if let Some((at, deferred_id)) = first {
-            group.turn = (at.max(group.not_before), deferred_id.id);
+            group.turn = (at.max(group.not_before), deferred_id.log_offset);
             self.turns.insert((group.turn, key));
             self.sizes.insert((group.size, key));
             self.groups.insert(key, group);

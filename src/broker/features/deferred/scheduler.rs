@@ -135,7 +135,7 @@ impl Scheduler {
                 Err(Refused::TooLarge) => {
                     tracing::error!(
                         "the held message at log offset {} needs a larger --segment-size",
-                        deferred_id.id
+                        deferred_id.log_offset
                     );
                     self.pending.withdraw_end(deferred_id);
                 }

@@ -75,7 +75,7 @@ impl Transactions {
         else {
             return Err(Error::failed(format_args!(
                 "group {group} has no undecided half message at offset {}",
-                half.id
+                half.log_offset
             )));
         };
         if self.unlogged.len() < MAX_UNLOGGED {
@@ -202,7 +202,7 @@ impl Half<'_> {
         let draft = Draft {
             queue: readable_queue(catalog, &draft),
             sys_flag: draft.sys_flag | COMMITTED,
-            half_offset: self.deferred_id.id,
+            half_offset: self.deferred_id.log_offset,
             properties: [&text, &[]],
             ..draft
         };
@@ -218,7 +218,7 @@ impl Half<'_> {
         };
         tracing::warn!(
             "the half message at log offset {} is undecided after {checks} checks, and moves to {ABANDONED_TOPIC}",
-            deferred_id.id
+            deferred_id.log_offset
         );
         let text = properties::amended(
             record.properties(),

@@ -78,7 +78,8 @@ pub fn check(input: &[u8]) -> bool {
         assert_eq!(ends, sample.ends, "the log is whole, and messages are gone");
     }
     let failed = opened.queues.into_iter().filter(|(key, all)| !read(&opened.reader, *key, all));
-    let all_read = (failed.count() == 0) & (read_held(&opened.held, forged) == sample::HELD.len());
+    let all_read =
+        (failed.count() == 0) & (read_held(&opened.deferred, forged) == sample::HELD.len());
     assert!(all_read || !intact, "an intact store cannot be read");
     all_read
 }

@@ -48,7 +48,7 @@ impl Sample {
     pub fn new(expiry: bool) -> Self {
         let mut config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
         config.retention_bytes = expiry.then_some(SEGMENT_BYTES);
-        (config.checkpoint_bytes, config.riding_entries) = (SEGMENT_BYTES, 8);
+        (config.checkpoint_bytes, config.inline_entries) = (SEGMENT_BYTES, 8);
         (config.reserve_bytes, config.deferred_bytes) = (0, 16 << 10);
         let (disk, mut ends) = (MemoryDisk::containing(Files::new()), BTreeMap::new());
         let mut store = store::open(disk.clone(), config, &mut || 7).unwrap();

@@ -20,7 +20,7 @@ use crate::store::consume_queue::Entry;
 use crate::store::disk::Disk;
 use crate::store::{Descriptor, rebuild};
 
-pub struct Survey {
+pub struct Inspection {
     pub faults: Vec<Fault>,
     pub index_entries: u64,
     pub(super) disk: Arc<dyn Disk>,
@@ -30,13 +30,13 @@ pub struct Survey {
     pub(super) end: Position,
     pub(super) torn: bool,
     /// Timers and half messages whose files are damaged.
-    pub(super) lost_held: u64,
+    pub(super) lost_deferred: u64,
     /// Records are missing whose effects no checkpoint has.
     pub(super) uncertain: bool,
 }
 
 /// The state of a survey while the walk goes on.
-struct Surveyor<'a> {
+struct Inspector<'a> {
     ledger: Ledger,
     index: IndexCheck<'a>,
     mends: Vec<Mend>,
@@ -49,13 +49,13 @@ struct Surveyor<'a> {
 
 impl Stopped {
     /// Reads the whole store, and changes nothing.
-    pub fn survey(self, watch: Watch) -> io::Result<Survey> {
+    pub fn inspect(self, watch: Watch) -> io::Result<Inspection> {
         let Self { disk, mut layout } = self;
         let (start, total_bytes) = (layout.start(), layout.end() - layout.start());
-        let mut surveyor = Surveyor::new(&*disk, &layout);
-        let mut faults = start_faults(&layout, surveyor.checkpointed);
+        let mut inspector = Inspector::new(&*disk, &layout);
+        let mut faults = start_faults(&layout, inspector.checkpointed);
         let mut walk = Walk::new(&*disk, &mut layout, start);
-        while walk.step(&mut |met| surveyor.meet(met))? {
+        while walk.step(&mut |met| inspector.meet(met))? {
             watch(Progress {
                 pass: "checking",
                 done_bytes: walk.position.offset - start,
@@ -63,24 +63,24 @@ impl Stopped {
             });
         }
         let (end, torn) = (walk.position, walk.torn);
-        if surveyor.uncertain {
-            surveyor.ledger.consult_index(&*disk, end.offset)?;
+        if inspector.uncertain {
+            inspector.ledger.consult_index(&*disk, end.offset)?;
         }
-        let index_faults = surveyor.close_queues()?;
+        let index_faults = inspector.close_queues()?;
 
         faults.extend(layout.slots.iter().flat_map(Slot::faults));
-        faults.extend(surveyor.mends.iter().filter_map(|mend| mend.breach.fault()));
-        faults.extend(surveyor.unsettled.map(|at| {
+        faults.extend(inspector.mends.iter().filter_map(|mend| mend.breach.fault()));
+        faults.extend(inspector.unsettled.map(|at| {
             let problem =
                 format!("was mended at log offset {at}, and no later checkpoint is intact");
             Fault::primary(&layout.slot_at(at).path(), problem)
         }));
         faults.append(&mut layout.faults);
-        let held_losses = surveyor.ledger.held.salvage(&*disk)?;
-        faults.extend(held_losses.iter().map(|(error, count)| {
+        let deferred_losses = inspector.ledger.deferred.salvage(&*disk)?;
+        faults.extend(deferred_losses.iter().map(|(error, count)| {
             Fault::primary(&error.to_string(), format_args!("({count} held message(s))"))
         }));
-        let lost_held = held_losses.iter().map(|(_, count)| count).sum();
+        let lost_deferred = deferred_losses.iter().map(|(_, count)| count).sum();
         faults.extend(index_faults);
         if let Some(checkpoint) = &layout.checkpoint {
             faults.extend(checkpoint.keys.verify(&*disk)?.into_iter().map(Fault::derived));
@@ -89,9 +89,9 @@ impl Stopped {
             let marker = rebuild::MARKER;
             faults.push(Fault::derived(format!("{marker} says that the index must be rebuilt")));
         }
-        let index_entries = surveyor.index.compared;
-        let Surveyor { ledger, mends, uncertain, .. } = surveyor;
-        Ok(Survey {
+        let index_entries = inspector.index.compared;
+        let Inspector { ledger, mends, uncertain, .. } = inspector;
+        Ok(Inspection {
             faults,
             index_entries,
             disk,
@@ -101,7 +101,7 @@ impl Stopped {
             end,
             torn,
             uncertain,
-            lost_held,
+            lost_deferred,
         })
     }
 }
@@ -121,7 +121,7 @@ fn start_faults(layout: &Layout, checkpointed: LogOffset) -> Vec<Fault> {
     missing.into_iter().chain(unreached).collect()
 }
 
-impl<'a> Surveyor<'a> {
+impl<'a> Inspector<'a> {
     fn new(disk: &'a dyn Disk, layout: &Layout) -> Self {
         let empty = Checkpoint::default();
         let checkpoint = layout.checkpoint.as_ref().unwrap_or(&empty);
@@ -209,7 +209,7 @@ impl<'a> Surveyor<'a> {
     }
 }
 
-impl Survey {
+impl Inspection {
     /// Whether the log itself is whole, so that rebuilding the index mends every fault.
     pub fn log_is_intact(&self) -> bool {
         self.faults.iter().all(|fault| fault.derived)
