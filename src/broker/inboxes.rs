@@ -6,21 +6,19 @@ use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
-use bytes::Bytes;
 use crossbeam::utils::CachePadded;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
 use super::features::deferred::{Asker, DeferredCommand};
 use super::features::owners::Owners;
-use super::features::queues::stats::{Place, QueueStats};
-use super::features::queues::{Request, Reset};
+use super::features::queues::{MessageRef, QueueStats, Request, Reset, Update};
 use super::features::replication::{Hello, Link, Progress, Role, SlaveState, Welcome};
 use super::features::traffic::{Key, Summary, Tally, Total};
-use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId};
+use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
 use crate::metrics::Measurements;
 use crate::net::listener::Permit;
 use crate::net::tls_session::TlsSession;
@@ -34,6 +32,7 @@ use crate::store::replica::{Cursor, Outline};
 pub type Responder<T> = oneshot::Sender<T>;
 /// Tells whether the log has taken some offsets.
 pub type Logged = oneshot::Receiver<Result<(), Refused>>;
+pub type OffsetsResponder = Responder<Result<Logged, Error>>;
 
 pub struct Accepted {
     pub stream: TcpStream,
@@ -54,29 +53,11 @@ pub enum ShardEvent {
     Notify(Arc<Peer>, Notice),
 
     // For the shard as the owner of queues.
-    Committed {
-        offset: LogOffset,
-        blocks: Bytes,
-        /// With the messages of other shards' queues too.
-        contents: Arc<Applied>,
-        at: Instant,
-    },
-    /// The log below this offset leaves the cache.
-    Evict(LogOffset),
-    Minimums(Vec<(QueueKey, QueueOffset)>),
-    TopicDeleted(TopicId),
-    GroupDeleted(GroupId),
-    Reset(Reset, Responder<Result<Logged, Error>>),
-    /// Offsets that were committed on a slave. Each counts if it is higher than the stored one.
-    Raise(Vec<GroupOffset>, Responder<Result<Logged, Error>>),
-    /// On a slave, offsets from the master's log.
-    Offsets(Vec<GroupOffset>),
-    /// This replica's log may be shorter than one that consumers have read, so an offset past its
-    /// end is parked, not reset.
-    MayBeBehind(bool),
+    Update(Update),
     Request(Caller, Request),
-    /// A connection has closed, and some of its pulls may still be parked.
-    PeerLeft,
+    Reset(Reset, OffsetsResponder),
+    /// Offsets that were committed on a slave. Each counts if it is higher than the stored one.
+    Raise(Vec<GroupOffset>, OffsetsResponder),
 
     Query(ShardQuery),
 
@@ -89,7 +70,7 @@ pub enum ShardEvent {
 pub enum ShardQuery {
     /// Each queue with a group's progress in it, under a number of the asker's.
     Stats(Vec<(usize, QueueKey, Option<GroupId>)>, Responder<Vec<(usize, QueueStats)>>),
-    FirstMessages(Responder<Vec<Place>>),
+    FirstMessages(Responder<Vec<MessageRef>>),
     Offsets(OffsetScope, Responder<Vec<GroupOffset>>),
     Pullers(GroupId, Responder<Vec<(QueueKey, PeerId)>>),
     /// Looks at up to so many offsets and as many counters.
@@ -216,8 +197,8 @@ impl Shards {
         self[peer.shard].post(ShardEvent::Notify(peer, notice));
     }
 
-    pub fn broadcast(&self, event: impl Fn() -> ShardEvent) {
-        self.iter().for_each(|shard| shard.post(event()));
+    pub fn update_all(&self, update: Update) {
+        self.iter().for_each(|shard| shard.post(ShardEvent::Update(update.clone())));
     }
 
     /// Sends each shard an event with its own lot, as [`Owners::deal`] makes them.
@@ -255,7 +236,7 @@ impl Shards {
     pub async fn change_offsets<L>(
         &self,
         lots: Vec<L>,
-        event: impl Fn(L, Responder<Result<Logged, Error>>) -> ShardEvent,
+        event: impl Fn(L, OffsetsResponder) -> ShardEvent,
     ) -> Result<(), Error> {
         for logged in self.ask_each(lots, event).await {
             logged?.await.expect("the log answers every batch")?;

@@ -2,6 +2,7 @@
 //! has a socket, a file or a clock, or knows a protocol.
 
 pub mod deferred;
+pub mod fanout;
 pub mod filter;
 pub mod groups;
 pub mod owners;

@@ -1,6 +1,7 @@
 //! Which shard owns a queue. Nothing on disk depends on this.
 
 use crate::message::QueueKey;
+use crate::store::Descriptor;
 
 #[derive(Clone, Copy)]
 pub struct Owners {
@@ -23,6 +24,22 @@ impl Owners {
             }
         }
         owns
+    }
+
+    /// Those of `all` that are in the queues of `shard`. They may be copied to `scratch`.
+    #[inline]
+    pub fn pick<'a>(
+        self,
+        shard: usize,
+        all: &'a [Descriptor],
+        scratch: &'a mut Vec<Descriptor>,
+    ) -> &'a [Descriptor] {
+        if self.shards == 1 {
+            return all;
+        }
+        scratch.clear();
+        scratch.extend(all.iter().filter(|it| self.of(it.queue) == shard));
+        scratch
     }
 
     /// Deals `items` to the shards that own their queues, one vector for each shard.

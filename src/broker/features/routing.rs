@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::filter::{Filter, RecentFilters};
 use super::groups::subscriptions::Subscriptions;
-use super::queues::{Ask, Pull, Request};
+use super::queues::{Operation, Pull, Request};
 use super::send::refuse_internal;
 use super::topics::{check_queue, no_group};
 use crate::broker::api::{
@@ -88,23 +88,23 @@ impl<'a> Tables<'a> {
         let topic = self.topic(name.as_bytes());
         let key = QueueKey { topic: topic.map_or(NO_TOPIC, |topic| topic.id), queue };
         let existing = || topic.ok_or_else(|| Error::NoTopic(name.into(), ""));
-        let (ask, commit) = match operation {
-            QueueOperation::MinOffset => (Ask::Min, None),
-            QueueOperation::MaxOffset => (Ask::Max, None),
-            QueueOperation::EarliestStoreTime => (Ask::EarliestTime, None),
+        let (operation, commit) = match operation {
+            QueueOperation::MinOffset => (Operation::MinOffset, None),
+            QueueOperation::MaxOffset => (Operation::MaxOffset, None),
+            QueueOperation::EarliestStoreTime => (Operation::EarliestTime, None),
             QueueOperation::Search { time, last_before } => {
-                (Ask::Search { time, last_before }, None)
+                (Operation::Search { time, last_before }, None)
             }
             QueueOperation::GroupOffset { group, or_zero } => {
                 // A pull consumer may ask before anything has created its deleted group again.
                 let group = self.catalog.group_or_retired(group).map(|it| (it.id, it.created_at));
-                (Ask::GroupOffset { group, or_zero }, None)
+                (Operation::GroupOffset { group, or_zero }, None)
             }
             QueueOperation::CommitOffset { group: name, offset } => {
                 let topic = existing()?;
                 let Some(group) = self.catalog.group(name) else { return self.create_group(name) };
                 check_queue(topic, queue, topic.read_queues.max(topic.write_queues))?;
-                (Ask::Nothing, offset.map(|offset| (group.id, offset)))
+                (Operation::CommitOnly, offset.map(|offset| (group.id, offset)))
             }
             QueueOperation::Pull(pull) => {
                 let (topic, name) = (existing()?, pull.group);
@@ -113,10 +113,10 @@ impl<'a> Tables<'a> {
                 let PullCommand { offset, max_records, max_wait, commit, filter, .. } = pull;
                 let filter = self.pull_filter(filter, topic, group, peer, filters)?;
                 let pull = Pull { offset, max_records, filter, max_wait };
-                (Ask::Pull(group.id, pull), commit.map(|offset| (group.id, offset)))
+                (Operation::Pull(group.id, pull), commit.map(|offset| (group.id, offset)))
             }
         };
-        Ok(Route::Owner(Request { queue: key, commit, ask }))
+        Ok(Route::Owner(Request { queue: key, commit, operation }))
     }
 
     fn create_group(&self, name: &str) -> Result<Route, Error> {

@@ -10,8 +10,9 @@ use tokio::sync::{Mutex, mpsc};
 use super::registration::Registrar;
 use crate::broker::Config;
 use crate::broker::api::{CreateRequest, Error};
+use crate::broker::features::queues::Update;
 use crate::broker::features::topics::{self, Decision, QueueCount};
-use crate::broker::inboxes::{Lane, RoleWatch, ShardEvent, Shards};
+use crate::broker::inboxes::{Lane, RoleWatch, Shards};
 use crate::message::perm::{READ, WRITE};
 use crate::message::{Timestamp, names};
 use crate::store::catalog::{Catalog, Change, Group, Topic};
@@ -204,7 +205,7 @@ impl CatalogService {
             // The master's group takes the place of the slave's own.
             Change::PutGroup(group) => {
                 if let Some(old) = current.group(&group.name).filter(|old| old.id != group.id) {
-                    self.shards.broadcast(|| ShardEvent::GroupDeleted(old.id));
+                    self.shards.update_all(Update::GroupDeleted(old.id));
                 }
             }
             _ => {}

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use crate::access::{Account, Right};
 use crate::broker::api::{Error, Peer};
-use crate::broker::features::queues::stats::Place;
+use crate::broker::features::queues::{MAX_HEALED, MessageRef};
 use crate::broker::inboxes::{CommitPosition, LogEvent, LogInbox, Published};
 use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
@@ -25,8 +25,6 @@ use crate::store::{Located, ReadError, Reader};
 
 /// The index follows the log by a fraction of a second, unless the disk is in trouble.
 pub const AWAIT_INDEX: Duration = Duration::from_secs(3);
-/// A read that has healed this many index entries fails, and its client asks again.
-pub const MAX_HEALED: usize = 1000;
 const READS_AT_ONCE: usize = 4;
 /// A search by key can be long, so some reads are left to other requests.
 const SEARCHES_AT_ONCE: usize = 2;
@@ -142,7 +140,7 @@ impl LookupService {
     /// When the oldest message of each set was stored. Only that message is read from the log.
     pub async fn oldest_times(
         &self,
-        sets: impl Iterator<Item = &[Place]> + Clone,
+        sets: impl Iterator<Item = &[MessageRef]> + Clone,
     ) -> Result<Vec<Option<Timestamp>>, Error> {
         let places = Vec::from_iter(sets.clone().flatten().copied());
         let mut entries = self.read_each(&places, entry).await?.into_iter();
@@ -158,7 +156,7 @@ impl LookupService {
     /// When the broker's oldest message was stored. `firsts` is awaited only after an expiry.
     pub async fn earliest_time(
         &self,
-        firsts: impl Future<Output = Vec<Place>>,
+        firsts: impl Future<Output = Vec<MessageRef>>,
     ) -> Result<Option<Timestamp>, Error> {
         let start = self.reader.log_start();
         let earliest = match self.earliest.get() {
@@ -172,11 +170,11 @@ impl LookupService {
     /// When each of these messages was stored, if there is one.
     pub async fn store_times(
         &self,
-        places: impl Iterator<Item = Option<Place>>,
+        places: impl Iterator<Item = Option<MessageRef>>,
     ) -> Result<Vec<Option<Timestamp>>, Error> {
         let places = Vec::from_iter(places);
         let present = Vec::from_iter(places.iter().flatten().copied());
-        let read = |reader: &Reader, place: &Place| {
+        let read = |reader: &Reader, place: &MessageRef| {
             reader.stored_at(place.queue, place.offset, entry(reader, place)?)
         };
         let mut times = self.read_each(&present, read).await?.into_iter();
@@ -221,7 +219,7 @@ impl LookupService {
     }
 }
 
-fn entry(reader: &Reader, place: &Place) -> Result<Entry, ReadError> {
+fn entry(reader: &Reader, place: &MessageRef) -> Result<Entry, ReadError> {
     match place.entry {
         Some(entry) => Ok(entry),
         None => reader.entries(place.queue, place.offset, 1)?.pop().ok_or(ReadError::Expired),

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::broker::api::Error;
-use crate::broker::features::queues::stats::QueueStats;
+use crate::broker::features::queues::QueueStats;
 use crate::broker::features::traffic::Key;
 use crate::broker::inboxes::{LogEvent, LogInbox, OffsetScope, ShardEvent, ShardQuery, Shards};
 use crate::message::{GroupId, QueueKey, QueueOffset};

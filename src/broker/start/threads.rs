@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use crate::broker::Config;
 use crate::broker::features::deferred::{Scheduler, TimerFigures};
 use crate::broker::features::groups::subscriptions::Subscriptions;
-use crate::broker::features::queues::{Offsets, Queues};
+use crate::broker::features::queues::Queues;
 use crate::broker::features::replication::{Progress, Replicator, Settings};
 use crate::broker::inboxes::{
     CommitPosition, ControlEvent, ControlInbox, Lane, LogInbox, Published, RoleWatch,
@@ -134,13 +134,10 @@ pub fn start(
         role: role.clone(),
         slave_offsets: ends.slave_offsets.clone(),
     };
-    let queues = shards.owners().deal(queues.into_iter(), |(queue, _)| *queue);
-    let offsets = shards.owners().deal(offsets.into_iter(), |((queue, _), _)| *queue);
-    for (index, (lane, (queues, offsets))) in
-        lanes.into_iter().zip(queues.into_iter().zip(offsets)).enumerate()
-    {
-        let offsets = Offsets::new(offsets, config.budget.max_offsets() / shards.len());
-        let parts = (lane, Queues::new(queues, offsets, may_be_behind), log.take());
+    let max_offsets = config.budget.max_offsets();
+    let queues = Queues::for_shards(shards.owners(), queues, offsets, max_offsets, may_be_behind);
+    for (index, (lane, queues)) in lanes.into_iter().zip(queues).enumerate() {
+        let parts = (lane, queues, log.take());
         let (cpu, bell, handles, config) =
             (placement.shards[index], shards[index].bell(), handles.clone(), config.clone());
         spawn_pinned(format!("shard-{index}"), cpu, bell, config.busy_poll, move |driver| {

@@ -1,7 +1,6 @@
 //! The log: drains the lanes into the writer, performs its I/O, and tells the other threads
 //! what is committed. It runs inside shard 0, or on a thread of its own.
 
-use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -9,6 +8,8 @@ use tokio::sync::{mpsc, watch};
 
 use super::upkeep::ChoreSender;
 use crate::broker::api::{Answer, Caller, Error};
+use crate::broker::features::fanout::Fanout;
+use crate::broker::features::queues::Update;
 use crate::broker::features::replication::{Event, Link, Progress, Replicator, Role, Served};
 use crate::broker::inboxes::{
     CommitPosition, ControlEvent, ControlInbox, LogEvent, LogInbox, LogStatus, Responder,
@@ -17,14 +18,11 @@ use crate::broker::inboxes::{
 use crate::broker::{Budget, Config, Now, halt};
 use crate::message::{LogOffset, Timestamp};
 use crate::metrics::{Recorder, Stage};
-use crate::runtime::buffers::HUGE_PAGE;
 use crate::runtime::device::SyncMethod;
 use crate::runtime::driver::{Completion, Driver};
 use crate::store::catalog::Change;
 use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
 
-/// The cache is given up in this many steps, each announced to all shards.
-const CACHE_STEPS: usize = 8;
 /// The upkeep does not say when it has caught up, so a log that waits for it looks this often.
 const AWAIT_UPKEEP: Duration = Duration::from_millis(1);
 
@@ -56,9 +54,7 @@ pub struct Log {
     /// Dropped once the log is closed, which tells the upkeep to finish.
     upkeep: Option<ChoreSender>,
     effects: Vec<Effect>,
-    /// Where each cached step starts, and how much memory the current one has taken.
-    steps: VecDeque<LogOffset>,
-    step_bytes: u64,
+    fanout: Fanout,
     budget: &'static Budget,
     recorder: Recorder,
     sync_started: Option<Instant>,
@@ -75,8 +71,8 @@ impl Log {
     ) -> Self {
         handles.committed.set(replicator.committed());
         handles.progress.send_replace(replicator.progress(&writer));
-        let (effects, steps) = (Vec::new(), VecDeque::new());
         Self {
+            fanout: Fanout::new(handles.shards.owners(), config.budget.cache_bytes()),
             writer,
             may_be_behind: replicator.may_be_behind(),
             replicator,
@@ -86,9 +82,7 @@ impl Log {
             fencing: Vec::new(),
             leaving: None,
             upkeep: Some(upkeep),
-            effects,
-            steps,
-            step_bytes: 0,
+            effects: Vec::new(),
             budget: config.budget,
             recorder: Recorder::default(),
             sync_started: None,
@@ -271,7 +265,7 @@ impl Log {
         if std::mem::replace(&mut self.may_be_behind, self.replicator.may_be_behind())
             != self.may_be_behind
         {
-            self.handles.shards.broadcast(|| ShardEvent::MayBeBehind(self.may_be_behind));
+            self.handles.shards.update_all(Update::MayBeBehind(self.may_be_behind));
         }
         if self.replicator.role() == Role::Slave {
             let new = self.replicator.progress(&self.writer);
@@ -291,56 +285,23 @@ impl Log {
         self.handles.shards.reply(caller.answer(answer));
     }
 
-    fn publish(&mut self, Commit { offset, blocks, frame, contents }: Commit, at: Instant) {
+    fn publish(&mut self, commit: Commit, at: Instant) {
+        let Commit { blocks, contents, .. } = &commit;
         if !contents.messages.is_empty() {
             self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
             self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);
         }
-        // The rest of the last block would pass for records of a later frame that has no blocks.
-        let filled = blocks.slice(..frame.end.min(blocks.len()));
-        // Each shard picks out its own messages, which spares the one serial stage that work.
-        let owns = self.handles.shards.owners().among(contents.messages.iter().map(|it| it.queue));
-        for (shard, _) in self.handles.shards.iter().zip(owns).filter(|(_, owns)| *owns) {
-            let (blocks, contents) = (filled.clone(), contents.clone());
-            shard.post(ShardEvent::Committed { offset, blocks, contents, at });
-        }
         // What a start has withheld is in the catalog and the offsets already.
         let is_copy = self.replicator.role() == Role::Slave && !blocks.is_empty();
-        contents.changes.iter().for_each(|change| self.pass_on(change, is_copy));
-        // A large frame leaves the rest of its last huge page unused, as a rule.
-        let unit = if blocks.len() > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
-        self.step_bytes += blocks.len().next_multiple_of(unit).max(contents.weight()) as u64;
-        while self.step_bytes >= self.budget.cache_bytes() / CACHE_STEPS as u64 {
-            self.step_bytes -= self.budget.cache_bytes() / CACHE_STEPS as u64;
-            self.steps.push_back(contents.end.offset);
-            if self.steps.len() == CACHE_STEPS
-                && let Some(below) = self.steps.pop_front()
-            {
-                self.handles.shards.broadcast(|| ShardEvent::Evict(below));
-            }
+        for (shard, update) in self.fanout.committed(&commit, is_copy, at) {
+            self.handles.shards[shard].post(ShardEvent::Update(update));
         }
-    }
-
-    /// On a master, whoever has made a change has seen to the rest of it.
-    fn pass_on(&self, change: &Change, is_copy: bool) {
-        match change {
-            Change::DeleteTopic { id, .. } => {
-                self.handles.shards.broadcast(|| ShardEvent::TopicDeleted(*id))
+        // On a master, whoever has made a change to the catalog has published it.
+        for change in contents.changes.iter().filter(|_| is_copy) {
+            match change {
+                Change::Defer(_) | Change::Finish(_) | Change::Checked(_) | Change::Offsets(_) => {}
+                change => self.handles.control.post(ControlEvent::Copied(change.clone())),
             }
-            Change::DeleteGroup { id, keep_offsets: false, .. } => {
-                self.handles.shards.broadcast(|| ShardEvent::GroupDeleted(*id))
-            }
-            _ => {}
-        }
-        match change {
-            _ if !is_copy => {}
-            Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
-            Change::Offsets(offsets) => {
-                let lots =
-                    self.handles.shards.owners().deal(offsets.iter().copied(), |it| it.queue);
-                self.handles.shards.post_each(lots, ShardEvent::Offsets);
-            }
-            change => self.handles.control.post(ControlEvent::Copied(change.clone())),
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 
+use crate::broker::features::queues::Update;
 use crate::broker::inboxes::{LogEvent, LogInbox, ShardEvent, Shards};
 use crate::broker::{Now, halt};
 use crate::runtime::memory::{Charge, Pool};
@@ -46,7 +47,7 @@ pub fn run(mut upkeep: Upkeep, chores: ChoreReceiver, log: &LogInbox, shards: &S
         Report::EndSegment(base) => log.post(LogEvent::EndSegment(base)),
         Report::Minimums(minimums) => {
             let lots = shards.owners().deal(minimums.into_iter(), |(queue, _)| *queue);
-            shards.post_each(lots, ShardEvent::Minimums);
+            shards.post_each(lots, |lot| ShardEvent::Update(Update::Minimums(lot)));
         }
     };
     let mut charges = Vec::new();

@@ -15,8 +15,9 @@ const MAX_EXPRESSION_BYTES: usize = 64 << 10;
 /// What a selector is taken to hold, beside its text and its program.
 const SELECTOR_BYTES: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Filter {
+    #[default]
     All,
     /// Sorted hashes. As with Apache's broker, clients drop the rare message whose tag only
     /// shares a hash with one they asked for.

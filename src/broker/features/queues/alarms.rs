@@ -4,26 +4,26 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
-use super::queue::Queue;
+use super::queue::{Queue, QueueTable};
 use crate::message::QueueKey;
 
 /// A queue's parked pulls are searched for expired ones at most this often.
-const LOOK_GAP: Duration = Duration::from_millis(20);
+const MIN_GAP: Duration = Duration::from_millis(20);
 /// The pulls of closed connections are dropped within this time.
 const PURGE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Alarms {
-    /// About one for each queue, however often pulls come and go there.
+    /// About one alarm for each queue, however often pulls come and go there.
     heap: BinaryHeap<Reverse<(Instant, QueueKey)>>,
     purge_at: Option<Instant>,
 }
 
 impl Alarms {
-    /// Sees to it that `queue` is looked at by `until`, or just after.
+    /// Has `queue` woken by `until`, or just after.
     pub fn set(&mut self, key: QueueKey, queue: &mut Queue, until: Instant, now: Instant) {
-        let at = until.max(now + LOOK_GAP);
-        if queue.alarm.is_none_or(|earlier| at + LOOK_GAP < earlier) {
+        let at = until.max(now + MIN_GAP);
+        if queue.alarm.is_none_or(|earlier| at + MIN_GAP < earlier) {
             queue.alarm = Some(at);
             self.heap.push(Reverse((at, key)));
         }
@@ -35,16 +35,21 @@ impl Alarms {
         }
     }
 
-    /// The next alarm that is due. It may have been replaced by an earlier one.
-    pub fn pop_due(&mut self, now: Instant) -> Option<(Instant, QueueKey)> {
-        self.heap.peek().filter(|Reverse((at, _))| *at <= now)?;
-        self.heap.pop().map(|Reverse(alarm)| alarm)
-    }
-
-    /// The queues that may have parked pulls, if it is time to drop those of closed connections.
-    pub fn due_for_purge(&mut self, now: Instant) -> impl Iterator<Item = QueueKey> {
-        let count = self.purge_at.take_if(|at| *at <= now).map_or(0, |_| self.heap.len());
-        self.heap.iter().take(count).map(|Reverse((_, key))| *key)
+    /// Adds the queues whose alarms are due to `woken`, and carries out a purge that is due.
+    pub fn poll(&mut self, queues: &mut QueueTable, woken: &mut Vec<QueueKey>, now: Instant) {
+        if self.purge_at.take_if(|at| *at <= now).is_some() {
+            for Reverse((_, key)) in &self.heap {
+                let Some(queue) = queues.get_mut(*key) else { continue };
+                queue.parked.retain(|pending| !pending.caller.peer.is_closed());
+                queue.parked.shrink_to_fit();
+            }
+        }
+        while let Some(&Reverse((at, key))) = self.heap.peek().filter(|it| it.0.0 <= now) {
+            self.heap.pop();
+            // An earlier alarm may have replaced this one.
+            let rung = queues.get_mut(key).and_then(|it| it.alarm.take_if(|set| *set == at));
+            woken.extend(rung.map(|_| key));
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {

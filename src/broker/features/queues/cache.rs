@@ -1,4 +1,4 @@
-//! The newest frames of the log. O_DIRECT leaves no page cache, so this stands in for it.
+//! The newest frames of the log. O_DIRECT leaves no page cache, so these stand in for one.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::message::LogOffset;
 use crate::store::consume_queue::Entry;
 
-/// One shard's views of the frames that hold its queues' messages. The memory is the log's.
+/// One shard's views of the frames that have its queues' messages. The memory is the log's.
 #[derive(Default)]
 pub struct FrameCache {
     frames: VecDeque<(LogOffset, Bytes)>,
@@ -26,7 +26,7 @@ impl FrameCache {
     }
 
     /// A frame's blocks repeat the earlier bytes of its first block, so the last frame that starts
-    /// at or before a record holds all of it, even if it is not the frame that wrote it.
+    /// at or before a record has the whole record, even if an earlier frame wrote it.
     #[inline]
     pub fn record(&self, entry: &Entry) -> Option<Bytes> {
         let starts_before = |(offset, _): &(LogOffset, Bytes)| *offset <= entry.log_offset;

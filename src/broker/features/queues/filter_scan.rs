@@ -10,7 +10,7 @@ use crate::message::record::Record;
 /// What one pull may spend on a shard, in the units of a filter's work. Once the pulls of one turn
 /// have spent as much together, the others wait for the next.
 pub const SHARD_WORK: usize = 256 << 10;
-/// What one pull may spend on a reader. Its first message is judged whatever that takes.
+/// What one pull may spend on a reader. The first message is judged whatever it costs.
 const READER_WORK: usize = 4 * SHARD_WORK;
 
 /// Is offered a queue's records in order, and keeps those that match.
@@ -19,7 +19,7 @@ pub struct FilterScan<'a> {
     max_records: usize,
     record_bytes: u64,
     must_judge: bool,
-    /// It is 0 from when a record has been turned away for its cost.
+    /// Becomes 0 when a record is turned away for its cost.
     pub work_left: usize,
     is_full: bool,
     pub records: Vec<Bytes>,
@@ -45,7 +45,7 @@ impl<'a> FilterScan<'a> {
         Self { must_judge: true, work_left: READER_WORK, ..Self::on_shard(pull, program, from) }
     }
 
-    /// From now on it ignores what it is offered.
+    /// A scan that is done ignores what it is offered.
     pub fn is_done(&self) -> bool {
         self.is_full || self.work_left == 0
     }

@@ -7,9 +7,12 @@ use rustc_hash::FxHashSet;
 use crate::broker::api::Error;
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::store::TwoWayMap;
-use crate::store::catalog::GroupOffset;
+use crate::store::catalog::{Change, GroupOffset};
+use crate::store::commit_log::Batch;
 
 const LOG_AFTER: Duration = Duration::from_millis(500);
+/// Keeps a record of offsets far smaller than the smallest segment.
+const OFFSETS_PER_RECORD: usize = 1024;
 const YOUNG: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
@@ -21,19 +24,12 @@ pub struct Offsets {
 }
 
 impl Offsets {
-    pub fn new(
-        recovered: impl IntoIterator<Item = ((QueueKey, GroupId), QueueOffset)>,
-        limit: usize,
-    ) -> Self {
+    pub(super) fn new(recovered: Vec<((QueueKey, GroupId), QueueOffset)>, limit: usize) -> Self {
         Self { current: recovered.into_iter().collect(), limit, ..Self::default() }
     }
 
     pub fn get(&self, queue: QueueKey, group: GroupId) -> Option<QueueOffset> {
         self.current.get((queue, group)).copied()
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit
     }
 
     pub fn all(&self) -> impl ExactSizeIterator<Item = GroupOffset> {
@@ -48,7 +44,7 @@ impl Offsets {
         self.current.with_left(topic.queues()).map(group_offset)
     }
 
-    pub fn commit(
+    pub(super) fn commit(
         &mut self,
         queue: QueueKey,
         group: GroupId,
@@ -56,11 +52,9 @@ impl Offsets {
         now: Instant,
     ) -> Result<(), Error> {
         if self.current.len() >= self.limit && self.get(queue, group).is_none() {
-            let remark = format_args!(
-                "this shard has its limit of {} group offsets, set by --memory",
-                self.limit
-            );
-            return Err(Error::failed(remark));
+            let limit = self.limit;
+            let why = format!("this shard has its limit of {limit} group offsets, set by --memory");
+            return Err(Error::Failed(why));
         }
         if self.current.insert((queue, group), offset) != Some(offset) {
             self.log_later(queue, group, now);
@@ -68,23 +62,32 @@ impl Offsets {
         Ok(())
     }
 
-    /// Also for an offset whose record the log refused.
-    pub fn log_later(&mut self, queue: QueueKey, group: GroupId, now: Instant) {
+    pub(super) fn log_later(&mut self, queue: QueueKey, group: GroupId, now: Instant) {
         self.unlogged.insert((queue, group));
         self.log_at.get_or_insert(now + LOG_AFTER);
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    /// An offset whose record the log has refused is logged again, with its latest value.
+    #[inline]
+    pub(super) fn retry_refused(&mut self, batch: &Batch, now: Instant) {
+        for (at, _) in batch.outcomes().iter().enumerate().filter(|(_, it)| it.is_err()) {
+            if let Some(Change::Offsets(refused)) = batch.change(at) {
+                refused.iter().for_each(|it| self.log_later(it.queue, it.group, now));
+            }
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
         self.log_at
     }
 
     /// Takes offsets that the log has already.
-    pub fn copy(&mut self, offsets: &[GroupOffset]) {
+    pub(super) fn copy(&mut self, offsets: &[GroupOffset]) {
         self.current.extend(offsets.iter().map(|it| ((it.queue, it.group), it.offset)));
     }
 
-    /// All that has changed since the last call.
-    pub fn take_changed(&mut self) -> Vec<GroupOffset> {
+    /// The offsets that have changed since the last call.
+    pub(super) fn take_changed(&mut self) -> Vec<GroupOffset> {
         self.log_at = None;
         let changed = self.unlogged.drain().filter_map(|(queue, group)| {
             Some(GroupOffset { queue, group, offset: *self.current.get((queue, group))? })
@@ -92,13 +95,22 @@ impl Offsets {
         changed.collect()
     }
 
-    pub fn remove_group(&mut self, group: GroupId) {
+    pub(super) fn remove_group(&mut self, group: GroupId) {
         self.current.remove_right(group);
     }
 
-    pub fn remove_topic(&mut self, topic: TopicId) {
+    pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.current.remove_left(topic.queues());
     }
+}
+
+/// The log records for the offsets of an `Effect::Log`.
+pub fn offset_records(offsets: &[GroupOffset]) -> Vec<Change> {
+    offsets.chunks(OFFSETS_PER_RECORD).map(|it| Change::Offsets(it.to_vec())).collect()
+}
+
+pub fn no_offset() -> Error {
+    Error::NotFound("the group has no offset in this queue".into())
 }
 
 fn group_offset(((queue, group), &offset): ((QueueKey, GroupId), &QueueOffset)) -> GroupOffset {

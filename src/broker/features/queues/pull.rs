@@ -1,22 +1,24 @@
 //! A pull, and the choice of the messages that answer it.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::broker::api::{Answer, PullResult, Pulled};
+use crate::broker::api::{Answer, Caller, PullResult, Pulled};
 use crate::broker::features::filter::Filter;
-use crate::message::QueueOffset;
+use crate::message::{QueueKey, QueueOffset};
 use crate::store::consume_queue::Entry;
 
-// The limits of one reply are Apache's. It holds at least one record, however large.
+// The limits of one reply are Apache's. A reply has at least one record, however large.
 pub const MAX_RECORDS: usize = 32;
 pub const MAX_BYTES: u64 = 256 << 10;
 /// A filter that matches little looks at this many entries, and lets the client ask again.
 const MAX_EXAMINED: usize = 800;
+/// Clients give up on a pull after 30 s.
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Pull {
     /// Clients may send a negative offset, which is before any queue's start.
     pub offset: Option<QueueOffset>,
@@ -26,7 +28,25 @@ pub struct Pull {
     pub max_wait: Duration,
 }
 
-/// The messages that a reply will hold.
+/// A pull that its queue's owner has not answered yet.
+pub struct PendingPull {
+    pub caller: Caller,
+    pub queue: QueueKey,
+    pub pull: Pull,
+    pub until: Instant,
+    pub was_parked: bool,
+    /// The pull's filter has passed over messages while the pull waited.
+    pub has_skipped: bool,
+}
+
+impl PendingPull {
+    pub fn new(caller: Caller, queue: QueueKey, pull: Pull, now: Instant) -> Self {
+        let until = now + pull.max_wait.min(MAX_WAIT);
+        Self { caller, queue, pull, until, was_parked: false, has_skipped: false }
+    }
+}
+
+/// The messages that a reply will carry.
 pub struct Selection {
     pub messages: Vec<(QueueOffset, Entry)>,
     /// Just past the last entry that was taken or filtered out.
@@ -34,7 +54,7 @@ pub struct Selection {
 }
 
 impl Pull {
-    /// The most records in its reply.
+    /// The most records in the pull's reply.
     #[inline]
     pub fn limit(&self) -> usize {
         self.max_records.clamp(1, MAX_RECORDS)
@@ -45,8 +65,8 @@ impl Pull {
         if matches!(self.filter, Filter::All) { self.limit() } else { MAX_EXAMINED }
     }
 
-    /// Chooses among `entries`, the first of which is at `from`. It sees only tags, so what it
-    /// chooses for an SQL92 filter has yet to pass a [`FilterScan`](super::filter_scan::Sieve).
+    /// Chooses among `entries`, the first of which is at `from`. Entries have only tags, so the
+    /// choice for an SQL92 filter has yet to pass a `FilterScan`.
     pub fn select<'a>(
         &self,
         from: QueueOffset,
@@ -80,11 +100,8 @@ pub fn pulled(result: PullResult, next: QueueOffset, bounds: Range<QueueOffset>)
 
 /// The answer that carries `records`, which a filter may have left empty.
 pub fn found(records: Vec<Bytes>, next: QueueOffset, bounds: Range<QueueOffset>) -> Answer {
-    pulled(
-        if records.is_empty() { PullResult::Again } else { PullResult::Found(records) },
-        next,
-        bounds,
-    )
+    let result = if records.is_empty() { PullResult::Again } else { PullResult::Found(records) };
+    pulled(result, next, bounds)
 }
 
 #[cfg(test)]

@@ -6,29 +6,20 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::Pull;
-use crate::broker::api::Caller;
+use super::pull::PendingPull;
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::consume_queue::Entry;
 
 /// A tail with room for more than this is trimmed whenever the cache is. A shorter one is trimmed
 /// only when it is full, so that an eviction need not visit every queue.
-pub const SHORT_TAIL: usize = 16;
-
-/// A pull that waits at the end of its queue.
-pub struct Parked {
-    pub caller: Caller,
-    pub pull: Pull,
-    pub until: Instant,
-    /// While it waited, its filter has passed over messages.
-    pub has_skipped: bool,
-}
+const SHORT_TAIL: usize = 16;
 
 /// The queues that have had a message or a pull.
+#[derive(Default)]
 pub struct QueueTable {
     queues: FxHashMap<QueueKey, Queue>,
-    /// In order, so that one topic's are found without a look at the others.
-    pub keys: BTreeSet<QueueKey>,
+    /// Sorted, so that one topic's queues are found without a look at the others.
+    keys: BTreeSet<QueueKey>,
 }
 
 impl QueueTable {
@@ -56,6 +47,10 @@ impl QueueTable {
         })
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = QueueKey> {
+        self.keys.iter().copied()
+    }
+
     pub fn remove_topic(&mut self, topic: TopicId) -> Vec<Queue> {
         let keys = self.keys.extract_if(topic.queues(), |_| true);
         keys.filter_map(|key| self.queues.remove(&key)).collect()
@@ -67,10 +62,10 @@ pub struct Queue {
     pub bounds: Range<QueueOffset>,
     /// The newest entries: at least those that are cached or that readers cannot find yet.
     tail: VecDeque<Entry>,
-    pub parked: Vec<Parked>,
-    /// It is on the list of queues whose parked pulls are to be looked at.
-    pub woken: bool,
-    /// When they will be looked at, at the latest.
+    pub parked: Vec<PendingPull>,
+    /// The next poll tries the parked pulls again.
+    pub is_woken: bool,
+    /// When the parked pulls are tried again, at the latest.
     pub alarm: Option<Instant>,
 }
 
@@ -107,10 +102,7 @@ impl Queue {
     }
 
     /// The entries from `offset`, which is within the bounds, if the tail reaches back so far.
-    pub fn entries_from(
-        &self,
-        offset: QueueOffset,
-    ) -> Option<impl Iterator<Item = &Entry> + Clone> {
+    pub fn entries_from(&self, offset: QueueOffset) -> Option<impl Iterator<Item = &Entry>> {
         (offset >= self.tail_start())
             .then(|| self.tail.range((offset - self.tail_start()) as usize..))
     }

@@ -1,15 +1,14 @@
 //! What a shard tells tools about a queue.
 
 use std::ops::Range;
-use std::time::Instant;
 
-use super::Queues;
-use crate::message::{GroupId, QueueKey, QueueOffset};
+use super::queue::Queue;
+use crate::message::{QueueKey, QueueOffset};
 use crate::store::consume_queue::Entry;
 
-/// A retained message. Without its entry, readers can find that in the index.
+/// Names a retained message. If `entry` is `None`, readers find the entry in the index.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct MessageRef {
     pub queue: QueueKey,
     pub offset: QueueOffset,
     pub entry: Option<Entry>,
@@ -19,42 +18,39 @@ pub struct Place {
 pub struct QueueStats {
     pub queue: QueueKey,
     pub bounds: Range<QueueOffset>,
-    pub first: Option<Place>,
-    pub last: Option<Place>,
+    pub first: Option<MessageRef>,
+    pub last: Option<MessageRef>,
     pub committed: Option<QueueOffset>,
     /// Where the group's latest pull began.
     pub pulled: Option<QueueOffset>,
     /// The last message that the group has consumed, and the first that it has not.
-    pub consumed: Option<Place>,
-    pub waiting: Option<Place>,
+    pub consumed: Option<MessageRef>,
+    pub waiting: Option<MessageRef>,
 }
 
-impl Queues {
-    pub fn survey(&self, key: QueueKey, group: Option<GroupId>, now: Instant) -> QueueStats {
-        let queue = self.queues.get(key);
+impl QueueStats {
+    pub(super) fn new(
+        key: QueueKey,
+        queue: Option<&Queue>,
+        committed: Option<QueueOffset>,
+        pulled: Option<QueueOffset>,
+    ) -> Self {
         let bounds = queue.map(|queue| queue.bounds.clone()).unwrap_or_default();
-        let place = |offset| {
+        let at = |offset| {
             let queue = queue.filter(|queue| queue.bounds.contains(&offset))?;
             let entry = queue.entries_from(offset).and_then(|mut all| all.next().copied());
-            Some(Place { queue: key, offset, entry })
+            Some(MessageRef { queue: key, offset, entry })
         };
-        let before = |offset: QueueOffset| place(QueueOffset(offset.0.checked_sub(1)?));
-        let committed = group.and_then(|group| self.offsets.get(key, group));
-        let pull = group.and_then(|group| self.readings.last_pull(key, group, now));
-        QueueStats {
+        let before = |offset: QueueOffset| at(QueueOffset(offset.0.checked_sub(1)?));
+        Self {
             queue: key,
-            first: place(bounds.start),
+            first: at(bounds.start),
             last: before(bounds.end),
             committed,
-            pulled: pull.map(|pull| pull.offset.min(bounds.end)),
+            pulled: pulled.map(|offset| offset.min(bounds.end)),
             consumed: committed.and_then(before),
-            waiting: place(committed.unwrap_or_default().max(bounds.start)),
+            waiting: at(committed.unwrap_or_default().max(bounds.start)),
             bounds,
         }
-    }
-
-    /// The first message of each queue that has one.
-    pub fn first_messages(&self, now: Instant) -> Vec<Place> {
-        self.queues.keys.iter().filter_map(|key| self.survey(*key, None, now).first).collect()
     }
 }

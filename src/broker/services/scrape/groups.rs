@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::*;
 use super::{LOT, MAX_PAIRS, Scraper, cut, topic_labels, truth};
-use crate::broker::features::queues::stats::{Place, QueueStats};
+use crate::broker::features::queues::{MessageRef, QueueStats};
 use crate::broker::inboxes::{Consumption, ShardQuery};
 use crate::broker::services::stats;
 use crate::message::QueueKey;
@@ -34,7 +34,7 @@ impl Pair {
 pub struct Lag {
     pub pair: Pair,
     /// In each queue that has one, the first message that the group has not consumed.
-    pub waiting: Vec<Place>,
+    pub waiting: Vec<MessageRef>,
 }
 
 impl Scraper {

@@ -8,18 +8,16 @@ use tokio::sync::oneshot;
 
 use super::connections::Connections;
 use crate::broker::api::{Answer, ReplyTo, Stored};
-use crate::broker::features::queues::Offsets;
+use crate::broker::features::queues::offset_records;
 use crate::broker::features::send::Admitted;
 use crate::broker::inboxes::{Lane, Logged};
 use crate::broker::remoting::ReplyWriter;
 use crate::broker::{Config, STALL};
-use crate::store::catalog::{Change, GroupOffset};
+use crate::store::catalog::GroupOffset;
 use crate::store::commit_log::Batch;
 
 /// A shard stops reading from senders when it has its share of the budget on the way to the disk.
 const MIN_CREDIT_BYTES: usize = 256 << 10;
-/// Keeps a record of offsets far smaller than the smallest segment.
-const OFFSETS_PER_RECORD: usize = 1024;
 const KEPT_BATCHES: usize = 16;
 const KEPT_BATCH_BYTES: usize = 1 << 20;
 
@@ -78,9 +76,9 @@ impl Appends {
 
     pub fn log_offsets(&mut self, offsets: &[GroupOffset]) -> Logged {
         let (watcher, logged) = oneshot::channel();
-        let records = offsets.chunks(OFFSETS_PER_RECORD).map(|it| Change::Offsets(it.to_vec()));
+        let records = offset_records(offsets);
         self.waiters.extend((0..records.len()).map(|_| None));
-        self.batch.push_watched(records.collect(), watcher);
+        self.batch.push_watched(records, watcher);
         logged
     }
 
@@ -98,13 +96,7 @@ impl Appends {
     }
 
     /// Replies to those who waited for `batch`.
-    pub fn answer(
-        &mut self,
-        mut batch: Batch,
-        connections: &mut Connections,
-        offsets: &mut Offsets,
-        now: Instant,
-    ) {
+    pub fn answer(&mut self, mut batch: Batch, connections: &mut Connections, now: Instant) {
         let (outcomes, shortfall) = (batch.outcomes(), batch.shortfall);
         assert!(
             outcomes.len() <= self.waiters.len(),
@@ -123,9 +115,6 @@ impl Appends {
             outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()
         {
             let Some((to, Admitted { queue, unique_key, receipt })) = waiter else {
-                if let (Err(_), Some(Change::Offsets(lost))) = (outcome, batch.change(at)) {
-                    lost.iter().for_each(|lost| offsets.log_later(lost.queue, lost.group, now));
-                }
                 continue;
             };
             let Some(connection) = connections.for_output(to.slot as usize, to.peer) else {

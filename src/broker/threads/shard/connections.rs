@@ -13,7 +13,8 @@ use super::connection::{Connection, Creation, Dismissal};
 use crate::broker::Config;
 use crate::broker::api::{Error, Notice, Peer, PeerId, Reply};
 use crate::broker::budget::Budget;
-use crate::broker::inboxes::{Accepted, ControlEvent, ControlInbox, ShardEvent, Shards};
+use crate::broker::features::queues::Update;
+use crate::broker::inboxes::{Accepted, ControlEvent, ControlInbox, Shards};
 use crate::broker::remoting::ReplyWriter;
 use crate::runtime::driver::{Completion, Driver};
 
@@ -226,7 +227,7 @@ impl Connections {
         tracing::debug!("the connection from {} has ended: {why}", connection.peer.address);
         self.control.post(ControlEvent::Disconnected(connection.peer.id));
         if connection.peer.request_bytes.load(Relaxed) > 0 {
-            self.shards.broadcast(|| ShardEvent::PeerLeft);
+            self.shards.update_all(Update::PeerLeft);
         }
         // It fails only if the peer has already gone.
         let _ = connection.close();

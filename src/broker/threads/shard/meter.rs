@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use crate::broker::Now;
 use crate::broker::api::{Answer, PullResult, Pulled, Reply};
+use crate::broker::features::queues::Update;
 use crate::broker::features::traffic::{Total, Traffic};
 use crate::metrics::{Measurements, Recorder, Stage};
+use crate::store::Descriptor;
 use crate::store::commit_log::Timeline;
 
 pub struct Meter {
@@ -50,8 +52,17 @@ impl Meter {
         self.ending.extend([(Stage::Reply, committed, sends), (Stage::Send, read, sends)]);
     }
 
-    pub fn indexed(&mut self, committed: Instant, messages: usize) {
-        self.ending.push((Stage::Index, committed, messages as u64));
+    /// `readable` is what the update has added to this shard's queues.
+    pub fn applied(&mut self, update: &Update, readable: &[Descriptor]) {
+        match *update {
+            Update::Committed { at, .. } => {
+                self.ending.push((Stage::Index, at, readable.len() as u64));
+                self.traffic.stored(readable);
+            }
+            Update::TopicDeleted(topic) => self.traffic.remove_topic(topic),
+            Update::GroupDeleted(group) => self.traffic.remove_group(group),
+            _ => {}
+        }
     }
 
     pub fn replied(&mut self, Reply { caller, answer, in_transit }: &Reply) {

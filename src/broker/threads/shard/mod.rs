@@ -28,14 +28,14 @@ use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::queues::{Effect, Job, Queues};
 use crate::broker::features::routing::{AutoCreate, Tables};
 use crate::broker::inboxes::{
-    ControlInbox, Lane, Logged, Published, Responder, RoleWatch, ShardEvent, Shards,
+    ControlInbox, Lane, OffsetsResponder, Published, Responder, RoleWatch, ShardEvent, Shards,
 };
 use crate::broker::{Config, Now};
 use crate::protocol::Decoder;
 use crate::runtime::driver::{Completion, Driver};
+use crate::store::Reader;
 use crate::store::catalog::{Catalog, GroupOffset};
 use crate::store::commit_log::IoId;
-use crate::store::{Descriptor, Reader};
 
 /// How long a shutdown waits for clients to read their last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
@@ -92,10 +92,7 @@ pub struct Shard {
     decoder: Decoder,
     requests: Requests,
     appends: Appends,
-    queues: Queues,
-    /// Scratch space for this shard's part of a committed frame.
-    own_messages: Vec<Descriptor>,
-    effects: Vec<Effect>,
+    queues: Queues<OffsetsResponder>,
     log: Option<Log>,
     meter: Meter,
     phase: Phase,
@@ -104,7 +101,7 @@ pub struct Shard {
 impl Shard {
     pub fn new(
         index: usize,
-        (lane, queues, log): (Lane, Queues, Option<Log>),
+        (lane, queues, log): (Lane, Queues<OffsetsResponder>, Option<Log>),
         driver: Driver<Token>,
         handles: Handles,
         config: &Arc<Config>,
@@ -126,8 +123,6 @@ impl Shard {
             ),
             appends: Appends::new(lane, config),
             queues,
-            own_messages: Vec::new(),
-            effects: Vec::new(),
             log,
             meter: Meter::new(config.budget.max_counters() / shards.len(), Now::read()),
             phase: Phase::Serving,
@@ -142,7 +137,7 @@ impl Shard {
             let has_written = self.complete(&mut completions, now);
             // Events come before requests, so a pull sees every message that was acknowledged.
             self.read_events(now);
-            self.queues.poll(now.instant, &mut self.effects);
+            self.queues.poll(now.instant);
             self.apply_effects();
             if matches!(self.phase, Phase::Serving) {
                 self.serve_connections(now);
@@ -205,59 +200,33 @@ impl Shard {
 
     #[inline]
     fn handle(&mut self, event: ShardEvent, now: Now) {
-        let Self { connections, queues, effects, meter, handles, .. } = self;
+        let Self { connections, queues, meter, handles, .. } = self;
         match event {
             ShardEvent::Connect(accepted) => connections.add(accepted, now.instant),
             ShardEvent::Appended(batch) => {
                 meter.sends_committed(batch.timeline, batch.outcomes().len() as u64);
-                self.appends.answer(batch, connections, &mut queues.offsets, now.instant)
+                queues.appended(&batch, now.instant);
+                self.appends.answer(batch, connections, now.instant)
             }
-            ShardEvent::Reply(reply) => effects.push(Effect::Reply(reply)),
+            ShardEvent::Reply(reply) => {
+                meter.replied(&reply);
+                connections.deliver(reply)
+            }
             ShardEvent::Created(peer, result) => connections.created(&peer, result),
             ShardEvent::Notify(peer, notice) => connections.notify(&peer, &notice),
-            ShardEvent::Committed { offset, blocks, contents, at } => {
-                let (owners, mut own) = (handles.shards.owners(), &contents.messages);
-                if owners.shards > 1 {
-                    self.own_messages.clear();
-                    self.own_messages
-                        .extend(own.iter().filter(|it| owners.of(it.queue) == self.index));
-                    own = &self.own_messages;
-                }
-                meter.indexed(at, own.len());
-                meter.traffic.stored(own);
-                queues.commit(offset, blocks, own)
-            }
-            ShardEvent::Evict(below) => queues.evict(below, handles.reader.indexed()),
-            ShardEvent::Minimums(minimums) => queues.set_minimums(&minimums),
-            ShardEvent::TopicDeleted(topic) => {
-                meter.traffic.remove_topic(topic);
-                queues.remove_topic(topic, effects)
-            }
-            ShardEvent::GroupDeleted(group) => {
-                meter.traffic.remove_group(group);
-                queues.remove_group(group)
+            ShardEvent::Update(update) => {
+                meter.applied(&update, queues.apply(&update, handles.reader.indexed(), now.instant))
             }
             ShardEvent::Reset(_, responder) | ShardEvent::Raise(_, responder)
                 if !matches!(self.phase, Phase::Serving) =>
             {
                 drop(responder.send(Err(Error::shutting_down())))
             }
-            // This shard's own lane keeps the new offsets in order with the commits around them.
-            ShardEvent::Reset(reset, responder) => {
-                let reset = queues.reset(reset, now.instant, effects);
-                drop(responder.send(reset.map(|()| self.log_offsets())))
-            }
-            ShardEvent::Raise(offsets, responder) => {
-                let raised = queues.raise(&offsets, now.instant);
-                drop(responder.send(raised.map(|()| self.log_offsets())))
-            }
-            ShardEvent::Offsets(offsets) => queues.offsets.copy(&offsets),
-            ShardEvent::MayBeBehind(may_be_behind) => queues.may_be_behind = may_be_behind,
+            ShardEvent::Reset(reset, responder) => queues.reset(reset, responder, now.instant),
+            ShardEvent::Raise(offsets, responder) => queues.raise(&offsets, responder, now.instant),
             ShardEvent::Request(caller, request) => {
-                assert_eq!(handles.shards.owners().of(request.queue), self.index, "one owner");
-                queues.serve(caller, request, handles.reader.indexed(), now, effects)
+                queues.serve(caller, request, handles.reader.indexed(), now)
             }
-            ShardEvent::PeerLeft => queues.alarms.purge_soon(now.instant),
             ShardEvent::Query(query) => queries::answer(query, queues, meter, now.instant),
             ShardEvent::StopReading(responder) => {
                 self.phase = Phase::Deaf;
@@ -265,18 +234,9 @@ impl Shard {
             }
             ShardEvent::Finish(responder) => {
                 self.phase = Phase::Finishing(now.instant + LAST_REPLIES, responder);
-                self.log_offsets();
+                queues.flush_offsets();
             }
         }
-    }
-
-    /// Logs the offsets that have changed. A slave keeps them for its master instead.
-    fn log_offsets(&mut self) -> Logged {
-        let mut changed = self.queues.offsets.take_changed();
-        if self.handles.role.is_slave() {
-            changed.drain(..).for_each(|offset| self.handles.slave_offsets.push(offset));
-        }
-        self.appends.log_offsets(&changed)
     }
 
     fn serve_connections(&mut self, now: Now) {
@@ -315,13 +275,7 @@ impl Shard {
                 }
             }
             for (caller, request) in self.requests.local.drain(..) {
-                self.queues.serve(
-                    caller,
-                    request,
-                    self.handles.reader.indexed(),
-                    now,
-                    &mut self.effects,
-                );
+                self.queues.serve(caller, request, self.handles.reader.indexed(), now);
             }
             self.apply_effects();
         }
@@ -333,7 +287,7 @@ impl Shard {
     }
 
     fn apply_effects(&mut self) {
-        for effect in self.effects.drain(..) {
+        for effect in self.queues.effects() {
             match effect {
                 Effect::Reply(reply) if reply.caller.reply_to.shard as usize == self.index => {
                     self.meter.replied(&reply);
@@ -341,6 +295,15 @@ impl Shard {
                 }
                 Effect::Reply(reply) => self.handles.shards.reply(reply),
                 Effect::Read(job) => self.handles.readers.send(job).expect("readers never stop"),
+                Effect::Log(mut offsets, responder) => {
+                    // A slave keeps the offsets for its master instead.
+                    if self.handles.role.is_slave() {
+                        offsets.drain(..).for_each(|it| self.handles.slave_offsets.push(it));
+                    }
+                    let logged = self.appends.log_offsets(&offsets);
+                    _ = responder.map(|responder| responder.send(Ok(logged)));
+                }
+                Effect::Refuse(responder, error) => _ = responder.send(Err(error)),
             }
         }
     }
@@ -348,9 +311,6 @@ impl Shard {
     fn fire_deadlines(&mut self, now: Now) {
         self.connections.sweep(&mut self.driver, now.instant);
         self.connections.retry_cramped(&mut self.driver, now.instant);
-        if self.queues.offsets.deadline().is_some_and(|at| at <= now.instant) {
-            self.log_offsets();
-        }
         if let Phase::Finishing(give_up_at, _) = self.phase
             && self.appends.is_idle()
             && (self.connections.all_delivered() || give_up_at <= now.instant)
@@ -366,9 +326,7 @@ impl Shard {
             log_waits.then_some(now),
             self.paused.deadline(),
             self.connections.deadline(now),
-            self.queues.alarms.deadline(),
-            self.queues.has_put_off_pulls().then_some(now),
-            self.queues.offsets.deadline(),
+            self.queues.deadline(now),
             self.log.as_ref().and_then(Log::deadline),
             self.appends.stall_at().filter(|at| *at > now),
             matches!(self.phase, Phase::Finishing(..)).then(|| now + LOOK_EVERY),

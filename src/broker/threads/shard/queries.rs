@@ -7,11 +7,11 @@ use crate::broker::features::queues::Queues;
 use crate::broker::features::traffic::Traffic;
 use crate::broker::inboxes::{Consumption, OffsetScope, Responder, ShardQuery};
 
-pub fn answer(query: ShardQuery, queues: &Queues, meter: &Meter, now: Instant) {
-    let (offsets, traffic) = (&queues.offsets, &meter.traffic);
+pub fn answer<C>(query: ShardQuery, queues: &Queues<C>, meter: &Meter, now: Instant) {
+    let (offsets, traffic) = (queues.offsets(), &meter.traffic);
     match query {
         ShardQuery::Stats(rows, to) => {
-            let stats = |(at, key, group)| (at, queues.survey(key, group, now));
+            let stats = |(at, key, group)| (at, queues.stats(key, group, now));
             send(to, rows.into_iter().map(stats).collect())
         }
         ShardQuery::FirstMessages(to) => send(to, queues.first_messages(now)),
@@ -38,8 +38,8 @@ fn send<T>(to: Responder<T>, answer: T) {
     let _ = to.send(answer);
 }
 
-fn consumption(queues: &Queues, traffic: &Traffic, most: usize) -> Consumption {
-    let (offsets, keys) = (queues.offsets.all(), traffic.keys());
+fn consumption<C>(queues: &Queues<C>, traffic: &Traffic, most: usize) -> Consumption {
+    let (offsets, keys) = (queues.offsets().all(), traffic.keys());
     let unseen = offsets.len().saturating_sub(most) + keys.len().saturating_sub(most);
     let stored = offsets.take(most).map(|it| ((it.group, it.queue.topic), true));
     let read = keys.take(most).filter_map(|(topic, group)| Some(((group?, topic), false)));

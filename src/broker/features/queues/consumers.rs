@@ -1,0 +1,118 @@
+//! Who reads each queue for each group, and how such a consumer is moved to another offset.
+//!
+//! A running consumer keeps its own position, and commits it every few seconds. So after a reset
+//! its commits are ignored, its next pull is told that the offset has moved, and its commits count
+//! again once it has followed.
+
+use std::time::{Duration, Instant};
+
+use crate::broker::api::PeerId;
+use crate::message::{GroupId, QueueKey, QueueOffset, TopicId};
+use crate::store::TwoWayMap;
+
+/// A consumer that has a queue pulls from it at least twice in this time, unless it is stuck.
+const LATELY: Duration = Duration::from_secs(60);
+
+struct LastPull {
+    peer: PeerId,
+    offset: QueueOffset,
+    at: Instant,
+}
+
+/// A reset that the group's consumer has yet to follow.
+struct PendingReset {
+    target: QueueOffset,
+    /// The reset passes messages that the consumer may have, so even a pull at the target is told.
+    skips: bool,
+    is_told: bool,
+}
+
+#[derive(Default)]
+pub struct Consumers {
+    pulls: TwoWayMap<QueueKey, GroupId, LastPull>,
+    /// Each of these has a stored offset, so the limit on offsets bounds them too.
+    resets: TwoWayMap<QueueKey, GroupId, PendingReset>,
+    limit: usize,
+    swept_at: Option<Instant>,
+}
+
+impl Consumers {
+    /// Pulls from more than `limit` pairs of queue and group are not noted.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    pub fn reset(
+        &mut self,
+        queue: QueueKey,
+        group: GroupId,
+        target: QueueOffset,
+        skips: bool,
+        is_told: bool,
+    ) {
+        self.resets.insert((queue, group), PendingReset { target, skips, is_told });
+    }
+
+    #[inline]
+    pub fn admits_commit(&mut self, queue: QueueKey, group: GroupId, offset: QueueOffset) -> bool {
+        let Some(reset) = self.resets.get((queue, group)) else { return true };
+        let has_followed = reset.is_told && reset.target == offset;
+        if has_followed {
+            self.resets.remove((queue, group));
+        }
+        has_followed
+    }
+
+    /// Returns the offset that the pull is to be sent to, if a reset has moved the group.
+    #[inline]
+    pub fn note_pull(
+        &mut self,
+        queue: QueueKey,
+        group: GroupId,
+        peer: PeerId,
+        offset: Option<QueueOffset>,
+        now: Instant,
+    ) -> Option<QueueOffset> {
+        let key = (queue, group);
+        if let Some(reset) = self.resets.get_mut(key) {
+            if !reset.is_told && (reset.skips || offset != Some(reset.target)) {
+                reset.is_told = true;
+                return Some(reset.target);
+            }
+            self.resets.remove(key);
+        }
+        if self.pulls.len() >= self.limit && self.swept_at.is_none_or(|at| at + LATELY <= now) {
+            self.swept_at = Some(now);
+            self.pulls.retain(|_, pull| now < pull.at + LATELY);
+        }
+        if self.pulls.len() < self.limit || self.pulls.get(key).is_some() {
+            self.pulls.insert(key, LastPull { peer, offset: offset?, at: now });
+        }
+        None
+    }
+
+    /// Where the group's latest pull began, if that was lately.
+    pub fn last_pulled(&self, key: QueueKey, group: GroupId, now: Instant) -> Option<QueueOffset> {
+        self.pulls.get((key, group)).filter(|pull| now < pull.at + LATELY).map(|pull| pull.offset)
+    }
+
+    pub fn pullers(&self, group: GroupId, now: Instant) -> Vec<(QueueKey, PeerId)> {
+        let pulls = self.pulls.with_right(group).filter(|(_, pull)| now < pull.at + LATELY);
+        pulls.map(|((queue, _), pull)| (queue, pull.peer)).collect()
+    }
+
+    pub fn forget(&mut self, queue: QueueKey, group: GroupId) {
+        self.pulls.remove((queue, group));
+        self.resets.remove((queue, group));
+    }
+
+    pub fn remove_topic(&mut self, topic: TopicId) {
+        self.pulls.remove_left(topic.queues());
+        self.resets.remove_left(topic.queues());
+    }
+
+    pub fn remove_group(&mut self, group: GroupId) {
+        self.pulls.remove_right(group);
+        self.resets.remove_right(group);
+    }
+}

@@ -1,0 +1,83 @@
+//! What goes into a shard's queues, and what comes out.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::job::Job;
+use super::pull::Pull;
+use crate::broker::api::{Error, Reply};
+use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::store::Applied;
+use crate::store::catalog::GroupOffset;
+
+/// A client's command about one queue, with its names resolved.
+#[derive(Debug)]
+pub struct Request {
+    pub queue: QueueKey,
+    /// An offset to store for a group, before the operation.
+    pub commit: Option<(GroupId, QueueOffset)>,
+    pub operation: Operation,
+}
+
+#[derive(Debug)]
+pub enum Operation {
+    CommitOnly,
+    Pull(GroupId, Pull),
+    /// `group` has the group's creation time, and is `None` if there is no such group.
+    GroupOffset {
+        group: Option<(GroupId, Timestamp)>,
+        or_zero: bool,
+    },
+    MinOffset,
+    MaxOffset,
+    Search {
+        time: Timestamp,
+        last_before: bool,
+    },
+    EarliestTime,
+}
+
+/// New offsets for a group, in queues of one shard.
+pub struct Reset {
+    pub group: GroupId,
+    pub offsets: Vec<(QueueKey, QueueOffset)>,
+    /// The group has members, which take their offsets from the broker.
+    pub is_running: bool,
+}
+
+/// What the other threads tell the owner of queues.
+#[derive(Clone)]
+pub enum Update {
+    /// A frame, whose `contents` have the messages of other shards' queues too.
+    Committed {
+        offset: LogOffset,
+        blocks: Bytes,
+        contents: Arc<Applied>,
+        at: Instant,
+    },
+    /// The log below this offset leaves the cache.
+    Evict(LogOffset),
+    /// The messages before these offsets have expired.
+    Minimums(Vec<(QueueKey, QueueOffset)>),
+    TopicDeleted(TopicId),
+    GroupDeleted(GroupId),
+    /// On a slave, offsets from the master's log.
+    Offsets(Vec<GroupOffset>),
+    /// This replica's log may be shorter than one that consumers have read, so an offset past its
+    /// end is parked, not reset.
+    MayBeBehind(bool),
+    /// A connection has closed, and some of its pulls may still be parked.
+    PeerLeft,
+}
+
+pub enum Effect<C> {
+    Reply(Reply),
+    Read(Job),
+    /// Append these offsets in this shard's own lane, which keeps them in order with earlier and
+    /// later ones. A reset or a raise is done once the log has them.
+    Log(Vec<GroupOffset>, Option<C>),
+    /// A reset or a raise has failed.
+    Refuse(C, Error),
+}
