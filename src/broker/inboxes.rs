@@ -16,7 +16,7 @@ use super::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
 use super::features::deferred::{Asker, DeferredCommand};
 use super::features::owners::Owners;
 use super::features::queues::{MessageRef, QueueStats, Request, Reset, Update};
-use super::features::replication::{Hello, Link, Progress, Role, SlaveState, Welcome};
+use super::features::replication::{Hello, Progress, Role, SlaveState, Welcome};
 use super::features::traffic::{Key, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
 use crate::metrics::Measurements;
@@ -110,10 +110,10 @@ pub enum LogEvent {
     /// With the offset at which the retained log starts.
     Welcome(Arc<Hello>, LogOffset, Responder<Welcome>),
     CheckId(Arc<Hello>, Responder<Result<(), String>>),
-    Admit(Link, Arc<Hello>, Responder<Result<(), String>>),
+    Admit(PeerId, Arc<Hello>, Responder<Result<(), String>>),
     Fetch(Caller, Cursor),
     Confirm(Caller, Progress),
-    SlaveLeft(Link),
+    SlaveLeft(PeerId),
     /// Takes no more messages, and answers once the slaves have all the others.
     Leave(Responder<()>),
 
@@ -150,7 +150,7 @@ pub enum ControlEvent {
     Transacting(Caller, String),
     Disconnected(PeerId),
     /// A slave's fetch that memory cannot answer, from a log that is written up to here.
-    Load(Caller, Cursor, LogOffset),
+    ColdFetch(Caller, Cursor, LogOffset),
     /// On a slave, a change to the catalog from the master's log.
     Copied(Change),
     /// Answers once the work of every earlier event has begun.

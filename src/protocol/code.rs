@@ -44,8 +44,8 @@ impl RequestCode {
     pub const FOLLOW: Self = Self(30_011);
     pub const FETCH: Self = Self(30_012);
     pub const CONFIRM: Self = Self(30_013);
-    pub const SEED: Self = Self(30_014);
-    pub const SEED_PIECE: Self = Self(30_015);
+    pub const SNAPSHOT: Self = Self(30_014);
+    pub const SNAPSHOT_PIECE: Self = Self(30_015);
     pub const HAND_OVER_OFFSETS: Self = Self(30_016);
     pub const FENCE: Self = Self(30_017);
     pub const PROMOTE: Self = Self(30_018);

@@ -14,7 +14,7 @@ use super::deferred::DeferredStore;
 use super::disk::Disk;
 use super::key_index::KeyIndex;
 use super::offsets::Offsets;
-use super::replica::{Outline, Standing};
+use super::replica::{Outline, ReplicaState};
 use super::reserve::{self, Reserve};
 use super::state::State;
 use super::upkeep::Recovered;
@@ -43,7 +43,7 @@ pub fn open(
 ) -> io::Result<Opened> {
     // Nothing is changed before this has passed, so another program's store stays untouched.
     let mut headers = Header::read_all(&*disk)?;
-    let tail = if Standing::load(&*disk)?.has_copied { Tail::Copied } else { Tail::Own };
+    let tail = if ReplicaState::load(&*disk)?.has_copied { Tail::Copied } else { Tail::Own };
     // A killed process may have left names that only memory holds, and they are about to be trusted.
     for directory in folders::ALL {
         disk.create_dir(directory)?;

@@ -13,7 +13,7 @@ use crate::message::{GroupId, QueueOffset, Timestamp, TopicId};
 use crate::runtime::memory::Charge;
 use crate::store::commit_log::Shortfall;
 use crate::store::deferred::DeferredId;
-use crate::store::replica::Load;
+use crate::store::replica::Fetched;
 
 /// A request that has left its connection's shard. It counts against its peer's memory, and is
 /// answered exactly once unless the peer has gone.
@@ -36,7 +36,7 @@ pub enum Answer {
     StoreTime(Option<Timestamp>),
     Pulled(Pulled),
     /// Frames of the log, for a slave.
-    Fetched(Load),
+    Fetched(Fetched),
     /// With the rate at which the slave has been copying.
     Confirmed {
         bytes_per_second: u64,
@@ -132,7 +132,7 @@ impl Caller {
             Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) => {
                 records.iter().map(Bytes::len).sum()
             }
-            Answer::Fetched(Load { bytes, .. }) | Answer::Encoded(bytes) => bytes.len(),
+            Answer::Fetched(Fetched { bytes, .. }) | Answer::Encoded(bytes) => bytes.len(),
             _ => 0,
         };
         self.peer.in_transit.fetch_add(bytes, Relaxed);

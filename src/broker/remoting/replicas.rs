@@ -36,8 +36,8 @@ pub async fn serve(replication: &ReplicationService, peer: &Peer, request: &Comm
         Code::FOLLOW => {
             Response::json(replication.welcome(peer, request.json_body("a greeting")?).await?)
         }
-        Code::SEED => Response::json(&replication.gather_seed(peer).await?.manifest),
-        Code::SEED_PIECE => {
+        Code::SNAPSHOT => Response::json(&replication.gather_seed(peer).await?.manifest),
+        Code::SNAPSHOT_PIECE => {
             let (part, position) = (request.int("part")?, request.int("position")?);
             Response::body(replication.seed_piece(peer, part, position).await?)
         }
@@ -61,7 +61,7 @@ fn ha_status(report: &Report) -> Response {
     let connection = |slave: &SlaveState| {
         json!({
             "addr": slave.address,
-            "slaveAckOffset": slave.held,
+            "slaveAckOffset": slave.confirmed,
             "diff": slave.lag_bytes,
             "inSync": slave.is_in_step,
             "transferredByteInSecond": slave.bytes_per_second,

@@ -29,7 +29,7 @@ use super::services::scrape::Scraper;
 use super::threads::control;
 use crate::net::listener::{ConnectionLimit, Listener};
 use crate::store::FlushMode;
-use crate::store::replica::Standing;
+use crate::store::replica::ReplicaState;
 
 /// What probes and metrics ask of a running broker.
 pub struct Broker {
@@ -174,15 +174,15 @@ impl Broker {
     }
 }
 
-fn announce(config: &Config, standing: &Standing) {
+fn announce(config: &Config, state: &ReplicaState) {
     let Config { name, cluster, placement, listen, .. } = config;
     let directory = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
     tracing::info!("broker {name} of cluster {cluster}: {placement}");
-    match Role::of(standing) {
-        Role::Slave => tracing::info!("it is slave {}", standing.id),
+    match Role::of(state) {
+        Role::Slave => tracing::info!("it is slave {}", state.id),
         Role::Fenced => tracing::warn!("it is fenced, until a promotion has found a master"),
-        Role::Master if *standing == Standing::default() => {}
-        Role::Master => tracing::info!("it is the master of term {}", standing.led),
+        Role::Master if *state == ReplicaState::default() => {}
+        Role::Master => tracing::info!("it is the master of term {}", state.led),
     }
     let (flush, memory) = (config.store.flush, bytesize::ByteSize(config.budget.bytes as u64));
     tracing::info!("data directory {}, flush {flush}, memory {memory}", directory.display());

@@ -12,7 +12,7 @@ use crate::broker::features::replication::identity::{Own, demote};
 use crate::broker::services::replication::discovery::Discovery;
 use crate::runtime::host;
 use crate::store::disk::{Directory, Disk};
-use crate::store::replica::Standing;
+use crate::store::replica::ReplicaState;
 use crate::store::{self, Opened, Pace};
 
 /// Clients with `vipChannelEnabled` connect this far below the advertised port.
@@ -24,7 +24,7 @@ pub struct Prepared {
     pub(super) listeners: [TcpListener; 2],
     pub(super) store: Opened,
     pub(super) pace: Arc<Pace>,
-    pub(super) replica: (Arc<dyn Disk>, Standing, Discovery),
+    pub(super) replica: (Arc<dyn Disk>, ReplicaState, Discovery),
 }
 
 impl Prepared {
@@ -39,11 +39,11 @@ impl Prepared {
         let (pace, disk): (_, Arc<dyn Disk>) = (directory.pace.clone(), Arc::new(directory));
         let discovery = Discovery::of(&config).map_err(io::Error::other)?;
         let opening = open_store(&disk, &config, &discovery, waiting);
-        let (store, standing) = opening.await.map_err(|error| {
+        let (store, state) = opening.await.map_err(|error| {
             let directory = config.data_dir.display();
             io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
         })?;
-        Ok(Self { config, listeners, store, pace, replica: (disk, standing, discovery) })
+        Ok(Self { config, listeners, store, pace, replica: (disk, state, discovery) })
     }
 }
 
@@ -65,8 +65,8 @@ async fn open_store(
     config: &Config,
     discovery: &Discovery,
     waiting: &RefCell<String>,
-) -> io::Result<(Opened, Standing)> {
-    let mut standing = seeding::prepare(disk, config, discovery, waiting).await?;
+) -> io::Result<(Opened, ReplicaState)> {
+    let mut state = seeding::prepare(disk, config, discovery, waiting).await?;
     waiting.replace("starting: it is recovering its store".into());
     let (own_disk, settings) = (disk.clone(), config.store);
     // Each `RandomState` has its own key, derived from the operating system's randomness.
@@ -80,20 +80,20 @@ async fn open_store(
     };
     // A recovery can be long, and this thread must answer probes meanwhile.
     let store = tokio::task::spawn_blocking(open).await??;
-    let (before, known) = (standing.clone(), &store.catalog.roster.addresses);
-    if standing.id == 0 {
+    let (before, known) = (state.clone(), &store.catalog.roster.addresses);
+    if state.id == 0 {
         // A backup need not have the standing.
-        standing.led = standing.led.max(store.outline.end.term);
-        standing.term = standing.term.max(standing.led);
+        state.led = state.led.max(store.outline.end.term);
+        state.term = state.term.max(state.led);
     }
-    if standing.id == 0 && !known.is_empty() {
+    if state.id == 0 && !known.is_empty() {
         // Producers with old routes must not be served by a master that has been replaced.
         let others = discovery.all(known.values().cloned()).await;
         let (address, roster) = (&config.route_address(), &store.catalog.roster);
-        demote(&mut standing, Own { address, log_id: store.outline.log_id, roster }, &others);
+        demote(&mut state, Own { address, log_id: store.outline.log_id, roster }, &others);
     }
-    if standing != before {
-        standing.save(&**disk)?;
+    if state != before {
+        state.save(&**disk)?;
     }
-    Ok((store, standing))
+    Ok((store, state))
 }

@@ -46,7 +46,7 @@ impl Shutdown {
         self.scheduler.ask(SchedulerEvent::Stop).await;
         self.catalog.close().await;
         self.shards.ask(ShardEvent::Finish).await;
-        self.replication.save_loans().await;
+        self.replication.save_slave_offsets().await;
         self.log.post(LogEvent::Close);
         _ = self.store_closed.await;
     }

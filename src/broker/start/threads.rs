@@ -29,7 +29,7 @@ use crate::runtime::driver::Driver;
 use crate::runtime::inbox::{Doorbell, Inbox};
 use crate::store::catalog::{Catalog, GroupOffset};
 use crate::store::commit_log::Batch;
-use crate::store::replica::Standing;
+use crate::store::replica::ReplicaState;
 use crate::store::{Opened, Pace, Reader};
 
 /// Batches that a shard may have waiting for the log. While its lane is full, the shard's next
@@ -59,12 +59,12 @@ pub fn start(
     config: &Arc<Config>,
     mut store: Opened,
     pace: Arc<Pace>,
-    standing: Standing,
+    state: ReplicaState,
     role: &RoleWatch,
 ) -> io::Result<Connections> {
     let (placement, memory_bytes) = (&config.placement, config.budget.uncommitted_bytes());
     let settings = Settings { mode: config.replication, flush: config.store.flush, memory_bytes };
-    let replicator = Replicator::new(&mut store, standing, settings, Instant::now())?;
+    let replicator = Replicator::new(&mut store, state, settings, Instant::now())?;
     let may_be_behind = replicator.may_be_behind();
     let Opened { writer, upkeep, reader, deferred, catalog, offsets, queues, .. } = store;
 

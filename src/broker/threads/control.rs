@@ -82,7 +82,7 @@ pub async fn run(
                     membership.disconnected(peer);
                 });
             }
-            ControlEvent::Load(caller, from, written) => {
+            ControlEvent::ColdFetch(caller, from, written) => {
                 spawn(async move {
                     let answer = replication.load(&caller.peer, from, written).await;
                     shards

@@ -10,7 +10,7 @@ use super::upkeep::ChoreSender;
 use crate::broker::api::{Answer, Caller, Error};
 use crate::broker::features::fanout::Fanout;
 use crate::broker::features::queues::Update;
-use crate::broker::features::replication::{Event, Link, Progress, Replicator, Role, Served};
+use crate::broker::features::replication::{Output, Progress, Replicator, Role, SlaveReply};
 use crate::broker::inboxes::{
     CommitPosition, ControlEvent, ControlInbox, LogEvent, LogInbox, LogStatus, Responder,
     SchedulerEvent, SchedulerInbox, ShardEvent, Shards,
@@ -173,7 +173,7 @@ impl Log {
 
     fn handle(&mut self, event: LogEvent, Now { instant: now, wall }: Now) {
         let Self { writer, replicator, .. } = self;
-        let link = |caller: &Caller| Link(caller.peer.id.0);
+        let link = |caller: &Caller| caller.peer.id;
         match event {
             LogEvent::Segment(segment) => writer.next_segment(segment, wall),
             LogEvent::Admission(admission) => writer.admit(admission, wall),
@@ -232,7 +232,7 @@ impl Log {
             }
         }
         self.effects = effects;
-        self.carry_out_events(now);
+        self.carry_out_outputs(now);
     }
 
     fn written(&mut self, commit: Commit, now: Instant) {
@@ -243,25 +243,25 @@ impl Log {
         self.replicator.written(commit, now);
     }
 
-    fn carry_out_events(&mut self, now: Instant) {
+    fn carry_out_outputs(&mut self, now: Instant) {
         self.replicator.poll(now);
         self.handles.committed.set(self.replicator.committed());
-        let mut events = std::mem::take(&mut self.replicator.events);
-        for event in events.drain(..) {
+        let mut outputs = std::mem::take(&mut self.replicator.outputs);
+        for event in outputs.drain(..) {
             match event {
                 // The owners hear before any sender does, so an acknowledged message is readable.
-                Event::Commit(commit) => self.publish(commit, now),
-                Event::Answer(origin, batch) => match self.handles.shards.get(origin) {
+                Output::Commit(commit) => self.publish(commit, now),
+                Output::Answer(origin, batch) => match self.handles.shards.get(origin) {
                     Some(shard) => shard.post(ShardEvent::Appended(batch)),
                     None if origin == self.handles.shards.len() => {
                         drop(self.handles.catalog.send(batch))
                     }
                     None => self.handles.scheduler.post(SchedulerEvent::Appended(batch)),
                 },
-                Event::Served(caller, served) => self.reply(caller, served),
+                Output::Reply(caller, served) => self.reply(caller, served),
             }
         }
-        self.replicator.events = events;
+        self.replicator.outputs = outputs;
         if std::mem::replace(&mut self.may_be_behind, self.replicator.may_be_behind())
             != self.may_be_behind
         {
@@ -273,14 +273,14 @@ impl Log {
         }
     }
 
-    fn reply(&self, caller: Caller, served: Served) {
+    fn reply(&self, caller: Caller, served: SlaveReply) {
         let answer = match served {
-            Served::Cold(from, written) => {
-                return self.handles.control.post(ControlEvent::Load(caller, from, written));
+            SlaveReply::Cold(from, written) => {
+                return self.handles.control.post(ControlEvent::ColdFetch(caller, from, written));
             }
-            Served::Load(load) => Answer::Fetched(load),
-            Served::Confirmed(bytes_per_second) => Answer::Confirmed { bytes_per_second },
-            Served::Refused(why) => Error::Failed(why).into(),
+            SlaveReply::Fetched(load) => Answer::Fetched(load),
+            SlaveReply::Confirmed(bytes_per_second) => Answer::Confirmed { bytes_per_second },
+            SlaveReply::Refused(why) => Error::Failed(why).into(),
         };
         self.handles.shards.reply(caller.answer(answer));
     }

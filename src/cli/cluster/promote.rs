@@ -85,7 +85,7 @@ impl Promote {
         if let Ok(reply) = session.client.call(&address, &request).await {
             reply.ok().map_err(|error| fail(format!("{error}; {AGAIN}")))?;
         }
-        let leads = |it: &Report| it.role() == Role::Master && it.standing.term == term;
+        let leads = |it: &Report| it.role() == Role::Master && it.state.term == term;
         if !await_state(&session, &address, RESTART, leads).await {
             return Err(fail(format!("{address} has not come back as the master; see its log")));
         }
@@ -101,7 +101,7 @@ impl Promote {
     /// The candidate's address.
     fn choose(&self, nodes: &[Report], master: Option<&String>) -> Outcome<String> {
         let may_lead = |it: &&Report| {
-            Some(&it.address) != master && self.id.is_none_or(|id| id == it.standing.id)
+            Some(&it.address) != master && self.id.is_none_or(|id| id == it.state.id)
         };
         let candidates = Vec::from_iter(nodes.iter().filter(may_lead).cloned());
         let chosen = promotion::longest(&candidates).ok_or_else(|| {
@@ -137,7 +137,7 @@ fn find<'a>(nodes: &'a [Report], address: &str) -> &'a Report {
 /// The node's report, once it is fenced for `term`.
 async fn fence(session: &Session, node: &Report, term: u32) -> Outcome<Report> {
     let (Report { address, aliases, .. }, mut latest) = (node, node.clone());
-    for term in promotion::fences(node.standing.term, term) {
+    for term in promotion::fences(node.state.term, term) {
         let request = Request::new(RequestCode::FENCE).field("term", term);
         let reply = session.client.call(address, &request).await;
         let report = reply.and_then(|reply| reply.ok()?.json());

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::broker::features::replication::{Report, Role, promotion};
-use crate::broker::services::replication::discovery::{Discovery, state};
+use crate::broker::services::replication::discovery::{Discovery, report_of};
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{grouped, listing};
 
@@ -34,7 +34,7 @@ pub async fn await_state(
     is_reached: impl Fn(&Report) -> bool,
 ) -> bool {
     let until = Instant::now() + limit;
-    while !state(&session.client, address).await.is_ok_and(|report| is_reached(&report)) {
+    while !report_of(&session.client, address).await.is_ok_and(|report| is_reached(&report)) {
         if until <= Instant::now() {
             return false;
         }
@@ -102,10 +102,10 @@ fn describe(node: &Report, nodes: &[Report]) -> serde_json::Value {
     };
     json!({
         "broker": node.name,
-        "id": node.standing.id,
+        "id": node.state.id,
         "address": node.address,
         "role": node.role(),
-        "term": node.standing.term,
+        "term": node.state.term,
         "log_start": node.outline.start,
         "log_end": node.outline.end.offset,
         "lag_bytes": lag_bytes,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Cut, Standing};
+use super::{Cut, ReplicaState};
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::checkpoint::Checkpoints;
 use crate::store::commit_log::segment::{self, Header};
@@ -15,8 +15,8 @@ const COPY_BYTES: usize = 1 << 20;
 
 /// Makes the cut that `standing` asks for, if any. A checkpoint cannot be taken back, so one beyond
 /// the cut leaves the store in need of a seed. After a crash it can be repeated.
-pub fn cut(disk: &dyn Disk, standing: &mut Standing) -> io::Result<()> {
-    let Some(cut) = standing.cut else { return Ok(()) };
+pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
+    let Some(cut) = state.cut else { return Ok(()) };
     let headers = Header::read_all(disk)?;
     let path = set_aside(disk, &headers, cut)?;
     tracing::warn!(
@@ -37,11 +37,11 @@ pub fn cut(disk: &dyn Disk, standing: &mut Standing) -> io::Result<()> {
         _ => {
             // The seed will have other messages at the offsets that were cut.
             disk.remove(super::OFFSETS_FILE)?;
-            standing.needs_seed = true;
+            state.needs_snapshot = true;
         }
     }
-    standing.cut = None;
-    standing.save(disk)
+    state.cut = None;
+    state.save(disk)
 }
 
 fn set_aside(disk: &dyn Disk, headers: &[Header], cut: Cut) -> io::Result<String> {

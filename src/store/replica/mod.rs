@@ -2,9 +2,9 @@
 
 mod cut;
 mod history;
-mod seed;
 mod shipping;
-mod standing;
+mod snapshot;
+mod state;
 
 use std::io::{self, ErrorKind};
 
@@ -13,9 +13,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::cut::cut;
 pub use self::history::{History, Outline};
-pub use self::seed::{Manifest, Seed, Sowing, is_unsown};
-pub use self::shipping::{Cursor, Load, MAX_LOAD_BYTES};
-pub use self::standing::{Cut, Standing};
+pub use self::shipping::{Cursor, Fetched, MAX_FETCH_BYTES};
+pub use self::snapshot::{Installer, Manifest, Snapshot, has_no_log};
+pub use self::state::{Cut, ReplicaState};
 use super::disk::{Access, Disk};
 
 /// The offsets that were committed on a slave, until a master has them.

@@ -10,7 +10,7 @@ use crate::store::commit_log::{Position, Scanner, segment};
 use crate::store::{Applied, ReadError, Reader, damaged};
 
 /// With the blocks that it touches, this fills one of the readers' buffers.
-pub const MAX_LOAD_BYTES: usize = HUGE_PAGE - 2 * BLOCK;
+pub const MAX_FETCH_BYTES: usize = HUGE_PAGE - 2 * BLOCK;
 
 /// How far a slave has fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ impl Cursor {
 
 /// The answer to a fetch: whole frames, or a piece of one.
 #[derive(Debug, PartialEq)]
-pub struct Load {
+pub struct Fetched {
     pub bytes: Vec<u8>,
     pub next: Cursor,
     /// `None` where the master has yet to make that segment, or has made it since its start.
@@ -37,7 +37,7 @@ pub struct Load {
 
 impl Reader {
     /// What follows `from`, which lies before `written`, within one segment.
-    pub fn load(&self, from: Cursor, written: LogOffset) -> Result<Load, ReadError> {
+    pub fn load(&self, from: Cursor, written: LogOffset) -> Result<Fetched, ReadError> {
         let (extent, following) = {
             let extents = self.segments.read();
             let extent = segment::containing(&extents, from.frame).ok_or(ReadError::Expired)?;
@@ -46,7 +46,7 @@ impl Reader {
         };
         let end = written.min(extent.end);
         let window =
-            self.log.read(&(from.frame..end.min(from.frame + MAX_LOAD_BYTES as u64)), None)?;
+            self.log.read(&(from.frame..end.min(from.frame + MAX_FETCH_BYTES as u64)), None)?;
         let header_at = |at: LogOffset| {
             let bytes = window.get(&(at..at + HEADER_BYTES as u64))?;
             let (header, _) = Header::read(bytes, at, self.identity.salt)?;
@@ -56,7 +56,7 @@ impl Reader {
             let (path, byte) = self.log.place_of(from.frame);
             damaged(&path, format_args!("has no intact frame at byte {byte}"))
         })?;
-        let mut load = Load { bytes: Vec::new(), next: from, next_segment_bytes: following };
+        let mut load = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: following };
         while from.skip == 0
             && let Some(header) = header_at(load.next.frame)
             && let Some(frame) = window.get(&(header.offset..header.payload().end))
@@ -67,7 +67,7 @@ impl Reader {
         if load.bytes.is_empty() {
             let rest = first.payload().end;
             let start = from.frame + (from.skip as u64).min(rest - from.frame - 1);
-            let piece = start..rest.min(start + MAX_LOAD_BYTES as u64);
+            let piece = start..rest.min(start + MAX_FETCH_BYTES as u64);
             load.bytes.extend(self.log.read(&piece, None)?.get(&piece).unwrap_or_default());
             load.next = match piece.end {
                 end if end == rest => Cursor::at(first.next()),

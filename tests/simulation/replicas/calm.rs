@@ -29,7 +29,7 @@ impl Cluster {
         }
         ensure!(self.process(master).acknowledged > before, "the master acknowledges nothing");
         ensure!(self.settle()? == master, "the master changes without a cause");
-        let ids = BTreeSet::from_iter(self.nodes.iter().map(|it| it.standing.id));
+        let ids = BTreeSet::from_iter(self.nodes.iter().map(|it| it.state.id));
         ensure!(ids.len() == self.nodes.len(), "two nodes share one of the ids {ids:?}");
         for at in 0..self.nodes.len() {
             ensure!(self.process(at).shows_all(&self.world), "node {at} hides messages");
@@ -76,10 +76,10 @@ impl Cluster {
                 Some(ID_IS_TAKEN) if !self.shares_its_flag(at) => {}
                 Some(ID_IS_TAKEN) => {
                     self.nodes[at].disk.note("gets another id");
-                    self.nodes[at].flag = 10 + at as u32;
+                    self.nodes[at].configured_id = 10 + at as u32;
                     self.end(at, false)?;
                 }
-                Some(_) if self.nodes[at].standing.id > 0 => self.wipe(at)?,
+                Some(_) if self.nodes[at].state.id > 0 => self.wipe(at)?,
                 _ => {}
             }
         }
@@ -88,24 +88,24 @@ impl Cluster {
 
     /// Whether the operator has given this node's id to another node too, as `wipe` may.
     fn shares_its_flag(&self, at: usize) -> bool {
-        let id = self.nodes[at].standing.id;
-        self.nodes.iter().filter(|it| it.flag == id && it.standing.id == id).count() > 1
+        let id = self.nodes[at].state.id;
+        self.nodes.iter().filter(|it| it.configured_id == id && it.state.id == id).count() > 1
     }
 
     /// The one master, unless a promotion has been begun against it.
     pub fn sole_master(&self) -> Option<usize> {
         let reports = Vec::from_iter(self.nodes.iter().filter_map(|it| it.report(&self.world)));
-        let term = reports.iter().map(|it| it.standing.term).max()?;
+        let term = reports.iter().map(|it| it.state.term).max()?;
         let mut masters = reports.iter().filter(|it| it.role() == Role::Master);
         let (master, rival) = (masters.next()?, masters.next());
-        let is_sole = rival.is_none() && master.standing.term == term && self.promotion.is_none();
+        let is_sole = rival.is_none() && master.state.term == term && self.promotion.is_none();
         is_sole.then(|| self.place_of(&master.address))
     }
 
     pub fn all_follow(&self, master: usize) -> bool {
-        let term = self.nodes[master].standing.term;
+        let term = self.nodes[master].state.term;
         let is_in_place = |(at, node): (usize, &Node)| match &node.life {
-            _ if node.standing.term != term || (at == master) != (node.standing.id == 0) => false,
+            _ if node.state.term != term || (at == master) != (node.state.id == 0) => false,
             Some(Life { follower: Some(it), .. }) => it.master == master && it.is_following(),
             _ => at == master,
         };

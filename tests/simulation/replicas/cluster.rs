@@ -84,9 +84,9 @@ impl Cluster {
     pub fn new(seed: u64, ignored: Option<Ignored>) -> Self {
         let (mut random, wall) = (Rng::with_seed(seed), Timestamp(1_700_000_000_000));
         let policy = Policy::new(&mut random, wall);
-        let nodes = (0..random.u32(2..=3)).map(|flag| {
-            let disk = SimulatedDisk::new(ignored.filter(|_| flag > 0));
-            Node::new(format!("node {flag}"), flag, disk)
+        let nodes = (0..random.u32(2..=3)).map(|configured_id| {
+            let disk = SimulatedDisk::new(ignored.filter(|_| configured_id > 0));
+            Node::new(format!("node {configured_id}"), configured_id, disk)
         });
         let world = World {
             now: Instant::now(),
@@ -218,11 +218,11 @@ impl Cluster {
         }
         let (others, node) = (self.reports(at), &mut self.nodes[at]);
         node.prepare(&self.world)?;
-        if !node.standing.needs_seed {
+        if !node.state.needs_snapshot {
             node.open(&mut self.world, &others)?;
         }
-        let owed = node.standing.owed;
-        let owes = node.process().is_some_and(|it| it.extent.written.offset < owed);
+        let catch_up_to = node.state.catch_up_to;
+        let owes = node.process().is_some_and(|it| it.extent.written.offset < catch_up_to);
         if let Some(master) = self.master().filter(|_| self.is_spiteful && owes)
             && self.world.random.bool()
         {
@@ -315,10 +315,10 @@ impl Cluster {
 
     /// A wiped slave has forgotten the term, so it would serve a master that has been deposed.
     fn may_wipe(&self, at: usize) -> bool {
-        let standings = || self.nodes.iter().map(|node| &node.standing);
+        let standings = || self.nodes.iter().map(|node| &node.state);
         let term = standings().map(|it| it.term).max().unwrap_or(0);
         let is_deposed = |it: &Node| it.role() != Role::Slave && it.acting().led < term;
-        self.nodes[at].standing.id > 0
+        self.nodes[at].state.id > 0
             && self.promotion.is_none()
             && !self.nodes.iter().any(is_deposed)
     }
@@ -327,9 +327,9 @@ impl Cluster {
         self.end(at, false)?;
         self.nodes[at].disk.note("wiped");
         self.gather_trace(at);
-        let Node { address, standing, starts, .. } = &self.nodes[at];
+        let Node { address, state, starts, .. } = &self.nodes[at];
         let disk = SimulatedDisk::new(self.ignored.filter(|_| at > 0));
-        let (mut node, starts) = (Node::new(address.clone(), standing.id, disk), *starts);
+        let (mut node, starts) = (Node::new(address.clone(), state.id, disk), *starts);
         node.starts = starts;
         self.nodes[at] = node;
         // It is a slave from its first start on.

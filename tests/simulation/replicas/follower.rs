@@ -4,12 +4,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::identity::{Own, give_way};
 use ringmq::broker::features::replication::{
-    Hello, Link, Progress, Report, Role, Verdict as Word, Welcome,
+    Hello, Progress, Report, Role, Verdict as Word, Welcome,
 };
 use ringmq::store::commit_log::Flaw;
-use ringmq::store::replica::{Cursor, Sowing};
+use ringmq::store::replica::{Cursor, Installer};
 
 use super::cluster::{Cluster, World};
 use super::master::ID_IS_TAKEN;
@@ -23,12 +24,12 @@ const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 
 /// A slave's connection.
 pub struct Follower {
-    link: Link,
+    link: PeerId,
     pub master: usize,
     heard_at: Instant,
     /// The master's word, once the slave has acted on it.
     welcome: Option<Welcome>,
-    sowing: Option<Sowing>,
+    sowing: Option<Installer>,
     /// Where to fetch from, unless a fetch is on its way.
     cursor: Option<Cursor>,
     /// What it has last confirmed and when, unless a confirmation is on its way.
@@ -70,7 +71,7 @@ impl Cluster {
     }
 
     fn greet(&mut self, at: usize) -> Verdict<bool> {
-        let term = self.nodes[at].standing.term;
+        let term = self.nodes[at].state.term;
         if let Some(process) = self.nodes[at].process() {
             process.replicator.fence(term, &mut process.writer);
             process.step(&mut self.world)?;
@@ -84,8 +85,8 @@ impl Cluster {
         let mut masters = self.reports(at);
         masters.retain(|it| it.role() != Role::Slave);
         self.world.random.shuffle(&mut masters);
-        let first = masters.iter().find(|it| it.role() == Role::Master && it.standing.led >= term);
-        let Some(master) = first.or(masters.iter().max_by_key(|it| it.standing.led)) else {
+        let first = masters.iter().find(|it| it.role() == Role::Master && it.state.led >= term);
+        let Some(master) = first.or(masters.iter().max_by_key(|it| it.state.led)) else {
             return Ok(false);
         };
         if self.change_id_if_taken(at, master)? {
@@ -116,11 +117,11 @@ impl Cluster {
     fn change_id_if_taken(&mut self, at: usize, master: &Report) -> Verdict<bool> {
         let (others, node) = (self.reports(at), &mut self.nodes[at]);
         let Some(own) = node.report(&self.world) else { return Ok(false) };
-        let mut standing = node.standing.clone();
-        give_way(&mut standing, Own::of(&own), master, &others);
-        let has_changed = standing != node.standing;
+        let mut state = node.state.clone();
+        give_way(&mut state, Own::of(&own), master, &others);
+        let has_changed = state != node.state;
         if has_changed {
-            node.amend(standing)?;
+            node.amend(state)?;
             node.life.as_mut().expect("it runs").must_restart = true;
             node.disk.note("gives way to the slave that has its id");
         }
@@ -161,7 +162,7 @@ impl Follower {
             Reply::Welcome(welcome) => return self.take_welcome(world, node, welcome),
             Reply::Manifest(manifest) => {
                 return self.sow(world, node, |node, _| {
-                    Sowing::begin(Arc::new(node.disk.clone()), manifest)
+                    Installer::begin(Arc::new(node.disk.clone()), manifest)
                 });
             }
             Reply::Piece(bytes) => {
@@ -172,7 +173,7 @@ impl Follower {
             }
             Reply::Loaded(shipment, next) => {
                 let term = self.welcome.as_ref().expect("it was welcomed").term;
-                if node.standing.term > term {
+                if node.state.term > term {
                     return Ok(Some("the master's term has ended".into()));
                 }
                 let process = node.process().expect("it has a store");
@@ -191,16 +192,16 @@ impl Follower {
     }
 
     fn take_welcome(&mut self, world: &mut World, node: &mut Node, welcome: Welcome) -> End {
-        let mut standing = node.standing.clone();
-        node.refusal = welcome.amend(&mut standing).err();
+        let mut state = node.state.clone();
+        node.refusal = welcome.amend(&mut state).err();
         if node.refusal.is_some() {
             return Ok(node.refusal.clone());
         }
         if node.process().is_none() {
-            node.standing = standing;
-            world.network.ask(self.link, Request::Seed);
+            node.state = state;
+            world.network.ask(self.link, Request::Snapshot);
         } else {
-            node.amend(standing)?;
+            node.amend(state)?;
         }
         match (node.process(), &welcome.verdict) {
             (None, _) => {}
@@ -210,7 +211,7 @@ impl Follower {
                 self.cursor = Some(Cursor::at(self.sent.written));
                 world.network.ask(self.link, Request::Confirm(self.sent.clone()));
             }
-            (Some(_), Word::Seed) => return Ok(restart(node, "retention has overtaken it")),
+            (Some(_), Word::Snapshot) => return Ok(restart(node, "retention has overtaken it")),
             (Some(_), _) => return Ok(restart(node, "it must cut its log")),
         }
         self.welcome = Some(welcome);
@@ -222,7 +223,7 @@ impl Follower {
         &mut self,
         world: &mut World,
         node: &mut Node,
-        step: impl FnOnce(&Node, Option<Sowing>) -> std::io::Result<Sowing>,
+        step: impl FnOnce(&Node, Option<Installer>) -> std::io::Result<Installer>,
     ) -> End {
         let sowing = step(node, self.sowing.take())
             .inspect_err(|_| node.disk.note("a seed is cut short"))?;
@@ -231,8 +232,8 @@ impl Follower {
             self.sowing = Some(sowing);
             return Ok(None);
         }
-        let owed = self.welcome.as_ref().expect("it was welcomed").end;
-        sowing.finish(&mut node.standing, owed)?;
+        let catch_up_to = self.welcome.as_ref().expect("it was welcomed").end;
+        sowing.finish(&mut node.state, catch_up_to)?;
         Ok(restart(node, "it is seeded"))
     }
 }

@@ -3,14 +3,15 @@
 
 use std::time::Duration;
 
+use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::identity::{Own, demote};
 use ringmq::broker::features::replication::{
-    Hello, Link, Mode, Role, Served, Verdict as Word, roster,
+    Hello, Mode, Role, SlaveReply, Verdict as Word, roster,
 };
 use ringmq::store::ReadError;
 use ringmq::store::catalog::Roster;
 use ringmq::store::commit_log::Shipment;
-use ringmq::store::replica::{Load, Seed};
+use ringmq::store::replica::{Fetched, Snapshot};
 
 use super::cluster::{Cluster, World};
 use super::network::{Reply, Request};
@@ -45,8 +46,8 @@ impl Cluster {
                     _ => world.network.reply(link, Reply::Welcome(welcome)),
                 }
             }
-            Some(Request::Seed) => {
-                let manifest = Seed::gather(reader).map(|seed| {
+            Some(Request::Snapshot) => {
+                let manifest = Snapshot::gather(reader).map(|seed| {
                     Reply::Manifest(seeds.entry(link.0).or_insert(seed).manifest.clone())
                 });
                 reply(world, link, manifest)?;
@@ -62,15 +63,15 @@ impl Cluster {
         let Some(process) = self.nodes[at].process() else { return Ok(false) };
         let Some((link, served)) = process.served.pop_front() else { return Ok(false) };
         let usual_bytes = process.config.segment_bytes;
-        let loaded = |load: Load| {
+        let loaded = |load: Fetched| {
             let next_segment_bytes = load.next_segment_bytes.unwrap_or(usual_bytes);
             Reply::Loaded(Shipment { frames: load.bytes.into(), next_segment_bytes }, load.next)
         };
         let answer = match served {
-            Served::Load(load) => Ok(loaded(load)),
-            Served::Cold(from, written) => process.reader.load(from, written).map(loaded),
-            Served::Confirmed(_) => Ok(Reply::Confirmed),
-            Served::Refused(why) => Ok(Reply::Refused(why)),
+            SlaveReply::Fetched(load) => Ok(loaded(load)),
+            SlaveReply::Cold(from, written) => process.reader.load(from, written).map(loaded),
+            SlaveReply::Confirmed(_) => Ok(Reply::Confirmed),
+            SlaveReply::Refused(why) => Ok(Reply::Refused(why)),
         };
         reply(&mut self.world, link, answer).map(|()| true)
     }
@@ -104,21 +105,21 @@ impl Cluster {
     pub fn watch(&mut self, at: usize) -> Verdict<bool> {
         let node = &mut self.nodes[at];
         let is_due = node.role() != Role::Slave
-            && node.standing.id == 0
+            && node.state.id == 0
             && node.life.as_mut().is_some_and(|it| it.looks(self.world.now, WATCH_EVERY));
         let Some(own) = is_due.then(|| node.report(&self.world)).flatten() else {
             return Ok(false);
         };
         let (others, node) = (self.reports(at), &mut self.nodes[at]);
-        let mut standing = node.standing.clone();
-        demote(&mut standing, Own::of(&own), &others);
-        node.amend(standing.clone())?;
+        let mut state = node.state.clone();
+        demote(&mut state, Own::of(&own), &others);
+        node.amend(state.clone())?;
         if let Some(Life { process: Some(process), must_restart, .. }) = &mut node.life {
-            if standing.id > 0 {
+            if state.id > 0 {
                 node.disk.note("an old master rejoins");
                 *must_restart = true;
-            } else if standing.is_fenced() {
-                process.replicator.fence(standing.term, &mut process.writer);
+            } else if state.is_fenced() {
+                process.replicator.fence(state.term, &mut process.writer);
             }
         }
         Ok(false)
@@ -135,7 +136,7 @@ fn new_roster(node: &Node, mode: Mode) -> Option<Roster> {
 }
 
 /// Only expiry may keep a master from reading what a slave asks for.
-fn reply(world: &mut World, link: Link, reply: Result<Reply, ReadError>) -> Verdict {
+fn reply(world: &mut World, link: PeerId, reply: Result<Reply, ReadError>) -> Verdict {
     let reply = match reply {
         Err(ReadError::Expired) => Reply::Refused("it has expired".into()),
         reply => reply?,

@@ -100,14 +100,14 @@ impl Model {
     ) -> Verdict {
         let is_right = match hello.outline.as_ref().map(|it| it.end) {
             _ if hello.term > *term => matches!(verdict, Word::Refuse(_)),
-            None => *verdict == Word::Seed,
+            None => *verdict == Word::Snapshot,
             Some(end) => {
                 let common = self.lineage.common(log, end.into());
                 let is_of_this_term = self.lineage.term(end.into()) >= *term;
                 let is_longer = is_of_this_term && self.lineage.has_messages(end.into(), common);
                 match verdict {
                     Word::Resume => common == end.offset && start <= common,
-                    Word::Seed => common == end.offset && common < start,
+                    Word::Snapshot => common == end.offset && common < start,
                     Word::Cut(cut) => {
                         (cut.from, cut.to) == (common, end.offset)
                             && cut.from < cut.to

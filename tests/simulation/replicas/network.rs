@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use ringmq::broker::features::replication::{Hello, Link, Progress, Welcome};
+use ringmq::broker::api::PeerId;
+use ringmq::broker::features::replication::{Hello, Progress, Welcome};
 use ringmq::store::commit_log::Shipment;
 use ringmq::store::replica::{Cursor, Manifest};
 
 pub enum Request {
     Follow(Hello),
-    Seed,
+    Snapshot,
     Piece(usize, u64),
     Fetch(Cursor),
     Confirm(Progress),
@@ -24,7 +25,7 @@ pub enum Reply {
 }
 
 struct Connection {
-    link: Link,
+    link: PeerId,
     slave: usize,
     master: usize,
     /// `None` once the receiver has closed its end.
@@ -54,10 +55,10 @@ impl Network {
         self.severed.clear();
     }
 
-    pub fn connect(&mut self, slave: usize, master: usize) -> Link {
+    pub fn connect(&mut self, slave: usize, master: usize) -> PeerId {
         self.connections.retain(|it| it.requests.is_some() || it.replies.is_some());
         self.last_link += 1;
-        let (link, requests, replies) = (Link(self.last_link), Some([].into()), Some([].into()));
+        let (link, requests, replies) = (PeerId(self.last_link), Some([].into()), Some([].into()));
         self.connections.push(Connection {
             link,
             slave,
@@ -69,24 +70,28 @@ impl Network {
         link
     }
 
-    fn whole(&mut self, link: Link) -> Option<&mut Connection> {
+    fn whole(&mut self, link: PeerId) -> Option<&mut Connection> {
         self.connections.iter_mut().find(|it| it.link == link && !it.is_broken)
     }
 
-    pub fn ask(&mut self, link: Link, request: Request) {
+    pub fn ask(&mut self, link: PeerId, request: Request) {
         if let Some(requests) = self.whole(link).and_then(|it| it.requests.as_mut()) {
             requests.push_back(request);
         }
     }
 
-    pub fn reply(&mut self, link: Link, reply: Reply) {
+    pub fn reply(&mut self, link: PeerId, reply: Reply) {
         if let Some(replies) = self.whole(link).and_then(|it| it.replies.as_mut()) {
             replies.push_back(reply);
         }
     }
 
     /// The next request on the connection that `pick` chooses, or `None` for its end.
-    pub fn next_request(&mut self, master: usize, pick: usize) -> Option<(Link, Option<Request>)> {
+    pub fn next_request(
+        &mut self,
+        master: usize,
+        pick: usize,
+    ) -> Option<(PeerId, Option<Request>)> {
         let mut ready = Vec::from_iter(self.connections.iter_mut().filter(|it| {
             let has_news = it.requests.as_ref().is_some_and(|all| it.is_broken || !all.is_empty());
             has_news && it.master == master && !self.severed.contains(&(master, it.slave))
@@ -97,7 +102,7 @@ impl Network {
         Some((connection.link, request))
     }
 
-    pub fn next_reply(&mut self, link: Link) -> Option<Reply> {
+    pub fn next_reply(&mut self, link: PeerId) -> Option<Reply> {
         let connection = self.connections.iter_mut().find(|it| it.link == link)?;
         if self.severed.contains(&(connection.master, connection.slave)) {
             return None;

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::identity::{Own, adopt_id, demote};
-use ringmq::broker::features::replication::{Hello, Link, Report, Role, Welcome};
+use ringmq::broker::features::replication::{Hello, Report, Role, Welcome};
 use ringmq::message::LogOffset;
 use ringmq::store;
 use ringmq::store::disk::{Access, Disk};
-use ringmq::store::replica::{self, Cut, Seed, Standing};
+use ringmq::store::replica::{self, Cut, ReplicaState, Snapshot};
 
 use super::cluster::World;
 use super::follower::Follower;
@@ -30,8 +31,8 @@ pub struct Life {
     /// When it next looks for a master, or for a successor.
     look_at: Option<Instant>,
     pub follower: Option<Follower>,
-    pub greetings: VecDeque<(Link, Hello, Welcome)>,
-    pub seeds: BTreeMap<u64, Seed>,
+    pub greetings: VecDeque<(PeerId, Hello, Welcome)>,
+    pub seeds: BTreeMap<u64, Snapshot>,
 }
 
 impl Life {
@@ -46,9 +47,9 @@ impl Life {
 pub struct Node {
     pub address: String,
     pub disk: SimulatedDisk,
-    pub flag: u32,
+    pub configured_id: u32,
     /// As it is on the disk.
-    pub standing: Standing,
+    pub state: ReplicaState,
     pub life: Option<Life>,
     pub starts: u32,
     /// Why its master last turned it away.
@@ -64,29 +65,41 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(address: String, flag: u32, disk: SimulatedDisk) -> Self {
-        let (standing, life, starts, refusal, retired, kept, promoted, cuts) = Default::default();
-        Self { address, disk, flag, standing, life, starts, refusal, retired, kept, promoted, cuts }
+    pub fn new(address: String, configured_id: u32, disk: SimulatedDisk) -> Self {
+        let (state, life, starts, refusal, retired, kept, promoted, cuts) = Default::default();
+        Self {
+            address,
+            disk,
+            configured_id,
+            state,
+            life,
+            starts,
+            refusal,
+            retired,
+            kept,
+            promoted,
+            cuts,
+        }
     }
 
     pub fn process(&mut self) -> Option<&mut Process> {
         self.life.as_mut()?.process.as_mut()
     }
 
-    pub fn amend(&mut self, standing: Standing) -> Verdict {
-        if standing != self.standing {
-            self.disk.note(format_args!("{standing:?}"));
-            standing.save(&self.disk)?;
-            self.standing = standing;
+    pub fn amend(&mut self, state: ReplicaState) -> Verdict {
+        if state != self.state {
+            self.disk.note(format_args!("{state:?}"));
+            state.save(&self.disk)?;
+            self.state = state;
         }
         Ok(())
     }
 
     /// A node that is about to restart in another role does not have that role yet.
-    pub fn acting(&self) -> Standing {
+    pub fn acting(&self) -> ReplicaState {
         let process = self.life.as_ref().and_then(|life| life.process.as_ref());
-        let Standing { id, led, .. } = *process.map_or(&self.standing, |it| &it.started_as);
-        Standing { id, led, ..self.standing.clone() }
+        let ReplicaState { id, led, .. } = *process.map_or(&self.state, |it| &it.started_as);
+        ReplicaState { id, led, ..self.state.clone() }
     }
 
     pub fn role(&self) -> Role {
@@ -99,7 +112,7 @@ impl Node {
             name: String::new(),
             address: self.address.clone(),
             aliases: Vec::new(),
-            standing: self.acting(),
+            state: self.acting(),
             outline: process.replicator.outline(process.reader.log_start()),
             roster: process.roster.clone(),
             slaves: process.replicator.slaves(world.now),
@@ -110,25 +123,25 @@ impl Node {
     /// Afterwards the store can be opened, unless the standing asks for a seed.
     pub fn prepare(&mut self, world: &World) -> Verdict {
         (self.life, self.starts) = (Some(Life::default()), self.starts + 1);
-        let mut standing = self.standing.clone();
-        adopt_id(&mut standing, self.flag)?;
-        standing.needs_seed |= standing.id > 0 && replica::is_unsown(&self.disk)?;
-        self.amend(standing)?;
-        if let Some(cut) = self.standing.cut {
+        let mut state = self.state.clone();
+        adopt_id(&mut state, self.configured_id)?;
+        state.needs_snapshot |= state.id > 0 && replica::has_no_log(&self.disk)?;
+        self.amend(state)?;
+        if let Some(cut) = self.state.cut {
             if self.cuts.last().is_none_or(|(last, _)| *last != cut) {
                 self.cuts.push((cut, log_bytes(&self.disk, cut.from..cut.to)?));
             }
             let rest = world.model.lineage.until(self.kept.written, cut.from);
             self.kept = Extent { written: rest, durable: rest };
-            replica::cut(&self.disk, &mut self.standing)
+            replica::cut(&self.disk, &mut self.state)
                 .inspect_err(|_| self.disk.note("a cut is cut short"))?;
-            self.disk.note(if self.standing.needs_seed {
+            self.disk.note(if self.state.needs_snapshot {
                 "cut and reseed"
             } else {
                 "cut in place"
             });
         }
-        if self.standing.needs_seed {
+        if self.state.needs_snapshot {
             self.kept = Extent::default();
         }
         self.check_cuts()
@@ -153,20 +166,19 @@ impl Node {
             run
         })?;
         let (log, kept) = (Point::from(opened.outline.end), self.kept.written);
-        self.disk.note(format_args!("recovered {log:?} as {:?}", self.standing));
+        self.disk.note(format_args!("recovered {log:?} as {:?}", self.state));
         ensure!(world.model.lineage.covers(log, kept), "a start finds {log:?}, and not {kept:?}");
         self.kept = Extent { written: log, durable: log };
-        if let Some(term) = self.promoted.take().filter(|term| *term == self.standing.led) {
+        if let Some(term) = self.promoted.take().filter(|term| *term == self.state.led) {
             world.model.promote(term, log)?;
         }
-        let mut standing = self.standing.clone();
-        if standing.id == 0 && !opened.catalog.roster.addresses.is_empty() {
+        let mut state = self.state.clone();
+        if state.id == 0 && !opened.catalog.roster.addresses.is_empty() {
             let (log_id, roster) = (opened.outline.log_id, &opened.catalog.roster);
-            demote(&mut standing, Own { address: &self.address, log_id, roster }, others);
+            demote(&mut state, Own { address: &self.address, log_id, roster }, others);
         }
-        self.amend(standing)?;
-        let process =
-            Process::new(world, self.disk.clone(), (config, run), &self.standing, opened)?;
+        self.amend(state)?;
+        let process = Process::new(world, self.disk.clone(), (config, run), &self.state, opened)?;
         self.life = Some(Life { process: Some(process), ..Life::default() });
         Ok(())
     }
@@ -178,13 +190,13 @@ impl Node {
         self.disk.note(if cuts_power { "power cut" } else { "kill" });
         self.disk.end_process(&mut world.random);
         if cuts_power {
-            if self.standing.id > 0 && self.kept.written != self.kept.durable {
+            if self.state.id > 0 && self.kept.written != self.kept.durable {
                 self.disk.note("a copy is torn");
             }
             self.disk.cut_power(&mut world.random);
             world.model.cut_power(&mut self.kept);
         }
-        self.standing = Standing::load(&self.disk)?;
+        self.state = ReplicaState::load(&self.disk)?;
         Ok(())
     }
 }

@@ -33,7 +33,7 @@ impl Cluster {
     /// With `at_random`, the operator names any slave, and otherwise leaves the choice to the tool.
     pub fn begin_promotion(&mut self, force: bool, at_random: bool) {
         let mut nodes = self.reports(OPERATOR);
-        nodes.sort_by_key(|node| node.standing.id);
+        nodes.sort_by_key(|node| node.state.id);
         let master = promotion::reigning(&nodes).cloned();
         let mut candidates = nodes.clone();
         candidates.retain(|it| master.as_ref().is_none_or(|master| master.address != it.address));
@@ -66,7 +66,7 @@ impl Cluster {
 
     /// Has each master retire this slave, unless it follows. A slave that comes back enrols anew.
     pub fn retire(&mut self, slave: usize) {
-        let (id, world) = (self.nodes[slave].standing.id, &mut self.world);
+        let (id, world) = (self.nodes[slave].state.id, &mut self.world);
         let (address, mut retired) = (self.nodes[slave].address.clone(), None);
         for node in self.nodes.iter_mut().filter(|it| it.role() == Role::Master) {
             let Some(life) = node.life.as_mut().filter(|it| it.greetings.is_empty()) else {
@@ -122,13 +122,13 @@ impl Cluster {
     /// True if the promotion has failed.
     fn fence(&mut self, plan: &mut Promotion, at: usize) -> Verdict<bool> {
         let (report, node) = (self.answer_of(at), &mut self.nodes[at]);
-        let mut standing = node.standing.clone();
+        let mut state = node.state.clone();
         let report = report.filter(|_| match plan.asked {
             Some(start) => start == node.starts,
-            None => promotion::fence(&mut standing, plan.term).is_ok(),
+            None => promotion::fence(&mut state, plan.term).is_ok(),
         });
         if let Some(report) = report {
-            node.amend(standing)?;
+            node.amend(state)?;
             let is_first = plan.asked.replace(node.starts).is_none();
             let process = node.process().expect("it has answered");
             if is_first {
@@ -153,8 +153,8 @@ impl Cluster {
         let is_blind = plan.master.is_none() && self.has_stranger(&plan.fenced);
         let (answers, node) =
             (self.answer_of(plan.candidate).is_some(), &mut self.nodes[plan.candidate]);
-        let mut standing = node.standing.clone();
-        let may_lead = [&mut node.acting(), &mut standing]
+        let mut state = node.state.clone();
+        let may_lead = [&mut node.acting(), &mut state]
             .into_iter()
             .all(|it| promotion::promote(it, plan.term).is_ok());
         if !(answers && may_lead && (plan.force || risks.is_empty())) {
@@ -171,7 +171,7 @@ impl Cluster {
             self.world.model.split();
         }
         node.promoted = Some(plan.term);
-        node.amend(standing)?;
+        node.amend(state)?;
         node.life.as_mut().expect("it has answered").must_restart = true;
         Ok(())
     }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
+use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::{
-    Event, Link, Mode, Progress, Replicator, Served, Settings,
+    Mode, Output, Progress, Replicator, Settings, SlaveReply,
 };
 use ringmq::message::{LogOffset, QueueKey, QueueOffset};
 use ringmq::store::catalog::{Change, Roster};
 use ringmq::store::commit_log::{Batch, Effect, IoId, Writer};
-use ringmq::store::replica::Standing;
+use ringmq::store::replica::ReplicaState;
 use ringmq::store::{Applied, Chore, Config, FlushMode, Opened, Reader, Report, Upkeep};
 
 use super::cluster::World;
@@ -27,10 +28,10 @@ const CONTROL: usize = 1;
 pub struct Process {
     disk: SimulatedDisk,
     pub config: Config,
-    pub started_as: Standing,
+    pub started_as: ReplicaState,
     run: u64,
     pub writer: Writer,
-    pub replicator: Replicator<Link>,
+    pub replicator: Replicator<PeerId>,
     pub reader: Reader,
     upkeep: Upkeep,
     upkeep_at: Instant,
@@ -40,7 +41,7 @@ pub struct Process {
 
     pub roster: Roster,
     pub is_enrolling: bool,
-    pub served: VecDeque<(Link, Served)>,
+    pub served: VecDeque<(PeerId, SlaveReply)>,
     pub progress: Progress,
 
     pub extent: Extent,
@@ -59,23 +60,23 @@ impl Process {
         world: &mut World,
         disk: SimulatedDisk,
         (config, run): (Config, u64),
-        standing: &Standing,
+        state: &ReplicaState,
         mut opened: Opened,
     ) -> Verdict<Self> {
         let log = Point::from(opened.outline.end);
         let (ledger, found) = (world.model.lineage.ledger(log), Summary::of(&opened)?);
         ensure!(found == ledger.summary, "{log:?} has {found:?}\nand not {:?}", ledger.summary);
-        if standing.id == 0 {
-            world.model.lineage.begin(run, log, standing.led, config.flush);
+        if state.id == 0 {
+            world.model.lineage.begin(run, log, state.led, config.flush);
         }
         let memory_bytes = 1 << world.random.u32(13..22);
         let settings = Settings { mode: world.mode, flush: config.flush, memory_bytes };
-        let replicator = Replicator::new(&mut opened, standing.clone(), settings, world.now)?;
+        let replicator = Replicator::new(&mut opened, state.clone(), settings, world.now)?;
         let Opened { writer, upkeep, reader, catalog, queues, .. } = opened;
         let mut process = Self {
             disk,
             config,
-            started_as: standing.clone(),
+            started_as: state.clone(),
             run,
             progress: replicator.progress(&writer),
             writer,
@@ -195,11 +196,11 @@ impl Process {
             }
         }
         self.replicator.poll(world.now);
-        for event in std::mem::take(&mut self.replicator.events) {
+        for event in std::mem::take(&mut self.replicator.outputs) {
             match event {
-                Event::Commit(commit) => self.show(world, &commit.contents)?,
-                Event::Answer(_, batch) => self.answer(world, &batch)?,
-                Event::Served(link, served) => self.served.push_back((link, served)),
+                Output::Commit(commit) => self.show(world, &commit.contents)?,
+                Output::Answer(_, batch) => self.answer(world, &batch)?,
+                Output::Reply(link, served) => self.served.push_back((link, served)),
             }
         }
         self.progress = self.replicator.progress(&self.writer);

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{Event, SlaveState};
+use super::{Output, SlaveState};
+use crate::broker::api::PeerId;
 use crate::message::LogOffset;
 use crate::store::commit_log::Commit;
-use crate::store::replica::{Cursor, Load, MAX_LOAD_BYTES};
+use crate::store::replica::{Cursor, Fetched, MAX_FETCH_BYTES};
 
 /// A fetch at the end of the log is answered with nothing after this long.
 const HOLD: Duration = Duration::from_secs(1);
@@ -20,14 +21,10 @@ const NOTE_EVERY: Duration = Duration::from_millis(100);
 const MAX_NOTES: usize = 4096;
 const RATE_PERIOD: Duration = Duration::from_secs(1);
 
-/// A slave's connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link(pub u64);
-
 /// The answer to a slave's request.
 #[derive(Debug)]
-pub enum Served {
-    Load(Load),
+pub enum SlaveReply {
+    Fetched(Fetched),
     /// It is for a reader to load, from a log that is written up to here.
     Cold(Cursor, LogOffset),
     /// With the slave's rate, in bytes a second.
@@ -36,11 +33,11 @@ pub enum Served {
 }
 
 struct Slave<C> {
-    link: Link,
+    link: PeerId,
     address: String,
     from: LogOffset,
     wanted: LogOffset,
-    held: LogOffset,
+    confirmed: LogOffset,
     heard_at: Instant,
     parked: Option<(C, Instant)>,
     /// What it held as the current period began, and its rate in the last.
@@ -106,21 +103,21 @@ impl<C> Feed<C> {
     /// Takes a slave whose log is the master's up to `from`. That confirms nothing yet.
     pub fn admit(
         &mut self,
-        (link, id, address): (Link, u32, &str),
+        (link, id, address): (PeerId, u32, &str),
         from: LogOffset,
         now: Instant,
-        events: &mut Vec<Event<C>>,
+        outputs: &mut Vec<Output<C>>,
     ) -> Result<(), String> {
         self.check_id(id, address)?;
         let is_replaced = |it: &Slave<C>| it.link == link || it.address == address;
-        self.dismiss("it has connected again", is_replaced, events);
+        self.dismiss("it has connected again", is_replaced, outputs);
         tracing::info!("slave {id} at {address:?} follows from log offset {from}");
         let slave = Slave {
             link,
             address: address.into(),
             from,
             wanted: from,
-            held: from,
+            confirmed: from,
             heard_at: now,
             parked: None,
             period: (from, now),
@@ -130,29 +127,36 @@ impl<C> Feed<C> {
         Ok(())
     }
 
-    pub fn left(&mut self, link: Link, events: &mut Vec<Event<C>>) {
-        self.dismiss("its connection has closed", |it| it.link == link, events);
+    pub fn left(&mut self, link: PeerId, outputs: &mut Vec<Output<C>>) {
+        self.dismiss("its connection has closed", |it| it.link == link, outputs);
     }
 
-    fn dismiss(&mut self, why: &str, goes: impl Fn(&Slave<C>) -> bool, events: &mut Vec<Event<C>>) {
+    fn dismiss(
+        &mut self,
+        why: &str,
+        goes: impl Fn(&Slave<C>) -> bool,
+        outputs: &mut Vec<Output<C>>,
+    ) {
         for (id, slave) in self.slaves.extract_if(.., |_, slave| goes(slave)) {
             tracing::warn!("slave {id} at {:?} follows no more: {why}", slave.address);
-            self.gone.insert(id, slave.held);
-            events.extend(slave.parked.map(|it| Event::Served(it.0, Served::Refused(why.into()))));
+            self.gone.insert(id, slave.confirmed);
+            outputs.extend(
+                slave.parked.map(|it| Output::Reply(it.0, SlaveReply::Refused(why.into()))),
+            );
         }
     }
 
     /// The slave on this link, unless it speaks of an offset that the log has not reached.
     fn heard(
         &mut self,
-        link: Link,
+        link: PeerId,
         offset: LogOffset,
         now: Instant,
-        events: &mut Vec<Event<C>>,
+        outputs: &mut Vec<Output<C>>,
     ) -> Result<&mut Slave<C>, String> {
         if offset > self.written {
             let why = format!("it names the log offset {offset}, past the end at {}", self.written);
-            self.dismiss(&why, |it| it.link == link, events);
+            self.dismiss(&why, |it| it.link == link, outputs);
             return Err(why);
         }
         let slave = self.slaves.values_mut().find(|it| it.link == link);
@@ -163,16 +167,16 @@ impl<C> Feed<C> {
 
     pub fn fetch(
         &mut self,
-        link: Link,
+        link: PeerId,
         from: Cursor,
         caller: C,
         now: Instant,
-        events: &mut Vec<Event<C>>,
+        outputs: &mut Vec<Output<C>>,
     ) {
         let is_at_end = from.frame == self.written;
-        let served = match self.heard(link, from.frame, now, events) {
-            Err(why) => Served::Refused(why),
-            Ok(Slave { parked: Some(_), .. }) => Served::Refused("a fetch is waiting".into()),
+        let served = match self.heard(link, from.frame, now, outputs) {
+            Err(why) => SlaveReply::Refused(why),
+            Ok(Slave { parked: Some(_), .. }) => SlaveReply::Refused("a fetch is waiting".into()),
             Ok(slave) => {
                 slave.wanted = from.frame;
                 if is_at_end {
@@ -181,39 +185,40 @@ impl<C> Feed<C> {
                 load(&self.recent, from, self.written)
             }
         };
-        events.push(Event::Served(caller, served));
+        outputs.push(Output::Reply(caller, served));
     }
 
     /// Returns the slave's rate.
     pub fn confirm(
         &mut self,
-        link: Link,
-        held: LogOffset,
+        link: PeerId,
+        confirmed: LogOffset,
         now: Instant,
-        events: &mut Vec<Event<C>>,
+        outputs: &mut Vec<Output<C>>,
     ) -> Result<u64, String> {
-        let slave = self.heard(link, held, now, events)?;
+        let slave = self.heard(link, confirmed, now, outputs)?;
         let (before, since) = slave.period;
-        slave.held = held;
+        slave.confirmed = confirmed;
         if since + RATE_PERIOD <= now {
-            slave.bytes_per_second = ((held - before) as f64 / (now - since).as_secs_f64()) as u64;
-            slave.period = (held, now);
+            slave.bytes_per_second =
+                ((confirmed - before) as f64 / (now - since).as_secs_f64()) as u64;
+            slave.period = (confirmed, now);
         }
         Ok(slave.bytes_per_second)
     }
 
     /// Answers the fetches that have frames by now, or have waited long enough.
     #[inline]
-    pub fn poll(&mut self, now: Instant, events: &mut Vec<Event<C>>) {
+    pub fn poll(&mut self, now: Instant, outputs: &mut Vec<Output<C>>) {
         if self.slaves.is_empty() && self.recent.is_empty() {
             return;
         }
-        self.dismiss("it has fallen silent", |it| it.heard_at + SILENCE <= now, events);
+        self.dismiss("it has fallen silent", |it| it.heard_at + SILENCE <= now, outputs);
         for slave in self.slaves.values_mut() {
             let has_frames = slave.wanted < self.written;
             if let Some((caller, _)) = slave.parked.take_if(|it| has_frames || it.1 <= now) {
                 let served = load(&self.recent, Cursor::at(slave.wanted), self.written);
-                events.push(Event::Served(caller, served));
+                outputs.push(Output::Reply(caller, served));
             }
         }
         let wanted = self.slaves.values().map(|it| it.wanted).min().unwrap_or(self.written);
@@ -236,16 +241,16 @@ impl<C> Feed<C> {
     /// The unused rest of a segment puts no slave out of step that is fed from memory.
     fn is_in_step(&self, slave: &Slave<C>) -> bool {
         let in_memory = self.recent.front().map_or(self.written, |it| it.start);
-        slave.wanted >= in_memory || self.written - slave.held <= IN_STEP_BYTES
+        slave.wanted >= in_memory || self.written - slave.confirmed <= IN_STEP_BYTES
     }
 
     /// The bytes that a slave lacks, and the age of the oldest. One that has not been here since the
     /// start lacks at least what has been written since.
     pub fn lag(&self, id: u32, now: Instant) -> (u64, Duration) {
-        let known = self.slaves.get(&id).map(|it| &it.held).or(self.gone.get(&id));
-        let held = *known.unwrap_or(&self.opened_at);
-        let (_, since) = self.notes[self.notes.partition_point(|it| it.0 <= held) - 1];
-        let bytes = self.written - held;
+        let known = self.slaves.get(&id).map(|it| &it.confirmed).or(self.gone.get(&id));
+        let confirmed = *known.unwrap_or(&self.opened_at);
+        let (_, since) = self.notes[self.notes.partition_point(|it| it.0 <= confirmed) - 1];
+        let bytes = self.written - confirmed;
         (bytes, if bytes == 0 { Duration::ZERO } else { now - since })
     }
 
@@ -256,7 +261,7 @@ impl<C> Feed<C> {
                 id,
                 address: slave.address.clone(),
                 from: slave.from,
-                held: slave.held,
+                confirmed: slave.confirmed,
                 lag_bytes,
                 lag_ms: lag.as_millis() as u64,
                 bytes_per_second: slave.bytes_per_second,
@@ -267,11 +272,11 @@ impl<C> Feed<C> {
     }
 }
 
-fn load(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> Served {
-    let mut load = Load { bytes: Vec::new(), next: from, next_segment_bytes: None };
+fn load(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> SlaveReply {
+    let mut load = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: None };
     if let Ok(first) = recent.binary_search_by_key(&from, |it| Cursor::at(it.start)) {
         for frame in recent.range(first..) {
-            if load.bytes.len() + frame.bytes.len() > MAX_LOAD_BYTES {
+            if load.bytes.len() + frame.bytes.len() > MAX_FETCH_BYTES {
                 break;
             }
             load.bytes.extend_from_slice(&frame.bytes);
@@ -279,7 +284,7 @@ fn load(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> Served {
         }
     }
     if load.bytes.is_empty() && from.frame < written {
-        return Served::Cold(from, written);
+        return SlaveReply::Cold(from, written);
     }
-    Served::Load(load)
+    SlaveReply::Fetched(load)
 }

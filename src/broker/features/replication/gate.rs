@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::Event;
+use super::Output;
 use crate::message::LogOffset;
 use crate::store::Applied;
 use crate::store::commit_log::{Batch, Commit, Shortfall};
@@ -81,14 +81,14 @@ impl Gate {
     }
 
     #[inline]
-    pub fn written<C>(&mut self, mut commit: Commit, events: &mut Vec<Event<C>>) {
+    pub fn written<C>(&mut self, mut commit: Commit, outputs: &mut Vec<Output<C>>) {
         self.written = commit.contents.end.offset;
         if self.waits && commit.contents.awaits_slave() {
             self.awaited = self.written;
         }
         if !self.waits || self.awaited <= self.committed {
             self.committed = self.written;
-            events.push(Event::Commit(commit));
+            outputs.push(Output::Commit(commit));
         } else if self.shortfall.is_none() || lighten(&mut commit) {
             self.weight += commit.contents.weight();
             self.frames.push_back(commit);
@@ -101,17 +101,17 @@ impl Gate {
         origin: usize,
         batch: Batch,
         now: Instant,
-        events: &mut Vec<Event<C>>,
+        outputs: &mut Vec<Output<C>>,
     ) {
         let last = self.waits.then(|| batch.last_to_copy()).flatten();
         if last.is_none() && self.batches.iter().all(|it| it.origin != origin) {
-            return events.push(Event::Answer(origin, batch));
+            return outputs.push(Output::Answer(origin, batch));
         }
         self.batches.push_back(Waiting { origin, batch, last, until: now + PATIENCE });
     }
 
     /// A slave has the log up to `offset`.
-    pub fn copied<C>(&mut self, offset: LogOffset, events: &mut Vec<Event<C>>) {
+    pub fn copied<C>(&mut self, offset: LogOffset, outputs: &mut Vec<Output<C>>) {
         if offset <= self.committed {
             return;
         }
@@ -121,12 +121,12 @@ impl Gate {
             self.frames.pop_front_if(|it| it.contents.end.offset <= self.committed)
         {
             self.weight -= commit.contents.weight();
-            events.push(Event::Commit(commit));
+            outputs.push(Output::Commit(commit));
         }
     }
 
     /// Answers the batches that are committed, or have waited in vain.
-    pub fn poll<C>(&mut self, has_slave: bool, now: Instant, events: &mut Vec<Event<C>>) {
+    pub fn poll<C>(&mut self, has_slave: bool, now: Instant, outputs: &mut Vec<Output<C>>) {
         if !self.waits {
             return;
         }
@@ -147,7 +147,7 @@ impl Gate {
             let Waiting { origin, mut batch, .. } = self.batches.pop_front().expect("it is there");
             batch.shortfall = self.shortfall.filter(|_| !is_committed);
             batch.timeline.replicated = Some(now);
-            events.push(Event::Answer(origin, batch));
+            outputs.push(Output::Answer(origin, batch));
         }
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::LogOffset;
-use crate::store::replica::{Cut, Outline, Standing};
+use crate::store::replica::{Cut, Outline, ReplicaState};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
@@ -33,7 +33,8 @@ pub enum Verdict {
     /// Its log is a prefix of the master's.
     Resume,
     Cut(Cut),
-    Seed,
+    #[serde(rename = "Seed")]
+    Snapshot,
     /// Only the operator can settle it.
     Refuse(String),
 }
@@ -53,10 +54,10 @@ pub fn judge(term: u32, master: &Outline, hello: &Hello) -> Verdict {
             "the master is of term {term}, and term {known} has begun"
         ));
     }
-    let Some(slave) = &hello.outline else { return Verdict::Seed };
+    let Some(slave) = &hello.outline else { return Verdict::Snapshot };
     let (from, end) = (slave.agrees_until(master), slave.end);
     if from >= end.offset {
-        return if end.offset < master.start { Verdict::Seed } else { Verdict::Resume };
+        return if end.offset < master.start { Verdict::Snapshot } else { Verdict::Resume };
     }
     // A promotion is the operator's word on what counts. Without one, the master has lost its tail.
     // The slave cannot know whether its last confirmation arrived, so any message may be committed.
@@ -72,17 +73,17 @@ pub fn judge(term: u32, master: &Outline, hello: &Hello) -> Verdict {
 
 impl Welcome {
     /// Notes in a slave's standing what the verdict asks. It must be durable before that is done.
-    pub fn amend(&self, standing: &mut Standing) -> Result<(), String> {
-        if self.term < standing.term || standing.id == 0 {
+    pub fn amend(&self, state: &mut ReplicaState) -> Result<(), String> {
+        if self.term < state.term || state.id == 0 {
             return Err("a promotion has ended the master's term".into());
         }
         match &self.verdict {
             Verdict::Refuse(why) => return Err(why.clone()),
-            Verdict::Resume => standing.owed = standing.owed.min(self.end),
-            Verdict::Cut(cut) => (standing.cut, standing.owed) = (Some(*cut), self.end),
-            Verdict::Seed => standing.needs_seed = true,
+            Verdict::Resume => state.catch_up_to = state.catch_up_to.min(self.end),
+            Verdict::Cut(cut) => (state.cut, state.catch_up_to) = (Some(*cut), self.end),
+            Verdict::Snapshot => state.needs_snapshot = true,
         }
-        (standing.term, standing.has_copied) = (self.term, true);
+        (state.term, state.has_copied) = (self.term, true);
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use super::promotion::MAX_TERM_STEP;
 use super::{Report, Role, SlaveState};
 use crate::store::catalog::Roster;
-use crate::store::replica::Standing;
+use crate::store::replica::ReplicaState;
 
 /// The node whose id is being decided.
 #[derive(Clone, Copy)]
@@ -27,44 +27,44 @@ impl<'a> Own<'a> {
 }
 
 /// Promotions outlast restarts, so `--id` counts only when it has changed.
-pub fn adopt_id(standing: &mut Standing, flag: u32) -> Result<(), String> {
-    if flag == standing.flag {
+pub fn adopt_id(state: &mut ReplicaState, configured_id: u32) -> Result<(), String> {
+    if configured_id == state.configured_id {
         return Ok(());
     }
-    if flag == 0 && standing.id != 0 {
+    if configured_id == 0 && state.id != 0 {
         return Err(format!(
             "this is the data directory of a slave; start it with --id {}, and make it the master \
              with `ringmq cluster promote`",
-            standing.flag
+            state.configured_id
         ));
     }
-    (standing.flag, standing.id) = (flag, flag);
+    (state.configured_id, state.id) = (configured_id, configured_id);
     Ok(())
 }
 
 /// Fences a master, or makes it a slave, if `others` know of a later term of its log.
-pub fn demote(standing: &mut Standing, own: Own, others: &[Report]) {
+pub fn demote(state: &mut ReplicaState, own: Own, others: &[Report]) {
     let peers = own.peers(others);
     // A term that has no master may come from a stray fence, so it is believed only as far as one.
-    let reach = standing.term.saturating_add(MAX_TERM_STEP);
+    let reach = state.term.saturating_add(MAX_TERM_STEP);
     let believed = |it: &&Report| match it.role() {
-        Role::Master => it.standing.term,
-        Role::Fenced | Role::Slave => it.standing.term.min(reach),
+        Role::Master => it.state.term,
+        Role::Fenced | Role::Slave => it.state.term.min(reach),
     };
-    let latest = peers.iter().map(believed).fold(standing.term, u32::max);
+    let latest = peers.iter().map(believed).fold(state.term, u32::max);
     let master_of =
-        |term| peers.iter().find(|it| it.role() == Role::Master && it.standing.term == term);
+        |term| peers.iter().find(|it| it.role() == Role::Master && it.state.term == term);
     // A fenced master that took the term of a promotion under way would refuse its fence.
-    if standing.is_fenced() && master_of(latest).is_none() {
+    if state.is_fenced() && master_of(latest).is_none() {
         return;
     }
-    standing.term = latest;
-    if let Some(rival) = master_of(standing.led).filter(|_| !standing.is_fenced()) {
+    state.term = latest;
+    if let Some(rival) = master_of(state.led).filter(|_| !state.is_fenced()) {
         tracing::error!("{:?} is a master of the same term; promote one of the two", rival.address);
-        standing.term = standing.term.saturating_add(1);
+        state.term = state.term.saturating_add(1);
     }
-    if let Some(master) = master_of(standing.term).filter(|_| standing.is_fenced()) {
-        standing.id = free_id(standing.flag, own, master, &peers);
+    if let Some(master) = master_of(state.term).filter(|_| state.is_fenced()) {
+        state.id = free_id(state.configured_id, own, master, &peers);
     }
 }
 
@@ -75,28 +75,29 @@ pub fn holder_of<'a>(id: u32, address: &str, master: &'a Report) -> Option<&'a S
 
 /// Gives a slave a free id if one of `others` follows `master` under its present one. Two slaves
 /// that both have the id from their `--id` are the operator's mistake, and keep it.
-pub fn give_way(standing: &mut Standing, own: Own, master: &Report, others: &[Report]) {
+pub fn give_way(state: &mut ReplicaState, own: Own, master: &Report, others: &[Report]) {
     let peers = own.peers(others);
-    let Some(holder) = holder_of(standing.id, own.address, master) else { return };
+    let Some(holder) = holder_of(state.id, own.address, master) else { return };
     // A holder that does not answer may be this node's own connection from its last run.
     let Some(holder) = peers.iter().find(|it| it.is_at(&holder.address)) else { return };
-    if standing.id != 0 && (standing.flag != standing.id || holder.standing.flag != standing.id) {
-        standing.id = free_id(standing.flag, own, master, &peers);
+    if state.id != 0 && (state.configured_id != state.id || holder.state.configured_id != state.id)
+    {
+        state.id = free_id(state.configured_id, own, master, &peers);
     }
 }
 
 /// An id that no other node is known to have. The first choice is one that a node has given up, as
 /// a promoted slave has. So nodes only trade ids, and a slave that is away finds its own unused.
-fn free_id(flag: u32, own: Own, master: &Report, peers: &[&Report]) -> u32 {
+fn free_id(configured_id: u32, own: Own, master: &Report, peers: &[&Report]) -> u32 {
     let is_away =
         |address: &String| address != own.address && !peers.iter().any(|it| it.is_at(address));
     let is_free = |id: &u32| {
         *id > 0
             && master.roster.addresses.get(id).is_none_or(|known| known == own.address)
             && !own.roster.addresses.get(id).is_some_and(is_away)
-            && peers.iter().all(|it| it.standing.id != *id)
+            && peers.iter().all(|it| it.state.id != *id)
     };
     let once_used = own.roster.addresses.keys().copied();
-    let mut choices = once_used.chain([flag, master.standing.flag]).chain(1..);
+    let mut choices = once_used.chain([configured_id, master.state.configured_id]).chain(1..);
     choices.find(is_free).expect("there are more ids than nodes")
 }

@@ -14,9 +14,9 @@ pub mod roster;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::feed::{Link, Served};
+pub use self::feed::SlaveReply;
 pub use self::handshake::{Hello, Verdict, Welcome};
-pub use self::replicator::{Event, Progress, Replicator, Settings};
+pub use self::replicator::{Output, Progress, Replicator, Settings};
 pub use self::report::{Report, Role, SlaveState, Upstream};
 
 /// Whether a master waits for a slave.

@@ -1,7 +1,7 @@
 //! Whether a node can become the master with no acknowledged message lost.
 
 use super::{Report, Role};
-use crate::store::replica::Standing;
+use crate::store::replica::ReplicaState;
 
 /// The most that one fence may raise a node's term by. Terms never fall, so without this limit a
 /// stray fence could take the last one, and leave none for a promotion.
@@ -15,8 +15,8 @@ pub fn longest(nodes: &[Report]) -> Option<&Report> {
 
 /// The master that no promotion has been begun against. Once fenced, it has all there is.
 pub fn reigning(nodes: &[Report]) -> Option<&Report> {
-    let term = nodes.iter().map(|it| it.standing.term).max()?;
-    nodes.iter().find(|it| it.role() == Role::Master && it.standing.term == term)
+    let term = nodes.iter().map(|it| it.state.term).max()?;
+    nodes.iter().find(|it| it.role() == Role::Master && it.state.term == term)
 }
 
 /// What may be lost by promoting `candidate`. `nodes` are those that answer, itself among them.
@@ -50,26 +50,26 @@ pub fn risks(candidate: &Report, nodes: &[Report], has_master: bool) -> Vec<Stri
     if roster.addresses.is_empty() || roster.term < longest.outline.end.term {
         risks.push("no slave has followed the last master far enough to know its replicas".into());
     }
-    for node in nodes.iter().filter(|it| it.standing.owed > end) {
-        let (address, owed) = (&node.address, node.standing.owed);
+    for node in nodes.iter().filter(|it| it.state.catch_up_to > end) {
+        let (address, catch_up_to) = (&node.address, node.state.catch_up_to);
         risks.push(format!(
             "{address} has been seeded or cut, and has not caught up: messages between log \
-             offsets {end} and {owed} may have been acknowledged"
+             offsets {end} and {catch_up_to} may have been acknowledged"
         ));
     }
     risks
 }
 
 /// Only one promotion can fence a node for each term.
-pub fn fence(standing: &mut Standing, term: u32) -> Result<(), String> {
-    if term <= standing.term {
-        return Err(format!("term {} has begun already", standing.term));
+pub fn fence(state: &mut ReplicaState, term: u32) -> Result<(), String> {
+    if term <= state.term {
+        return Err(format!("term {} has begun already", state.term));
     }
-    if term - standing.term > MAX_TERM_STEP {
-        let own = standing.term;
+    if term - state.term > MAX_TERM_STEP {
+        let own = state.term;
         return Err(format!("term {term} is more than {MAX_TERM_STEP} past this node's, {own}"));
     }
-    standing.term = term;
+    state.term = term;
     Ok(())
 }
 
@@ -80,25 +80,22 @@ pub fn fences(from: u32, to: u32) -> impl Iterator<Item = u32> {
 
 /// The term for a promotion among `nodes`.
 pub fn next_term(nodes: &[Report]) -> Result<u32, String> {
-    let Some(latest) = nodes.iter().max_by_key(|it| it.standing.term) else { return Ok(1) };
-    latest.standing.term.checked_add(1).ok_or_else(|| {
+    let Some(latest) = nodes.iter().max_by_key(|it| it.state.term) else { return Ok(1) };
+    latest.state.term.checked_add(1).ok_or_else(|| {
         format!(
             "{} is in term {}, the last there is; docs/clusters.md says how to lower it",
-            latest.address, latest.standing.term
+            latest.address, latest.state.term
         )
     })
 }
 
 /// Call this once the node is fenced for `term` and its log has settled.
-pub fn promote(standing: &mut Standing, term: u32) -> Result<(), String> {
-    if term != standing.term
-        || term <= standing.led
-        || standing.cut.is_some()
-        || standing.needs_seed
-    {
+pub fn promote(state: &mut ReplicaState, term: u32) -> Result<(), String> {
+    if term != state.term || term <= state.led || state.cut.is_some() || state.needs_snapshot {
         return Err(format!("this node is not fenced for term {term}"));
     }
-    let (flag, had_own_tail) = (standing.flag, !standing.has_copied);
-    *standing = Standing { flag, term, led: term, had_own_tail, ..Standing::default() };
+    let (configured_id, had_own_tail) = (state.configured_id, !state.has_copied);
+    *state =
+        ReplicaState { configured_id, term, led: term, had_own_tail, ..ReplicaState::default() };
     Ok(())
 }

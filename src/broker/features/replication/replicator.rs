@@ -6,22 +6,23 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::feed::{Feed, Link, Served};
+use super::feed::{Feed, SlaveReply};
 use super::gate::Gate;
 use super::handshake::judge;
 use super::{Hello, Mode, Role, SlaveState, Verdict, Welcome};
+use crate::broker::api::PeerId;
 use crate::message::{LogOffset, Timestamp};
 use crate::store::commit_log::{Bar, Batch, Commit, Flaw, Shipment, Writer};
-use crate::store::replica::{Cursor, Outline, Standing};
+use crate::store::replica::{Cursor, Outline, ReplicaState};
 use crate::store::{FlushMode, Opened};
 
 /// `C` is whoever has made a slave's request.
-pub enum Event<C> {
+pub enum Output<C> {
     /// A frame that may now be read. Its blocks may have been left to the disk.
     Commit(Commit),
     /// As the writer's answer, once its appends are committed or have a shortfall.
     Answer(usize, Batch),
-    Served(C, Served),
+    Reply(C, SlaveReply),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,32 +43,31 @@ pub struct Progress {
 
 pub struct Replicator<C> {
     settings: Settings,
-    standing: Standing,
+    state: ReplicaState,
     /// Its start is that of the store as it was opened.
     outline: Outline,
     gate: Gate,
     feed: Feed<C>,
     is_leaving: bool,
     bar: Option<Bar>,
-    pub events: Vec<Event<C>>,
+    pub outputs: Vec<Output<C>>,
 }
 
 impl<C> Replicator<C> {
     /// It takes the messages that are not known to be committed out of the store's `queues`.
     pub fn new(
         store: &mut Opened,
-        standing: Standing,
+        state: ReplicaState,
         settings: Settings,
         now: Instant,
     ) -> io::Result<Self> {
         let end = store.outline.end;
-        let is_promoted = standing.id == 0 && standing.led > end.term;
-        let waits =
-            if standing.id == 0 { settings.mode == Mode::Sync } else { !standing.has_copied };
+        let is_promoted = state.id == 0 && state.led > end.term;
+        let waits = if state.id == 0 { settings.mode == Mode::Sync } else { !state.has_copied };
         let mut gate = Gate::open(end.offset);
         if waits {
             // What a promoted slave has copied is on two disks.
-            let is_copy = is_promoted && !standing.had_own_tail;
+            let is_copy = is_promoted && !state.had_own_tail;
             let frames = if is_copy { Vec::new() } else { store.reader.uncommitted(end)? };
             let mut queues = FxHashMap::from_iter(store.queues.drain(..));
             for message in frames.iter().flat_map(|frame| &frame.messages).rev() {
@@ -79,22 +79,22 @@ impl<C> Replicator<C> {
             gate = Gate::shut(end.committed, frames, end.offset);
         }
         if is_promoted {
-            store.writer.begin_term(standing.led);
+            store.writer.begin_term(state.led);
         }
         Ok(Self {
             settings,
-            standing,
+            state,
             outline: store.outline.clone(),
             gate,
             feed: Feed::new(end.offset, settings.memory_bytes / 2, now),
             is_leaving: false,
             bar: None,
-            events: Vec::new(),
+            outputs: Vec::new(),
         })
     }
 
     pub fn role(&self) -> Role {
-        Role::of(&self.standing)
+        Role::of(&self.state)
     }
 
     pub fn committed(&self) -> LogOffset {
@@ -136,21 +136,21 @@ impl<C> Replicator<C> {
         self.outline.history.note(commit.start(), &commit.contents);
         self.outline.end = commit.contents.end;
         self.feed.written(&commit, now);
-        self.gate.written(commit, &mut self.events);
+        self.gate.written(commit, &mut self.outputs);
     }
 
     /// Takes the writer's answer.
     #[inline]
     pub fn answer(&mut self, origin: usize, mut batch: Batch, now: Instant) {
         batch.tell_watchers();
-        self.gate.answer(origin, batch, now, &mut self.events);
+        self.gate.answer(origin, batch, now, &mut self.outputs);
     }
 
     /// Call it after any input and at the [`deadline`](Self::deadline), and then take the events.
     #[inline]
     pub fn poll(&mut self, now: Instant) {
-        self.feed.poll(now, &mut self.events);
-        self.gate.poll(self.feed.has_slave_in_step(), now, &mut self.events);
+        self.feed.poll(now, &mut self.outputs);
+        self.gate.poll(self.feed.has_slave_in_step(), now, &mut self.outputs);
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -160,7 +160,7 @@ impl<C> Replicator<C> {
     /// From now on it writes and copies nothing of an earlier term. Its log has its last length
     /// once the writer has settled.
     pub fn fence(&mut self, term: u32, writer: &mut Writer) {
-        self.standing.term = self.standing.term.max(term);
+        self.state.term = self.state.term.max(term);
         writer.stop_copying();
     }
 
@@ -174,7 +174,7 @@ impl<C> Replicator<C> {
     // A master's side.
 
     pub fn welcome(&self, hello: &Hello, log_start: LogOffset) -> Welcome {
-        let (term, end) = (self.standing.led, self.outline.end.offset);
+        let (term, end) = (self.state.led, self.outline.end.offset);
         let verdict = match self.role() {
             Role::Slave => Verdict::Refuse("this broker is a slave itself".into()),
             _ => judge(term, &self.outline(log_start), hello),
@@ -188,31 +188,31 @@ impl<C> Replicator<C> {
     }
 
     /// Takes a slave that has been told to resume, and is on the roster.
-    pub fn admit(&mut self, link: Link, hello: &Hello, now: Instant) -> Result<(), String> {
+    pub fn admit(&mut self, link: PeerId, hello: &Hello, now: Instant) -> Result<(), String> {
         let from = hello.outline.as_ref().ok_or("the slave has no log")?.end.offset;
-        self.feed.admit((link, hello.id, &hello.address), from, now, &mut self.events)
+        self.feed.admit((link, hello.id, &hello.address), from, now, &mut self.outputs)
     }
 
-    pub fn fetch(&mut self, link: Link, from: Cursor, caller: C, now: Instant) {
-        self.feed.fetch(link, from, caller, now, &mut self.events);
+    pub fn fetch(&mut self, link: PeerId, from: Cursor, caller: C, now: Instant) {
+        self.feed.fetch(link, from, caller, now, &mut self.outputs);
     }
 
     /// A slave holds a message as safely as this master's flush mode asks, whatever its own is.
-    pub fn confirm(&mut self, link: Link, progress: &Progress, caller: C, now: Instant) {
-        let held = match self.settings.flush {
+    pub fn confirm(&mut self, link: PeerId, progress: &Progress, caller: C, now: Instant) {
+        let confirmed = match self.settings.flush {
             FlushMode::Sync => progress.durable,
             FlushMode::Async => progress.written,
         };
-        let confirmed = self.feed.confirm(link, held, now, &mut self.events);
-        if confirmed.is_ok() {
-            self.gate.copied(held, &mut self.events);
+        let rate = self.feed.confirm(link, confirmed, now, &mut self.outputs);
+        if rate.is_ok() {
+            self.gate.copied(confirmed, &mut self.outputs);
         }
-        let served = confirmed.map_or_else(Served::Refused, Served::Confirmed);
-        self.events.push(Event::Served(caller, served));
+        let served = rate.map_or_else(SlaveReply::Refused, SlaveReply::Confirmed);
+        self.outputs.push(Output::Reply(caller, served));
     }
 
-    pub fn left(&mut self, link: Link) {
-        self.feed.left(link, &mut self.events);
+    pub fn left(&mut self, link: PeerId) {
+        self.feed.left(link, &mut self.outputs);
     }
 
     pub fn slaves(&self, now: Instant) -> Vec<SlaveState> {
@@ -234,15 +234,15 @@ impl<C> Replicator<C> {
 
     /// Its whole log is the master's, so all of it may be read.
     pub fn resume(&mut self, welcome: &Welcome, writer: &mut Writer) {
-        self.standing.term = self.standing.term.max(welcome.term);
-        self.gate.copied(self.outline.end.offset, &mut self.events);
+        self.state.term = self.state.term.max(welcome.term);
+        self.gate.copied(self.outline.end.offset, &mut self.outputs);
         self.gate.waits = false;
         writer.syncs_at_once = welcome.wants_durable;
     }
 
     /// It drops what comes from a master whose term has ended.
     pub fn copy(&mut self, term: u32, shipment: Shipment, writer: &mut Writer) {
-        if term >= self.standing.term {
+        if term >= self.state.term {
             writer.copy(shipment);
         }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{LogOffset, Timestamp};
 use crate::store::catalog::Roster;
-use crate::store::replica::{Outline, Standing};
+use crate::store::replica::{Outline, ReplicaState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -16,9 +16,9 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn of(standing: &Standing) -> Self {
-        match standing.id {
-            0 if standing.is_fenced() => Self::Fenced,
+    pub fn of(state: &ReplicaState) -> Self {
+        match state.id {
+            0 if state.is_fenced() => Self::Fenced,
             0 => Self::Master,
             _ => Self::Slave,
         }
@@ -34,7 +34,8 @@ pub struct Report {
     /// before it was restarted with a name in place of its IP address, or the reverse.
     #[serde(skip)]
     pub aliases: Vec<String>,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub state: ReplicaState,
     pub outline: Outline,
     pub roster: Roster,
     /// Those that are connected to it.
@@ -44,7 +45,7 @@ pub struct Report {
 
 impl Report {
     pub fn role(&self) -> Role {
-        Role::of(&self.standing)
+        Role::of(&self.state)
     }
 
     pub fn is_at(&self, address: &str) -> bool {
@@ -58,7 +59,8 @@ pub struct SlaveState {
     pub address: String,
     /// Where its log ended when it connected, and what it has confirmed.
     pub from: LogOffset,
-    pub held: LogOffset,
+    #[serde(rename = "held")]
+    pub confirmed: LogOffset,
     pub lag_bytes: u64,
     /// The age of the oldest frame that it lacks.
     pub lag_ms: u64,

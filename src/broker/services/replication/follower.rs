@@ -39,23 +39,23 @@ impl ReplicationService {
     /// It returns with success only when a restart must do the rest.
     async fn follow(&self, complaint: &mut Complaint) -> io::Result<()> {
         // This also drops what an earlier connection has left.
-        self.fence_log(self.standing().term).await;
+        self.fence_log(self.state().term).await;
         let own = self.report().await;
         let master = self.find_master(&own).await?;
         if self.change_id_if_taken(&own, &master).await? {
             return Ok(());
         }
-        let (config, standing) = (&self.config, own.standing);
+        let (config, state) = (&self.config, own.state);
         let master = Master::at(config, master.address)?;
         self.upstream.send_modify(|it| it.master = Some(master.address.clone()));
         let end = own.outline.end.offset;
-        let welcome = master.greet(config, &standing, Some(own.outline)).await?;
+        let welcome = master.greet(config, &state, Some(own.outline)).await?;
         self.flush_offsets().await;
-        self.save_loans().await;
-        self.amend(|standing| welcome.amend(standing)).await?;
+        self.save_slave_offsets().await;
+        self.amend(|state| welcome.amend(state)).await?;
         match welcome.verdict {
             Verdict::Resume => {}
-            Verdict::Seed => {
+            Verdict::Snapshot => {
                 tracing::warn!(
                     "the master's retention has overtaken this log; it needs a new seed"
                 );
@@ -80,8 +80,8 @@ impl ReplicationService {
             return Err(io::Error::other(flaw));
         }
         tracing::warn!("{flaw}");
-        let amended = self.amend(|standing| {
-            standing.needs_seed = matches!(flaw, Flaw::Mended(_));
+        let amended = self.amend(|state| {
+            state.needs_snapshot = matches!(flaw, Flaw::Mended(_));
             Ok(())
         });
         amended.await.map(drop)
@@ -91,12 +91,12 @@ impl ReplicationService {
     /// other slave, since this one's log grows stale.
     pub(super) async fn find_master(&self, own: &Report) -> io::Result<Report> {
         let known = own.roster.addresses.values().chain(&own.upstream.master).cloned();
-        let (discovery, term) = (&self.discovery, own.standing.term);
+        let (discovery, term) = (&self.discovery, own.state.term);
         let master = Master::find(&self.config, discovery, known, term).await;
         let last_holder = self.holder.borrow().clone();
         self.leave_id_to(match (&master, last_holder) {
             (Ok(master), _) => {
-                holder_of(own.standing.id, &own.address, master).map(|it| it.address.clone())
+                holder_of(own.state.id, &own.address, master).map(|it| it.address.clone())
             }
             // If both have gone, this slave must be in the routes to be read and promoted.
             (Err(_), Some(holder)) => {
@@ -115,11 +115,11 @@ impl ReplicationService {
 
     /// True if this slave has taken a free id, which counts from its next start.
     async fn change_id_if_taken(&self, own: &Report, master: &Report) -> io::Result<bool> {
-        let old = own.standing.id;
+        let old = own.state.id;
         let Some(holder) = holder_of(old, &own.address, master) else { return Ok(false) };
         let others = self.discovery.all([holder.address.clone()]).await;
-        let amending = self.amend(|standing| {
-            give_way(standing, Own::of(own), master, &others);
+        let amending = self.amend(|state| {
+            give_way(state, Own::of(own), master, &others);
             Ok(())
         });
         let new = amending.await?.id;
@@ -165,7 +165,7 @@ impl ReplicationService {
             let (next, next_segment_bytes) =
                 calls::read_loaded(&reply).map_err(io::Error::other)?;
             self.upstream.send_modify(|it| it.heard_at = Timestamp::now());
-            if self.standing().term > term {
+            if self.state().term > term {
                 return Err(io::Error::other("a promotion has ended the master's term"));
             }
             if next.skip > 2 * MAX_FRAME_BYTES

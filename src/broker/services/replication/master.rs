@@ -10,13 +10,13 @@ use super::{LOOK_EVERY, ReplicationService};
 use crate::broker::api::{Error, Peer, PeerId};
 use crate::broker::features::replication::identity::{Own, demote};
 use crate::broker::features::replication::roster::{self, MAX_SLAVES};
-use crate::broker::features::replication::{Hello, Link, Role, Verdict, Welcome};
+use crate::broker::features::replication::{Hello, Role, Verdict, Welcome};
 use crate::broker::features::topics::Decision;
 use crate::broker::halt;
 use crate::broker::inboxes::LogEvent;
 use crate::message::LogOffset;
 use crate::store::catalog::{Catalog, Change, Roster};
-use crate::store::replica::{Cursor, Load, Seed};
+use crate::store::replica::{Cursor, Fetched, Snapshot};
 
 /// The longest host name, a colon and a port.
 const MAX_ADDRESS_BYTES: usize = 253 + 6;
@@ -39,8 +39,7 @@ impl ReplicationService {
             let name = &self.config.name;
             return Err(Error::invalid(format_args!("that is no slave of the broker {name}")));
         }
-        let (hello, start, link) =
-            (Arc::new(hello), self.lookups.positions().start, Link(peer.id.0));
+        let (hello, start, link) = (Arc::new(hello), self.lookups.positions().start, peer.id);
         let welcome = self.log.ask(|to| LogEvent::Welcome(hello.clone(), start, to)).await;
         if let Verdict::Refuse(why) = &welcome.verdict {
             if self.refused_at.get().is_none_or(|at| at.elapsed() >= WARN_EVERY) {
@@ -67,7 +66,7 @@ impl ReplicationService {
 
     /// Brings the roster up to date, and adds a slave to it.
     fn enrol(&self, catalog: &Catalog, slave: Option<(u32, &str)>) -> Decision {
-        let (term, address) = (self.standing().led, self.config.route_address());
+        let (term, address) = (self.state().led, self.config.route_address());
         let master = (term, self.config.replication, &*address);
         let roster = roster::enrol(&catalog.roster, master, slave).map_err(Error::failed)?;
         // A fenced master's log is final, and it commits nothing that it did not hold before.
@@ -100,13 +99,13 @@ impl ReplicationService {
     pub fn slave_left(&self, peer: PeerId) {
         if self.links.borrow_mut().remove(&peer).is_some() {
             self.seeds.borrow_mut().retain(|_, (owner, _)| *owner != peer);
-            self.log.post(LogEvent::SlaveLeft(Link(peer.0)));
+            self.log.post(LogEvent::SlaveLeft(peer));
         }
     }
 
-    pub async fn gather_seed(&self, peer: &Peer) -> Result<Arc<Seed>, Error> {
+    pub async fn gather_seed(&self, peer: &Peer) -> Result<Arc<Snapshot>, Error> {
         self.slave_on(peer)?;
-        let seed = Arc::new(self.lookups.read(Seed::gather).await?);
+        let seed = Arc::new(self.lookups.read(Snapshot::gather).await?);
         // The slave may have left meanwhile, and then nothing would drop its seed.
         let id = self.slave_on(peer)?;
         tracing::info!("seeding slave {id} at {}", peer.address.ip());
@@ -127,7 +126,12 @@ impl ReplicationService {
         peer.check_has_room().map(|()| piece)
     }
 
-    pub async fn load(&self, peer: &Peer, from: Cursor, written: LogOffset) -> Result<Load, Error> {
+    pub async fn load(
+        &self,
+        peer: &Peer,
+        from: Cursor,
+        written: LogOffset,
+    ) -> Result<Fetched, Error> {
         let load = self.lookups.read(move |reader| reader.load(from, written)).await?;
         peer.check_has_room().map(|()| load)
     }
@@ -161,13 +165,13 @@ impl ReplicationService {
             }
             let own = self.report().await;
             let others = self.discovery.all(own.roster.addresses.values().cloned()).await;
-            let amended = self.amend(|standing| {
-                demote(standing, Own::of(&own), &others);
+            let amended = self.amend(|state| {
+                demote(state, Own::of(&own), &others);
                 Ok(())
             });
             match amended.await {
-                Ok(standing) if standing.id > 0 => return self.restart.notify_one(),
-                Ok(standing) if standing.is_fenced() => self.fence_log(standing.term).await,
+                Ok(state) if state.id > 0 => return self.restart.notify_one(),
+                Ok(state) if state.is_fenced() => self.fence_log(state.term).await,
                 Ok(_) => {}
                 Err(error) => halt(format_args!("cannot step down for a new master: {error}")),
             }

@@ -3,8 +3,8 @@
 mod calls;
 pub mod discovery;
 mod follower;
-mod loans;
 mod master;
+mod slave_offsets;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::sleep;
 
 use self::discovery::Discovery;
-use self::loans::Loans;
+use self::slave_offsets::Loans;
 use super::catalog::CatalogService;
 use super::lookups::LookupService;
 use super::registration::Registrar;
@@ -28,7 +28,7 @@ use crate::broker::features::replication::{Progress, Report, Role, Upstream, pro
 use crate::broker::inboxes::{Identity, LogEvent, LogInbox, LogStatus, RoleWatch, Shards};
 use crate::store::catalog::GroupOffset;
 use crate::store::disk::Disk;
-use crate::store::replica::{Outline, Seed, Standing};
+use crate::store::replica::{Outline, ReplicaState, Snapshot};
 
 /// Nothing announces that slaves have reported, or that the index has caught up.
 const LOOK_EVERY: Duration = Duration::from_millis(2);
@@ -59,7 +59,7 @@ pub struct ReplicationService {
     disk: Arc<dyn Disk>,
     discovery: Discovery,
     /// As it is on the disk.
-    standing: RefCell<Standing>,
+    state: RefCell<ReplicaState>,
     /// The one place that the node's role is read from.
     identity: watch::Sender<Identity>,
     role: RoleWatch,
@@ -71,7 +71,7 @@ pub struct ReplicationService {
     enrolling: Mutex<()>,
     /// On a master: the connections of slaves, with their ids, and the seeds being fetched.
     links: RefCell<BTreeMap<PeerId, u32>>,
-    seeds: RefCell<BTreeMap<u32, (PeerId, Arc<Seed>)>>,
+    seeds: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
     /// The slaves that have handed over their offsets since the start.
     reported: RefCell<BTreeSet<u32>>,
     refused_at: Cell<Option<Instant>>,
@@ -82,22 +82,22 @@ pub struct ReplicationService {
     loans: Loans,
 }
 
-impl From<&Standing> for Identity {
-    fn from(standing: &Standing) -> Self {
-        Self { role: Role::of(standing), id: standing.id, led: standing.led }
+impl From<&ReplicaState> for Identity {
+    fn from(state: &ReplicaState) -> Self {
+        Self { role: Role::of(state), id: state.id, led: state.led }
     }
 }
 
 impl ReplicationService {
     pub fn new(
-        (disk, standing, discovery): (Arc<dyn Disk>, Standing, Discovery),
+        (disk, state, discovery): (Arc<dyn Disk>, ReplicaState, Discovery),
         identity: watch::Sender<Identity>,
         handles: Handles,
     ) -> Rc<Self> {
         let Handles { config, catalog, lookups, registrar, shards, log, progress, slave_offsets } =
             handles;
         let (amending, restart, links, seeds, reported, refused_at, upstream) = Default::default();
-        let (standing, loans) = (RefCell::new(standing), Loans::load(&*disk));
+        let (state, loans) = (RefCell::new(state), Loans::load(&*disk));
         let (role, enrolling, holder) =
             (RoleWatch(identity.subscribe()), Mutex::default(), RefCell::default());
         Rc::new(Self {
@@ -111,7 +111,7 @@ impl ReplicationService {
             slave_offsets,
             disk,
             discovery,
-            standing,
+            state,
             identity,
             role,
             amending,
@@ -132,9 +132,9 @@ impl ReplicationService {
     }
 
     /// A node that is about to restart in another role does not have that role yet.
-    pub fn standing(&self) -> Standing {
+    pub fn state(&self) -> ReplicaState {
         let Identity { id, led, .. } = self.role.get();
-        Standing { id, led, ..self.standing.borrow().clone() }
+        ReplicaState { id, led, ..self.state.borrow().clone() }
     }
 
     pub fn role(&self) -> Role {
@@ -149,18 +149,18 @@ impl ReplicationService {
     /// Changes the standing durably. It returns the new one.
     async fn amend(
         &self,
-        change: impl FnOnce(&mut Standing) -> Result<(), String>,
-    ) -> io::Result<Standing> {
+        change: impl FnOnce(&mut ReplicaState) -> Result<(), String>,
+    ) -> io::Result<ReplicaState> {
         let _turn = self.amending.lock().await;
-        let mut standing = self.standing.borrow().clone();
-        change(&mut standing).map_err(io::Error::other)?;
-        if standing != *self.standing.borrow() {
-            let saved = standing.clone();
+        let mut state = self.state.borrow().clone();
+        change(&mut state).map_err(io::Error::other)?;
+        if state != *self.state.borrow() {
+            let saved = state.clone();
             self.on_disk(move |disk| saved.save(disk)).await?;
-            self.standing.replace(standing.clone());
-            self.identity.send_replace(Identity::from(&self.standing()));
+            self.state.replace(state.clone());
+            self.identity.send_replace(Identity::from(&self.state()));
         }
-        Ok(standing)
+        Ok(state)
     }
 
     async fn on_disk(
@@ -178,7 +178,7 @@ impl ReplicationService {
             // This keeps a slave whose id is in use from registering. Following reports a failure.
             let _ = self.find_master(&self.report().await).await;
             tokio_uring::spawn(self.clone().follow_forever());
-            tokio_uring::spawn(self.clone().save_loans_forever());
+            tokio_uring::spawn(self.clone().save_slave_offsets_forever());
         } else {
             tokio_uring::spawn(self.clone().watch_forever());
             self.await_slaves().await;
@@ -193,10 +193,10 @@ impl ReplicationService {
     }
 
     pub async fn promote(&self, term: u32) -> Result<(), Error> {
-        promotion::promote(&mut self.standing(), term).map_err(Error::failed)?;
+        promotion::promote(&mut self.state(), term).map_err(Error::failed)?;
         self.flush_offsets().await;
         self.fence_log(term).await;
-        self.save_loans().await;
+        self.save_slave_offsets().await;
         self.amend(|it| promotion::promote(it, term)).await.map_err(Error::failed)?;
         tracing::info!("promoted to be the master of term {term}");
         self.restart.notify_one();
@@ -210,7 +210,7 @@ impl ReplicationService {
             name: self.config.name.clone(),
             address: self.config.route_address(),
             aliases: Vec::new(),
-            standing: self.standing(),
+            state: self.state(),
             outline: Outline { start, ..outline },
             roster: self.catalog.current().roster.clone(),
             slaves,

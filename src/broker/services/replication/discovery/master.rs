@@ -11,7 +11,7 @@ use crate::broker::features::replication::{Hello, Report, Verdict, Welcome};
 use crate::client::Client;
 use crate::client::request::{Reply, Request};
 use crate::protocol::RequestCode;
-use crate::store::replica::{Outline, Standing};
+use crate::store::replica::{Outline, ReplicaState};
 
 /// A slave tries its master this often.
 pub const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -61,7 +61,7 @@ impl Master {
     pub async fn greet(
         &self,
         config: &Config,
-        &Standing { id, term, .. }: &Standing,
+        &ReplicaState { id, term, .. }: &ReplicaState,
         outline: Option<Outline>,
     ) -> io::Result<Welcome> {
         let (name, mut address) = (config.name.clone(), config.route_address());

@@ -67,15 +67,15 @@ impl Discovery {
     /// server lists, and those that any of them has on its roster.
     pub async fn all(&self, known: impl IntoIterator<Item = String>) -> Vec<Report> {
         let mut nodes = self.search(known, |_| false).await;
-        nodes.sort_by_key(|node| node.standing.id);
+        nodes.sort_by_key(|node| node.state.id);
         nodes
     }
 
     /// The first to answer that is the master of `term` or a later one, or else of the latest.
     async fn master(&self, known: impl IntoIterator<Item = String>, term: u32) -> Option<Report> {
         let leads = |node: &Report| node.role() != Role::Slave;
-        let nodes = self.search(known, |it| it.role() == Role::Master && it.standing.led >= term);
-        nodes.await.into_iter().filter(leads).max_by_key(|node| node.standing.led)
+        let nodes = self.search(known, |it| it.role() == Role::Master && it.state.led >= term);
+        nodes.await.into_iter().filter(leads).max_by_key(|node| node.state.led)
     }
 
     async fn search(
@@ -95,7 +95,9 @@ impl Discovery {
         loop {
             for address in addresses.drain(..).filter(|address| asked.insert(address.clone())) {
                 let client = self.client.clone();
-                calls.spawn(async move { Ok(Found::Node(state(&client, &address).await?.into())) });
+                calls.spawn(
+                    async move { Ok(Found::Node(report_of(&client, &address).await?.into())) },
+                );
             }
             match calls.join_next().await {
                 None => return nodes,
@@ -122,7 +124,7 @@ impl Discovery {
     }
 }
 
-pub async fn state(client: &Client, address: &str) -> Result<Report, Error> {
+pub async fn report_of(client: &Client, address: &str) -> Result<Report, Error> {
     let reply = client.call(address, &Request::new(RequestCode::REPLICA_STATE)).await?;
     Ok(Report { aliases: vec![address.into()], ..reply.ok()?.json()? })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_LOAD_BYTES, Standing};
+use super::{MAX_FETCH_BYTES, ReplicaState};
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
@@ -52,14 +52,14 @@ impl Manifest {
 }
 
 /// The master's side.
-pub struct Seed {
+pub struct Snapshot {
     pub manifest: Manifest,
     checkpoint: Vec<u8>,
     /// Open, so that later checkpoints cannot take them away.
     held: Vec<(u64, Arc<dyn File>)>,
 }
 
-impl Seed {
+impl Snapshot {
     /// It fails if a checkpoint overtakes it. Another try will do.
     pub fn gather(reader: &Reader) -> Result<Self, ReadError> {
         let (disk, log) = (&*reader.disk, reader.identity);
@@ -92,7 +92,7 @@ impl Seed {
     pub fn read(&self, reader: &Reader, part: usize, position: u64) -> Result<Vec<u8>, ReadError> {
         let found = self.manifest.parts.get(part).filter(|part| position < part.bytes);
         let part = found.ok_or_else(|| invalid("the seed has no such bytes"))?;
-        let length = MAX_LOAD_BYTES.min((part.bytes - position) as usize);
+        let length = MAX_FETCH_BYTES.min((part.bytes - position) as usize);
         Ok(match part.kind {
             Kind::Segment { base, .. } => {
                 let start = base + BLOCK as u64 + position;
@@ -111,13 +111,13 @@ impl Seed {
 }
 
 /// Whether the directory has never had a log.
-pub fn is_unsown(disk: &dyn Disk) -> io::Result<bool> {
+pub fn has_no_log(disk: &dyn Disk) -> io::Result<bool> {
     let is_empty = |folder| list_numbered(disk, folder).map(|numbers| numbers.is_empty());
     Ok(is_empty(segment::DIRECTORY)? && is_empty(checkpoint::DIRECTORY)?)
 }
 
 /// The slave's side. Its standing says that it needs a seed until this has finished.
-pub struct Sowing {
+pub struct Installer {
     disk: Arc<dyn Disk>,
     manifest: Manifest,
     part: usize,
@@ -126,7 +126,7 @@ pub struct Sowing {
     checkpoint: Vec<u8>,
 }
 
-impl Sowing {
+impl Installer {
     /// Removes the store that the directory has, unless that is of another log.
     pub fn begin(disk: Arc<dyn Disk>, manifest: Manifest) -> io::Result<Self> {
         check_version("the master's store", manifest.format_version)?;
@@ -149,7 +149,7 @@ impl Sowing {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let part = self.manifest.parts.get(self.part).copied();
         let rest = part.map_or(0, |part| part.bytes - self.position);
-        if rest == 0 || bytes.len() as u64 != rest.min(MAX_LOAD_BYTES as u64) {
+        if rest == 0 || bytes.len() as u64 != rest.min(MAX_FETCH_BYTES as u64) {
             return Err(invalid("the master has sent a piece of the wrong length"));
         }
         match (&self.file, part.map(|part| part.kind)) {
@@ -193,7 +193,7 @@ impl Sowing {
     }
 
     /// `owed` is where the master's log ends.
-    pub fn finish(self, standing: &mut Standing, owed: LogOffset) -> io::Result<()> {
+    pub fn finish(self, state: &mut ReplicaState, catch_up_to: LogOffset) -> io::Result<()> {
         let disk = &*self.disk;
         let checkpoint =
             postcard::from_bytes(&self.checkpoint).ok().filter(Checkpoint::is_coherent);
@@ -201,8 +201,9 @@ impl Sowing {
         [segment::DIRECTORY, deferred::DIRECTORY].iter().try_for_each(|it| disk.sync_dir(it))?;
         Checkpoints::default().save(disk, &checkpoint)?;
         rebuild::arrange(disk)?;
-        *standing = Standing { needs_seed: false, has_copied: true, owed, ..standing.clone() };
-        standing.save(disk)
+        *state =
+            ReplicaState { needs_snapshot: false, has_copied: true, catch_up_to, ..state.clone() };
+        state.save(disk)
     }
 }
 

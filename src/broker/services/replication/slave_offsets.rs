@@ -101,21 +101,21 @@ impl ReplicationService {
         let _ = self.raise(&[]).await;
     }
 
-    pub(super) async fn save_loans_forever(self: Rc<Self>) {
+    pub(super) async fn save_slave_offsets_forever(self: Rc<Self>) {
         loop {
             sleep(SAVE_EVERY).await;
-            self.save_loans().await;
+            self.save_slave_offsets().await;
         }
     }
 
     /// A failure is tried again with the next change.
-    pub async fn save_loans(&self) {
-        if let Err(error) = self.try_save_loans().await {
+    pub async fn save_slave_offsets(&self) {
+        if let Err(error) = self.try_save_slave_offsets().await {
             tracing::warn!("cannot save the offsets that were committed here: {error}");
         }
     }
 
-    async fn try_save_loans(&self) -> io::Result<()> {
+    async fn try_save_slave_offsets(&self) -> io::Result<()> {
         let loans = &self.loans;
         let _turn = loans.saving.lock().await;
         self.gather_loans();
@@ -165,7 +165,7 @@ impl ReplicationService {
             Err(refusal) => tracing::warn!("cannot take up the offsets in {FILE}: {refusal}"),
             Ok(()) => self.loans.remove(&loans),
         }
-        self.save_loans().await;
+        self.save_slave_offsets().await;
     }
 
     /// Takes each offset that is the higher, unless its group has been reset or deleted since.

@@ -20,9 +20,10 @@ pub struct Cut {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ReplicaState {
     /// The `--id` that it was last started with, and the id that it has. A master's is 0.
-    pub flag: u32,
+    #[serde(rename = "flag")]
+    pub configured_id: u32,
     pub id: u32,
     /// The highest term that it has heard of. It follows no master of a lower one.
     pub term: u32,
@@ -33,13 +34,15 @@ pub struct Standing {
     /// Its log ended in frames of its own when it was promoted, which perhaps no slave has.
     pub had_own_tail: bool,
     /// It may once have confirmed the log up to here, which a cut or a new seed has taken away.
-    pub owed: LogOffset,
+    #[serde(rename = "owed")]
+    pub catch_up_to: LogOffset,
     /// What a start does before it opens the store, in this order.
     pub cut: Option<Cut>,
-    pub needs_seed: bool,
+    #[serde(rename = "needs_seed")]
+    pub needs_snapshot: bool,
 }
 
-impl Standing {
+impl ReplicaState {
     pub fn load(disk: &dyn Disk) -> io::Result<Self> {
         super::load(disk, FILE).map(Option::unwrap_or_default)
     }
