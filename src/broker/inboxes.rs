@@ -13,7 +13,7 @@ use crossbeam::utils::CachePadded;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
-use super::features::deferred::{Asker, DeferredCommand};
+use super::features::deferred::DeferredCommand;
 use super::features::owners::Owners;
 use super::features::queues::{MessageRef, QueueStats, Request, Reset, Update};
 use super::features::replication::{Hello, Progress, Role, SlaveState, Welcome};
@@ -25,13 +25,14 @@ use crate::net::tls_session::TlsSession;
 use crate::runtime::inbox::Inbox;
 use crate::store::Applied;
 use crate::store::catalog::{Change, GroupOffset};
-use crate::store::commit_log::{Batch, Refused, Segment, Shipment, Unindexed};
+use crate::store::commit_log::{Batch, Placed, Refused, Segment, Shipment, Unindexed};
 use crate::store::replica::{Cursor, Outline};
 
 /// Where a thread sends the answer to another thread's question.
 pub type Responder<T> = oneshot::Sender<T>;
 /// Tells whether the log has taken some offsets.
 pub type Logged = oneshot::Receiver<Result<(), Refused>>;
+pub type CommandResponder = Responder<Result<Placed, Error>>;
 pub type OffsetsResponder = Responder<Result<Logged, Error>>;
 
 pub struct Accepted {
@@ -161,7 +162,7 @@ pub enum SchedulerEvent {
     /// A frame that defers messages.
     Written(Arc<Applied>),
     Appended(Batch),
-    Command(DeferredCommand, Asker),
+    Command(DeferredCommand, CommandResponder),
     /// The pending timers and half messages.
     Count(Responder<std::io::Result<[u64; 2]>>),
     ProducerJoined,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq::broker::features::deferred::{CheckPolicy, Outlets, Scheduler};
+use ringmq::broker::features::deferred::{CheckPolicy, Scheduler};
 use ringmq::message::record::Record;
 use ringmq::message::{LogOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Catalog, Change, Topic};
@@ -14,6 +14,7 @@ use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 use ringmq::store::disk::Disk;
 use ringmq::store::{self, Config, FlushMode, Opened};
 
+use crate::deferred::step;
 use crate::disk::SimulatedDisk;
 use crate::workload::{Workload, host};
 
@@ -118,15 +119,15 @@ fn checks_that_the_store_does_not_know_of_yet_count_toward_the_limit() {
     let mut scheduler = Scheduler::new(open(&SimulatedDisk::new(None)).deferred, host(), policy);
     let (half, mut catalog, mut sent) = (hold(Kind::Half), Catalog::default(), 0);
     catalog.apply(&Change::PutTopic(topic().into()));
-    scheduler.held(&[(half.deferred_id(LogOffset(5000)), half.encoded)]);
+    scheduler.written(&[(half.deferred_id(LogOffset(5000)), half.encoded)]);
     for round in 0..40 {
         // Its producer comes and goes.
-        let mut check = |_, _: &Record| {
+        let check = |_, _: &Record| {
             sent += u32::from(round % 3 == 0);
             round % 3 == 0
         };
         let now = Timestamp(10 * round);
-        let batch = scheduler.step(now, &mut Outlets { catalog: &catalog, check: &mut check });
+        let batch = step(&mut scheduler, &catalog, now, check);
         batch.into_iter().for_each(|batch| scheduler.appended(batch, now));
     }
     assert_eq!(sent, 3);

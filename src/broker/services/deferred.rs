@@ -10,7 +10,7 @@ use super::catalog::CatalogService;
 use super::lookups::{LookupService, no_message};
 use crate::broker::Config;
 use crate::broker::api::{CreateRequest, Error, SendBack};
-use crate::broker::features::deferred::{DeferredCommand, TimerFigures};
+use crate::broker::features::deferred::{DeferredCommand, TimerStats};
 use crate::broker::features::retry::{self, Destination, Fate};
 use crate::broker::features::send::DEFERRED_ROOM_BYTES;
 use crate::broker::inboxes::{RoleWatch, SchedulerEvent, SchedulerInbox};
@@ -28,7 +28,7 @@ pub struct DeferredService {
     config: Arc<Config>,
     scheduler: SchedulerInbox,
     /// The scheduler writes these.
-    figures: Arc<Mutex<TimerFigures>>,
+    timer_stats: Arc<Mutex<TimerStats>>,
     role: RoleWatch,
     /// A permit for each byte of the messages that are being sent back.
     copies: Semaphore,
@@ -38,10 +38,10 @@ impl DeferredService {
     pub fn new(
         config: Arc<Config>,
         scheduler: SchedulerInbox,
-        figures: Arc<Mutex<TimerFigures>>,
+        timer_stats: Arc<Mutex<TimerStats>>,
         role: RoleWatch,
     ) -> Rc<Self> {
-        Rc::new(Self { config, scheduler, figures, role, copies: Semaphore::new(COPIES_BYTES) })
+        Rc::new(Self { config, scheduler, timer_stats, role, copies: Semaphore::new(COPIES_BYTES) })
     }
 
     /// The scheduler has the command before the first wait, so commands keep their order.
@@ -59,9 +59,9 @@ impl DeferredService {
     }
 
     /// What the scheduler has last reported of timers.
-    pub fn timer_figures(&self) -> Vec<(&'static str, String)> {
+    pub fn timer_stats(&self) -> Vec<(&'static str, String)> {
         Vec::from_iter(
-            self.figures.lock().expect("a panic ends the process").table(Timestamp::now()),
+            self.timer_stats.lock().expect("a panic ends the process").table(Timestamp::now()),
         )
     }
 

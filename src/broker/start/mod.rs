@@ -77,7 +77,7 @@ impl Broker {
             config.log_dir.clone(),
         );
         let deferred =
-            DeferredService::new(config.clone(), scheduler.clone(), ends.figures, role.clone());
+            DeferredService::new(config.clone(), scheduler.clone(), ends.timer_stats, role.clone());
         let handles = replication::Handles {
             config: config.clone(),
             catalog: catalog.clone(),

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
 use crate::broker::Config;
-use crate::broker::features::deferred::{Scheduler, TimerFigures};
+use crate::broker::features::deferred::{Scheduler, TimerStats};
 use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::queues::Queues;
 use crate::broker::features::replication::{Progress, Replicator, Settings};
@@ -50,7 +50,7 @@ pub struct Connections {
     pub catalog: Arc<ArcSwap<Catalog>>,
     pub subscriptions: Arc<ArcSwap<Subscriptions>>,
     pub producers: SharedProducers,
-    pub figures: Arc<Mutex<TimerFigures>>,
+    pub timer_stats: Arc<Mutex<TimerStats>>,
     pub slave_offsets: Arc<SegQueue<GroupOffset>>,
     pub store_closed: oneshot::Receiver<()>,
 }
@@ -86,7 +86,7 @@ pub fn start(
     };
     let lanes = Vec::from_iter(shards.iter().map(|_| lane(LANE_BATCHES)));
     let (control_lane, scheduler_lane) = (lane(1), lane(1));
-    let (committed, subscriptions, producers, figures, slave_offsets) = Default::default();
+    let (committed, subscriptions, producers, timer_stats, slave_offsets) = Default::default();
     let ends = Connections {
         events,
         control: ControlInbox(control),
@@ -100,7 +100,7 @@ pub fn start(
         catalog: ArcSwap::from_pointee(catalog).into(),
         subscriptions,
         producers,
-        figures,
+        timer_stats,
         slave_offsets,
         store_closed,
     };
@@ -170,7 +170,7 @@ pub fn start(
         shards,
         catalog: Published::of(&ends.catalog),
         producers: ends.producers.clone(),
-        figures: ends.figures.clone(),
+        timer_stats: ends.timer_stats.clone(),
         role: role.clone(),
         security: config.security.clone(),
     };

@@ -1,4 +1,4 @@
-//! The scheduler's thread. It may block on the files of deferred messages, which no shard may.
+//! The scheduler's thread. The scheduler may block on the files of deferred messages.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,13 +7,13 @@ use crossbeam::channel::Receiver;
 
 use crate::access::{Right, Security};
 use crate::broker::api::{Notice, Peer};
-use crate::broker::features::deferred::{Outlets, Scheduler, TimerFigures};
-use crate::broker::inboxes::{Lane, Published, RoleWatch, SchedulerEvent, Shards};
+use crate::broker::features::deferred::{Check, Effect, Scheduler, TimerStats};
+use crate::broker::inboxes::{
+    CommandResponder, Lane, Published, RoleWatch, SchedulerEvent, Shards,
+};
 use crate::broker::services::membership::SharedProducers;
 use crate::message::Timestamp;
-use crate::message::record::Record;
 use crate::store::catalog::Catalog;
-use crate::store::deferred::DeferredId;
 
 /// Due times are by the wall clock, and nothing announces that the clock has been set.
 const LONGEST_SLEEP_MS: u64 = 1000;
@@ -23,13 +23,13 @@ pub struct Handles {
     pub shards: Shards,
     pub catalog: Published<Catalog>,
     pub producers: SharedProducers,
-    pub figures: Arc<Mutex<TimerFigures>>,
+    pub timer_stats: Arc<Mutex<TimerStats>>,
     pub role: RoleWatch,
     pub security: Arc<Security>,
 }
 
 pub fn run(
-    mut scheduler: Scheduler,
+    mut scheduler: Scheduler<CommandResponder>,
     events: &Receiver<SchedulerEvent>,
     mut lane: Lane,
     handles: &Handles,
@@ -44,16 +44,15 @@ pub fn run(
         };
         for event in first.into_iter().chain(events.try_iter().take(events.len())) {
             match event {
-                SchedulerEvent::Written(frame) => scheduler.held(&frame.deferred),
+                SchedulerEvent::Written(frame) => scheduler.written(&frame.deferred),
                 SchedulerEvent::Appended(batch) => scheduler.appended(batch, Timestamp::now()),
                 SchedulerEvent::Command(..) if stopping.is_some() => {}
-                SchedulerEvent::Command(command, asker) => scheduler.ask(command, asker),
+                SchedulerEvent::Command(command, to) => scheduler.submit(command, to),
                 SchedulerEvent::Count(responder) => drop(responder.send(scheduler.counts())),
                 SchedulerEvent::ProducerJoined => {
-                    let groups = handles.producers.lock().take_joined_groups();
-                    groups
-                        .iter()
-                        .for_each(|group| scheduler.producer_joined(group, Timestamp::now()));
+                    let (groups, now) =
+                        (handles.producers.lock().take_joined_groups(), Timestamp::now());
+                    groups.iter().for_each(|group| scheduler.producer_joined(group, now));
                 }
                 SchedulerEvent::Stop(responder) => {
                     scheduler.stop();
@@ -61,20 +60,37 @@ pub fn run(
                 }
             }
         }
-        let check = &mut |half, record: &Record| handles.check(half, record);
-        let mut outlets = Outlets { catalog: &handles.catalog.load(), check };
-        if let Some(batch) = scheduler.step(Timestamp::now(), &mut outlets) {
-            lane.push(batch);
-        }
+        // Answers do not wait for the reads of the next step.
+        handles.carry_out(&mut scheduler, &mut lane);
+        scheduler.step(&handles.catalog.load(), Timestamp::now());
+        handles.carry_out(&mut scheduler, &mut lane);
         let report = scheduler.take_report();
-        handles.figures.lock().expect("a panic ends the process").note(report, Timestamp::now());
+        handles
+            .timer_stats
+            .lock()
+            .expect("a panic ends the process")
+            .note(report, Timestamp::now());
     }
     stopping.map(|responder| responder.send(()));
 }
 
 impl Handles {
-    /// Asks a producer about a half message. False if none is connected that may be asked.
-    fn check(&self, half: DeferredId, record: &Record) -> bool {
+    fn carry_out(&self, scheduler: &mut Scheduler<CommandResponder>, lane: &mut Lane) {
+        while let Some(effect) = scheduler.next_effect() {
+            match effect {
+                Effect::Append(batch) => lane.push(batch),
+                Effect::Answer(to, outcome) => _ = to.send(outcome),
+                Effect::Check(check) => {
+                    let was_sent = self.send(&check);
+                    scheduler.checked(check, was_sent, &self.catalog.load(), Timestamp::now());
+                }
+            }
+        }
+    }
+
+    /// False if no producer is connected that may be asked.
+    fn send(&self, check: &Check) -> bool {
+        let Some(record) = check.message.record() else { return false };
         let group = record.property("PGROUP").and_then(|group| str::from_utf8(group).ok());
         // Any account may join a producer group, and a check carries the message.
         let rules = self.security.rules();
@@ -84,7 +100,7 @@ impl Handles {
             account.is_some_and(|it| it.check_found(Right::Publish, record.topic_name()).is_ok())
         };
         let producer = group.and_then(|group| self.producers.lock().any_of(group, may_publish));
-        let notice = || Notice::CheckTransaction(half, record.as_bytes().to_vec());
+        let notice = || Notice::CheckTransaction(check.half, record.as_bytes().to_vec());
         producer.map(|peer| self.shards.notify(peer, notice())).is_some()
     }
 }

@@ -8,17 +8,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq::broker::features::deferred::{
-    Asker, CheckPolicy, DeferredCommand, Outlets, Scheduler, Verdict as Decision,
+    CheckPolicy, DeferredCommand, Effect, Scheduler, Verdict as Decision,
 };
-use ringmq::message::LogOffset;
 use ringmq::message::record::Record;
+use ringmq::message::{LogOffset, Timestamp};
 use ringmq::store::catalog::Catalog;
 use ringmq::store::commit_log::Batch;
 use ringmq::store::deferred::{DeferredId, Kind};
 use ringmq::store::{Applied, Opened};
 use tokio::sync::oneshot;
 
-use self::witness::Witness;
+use self::witness::{Answer, Witness};
 use crate::ledger::{Append, Ledger};
 use crate::run::World;
 use crate::verdict::Verdict;
@@ -27,15 +27,39 @@ use crate::workload::{PRODUCERS, host};
 /// The scheduler's thread looks at the wall clock this often, while it waits for some time.
 const LONGEST_SLEEP_MS: u64 = 1000;
 
+pub type ReplyTo = oneshot::Sender<Answer>;
+
+/// Runs one whole step, and returns its batch. `send` says whether a check has found a producer.
+pub fn step(
+    scheduler: &mut Scheduler<ReplyTo>,
+    catalog: &Catalog,
+    now: Timestamp,
+    mut send: impl FnMut(DeferredId, &Record) -> bool,
+) -> Option<Batch> {
+    scheduler.step(catalog, now);
+    let mut appended = None;
+    while let Some(effect) = scheduler.next_effect() {
+        match effect {
+            Effect::Append(batch) => assert!(appended.replace(batch).is_none(), "a second batch"),
+            Effect::Answer(to, answer) => _ = to.send(answer),
+            Effect::Check(check) => {
+                let was_sent = send(check.half, &check.message.record().unwrap());
+                scheduler.checked(check, was_sent, catalog, now);
+            }
+        }
+    }
+    appended
+}
+
 enum Letter {
     Committed(Arc<Applied>),
     Appended(Batch),
-    DeferredCommand(DeferredCommand, Asker),
+    DeferredCommand(DeferredCommand, ReplyTo),
     ProducerJoined,
 }
 
 pub struct Holding {
-    scheduler: Scheduler,
+    scheduler: Scheduler<ReplyTo>,
     letters: VecDeque<Letter>,
     pub wake_at: Option<Instant>,
     /// Its batch on the way to the log, and what is in it.
@@ -101,21 +125,22 @@ impl Holding {
         for letter in self.letters.drain(..arrived) {
             match letter {
                 Letter::Committed(frame) => {
-                    self.scheduler.held(&frame.deferred);
+                    self.scheduler.written(&frame.deferred);
                     self.told = frame.end.offset;
                 }
                 Letter::Appended(batch) => self.scheduler.appended(batch, wall),
-                Letter::DeferredCommand(command, asker) => self.scheduler.ask(command, asker),
+                Letter::DeferredCommand(command, reply_to) => {
+                    self.scheduler.submit(command, reply_to)
+                }
                 Letter::ProducerJoined => self.scheduler.producer_joined(PRODUCERS, wall),
             }
         }
         let (mut checks, has_producer) = (Vec::new(), self.has_producer);
-        let mut check = |deferred_id, record: &Record| {
+        let check = |deferred_id, record: &Record| {
             checks.extend(has_producer.then(|| (deferred_id, record.as_bytes().to_vec())));
             has_producer
         };
-        let batch =
-            self.scheduler.step(wall, &mut Outlets { catalog: &self.catalog, check: &mut check });
+        let batch = step(&mut self.scheduler, &self.catalog, wall, check);
         let sleep_ms = self.scheduler.deadline().map(|at| LONGEST_SLEEP_MS.min(at - wall));
         self.wake_at = sleep_ms.map(|ms| now + Duration::from_millis(ms));
 
@@ -181,8 +206,8 @@ impl Holding {
     }
 
     fn ask(&mut self, command: DeferredCommand, is_genuine: bool) {
-        let (asker, answer) = oneshot::channel();
+        let (reply_to, answer) = oneshot::channel();
         self.witness.expect(&command, is_genuine, answer);
-        self.letters.push_back(Letter::DeferredCommand(command, asker));
+        self.letters.push_back(Letter::DeferredCommand(command, reply_to));
     }
 }

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq::broker::features::deferred::{
-    CheckPolicy, DeferredCommand, Outlets, Scheduler, Verdict,
-};
+use ringmq::broker::features::deferred::{CheckPolicy, DeferredCommand, Scheduler, Verdict};
 use ringmq::message::record::{Draft, Record};
 use ringmq::message::{LogOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Catalog, Change, Topic};
@@ -14,6 +12,7 @@ use ringmq::store::{self, Config, FlushMode};
 use tokio::sync::oneshot;
 
 use super::witness::{Written, read};
+use super::{ReplyTo, step};
 use crate::disk::SimulatedDisk;
 use crate::workload::host;
 
@@ -23,7 +22,7 @@ const FLOOD: usize = 70_000;
 
 /// A scheduler on a clock that each step moves by a millisecond. Its batches never reach a log.
 struct Bench {
-    scheduler: Scheduler,
+    scheduler: Scheduler<ReplyTo>,
     catalog: Catalog,
     now: Timestamp,
     last_id: LogOffset,
@@ -88,7 +87,7 @@ impl Bench {
         self.last_id += 1;
         let deferred_id = DeferredId { kind, due: self.now + delay_ms, log_offset: self.last_id };
         let encoded = EncodedMessage::of(self.catalog.topic(topic).unwrap().id, &draft, self.now);
-        self.scheduler.held(&[(deferred_id, encoded)]);
+        self.scheduler.written(&[(deferred_id, encoded)]);
         deferred_id
     }
 
@@ -103,19 +102,18 @@ impl Bench {
             verdict: Verdict::Commit,
             by: None,
         };
-        self.scheduler.ask(command, oneshot::channel().0);
+        self.scheduler.submit(command, oneshot::channel().0);
     }
 
     fn run(&mut self, steps: u64) {
         for _ in 0..steps {
-            let mut check = |deferred_id, record: &Record| {
+            let check = |deferred_id, record: &Record| {
                 let group = record.property("PGROUP").unwrap();
                 let is_present = self.present.iter().any(|it| it.as_bytes() == group);
                 self.asked.push((deferred_id, is_present));
                 is_present
             };
-            let outlets = &mut Outlets { catalog: &self.catalog, check: &mut check };
-            if let Some(batch) = self.scheduler.step(self.now, outlets) {
+            if let Some(batch) = step(&mut self.scheduler, &self.catalog, self.now, check) {
                 for written in read(batch.bytes()).ok().unwrap() {
                     match written {
                         Written::Change(Change::Finish(deferred_id)) => {

@@ -22,7 +22,7 @@ use crate::workload::host;
 
 const MESSAGE: u8 = 1;
 
-type Answer = Result<Placed, ringmq::broker::api::Error>;
+pub type Answer = Result<Placed, ringmq::broker::api::Error>;
 
 enum Request {
     End { deferred_id: DeferredId, fate: Fate, is_genuine: bool },

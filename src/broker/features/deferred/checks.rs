@@ -8,11 +8,11 @@
 use std::io;
 use std::time::Duration;
 
-use super::agenda::Agenda;
-use super::misdated::Misdated;
+use super::cursor::DueCursor;
 use super::pending::Pending;
 use super::quota::Quota;
 use super::schedule::{GroupKey, Schedule};
+use super::skew::Skewed;
 use crate::message::Timestamp;
 use crate::store::deferred::{DeferredId, EncodedMessage, Kind};
 
@@ -31,17 +31,17 @@ pub struct CheckPolicy {
 pub struct Checks {
     pub policy: CheckPolicy,
     /// The half messages that have not fallen due yet.
-    pub agenda: Agenda,
-    sweep: Agenda,
+    pub cursor: DueCursor,
+    sweep: DueCursor,
     /// A sweep ends before the half messages that are due at this time.
     sweep_end: Timestamp,
     /// When the next sweep starts, by the steady clock.
     sweep_at: Option<Timestamp>,
-    misdated: Misdated,
+    skewed: Skewed,
     schedule: Schedule,
     /// The last reading of the wall clock.
     wall: Option<Timestamp>,
-    /// How far the wall clock has been set back in all. The steady clock is ahead of it by this.
+    /// How far the wall clock has been set back in all. The steady clock leads by this much.
     set_back_ms: u64,
 }
 
@@ -50,11 +50,11 @@ impl Checks {
     pub fn new(policy: CheckPolicy, latest: Timestamp) -> Self {
         Self {
             policy,
-            agenda: Agenda::of_all(Kind::Half),
-            sweep: Agenda::new(Kind::Half, Timestamp(0)..Timestamp(0)),
+            cursor: DueCursor::from(Kind::Half, Timestamp(0)),
+            sweep: DueCursor::new(Kind::Half, Timestamp(0)..Timestamp(0)),
             sweep_end: Timestamp(0),
             sweep_at: None,
-            misdated: Misdated::new(Kind::Half, latest),
+            skewed: Skewed::new(Kind::Half, latest),
             schedule: Schedule::default(),
             wall: None,
             set_back_ms: 0,
@@ -67,7 +67,7 @@ impl Checks {
         match self.wall.replace(now) {
             Some(before) => self.set_back_ms += before - now,
             None => {
-                self.agenda = Agenda::new(Kind::Half, now..Timestamp(u64::MAX));
+                self.cursor = DueCursor::from(Kind::Half, now);
                 (self.sweep_end, self.sweep_at) = (now, Some(now));
             }
         }
@@ -80,54 +80,54 @@ impl Checks {
         if self.sweep.due(pending, now)?.is_none()
             && self.sweep_at.take_if(|at| *at <= steady).is_some()
         {
-            self.sweep = Agenda::new(Kind::Half, Timestamp(0)..self.sweep_end);
+            self.sweep = DueCursor::new(Kind::Half, Timestamp(0)..self.sweep_end);
         }
-        self.misdated.search(pending, now)?;
+        self.skewed.search(pending, now)?;
         let mut quota = Quota::default();
         while quota.is_left()
-            && let Some(deferred_id) = self.agenda.due(pending, now)?
+            && let Some(id) = self.cursor.due(pending, now)?
         {
-            self.enter(deferred_id, pending, &mut quota, steady)?;
-            self.agenda.remove(deferred_id);
+            self.enter(id, pending, &mut quota, steady)?;
+            self.cursor.remove(id);
         }
         let mut quota = Quota::default();
         while quota.is_left()
-            && let Some(deferred_id) = self.misdated.due(now)
+            && let Some(id) = self.skewed.due(now)
         {
-            self.enter(deferred_id, pending, &mut quota, steady)?;
-            self.misdated.take();
+            self.enter(id, pending, &mut quota, steady)?;
+            self.skewed.take();
         }
         while quota.is_left()
-            && let Some(deferred_id) = self.sweep.due(pending, now)?
+            && let Some(id) = self.sweep.due(pending, now)?
         {
-            self.enter(deferred_id, pending, &mut quota, steady)?;
-            self.sweep.remove(deferred_id);
+            self.enter(id, pending, &mut quota, steady)?;
+            self.sweep.remove(id);
         }
         Ok(())
     }
 
     fn enter(
         &mut self,
-        deferred_id: DeferredId,
+        id: DeferredId,
         pending: &Pending,
         quota: &mut Quota,
         steady: Timestamp,
     ) -> io::Result<()> {
-        let is_scheduled = self.schedule.checks(deferred_id).is_some();
-        let encoded = if is_scheduled { None } else { pending.get_intact(deferred_id)? };
-        quota.spend(encoded.as_ref());
+        if self.schedule.checks(id).is_some() {
+            quota.spend(None);
+            return Ok(());
+        }
+        let encoded = pending.read(id, quota)?;
         let Some(record) = encoded.as_ref().and_then(EncodedMessage::record) else { return Ok(()) };
         let group = GroupKey::of(record.property("PGROUP").unwrap_or_default());
-        if let Some(left_out) =
-            self.schedule.add(deferred_id, group, pending.checks(deferred_id), steady)
-        {
+        if let Some(left_out) = self.schedule.add(id, group, pending.checks(id), steady) {
             self.sweep_end = self.sweep_end.max(left_out.due + 1);
             self.sweep_at.get_or_insert(steady.after(self.policy.interval));
         }
         Ok(())
     }
 
-    /// The half message whose turn it is, and the number of checks that it has had. Pass it on to
+    /// The half message whose turn it is, and the number of checks that it has had. The caller then calls
     /// [`asked`](Self::asked), [`put_off`](Self::put_off) or [`forget`](Self::forget).
     pub fn next(&mut self, now: Timestamp) -> Option<(DeferredId, u32)> {
         let steady = self.steady(now);
@@ -135,25 +135,25 @@ impl Checks {
     }
 
     /// The half message has now had `checks`, and is due again after the interval.
-    pub fn asked(&mut self, deferred_id: DeferredId, checks: u32, now: Timestamp) {
+    pub fn asked(&mut self, id: DeferredId, checks: u32, now: Timestamp) {
         let steady = self.steady(now);
-        self.schedule.asked(deferred_id, checks, steady, steady.after(self.policy.interval));
+        self.schedule.asked(id, checks, steady, steady.after(self.policy.interval));
     }
 
     /// No producer could be asked. The half message waits for the interval, or until one joins.
-    pub fn put_off(&mut self, deferred_id: DeferredId, now: Timestamp) {
+    pub fn put_off(&mut self, id: DeferredId, now: Timestamp) {
         let steady = self.steady(now);
-        self.schedule.put_off(deferred_id, steady, steady.after(self.policy.interval));
+        self.schedule.put_off(id, steady, steady.after(self.policy.interval));
     }
 
-    pub fn forget(&mut self, deferred_id: DeferredId) {
-        self.agenda.remove(deferred_id);
-        self.schedule.remove(deferred_id);
+    pub fn forget(&mut self, id: DeferredId) {
+        self.cursor.remove(id);
+        self.schedule.remove(id);
     }
 
     /// The checks of a half message, with those that the store does not know of yet.
-    pub fn count(&self, pending: &Pending, deferred_id: DeferredId) -> u32 {
-        self.schedule.checks(deferred_id).unwrap_or_else(|| pending.checks(deferred_id))
+    pub fn count(&self, pending: &Pending, id: DeferredId) -> u32 {
+        self.schedule.checks(id).unwrap_or_else(|| pending.checks(id))
     }
 
     pub fn producer_joined(&mut self, group: &str, now: Timestamp) {
@@ -164,7 +164,7 @@ impl Checks {
     pub fn deadline(&self) -> Option<Timestamp> {
         let steady = [self.schedule.deadline(), self.sweep_at].into_iter().flatten();
         let by_wall = steady.map(|at| Timestamp(at.0.saturating_sub(self.set_back_ms)));
-        let sources = [self.agenda.deadline(), self.sweep.deadline(), self.misdated.deadline()];
+        let sources = [self.cursor.deadline(), self.sweep.deadline(), self.skewed.deadline()];
         by_wall.chain(sources.into_iter().flatten()).min()
     }
 }

@@ -1,10 +1,10 @@
-//! Which sends are held, and until when.
+//! Which sends are deferred, and until when.
 
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::CheckPolicy;
 use super::cancellations::{CANCELLED_KEY, cancellation_due};
+use super::checks::CheckPolicy;
 use crate::broker::api::Error;
 use crate::message::decimal::decimal;
 use crate::message::{Timestamp, properties};
@@ -99,7 +99,7 @@ impl Policy {
         let delayed = if let Some(level @ 1..) = number("DELAY")? {
             Delivery::Level { due: self.levels.due(level, now) }
         } else if get("TIMER_OUT_MS").is_some() {
-            // It has had its delay, and is being sent on.
+            // The message has had its delay, and is being sent on.
             Delivery::AtOnce
         } else if let Some(seconds) = number("TIMER_DELAY_SEC")? {
             timer(timer_in(seconds.saturating_mul(1000), now)?)?

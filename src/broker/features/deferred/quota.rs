@@ -4,6 +4,8 @@ use crate::store::deferred::EncodedMessage;
 
 const TURN_MESSAGES: usize = 4096;
 pub const TURN_BYTES: usize = 512 << 10;
+/// A turn passes over this many timers at most, without reading them.
+pub const TURN_SKIPS: usize = 1 << 16;
 
 /// Counts the messages that a job has looked at. The first is allowed whatever its size, so every
 /// job makes progress in every step.

@@ -2,7 +2,7 @@
 //!
 //! Groups take turns, and each has a pace of its own, so one group's backlog delays no other
 //! group. The schedule has a fixed size. When it is full, the largest group makes room.
-//! Its times are those of a clock that never goes back.
+//! The schedule's times are those of a clock that never goes back.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hasher};
@@ -62,27 +62,27 @@ pub struct Schedule {
 
 impl Schedule {
     /// How often a scheduled half message has been checked.
-    pub fn checks(&self, deferred_id: DeferredId) -> Option<u32> {
-        self.entries.get(&deferred_id).map(|entry| entry.checks)
+    pub fn checks(&self, id: DeferredId) -> Option<u32> {
+        self.entries.get(&id).map(|entry| entry.checks)
     }
 
     /// Adds a half message that is due. If the schedule is full, returns the half message that is
     /// left out, which may be this one.
     pub fn add(
         &mut self,
-        deferred_id: DeferredId,
+        id: DeferredId,
         group: GroupKey,
         checks: u32,
         now: Timestamp,
     ) -> Option<DeferredId> {
         let mut left_out = None;
         if self.entries.len() >= MAX_SCHEDULED {
-            let Some(displaced) = self.displaced_by(group) else { return Some(deferred_id) };
+            let Some(displaced) = self.displaced_by(group) else { return Some(id) };
             self.remove(displaced);
             left_out = Some(displaced);
         }
-        self.entries.insert(deferred_id, Entry { group, at: now, checks });
-        self.by_group.insert((group, now, deferred_id));
+        self.entries.insert(id, Entry { group, at: now, checks });
+        self.by_group.insert((group, now, id));
         self.update_group(group, |group| group.size += 1);
         left_out
     }
@@ -91,25 +91,25 @@ impl Schedule {
         let size = self.groups.get(&group).map_or(0, |group| group.size);
         let &(largest_size, largest) = self.sizes.last()?;
         if largest_size > size + 1 {
-            return self.first_of(largest).map(|(_, deferred_id)| deferred_id);
+            return self.first_of(largest).map(|(_, id)| id);
         }
         let may_displace = size < SMALL_GROUP && self.unasked_of(group).next().is_none();
-        self.unasked.first().filter(|_| may_displace).map(|(_, deferred_id)| *deferred_id)
+        self.unasked.first().filter(|_| may_displace).map(|(_, id)| *id)
     }
 
-    pub fn remove(&mut self, deferred_id: DeferredId) {
-        let Some(Entry { group, at, .. }) = self.entries.remove(&deferred_id) else { return };
-        self.by_group.remove(&(group, at, deferred_id));
-        self.unasked.remove(&(group, deferred_id));
+    pub fn remove(&mut self, id: DeferredId) {
+        let Some(Entry { group, at, .. }) = self.entries.remove(&id) else { return };
+        self.by_group.remove(&(group, at, id));
+        self.unasked.remove(&(group, id));
         self.update_group(group, |group| group.size -= 1);
     }
 
-    /// The half message whose turn it is, and the number of checks that it has had. It stays the
-    /// next until it is removed, [`asked`](Self::asked) about or [`put_off`](Self::put_off).
+    /// The half message whose turn it is, and the number of checks that it has had. It comes
+    /// first until it is removed, [`asked`](Self::asked) about or [`put_off`](Self::put_off).
     pub fn next(&self, now: Timestamp) -> Option<(DeferredId, u32)> {
         let &(_, group) = self.turns.first().filter(|((at, _), _)| *at <= now)?;
-        let (_, deferred_id) = self.first_of(group)?;
-        Some((deferred_id, self.checks(deferred_id)?))
+        let (_, id) = self.first_of(group)?;
+        Some((id, self.checks(id)?))
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {
@@ -117,14 +117,8 @@ impl Schedule {
     }
 
     /// Ends a turn that counts towards the group's pace. The half message has now had `checks`.
-    pub fn asked(
-        &mut self,
-        deferred_id: DeferredId,
-        checks: u32,
-        now: Timestamp,
-        again_at: Timestamp,
-    ) {
-        let Some(entry) = self.move_to(deferred_id, again_at) else { return };
+    pub fn asked(&mut self, id: DeferredId, checks: u32, now: Timestamp, again_at: Timestamp) {
+        let Some(entry) = self.move_to(id, again_at) else { return };
         entry.checks = checks;
         let group = entry.group;
         self.update_group(group, |group| {
@@ -135,26 +129,26 @@ impl Schedule {
     }
 
     /// Ends a turn in which no producer could be asked.
-    pub fn put_off(&mut self, deferred_id: DeferredId, now: Timestamp, again_at: Timestamp) {
-        let Some(&mut Entry { group, .. }) = self.move_to(deferred_id, again_at) else { return };
-        self.unasked.insert((group, deferred_id));
+    pub fn put_off(&mut self, id: DeferredId, now: Timestamp, again_at: Timestamp) {
+        let Some(&mut Entry { group, .. }) = self.move_to(id, again_at) else { return };
+        self.unasked.insert((group, id));
         self.update_group(group, |group| group.not_before = now);
     }
 
     /// Brings the group's half messages that were put off forward to `at`.
     pub fn producer_joined(&mut self, group: GroupKey, at: Timestamp) {
-        for deferred_id in Vec::from_iter(self.unasked_of(group)) {
-            self.move_to(deferred_id, at);
+        for id in Vec::from_iter(self.unasked_of(group)) {
+            self.move_to(id, at);
         }
         self.update_group(group, |_| {});
     }
 
     /// The caller must update the entry's group.
-    fn move_to(&mut self, deferred_id: DeferredId, at: Timestamp) -> Option<&mut Entry> {
-        let entry = self.entries.get_mut(&deferred_id)?;
-        self.unasked.remove(&(entry.group, deferred_id));
-        self.by_group.remove(&(entry.group, std::mem::replace(&mut entry.at, at), deferred_id));
-        self.by_group.insert((entry.group, at, deferred_id));
+    fn move_to(&mut self, id: DeferredId, at: Timestamp) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(&id)?;
+        self.unasked.remove(&(entry.group, id));
+        self.by_group.remove(&(entry.group, std::mem::replace(&mut entry.at, at), id));
+        self.by_group.insert((entry.group, at, id));
         Some(entry)
     }
 
@@ -166,8 +160,8 @@ impl Schedule {
         change(&mut group);
         let first = self.first_of(key);
         assert_eq!(first.is_some(), group.size > 0, "a group's size counts its entries");
-        if let Some((at, deferred_id)) = first {
-            group.turn = (at.max(group.not_before), deferred_id.log_offset);
+        if let Some((at, id)) = first {
+            group.turn = (at.max(group.not_before), id.log_offset);
             self.turns.insert((group.turn, key));
             self.sizes.insert((group.size, key));
             self.groups.insert(key, group);
@@ -177,11 +171,11 @@ impl Schedule {
     fn first_of(&self, group: GroupKey) -> Option<(Timestamp, DeferredId)> {
         let first =
             self.by_group.range((group, Timestamp(0), DeferredId::first(Kind::Half))..).next();
-        first.filter(|(key, ..)| *key == group).map(|&(_, at, deferred_id)| (at, deferred_id))
+        first.filter(|(key, ..)| *key == group).map(|&(_, at, id)| (at, id))
     }
 
     fn unasked_of(&self, group: GroupKey) -> impl Iterator<Item = DeferredId> {
         let range = (group, DeferredId::first(Kind::Half))..(group, DeferredId::end(Kind::Half));
-        self.unasked.range(range).map(|(_, deferred_id)| *deferred_id)
+        self.unasked.range(range).map(|(_, id)| *id)
     }
 }

@@ -1,73 +1,93 @@
 //! Gives timers, commands and checks their turns at a batch, and learns what the log made of it.
+//!
+//! The [`Scheduler`] is fed the deferred messages as they are written, commands, and its own
+//! batches as they return. Its owner calls [`step`](Scheduler::step) after any input and by the
+//! [`deadline`](Scheduler::deadline), and takes each [`Effect`].
+//!
+//! - At most one batch is on its way to the log. A deferred message ends at most once.
+//! - The first decision about a message stands from when it is submitted.
+//! - Each command is answered once. One that appends is answered when the append is committed.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::checks::CheckPolicy;
-use super::commands::{DeferredCommand, Line};
-use super::figures::TimerReport;
-use super::outbox::{Asker, Outbox, answer};
-use super::pause::SETBACK;
+use super::commands::{Class, DeferredCommand};
 use super::pending::Pending;
-use super::quota::Quota;
+use super::quota::{Quota, TURN_BYTES};
+use super::stats::TimerReport;
 use super::timers::Timers;
-use super::transactions::{Outlets, Transactions};
-use crate::access::{Account, Right};
+use super::transactions::{Check, Transactions};
+use super::turn::{Outbox, Turn};
 use crate::broker::api::Error;
 use crate::broker::features::round_robin::RoundRobin;
 use crate::message::Timestamp;
 use crate::message::record::Host;
-use crate::store::catalog::{Catalog, Change};
-use crate::store::commit_log::{Batch, Placed, Refused};
-use crate::store::deferred::{Deferral, DeferredId, DeferredStore, EncodedMessage, Kind};
+use crate::store::catalog::Catalog;
+use crate::store::commit_log::{Batch, Outcome, Placed, Refused};
+use crate::store::deferred::{DeferredId, DeferredStore, EncodedMessage, Kind};
 
 const CATCH_UP_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Scheduler {
+pub enum Effect<C> {
+    /// Hand the batch to the log, and then back to [`Scheduler::appended`].
+    Append(Batch),
+    Answer(C, Result<Placed, Error>),
+    /// Send the check to a producer of its group. The step goes on at [`Scheduler::checked`].
+    Check(Check),
+}
+
+/// `C` is the reply address of a command.
+pub struct Scheduler<C> {
+    host: Host,
     pending: Pending,
     timers: Timers,
     transactions: Transactions,
-    commands: RoundRobin<Line, (DeferredCommand, Asker)>,
-    /// Their topics have been deleted, so they end without a delivery.
-    homeless: Vec<DeferredId>,
+    commands: RoundRobin<Class, (DeferredCommand, C)>,
+    /// Messages whose topics have been deleted, and which therefore end without a delivery.
+    orphans: Vec<DeferredId>,
     outbox: Outbox,
+    /// Who waits for each append in the outbox, up to the last append that someone waits for.
+    waiters: Vec<Option<C>>,
+    effects: VecDeque<Effect<C>>,
     report: TimerReport,
     catch_up_at: Option<Timestamp>,
     is_stopping: bool,
 }
 
-impl Scheduler {
+impl<C> Scheduler<C> {
     pub fn new(store: Arc<DeferredStore>, host: Host, policy: CheckPolicy) -> Self {
         Self {
+            host,
             timers: Timers::new(store.delivered_until()),
             transactions: Transactions::new(policy, store.delivered_until()),
             pending: Pending::new(store),
-            report: TimerReport::default(),
             commands: RoundRobin::default(),
-            homeless: Vec::new(),
-            outbox: Outbox::new(host),
+            orphans: Vec::new(),
+            outbox: Outbox::default(),
+            waiters: Vec::new(),
+            effects: VecDeque::new(),
+            report: TimerReport::default(),
             catch_up_at: None,
             is_stopping: false,
         }
     }
 
-    /// Takes note of messages whose holds are written.
-    pub fn held(&mut self, holds: &[(DeferredId, EncodedMessage)]) {
-        for (deferred_id, encoded) in holds {
-            self.pending.add(*deferred_id, encoded.clone());
-            match deferred_id.kind {
-                Kind::Timer => {
-                    self.timers.add(*deferred_id);
-                    self.report.set += 1;
-                }
-                Kind::Half => self.transactions.checks.agenda.add(*deferred_id),
+    pub fn written(&mut self, deferred: &[(DeferredId, EncodedMessage)]) {
+        for (id, encoded) in deferred {
+            self.pending.add(*id, encoded.clone());
+            self.report.set += u64::from(id.kind == Kind::Timer);
+            match id.kind {
+                Kind::Timer => self.timers.add(*id),
+                Kind::Half => self.transactions.checks.cursor.add(*id),
             }
         }
     }
 
-    pub fn ask(&mut self, command: DeferredCommand, asker: Asker) {
-        self.commands.push(command.line(), (command, asker));
+    pub fn submit(&mut self, command: DeferredCommand, reply_to: C) {
+        self.commands.push(command.class(), (command, reply_to));
     }
 
     /// The timers and the half messages that are pending.
@@ -84,153 +104,119 @@ impl Scheduler {
         self.transactions.checks.producer_joined(group, now);
     }
 
-    /// From now on it only runs the commands that it has.
+    /// A stopped scheduler runs commands, and neither delivers timers nor sends checks.
     pub fn stop(&mut self) {
         self.is_stopping = true;
     }
 
     pub fn is_idle(&self) -> bool {
-        self.outbox.is_empty() && self.commands.is_empty()
+        self.outbox.ends.is_empty() && self.commands.is_empty()
     }
 
-    /// The next batch for the log, if there is one and the last has been [`appended`](Self::appended).
-    pub fn step(&mut self, now: Timestamp, outlets: &mut Outlets) -> Option<Batch> {
-        self.catch_up_at = self.pending.catch_up().then(|| now.after(CATCH_UP_EVERY));
-        if !self.outbox.is_empty() {
-            return None;
-        }
-        for deferred_id in std::mem::take(&mut self.homeless) {
-            self.outbox.discard(&mut self.pending, deferred_id, None);
-        }
-        if !self.is_stopping {
-            self.timers.step(&mut self.pending, &mut self.outbox, outlets.catalog, now);
-        }
-        self.run_commands(outlets.catalog, now);
-        if !self.is_stopping {
-            self.transactions.step(&mut self.pending, &mut self.outbox, outlets, now);
-        }
-        self.outbox.take()
+    pub fn next_effect(&mut self) -> Option<Effect<C>> {
+        self.effects.pop_front()
     }
 
-    /// When to [`step`](Self::step) again if nothing else happens.
     pub fn deadline(&self) -> Option<Timestamp> {
         let own_work = [self.timers.deadline(), self.transactions.deadline()];
         let own_work = own_work.into_iter().flatten().filter(|_| !self.is_stopping);
-        let commands = (!self.commands.is_empty()).then_some(Timestamp(0));
-        own_work.chain(commands).filter(|_| self.outbox.is_empty()).chain(self.catch_up_at).min()
+        let work = own_work.chain((!self.commands.is_empty()).then_some(Timestamp(0)));
+        work.filter(|_| self.outbox.ends.is_empty()).chain(self.catch_up_at).min()
     }
 
-    /// Takes its batch back from the log.
-    pub fn appended(&mut self, batch: Batch, now: Timestamp) {
-        for (deferred_id, outcome) in self.outbox.take_back(batch) {
-            match outcome {
-                Ok(placed) => {
-                    self.pending.commit_end(deferred_id, placed.log_offset);
-                    match deferred_id.kind {
-                        Kind::Timer => self.report.ended += 1,
-                        Kind::Half => self.transactions.ended(deferred_id),
-                    }
-                }
-                Err(Refused::TopicDeleted) => self.homeless.push(deferred_id),
-                Err(Refused::TooLarge) => {
-                    tracing::error!(
-                        "the held message at log offset {} needs a larger --segment-size",
-                        deferred_id.log_offset
-                    );
-                    self.pending.withdraw_end(deferred_id);
-                }
-                Err(Refused::Shortage(_)) => {
-                    self.pending.withdraw_end(deferred_id);
-                    match deferred_id.kind {
-                        Kind::Timer => self.timers.refused(deferred_id),
-                        Kind::Half => self.transactions.checks.agenda.add(deferred_id),
-                    }
-                    self.timers.pause.take(SETBACK, now);
-                    self.transactions.pause.take(SETBACK, now);
-                }
-            }
+    /// Fills the next batch, if the last one is back from the log.
+    pub fn step(&mut self, catalog: &Catalog, now: Timestamp) {
+        self.catch_up_at = self.pending.catch_up().then(|| now.after(CATCH_UP_EVERY));
+        let Self { host, pending, outbox, timers, transactions, commands, waiters, .. } = self;
+        if !outbox.ends.is_empty() {
+            return;
         }
-    }
-
-    fn run_commands(&mut self, catalog: &Catalog, now: Timestamp) {
+        let turn = &mut Turn { pending, outbox, catalog, host: *host, now };
+        self.orphans.drain(..).for_each(|id| turn.discard(id));
+        if !self.is_stopping {
+            timers.step(turn);
+        }
         let (mut quota, mut repeats) = (Quota::default(), Vec::new());
         while quota.is_left()
-            && let Some((command, asker)) = self.commands.pop()
+            && let Some((command, reply_to)) = commands.pop()
         {
-            // The second word about a message is answered once the first is safe.
-            if command
-                .deferred_id()
-                .is_some_and(|deferred_id| self.pending.is_end_submitted(deferred_id))
-            {
+            // A second command about a message is answered once the first is committed.
+            if command.target().is_some_and(|id| turn.pending.is_end_submitted(id)) {
                 quota.spend(None);
-                repeats.push((command, asker));
+                repeats.push((command, reply_to));
                 continue;
             }
-            let mut asker = Some(asker);
-            let outcome = self.run(command, &mut quota, catalog, now, &mut asker);
-            // Unless an append has taken the asker, this is all the answer.
-            answer(asker, outcome.map(|()| Placed::default()));
-        }
-        for (command, asker) in repeats.into_iter().rev() {
-            self.commands.put_back(command.line(), (command, asker));
-        }
-    }
-
-    fn run(
-        &mut self,
-        command: DeferredCommand,
-        quota: &mut Quota,
-        catalog: &Catalog,
-        now: Timestamp,
-        asker: &mut Option<Asker>,
-    ) -> Result<(), Error> {
-        let Self { pending, outbox, timers, transactions, .. } = self;
-        match command {
-            DeferredCommand::Decide { half, group, verdict, by } => {
-                let encoded = find(pending, half, by, quota)?;
-                let decision = (half, encoded.as_ref(), &*group, verdict);
-                transactions.decide(pending, outbox, catalog, decision, asker)
-            }
-            DeferredCommand::Recall { timer, unique_key, by } => {
-                let encoded = find(pending, timer, by, quota)?;
-                timers.recall(pending, outbox, (timer, encoded.as_ref(), &unique_key), now, asker)
-            }
-            DeferredCommand::Store { encoded, due } => {
-                quota.spend(Some(&encoded));
-                store(outbox, encoded, due, asker)
+            let appends = turn.outbox.ends.len();
+            let outcome = command.run(timers, transactions, turn, &mut quota);
+            if turn.outbox.ends.len() > appends {
+                waiters.resize_with(appends, || None);
+                waiters.push(Some(reply_to));
+            } else {
+                self.effects
+                    .push_back(Effect::Answer(reply_to, outcome.map(|()| Placed::default())));
             }
         }
+        repeats.into_iter().rev().for_each(|it| commands.put_back(it.0.class(), it));
+        let check = if self.is_stopping { None } else { transactions.step(turn) };
+        self.check_or_append(check);
     }
-}
 
-/// The deferred message that a command is to end. Only those who may publish to its topic may end it.
-fn find(
-    pending: &Pending,
-    held: DeferredId,
-    by: Option<Arc<Account>>,
-    quota: &mut Quota,
-) -> Result<Option<EncodedMessage>, Error> {
-    let encoded = pending.get(held);
-    quota.spend(encoded.as_ref().ok().and_then(Option::as_ref));
-    let encoded = encoded.map_err(Error::failed)?;
-    if let Some((account, record)) = by.zip(encoded.as_ref().and_then(EncodedMessage::record)) {
-        account.check_found(Right::Publish, record.topic_name())?;
+    /// Goes on with the step. `was_sent` is false if no producer could be asked.
+    pub fn checked(&mut self, check: Check, was_sent: bool, catalog: &Catalog, now: Timestamp) {
+        let Self { host, pending, outbox, transactions, .. } = self;
+        let turn = &mut Turn { pending, outbox, catalog, host: *host, now };
+        let next = transactions.checked(check, was_sent, turn);
+        self.check_or_append(next);
     }
-    Ok(encoded)
-}
 
-fn store(
-    outbox: &mut Outbox,
-    encoded: EncodedMessage,
-    due: Option<Timestamp>,
-    asker: &mut Option<Asker>,
-) -> Result<(), Error> {
-    if let Some(due) = due {
-        outbox.change(Change::Defer(Deferral { kind: Kind::Timer, due, encoded }), asker.take());
-    } else {
-        let record = encoded.record().ok_or_else(|| Error::failed("the record is malformed"))?;
-        let (born_host, host) = (record.born_host(), outbox.host);
-        outbox.message(encoded.topic, &record.draft(&born_host, &host), asker.take());
+    fn check_or_append(&mut self, check: Option<Check>) {
+        let batch = &mut self.outbox.batch;
+        assert_eq!(batch.len(), self.outbox.ends.len(), "one batch at a time");
+        let append = || (!batch.is_empty()).then(|| Effect::Append(std::mem::take(batch)));
+        self.effects.extend(check.map(Effect::Check).or_else(append));
     }
-    Ok(())
+
+    pub fn appended(&mut self, mut batch: Batch, now: Timestamp) {
+        for (waiter, outcome) in self.waiters.drain(..).zip(batch.outcomes()) {
+            let confirmed = |placed| batch.shortfall.map_or(Ok(placed), |it| Err(it.into()));
+            let answer =
+                |to| Effect::Answer(to, outcome.clone().map_err(Error::from).and_then(confirmed));
+            self.effects.extend(waiter.map(answer));
+        }
+        for (end, outcome) in std::mem::take(&mut self.outbox.ends).iter().zip(batch.outcomes()) {
+            end.iter().for_each(|id| self.ended(*id, outcome, now));
+        }
+        batch.clear(4 * TURN_BYTES);
+        self.outbox.batch = batch;
+    }
+
+    /// Takes the outcome of the append that was to end a message.
+    fn ended(&mut self, id: DeferredId, outcome: &Outcome, now: Timestamp) {
+        match outcome {
+            Ok(placed) => {
+                self.pending.commit_end(id, placed.log_offset);
+                match id.kind {
+                    Kind::Timer => self.report.ended += 1,
+                    Kind::Half => self.transactions.ended(id),
+                }
+            }
+            Err(Refused::TopicDeleted) => self.orphans.push(id),
+            Err(Refused::TooLarge) => {
+                let at = id.log_offset;
+                tracing::error!(
+                    "the held message at log offset {at} needs a larger --segment-size"
+                );
+                self.pending.withdraw_end(id);
+            }
+            Err(Refused::Shortage(_)) => {
+                self.pending.withdraw_end(id);
+                match id.kind {
+                    Kind::Timer => self.timers.refused(id),
+                    Kind::Half => self.transactions.checks.cursor.add(id),
+                }
+                self.timers.backoff.start(now);
+                self.transactions.backoff.start(now);
+            }
+        }
+    }
 }

@@ -5,17 +5,16 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
+use super::backoff::Backoff;
 use super::checks::{CheckPolicy, Checks};
-use super::misdated::is_misdated;
-use super::outbox::{Asker, Outbox, readable_queue};
-use super::pause::{Pause, SETBACK};
-use super::pending::Pending;
 use super::quota::Quota;
+use super::skew::is_skewed;
+use super::turn::{Message, Turn};
 use crate::broker::api::Error;
 use crate::message::names::ABANDONED_TOPIC;
 use crate::message::record::{COMMITTED, Draft, Record};
-use crate::message::{Timestamp, TopicId, properties};
-use crate::store::catalog::{Catalog, Change};
+use crate::message::{Timestamp, properties};
+use crate::store::catalog::Change;
 use crate::store::deferred::{DeferredId, EncodedMessage};
 
 const CHECKS: &str = "TRANSACTION_CHECK_TIMES";
@@ -28,16 +27,20 @@ pub enum Verdict {
     Rollback,
 }
 
-/// What a step needs of the rest of the broker.
-pub struct Outlets<'a> {
-    pub catalog: &'a Catalog,
-    /// Sends a check about this record to a producer of its group. False if there is none.
-    pub check: &'a mut dyn FnMut(DeferredId, &Record) -> bool,
+/// Asks a producer what has become of a transaction.
+pub struct Check {
+    pub half: DeferredId,
+    /// The half message as the producer is to see it.
+    pub message: EncodedMessage,
+    /// Counts the half message's checks, with this one.
+    number: u32,
 }
 
 pub struct Transactions {
     pub checks: Checks,
-    pub pause: Pause,
+    pub backoff: Backoff,
+    /// What the checks of this step have used.
+    quota: Quota,
     /// Decisions that are not committed. One that a full disk refuses is tried again in place of
     /// each check, or the checks would run out on a producer that has answered them all.
     unlogged: FxHashMap<DeferredId, Verdict>,
@@ -45,196 +48,150 @@ pub struct Transactions {
 
 impl Transactions {
     pub fn new(policy: CheckPolicy, latest: Timestamp) -> Self {
-        let (pause, unlogged) = Default::default();
-        Self { checks: Checks::new(policy, latest), pause, unlogged }
+        let (backoff, quota, unlogged) = Default::default();
+        Self { checks: Checks::new(policy, latest), backoff, quota, unlogged }
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.checks.deadline().map(|at| at.max(self.pause.until))
+        self.checks.deadline().map(|at| at.max(self.backoff.until))
     }
 
-    /// The end of this message is committed.
-    pub fn ended(&mut self, deferred_id: DeferredId) {
-        self.unlogged.remove(&deferred_id);
-        self.checks.forget(deferred_id);
+    /// The end of this half message is committed.
+    pub fn ended(&mut self, id: DeferredId) {
+        self.unlogged.remove(&id);
+        self.checks.forget(id);
     }
 
     /// `encoded` is the half message, if it is pending.
     pub fn decide(
         &mut self,
-        pending: &mut Pending,
-        outbox: &mut Outbox,
-        catalog: &Catalog,
-        (half, encoded, group, verdict): (DeferredId, Option<&EncodedMessage>, &str, Verdict),
-        asker: &mut Option<Asker>,
+        id: DeferredId,
+        encoded: &Option<EncodedMessage>,
+        group: &str,
+        verdict: Verdict,
+        turn: &mut Turn,
     ) -> Result<(), Error> {
-        let is_open = self.unlogged.get(&half).is_none_or(|first| *first == verdict);
-        let found = encoded.and_then(|encoded| Some((encoded.topic, encoded.record()?)));
-        let Some((topic, record)) =
-            found.filter(|(_, it)| is_open && it.property("PGROUP") == Some(group.as_bytes()))
-        else {
-            return Err(Error::failed(format_args!(
-                "group {group} has no undecided half message at offset {}",
-                half.log_offset
-            )));
+        let is_open = self.unlogged.get(&id).is_none_or(|first| *first == verdict);
+        let is_of_group = |it: &Message| it.record.property("PGROUP") == Some(group.as_bytes());
+        let Some(half) = Message::parse(id, encoded).filter(|it| is_open && is_of_group(it)) else {
+            let at = id.log_offset;
+            let why = format!("group {group} has no undecided half message at offset {at}");
+            return Err(Error::Failed(why));
         };
         if self.unlogged.len() < MAX_UNLOGGED {
-            self.unlogged.insert(half, verdict);
+            self.unlogged.insert(id, verdict);
         }
-        let half =
-            Half { deferred_id: half, topic, record, checks: self.checks.count(pending, half) };
-        half.settle(pending, outbox, catalog, verdict, asker.take());
+        settle(&half, self.checks.count(turn.pending, id), verdict, turn);
         Ok(())
     }
 
-    pub fn step(
-        &mut self,
-        pending: &mut Pending,
-        outbox: &mut Outbox,
-        outlets: &mut Outlets,
-        now: Timestamp,
-    ) {
-        if self.pause.is_over(now)
-            && let Err(error) = self.check(pending, outbox, outlets, now)
-        {
-            tracing::error!("checks of transactions must wait: {error}");
-            self.pause.take(SETBACK, now);
-        }
+    /// Works through the half messages that are due, up to the first that needs a check.
+    pub fn step(&mut self, turn: &mut Turn) -> Option<Check> {
+        self.quota = Quota::default();
+        self.backoff.is_over(turn.now).then_some(())?;
+        let next = self.checks.take_in(turn.pending, turn.now).and_then(|()| self.next_check(turn));
+        next.unwrap_or_else(|error| self.back_off(error, turn.now))
     }
 
-    fn check(
-        &mut self,
-        pending: &mut Pending,
-        outbox: &mut Outbox,
-        outlets: &mut Outlets,
-        now: Timestamp,
-    ) -> io::Result<()> {
-        self.checks.take_in(pending, now)?;
-        let mut quota = Quota::default();
-        while quota.is_left()
-            && let Some((deferred_id, checks)) = self.checks.next(now)
+    /// Goes on with the step, up to the next check.
+    pub fn checked(&mut self, check: Check, was_sent: bool, turn: &mut Turn) -> Option<Check> {
+        if was_sent {
+            turn.change(Change::Checked(check.half));
+            self.checks.asked(check.half, check.number, turn.now);
+        } else {
+            self.checks.put_off(check.half, turn.now);
+        }
+        self.next_check(turn).unwrap_or_else(|error| self.back_off(error, turn.now))
+    }
+
+    fn back_off(&mut self, error: io::Error, now: Timestamp) -> Option<Check> {
+        tracing::error!("checks of transactions must wait: {error}");
+        self.backoff.start(now);
+        None
+    }
+
+    fn next_check(&mut self, turn: &mut Turn) -> io::Result<Option<Check>> {
+        let now = turn.now;
+        while self.quota.is_left()
+            && let Some((id, checks)) = self.checks.next(now)
         {
-            if pending.is_end_submitted(deferred_id) {
+            if turn.pending.is_end_submitted(id) {
                 // The log may refuse that end, so the count of checks is still needed.
-                quota.spend(None);
-                self.checks.put_off(deferred_id, now);
+                self.quota.spend(None);
+                self.checks.put_off(id, now);
                 continue;
             }
-            let encoded = pending.get_intact(deferred_id)?;
-            quota.spend(encoded.as_ref());
-            let Some((topic, record)) =
-                encoded.as_ref().and_then(|it| Some((it.topic, it.record()?)))
-            else {
-                self.checks.forget(deferred_id);
+            let encoded = turn.pending.read(id, &mut self.quota)?;
+            let Some(half) = Message::parse(id, &encoded) else {
+                self.checks.forget(id);
                 continue;
             };
-            let half = Half { deferred_id, topic, record, checks };
-            if outlets.catalog.topic(half.record.topic_name()).is_none_or(|it| it.id != topic) {
-                outbox.discard(pending, deferred_id, None);
-                self.checks.forget(deferred_id);
-            } else if let Some(&verdict) = self.unlogged.get(&deferred_id) {
-                half.settle(pending, outbox, outlets.catalog, verdict, None);
-                self.checks.asked(deferred_id, checks, now);
+            if turn.catalog.topic(half.record.topic_name()).is_none_or(|it| it.id != half.topic) {
+                turn.discard(id);
+                self.checks.forget(id);
+            } else if let Some(&verdict) = self.unlogged.get(&id) {
+                settle(&half, checks, verdict, turn);
+                self.checks.asked(id, checks, now);
             } else if checks >= self.checks.policy.limit {
-                half.abandon(pending, outbox, outlets.catalog);
-                // The log may refuse that.
-                self.checks.asked(deferred_id, checks, now);
-            } else if checks == 0
-                && now < deferred_id.due
-                && !is_misdated(deferred_id, &half.record, now)
-            {
+                abandon(&half, checks, turn);
+                // The log may refuse the move, so the half message stays scheduled.
+                self.checks.asked(id, checks, now);
+            } else if checks == 0 && now < id.due && !is_skewed(&half, now) {
                 // The clock has been set back.
-                self.checks.forget(deferred_id);
-                self.checks.agenda.add(deferred_id);
-            } else if half.ask(outlets) {
-                outbox.change(Change::Checked(deferred_id), None);
-                self.checks.asked(deferred_id, checks + 1, now);
+                self.checks.forget(id);
+                self.checks.cursor.add(id);
             } else {
-                self.checks.put_off(deferred_id, now);
+                return Ok(Some(check(&half, checks + 1)));
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
-struct Half<'a> {
-    deferred_id: DeferredId,
-    topic: TopicId,
-    record: Record<'a>,
-    /// How often a producer has been asked about it.
-    checks: u32,
+/// A half message's properties, with the number of its checks if it has had any.
+fn with_checks<'a>(record: &Record<'a>, checks: u32) -> Cow<'a, [u8]> {
+    match checks {
+        0 => record.properties().into(),
+        _ => properties::amended(record.properties(), &[(CHECKS, &checks.to_string())]).into(),
+    }
 }
 
-impl Half<'_> {
-    /// The half message's properties, with the number of its checks if it has had any.
-    fn properties_after(&self, checks: u32) -> Cow<'_, [u8]> {
-        match checks {
-            0 => self.record.properties().into(),
-            _ => properties::amended(self.record.properties(), &[(CHECKS, &checks.to_string())])
-                .into(),
-        }
-    }
+fn check(Message { id, topic, record }: &Message, number: u32) -> Check {
+    let (born_host, store_host) = (record.born_host(), record.store_host());
+    let text = with_checks(record, number);
+    let draft = Draft { properties: [&text, &[]], ..record.draft(&born_host, &store_host) };
+    let message = EncodedMessage::of(*topic, &draft, record.stamps().stored_at);
+    Check { half: *id, message, number }
+}
 
-    /// Sends the next check. False if no producer could be asked.
-    fn ask(&self, outlets: &mut Outlets) -> bool {
-        let (born_host, store_host) = (self.record.born_host(), self.record.store_host());
-        let text = self.properties_after(self.checks + 1);
-        let draft =
-            Draft { properties: [&text, &[]], ..self.record.draft(&born_host, &store_host) };
-        let shown = EncodedMessage::of(self.topic, &draft, self.record.stamps().stored_at);
-        shown.record().is_some_and(|record| (outlets.check)(self.deferred_id, &record))
+fn settle(Message { id, topic, record }: &Message, checks: u32, verdict: Verdict, turn: &mut Turn) {
+    if verdict == Verdict::Rollback {
+        return turn.discard(*id);
     }
+    let (born_host, host) = (record.born_host(), turn.host);
+    let (draft, text) = (record.draft(&born_host, &host), with_checks(record, checks));
+    let draft = Draft {
+        queue: turn.readable_queue(record),
+        sys_flag: draft.sys_flag | COMMITTED,
+        half_offset: id.log_offset,
+        properties: [&text, &[]],
+        ..draft
+    };
+    turn.release(*id, *topic, &draft);
+}
 
-    fn settle(
-        &self,
-        pending: &mut Pending,
-        outbox: &mut Outbox,
-        catalog: &Catalog,
-        verdict: Verdict,
-        asker: Option<Asker>,
-    ) {
-        if verdict == Verdict::Rollback {
-            return outbox.discard(pending, self.deferred_id, asker);
-        }
-        let (born_host, host) = (self.record.born_host(), outbox.host);
-        let (draft, text) =
-            (self.record.draft(&born_host, &host), self.properties_after(self.checks));
-        let draft = Draft {
-            queue: readable_queue(catalog, &draft),
-            sys_flag: draft.sys_flag | COMMITTED,
-            half_offset: self.deferred_id.log_offset,
-            properties: [&text, &[]],
-            ..draft
-        };
-        outbox.release(pending, self.deferred_id, self.topic, &draft, asker);
-    }
-
-    /// Moves a message that no check has settled to where an operator can find it.
-    fn abandon(&self, pending: &mut Pending, outbox: &mut Outbox, catalog: &Catalog) {
-        let (Self { deferred_id, record, checks, .. }, Some(topic)) =
-            (self, catalog.topic(ABANDONED_TOPIC))
-        else {
-            return;
-        };
-        tracing::warn!(
-            "the half message at log offset {} is undecided after {checks} checks, and moves to {ABANDONED_TOPIC}",
-            deferred_id.log_offset
-        );
-        let text = properties::amended(
-            record.properties(),
-            &[
-                ("REAL_TOPIC", record.topic_name()),
-                ("REAL_QID", &record.queue().to_string()),
-                (CHECKS, &checks.to_string()),
-            ],
-        );
-        let (born_host, host) = (record.born_host(), outbox.host);
-        let draft = Draft {
-            topic: &topic.name,
-            queue: 0,
-            properties: [&text, &[]],
-            ..record.draft(&born_host, &host)
-        };
-        outbox.release(pending, *deferred_id, topic.id, &draft, None);
-    }
+/// Moves a half message that no check has settled to a topic where an operator can find it.
+fn abandon(Message { id, record, .. }: &Message, checks: u32, turn: &mut Turn) {
+    let Some(topic) = turn.catalog.topic(ABANDONED_TOPIC) else { return };
+    tracing::warn!(
+        "the half message at log offset {} is undecided after {checks} checks, and moves to {ABANDONED_TOPIC}",
+        id.log_offset
+    );
+    let (queue, checks) = (record.queue().to_string(), checks.to_string());
+    let added = [("REAL_TOPIC", record.topic_name()), ("REAL_QID", &queue), (CHECKS, &checks)];
+    let text = properties::amended(record.properties(), &added);
+    let (born_host, host) = (record.born_host(), turn.host);
+    let draft = record.draft(&born_host, &host);
+    let draft = Draft { topic: &topic.name, queue: 0, properties: [&text, &[]], ..draft };
+    turn.release(*id, topic.id, &draft);
 }

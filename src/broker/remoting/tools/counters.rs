@@ -108,7 +108,7 @@ pub async fn runtime_info(
     ];
     table.extend(NOTHING_WAITS.map(|key| (key, "0".into())));
     table.extend(traffic_table(&shards.query(ShardQuery::Summary).await));
-    table.extend(deferred.timer_figures());
+    table.extend(deferred.timer_stats());
     table.extend(store_table(config, lookups, shards).await?);
     Ok(Response::json(json!({ "table": BTreeMap::from_iter(table) })))
 }

@@ -1,4 +1,4 @@
-//! The figures about timers that the scheduler publishes, so that a tool need not wait for it.
+//! The statistics of timers that the scheduler publishes, so that a tool need not wait for it.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use crate::message::Timestamp;
 /// Rates are averages over this many seconds.
 const RATE_SECONDS: u64 = 10;
 
-/// What has happened to timers since the scheduler's last report. Retries and delay levels count too.
+/// What has happened to timers since the scheduler's last report. Retries count too.
 #[derive(Clone, Copy, Default)]
 pub struct TimerReport {
     /// None if the store could not count them.
@@ -18,14 +18,14 @@ pub struct TimerReport {
 }
 
 #[derive(Default)]
-pub struct TimerFigures {
+pub struct TimerStats {
     pending: u64,
     next_due: Option<Timestamp>,
     /// The newest seconds since the Unix epoch, each with the timers that were set and that ended.
     seconds: VecDeque<(u64, [u64; 2])>,
 }
 
-impl TimerFigures {
+impl TimerStats {
     pub fn note(&mut self, report: TimerReport, now: Timestamp) {
         (self.pending, self.next_due) = (report.pending.unwrap_or(self.pending), report.next_due);
         match self.seconds.back_mut() {
@@ -63,12 +63,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lateness_grows_and_rates_fall_while_the_keeper_is_silent() {
-        let mut figures = TimerFigures::default();
+    fn lateness_grows_and_rates_fall_while_the_scheduler_is_silent() {
+        let mut stats = TimerStats::default();
         let report =
             TimerReport { pending: Some(7), next_due: Some(Timestamp(5000)), set: 20, ended: 5 };
-        [1000, 1500, 4000].into_iter().for_each(|now| figures.note(report, Timestamp(now)));
-        let values = |now| figures.table(Timestamp(now)).map(|(_, value)| value);
+        [1000, 1500, 4000].into_iter().for_each(|now| stats.note(report, Timestamp(now)));
+        let values = |now| stats.table(Timestamp(now)).map(|(_, value)| value);
         assert_eq!(values(4500), ["7", "0", "0", "6.0", "1.5"]);
         assert_eq!(values(11_000), ["7", "6", "0", "2.0", "0.5"]);
         assert_eq!(values(14_000), ["7", "9", "0", "0.0", "0.0"]);

@@ -1,4 +1,4 @@
-//! Goes through the tickets of one kind as they fall due, with only the next ones in memory.
+//! Goes through the deferred messages of one kind as they fall due, with the next ids in memory.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,33 +10,33 @@ use crate::store::deferred::{DeferredId, Kind, Listing};
 
 const MAX_UPCOMING: usize = 1 << 16;
 
-pub struct Agenda {
-    /// All that have not been taken and sort before `horizon`. Some may have ended since.
+pub struct DueCursor {
+    /// The ids before `horizon` that have not been removed. Some may have ended since.
     upcoming: BTreeSet<DeferredId>,
     horizon: DeferredId,
     end: DeferredId,
 }
 
-impl Agenda {
-    /// Of the tickets that are due in a span of time.
+impl DueCursor {
+    /// Covers the messages that are due in a span of time.
     pub fn new(kind: Kind, due: Range<Timestamp>) -> Self {
         let first_at = |due| DeferredId { due, ..DeferredId::first(kind) };
         Self { upcoming: BTreeSet::new(), horizon: first_at(due.start), end: first_at(due.end) }
     }
 
-    pub fn of_all(kind: Kind) -> Self {
-        Self::new(kind, Timestamp(0)..Timestamp(u64::MAX))
+    pub fn from(kind: Kind, start: Timestamp) -> Self {
+        Self::new(kind, start..Timestamp(u64::MAX))
     }
 
-    pub fn add(&mut self, deferred_id: DeferredId) {
-        if deferred_id < self.horizon {
-            self.upcoming.insert(deferred_id);
+    pub fn add(&mut self, id: DeferredId) {
+        if id < self.horizon {
+            self.upcoming.insert(id);
             self.trim();
         }
     }
 
-    pub fn remove(&mut self, deferred_id: DeferredId) {
-        self.upcoming.remove(&deferred_id);
+    pub fn remove(&mut self, id: DeferredId) {
+        self.upcoming.remove(&id);
     }
 
     fn trim(&mut self) {
@@ -45,7 +45,7 @@ impl Agenda {
         }
     }
 
-    /// The next ticket, if it is due. It stays the next until it is removed.
+    /// The next message, if it is due. The cursor stays there until that message is removed.
     pub fn due(&mut self, pending: &Pending, now: Timestamp) -> io::Result<Option<DeferredId>> {
         while self.upcoming.is_empty() && !self.has_all() {
             let Listing { deferred_ids, end } = pending.list(self.horizon)?;
@@ -53,12 +53,12 @@ impl Agenda {
             self.upcoming = deferred_ids.into_iter().filter(|it| *it < self.end).collect();
             self.trim();
         }
-        Ok(self.upcoming.first().copied().filter(|deferred_id| deferred_id.due <= now))
+        Ok(self.upcoming.first().copied().filter(|id| id.due <= now))
     }
 
-    /// When the next ticket is due, if that is known without a read.
+    /// When the next message is due, if that is known without a read.
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.upcoming.first().map(|deferred_id| deferred_id.due)
+        self.upcoming.first().map(|id| id.due)
     }
 
     fn has_all(&self) -> bool {
