@@ -15,7 +15,7 @@ pub fn bench(criterion: &mut Criterion) {
     let store = LazyCell::new(|| {
         let directory = scratch::directory();
         let mut store = scratch::filled(directory.path(), 128, QUEUES * QUEUE_MESSAGES);
-        store.upkeep.close().unwrap();
+        store.maintenance.close().unwrap();
         (store.reader, directory)
     });
     let mut group = criterion.benchmark_group("index");

@@ -17,8 +17,8 @@ use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use ringmq::broker::features::owners::Owners;
 use ringmq::message::Timestamp;
 use ringmq::runtime::cpus::{self, CpuList};
+use ringmq::store::Applied;
 use ringmq::store::commit_log::{Batch, Commit, Effect, Io, IoKind, Writer};
-use ringmq::store::{Applied, Chore};
 
 use crate::sample::Message;
 use crate::scratch;
@@ -151,8 +151,8 @@ impl Log {
                         self.cache.push_back((self.bytes, blocks));
                     }
                     Effect::Answer(_, batch) => answer.batches.push(batch),
-                    Effect::Chore(Chore::Apply(frames)) => answer.contents = frames,
-                    Effect::Chore(_) => {}
+                    Effect::Index(frames) => answer.contents = frames,
+                    Effect::Prepare(_) => {}
                 }
             }
         }

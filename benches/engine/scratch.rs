@@ -9,7 +9,7 @@ use ringmq::message::Timestamp;
 use ringmq::store::catalog::{Change, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
 use ringmq::store::disk::Directory;
-use ringmq::store::{self, Chore, Config, FlushMode, Opened, Report};
+use ringmq::store::{self, Config, FlushMode, Opened, Report};
 use tempfile::TempDir;
 
 use crate::sample::{Message, QUEUES, TOPIC, TOPIC_ID};
@@ -50,7 +50,7 @@ pub fn create(directory: &Path, segment_bytes: u64) -> Opened {
 }
 
 /// A new store whose log holds `count` messages, a multiple of 1024, and is closed.
-/// It has no checkpoint until its upkeep is closed too.
+/// It has no checkpoint until its maintenance is closed too.
 pub fn filled(directory: &Path, body_bytes: usize, count: u32) -> Opened {
     let (mut store, message) = (create(directory, SEGMENT_BYTES), Message::new(body_bytes));
     for _ in 0..count / FILL_BATCH_MESSAGES {
@@ -82,7 +82,14 @@ fn settle(store: &mut Opened) {
                 };
                 store.writer.complete(id, result, Instant::now(), &mut effects).unwrap();
             }
-            Some(Effect::Chore(chore)) => run_chore(store, chore),
+            Some(Effect::Index(frames)) => {
+                store.indexer.apply(&frames, Instant::now(), Timestamp::now()).unwrap();
+                maintain(store);
+            }
+            Some(Effect::Prepare(request)) => {
+                store.maintenance.prepare(request);
+                maintain(store);
+            }
             Some(Effect::Answer(_, batch)) => assert!(batch.outcomes().iter().all(Result::is_ok)),
             Some(Effect::Commit(_)) => {}
             None => return,
@@ -90,12 +97,11 @@ fn settle(store: &mut Opened) {
     }
 }
 
-fn run_chore(Opened { writer, upkeep, .. }: &mut Opened, chore: Chore) {
+fn maintain(Opened { writer, maintenance, .. }: &mut Opened) {
     let mut report = |report| {
         if let Report::Segment(segment) = report {
             writer.next_segment(segment, Timestamp::now());
         }
     };
-    upkeep.take(chore);
-    upkeep.work(Instant::now(), Timestamp::now(), &mut report).unwrap();
+    maintenance.work(Instant::now(), Timestamp::now(), &mut report).unwrap();
 }

@@ -9,9 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Applied;
-use super::clock::{Jump, is_far_ahead};
-use super::commit_log::segment;
-use super::retention::Extents;
+use super::clock::{Jump, Reading, distance, is_far_ahead};
 use crate::message::{LogOffset, Timestamp};
 
 /// A start doubts the clock if the time without messages exceeds both the retention and this.
@@ -32,20 +30,22 @@ pub(super) struct Ages {
     /// How long this process has had no message, by the monotonic clock.
     #[serde(skip)]
     idle: Duration,
+    #[serde(skip)]
+    last_reading: Option<Reading>,
+    /// The ages have moved with the clock, and no checkpoint has them yet.
+    #[serde(skip)]
+    pub has_moved: bool,
 }
 
 impl Ages {
-    pub fn note(&mut self, frame: &Applied, extents: &Extents) {
-        let message = frame.messages.last().map(|last| (last.entry.log_offset, frame.stored_at));
-        self.last_stored_at = message.map_or(self.last_stored_at, |(_, time)| time);
+    pub fn note(&mut self, frame: &Applied) {
+        if !frame.messages.is_empty() {
+            self.last_stored_at = frame.stored_at;
+            self.note_time(frame.segment_end, frame.stored_at);
+        }
         // A deferred message gives its segment an age too, or a log of timers would never expire.
-        let deferred = frame.deferred.last().and_then(|(deferred_id, encoded)| {
-            Some((deferred_id.log_offset, encoded.record()?.stamps().stored_at))
-        });
-        for (at, time) in message.into_iter().chain(deferred) {
-            if let Some(extent) = segment::containing(extents, at) {
-                self.note_time(extent.end, time);
-            }
+        if let Some(time) = frame.last_deferred_at() {
+            self.note_time(frame.segment_end, time);
         }
     }
 
@@ -70,12 +70,50 @@ impl Ages {
         self.unmoved.retain(|&end, _| end > log_start);
     }
 
-    pub fn pass(&mut self, time: Duration) {
-        self.idle += time;
+    /// The time of the last reading, which is the only one that the ages are sure to agree with.
+    pub fn now(&self) -> Timestamp {
+        self.last_reading.map_or(Timestamp(0), |reading| reading.wall)
     }
 
-    /// Keeps each segment as old as it was. `in_use` is the end of the one that is being written.
-    pub fn follow(&mut self, jump: Jump, in_use: LogOffset) {
+    /// Sees to it that no jump of the wall clock expires anything, and logs each jump.
+    pub fn follow_clock(&mut self, now: Reading, retention: Option<Duration>, log_end: LogOffset) {
+        match self.last_reading {
+            None => self.check_clock_at_start(retention, now.wall),
+            // Two threads read the clocks, and one may overtake the other.
+            Some(earlier) if now.instant < earlier.instant => return,
+            Some(earlier) => self.idle += now.instant - earlier.instant,
+        }
+        let earlier = self.last_reading.replace(now);
+        if let Some(jump) = earlier.and_then(|earlier| now.jump_since(earlier)) {
+            tracing::warn!("the clock has jumped {jump}; no message expires sooner for that");
+            self.follow(jump, log_end);
+            self.has_moved = true;
+        }
+        let had_future = retention.is_some_and(|it| self.drop_future(it, now.wall));
+        // A slave whose master's clock is ahead finds such an age at every reading.
+        self.has_moved |= had_future && earlier.is_none();
+    }
+
+    fn check_clock_at_start(&mut self, retention: Option<Duration>, now: Timestamp) {
+        if is_far_ahead(self.last_stored_at, now) {
+            tracing::warn!(
+                "the last message's store time is {} ahead of the clock; one of them is wrong, \
+                 and new messages get the clock's time",
+                distance(self.last_stored_at, now)
+            );
+        }
+        if let Some(since) = retention.and_then(|it| self.skip_gap(it, now)) {
+            tracing::warn!(
+                "by the clock, messages from {} ago are all overdue; the clock may have jumped \
+                 forward, so --retention does not count that time",
+                distance(since, now)
+            );
+            self.has_moved = true;
+        }
+    }
+
+    /// Keeps each segment as old as it was.
+    fn follow(&mut self, jump: Jump, log_end: LogOffset) {
         self.forward = Some(jump).filter(|jump| jump.to > jump.from);
         if self.forward.is_none() {
             for (end, &unmoved) in &self.unmoved {
@@ -85,8 +123,8 @@ impl Ages {
             return;
         }
         self.move_forward(jump);
-        // Its last frames may be on their way, and a replay would not know of the jump.
-        self.segments.entry(in_use).and_modify(|age| *age = jump.to.max(*age));
+        // The segment in use may have frames on their way, and a replay would not know of the jump.
+        self.segments.range_mut(log_end..).for_each(|(_, age)| *age = jump.to.max(*age));
     }
 
     fn move_forward(&mut self, Jump { from, to }: Jump) {
@@ -107,7 +145,7 @@ impl Ages {
     /// No message is newer than the present. So an age that is far in the future becomes `now`,
     /// and no longer hides the messages that its segment gets later. If it is this clock that is
     /// wrong, its correction is a jump or a doubtful gap, and moves the age along.
-    pub fn drop_future(&mut self, retention: Duration, now: Timestamp) -> bool {
+    fn drop_future(&mut self, retention: Duration, now: Timestamp) -> bool {
         let (limit, mut has_changed) = (now.after(retention.max(DOUBTFUL_GAP)), false);
         for (end, age) in self.segments.iter_mut().filter(|(_, age)| **age > limit) {
             (*age, has_changed) = (now, true);
@@ -118,7 +156,7 @@ impl Ages {
 
     /// A start cannot tell a long stop from a clock that is far ahead. So if the ages leave a gap
     /// that no running broker does, the time since then is not counted, and this says when it began.
-    pub fn skip_gap(&mut self, retention: Duration, now: Timestamp) -> Option<Timestamp> {
+    fn skip_gap(&mut self, retention: Duration, now: Timestamp) -> Option<Timestamp> {
         let mut times = Vec::from_iter(self.segments.values().copied().filter(|&age| age < now));
         times.push(now);
         times.sort_unstable();
@@ -192,7 +230,7 @@ mod tests {
     fn a_segment_from_the_future_goes_with_the_next_or_after_a_retention_without_messages() {
         let mut ages = ages(&[at(0), at(YEAR), at(20), at(YEAR)]);
         assert_eq!([73, 92, 93, 999].map(|it| expired(&ages, at(it))), [1, 1, 3, 3]);
-        ages.pass(RETENTION + Duration::from_secs(1));
+        ages.idle = RETENTION + Duration::from_secs(1);
         assert_eq!(expired(&ages, at(93)), 4);
     }
 

@@ -65,6 +65,7 @@ pub(super) struct Checkpoints {
     /// The number of the newest intact one.
     newest: Option<u64>,
     next: u64,
+    pub newest_bytes: u64,
 }
 
 impl Checkpoints {
@@ -74,20 +75,22 @@ impl Checkpoints {
         let next = numbers.last().map_or(0, |last| last.saturating_add(1));
         for &number in numbers.iter().rev() {
             match read(disk, &numbered(DIRECTORY, number)) {
-                Ok(found) => return Ok((Self { newest: Some(number), next }, Some(found))),
+                Ok((found, newest_bytes)) => {
+                    return Ok((Self { newest: Some(number), next, newest_bytes }, Some(found)));
+                }
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
                     tracing::warn!("{error}; recovering without it");
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok((Self { newest: None, next }, None))
+        Ok((Self { next, ..Self::default() }, None))
     }
 
     /// For a writer that replaces every checkpoint there is.
     pub fn unread(disk: &dyn Disk) -> io::Result<Self> {
         let last = list_numbered(disk, DIRECTORY)?.pop();
-        Ok(Self { newest: None, next: last.map_or(0, |last| last.saturating_add(1)) })
+        Ok(Self { next: last.map_or(0, |last| last.saturating_add(1)), ..Self::default() })
     }
 
     /// Whether any checkpoint file exists, intact or not.
@@ -114,7 +117,7 @@ impl Checkpoints {
         disk.sync_dir(DIRECTORY)?;
 
         let kept = [self.newest.replace(self.next), Some(self.next)];
-        self.next += 1;
+        (self.next, self.newest_bytes) = (self.next + 1, bytes.len() as u64);
         for number in list_numbered(disk, DIRECTORY)? {
             if !kept.contains(&Some(number)) {
                 disk.remove(&numbered(DIRECTORY, number))?;
@@ -124,8 +127,8 @@ impl Checkpoints {
     }
 }
 
-/// Damage is an error of the kind `InvalidData`.
-pub(super) fn read(disk: &dyn Disk, path: &str) -> io::Result<Checkpoint> {
+/// A checkpoint and its size. Damage is an error of the kind `InvalidData`.
+pub(super) fn read(disk: &dyn Disk, path: &str) -> io::Result<(Checkpoint, u64)> {
     let invalid = |problem| io::Error::new(ErrorKind::InvalidData, format!("{path} {problem}"));
     let file = disk.open(path, Access::Read)?;
     let length = file.size()?.saturating_sub(CHECKSUM_BYTES);
@@ -139,7 +142,10 @@ pub(super) fn read(disk: &dyn Disk, path: &str) -> io::Result<Checkpoint> {
     }
     check_version(path, be_u32(&content, MAGIC.len()))?;
     let checkpoint = postcard::from_bytes(&content[HEADER_BYTES..]).ok();
-    checkpoint.filter(Checkpoint::is_coherent).ok_or_else(|| invalid("cannot be decoded"))
+    Ok((
+        checkpoint.filter(Checkpoint::is_coherent).ok_or_else(|| invalid("cannot be decoded"))?,
+        length,
+    ))
 }
 
 /// Reads in pieces, because the length of a damaged file says nothing about the memory to spend.

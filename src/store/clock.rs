@@ -34,7 +34,7 @@ pub(super) fn distance(one: Timestamp, other: Timestamp) -> humantime::Formatted
 }
 
 /// Both clocks, as they were read at one moment.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Reading {
     pub instant: Instant,
     pub wall: Timestamp,

@@ -47,7 +47,7 @@ impl<'a> Healer<'a> {
         queue: QueueKey,
     ) -> Self {
         let segments: Vec<_> = table.read().iter().map(|(&base, &end)| base..end).collect();
-        let indexed = segments.first().map_or(LogOffset(0), |first| first.start)..table.settled();
+        let indexed = segments.first().map_or(LogOffset(0), |first| first.start)..table.indexed();
         Self { disk, index, log: RawLog::new(disk, salt, segments), indexed, queue }
     }
 
@@ -76,8 +76,12 @@ impl<'a> Healer<'a> {
         }
     }
 
-    /// The queue's first offset from `at` on, or its end. `None` if that lies too far to search.
-    pub fn first_from(mut self, mut at: LogOffset) -> io::Result<Option<QueueOffset>> {
+    /// The queue's first offset from `at` on, or `queue_end`. `None` if that lies too far to search.
+    pub fn first_from(
+        mut self,
+        mut at: LogOffset,
+        queue_end: QueueOffset,
+    ) -> io::Result<Option<QueueOffset>> {
         let end = self.indexed.end.min(at + MAX_SEARCH_BYTES);
         while let Some((start, glance)) = self.log.next_glance(at..end)? {
             match (self.log.open(start..self.indexed.end)?, glance.message) {
@@ -85,7 +89,7 @@ impl<'a> Healer<'a> {
                 (opened, _) => at = start + opened.map_or(1, |it| it.length as u64),
             }
         }
-        Ok((end == self.indexed.end).then(|| self.index.bounds(self.queue).end))
+        Ok((end == self.indexed.end).then_some(queue_end))
     }
 
     fn seek(&mut self, offset: QueueOffset, entry: Entry) -> io::Result<Finding> {

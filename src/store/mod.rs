@@ -1,10 +1,12 @@
 //! Everything on disk: the CommitLog, the indexes derived from it, and checkpoints.
 //!
-//! [`open`] recovers a directory and returns three parts for three kinds of thread: the
-//! [`Writer`](commit_log::Writer), which never blocks; the [`Upkeep`], which does the blocking
-//! file work; and the [`Reader`], which fetches what is no longer in memory.
+//! [`open`] recovers a directory and returns a part for each kind of thread: the
+//! [`Writer`](commit_log::Writer), which never blocks; the [`Indexer`], which works in memory;
+//! [`Maintenance`], which does the slow file work; and the [`Reader`], which fetches what has
+//! left memory.
 
 mod ages;
+mod applied;
 pub mod catalog;
 mod checkpoint;
 mod clock;
@@ -12,11 +14,12 @@ pub mod commit_log;
 pub mod consume_queue;
 pub mod deferred;
 pub mod disk;
-mod expiry;
 mod folders;
 pub(crate) mod foreign;
 mod healing;
+mod indexer;
 pub mod key_index;
+mod maintenance;
 mod offsets;
 mod pace;
 mod reader;
@@ -24,27 +27,25 @@ mod rebuild;
 mod recovery;
 pub mod replica;
 mod reserve;
-mod retention;
 pub mod shortage;
-mod spares;
 mod state;
 mod time_search;
 pub(crate) mod tools;
 mod two_way_map;
-mod upkeep;
 
 use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
+pub use applied::{Applied, Descriptor};
 pub use clock::{CLOCK_TOLERANCE, is_far_ahead};
+pub use indexer::{Indexer, Urgency};
+pub use maintenance::{Maintenance, Report};
 pub use offsets::OffsetTable;
 pub use pace::Pace;
 pub use reader::{Located, ReadError, Reader};
 pub use recovery::{Opened, open};
-pub use state::{Applied, Descriptor};
 pub use two_way_map::TwoWayMap;
-pub use upkeep::{Chore, Report, Upkeep};
 
 /// The version of the files that this build writes. It is in each segment and each checkpoint.
 pub const FORMAT_VERSION: u32 = 1;

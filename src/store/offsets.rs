@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashSet;
 
-use super::catalog::{Catalog, GroupOffset};
+use super::catalog::{Catalog, Change, GroupOffset};
 use crate::message::{GroupId, QueueKey, QueueOffset, TopicId};
 
 /// Each group's next offset in each queue.
@@ -30,6 +30,20 @@ pub(super) struct Offsets {
 impl Offsets {
     pub fn new(table: OffsetTable) -> Self {
         Self { swept_len: table.len(), table, has_deleted_groups: false }
+    }
+
+    /// Takes a change that `catalog` has just taken.
+    pub fn apply(&mut self, change: &Change, catalog: &Catalog) {
+        match change {
+            Change::DeleteTopic { id, .. } => self.remove_topic(*id),
+            Change::DeleteGroup { keep_offsets: false, .. } => self.remove_group(catalog),
+            Change::Offsets(offsets) => {
+                let live =
+                    offsets.iter().filter(|it| catalog.topic_by_id(it.queue.topic).is_some());
+                live.for_each(|new| self.commit(*new));
+            }
+            _ => {}
+        }
     }
 
     pub fn commit(&mut self, GroupOffset { queue, group, offset }: GroupOffset) {
@@ -64,7 +78,7 @@ impl Offsets {
 mod tests {
     use super::*;
     use crate::message::Timestamp;
-    use crate::store::catalog::{Change, Group};
+    use crate::store::catalog::Group;
 
     fn create(catalog: &mut Catalog, offsets: &mut Offsets, id: u32) {
         let group = Group {

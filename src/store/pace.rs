@@ -1,8 +1,8 @@
-//! Spreads the upkeep's large writes over time.
+//! Spreads maintenance's large writes over time.
 //!
 //! Index files and checkpoints are written megabytes at once. All of that in the disk's queue
 //! would hold up the log's next write for milliseconds, and copying it would hold up whatever
-//! shares the upkeep's CPU.
+//! shares its CPU.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Hurry whenever the log may come to wait for the upkeep.
+    /// Hurry whenever the log may come to wait for maintenance.
     pub fn set_hurried(&self, is_hurried: bool) {
         self.is_leisurely.store(!is_hurried, Ordering::Relaxed);
     }

@@ -4,8 +4,10 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use crossbeam::channel::Receiver;
 
 use super::catalog::Change;
 use super::commit_log::envelope::{self, Content};
@@ -16,6 +18,7 @@ use super::deferred::Deferral;
 use super::disk::Disk;
 use super::healing::Healer;
 use super::key_index::{KeyIndex, Query};
+use super::state::Shared;
 use super::{Descriptor, damaged};
 use crate::message::record::{Record, Stamps};
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
@@ -52,32 +55,30 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(
-        disk: Arc<dyn Disk>,
-        segments: Arc<Table>,
-        index: Arc<Index>,
-        keys: Arc<KeyIndex>,
-        identity: LogIdentity,
-        cache_bytes: usize,
-    ) -> Self {
+    pub(super) fn new(Shared { disk, segments, indexes, log, config, .. }: &Shared) -> Self {
         Self {
-            index,
-            keys,
-            log: ColdLog::new(disk.clone(), segments.clone(), cache_bytes),
-            disk,
-            segments,
-            identity,
+            disk: disk.clone(),
+            index: indexes.queues.clone(),
+            keys: indexes.keys.clone(),
+            segments: segments.clone(),
+            log: ColdLog::new(disk.clone(), segments.clone(), config.backlog_cache_bytes),
+            identity: *log,
         }
     }
 
     /// Every message below this log offset is in the index that this reader sees.
     pub fn indexed(&self) -> LogOffset {
-        self.segments.settled()
+        self.segments.indexed()
+    }
+
+    /// Blocks until the log is [indexed](Self::indexed) up to `end`, for `timeout` at most.
+    pub fn await_indexed(&self, end: LogOffset, timeout: Duration) {
+        self.segments.await_indexed(end, timeout);
     }
 
     /// Where the oldest segment that is retained starts.
     pub fn log_start(&self) -> LogOffset {
-        self.segments.read().keys().next().copied().unwrap_or_default()
+        self.segments.span().start
     }
 
     /// The offsets of a queue's retained, indexed messages.
@@ -288,8 +289,8 @@ impl Reader {
         Ok(time)
     }
 
-    /// Reads ahead of dense backlogs. Call it on threads of its own.
-    pub fn read_ahead_forever(&self) {
-        self.log.read_ahead_forever();
+    /// Reads ahead of dense backlogs, on a thread of its own, until `stop` is disconnected.
+    pub fn read_ahead(&self, stop: &Receiver<()>) {
+        self.log.read_ahead(stop);
     }
 }

@@ -29,9 +29,9 @@ pub(super) fn arrange(disk: &dyn Disk) -> io::Result<()> {
     disk.sync_dir("")
 }
 
-/// The index of all that `headers` hold up to `state`, whose key index is made anew in place.
-/// Checkpoint both, and then call [`finish`].
-pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> io::Result<Index> {
+/// Makes the queues' index and the key index of `state` anew, from the segments of `headers`.
+/// Checkpoint the state, and then call [`finish`].
+pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &mut State) -> io::Result<()> {
     if was_interrupted(&**disk)? {
         tracing::info!("rebuilding the index from the log");
     } else {
@@ -54,18 +54,21 @@ pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &State) -> 
 pub(super) fn index_watched(
     disk: &Arc<dyn Disk>,
     headers: &[Header],
-    state: &State,
+    state: &mut State,
     watch: &mut dyn FnMut(&Applied),
-) -> io::Result<Index> {
+) -> io::Result<()> {
     arrange(&**disk)?;
-    state.keys.clear()?;
-    let index = Index::new(disk.clone(), &state.catalog, Vec::new());
+    state.indexes.keys.clear()?;
+    let index = Arc::new(Index::new(disk.clone(), &state.catalog, Vec::new()));
+    let old = std::mem::replace(&mut state.indexes.queues, index.clone());
     let mut scanner = Scanner::new(&**disk, headers, Position::start_of(headers[0].base));
     let mut added = 0;
     while scanner.position().offset < state.position.offset {
         let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
         index.append_across_losses(&frame.messages)?;
-        state.keys.add(&frame)?;
+        state.indexes.keys.add(&frame);
+        index.write_behind()?;
+        state.indexes.keys.write_closed()?;
         added += frame.messages.len();
         if added >= WRITE_EVERY_ENTRIES {
             index.write_all(QUIET_ENTRIES, WRITE_EVERY_ENTRIES)?;
@@ -73,8 +76,8 @@ pub(super) fn index_watched(
         }
         watch(&frame);
     }
-    index.extend_to(state.index.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
-    Ok(index)
+    index.extend_to(old.all_bounds().into_iter().map(|(key, bounds)| (key, bounds.end)));
+    Ok(())
 }
 
 pub(super) fn finish(disk: &dyn Disk) -> io::Result<()> {

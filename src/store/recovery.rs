@@ -9,22 +9,20 @@ use super::catalog::Catalog;
 use super::checkpoint::{self, Checkpoint, Checkpoints};
 use super::commit_log::segment::{self, Header, LogIdentity, Table};
 use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Tail, Writer};
-use super::consume_queue::Index;
 use super::deferred::DeferredStore;
 use super::disk::Disk;
-use super::key_index::KeyIndex;
-use super::offsets::Offsets;
 use super::replica::{Outline, ReplicaState};
-use super::reserve::{self, Reserve};
-use super::state::State;
-use super::upkeep::Recovered;
-use super::{Config, OffsetTable, Reader, Upkeep, damaged, folders, rebuild};
+use super::state::{Shared, State};
+use super::{
+    Config, Indexer, Maintenance, OffsetTable, Reader, damaged, folders, rebuild, reserve,
+};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 
 /// A recovered store, and what it held.
 pub struct Opened {
     pub writer: Writer,
-    pub upkeep: Upkeep,
+    pub indexer: Indexer,
+    pub maintenance: Maintenance,
     pub reader: Reader,
     pub deferred: Arc<DeferredStore>,
     pub catalog: Catalog,
@@ -72,10 +70,15 @@ pub fn open(
     let outdated = checkpoints.fell_back() && checkpoint.log_start < headers[0].base;
     let expired = match_segments(&checkpoint, outdated, &mut headers)?;
 
-    let (mut recovered, mut scanner) =
-        replay(&disk, &config, &headers, checkpoint, outdated, checkpoints.fell_back())?;
+    let (mut state, mut scanner, lacks_files) =
+        replay(&disk, &config, &headers, checkpoint, checkpoints.fell_back())?;
     scanner.expect_end(tail)?;
-    recovered.rebuild_if_needed(&disk, &headers)?;
+    let is_rebuilt = outdated || lacks_files || rebuild::was_interrupted(&*disk)?;
+    if is_rebuilt {
+        // On a full disk the new index files get the reserve's space.
+        reserve::remove(&*disk)?;
+        rebuild::index(&disk, &headers, &mut state)?;
+    }
     let tail = Segment::open(&*disk, scanner.segment()?)?;
     let tail_block = scanner.cut_tail(&*tail.file)?;
     // Later segments hold at most the rest of a torn write.
@@ -84,37 +87,35 @@ pub fn open(
         disk.sync_dir(segment::DIRECTORY)?;
     }
 
-    let Recovered { state, ages, .. } = &mut recovered;
-    let segments = Arc::new(Table::default());
-    segments.write().extend(headers.iter().map(|header| (header.base, header.end())));
-    segments.settle(state.position.offset);
-    let queues = state.index.all_bounds();
+    let segments = Table::new(headers.iter().map(|it| (it.base, it.end())), state.position.offset);
+    let (indexes, state) = (state.indexes.clone(), state.into());
+    let store = Arc::new(Shared { disk, config, log, segments: segments.into(), indexes, state });
+    let expired = expired.iter().map(|header| header.base..header.end());
+    let maintenance = Maintenance::new(store.clone(), checkpoints, expired, is_rebuilt)?;
+
+    let state = &mut *store.state();
+    let (end, catalog, queues) =
+        (state.position, state.catalog.clone(), state.indexes.queues.all_bounds());
     let framer = Framer::new(
         tail,
-        state.position.offset,
-        ages.last_stored_at(),
-        state.catalog.topics().map(|topic| topic.id),
+        end.offset,
+        state.ages.last_stored_at(),
+        catalog.topics().map(|topic| topic.id),
         queues.iter().map(|(key, bounds)| (*key, bounds.end)),
     );
-    let writer = Writer::new(&config, random(), framer, state.position, tail_block);
-    let reader = Reader::new(
-        disk.clone(),
-        segments.clone(),
-        state.index.clone(),
-        state.keys.clone(),
-        log,
-        config.backlog_cache_bytes,
-    );
-    let (catalog, offsets, deferred) = (
-        state.catalog.clone(),
-        state.offsets.table(&state.catalog).clone(),
-        state.deferred.clone(),
-    );
-    let (start, end, history) = (headers[0].base, state.position, state.history.clone());
-    let outline = Outline { log_id: log.id, start, end, history };
-    let mut upkeep = Upkeep::new(disk, config, log, segments, checkpoints, recovered)?;
-    upkeep.spares.extend(expired.iter().map(|header| header.base..header.end()));
-    Ok(Opened { writer, upkeep, reader, deferred, catalog, offsets, queues, outline, is_new })
+    let history = state.history.clone();
+    Ok(Opened {
+        writer: Writer::new(&config, random(), framer, end, tail_block),
+        indexer: Indexer::new(store.clone()),
+        maintenance,
+        reader: Reader::new(&store),
+        deferred: store.indexes.deferred.clone(),
+        offsets: state.offsets.table(&catalog).clone(),
+        outline: Outline { log_id: log.id, start: headers[0].base, end, history },
+        catalog,
+        queues,
+        is_new,
+    })
 }
 
 /// Checks that the segments are the ones the checkpoint needs, and takes out the expired.
@@ -147,55 +148,31 @@ fn match_segments(
     Ok(headers.drain(..expired).collect())
 }
 
-/// The state at the end of the log, and a scanner that stands there.
+/// The state at the end of the log, a scanner that stands there, and whether an index lacks files.
 fn replay<'a>(
     disk: &'a Arc<dyn Disk>,
     config: &Config,
     headers: &'a [Header],
     checkpoint: Checkpoint,
-    outdated: bool,
     fell_back: bool,
-) -> io::Result<(Recovered, Scanner<'a>)> {
-    // Only durable records may be indexed or served. This also waits out a killed writer.
+) -> io::Result<(State, Scanner<'a>, bool)> {
+    // Only durable records may be indexed or served. Opening also waits out a killed writer.
     for &header in headers.iter().filter(|header| header.end() > checkpoint.position.offset) {
         Segment::open(&**disk, header)?.file.sync()?;
     }
-    let mut reserve = Reserve::new(&**disk, config.reserve_bytes);
-    reserve.count_from(&checkpoint);
-    let Checkpoint {
-        position, catalog, offsets, queues, keys, mut ages, deferred, history, ..
-    } = checkpoint;
-    deferred.check_files(&**disk)?;
-    let deferred = Arc::new(DeferredStore::new(disk.clone(), deferred));
-    ages.forget_before(headers[0].base);
-    let extents = headers.iter().map(|header| (header.base, header.end())).collect();
-    let index = Arc::new(Index::new(disk.clone(), &catalog, queues));
-    let incomplete = index.mark_incomplete();
+    checkpoint.deferred.check_files(&**disk)?;
     // Since an older checkpoint, a rebuild may have written other runs of the same names and sizes.
-    let lacks_keys = keys.lacks_files(&**disk)? || (fell_back && !keys.verify(&**disk)?.is_empty());
-    let keys =
-        Arc::new(KeyIndex::new(disk.clone(), config.key_run_bytes, keys, ages.last_stored_at()));
-    let offsets = Offsets::new(offsets);
-    let mut state = State { position, history, catalog, offsets, index, keys, deferred };
-    let mut scanner = Scanner::new(&**disk, headers, position);
+    let lacks_keys = checkpoint.keys.lacks_files(&**disk)?
+        || (fell_back && !checkpoint.keys.verify(&**disk)?.is_empty());
+    let mut state = State::restore(disk, config.key_run_bytes, checkpoint);
+    state.ages.forget_before(headers[0].base);
+    let incomplete = state.indexes.queues.mark_incomplete();
+    let mut scanner = Scanner::new(&**disk, headers, state.position);
     while let Some(frame) = scanner.next_frame()? {
         state.apply(&frame)?;
-        ages.note(&frame, &extents);
-        reserve.count(&frame);
+        state.indexes.write_behind()?;
     }
     // Files that went with a topic deleted after the checkpoint are not missed.
-    let missed = incomplete.iter().any(|key| state.index.has_topic(key.topic));
-    let rebuilt = outdated || missed || lacks_keys || rebuild::was_interrupted(&**disk)?;
-    Ok((Recovered { state, ages, reserve, checkpointed: position.offset, rebuilt }, scanner))
-}
-
-impl Recovered {
-    fn rebuild_if_needed(&mut self, disk: &Arc<dyn Disk>, headers: &[Header]) -> io::Result<()> {
-        if self.rebuilt {
-            // On a full disk the new index files get its space.
-            reserve::remove(&**disk)?;
-            self.state.index = Arc::new(rebuild::index(disk, headers, &self.state)?);
-        }
-        Ok(())
-    }
+    let missed = incomplete.iter().any(|key| state.catalog.topic_by_id(key.topic).is_some());
+    Ok((state, scanner, missed || lacks_keys))
 }

@@ -9,7 +9,6 @@ use std::io;
 use std::sync::Arc;
 
 use super::Applied;
-use super::checkpoint::Checkpoint;
 use super::commit_log::segment;
 use super::disk::{Access, Disk, File};
 use super::shortage::lacks_space;
@@ -35,37 +34,31 @@ pub(super) fn remove(disk: &dyn Disk) -> io::Result<()> {
     paths(disk).try_for_each(|path| disk.remove(&path))
 }
 
+/// What a frame adds to the space that the next checkpoints need.
+pub(super) fn bytes_for(frame: &Applied) -> u64 {
+    let deferred: usize = frame.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
+    BYTES_PER_MESSAGE * frame.messages.len() as u64
+        + BYTES_PER_KEY * frame.keys.len() as u64
+        + CHECKPOINTS * deferred as u64
+}
+
+/// Each file holds all the space that is needed, since any one file system may be the full one.
 pub(super) struct Reserve {
-    least_bytes: u64,
-    needed_bytes: u64,
-    /// Each holds all that is needed, since any one file system may be the full one.
     files: Vec<ReserveFile>,
 }
 
 impl Reserve {
-    pub fn new(disk: &dyn Disk, least_bytes: u64) -> Self {
+    pub fn new(disk: &dyn Disk) -> Self {
         let files = paths(disk).map(|path| ReserveFile { path, reserved_bytes: 0, file: None });
-        Self { least_bytes, needed_bytes: least_bytes, files: files.collect() }
+        Self { files: files.collect() }
     }
 
-    pub fn count_from(&mut self, newest: &Checkpoint) {
-        let size = postcard::serialize_with_flavor(newest, postcard::ser_flavors::Size::default());
-        let size = size.expect("a checkpoint has no type that postcard lacks");
-        self.needed_bytes = self.least_bytes + CHECKPOINTS * size as u64;
-    }
-
-    pub fn count(&mut self, frame: &Applied) {
-        let deferred: usize = frame.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
-        self.needed_bytes += BYTES_PER_MESSAGE * frame.messages.len() as u64
-            + BYTES_PER_KEY * frame.keys.len() as u64
-            + CHECKPOINTS * deferred as u64;
-    }
-
-    /// A file system that is full does not keep the others' files from growing.
-    pub fn fill(&mut self, disk: &dyn Disk) -> io::Result<()> {
+    /// Reserves space for checkpoints as large as the newest, and `added_bytes` more. A file system
+    /// that is full does not keep the files on the others from growing.
+    pub fn fill(&mut self, disk: &dyn Disk, newest_bytes: u64, added_bytes: u64) -> io::Result<()> {
         let mut outcome = Ok(());
         for file in &mut self.files {
-            match file.fill(disk, self.needed_bytes) {
+            match file.fill(disk, CHECKPOINTS * newest_bytes + added_bytes) {
                 Err(error) if lacks_space(&error) => outcome = Err(error),
                 result => result?,
             }

@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 
 /// A lack that an operator or time can mend. What it stopped may be tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +26,25 @@ impl Shortage {
 
 pub(super) fn lacks_space(error: &io::Error) -> bool {
     Shortage::of(error) == Some(Shortage::Space)
+}
+
+/// The first shortage of a round of work, and its remark.
+#[derive(Default)]
+pub(super) struct Setback(pub Option<(Shortage, Arc<str>)>);
+
+impl Setback {
+    /// Passes on only the errors that are final.
+    pub fn absorb<T>(&mut self, result: io::Result<T>) -> io::Result<Option<T>> {
+        result.map(Some).or_else(|error| {
+            let Some(shortage) = Shortage::of(&error) else { return Err(error) };
+            self.0.get_or_insert_with(|| (shortage, format!("{shortage}: {error}").into()));
+            Ok(None)
+        })
+    }
+
+    pub fn is(&self, shortage: Shortage) -> bool {
+        self.0.as_ref().is_some_and(|(kind, _)| *kind == shortage)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

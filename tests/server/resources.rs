@@ -84,7 +84,7 @@ fn other_threads_keep_off_those_cores_and_the_rings_workers_stay_on_them() {
         threads.keys().any(is_worker)
     });
     let others = allowed.without(&[cpu]).unwrap_or(allowed);
-    for name in ["upkeep", "scheduler", "reader-0", "read-ahead-0"] {
+    for name in ["indexer", "maintenance", "scheduler", "reader-0", "read-ahead-0"] {
         assert_eq!(threads[name], others.as_slice(), "{name}");
     }
     assert!(threads.iter().any(|(name, cpus)| is_worker(name) && *cpus == [cpu]), "{threads:?}");

@@ -87,13 +87,17 @@ impl Node {
 
     /// Does all that the store has to do, which takes some seconds.
     fn settle(&mut self) {
-        let (Opened { writer, upkeep, .. }, mut effects) = (&mut self.store, Vec::new());
+        let (Opened { writer, indexer, maintenance, .. }, mut effects) =
+            (&mut self.store, Vec::new());
         for _ in 0..50 {
             writer.poll(self.now, &mut effects);
             for effect in effects.drain(..) {
                 match effect {
                     Effect::Io(io) => self.disk.submit(io),
-                    Effect::Chore(chore) => upkeep.take(chore),
+                    Effect::Index(frames) => {
+                        _ = indexer.apply(&frames, self.now, self.wall).unwrap()
+                    }
+                    Effect::Prepare(request) => maintenance.prepare(request),
                     Effect::Commit(_) | Effect::Answer(..) => {}
                 }
             }
@@ -105,7 +109,7 @@ impl Node {
                 Report::EndSegment(base) => writer.end_segment(base),
                 Report::Admission(_) | Report::Minimums(_) => {}
             };
-            upkeep.work(self.now, self.wall, &mut report).unwrap();
+            maintenance.work(self.now, self.wall, &mut report).unwrap();
             (self.now, self.wall) = (self.now + Duration::from_millis(100), self.wall + 100);
         }
     }
@@ -131,7 +135,7 @@ impl Node {
     }
 
     fn stop_and_start(&mut self) {
-        self.store.upkeep.close().unwrap();
+        self.store.maintenance.close().unwrap();
         self.kill_and_start();
     }
 
@@ -247,7 +251,7 @@ fn a_store_that_was_left_a_year_ahead_recovers() {
     let mut node = Node::new();
     node.put_clock_ahead();
     let mut times = vec![node.send(LARGE), node.send(LARGE)];
-    node.store.upkeep.close().unwrap();
+    node.store.maintenance.close().unwrap();
     node.correct_clock();
     node.kill_and_start();
     times.push(node.send(10));

@@ -15,6 +15,7 @@ mod process;
 mod replicas;
 mod run;
 mod scenes;
+mod store_threads;
 mod verdict;
 mod workload;
 
@@ -108,6 +109,7 @@ fn a_seed_replays_exactly() {
 fn the_usual_seeds_reach_the_rare_paths() {
     let mut unseen = vec![
         "recovery is cut short",
+        "indexing overtakes file work",
         "Create rebuilding-index",
         "Remove consumequeue/",
         "Rename commitlog/0",

@@ -16,7 +16,7 @@ pub struct Budget {
     pub output: Pool,
     /// Requests that are parked or on another thread, group members and compiled filters.
     pub requests: Pool,
-    /// What is durable, and waits for the upkeep.
+    /// What is durable, and waits for the indexer, or for a checkpoint that is overdue.
     pub unapplied: Pool,
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustix::fs::StatVfs;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::access::{Account, Right};
 use crate::broker::api::{Error, Peer};
@@ -30,10 +30,10 @@ const READS_AT_ONCE: usize = 4;
 const SEARCHES_AT_ONCE: usize = 2;
 /// Between so many reads of one request, those of other requests get their turn.
 const READS_PER_TURN: usize = 256;
-const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 pub struct LookupService {
     reader: Arc<Reader>,
+    store_progress: watch::Receiver<()>,
     committed: CommitPosition,
     catalog: Published<Catalog>,
     log: LogInbox,
@@ -60,7 +60,7 @@ pub struct Positions {
 
 impl LookupService {
     pub fn new(
-        reader: Arc<Reader>,
+        (reader, store_progress): (Arc<Reader>, watch::Receiver<()>),
         committed: CommitPosition,
         catalog: Published<Catalog>,
         log: LogInbox,
@@ -68,7 +68,17 @@ impl LookupService {
     ) -> Rc<Self> {
         let (reads, searches) = (Semaphore::new(READS_AT_ONCE), Semaphore::new(SEARCHES_AT_ONCE));
         let earliest = Cell::new(None);
-        Rc::new(Self { reader, committed, catalog, log, log_dir, reads, searches, earliest })
+        Rc::new(Self {
+            reader,
+            store_progress,
+            committed,
+            catalog,
+            log,
+            log_dir,
+            reads,
+            searches,
+            earliest,
+        })
     }
 
     pub fn positions(&self) -> Positions {
@@ -212,10 +222,14 @@ impl LookupService {
 
     /// Whether the index has reached `end` by the deadline.
     async fn await_indexed(&self, end: LogOffset, deadline: Instant) -> bool {
-        while self.reader.indexed() < end && Instant::now() < deadline {
-            tokio::time::sleep(LOOK_EVERY).await;
-        }
-        self.reader.indexed() >= end
+        let is_reached = || self.reader.indexed() >= end;
+        _ = tokio::time::timeout_at(deadline.into(), self.await_store(is_reached)).await;
+        is_reached()
+    }
+
+    /// Waits until indexing, or the memory that it frees, has made `is_reached` true.
+    pub async fn await_store(&self, is_reached: impl Fn() -> bool) {
+        _ = self.store_progress.clone().wait_for(|()| is_reached()).await;
     }
 }
 

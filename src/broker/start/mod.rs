@@ -47,7 +47,7 @@ impl Broker {
         let Prepared { config, listeners, store, pace, replica } = prepared;
         let (config, identity) = (Arc::new(config), watch::Sender::new(Identity::from(&replica.1)));
         let role = RoleWatch(identity.subscribe());
-        let ends = threads::start(&config, store, pace, replica.1.clone(), &role)?;
+        let (ends, store_threads) = threads::start(&config, store, pace, replica.1.clone(), &role)?;
         announce(&config, &replica.1);
 
         let (shards, log, scheduler) = (ends.shards, ends.log, ends.scheduler);
@@ -70,7 +70,7 @@ impl Broker {
             role.clone(),
         );
         let lookups = LookupService::new(
-            ends.reader,
+            (ends.reader, ends.store_progress),
             ends.committed,
             published,
             log.clone(),
@@ -158,17 +158,16 @@ impl Broker {
             upstream: replication.upstream(),
             reading: Arc::default(),
         });
-        let (control, store_closed) = (ends.control, ends.store_closed);
         let shutdown = Shutdown {
             acceptors,
             registrar,
             replication,
             catalog,
             shards,
-            control,
+            control: ends.control,
             scheduler,
             log,
-            store_closed,
+            store_threads,
         };
         Ok((Self { health, scraper }, shutdown))
     }

@@ -74,7 +74,7 @@ async fn open_store(
         let mut store = store::open(own_disk, settings, &mut || RandomState::new().hash_one(0))?;
         if store.is_new {
             // A later start knows by this that there was a log, if the log's disk is not mounted.
-            store.upkeep.checkpoint()?;
+            store.maintenance.checkpoint()?;
         }
         io::Result::Ok(store)
     };

@@ -12,6 +12,7 @@ use crate::broker::inboxes::{
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::registration::Registrar;
 use crate::broker::services::replication::ReplicationService;
+use crate::broker::threads::store::{Closing, StoreThreads};
 
 pub struct Shutdown {
     pub(super) acceptors: Vec<JoinHandle<()>>,
@@ -22,7 +23,7 @@ pub struct Shutdown {
     pub(super) control: ControlInbox,
     pub(super) scheduler: SchedulerInbox,
     pub(super) log: LogInbox,
-    pub(super) store_closed: oneshot::Receiver<()>,
+    pub(super) store_threads: StoreThreads,
 }
 
 impl Shutdown {
@@ -48,6 +49,6 @@ impl Shutdown {
         self.shards.ask(ShardEvent::Finish).await;
         self.replication.save_slave_offsets().await;
         self.log.post(LogEvent::Close);
-        _ = self.store_closed.await;
+        self.store_threads.close(Closing::WithCheckpoint).await;
     }
 }

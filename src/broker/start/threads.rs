@@ -1,14 +1,14 @@
 //! Starts the threads of the hot path and of the store, and connects them.
 
+use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use arc_swap::ArcSwap;
 use crossbeam::channel;
 use crossbeam::queue::SegQueue;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use crate::broker::Config;
 use crate::broker::features::deferred::{Scheduler, TimerStats};
@@ -21,9 +21,9 @@ use crate::broker::inboxes::{
 };
 use crate::broker::services::membership::SharedProducers;
 use crate::broker::threads::log::{self, Log};
-use crate::broker::threads::readers::{self, READ_AHEAD_THREADS, READER_THREADS};
+use crate::broker::threads::scheduler;
 use crate::broker::threads::shard::{self, Shard};
-use crate::broker::threads::{scheduler, upkeep};
+use crate::broker::threads::store::{self, StoreThreads, spawn};
 use crate::runtime::cpus;
 use crate::runtime::driver::Driver;
 use crate::runtime::inbox::{Doorbell, Inbox};
@@ -52,7 +52,7 @@ pub struct Connections {
     pub producers: SharedProducers,
     pub timer_stats: Arc<Mutex<TimerStats>>,
     pub slave_offsets: Arc<SegQueue<GroupOffset>>,
-    pub store_closed: oneshot::Receiver<()>,
+    pub store_progress: watch::Receiver<()>,
 }
 
 pub fn start(
@@ -61,12 +61,13 @@ pub fn start(
     pace: Arc<Pace>,
     state: ReplicaState,
     role: &RoleWatch,
-) -> io::Result<Connections> {
+) -> io::Result<(Connections, StoreThreads)> {
     let (placement, memory_bytes) = (&config.placement, config.budget.uncommitted_bytes());
     let settings = Settings { mode: config.replication, flush: config.store.flush, memory_bytes };
     let replicator = Replicator::new(&mut store, state, settings, Instant::now())?;
     let may_be_behind = replicator.may_be_behind();
-    let Opened { writer, upkeep, reader, deferred, catalog, offsets, queues, .. } = store;
+    let Opened { writer, indexer, maintenance, reader, deferred, catalog, offsets, queues, .. } =
+        store;
 
     let bells = placement.shards.iter().map(|_| Doorbell::new()).collect::<io::Result<Vec<_>>>()?;
     let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
@@ -76,8 +77,8 @@ pub fn start(
         (unbounded_channel(), unbounded_channel());
     let ((to_readers, jobs), (to_scheduler, for_scheduler)) =
         (channel::unbounded(), channel::unbounded());
-    let ((progress, progress_watch), (closed, store_closed)) =
-        (watch::channel(Progress::default()), oneshot::channel());
+    let ((progress, progress_watch), (indexed, store_progress)) =
+        (watch::channel(Progress::default()), watch::channel(()));
     let mut log_ends = Vec::new();
     let mut lane = |batches| {
         let (ring, log_end) = rtrb::RingBuffer::new(batches);
@@ -102,10 +103,10 @@ pub fn start(
         producers,
         timer_stats,
         slave_offsets,
-        store_closed,
+        store_progress,
     };
 
-    let (to_upkeep, chores) = upkeep::channel(&config.budget.unapplied, pace);
+    let (to_store, channels) = store::channels(&config.budget.unapplied, pace);
     let handles = log::Handles {
         inbox: log_inbox.clone(),
         shards: shards.clone(),
@@ -115,7 +116,7 @@ pub fn start(
         committed: ends.committed.clone(),
         progress,
     };
-    let mut log = Some(Log::new(writer, replicator, log_ends, handles, to_upkeep, config));
+    let mut log = Some(Log::new(writer, replicator, log_ends, handles, to_store, config));
     if let Some(cpu) = placement.log
         && let Some(log) = log.take()
     {
@@ -147,20 +148,10 @@ pub fn start(
 
     // The threads from here on are not pinned, and inherit this.
     placement.others.iter().try_for_each(cpus::confine)?;
-    let jobs = Arc::new(readers::Jobs::new(jobs));
-    for index in 0..READER_THREADS {
-        let (jobs, reader, shards) = (jobs.clone(), ends.reader.clone(), shards.clone());
-        spawn(format!("reader-{index}"), move || readers::run(&jobs, &reader, &shards))?;
-    }
-    for index in 0..READ_AHEAD_THREADS {
-        let reader = ends.reader.clone();
-        spawn(format!("read-ahead-{index}"), move || reader.read_ahead_forever())?;
-    }
-    let for_upkeep = shards.clone();
-    spawn("upkeep".into(), move || {
-        upkeep::run(upkeep, chores, &log_inbox, &for_upkeep);
-        _ = closed.send(());
-    })?;
+    let handles =
+        store::Handles { log: log_inbox, shards: shards.clone(), jobs, progress: indexed };
+    let store_threads =
+        store::start((indexer, maintenance, ends.reader.clone()), channels, handles)?;
 
     let mut scheduler = Scheduler::new(deferred, config.advertise.into(), config.deferred.checks);
     if role.is_slave() {
@@ -177,11 +168,7 @@ pub fn start(
     spawn("scheduler".into(), move || {
         scheduler::run(scheduler, &for_scheduler, scheduler_lane, &handles)
     })?;
-    Ok(ends)
-}
-
-fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().name(name).spawn(work).map(drop)
+    Ok((ends, store_threads))
 }
 
 /// Starts a pinned thread with a ring of its own, and waits to hear that it has both.

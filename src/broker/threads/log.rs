@@ -2,11 +2,11 @@
 //! what is committed. It runs inside shard 0, or on a thread of its own.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 
-use super::upkeep::ChoreSender;
+use super::store::StoreInbox;
 use crate::broker::api::{Answer, Caller, Error};
 use crate::broker::features::fanout::Fanout;
 use crate::broker::features::queues::Update;
@@ -22,9 +22,6 @@ use crate::runtime::device::SyncMethod;
 use crate::runtime::driver::{Completion, Driver};
 use crate::store::catalog::Change;
 use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
-
-/// The upkeep does not say when it has caught up, so a log that waits for it looks this often.
-const AWAIT_UPKEEP: Duration = Duration::from_millis(1);
 
 /// What the log may use of the other threads.
 pub struct Handles {
@@ -51,8 +48,8 @@ pub struct Log {
     /// One for each shard, then one for the control thread and one for the scheduler.
     lanes: Vec<rtrb::Consumer<Batch>>,
     handles: Handles,
-    /// Dropped once the log is closed, which tells the upkeep to finish.
-    upkeep: Option<ChoreSender>,
+    /// Dropped once the log is closed, which tells the indexer that no more frames come.
+    store: Option<StoreInbox>,
     effects: Vec<Effect>,
     fanout: Fanout,
     budget: &'static Budget,
@@ -66,7 +63,7 @@ impl Log {
         replicator: Replicator<Caller>,
         lanes: Vec<rtrb::Consumer<Batch>>,
         handles: Handles,
-        upkeep: ChoreSender,
+        store: StoreInbox,
         config: &Config,
     ) -> Self {
         handles.committed.set(replicator.committed());
@@ -81,7 +78,7 @@ impl Log {
             handles,
             fencing: Vec::new(),
             leaving: None,
-            upkeep: Some(upkeep),
+            store: Some(store),
             effects: Vec::new(),
             budget: config.budget,
             recorder: Recorder::default(),
@@ -122,14 +119,14 @@ impl Log {
         self.lanes.iter().any(|lane| !lane.is_empty())
     }
 
-    /// The log does not run further ahead of the upkeep than memory allows.
+    /// The log does not run further ahead of the store than memory allows. The store rings the
+    /// bell when it has made room.
     fn takes_batches(&self) -> bool {
         self.budget.unapplied.free() > 0
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let retry = self.has_batches().then(|| Instant::now() + AWAIT_UPKEEP);
-        [self.writer.deadline(), self.replicator.deadline(), retry].into_iter().flatten().min()
+        [self.writer.deadline(), self.replicator.deadline()].into_iter().flatten().min()
     }
 
     pub fn is_writing(&self) -> bool {
@@ -159,7 +156,7 @@ impl Log {
         self.writer.poll(now.instant, &mut self.effects);
         self.carry_out_effects(driver, now.instant);
         if self.writer.is_closed() {
-            self.upkeep = None;
+            self.store = None;
         }
         if !self.fencing.is_empty() && self.replicator.is_settled(&self.writer) {
             self.fencing.drain(..).for_each(|responder| _ = responder.send(()));
@@ -224,11 +221,11 @@ impl Log {
                 Effect::Io(io) => self.start(driver, io, now),
                 Effect::Commit(commit) => self.written(commit, now),
                 Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
-                Effect::Chore(chore) => {
-                    if let Some(upkeep) = &self.upkeep {
-                        upkeep.send(chore, self.writer.needs_segment_soon());
-                    }
+                Effect::Index(frames) if let Some(store) = &self.store => {
+                    store.index(frames, self.writer.needs_segment_soon())
                 }
+                Effect::Prepare(request) if let Some(store) = &self.store => store.prepare(request),
+                Effect::Index(_) | Effect::Prepare(_) => {}
             }
         }
         self.effects = effects;
@@ -236,7 +233,7 @@ impl Log {
     }
 
     fn written(&mut self, commit: Commit, now: Instant) {
-        // Not later: the upkeep will show the scheduler these holds, with or without a slave.
+        // Not later: the indexer will show the scheduler these messages, with or without a slave.
         if !commit.contents.deferred.is_empty() && self.replicator.role() != Role::Slave {
             self.handles.scheduler.post(SchedulerEvent::Written(commit.contents.clone()));
         }

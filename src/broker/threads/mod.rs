@@ -5,4 +5,4 @@ pub mod log;
 pub mod readers;
 pub mod scheduler;
 pub mod shard;
-pub mod upkeep;
+pub mod store;

@@ -2,9 +2,9 @@
 //! the I/O budget of backlogs, which therefore cannot crowd out the log.
 
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crossbeam::channel::Receiver;
+use crossbeam::channel::{Receiver, select_biased};
 
 use crate::broker::api::{Error, PeerId};
 use crate::broker::features::queues::Job;
@@ -13,23 +13,27 @@ use crate::broker::inboxes::Shards;
 use crate::broker::services::lookups::AWAIT_INDEX;
 use crate::store::Reader;
 
-pub const READER_THREADS: usize = 4;
-pub const READ_AHEAD_THREADS: usize = 2;
-/// Nothing announces that the index has grown, so a job that waits for it looks this often.
-const LOOK_EVERY: Duration = Duration::from_millis(5);
-
 /// The jobs that wait for a reader. Connections take turns. Only readers take the lock, so a shard
 /// never waits for one.
-pub struct Jobs(Mutex<(Receiver<Job>, RoundRobin<PeerId, Job>)>);
+pub struct Jobs {
+    waiting: Mutex<(Receiver<Job>, RoundRobin<PeerId, Job>)>,
+    /// Once this is disconnected, the readers finish the jobs that they have taken, and end.
+    stop: Receiver<()>,
+}
 
 impl Jobs {
-    pub fn new(arrivals: Receiver<Job>) -> Self {
-        Self(Mutex::new((arrivals, RoundRobin::default())))
+    pub fn new(arrivals: Receiver<Job>, stop: Receiver<()>) -> Self {
+        Self { waiting: Mutex::new((arrivals, RoundRobin::default())), stop }
     }
 
     fn next(&self) -> Option<Job> {
-        let (arrivals, turns) = &mut *self.0.lock().expect("a panic ends the process");
-        let awaited = if turns.is_empty() { Some(arrivals.recv().ok()?) } else { None };
+        let (arrivals, turns) = &mut *self.waiting.lock().expect("a panic ends the process");
+        if self.stop.try_recv().is_err_and(|error| error.is_disconnected()) {
+            return turns.pop();
+        }
+        let wait =
+            || select_biased! { recv(arrivals) -> it => it.ok(), recv(self.stop) -> _ => None };
+        let awaited = if turns.is_empty() { wait() } else { None };
         for job in awaited.into_iter().chain(arrivals.try_iter()) {
             turns.push(job.caller.peer.id, job);
         }
@@ -41,10 +45,11 @@ pub fn run(jobs: &Jobs, reader: &Reader, shards: &Shards) {
     for mut job in std::iter::from_fn(|| jobs.next()).filter(|job| !job.caller.peer.is_closed()) {
         let give_up_at = Instant::now() + AWAIT_INDEX;
         let answer = loop {
+            let (indexed, now) = (reader.indexed(), Instant::now());
             match job.run(reader) {
                 Some(answer) => break answer,
-                None if give_up_at <= Instant::now() => break Error::index_is_behind().into(),
-                None => std::thread::sleep(LOOK_EVERY),
+                None if give_up_at <= now => break Error::index_is_behind().into(),
+                None => reader.await_indexed(indexed + 1, give_up_at - now),
             }
         };
         shards.reply(job.caller.answer(answer));

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytes::Bytes;
-use crossbeam::channel::{Receiver, Sender, bounded};
+use crossbeam::channel::{Receiver, Sender, bounded, select};
 
 use super::segment::{self, Table};
 use super::span_cache::{Span, SpanCache};
@@ -89,9 +89,10 @@ impl ColdLog {
         self.read_blocks(block_floor(range.start)..block_ceiling(range.end))
     }
 
-    /// Reads spans that will soon be needed. Call it on threads of its own.
-    pub fn read_ahead_forever(&self) {
-        for span in &self.wanted.1 {
+    /// Reads spans that will soon be needed, until `stop` is disconnected.
+    pub fn read_ahead(&self, stop: &Receiver<()>) {
+        let next = || select! { recv(self.wanted.1) -> span => span.ok(), recv(stop) -> _ => None };
+        while let Some(span) = next() {
             self.fill(&span);
         }
     }
@@ -114,7 +115,7 @@ impl ColdLog {
         // One record in a reply keeps its whole span alive, even after that has left the cache.
         let has_room = self.pool.lent() < self.max_spans + self.max_spans.div_ceil(4);
         // A span that is still being written is never cached.
-        let may_add = |range: &Range<LogOffset>| has_room && range.end <= self.segments.settled();
+        let may_add = |range: &Range<LogOffset>| has_room && range.end <= self.segments.indexed();
         let span = spans.enter(range.clone(), queue, may_add(&range), Instant::now())?;
         let ahead = (1..=SPANS_AHEAD as u64).map_while(|it| span_at(range.start + it * SPAN_BYTES));
         for wanted in ahead.take_while(may_add).filter_map(|range| spans.add_ahead(range)) {
@@ -168,9 +169,7 @@ mod tests {
         let disk = Arc::new(Directory::lock(dir.path()).unwrap());
         disk.create_dir(segment::DIRECTORY).unwrap();
         disk.open(&segment::path(LogOffset(0)), Access::Write).unwrap().allocate(end.0).unwrap();
-        let segments = Arc::new(Table::default());
-        segments.write().insert(LogOffset(0), end);
-        segments.settle(end);
+        let segments = Arc::new(Table::new([(LogOffset(0), end)], end));
         let log = ColdLog::new(disk, segments, 8 * HUGE_PAGE);
         let read = |span| {
             let start = LogOffset(span * SPAN_BYTES);

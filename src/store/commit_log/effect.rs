@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Batch, Segment};
 use crate::message::LogOffset;
-use crate::store::{Applied, Chore};
+use crate::store::Applied;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoId {
@@ -52,11 +52,21 @@ impl Commit {
     }
 }
 
+/// Asks for the segment that starts at `base`.
+pub struct SegmentRequest {
+    pub base: LogOffset,
+    /// On a slave, the size that the master's segment has.
+    pub bytes: Option<u64>,
+}
+
 pub enum Effect {
     Io(Io),
     Commit(Commit),
     /// A batch whose appends are all committed or refused, and the origin it was given with.
     /// It follows the commits of its frames.
     Answer(usize, Batch),
-    Chore(Chore),
+    /// Durable frames for the indexer, in order.
+    Index(Vec<Arc<Applied>>),
+    /// A request for maintenance.
+    Prepare(SegmentRequest),
 }

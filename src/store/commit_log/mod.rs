@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use batch::{Batch, Outcome, Placed, Refused, Shortfall, Timeline};
 pub(super) use cold::{ColdLog, Window};
 pub use copier::{Flaw, Shipment};
-pub use effect::{Commit, Effect, Io, IoId, IoKind};
+pub use effect::{Commit, Effect, Io, IoId, IoKind, SegmentRequest};
 pub(super) use framer::Framer;
 pub use framer::{Bar, max_append_bytes};
 pub(super) use raw::RawLog;

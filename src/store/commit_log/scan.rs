@@ -97,7 +97,7 @@ impl<'a> Scanner<'a> {
         })?;
         let Some(contents) = contents else { return Ok(None) };
         self.position = header.extend(checksum);
-        Ok(Some(Applied { end: self.position, ..contents }))
+        Ok(Some(Applied { end: self.position, segment_end: segment.end(), ..contents }))
     }
 
     /// Fails if a later frame says that the log was durable beyond the current position.

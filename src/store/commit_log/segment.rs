@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Condvar, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 
@@ -177,39 +178,59 @@ impl Segment {
     }
 }
 
-/// The segments that exist, shared by the upkeep and the readers.
-#[derive(Debug, Default)]
+/// From each segment's base to its end.
+pub type Extents = BTreeMap<LogOffset, LogOffset>;
+
+/// The segments that exist, and how far the indexer has got in them.
 pub struct Table {
-    /// From each base to its end. A reader holds the lock while it reads, which keeps its segment
-    /// from being recycled.
-    ends: RwLock<BTreeMap<LogOffset, LogOffset>>,
-    settled: AtomicU64,
+    /// A reader keeps this lock while it reads, so that its segment is not recycled meanwhile.
+    extents: RwLock<Extents>,
+    indexed: AtomicU64,
+    advanced: (Mutex<()>, Condvar),
 }
 
 impl Table {
-    pub fn read(&self) -> RwLockReadGuard<'_, BTreeMap<LogOffset, LogOffset>> {
-        self.ends.read().expect("a panic ends the process")
+    pub fn new(extents: impl IntoIterator<Item = (LogOffset, LogOffset)>, end: LogOffset) -> Self {
+        let extents = Extents::from_iter(extents).into();
+        Self { extents, indexed: end.0.into(), advanced: Default::default() }
     }
 
-    pub fn write(&self) -> RwLockWriteGuard<'_, BTreeMap<LogOffset, LogOffset>> {
-        self.ends.write().expect("a panic ends the process")
+    pub fn read(&self) -> RwLockReadGuard<'_, Extents> {
+        self.extents.read().expect("a panic ends the process")
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Extents> {
+        self.extents.write().expect("a panic ends the process")
+    }
+
+    /// From the first segment's base to the last one's end.
+    pub fn span(&self) -> Range<LogOffset> {
+        let extents = self.read();
+        let ends = extents.keys().next().zip(extents.values().next_back());
+        ends.map(|(&start, &end)| start..end).expect("the log always has a segment")
     }
 
     /// The log below this offset is durable and in the index.
-    pub fn settled(&self) -> LogOffset {
-        LogOffset(self.settled.load(Ordering::Acquire))
+    pub fn indexed(&self) -> LogOffset {
+        LogOffset(self.indexed.load(Ordering::Acquire))
     }
 
-    pub fn settle(&self, offset: LogOffset) {
-        self.settled.store(offset.0, Ordering::Release);
+    pub fn set_indexed(&self, offset: LogOffset) {
+        let before = self.indexed.swap(offset.0, Ordering::Release);
+        assert!(before <= offset.0, "the index only grows");
+        // A waiter that has seen the old index is asleep by the time this lock is had.
+        drop(self.advanced.0.lock());
+        self.advanced.1.notify_all();
+    }
+
+    pub fn await_indexed(&self, end: LogOffset, timeout: Duration) {
+        let guard = self.advanced.0.lock().expect("a panic ends the process");
+        drop(self.advanced.1.wait_timeout_while(guard, timeout, |()| self.indexed() < end));
     }
 }
 
 /// The extent of the segment that holds `offset`.
-pub fn containing(
-    ends: &BTreeMap<LogOffset, LogOffset>,
-    offset: LogOffset,
-) -> Option<Range<LogOffset>> {
+pub fn containing(ends: &Extents, offset: LogOffset) -> Option<Range<LogOffset>> {
     let (&base, &end) = ends.range(..=offset).next_back()?;
     (offset < end).then_some(base..end)
 }

@@ -1,6 +1,7 @@
 //! All ConsumeQueues: their files, and the newest entries, which are written behind.
-//! The upkeep is the only thread that changes the index. Readers share it, and only correct
-//! entries that the disk has spoiled.
+//! The indexer adds topics and entries in memory. Maintenance writes and removes the files, outside
+//! the lock, so a topic may be deleted at any point of that work. Readers only correct entries
+//! that the disk has spoiled.
 
 use std::collections::hash_map;
 use std::io;
@@ -41,6 +42,10 @@ struct TopicEntry {
 struct Tables {
     topics: FxHashMap<TopicId, TopicEntry>,
     queues: FxHashMap<QueueKey, QueueIndex>,
+    /// The queues that are due to be written behind.
+    full: Vec<QueueKey>,
+    /// The names of deleted topics whose files have yet to be removed.
+    deleted: Vec<Arc<str>>,
 }
 
 impl Tables {
@@ -97,6 +102,16 @@ impl Index {
         QueueFiles::new(&*self.disk, &tables.topics[&key.topic].name, key.queue)
     }
 
+    /// The files of a queue and something that `look` sees in it, unless its topic is deleted.
+    fn with_files<T>(
+        &self,
+        key: QueueKey,
+        look: impl FnOnce(&QueueIndex) -> T,
+    ) -> Option<(QueueFiles<'_>, T)> {
+        let tables = self.tables();
+        tables.queues.get(&key).map(|queue| (self.files(&tables, key), look(queue)))
+    }
+
     /// The queues for which `wanted` holds.
     fn select(&self, wanted: impl Fn(&QueueIndex) -> bool) -> Vec<QueueKey> {
         let tables = self.tables();
@@ -111,20 +126,25 @@ impl Index {
         self.tables_mut().add_topic(topic);
     }
 
-    pub fn has_topic(&self, topic: TopicId) -> bool {
-        self.tables().topics.contains_key(&topic)
-    }
-
-    pub fn remove_topic(&self, topic: TopicId) -> io::Result<()> {
+    pub fn remove_topic(&self, topic: TopicId) {
         let mut tables = self.tables_mut();
-        let Some(TopicEntry { name, queues }) = tables.topics.remove(&topic) else { return Ok(()) };
+        let Some(TopicEntry { name, queues }) = tables.topics.remove(&topic) else { return };
         for queue in queues {
             tables.queues.remove(&QueueKey { topic, queue });
         }
-        drop(tables);
-        self.disk.remove(&files::topic_directory(&name))?;
-        // Once a checkpoint has passed the deletion, nothing would remove the files again.
-        self.disk.sync_dir(files::DIRECTORY)
+        tables.deleted.push(name);
+    }
+
+    /// Durably removes the files of deleted topics. A new topic may have the name of a deleted one,
+    /// so this comes between choosing queues to write and writing them.
+    pub fn remove_deleted(&self) -> io::Result<()> {
+        let names = self.tables().deleted.clone();
+        if !names.is_empty() {
+            names.iter().try_for_each(|name| self.disk.remove(&files::topic_directory(name)))?;
+            self.disk.sync_dir(files::DIRECTORY)?;
+            self.tables_mut().deleted.drain(..names.len());
+        }
+        Ok(())
     }
 
     /// Adds entries in memory. Those of deleted topics are dropped. A queue that is new to the
@@ -139,7 +159,6 @@ impl Index {
     }
 
     fn add(&self, messages: &[Descriptor], gaps: Gaps) -> io::Result<()> {
-        let mut full = Vec::new();
         let mut tables = self.tables_mut();
         for message in messages {
             let new = || QueueIndex::empty_at(message.queue_offset);
@@ -154,10 +173,15 @@ impl Index {
             queue.unwritten.push(message.entry);
             queue.newest = message.entry.log_offset;
             if queue.unwritten.len() % WRITE_BEHIND_ENTRIES == 0 && !queue.incomplete {
-                full.push(message.queue);
+                tables.full.push(message.queue);
             }
         }
-        drop(tables);
+        Ok(())
+    }
+
+    pub fn write_behind(&self) -> io::Result<()> {
+        let full = std::mem::take(&mut self.tables_mut().full);
+        self.remove_deleted()?;
         // Entries that cannot be written stay in memory, and the next checkpoint tries again.
         if let Err(error) = full.into_iter().try_for_each(|key| self.write(key)) {
             tracing::warn!("{error}");
@@ -166,13 +190,16 @@ impl Index {
     }
 
     fn write(&self, key: QueueKey) -> io::Result<()> {
-        let tables = self.tables();
-        let queue = &tables.queues[&key];
-        self.files(&tables, key).write(queue.written, &queue.unwritten)?;
-        drop(tables);
+        let found = self.with_files(key, |queue| (queue.written, queue.unwritten.clone()));
+        let Some((files, (first, entries))) = found.filter(|(_, it)| !it.1.is_empty()) else {
+            return Ok(());
+        };
+        files.write(first, &entries)?;
         self.update(key, |queue| {
-            queue.dirty_from.get_or_insert(queue.written);
-            queue.written += std::mem::take(&mut queue.unwritten).len() as u64;
+            assert_eq!(queue.written, first, "one thread writes the index's files");
+            queue.dirty_from.get_or_insert(first);
+            queue.written += entries.len() as u64;
+            queue.unwritten = queue.unwritten.split_off(entries.len());
         });
         Ok(())
     }
@@ -182,6 +209,7 @@ impl Index {
     pub fn write_all(&self, inline: usize, total: usize) -> io::Result<()> {
         let inline = inline.min(total / self.tables().queues.len().max(1)).max(1);
         let long = self.select(|queue| queue.unwritten.len() >= inline);
+        self.remove_deleted()?;
         long.into_iter().try_for_each(|key| self.write(key))
     }
 
@@ -191,11 +219,12 @@ impl Index {
         if dirty.len() > MAX_SEPARATE_SYNCS {
             self.disk.sync_everything()?;
         } else {
-            let tables = self.tables();
-            for &key in &dirty {
-                let queue = &tables.queues[&key];
-                let range = queue.dirty_from.unwrap_or(queue.min)..queue.written;
-                self.files(&tables, key).sync(range, !queue.named)?;
+            let unsynced =
+                |it: &QueueIndex| (it.dirty_from.unwrap_or(it.min)..it.written, it.named);
+            for (files, (range, named)) in
+                dirty.iter().filter_map(|&it| self.with_files(it, unsynced))
+            {
+                files.sync(range, !named)?;
             }
         }
         for key in dirty {
@@ -245,8 +274,7 @@ impl Index {
 
     /// An entry's file, and its position there.
     pub fn place(&self, key: QueueKey, offset: QueueOffset) -> Option<(String, u64)> {
-        let tables = self.tables();
-        tables.topics.contains_key(&key.topic).then(|| self.files(&tables, key).place(offset))
+        self.with_files(key, |_| ()).map(|(files, ())| files.place(offset))
     }
 
     /// Overwrites an entry in its file. The lock keeps that file from being removed meanwhile.
@@ -338,13 +366,16 @@ impl Index {
         seek: &mut dyn FnMut(QueueKey) -> io::Result<Option<QueueOffset>>,
     ) -> io::Result<()> {
         for key in self.select(|queue| queue.oldest < log.start && !queue.bounds().is_empty()) {
-            let (mut min, mut oldest) =
-                self.first_retained(key, log.start).map_err(io::Error::other)?;
-            let first = self.read(key, min, 2).map_err(io::Error::other)?;
+            let found = self.first_retained(key, log.start);
+            let (first, (mut min, mut oldest)) =
+                match found.and_then(|found| Ok((self.read(key, found.0, 2)?, found))) {
+                    Err(_) if !self.tables().queues.contains_key(&key) => continue,
+                    found => found.map_err(io::Error::other)?,
+                };
             let fits =
                 |it: &Entry| log.contains(&it.log_offset) && (it.is_plausible() || it.is_lost());
             if !first.iter().all(fits) || !first.is_sorted_by_key(|entry| entry.log_offset) {
-                min = seek(key)?.unwrap_or(min).clamp(min, self.bounds(key).end);
+                min = seek(key)?.unwrap_or(min).min(self.bounds(key).end).max(min);
                 oldest = log.start;
             }
             self.update(key, |queue| {
@@ -390,9 +421,8 @@ impl Index {
 
     /// Removes the files that [`expire`](Self::expire) left without a live entry.
     pub fn remove_expired_files(&self, moved: &[(QueueKey, Range<QueueOffset>)]) -> io::Result<()> {
-        let tables = self.tables();
-        let mut crossed =
-            moved.iter().filter(|(_, mins)| locate(mins.start).0 != locate(mins.end).0);
-        crossed.try_for_each(|(key, mins)| self.files(&tables, *key).remove_before(mins.end))
+        let crossed = moved.iter().filter(|(_, mins)| locate(mins.start).0 != locate(mins.end).0);
+        let mut live = crossed.filter_map(|(key, mins)| self.with_files(*key, |_| mins.end));
+        live.try_for_each(|(files, min)| files.remove_before(min))
     }
 }

@@ -19,7 +19,7 @@ use super::disk::Disk;
 use super::{Applied, Config, list_numbered};
 use crate::message::{LogOffset, Timestamp, TopicId};
 
-/// The upkeep is the only thread that changes it, so it may read for as long as it likes.
+/// The indexer adds and finishes messages, and maintenance moves them to files, outside the lock.
 pub struct DeferredStore {
     disk: Arc<dyn Disk>,
     table: RwLock<DeferredTable>,
@@ -86,21 +86,23 @@ impl DeferredStore {
             .for_each(|(deferred_id, encoded)| table.insert(*deferred_id, encoded.clone()));
         frame.changes.iter().for_each(|change| table.note(change));
         table.position = frame.end.offset;
-        let last_deferred = frame.deferred.last().and_then(|(_, encoded)| encoded.record());
-        let deferred_at = last_deferred.map_or(Timestamp(0), |record| record.stamps().stored_at);
+        let deferred_at = frame.last_deferred_at().unwrap_or_default();
         table.delivered_until = table.delivered_until.max(frame.stored_at).max(deferred_at);
     }
 
-    /// Frees memory by way of the files, and returns what a checkpoint must hold.
-    pub(super) fn settle(&self, config: &Config, space: Space) -> io::Result<DeferredTable> {
-        let folded = self.table().fold(&*self.disk)?;
-        self.table_mut().take_fold(folded);
-        let spilled = self.table().spill(&*self.disk, config, space)?;
-        if let Some(spilled) = spilled {
-            // The messages are freed once readers can go on.
-            let _freed = self.table_mut().take_spill(spilled);
-        }
-        Ok(self.table().clone())
+    /// Frees memory by way of the files. The work is done on `copy`, a checkpoint's copy of the
+    /// table, and its result is then merged with what has been applied meanwhile.
+    pub(super) fn compact(
+        &self,
+        copy: &mut DeferredTable,
+        config: &Config,
+        space: Space,
+    ) -> io::Result<()> {
+        let folded = copy.fold(&*self.disk)?;
+        // The messages themselves are freed after the lock, with the last copy.
+        let spilled = copy.spill(&*self.disk, config, space)?;
+        self.table_mut().adopt(copy, &folded, &spilled);
+        Ok(())
     }
 
     /// Removes the files that are not `needed` by the checkpoints that are kept.

@@ -26,7 +26,7 @@ const SPARSE: u64 = 4;
 pub struct DeferredTable {
     pub(super) position: LogOffset,
     pub(super) delivered_until: Timestamp,
-    recent: BTreeMap<DeferredId, EncodedMessage>,
+    recent: Messages,
     #[serde(skip)]
     recent_bytes: usize,
     runs: Vec<Run>,
@@ -47,11 +47,7 @@ pub enum Space {
     Reserved,
 }
 
-/// The bits to clear, as run, page and mask, and the tickets whose page could not be read.
-pub struct Fold(Vec<(usize, usize, u128)>, BTreeSet<DeferredId>);
-
-/// A new run, and the numbers of those that it replaces.
-pub struct Spill(Run, Vec<u64>);
+type Messages = BTreeMap<DeferredId, EncodedMessage>;
 
 impl DeferredTable {
     /// Whether one that was read from a file keeps the invariants that its users rely on.
@@ -201,50 +197,62 @@ impl DeferredTable {
         Ok(count.saturating_sub(self.finished.range(range).count() as u64))
     }
 
-    /// Finds the finished tickets in the runs.
-    pub(super) fn fold(&self, disk: &dyn Disk) -> io::Result<Fold> {
-        let (mut bits, mut unreadable) = (Vec::new(), BTreeSet::new());
-        let mut by_id = Vec::from_iter(self.finished.iter().copied());
-        by_id.sort_unstable_by_key(|deferred_id| deferred_id.log_offset);
-        for (run_at, run) in self.runs.iter().enumerate() {
-            let own = by_id
-                [by_id.partition_point(|deferred_id| deferred_id.log_offset < *run.ids.start())..]
-                .iter();
-            let own = own.take_while(|deferred_id| deferred_id.log_offset <= *run.ids.end());
-            let mut own =
-                Vec::from_iter(own.map(|&deferred_id| (run.page_of(deferred_id), deferred_id)));
+    /// Clears the bits of the finished messages in the runs, and returns the ids that this has
+    /// taken out of `finished`. An id whose page cannot be read stays there.
+    pub(super) fn fold(&mut self, disk: &dyn Disk) -> io::Result<BTreeSet<DeferredId>> {
+        let mut folded = std::mem::take(&mut self.finished);
+        let mut by_offset = Vec::from_iter(folded.iter().copied());
+        by_offset.sort_unstable_by_key(|id| id.log_offset);
+        for run in &mut self.runs {
+            let own =
+                &by_offset[by_offset.partition_point(|id| id.log_offset < *run.ids.start())..];
+            let own = own.iter().take_while(|id| id.log_offset <= *run.ids.end());
+            let mut own = Vec::from_iter(own.map(|&id| (run.page_of(id), id)));
             own.sort_unstable();
-            for deferred_ids in own.chunk_by(|a, b| a.0 == b.0) {
-                let page_at = deferred_ids[0].0;
-                let Some(page) = run.pages.get(page_at) else { continue };
+            for ids in own.chunk_by(|a, b| a.0 == b.0) {
+                let Some(page) = run.pages.get(ids[0].0) else { continue };
                 let Some(slots) = unless_damaged(run.open(disk).and_then(|file| file.slots(page)))?
                 else {
-                    unreadable.extend(deferred_ids.iter().map(|(_, deferred_id)| deferred_id));
+                    self.finished.extend(ids.iter().map(|(_, id)| id));
                     continue;
                 };
-                let done =
-                    slots.iter().filter(|(_, slot)| self.finished.contains(&slot.deferred_id));
-                bits.push((run_at, page_at, done.map(|(bit, _)| bit).sum()));
+                let done = slots.iter().filter(|(_, slot)| folded.contains(&slot.deferred_id));
+                run.pages[ids[0].0].pending &= !done.map(|(bit, _)| bit).sum::<u128>();
             }
         }
-        Ok(Fold(bits, unreadable))
+        self.drop_empty_pages();
+        folded.retain(|id| !self.finished.contains(id));
+        Ok(folded)
     }
 
-    pub(super) fn take_fold(&mut self, Fold(bits, unreadable): Fold) {
-        bits.into_iter().for_each(|(run, page, mask)| self.runs[run].pages[page].pending &= !mask);
+    fn drop_empty_pages(&mut self) {
         self.runs.iter_mut().for_each(|run| run.pages.retain(|page| page.pending != 0));
         self.runs.retain(|run| !run.pages.is_empty());
-        self.finished = unreadable;
+    }
+
+    /// Takes over the runs of an earlier copy of this table, which has `folded` and `spilled`.
+    pub(super) fn adopt(&mut self, copy: &Self, folded: &BTreeSet<DeferredId>, spilled: &Messages) {
+        (self.runs, self.next_run) = (copy.runs.clone(), copy.next_run);
+        self.finished.retain(|id| !folded.contains(id));
+        // A spilled message that has left memory since the copy is finished, yet pending in its run.
+        let mut spilled = spilled.keys().peekable();
+        self.recent.retain(|id, _| {
+            self.finished.extend(std::iter::from_fn(|| spilled.next_if(|&earlier| earlier < id)));
+            spilled.next_if_eq(&id).is_none()
+        });
+        self.finished.extend(spilled);
+        self.weigh();
     }
 
     /// Writes the messages in memory to a run, if they are too many for a checkpoint. Sparse runs
-    /// join them, and so do small ones, which keeps the number of files low.
+    /// join them, and so do small ones, which keeps the number of files low. Returns the messages
+    /// that have left memory.
     pub(super) fn spill(
-        &self,
+        &mut self,
         disk: &dyn Disk,
         config: &Config,
         space: Space,
-    ) -> io::Result<Option<Spill>> {
+    ) -> io::Result<Messages> {
         let is_sparse = |run: &Run| run.pending() * SPARSE <= run.written;
         let mut candidates = Vec::from_iter(self.runs.iter().filter(|_| space == Space::Free));
         candidates.sort_by_cached_key(|run| run.pending_bytes());
@@ -266,13 +274,16 @@ impl DeferredTable {
         let mut all =
             Vec::from_iter(recent.chain(merged.iter().map(|(it, encoded)| (*it, encoded))));
         if all.is_empty() || (!is_heavy && replaced.is_empty()) {
-            return Ok(None);
+            return Ok(Messages::new());
         }
         all.sort_by_key(|(deferred_id, _)| *deferred_id);
         let run = Run::write(disk, self.next_run, &all);
         // A disk that is full needs the space more than ever.
         let run = run.inspect_err(|_| drop(disk.remove(&run::path(self.next_run))))?;
-        Ok(Some(Spill(run, replaced)))
+        self.runs.retain(|run| !replaced.contains(&run.number));
+        self.runs.push(run);
+        (self.next_run, self.recent_bytes) = (self.next_run + 1, 0);
+        Ok(std::mem::take(&mut self.recent))
     }
 
     fn read_all(
@@ -289,19 +300,9 @@ impl DeferredTable {
         Ok(messages)
     }
 
-    pub(super) fn take_spill(
-        &mut self,
-        Spill(run, replaced): Spill,
-    ) -> BTreeMap<DeferredId, EncodedMessage> {
-        self.runs.retain(|run| !replaced.contains(&run.number));
-        self.runs.push(run);
-        (self.next_run, self.recent_bytes) = (self.next_run + 1, 0);
-        std::mem::take(&mut self.recent)
-    }
-
     /// Gives up the messages that cannot be read. For each damage it returns how many it cost.
     pub fn salvage(&mut self, disk: &dyn Disk) -> io::Result<Vec<(io::Error, u64)>> {
-        self.take_fold(self.fold(disk)?);
+        self.fold(disk)?;
         let (mut losses, mut bits) = (Vec::new(), Vec::new());
         let mut lose = |error: io::Error, run_at, page_at, mask: u128| {
             if error.kind() != ErrorKind::InvalidData {
@@ -331,7 +332,9 @@ impl DeferredTable {
                 }
             }
         }
-        self.take_fold(Fold(bits, BTreeSet::new()));
+        bits.into_iter().for_each(|(run, page, mask)| self.runs[run].pages[page].pending &= !mask);
+        self.drop_empty_pages();
+        self.finished.clear();
         self.counts = Default::default();
         Ok(losses)
     }

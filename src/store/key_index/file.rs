@@ -31,10 +31,13 @@ pub struct Sealed {
 }
 
 impl Sealed {
+    pub fn of(run: &Run) -> Self {
+        Self { span: run.span, buckets: run.buckets.len() as u16, entries: run.entries as u32 }
+    }
+
     /// Makes `run` durable.
     pub fn write(disk: &dyn Disk, run: &Run) -> io::Result<Self> {
-        let (buckets, entries) = (run.buckets.len() as u16, run.entries as u32);
-        let (sealed, path) = (Self { span: run.span, buckets, entries }, path(run.span.first));
+        let (sealed, path) = (Self::of(run), path(run.span.first));
         disk.remove(&path)?;
         let file = disk.open(&path, Access::Write)?;
         // Half a file would take space from a disk that has none.

@@ -1,5 +1,5 @@
-//! All runs, in files and in memory. The upkeep is the only thread that changes them, so it may
-//! read for as long as it likes.
+//! All runs, in files and in memory. The indexer fills and closes runs, and maintenance writes
+//! and removes their files, outside the lock.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -62,7 +62,7 @@ pub struct StepBack {
 pub(super) struct Runs {
     pub sealed: Vec<Sealed>,
     /// These take no more keys, and wait to be written.
-    closed: VecDeque<Run>,
+    closed: VecDeque<Arc<Run>>,
     open: Option<Run>,
     /// The last that was written. Its memory is used again, which saves thousands of page faults.
     written: Option<Run>,
@@ -72,7 +72,7 @@ pub(super) struct Runs {
 
 impl Runs {
     pub fn in_memory(&self) -> impl Iterator<Item = &Run> {
-        self.closed.iter().chain(&self.open)
+        self.closed.iter().map(|run| &**run).chain(&self.open)
     }
 
     pub fn has_file(&self, first: LogOffset) -> bool {
@@ -81,7 +81,7 @@ impl Runs {
 
     fn close_if(&mut self, is_done: impl FnOnce(&Run) -> bool) {
         if let Some(run) = self.open.take_if(|run| is_done(run)) {
-            self.closed.push_back(run);
+            self.closed.push_back(run.into());
         }
     }
 }
@@ -115,17 +115,15 @@ impl KeyIndex {
         self.runs.write().expect("a panic ends the process")
     }
 
-    /// Takes a frame's keys even if it fails: a run that cannot be written waits in memory.
-    pub fn add(&self, frame: &Applied) -> io::Result<()> {
-        let Some(first) = frame.messages.first() else { return Ok(()) };
+    pub fn add(&self, frame: &Applied) {
+        let Some(first) = frame.messages.first() else { return };
         let mut runs = self.runs_mut();
-        let waiting = runs.closed.len();
         if frame.steps_back_from(std::mem::replace(&mut runs.last_stored_at, frame.stored_at)) {
             // The message's own offset may name the next run.
             let at = LogOffset(first.entry.log_offset.0 - ENVELOPE_BYTES as u64);
             let span = Span { first: at, last: at, newest: frame.first_stored_at };
             runs.close_if(|_| true);
-            runs.closed.push_back(Run::new(span, &[], self.run_bytes));
+            runs.closed.push_back(Run::new(span, &[], self.run_bytes).into());
         }
         if let Some(span) = Span::of(frame) {
             runs.close_if(|run| !run.span.reaches(span.last));
@@ -137,9 +135,6 @@ impl KeyIndex {
             open.get_or_insert_with(empty).add(frame, span);
             runs.close_if(|run| run.bytes() >= self.run_bytes);
         }
-        let has_closed = runs.closed.len() > waiting;
-        drop(runs);
-        if has_closed { self.write_closed() } else { Ok(()) }
     }
 
     /// In the order of the log.
@@ -150,7 +145,7 @@ impl KeyIndex {
         files.chain(others).map(|span| StepBack { at: span.first, to: span.newest }).collect()
     }
 
-    /// How many runs a shortage keeps in memory.
+    /// How many closed runs wait to be written.
     pub fn waiting(&self) -> usize {
         self.runs().closed.len()
     }
@@ -159,39 +154,37 @@ impl KeyIndex {
         self.runs().last_stored_at
     }
 
-    fn write_closed(&self) -> io::Result<()> {
-        loop {
-            let sealed = match self.runs().closed.front() {
-                Some(run) => Sealed::write(&*self.disk, run)?,
-                None => return Ok(()),
-            };
+    /// Writes the runs that are closed by now. One that cannot be written stays in memory.
+    pub fn write_closed(&self) -> io::Result<()> {
+        let closed = self.runs().closed.clone();
+        for run in closed {
+            let sealed = Sealed::write(&*self.disk, &run)?;
             let mut runs = self.runs_mut();
             runs.sealed.push(sealed);
-            runs.written = runs.closed.pop_front();
+            runs.closed.pop_front();
+            runs.written = Arc::into_inner(run);
         }
+        Ok(())
     }
 
-    /// Drops the runs that end before `log_start`, writes all but a small rest, and returns what
-    /// a checkpoint must hold.
-    pub fn settle(&self, log_start: LogOffset) -> io::Result<Snapshot> {
+    /// Drops the runs that end before `log_start`, and closes the open one unless it is small. The
+    /// snapshot counts on [`write_closed`](Self::write_closed) for the files of the closed runs.
+    pub fn snapshot(&self, log_start: LogOffset) -> Snapshot {
         let mut runs = self.runs_mut();
         runs.sealed.retain(|sealed| sealed.span.last >= log_start);
         runs.closed.retain(|run| run.span.last >= log_start);
         runs.open.take_if(|run| run.span.last < log_start);
         runs.close_if(|run| run.bytes() > self.run_bytes / INLINE_SHARE);
-        drop(runs);
-        self.write_closed()?;
-        let runs = self.runs();
+        let closed = runs.closed.iter().map(|run| Sealed::of(run));
         let inline = runs.open.as_ref().map(|run| (run.span, run.buckets.concat()));
-        Ok(Snapshot { sealed: runs.sealed.clone(), inline })
+        Snapshot { sealed: runs.sealed.iter().copied().chain(closed).collect(), inline }
     }
 
     /// Removes the files that have expired, or that a crash has left. Call it once the checkpoint
     /// that does without them is durable.
     pub fn remove_other_files(&self) -> io::Result<()> {
         let all = list_numbered(&*self.disk, DIRECTORY)?.into_iter().map(LogOffset);
-        let runs = self.runs();
-        let mut others = all.filter(|&first| !runs.has_file(first));
+        let mut others = all.filter(|&first| !self.runs().has_file(first));
         others.try_for_each(|first| self.disk.remove(&file::path(first)))
     }
 

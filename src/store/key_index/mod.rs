@@ -1,7 +1,7 @@
 //! Finds messages by their unique key, or by a word of their `KEYS`.
 //!
 //! A send can afford neither a random access to the disk nor a share of a sort. So a key is hashed
-//! where its message is parsed, and the upkeep appends the hash to one of a run's buckets in
+//! where its message is parsed, and the indexer appends the hash to one of a run's buckets in
 //! memory. A full run becomes a file that never changes, and a search reads one bucket of each.
 //!
 //! Store times rise within a run. Where they go back, a run without entries marks the place.

@@ -41,7 +41,8 @@ impl Imagined {
                 frame.messages.push(Descriptor::of(TOPIC, &record));
                 frame.stored_at = Timestamp(n);
             }
-            log.index.add(&frame).unwrap();
+            log.index.add(&frame);
+            log.index.write_closed().unwrap();
         }
         log
     }

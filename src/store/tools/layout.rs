@@ -102,7 +102,7 @@ impl Layout {
         let mut fell_back = false;
         for number in list_numbered(disk, checkpoint::DIRECTORY)? {
             let path = numbered(checkpoint::DIRECTORY, number);
-            match checkpoint::read(disk, &path) {
+            match checkpoint::read(disk, &path).map(|(found, _)| found) {
                 Ok(found)
                     if self.checkpoint.as_ref().is_some_and(|it| it.log_id != found.log_id) =>
                 {

@@ -2,20 +2,17 @@
 //! to the same repair, so an interrupted repair is simply run again.
 
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 
 use super::fault::{Debris, span};
 use super::layout::Slot;
 use super::{Inspection, Progress, Watch};
-use crate::message::{LogOffset, Timestamp};
+use crate::message::LogOffset;
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::{Position, segment};
-use crate::store::consume_queue::{self, Index, QueueIndex};
-use crate::store::deferred::DeferredStore;
+use crate::store::consume_queue::{self, QueueIndex};
 use crate::store::disk::{Access, Disk, File};
-use crate::store::key_index::{self, KeyIndex, USUAL_RUN_BYTES};
-use crate::store::replica::History;
+use crate::store::key_index::{self, USUAL_RUN_BYTES};
 use crate::store::state::State;
 use crate::store::{list_numbered, numbered, rebuild, reserve};
 
@@ -99,55 +96,32 @@ impl Inspection {
     }
 
     fn rebuild(self, watch: Watch) -> io::Result<()> {
-        let Self { disk, layout, ledger, end: position, .. } = self;
+        let Self { disk, layout, mut ledger, end: position, .. } = self;
         let ends = ledger.queues.iter().map(|(key, it)| (*key, QueueIndex::empty_at(it.end())));
-        let index = Arc::new(Index::new(disk.clone(), &ledger.catalog, ends.collect()));
-        let keys = Arc::new(KeyIndex::new(
-            disk.clone(),
-            USUAL_RUN_BYTES,
-            Default::default(),
-            Timestamp(0),
-        ));
-        let deferred = Arc::new(DeferredStore::new(disk.clone(), ledger.deferred));
-        let (catalog, offsets, history) = (ledger.catalog, ledger.offsets, History::default());
-        let state = State { position, history, catalog, offsets, index, keys, deferred };
-        let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
-        let extents = headers.iter().map(|header| (header.base, header.end())).collect();
-        let mut ages = layout.checkpoint.as_ref().map(|old| old.ages.clone()).unwrap_or_default();
+        let Checkpoint { mut ages, mut history, .. } = layout.checkpoint.unwrap_or_default();
+        let salvaged = Checkpoint {
+            position,
+            queues: ends.collect(),
+            offsets: ledger.offsets.table(&ledger.catalog).clone(),
+            catalog: ledger.catalog,
+            deferred: ledger.deferred,
+            ..Checkpoint::default()
+        };
+        let mut state = State::restore(&disk, USUAL_RUN_BYTES, salvaged);
         // Segments that were made anew may end elsewhere, so their ages come from the log alone.
         ages.forget_before(LogOffset(u64::MAX));
-        let mut history = layout.checkpoint.map(|old| old.history).unwrap_or_default();
+        let headers: Vec<_> = layout.slots.iter().map(|slot| slot.header).collect();
         let mut at = Position::start_of(log_start).offset;
-        let index = rebuild::index_watched(&disk, &headers, &state, &mut |frame| {
+        rebuild::index_watched(&disk, &headers, &mut state, &mut |frame| {
             history.note(std::mem::replace(&mut at, frame.end.offset), frame);
-            ages.note(frame, &extents);
-            watch(Progress {
-                pass: "indexing",
-                done_bytes: frame.end.offset - log_start,
-                total_bytes,
-            });
+            ages.note(frame);
+            watch(Progress { pass: "indexing", done_bytes: at - log_start, total_bytes });
         })?;
-        index.write_all(0, 0)?;
-        index.sync()?;
-
-        let keys = state.keys.settle(log_start)?;
-        let deferred = state.deferred.table().clone();
-        let State { catalog, mut offsets, .. } = state;
-        let offsets = offsets.table(&catalog).clone();
-        let (log_id, queues) = (layout.log.id, index.snapshot());
-        let checkpoint = Checkpoint {
-            log_id,
-            log_start,
-            position,
-            catalog,
-            offsets,
-            queues,
-            keys,
-            ages,
-            deferred,
-            history,
-        };
+        state.indexes.queues.write_all(0, 0)?;
+        state.indexes.queues.sync()?;
+        let checkpoint = Checkpoint { ages, history, ..state.snapshot(layout.log.id, log_start) };
+        state.indexes.keys.write_closed()?;
         // No start can replay a mended log, so the one to fall back on must be new too.
         let mut checkpoints = Checkpoints::unread(&*disk)?;
         (0..2).try_for_each(|_| checkpoints.save(&*disk, &checkpoint))?;

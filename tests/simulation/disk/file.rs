@@ -47,7 +47,7 @@ impl SimulatedFile {
 impl File for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         self.check_alignment(buffer, position);
-        let content = &self.disk.device().tree.files[self.number];
+        let content = &self.disk.after_interlude().tree.files[self.number];
         if position as usize + buffer.len() > content.size() {
             return Err(io::Error::new(
                 ErrorKind::UnexpectedEof,
@@ -59,7 +59,7 @@ impl File for SimulatedFile {
     }
 
     fn write_at(&self, data: &[u8], position: u64) -> io::Result<()> {
-        let mut device = self.disk.device();
+        let mut device = self.disk.after_interlude();
         self.check_write(&device, data, position);
         let (path, length, crc) = (&self.path, data.len(), crc32fast::hash(data));
         device.admit(Operation::Write, format_args!("{path} {position}+{length} {crc:08x}"))?;
@@ -73,7 +73,7 @@ impl File for SimulatedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut device = self.disk.device();
+        let mut device = self.disk.after_interlude();
         device.admit(Operation::Sync, &self.path)?;
         device.try_sync(&self.path).inspect_err(|_| match self.access {
             Access::Read | Access::Write => device.tree.files[self.number].strand(),
@@ -91,7 +91,7 @@ impl File for SimulatedFile {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
-        let mut device = self.disk.device();
+        let mut device = self.disk.after_interlude();
         device.admit(Operation::Allocate, format_args!("{} {size}", self.path))?;
         let growth = (size as usize).saturating_sub(device.tree.files[self.number].size());
         if growth > device.free_bytes() {
@@ -102,7 +102,7 @@ impl File for SimulatedFile {
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(self.disk.device().tree.files[self.number].size() as u64)
+        Ok(self.disk.after_interlude().tree.files[self.number].size() as u64)
     }
 
     fn handle(&self) -> Option<Handle> {

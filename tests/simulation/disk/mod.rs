@@ -21,6 +21,9 @@ use ring::InFlight;
 use tree::{Node, Tree, missing};
 use versions::Luck;
 
+/// What another thread does while one waits for the disk.
+type Interlude = Box<dyn FnMut() + Send>;
+
 struct Device {
     tree: Tree,
     in_flight: Vec<InFlight>,
@@ -29,6 +32,7 @@ struct Device {
     capacity: Option<usize>,
     ignored: Option<Ignored>,
     trace: Vec<String>,
+    interlude: Option<Interlude>,
 }
 
 impl Device {
@@ -44,15 +48,34 @@ pub struct SimulatedDisk(Arc<Mutex<Device>>);
 
 impl SimulatedDisk {
     pub fn new(ignored: Option<Ignored>) -> Self {
-        let (tree, in_flight, trace) = (Tree::new(), Vec::new(), Vec::new());
-        let device =
-            Device { tree, in_flight, faults: Faults::none(), capacity: None, ignored, trace };
+        let (tree, in_flight, trace, interlude) = (Tree::new(), Vec::new(), Vec::new(), None);
+        let device = Device {
+            tree,
+            in_flight,
+            faults: Faults::none(),
+            capacity: None,
+            ignored,
+            trace,
+            interlude,
+        };
         Self(Arc::new(Mutex::new(device)))
     }
 
     /// The trace is wanted most after a panic.
     fn device(&self) -> MutexGuard<'_, Device> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn between_operations(&self, interlude: Option<Interlude>) {
+        self.device().interlude = interlude;
+    }
+
+    /// The device, for an operation before which another thread may get a turn.
+    fn after_interlude(&self) -> MutexGuard<'_, Device> {
+        let mut interlude = self.device().interlude.take();
+        interlude.iter_mut().for_each(|run| run());
+        self.between_operations(interlude);
+        self.device()
     }
 
     pub fn faults<T>(&self, visit: impl FnOnce(&mut Faults) -> T) -> T {
@@ -97,7 +120,7 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>> {
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         device.take_descriptor(path)?;
         let number = match (device.tree.find(path), access) {
             (Some(Node::File(number)), _) => number,
@@ -112,13 +135,13 @@ impl Disk for SimulatedDisk {
     }
 
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         device.take_descriptor(directory)?;
         Ok(device.tree.list(directory))
     }
 
     fn create_dir(&self, directory: &str) -> io::Result<()> {
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         let parents = directory.match_indices('/').map(|(slash, _)| &directory[..slash]);
         for path in parents.chain([directory]) {
             if device.tree.find(path).is_none() {
@@ -131,7 +154,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         let node = device.tree.find(from).ok_or_else(|| missing(from))?;
         device.admit(Operation::Rename, format_args!("{from} to {to}"))?;
         device.take_name(to)?;
@@ -145,13 +168,13 @@ impl Disk for SimulatedDisk {
         if let Node::Directory(_) = node {
             self.list(path)?.iter().try_for_each(|name| self.remove(&format!("{path}/{name}")))?;
         }
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         device.admit(Operation::Remove, path)?;
         device.tree.link(path, None)
     }
 
     fn sync_dir(&self, directory: &str) -> io::Result<()> {
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         device.take_descriptor(directory)?;
         device.admit(Operation::Sync, format_args!("{directory}/"))?;
         device.try_sync(format_args!("{directory}/"))?;
@@ -162,7 +185,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn sync_everything(&self) -> io::Result<()> {
-        let mut device = self.device();
+        let mut device = self.after_interlude();
         device.admit(Operation::Sync, "everything")?;
         device.try_sync("everything")?;
         device.tree.sync_everything();

@@ -82,7 +82,7 @@ impl Process<'_> {
                 }
                 let end = Some(end).filter(|end| self.now < *end);
                 let times = [self.deferred.wake_at, self.writer.deadline(), end];
-                self.wait_until(times.into_iter().flatten().fold(self.upkeep_at, Ord::min));
+                self.wait_until(times.into_iter().flatten().fold(self.threads.due_at, Ord::min));
             }
         }
         Err("the keeper never comes to rest".into())

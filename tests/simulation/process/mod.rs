@@ -1,5 +1,5 @@
-//! One life of a broker's store. The log, the upkeep, the scheduler, the readers and the disk
-//! take turns in an order that the seed picks.
+//! One life of a broker's store. The log, the indexer, maintenance, the scheduler, the readers and
+//! the disk take turns in an order that the seed picks.
 
 mod keeping;
 
@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 use ringmq::message::QueueOffset;
 use ringmq::store::commit_log::{Effect, IoId, Writer};
 use ringmq::store::shortage::Shortage;
-use ringmq::store::{Chore, FlushMode, Opened, ReadError, Reader, Report, Upkeep};
+use ringmq::store::{FlushMode, Opened, ReadError, Reader, Report};
 
 use crate::audit::{SlowPull, check_all, check_key, check_range};
 use crate::deferred::Holding;
 use crate::run::World;
+use crate::store_threads::StoreThreads;
 use crate::verdict::{Failure, Verdict, ensure};
 
 /// Under `async`, what is written is synced within this time.
 const SYNC_PROMISE: Duration = Duration::from_millis(500);
-/// An upkeep that asks to be called sooner than this is in the middle of something.
+/// Maintenance that asks to be called sooner than this is in the middle of something.
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// A store with no new input that is still busy after this many turns never will be idle.
 const MAX_IDLE_TURNS: usize = 10_000;
@@ -30,18 +31,16 @@ pub struct Process<'a> {
     world: &'a mut World,
     flush: FlushMode,
     writer: Writer,
-    upkeep: Upkeep,
+    threads: StoreThreads,
     reader: Reader,
     deferred: Holding,
     effects: Vec<Effect>,
-    chores: VecDeque<Chore>,
     reports: VecDeque<Report>,
     slow_pull: Option<SlowPull>,
     /// Only distances between instants reach the store, so they do not spoil a replay.
     now: Instant,
-    upkeep_at: Instant,
-    is_upkeep_busy: bool,
-    /// A real upkeep reads the clocks as it starts, so no leap comes before that.
+    is_maintenance_busy: bool,
+    /// The real maintenance reads the clocks as it starts, so no leap comes before that.
     has_read_clocks: bool,
 }
 
@@ -49,31 +48,36 @@ impl<'a> Process<'a> {
     pub fn new(world: &'a mut World, flush: FlushMode, opened: Opened) -> Self {
         let now = Instant::now();
         let deferred = Holding::new(&opened, world.checks, &world.model.latest, now);
-        let Opened { writer, upkeep, reader, .. } = opened;
+        let Opened { writer, indexer, maintenance, reader, .. } = opened;
         Self {
             world,
             flush,
             writer,
-            upkeep,
+            threads: StoreThreads::new(indexer, maintenance, now),
             reader,
             deferred,
             effects: Vec::new(),
-            chores: VecDeque::new(),
             reports: VecDeque::new(),
             slow_pull: None,
             now,
-            upkeep_at: now,
-            is_upkeep_busy: false,
+            is_maintenance_busy: false,
             has_read_clocks: false,
         }
     }
 
     /// The shares of the turns differ from life to life, so any party may fall far behind.
     pub fn serve(&mut self, turns: u32) -> Verdict {
-        let parties: [fn(&mut Self) -> Verdict<bool>; 6] =
-            [Self::append, Self::complete, Self::chore, Self::report, Self::wait, Self::read];
+        let parties: [fn(&mut Self) -> Verdict<bool>; 7] = [
+            Self::append,
+            Self::complete,
+            Self::index,
+            Self::maintain,
+            Self::report,
+            Self::wait,
+            Self::read,
+        ];
         let mut lots = Vec::new();
-        for (party, most) in parties.into_iter().zip([6, 12, 6, 6, 4, 1]) {
+        for (party, most) in parties.into_iter().zip([6, 12, 6, 6, 6, 4, 1]) {
             lots.extend(std::iter::repeat_n(party, self.world.random.usize(1..=most)));
         }
         if self.world.workload.held_percent > 0 {
@@ -151,7 +155,7 @@ impl<'a> Process<'a> {
 
     /// Lets time pass until the store has nothing left to do.
     fn rest(&mut self) -> Verdict {
-        self.wait_until(self.upkeep_at);
+        self.wait_until(self.threads.due_at);
         for _ in 0..MAX_IDLE_TURNS {
             self.finish_work()?;
             let Some(deadline) = self.writer.deadline() else { return Ok(()) };
@@ -166,19 +170,19 @@ impl<'a> Process<'a> {
         self.finish_work()?;
         ensure!(self.writer.is_closed(), "the writer does not close");
         ensure!(self.world.model.is_all_durable(), "the writer closed with work undone");
-        self.upkeep.close()?;
+        self.threads.maintenance.close()?;
         self.world.check_syncs()
     }
 
-    /// Does all that needs no time to pass but the pauses within the upkeep's work.
+    /// Does all that needs no time to pass but the pauses within maintenance's work.
     fn finish_work(&mut self) -> Verdict {
         for _ in 0..MAX_IDLE_TURNS {
             self.poll()?;
-            if !(self.complete()? | self.chore()? | self.report()?) {
-                if !self.is_upkeep_busy {
+            if !(self.complete()? | self.maintain()? | self.index()? | self.report()?) {
+                if !self.is_maintenance_busy {
                     return self.find_unindexed();
                 }
-                self.wait_until(self.upkeep_at);
+                self.wait_until(self.threads.due_at);
             }
         }
         Err("the store never comes to rest".into())
@@ -221,11 +225,10 @@ impl<'a> Process<'a> {
                         self.deferred.give_back(batch);
                     }
                 }
-                Effect::Chore(chore) => {
-                    if let Chore::Prepare(base) = chore {
-                        policy.add_segment(base);
-                    }
-                    self.chores.push_back(chore);
+                Effect::Index(frames) => self.threads.index_later(frames),
+                Effect::Prepare(request) => {
+                    policy.add_segment(request.base);
+                    self.threads.prepare(request);
                 }
             }
         }
@@ -266,16 +269,17 @@ impl<'a> Process<'a> {
         Ok(true)
     }
 
-    fn chore(&mut self) -> Verdict<bool> {
-        if self.chores.is_empty() && self.now < self.upkeep_at {
+    fn index(&mut self) -> Verdict<bool> {
+        Ok(self.threads.index(self.now, self.world.wall)?)
+    }
+
+    fn maintain(&mut self) -> Verdict<bool> {
+        let World { disk, random, wall, .. } = self.world;
+        if !self.threads.maintain((disk, random), (self.now, *wall), &mut self.reports)? {
             return Ok(false);
         }
-        let count = self.chores.len().min(self.world.random.usize(1..=3));
-        self.chores.drain(..count).for_each(|chore| self.upkeep.take(chore));
-        let mut report = |report| self.reports.push_back(report);
-        self.upkeep_at = self.upkeep.work(self.now, self.world.wall, &mut report)?;
         self.has_read_clocks = true;
-        self.is_upkeep_busy = self.upkeep_at < self.now + IDLE_PAUSE;
+        self.is_maintenance_busy = self.threads.due_at < self.now + IDLE_PAUSE;
         self.world.check_syncs()?;
         Ok(true)
     }

@@ -1,7 +1,6 @@
 //! A node's open store, with the replicator between it and the clients, as the log has them.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
 
 use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::{
@@ -11,7 +10,7 @@ use ringmq::message::{LogOffset, QueueKey, QueueOffset};
 use ringmq::store::catalog::{Change, Roster};
 use ringmq::store::commit_log::{Batch, Effect, IoId, Writer};
 use ringmq::store::replica::ReplicaState;
-use ringmq::store::{Applied, Chore, Config, FlushMode, Opened, Reader, Report, Upkeep};
+use ringmq::store::{Applied, Config, FlushMode, Opened, Reader, Report};
 
 use super::cluster::World;
 use super::lineage::Point;
@@ -19,6 +18,7 @@ use super::model::{Extent, Promise};
 use crate::audit::check_retained;
 use crate::disk::SimulatedDisk;
 use crate::ledger::{Append, Ledger, Summary};
+use crate::store_threads::StoreThreads;
 use crate::verdict::{Verdict, ensure};
 
 /// The origins of batches.
@@ -33,10 +33,8 @@ pub struct Process {
     pub writer: Writer,
     pub replicator: Replicator<PeerId>,
     pub reader: Reader,
-    upkeep: Upkeep,
-    upkeep_at: Instant,
+    threads: StoreThreads,
     effects: Vec<Effect>,
-    chores: VecDeque<Chore>,
     reports: VecDeque<Report>,
 
     pub roster: Roster,
@@ -72,7 +70,7 @@ impl Process {
         let memory_bytes = 1 << world.random.u32(13..22);
         let settings = Settings { mode: world.mode, flush: config.flush, memory_bytes };
         let replicator = Replicator::new(&mut opened, state.clone(), settings, world.now)?;
-        let Opened { writer, upkeep, reader, catalog, queues, .. } = opened;
+        let Opened { writer, indexer, maintenance, reader, catalog, queues, .. } = opened;
         let mut process = Self {
             disk,
             config,
@@ -82,10 +80,8 @@ impl Process {
             writer,
             replicator,
             reader,
-            upkeep,
-            upkeep_at: world.now,
+            threads: StoreThreads::new(indexer, maintenance, world.now),
             effects: Vec::new(),
-            chores: VecDeque::new(),
             reports: VecDeque::new(),
             roster: catalog.roster,
             is_enrolling: false,
@@ -175,7 +171,8 @@ impl Process {
         for effect in std::mem::take(&mut self.effects) {
             match effect {
                 Effect::Io(io) => self.disk.submit(io),
-                Effect::Chore(chore) => self.chores.push_back(chore),
+                Effect::Index(frames) => self.threads.index_later(frames),
+                Effect::Prepare(request) => self.threads.prepare(request),
                 Effect::Commit(commit) => {
                     let written = commit.contents.end.into();
                     let is_durable = self.config.flush == FlushMode::Sync;
@@ -273,11 +270,10 @@ impl Process {
             Some(Report::Admission(admission)) => self.writer.admit(admission, world.wall),
             Some(Report::EndSegment(base)) => self.writer.end_segment(base),
             Some(Report::Minimums(_)) => {}
-            None if self.chores.is_empty() && world.now < self.upkeep_at => return Ok(false),
             None => {
-                self.chores.drain(..).for_each(|chore| self.upkeep.take(chore));
-                let mut report = |report| self.reports.push_back(report);
-                self.upkeep_at = self.upkeep.work(world.now, world.wall, &mut report)?;
+                let (disk, time) = ((&self.disk, &mut world.random), (world.now, world.wall));
+                let has_maintained = self.threads.maintain(disk, time, &mut self.reports)?;
+                return Ok(self.threads.index(world.now, world.wall)? || has_maintained);
             }
         }
         self.learn_outcomes(world);

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::discovery::{Complaint, Master, RETRY_EVERY};
-use super::{LOOK_EVERY, ReplicationService, calls};
+use super::{ReplicationService, calls};
 use crate::broker::api::Error;
 use crate::broker::features::replication::identity::{Own, give_way, holder_of};
 use crate::broker::features::replication::{Progress, Report, Upstream, Verdict, Welcome};
@@ -158,9 +158,7 @@ impl ReplicationService {
         loop {
             let has_room = |it: &Progress| cursor.frame - it.written <= WINDOW_BYTES;
             drop(progress.wait_for(has_room).await);
-            while self.config.budget.unapplied.free() == 0 {
-                sleep(LOOK_EVERY).await;
-            }
+            self.lookups.await_store(|| self.config.budget.unapplied.free() > 0).await;
             let reply = master.ask(&calls::fetch(cursor)).await?;
             let (next, next_segment_bytes) =
                 calls::read_loaded(&reply).map_err(io::Error::other)?;

@@ -99,7 +99,8 @@ impl Writer {
 
         let blocks = frame.blocks.freeze();
         self.tail_block = blocks.slice(blocks.len() - BLOCK..);
-        let contents = Arc::new(Applied { end: self.submitted, ..frame.contents });
+        let segment_end = frame.segment.header.end();
+        let contents = Arc::new(Applied { end: self.submitted, segment_end, ..frame.contents });
         let flight = Flight {
             segment: frame.segment,
             frame_offset: frame.header.offset,

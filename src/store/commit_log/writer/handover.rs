@@ -1,4 +1,4 @@
-//! Durable frames go to the upkeep in lots, so that it is not woken for each one.
+//! Durable frames go to the indexer in lots, so that it is not woken for each one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,13 +7,13 @@ use crate::message::LogOffset;
 use crate::store::Applied;
 
 /// A lot is due when it is this old or this large. Indexing one takes well under 100 µs, which is
-/// how long it holds up whatever shares the upkeep's CPU.
+/// how long it holds up whatever shares the indexer's CPU.
 const MAX_AGE: Duration = Duration::from_millis(10);
 const MAX_BYTES: usize = 64 << 10;
 
-/// The frames that are written, and that the upkeep has not been given.
+/// The frames that are written, and that the indexer has not been given.
 pub struct Unindexed {
-    /// The upkeep has been given all before this.
+    /// The indexer has been given all before this.
     pub start: LogOffset,
     pub frames: Vec<Arc<Applied>>,
 }

@@ -18,9 +18,9 @@ pub use self::handover::Unindexed;
 use super::copier::Copier;
 use super::framer::NextSegment;
 use super::zeroing::Zeroing;
-use super::{Bar, Batch, Effect, Flaw, Framer, Position, Segment, Shipment};
+use super::{Bar, Batch, Effect, Flaw, Framer, Position, Segment, SegmentRequest, Shipment};
 use crate::message::{LogOffset, Timestamp};
-use crate::store::{Chore, Config, FlushMode};
+use crate::store::{Config, FlushMode};
 
 /// After this long without a write, an empty frame records that the last records are durable.
 const MARK_AFTER: Duration = Duration::from_secs(2);
@@ -106,13 +106,13 @@ impl Writer {
         self.place(now);
     }
 
-    /// Takes the upkeep's answer to [`Chore::Prepare`]. After an error it tries again by itself.
+    /// Takes the answer to [`Effect::Prepare`]. After an error, maintenance tries again by itself.
     pub fn next_segment(&mut self, segment: Result<Arc<Segment>, Arc<str>>, now: Timestamp) {
         self.framer.next_segment = segment.map_or_else(NextSegment::Failed, NextSegment::Ready);
         self.place(now);
     }
 
-    /// Takes the upkeep's word on whether messages may be stored.
+    /// Takes maintenance's word on whether messages may be stored.
     pub fn admit(&mut self, admission: Result<(), Arc<str>>, now: Timestamp) {
         self.framer.admission = admission;
         self.place(now);
@@ -219,7 +219,7 @@ impl Writer {
         self.answer(now, effects);
         self.sync(now, effects);
         if let Some(frames) = self.handover.take_due(now, self.closing) {
-            effects.push(Effect::Chore(Chore::Apply(frames)));
+            effects.push(Effect::Index(frames));
         }
         self.ask_for_segment(effects);
     }
@@ -244,8 +244,8 @@ impl Writer {
         let masters_size = self.copier.next_segment_bytes;
         if in_use && self.requested < current.end() && (masters_size.is_some() || !self.is_mute()) {
             self.requested = current.end();
-            effects.extend(masters_size.map(|bytes| Effect::Chore(Chore::SegmentBytes(bytes))));
-            effects.push(Effect::Chore(Chore::Prepare(current.end())));
+            effects
+                .push(Effect::Prepare(SegmentRequest { base: current.end(), bytes: masters_size }));
         }
     }
 
@@ -280,7 +280,7 @@ impl Writer {
             && self.unmarked.is_none()
     }
 
-    /// Whether all that was appended is durable, marked so, answered and with the upkeep.
+    /// Whether all that was appended is durable, marked so, answered and with the indexer.
     pub fn is_closed(&self) -> bool {
         self.closing
             && self.is_settled()

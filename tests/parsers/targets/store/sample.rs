@@ -120,8 +120,12 @@ fn push_message(batch: &mut Batch, queue: QueueKey, next: &mut QueueOffset) {
     *next += 1;
 }
 
-/// Does the writer's I/O and chores, and lets time pass, until it has nothing left to do.
-fn settle(Opened { writer, upkeep, .. }: &mut Opened, now: &mut Instant, wall: Timestamp) {
+/// Does the writer's I/O and the store's other work, and lets time pass, until it has nothing left to do.
+fn settle(
+    Opened { writer, indexer, maintenance, .. }: &mut Opened,
+    now: &mut Instant,
+    wall: Timestamp,
+) {
     let mut effects = Vec::new();
     loop {
         writer.poll(*now, &mut effects);
@@ -130,17 +134,18 @@ fn settle(Opened { writer, upkeep, .. }: &mut Opened, now: &mut Instant, wall: T
             *now = deadline;
         }
         for effect in std::mem::take(&mut effects) {
-            if let Effect::Io(io) = effect {
-                writer.complete(io.id, perform(&io), *now, &mut effects).unwrap();
-            } else if let Effect::Chore(chore) = effect {
-                let mut report = |report| {
-                    if let Report::Segment(segment) = report {
-                        writer.next_segment(segment, wall);
-                    }
-                };
-                upkeep.take(chore);
-                upkeep.work(*now, wall, &mut report).unwrap();
+            match effect {
+                Effect::Io(io) => writer.complete(io.id, perform(&io), *now, &mut effects).unwrap(),
+                Effect::Index(frames) => _ = indexer.apply(&frames, *now, wall).unwrap(),
+                Effect::Prepare(request) => maintenance.prepare(request),
+                Effect::Commit(_) | Effect::Answer(..) => {}
             }
+            let mut report = |report| {
+                if let Report::Segment(segment) = report {
+                    writer.next_segment(segment, wall);
+                }
+            };
+            maintenance.work(*now, wall, &mut report).unwrap();
         }
     }
 }

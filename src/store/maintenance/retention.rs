@@ -3,25 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Config, OffsetTable};
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset};
-
-/// From each segment's base to its end.
-pub(super) type Extents = BTreeMap<LogOffset, LogOffset>;
+use crate::store::commit_log::segment::Extents;
+use crate::store::{Config, OffsetTable};
 
 /// The most that the log's files may take: the limit, the segment in use and the next.
 pub(super) fn budget_bytes(config: &Config) -> u64 {
     config.retention_bytes.map_or(u64::MAX, |limit| limit.saturating_add(2 * config.segment_bytes))
 }
 
-pub(super) fn span(extents: &Extents) -> Range<LogOffset> {
-    let ends = extents.first_key_value().zip(extents.last_key_value());
-    ends.map(|((&start, _), (_, &end))| start..end).expect("the log always has a segment")
-}
-
 /// The oldest base that leaves room for `incoming_bytes` more, or the newest if none does.
 pub(super) fn start_by_size(extents: &Extents, config: &Config, incoming_bytes: u64) -> LogOffset {
-    let least = (span(extents).end.0 + incoming_bytes).saturating_sub(budget_bytes(config));
+    let end = extents.values().next_back().map_or(0, |end| end.0);
+    let least = (end + incoming_bytes).saturating_sub(budget_bytes(config));
     let first = extents.range(LogOffset(least)..).next().or(extents.last_key_value());
     first.map_or(LogOffset(0), |(&base, _)| base)
 }

@@ -8,11 +8,11 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::commit_log::Segment;
-use super::commit_log::segment::{self, Header, SPARE};
-use super::disk::{Access, Disk};
-use super::shortage::lacks_space;
 use crate::message::LogOffset;
+use crate::store::commit_log::Segment;
+use crate::store::commit_log::segment::{self, Header, SPARE};
+use crate::store::disk::{Access, Disk};
+use crate::store::shortage::lacks_space;
 
 #[derive(Default)]
 pub(super) struct Spares {

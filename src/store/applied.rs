@@ -1,0 +1,114 @@
+//! What frames hold, in the form in which the broker's threads pass it on.
+
+use super::catalog::Change;
+use super::commit_log::Position;
+use super::consume_queue::Entry;
+use super::deferred::{DeferredId, EncodedMessage};
+use super::key_index::Key;
+use crate::message::record::Record;
+use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
+
+/// Where one message is, in its queue and in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Descriptor {
+    pub queue: QueueKey,
+    pub queue_offset: QueueOffset,
+    pub entry: Entry,
+}
+
+impl Descriptor {
+    #[inline]
+    pub(super) fn of(topic: TopicId, record: &Record) -> Self {
+        Self::tagged(topic, record, record.tag_hash())
+    }
+
+    #[inline]
+    pub(super) fn tagged(topic: TopicId, record: &Record, tag: TagHash) -> Self {
+        let (stamps, size) = (record.stamps(), record.as_bytes().len() as u32);
+        Self {
+            queue: QueueKey { topic, queue: record.queue() },
+            queue_offset: stamps.queue_offset,
+            entry: Entry { log_offset: stamps.log_offset, size, tag },
+        }
+    }
+}
+
+/// The contents of one or more consecutive frames.
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    pub messages: Vec<Descriptor>,
+    pub keys: Vec<Key>,
+    /// All but the deferrals, which need their log offsets and are in `deferred`.
+    pub changes: Vec<Change>,
+    pub deferred: Vec<(DeferredId, EncodedMessage)>,
+    /// The store times of the first and the last message, if there is one. Those between them rise.
+    pub first_stored_at: Timestamp,
+    pub stored_at: Timestamp,
+    /// In frames that a slave has joined: where those begin that follow the last to await a slave.
+    pub quiet_from: Option<LogOffset>,
+    /// Where the log goes on.
+    pub end: Position,
+    /// The end of the segment that the frames are in.
+    pub segment_end: LogOffset,
+}
+
+impl Applied {
+    /// About how much memory it keeps in use until it has been applied.
+    pub fn weight(&self) -> usize {
+        let deferred: usize = self.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
+        let offsets = self.changes.iter().map(|change| match change {
+            Change::Offsets(offsets) => size_of_val(offsets.as_slice()),
+            _ => 0,
+        });
+        let records = 64 * (self.messages.len() + self.changes.len());
+        256 + records + 16 * self.keys.len() + deferred + offsets.sum::<usize>()
+    }
+
+    /// When its last deferred message was stored.
+    pub(super) fn last_deferred_at(&self) -> Option<Timestamp> {
+        Some(self.deferred.last()?.1.record()?.stamps().stored_at)
+    }
+
+    /// Whether its messages begin with an earlier store time than `last`.
+    pub(super) fn steps_back_from(&self, last: Timestamp) -> bool {
+        !self.messages.is_empty() && self.first_stored_at < last
+    }
+
+    /// Adds the frames that follow, which do not step back.
+    pub(super) fn extend(&mut self, later: Self) {
+        let quiet_from = self.quiet_from.unwrap_or(self.end.offset);
+        self.quiet_from = (!later.awaits_slave()).then_some(quiet_from);
+        let before = self.messages.len() as u32;
+        if before == 0 {
+            self.first_stored_at = later.first_stored_at;
+        }
+        self.keys
+            .extend(later.keys.iter().map(|&key| Key { message: before + key.message, ..key }));
+        self.messages.extend(later.messages);
+        self.changes.extend(later.changes);
+        self.deferred.extend(later.deferred);
+        (self.stored_at, self.end) = (self.stored_at.max(later.stored_at), later.end);
+    }
+
+    /// Whether any of it is committed only once a required slave has it.
+    pub fn awaits_slave(&self) -> bool {
+        !self.messages.is_empty()
+            || !self.deferred.is_empty()
+            || self.changes.iter().any(Change::awaits_slave)
+    }
+
+    /// Whether it deletes a topic or a group.
+    pub fn deletes(&self) -> bool {
+        let deletes = |it| matches!(it, &Change::DeleteTopic { .. } | &Change::DeleteGroup { .. });
+        self.changes.iter().any(deletes)
+    }
+
+    pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
+        match change {
+            Change::Defer(deferral) => {
+                self.deferred.push((deferral.deferred_id(at), deferral.encoded))
+            }
+            change => self.changes.push(change),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Applies durable frames to the [`State`](super::state::State), which makes their messages
+//! readable through the indexes.
+//!
+//! The indexer is fed the writer's frames, in order, and the time. It touches no file, and waits
+//! for no thread that does: what is to be written stays in memory for
+//! [`Maintenance`](super::Maintenance).
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::clock::{self, Reading};
+use super::state::{OVERDUE, Shared};
+use super::{Applied, reserve};
+use crate::message::Timestamp;
+
+/// Maintenance is woken at the latest when the reserve has to grow by this much.
+const WAKE_BYTES: u64 = 256 << 10;
+
+/// How soon maintenance should deal with what has been indexed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Its next regular round will do.
+    Low,
+    Due,
+    /// Memory is filling up, so the log should run only a little further until a round has ended.
+    Overdue,
+}
+
+pub struct Indexer {
+    store: Arc<Shared>,
+    /// What frames have added to the reserve since maintenance was last due.
+    unannounced_bytes: u64,
+}
+
+impl Indexer {
+    pub(super) fn new(store: Arc<Shared>) -> Self {
+        Self { store, unannounced_bytes: 0 }
+    }
+
+    /// An error means that the log is damaged, and is final.
+    pub fn apply(
+        &mut self,
+        frames: &[Arc<Applied>],
+        now: Instant,
+        wall: Timestamp,
+    ) -> io::Result<Urgency> {
+        let (config, mut state) = (&self.store.config, self.store.state());
+        state.follow_clock(Reading { instant: now, wall }, config);
+        for frame in frames {
+            let last = state.ages.last_stored_at();
+            if frame.steps_back_from(last) {
+                tracing::warn!(
+                    "store times go back by {} at log offset {}, since the clock was set back",
+                    clock::distance(last, frame.first_stored_at),
+                    frame.messages[0].entry.log_offset
+                );
+            }
+            state.apply(frame)?;
+            self.unannounced_bytes += reserve::bytes_for(frame);
+        }
+        self.store.segments.set_indexed(state.position.offset);
+
+        let need = state.checkpoint_need(config);
+        let is_due = need >= 1.0
+            || self.unannounced_bytes >= WAKE_BYTES.min(config.reserve_bytes / 4)
+            || frames.iter().any(|it| it.deletes() || it.end.offset > it.segment_end);
+        if !is_due {
+            return Ok(Urgency::Low);
+        }
+        self.unannounced_bytes = 0;
+        Ok(if need >= OVERDUE { Urgency::Overdue } else { Urgency::Due })
+    }
+}
