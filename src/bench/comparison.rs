@@ -1,6 +1,6 @@
 //! How one result differs from another, and whether it is worse by more than a threshold.
 
-use super::report::format;
+use super::format;
 use super::result::{Latency, Results, Run};
 use super::sweep::kept_up;
 use crate::metrics::Stage;

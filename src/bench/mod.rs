@@ -18,6 +18,7 @@ mod worker;
 // Results.
 pub mod comparison;
 mod files;
+pub mod format;
 pub mod report;
 pub mod result;
 pub mod sweep;

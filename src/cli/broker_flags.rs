@@ -10,7 +10,6 @@ use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::access::{GuardFlags, PeerFlags};
-use super::config::ConfigFlag;
 use super::log_dir;
 use super::values::{self, Advertised, NameServers};
 use crate::access::Security;
@@ -59,6 +58,16 @@ fn retention(text: &str) -> Result<Retention, String> {
     let time = values::positive_duration(text);
     time.map(|time| Retention(Some(time)))
         .map_err(|problem| format!("{problem}; 'forever' keeps all"))
+}
+
+pub const FILE_FLAG: &str = "config";
+
+#[derive(Debug, Args)]
+pub struct ConfigFlag {
+    /// Read settings from a TOML file, or from Apache's broker.conf. Flags and variables such as
+    /// RINGMQ_DATA_DIR count before it
+    #[arg(id = FILE_FLAG, long = FILE_FLAG, value_name = "FILE")]
+    _file: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

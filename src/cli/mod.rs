@@ -34,9 +34,9 @@ use clap_complete::Shell;
 
 use self::access::AccessCommand;
 use self::bench::BenchCommand;
-use self::broker_flags::{BrokerFlags, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
+use self::broker_flags::{BrokerFlags, ConfigFlag, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 use self::cluster::ClusterCommand;
-use self::config::{ConfigCommand, ConfigFlag};
+use self::config::ConfigCommand;
 use self::consume::ConsumeCommand;
 use self::doctor::DoctorCommand;
 use self::group::GroupCommand;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::escape::escape;
-pub use crate::bench::report::format::thousands as grouped;
+pub use crate::bench::format::thousands as grouped;
 
 /// The first column is aligned to the left, and the others to the right.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {

@@ -24,7 +24,7 @@ pub enum FrameError {
     TooManyFields,
 }
 
-/// A piece of text: in the header itself or, if it held escapes, in the decoder. A span is one
+/// A piece of text: in the header itself or, if it had escapes, in the decoder. A span is one
 /// word, so that it travels in a register.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span(u64);

@@ -68,7 +68,7 @@ impl<T> Inbox<T> {
 }
 
 #[cfg(test)]
-#[allow(clippy::duplicate_mod, reason = "the same protocol, on the model checker's atomics")]
+#[allow(clippy::duplicate_mod, reason = "the same flag, on the model checker's atomics")]
 #[path = "."]
 mod model {
     use loom::sync::Arc;

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::format::{self, bytes, grouped, known, seconds};
 use super::roster::{self, Entry};
+use crate::bench::format::{self, bytes, grouped, known, seconds};
 use crate::bench::result::Run;
 
 /// A heading, and how to read its value from a run that has one.

@@ -3,7 +3,6 @@
 mod chart;
 mod details;
 mod differences;
-pub mod format;
 mod plots;
 mod roster;
 mod scale;
@@ -14,6 +13,7 @@ mod tests;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::format;
 use super::result::Results;
 use roster::Entry;
 

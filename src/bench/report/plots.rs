@@ -4,9 +4,9 @@
 use maud::{Markup, html};
 
 use super::chart::{self, Axes, Line, Pen};
-use super::format;
 use super::roster::{self, Entry};
 use super::scale::{self, NINES, Scale};
+use crate::bench::format;
 use crate::bench::result::{Interval, Latency, Run};
 use crate::metrics::Distribution;
 

@@ -1,7 +1,7 @@
 //! Gives each run the name and the pen by which the whole page knows it.
 
 use super::chart::Pen;
-use super::format;
+use crate::bench::format;
 use crate::bench::result::{Results, Run};
 
 pub struct Entry<'a> {

@@ -100,8 +100,8 @@ fn enclosing(rising: impl Iterator<Item = f64>, low: f64, high: f64) -> Vec<f64>
 
 #[cfg(test)]
 mod tests {
-    use super::super::format::{micros, short};
     use super::*;
+    use crate::bench::format::{micros, short};
 
     fn labels(scale: &Scale) -> String {
         scale.ticks().map(|(_, label)| label).collect::<Vec<_>>().join(", ")

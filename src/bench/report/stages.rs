@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::format::{self, ABSENT};
 use super::roster::Entry;
+use crate::bench::format::{self, ABSENT};
 use crate::metrics::Stage;
 
 pub fn table(entries: &[Entry]) -> Markup {

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::format::{self, ABSENT};
 use super::roster::{self, Entry};
+use crate::bench::format::{self, ABSENT};
 use crate::bench::result::{Faults, Latency};
 
 const PERCENTILES: [&str; 4] = ["p50", "p99", "p99.9", "max"];

@@ -17,25 +17,17 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
 
 pub use self::check::ConfigCommand;
 use self::key::Key;
 use self::objections::Objection;
+use super::broker_flags::FILE_FLAG;
 use super::escape::escape;
 use super::{Cli, idle};
 use crate::runtime::user_file::{self, Malformed};
 
 const MAX_FILE_MIB: u64 = 1;
-const FILE_FLAG: &str = "config";
-
-#[derive(Debug, Args)]
-pub struct ConfigFlag {
-    /// Read settings from a TOML file, or from Apache's broker.conf. Flags and variables such as
-    /// RINGMQ_DATA_DIR count before it
-    #[arg(id = FILE_FLAG, long = FILE_FLAG, value_name = "FILE")]
-    _file: Option<PathBuf>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Server {
