@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ringmq::broker::features::filter::sql::Program;
+use ringmq::broker::features::filter::sql::compile;
 
 const MAX_SHOWN: usize = 20;
 
 /// What is wrong with RingMQ's treatment of `source`, if anything.
 fn difference(source: &str, apache: &str, messages: &[String]) -> Option<String> {
-    match (Program::compile(source), apache) {
+    match (compile(source), apache) {
         (_, "zero") | (Err(_), "refused" | "unfinished") => None,
         (Ok(_), "refused" | "unfinished") => Some(format!("is accepted, and by Apache {apache}")),
         (Err(mistake), _) => Some(format!("is refused {mistake}")),

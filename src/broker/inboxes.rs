@@ -17,7 +17,7 @@ use super::features::deferred::DeferredCommand;
 use super::features::owners::Owners;
 use super::features::queues::{MessageRef, QueueStats, Request, Reset, Update};
 use super::features::replication::{Hello, Progress, Role, SlaveState, Welcome};
-use super::features::traffic::{Key, Summary, Tally, Total};
+use super::features::traffic::{CounterKey, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
 use crate::metrics::Measurements;
 use crate::net::listener::Permit;
@@ -77,10 +77,10 @@ pub enum ShardQuery {
     /// Looks at up to so many offsets and as many counters.
     Consumption(usize, Responder<Consumption>),
     /// The last minute, hour and day of each counter, and whether there is no room for another.
-    Tallies(Arc<[Key]>, Responder<(Vec<Option<[Tally; 3]>>, bool)>),
+    Tallies(Arc<[CounterKey]>, Responder<(Vec<Option<[Tally; 3]>>, bool)>),
     /// The same for all topics together: messages in if true, and messages out if false.
     BrokerTallies(bool, Responder<[Tally; 3]>),
-    Totals(Arc<[Key]>, Responder<Vec<Total>>),
+    Totals(Arc<[CounterKey]>, Responder<Vec<Total>>),
     Summary(Responder<Summary>),
     /// The messages that found no room for a counter.
     Uncounted(Responder<u64>),

@@ -5,9 +5,8 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::groups::members::{ENTRY_BYTES, SILENCE, no_room};
-use crate::broker::api::Error;
-use crate::broker::api::{Peer, PeerId};
+use super::groups::members::{ENTRY_BYTES, HEARTBEAT_TIMEOUT, no_room};
+use crate::broker::api::{Error, Peer, PeerId};
 use crate::runtime::memory::Charge;
 
 const MAX_GROUPS: usize = 1024;
@@ -15,7 +14,7 @@ const MAX_GROUPS: usize = 1024;
 /// One producer group on one connection.
 pub struct Producer {
     pub peer: Arc<Peer>,
-    /// None while it is known only from a half message, since its heartbeat may be 30 s away.
+    /// None while the producer is known only from a half message, as a heartbeat may be 30 s away.
     pub client_id: Option<Arc<str>>,
     pub heard_at: Instant,
     _charge: Charge,
@@ -99,7 +98,10 @@ impl Producers {
     pub fn expire(&mut self, now: Instant) {
         let mut silent = Vec::new();
         for (group, all) in &self.groups {
-            let gone = all.producers.values().filter(|producer| producer.heard_at + SILENCE <= now);
+            let gone = all
+                .producers
+                .values()
+                .filter(|producer| producer.heard_at + HEARTBEAT_TIMEOUT <= now);
             silent.extend(gone.map(|producer| (producer.peer.id, group.clone())));
         }
         silent.into_iter().for_each(|(peer, group)| self.leave(peer, &group));
@@ -117,8 +119,8 @@ impl Producers {
         self.groups.get(group).into_iter().flat_map(|group| group.producers.values())
     }
 
-    /// A producer of the group that `may` be asked, and keeps up with what it is sent. They take
-    /// turns, and those that have sent a heartbeat are preferred.
+    /// A producer of the group that `may` be asked, and keeps up with what it is sent. Producers
+    /// take turns, and those that have sent a heartbeat are preferred.
     pub fn any_of(&mut self, group: &str, may: impl Fn(&Peer) -> bool) -> Option<Arc<Peer>> {
         let group = self.groups.get_mut(group)?;
         let last = group.last_asked.unwrap_or(PeerId(u64::MAX));

@@ -16,19 +16,18 @@ pub enum Fate {
     DeadLetter,
 }
 
-/// For a message that is sent back after so many `retries`. The consumer may choose a `level`,
-/// leave it to the broker with 0, or give up with a negative one.
+/// Decides about a message that is sent back after so many `retries`. The consumer may choose a
+/// `level`, leave that to the broker with 0, or give up with a negative one.
 pub fn fate(retries: i32, max_retries: i32, level: i64) -> Fate {
     match level {
-        _ if retries >= max_retries => Fate::DeadLetter,
-        ..0 => Fate::DeadLetter,
+        _ if retries >= max_retries || level < 0 => Fate::DeadLetter,
         0 => Fate::Retry { level: FIRST_LEVEL + i64::from(retries.max(0)) },
         level => Fate::Retry { level },
     }
 }
 
-/// Whether a consumer's own send to its retry topic means that it has given up. That is the way
-/// of Java's orderly consumers.
+/// Whether a consumer's own send to its retry topic means that it has given up. Java's orderly
+/// consumers give up in that way.
 pub fn has_given_up(retries: i32, limit: RetryLimit, group: &Group) -> bool {
     let most = limit.max_retries.unwrap_or(group.max_retries);
     retries > most || (retries == most && !limit.counts_last_attempt)
@@ -43,7 +42,7 @@ pub struct Destination<'a> {
 }
 
 impl Destination<'_> {
-    /// The copy, and when it is due if not at once.
+    /// The copy and, for a retry, its due time.
     pub fn copy(
         &self,
         record: &Record,
@@ -64,17 +63,14 @@ impl Destination<'_> {
                 Some(levels.due(level, now)),
             ),
         };
-        let text = properties::amended(
-            record.properties(),
-            &[
-                ("RETRY_TOPIC", &kept("RETRY_TOPIC", record.topic_name())),
-                ("ORIGIN_MESSAGE_ID", &kept("ORIGIN_MESSAGE_ID", &own_id)),
-                ("DELAY", &level),
-                ("REAL_TOPIC", topic),
-                ("REAL_QID", &queue),
-            ],
-        );
-        let text = properties::fitted(text);
+        let added = [
+            ("RETRY_TOPIC", &*kept("RETRY_TOPIC", record.topic_name())),
+            ("ORIGIN_MESSAGE_ID", &kept("ORIGIN_MESSAGE_ID", &own_id)),
+            ("DELAY", &level),
+            ("REAL_TOPIC", topic),
+            ("REAL_QID", &queue),
+        ];
+        let text = properties::fitted(properties::amended(record.properties(), &added));
         let born_host = record.born_host();
         let original = record.draft(&born_host, self.store_host);
         let draft = Draft {

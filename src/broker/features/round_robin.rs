@@ -29,7 +29,7 @@ impl<K: Clone + Eq + Hash, T> RoundRobin<K, T> {
         self.items_of(key).push_front(item);
     }
 
-    /// The caller must add an item.
+    /// The caller must add an item to the queue that this returns.
     fn items_of(&mut self, key: K) -> &mut VecDeque<T> {
         let items = self.items.entry(key.clone()).or_default();
         if items.is_empty() {

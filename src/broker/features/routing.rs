@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::filter::{Filter, RecentFilters};
+use super::filter::Filter;
+use super::filter::recent::RecentFilters;
 use super::groups::subscriptions::Subscriptions;
 use super::queues::{Operation, Pull, Request};
-use super::send::refuse_internal;
-use super::topics::{check_queue, no_group};
+use super::topics::{check_queue, no_group, refuse_internal};
 use crate::broker::api::{
     CreateRequest, Error, PeerId, PullCommand, PullFilter, QueueCommand, QueueOperation,
 };
@@ -37,7 +37,7 @@ pub struct AutoCreate {
 pub enum Route {
     /// To the shard that owns the queue.
     Owner(Request),
-    /// The command can be routed once this exists.
+    /// The command can be routed once this topic or group exists.
     Create(CreateRequest),
 }
 

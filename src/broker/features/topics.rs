@@ -40,22 +40,15 @@ pub fn built_in(cluster: &str, broker: &str) -> Vec<Topic> {
 /// Gives the template topic this many queues. Topics that were made from it keep theirs.
 pub fn resize_template(catalog: &Catalog, queues: u32) -> Decision {
     let Some(template) = catalog.topic(TEMPLATE_TOPIC) else { return Ok(None) };
-    write_topic(
-        catalog,
-        Topic { read_queues: queues, write_queues: queues, ..Topic::clone(template) },
-    )
+    let topic = Topic { read_queues: queues, write_queues: queues, ..Topic::clone(template) };
+    write_topic(catalog, topic)
 }
 
 /// `queues` is how many of the topic's queues count for the command.
 #[inline]
 pub fn check_queue(topic: &Topic, queue: u32, queues: u32) -> Result<(), Error> {
-    if queue < queues {
-        return Ok(());
-    }
-    Err(Error::invalid(format_args!(
-        "there is no queue {queue}: topic {} has {queues}",
-        topic.name
-    )))
+    let why = || format!("there is no queue {queue}: topic {} has {queues}", topic.name);
+    if queue < queues { Ok(()) } else { Err(Error::InvalidArgument(why())) }
 }
 
 pub fn no_group(name: &str) -> Error {
@@ -73,10 +66,8 @@ pub fn inherit_topic(catalog: &Catalog, name: &str, template: &str, queues: i32)
         return Ok(None);
     }
     let Some(template) = catalog.topic(template).filter(|topic| topic.perm & INHERIT != 0) else {
-        return Err(Error::NoTopic(
-            name.into(),
-            ", and the send names no template to create it from",
-        ));
+        let why = ", and the send names no template to create it from";
+        return Err(Error::NoTopic(name.into(), why));
     };
     let queues = (queues.max(1) as u32).min(template.write_queues);
     let topic = plain_topic(name, queues, template.perm & !INHERIT);
@@ -106,12 +97,8 @@ fn write_topic(catalog: &Catalog, mut topic: Topic) -> Decision {
 }
 
 fn check_queue_count(queues: u32) -> Result<(), Error> {
-    if queues > MAX_QUEUES {
-        return Err(Error::invalid(format_args!(
-            "a topic has at most {MAX_QUEUES} queues, not {queues}"
-        )));
-    }
-    Ok(())
+    let why = || format!("a topic has at most {MAX_QUEUES} queues, not {queues}");
+    if queues <= MAX_QUEUES { Ok(()) } else { Err(Error::InvalidArgument(why())) }
 }
 
 /// The queues of all topics together.
@@ -151,23 +138,21 @@ fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Re
             attributes.remove(key);
             continue;
         }
-        match edit.strip_prefix('+').and_then(|pair| pair.split_once('=')) {
-            Some(("message.type", "MIXED")) => {
+        let (key, value) =
+            edit.strip_prefix('+').and_then(|it| it.split_once('=')).unwrap_or_default();
+        match (key, value) {
+            ("message.type", "MIXED") => {
                 return Err(Error::invalid("a topic cannot have message.type=MIXED"));
             }
-            Some(
-                pair @ ((
-                    "message.type",
-                    "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION",
-                )
-                | ("queue.type", "SimpleCQ")
-                | ("cleanup.policy", "DELETE")),
-            ) => drop(attributes.insert(pair.0.into(), pair.1.into())),
+            ("message.type", "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION")
+            | ("queue.type", "SimpleCQ")
+            | ("cleanup.policy", "DELETE") => attributes.insert(key.into(), value.into()),
             _ => {
-                let remark = format_args!("the topic attribute {edit:?} is not supported");
-                return Err(Error::failed(remark));
+                return Err(Error::Failed(format!(
+                    "the topic attribute {edit:?} is not supported"
+                )));
             }
-        }
+        };
     }
     Ok(())
 }
@@ -177,6 +162,11 @@ pub fn delete_topic(catalog: &Catalog, name: &str) -> Decision {
     Ok(catalog
         .topic(name)
         .map(|topic| Change::DeleteTopic { id: topic.id, name: topic.name.clone() }))
+}
+
+pub fn refuse_internal(topic: &str) -> Result<(), Error> {
+    let why = || format!("{topic} is a system topic, which clients cannot send to");
+    if names::is_internal(topic) { Err(Error::Forbidden(why())) } else { Ok(()) }
 }
 
 fn refuse_system(name: &str) -> Result<(), Error> {
@@ -225,7 +215,7 @@ pub fn usual_group(name: &str, now: Timestamp) -> Group {
     }
 }
 
-/// Creates a group with these settings. One that exists keeps its id, its age and its resets.
+/// Creates a group with these settings. A group that exists keeps its id, its age and its resets.
 pub fn put_group(catalog: &Catalog, mut group: Group) -> Decision {
     names::group(group.name.as_bytes())?;
     check_queue_count(group.retry_queues)?;
@@ -256,13 +246,11 @@ pub fn delete_group(catalog: &Catalog, name: &str, keep_offsets: bool) -> Decisi
     Ok(group.map(|it| Change::DeleteGroup { id: it.id, name: it.name.clone(), keep_offsets }))
 }
 
-/// Creates the retry topic of a group that exists. Consumers subscribe to it from the start.
+/// Creates the retry topic of a group that exists. Consumers subscribe to that topic at once.
 pub fn ensure_retry_topic(catalog: &Catalog, group: &str) -> Decision {
     let Some(group) = catalog.group(group) else { return Ok(None) };
-    ensure_topic(
-        catalog,
-        plain_topic(&names::retry_topic(&group.name), group.retry_queues, READ | WRITE),
-    )
+    let name = names::retry_topic(&group.name);
+    ensure_topic(catalog, plain_topic(&name, group.retry_queues, READ | WRITE))
 }
 
 pub fn ensure_dead_letter_topic(catalog: &Catalog, group: &str) -> Decision {

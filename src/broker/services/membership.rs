@@ -70,13 +70,11 @@ impl MembershipService {
         client_id: &str,
         membership: &Membership,
     ) -> Result<(), Error> {
-        self.change(|all, now, effects| all.heartbeat(peer, client_id, membership, now, effects))
+        self.change(|all, now| all.heartbeat(peer, client_id, membership, now))
     }
 
     pub fn leave(self: &Rc<Self>, peer: PeerId, client_id: &str, group: &str) {
-        self.change(|all, now, effects| {
-            all.unregister(&(client_id.into(), peer), group, now, effects)
-        });
+        self.change(|all, now| all.unregister(&(client_id.into(), peer), group, now));
     }
 
     pub fn add_producer(
@@ -103,7 +101,7 @@ impl MembershipService {
 
     pub fn disconnected(self: &Rc<Self>, peer: PeerId) {
         self.producers().disconnected(peer);
-        self.change(|all, now, effects| all.disconnected(peer, now, effects));
+        self.change(|all, now| all.disconnected(peer, now));
     }
 
     async fn expire_forever(self: Rc<Self>) {
@@ -116,12 +114,10 @@ impl MembershipService {
     }
 
     /// Changes the members, and carries out the effects.
-    fn change<T>(
-        self: &Rc<Self>,
-        change: impl FnOnce(&mut Members, Instant, &mut Vec<Effect>) -> T,
-    ) -> T {
-        let (mut members, mut effects) = (self.members.borrow_mut(), Vec::new());
-        let outcome = change(&mut members, Instant::now(), &mut effects);
+    fn change<T>(self: &Rc<Self>, change: impl FnOnce(&mut Members, Instant) -> T) -> T {
+        let mut members = self.members.borrow_mut();
+        let outcome = change(&mut members, Instant::now());
+        let effects = std::mem::take(&mut members.effects);
         if effects.iter().any(|effect| matches!(effect, Effect::Publish)) {
             self.subscriptions.store(Arc::new(members.subscriptions().clone()));
         }
@@ -145,7 +141,7 @@ impl MembershipService {
         let service = self.clone();
         tokio_uring::spawn(async move {
             tokio::time::sleep_until(time.into()).await;
-            service.change(|all, now, effects| all.notify(&group, now, effects));
+            service.change(|all, now| all.notify(&group, now));
         });
     }
 }

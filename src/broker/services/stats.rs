@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::broker::api::Error;
 use crate::broker::features::queues::QueueStats;
-use crate::broker::features::traffic::Key;
+use crate::broker::features::traffic::CounterKey;
 use crate::broker::inboxes::{LogEvent, LogInbox, OffsetScope, ShardEvent, ShardQuery, Shards};
 use crate::message::{GroupId, QueueKey, QueueOffset};
 use crate::metrics::Measurements;
@@ -30,7 +30,10 @@ pub struct StoredOffsets {
 }
 
 /// For each topic with or without a group, the stats of its first so many queues.
-pub async fn topics(shards: &Shards, asked: &[(Key, u32)]) -> Result<Vec<TopicStats>, Error> {
+pub async fn topics(
+    shards: &Shards,
+    asked: &[(CounterKey, u32)],
+) -> Result<Vec<TopicStats>, Error> {
     if asked.iter().map(|(_, queues)| *queues as usize).sum::<usize>() > MAX_ROWS {
         return Err(Error::reply_too_long());
     }
@@ -39,7 +42,7 @@ pub async fn topics(shards: &Shards, asked: &[(Key, u32)]) -> Result<Vec<TopicSt
     });
     let mut all = Vec::from_iter(asked.iter().map(|_| TopicStats::default()));
     queues(shards, &Vec::from_iter(rows)).await.for_each(|(at, row)| all[at].queues.push(row));
-    let keys: Arc<[Key]> = asked.iter().map(|(key, _)| *key).collect();
+    let keys: Arc<[CounterKey]> = asked.iter().map(|(key, _)| *key).collect();
     for (tallies, _) in shards.query(|to| ShardQuery::Tallies(keys.clone(), to)).await {
         for (stats, tallies) in all.iter_mut().zip(tallies) {
             stats.per_second += tallies.map_or(0.0, |[minute, ..]| minute.per_second);
@@ -49,7 +52,7 @@ pub async fn topics(shards: &Shards, asked: &[(Key, u32)]) -> Result<Vec<TopicSt
     Ok(all)
 }
 
-pub async fn topic(shards: &Shards, key: Key, queues: u32) -> Result<TopicStats, Error> {
+pub async fn topic(shards: &Shards, key: CounterKey, queues: u32) -> Result<TopicStats, Error> {
     Ok(topics(shards, &[(key, queues)]).await?.pop().unwrap_or_default())
 }
 

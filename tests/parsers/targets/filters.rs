@@ -1,6 +1,6 @@
 //! An SQL92 expression and, after a zero byte, the properties of a message.
 
-use ringmq::broker::features::filter::sql::{Mistake, Program};
+use ringmq::broker::features::filter::sql::{SyntaxError, compile};
 
 const PROPERTIES: &str = "a\u{1}5\u{2}b\u{1}-1.5e3\u{2}TAGS\u{1}it's 订单\u{2}c\u{1}true";
 
@@ -22,8 +22,8 @@ pub fn check(input: &[u8]) -> bool {
         input.split_at(input.iter().position(|byte| *byte == 0).unwrap_or(input.len()));
     let (source, properties) = (String::from_utf8_lossy(source), properties.get(1..));
     let verdict = |source: &str| {
-        let program = Program::compile(source)?;
-        Ok::<_, Mistake>(program.prepare(properties.unwrap_or_default()).matches())
+        let program = compile(source)?;
+        Ok::<_, SyntaxError>(program.prepare(properties.unwrap_or_default()).matches())
     };
     let matches = match verdict(&source) {
         Ok(matches) => matches,

@@ -83,14 +83,9 @@ impl Policy {
         now: Timestamp,
     ) -> Result<Delivery, Error> {
         let get = |name| properties::get(text, name).filter(|value| !value.is_empty());
-        let number = |name| {
-            let parse = |value| {
-                decimal(value).ok_or_else(|| {
-                    Error::illegal(format_args!("the property {name} is not a whole number"))
-                })
-            };
-            get(name).map(parse).transpose()
-        };
+        let bad =
+            |name| Error::IllegalMessage(format!("the property {name} is not a whole number"));
+        let number = |name| get(name).map(|it| decimal(it).ok_or_else(|| bad(name))).transpose();
         let timer = |delivery| match delivery {
             _ if get(CANCELLED_KEY).is_none() => Ok(delivery),
             Delivery::Timer { due } => Ok(Delivery::Timer { due: cancellation_due(due) }),

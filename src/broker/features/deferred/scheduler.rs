@@ -96,7 +96,8 @@ impl<C> Scheduler<C> {
     }
 
     pub fn take_report(&mut self) -> TimerReport {
-        let (pending, next_due) = (self.pending.count(Kind::Timer).ok(), self.timers.next_due());
+        let pending = self.pending.count(Kind::Timer).ok();
+        let next_due = self.timers.cursor.next_due();
         TimerReport { pending, next_due, ..std::mem::take(&mut self.report) }
     }
 

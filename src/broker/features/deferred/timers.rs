@@ -14,7 +14,7 @@ use crate::message::Timestamp;
 use crate::store::deferred::{DeferredId, EncodedMessage, Kind};
 
 pub struct Timers {
-    cursor: DueCursor,
+    pub cursor: DueCursor,
     /// Present while more timers are due than one turn takes.
     bypass: Option<Bypass>,
     skewed: Skewed,
@@ -36,10 +36,6 @@ impl Timers {
     pub fn add(&mut self, id: DeferredId) {
         self.cursor.add(id);
         self.bypass.iter_mut().for_each(|it| it.cursor.add(id));
-    }
-
-    pub fn next_due(&self) -> Option<Timestamp> {
-        self.cursor.next_due()
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {

@@ -1,18 +1,17 @@
 //! Which messages a subscription wants.
 
-mod recent;
+pub mod recent;
 pub mod sql;
 
 use std::sync::Arc;
 
-pub use self::recent::RecentFilters;
 use self::sql::Program;
 use crate::broker::api::Error;
 use crate::message::TagHash;
 use crate::runtime::memory::{Charge, Pool};
 
 const MAX_EXPRESSION_BYTES: usize = 64 << 10;
-/// What a selector is taken to hold, beside its text and its program.
+/// What a selector is taken to use, beside its text and its program.
 const SELECTOR_BYTES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,7 +27,7 @@ pub enum Filter {
 impl Filter {
     pub const SQL: &str = "SQL92";
 
-    /// An empty `kind` means `TAG`. An SQL92 filter counts against `pool` while anyone holds it.
+    /// An empty `kind` means `TAG`. An SQL92 filter counts against `pool` while it is in use.
     pub fn parse(kind: &str, expression: &str, pool: &'static Pool) -> Result<Self, Error> {
         match kind {
             "" | "TAG" => Self::of_tags(expression),
@@ -52,12 +51,7 @@ impl Filter {
         Ok(Self::Tags(hashes.into()))
     }
 
-    /// Whether this is what the SQL92 `expression` compiles to.
-    pub fn is_compiled_from(&self, expression: &str) -> bool {
-        matches!(self, Self::Sql(selector) if *selector.source == *expression)
-    }
-
-    /// Whether a message with this tag can match. For SQL92, only its record tells if it does.
+    /// Whether a message with this tag can match. For SQL92, only the record tells whether it does.
     #[inline]
     pub fn admits(&self, tag: TagHash) -> bool {
         match self {
@@ -70,7 +64,7 @@ impl Filter {
 /// A compiled SQL92 filter. Two are equal if their texts are.
 #[derive(Debug)]
 pub struct Selector {
-    source: Arc<str>,
+    pub source: Arc<str>,
     pub program: Program,
     charge: Charge,
 }
@@ -78,8 +72,8 @@ pub struct Selector {
 impl Selector {
     fn compile(expression: &str, pool: &'static Pool) -> Result<Arc<Self>, Error> {
         check_length(expression)?;
-        let program = Program::compile(expression)
-            .map_err(|mistake| Error::BadFilter(format!("bad SQL92 expression {mistake}")))?;
+        let program = sql::compile(expression)
+            .map_err(|error| Error::BadFilter(format!("bad SQL92 expression {error}")))?;
         let charge = pool.charge(SELECTOR_BYTES + expression.len() + program.bytes());
         Ok(Arc::new(Self { source: expression.into(), program, charge }))
     }
@@ -94,16 +88,8 @@ impl PartialEq for Selector {
 impl Eq for Selector {}
 
 fn check_length(expression: &str) -> Result<(), Error> {
-    if expression.len() > MAX_EXPRESSION_BYTES {
-        return Err(Error::BadFilter(format!(
-            "a subscription has a limit of {MAX_EXPRESSION_BYTES} bytes"
-        )));
-    }
-    Ok(())
-}
-
-fn no_room() -> Error {
-    Error::NoMemory("SQL92 filters")
+    let why = || format!("a subscription has a limit of {MAX_EXPRESSION_BYTES} bytes");
+    if expression.len() <= MAX_EXPRESSION_BYTES { Ok(()) } else { Err(Error::BadFilter(why())) }
 }
 
 #[cfg(test)]

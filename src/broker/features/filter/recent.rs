@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Filter, Selector, no_room};
+use super::{Filter, Selector};
 use crate::broker::api::Error;
 use crate::runtime::memory::Pool;
 
-/// One shard's. A filter that is not used while one generation fills goes with the next.
+/// One shard's cache. A filter that goes unused while the young generation fills is dropped.
 pub struct RecentFilters {
     pool: &'static Pool,
     young: HashMap<Arc<str>, Arc<Selector>>,
@@ -42,7 +42,7 @@ impl RecentFilters {
             return Ok(self.keep(selector));
         }
         *self = Self::new(self.pool, self.generation_bytes * 2);
-        if self.pool.is_short() { Err(no_room()) } else { Ok(selector) }
+        if self.pool.is_short() { Err(Error::NoMemory("SQL92 filters")) } else { Ok(selector) }
     }
 
     fn keep(&mut self, selector: Arc<Selector>) -> Arc<Selector> {
@@ -71,7 +71,7 @@ mod tests {
         }
 
         let others = POOL.charge(800 << 10);
-        assert_eq!(recent.selector("a = 'new'").unwrap_err(), no_room());
+        assert_eq!(recent.selector("a = 'new'").unwrap_err(), Error::NoMemory("SQL92 filters"));
         drop((first, others));
         assert_eq!(POOL.free(), 1 << 20);
     }

@@ -1,6 +1,6 @@
 //! One consumer group's live members, and what they subscribe to between them.
 //!
-//! A member is a client id on a connection. Its subscriptions are its own, so one member's
+//! A member is a client id on a connection. Each member has its own subscriptions, so one member's
 //! heartbeat cannot erase another's, and two connections with one client id come and go
 //! independently.
 
@@ -9,9 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::subscriptions::{GroupNumber, Subscription};
-use crate::broker::api::Error;
-use crate::broker::api::{Membership, Subscribe};
-use crate::broker::api::{Peer, PeerId};
+use crate::broker::api::{Error, Membership, Peer, PeerId, Subscribe};
 use crate::broker::features::filter::Filter;
 use crate::runtime::memory::Charge;
 
@@ -21,10 +19,10 @@ pub type MemberKey = (Arc<str>, PeerId);
 pub struct Member {
     pub peer: Arc<Peer>,
     pub client_id: Arc<str>,
-    /// Its latest heartbeat, for tools.
+    /// The member's latest heartbeat, for tools.
     pub heartbeat: Membership,
     pub heard_at: Instant,
-    /// One for each topic, sorted by topic.
+    /// One subscription for each topic, sorted by topic.
     pub(super) subscriptions: Vec<Subscription>,
     pub(super) charge: Charge,
 }
@@ -130,11 +128,13 @@ impl Group {
     /// The SQL92 filter that `sent` asks for, if a member already has it.
     pub fn compiled(&self, sent: &Subscribe) -> Option<&Filter> {
         let known = self.topics.get(&*sent.topic).filter(|_| sent.kind == Filter::SQL)?;
-        known.filters.iter().flat_map(|(it, _)| it).find(|it| it.is_compiled_from(&sent.expression))
+        let is_same =
+            |it: &&Filter| matches!(it, Filter::Sql(sql) if *sql.source == sent.expression);
+        known.filters.iter().flat_map(|(it, _)| it).find(is_same)
     }
 
     /// Members divide the queues on the assumption that all are distinct and want the same
-    /// messages. This says how `new`, which is not a member yet, breaks that.
+    /// messages. Returns how `new`, which is not a member yet, breaks that assumption.
     pub fn conflict(&self, new: &Member) -> Option<String> {
         let (id, address) = (&new.client_id, new.peer.address);
         let mut twins =

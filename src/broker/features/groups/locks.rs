@@ -1,13 +1,12 @@
 //! Queue locks, by which the orderly consumers of a group keep out of each other's way.
 //!
-//! A lock outlives its connection: its holder may only have been cut off, and goes on consuming
+//! A lock outlives its connection: its owner may only have been cut off, and goes on consuming
 //! for as long as it trusts the lock.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::broker::api::Error;
-use crate::broker::api::{LockCommand, QueueName};
+use crate::broker::api::{Error, LockCommand, QueueName};
 use crate::message::names;
 
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -31,7 +30,7 @@ fn text_bytes(group: &str, queue: &QueueName, client_id: &str) -> usize {
 }
 
 impl Locks {
-    /// Takes or renews what it can, and returns the queues that the client now holds.
+    /// Takes or renews the locks that are free or the client's own, and returns their queues.
     pub fn lock(
         &mut self,
         request: LockCommand,
@@ -44,7 +43,7 @@ impl Locks {
         for queue in &queues {
             names::topic(queue.topic.as_bytes())?;
         }
-        // Those that are held may always be renewed.
+        // Existing locks may always be renewed.
         let is_new =
             |queue: &&QueueName| !self.locks.contains_key(&(group.clone(), (*queue).clone()));
         if self.locks.len() + queues.iter().filter(is_new).count() > limit {
@@ -53,10 +52,8 @@ impl Locks {
         let bytes = |queue| text_bytes(&group, queue, &client_id);
         let added: usize = queues.iter().filter(is_new).map(bytes).sum();
         if added > 0 && self.text_bytes + added > limit * TEXT_BYTES {
-            return Err(Error::at_limit(
-                "bytes of names in queue locks, set by --memory",
-                limit * TEXT_BYTES,
-            ));
+            let what = "bytes of names in queue locks, set by --memory";
+            return Err(Error::at_limit(what, limit * TEXT_BYTES));
         }
         self.text_bytes += added;
         queues.retain(|queue| {

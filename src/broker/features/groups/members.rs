@@ -1,5 +1,8 @@
 //! The live members of all consumer groups: their heartbeats, their departures, and the notices
 //! that tell the others.
+//!
+//! [`Members`] is fed heartbeats, departures and the time. After each change of a group's members
+//! or filters, its members that divide queues are notified within a second.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -7,19 +10,17 @@ use std::time::{Duration, Instant};
 
 use super::group::{Group, Member, MemberKey};
 use super::subscriptions::{GroupNumber, Subscription, Subscriptions};
-use crate::broker::api::Error;
-use crate::broker::api::{Membership, Subscribe};
-use crate::broker::api::{Peer, PeerId};
+use crate::broker::api::{Error, Membership, Peer, PeerId, Subscribe};
 use crate::broker::features::filter::Filter;
 use crate::message::names;
 
 /// A member that sends no heartbeat for this long has left.
-pub const SILENCE: Duration = Duration::from_secs(120);
-/// What a member or a subscription is taken to hold, beside its text.
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(120);
+/// What a member or a subscription is taken to use, beside its text.
 pub const ENTRY_BYTES: usize = 256;
-/// What a group's own tables are taken to hold.
+/// What a group's own tables are taken to use.
 const GROUP_BYTES: usize = 1 << 10;
-/// A client has one. All those of a connection are visited when one of them changes.
+/// A client has one id. All ids of a connection are visited when one of them changes.
 const MAX_IDS_PER_CONNECTION: usize = 1024;
 /// Each notice makes a member ask for the list of all. So after a round of notices, a group's next
 /// changes are gathered for this long for each member, up to the limit, and share one round.
@@ -49,6 +50,7 @@ pub struct Members {
     /// Each topic with each group in which some member subscribes to it.
     subscribed: BTreeSet<(Arc<str>, GroupName)>,
     subscriptions: Subscriptions,
+    pub effects: Vec<Effect>,
 }
 
 impl Members {
@@ -96,7 +98,6 @@ impl Members {
         client_id: &str,
         data: &Membership,
         now: Instant,
-        effects: &mut Vec<Effect>,
     ) -> Result<(), Error> {
         let new = self.read_heartbeat(peer, names::client_id(client_id)?, data, now)?;
         let name = GroupName::from(&*data.group);
@@ -108,8 +109,8 @@ impl Members {
         let republish = old.as_ref().is_none_or(|old| old.subscriptions != new.subscriptions);
         let rebalance = old.as_ref().is_none_or(|old| !old.wants_the_same_as(&new));
         if rebalance {
-            effects
-                .extend(group.conflict(&new).map(|it| Effect::Warn(format!("group {name}: {it}"))));
+            let warning = group.conflict(&new).map(|it| format!("group {name}: {it}"));
+            self.effects.extend(warning.map(Effect::Warn));
             let topics = new.subscriptions.iter().map(|it| (it.topic.clone(), name.clone()));
             self.subscribed.extend(topics);
         }
@@ -119,10 +120,10 @@ impl Members {
         }
         group.add(new);
         if republish {
-            self.republish(&name, peer.id, old.as_deref(), effects);
+            self.republish(&name, peer.id, old.as_deref());
         }
         if rebalance {
-            self.announce(&name, now, effects);
+            self.announce(&name, now);
         }
         Ok(())
     }
@@ -147,10 +148,8 @@ impl Members {
         let known = group.and_then(|group| group.member(&(client_id.clone(), peer.id)));
         let ids = self.joined.get(&peer.id).and_then(|groups| groups.get(&*data.group));
         if known.is_none() && ids.is_some_and(|ids| ids.len() >= MAX_IDS_PER_CONNECTION) {
-            return Err(Error::at_limit(
-                "members of a group on one connection",
-                MAX_IDS_PER_CONNECTION,
-            ));
+            let what = "members of a group on one connection";
+            return Err(Error::at_limit(what, MAX_IDS_PER_CONNECTION));
         }
         let pool = &peer.budget.requests;
         if bytes > known.map_or(0, |member| member.charge.bytes()) && pool.is_short() {
@@ -172,13 +171,7 @@ impl Members {
         Ok(Member { peer, client_id, heartbeat, heard_at: now, subscriptions, charge })
     }
 
-    pub fn unregister(
-        &mut self,
-        member: &MemberKey,
-        group: &str,
-        now: Instant,
-        effects: &mut Vec<Effect>,
-    ) {
+    pub fn unregister(&mut self, member: &MemberKey, group: &str, now: Instant) {
         let Some(old) = self.groups.get_mut(group).and_then(|it| it.remove(member)) else { return };
         let (client_id, peer) = member;
         if let Some(groups) = self.joined.get_mut(peer)
@@ -190,37 +183,30 @@ impl Members {
             }
         }
         let name = group.into();
-        self.republish(&name, *peer, Some(&old), effects);
-        self.announce(&name, now, effects);
+        self.republish(&name, *peer, Some(&old));
+        self.announce(&name, now);
     }
 
-    pub fn disconnected(&mut self, peer: PeerId, now: Instant, effects: &mut Vec<Effect>) {
+    pub fn disconnected(&mut self, peer: PeerId, now: Instant) {
         for (group, client_ids) in self.joined.remove(&peer).unwrap_or_default() {
-            client_ids
-                .into_iter()
-                .for_each(|id| self.unregister(&(id, peer), &group, now, effects));
+            client_ids.into_iter().for_each(|id| self.unregister(&(id, peer), &group, now));
         }
     }
 
-    pub fn expire(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+    pub fn expire(&mut self, now: Instant) {
         let silent = self.groups.iter().flat_map(|(name, group)| {
-            let silent = group.members().filter(|member| member.heard_at + SILENCE <= now);
+            let silent =
+                group.members().filter(|member| member.heard_at + HEARTBEAT_TIMEOUT <= now);
             silent.map(move |member| (member.key(), name.clone()))
         });
         for (member, group) in Vec::from_iter(silent) {
-            self.unregister(&member, &group, now, effects);
+            self.unregister(&member, &group, now);
         }
     }
 
     /// Brings the tables up to date after one of `peer`'s members has come, changed or gone. `old`
     /// is that member as it was.
-    fn republish(
-        &mut self,
-        name: &GroupName,
-        peer: PeerId,
-        old: Option<&Member>,
-        effects: &mut Vec<Effect>,
-    ) {
+    fn republish(&mut self, name: &GroupName, peer: PeerId, old: Option<&Member>) {
         let group = &self.groups[name];
         for Subscription { topic, .. } in old.iter().flat_map(|old| &old.subscriptions) {
             if !group.subscribes_to(topic) {
@@ -236,27 +222,28 @@ impl Members {
             self.subscriptions.remove_group(name);
             self.groups.remove(name);
         }
-        effects.push(Effect::Publish);
+        self.effects.push(Effect::Publish);
     }
 
     /// Tells the members of a change: at once, unless they have only just heard of another.
-    fn announce(&mut self, name: &GroupName, now: Instant, effects: &mut Vec<Effect>) {
+    fn announce(&mut self, name: &GroupName, now: Instant) {
         let Some(group) = self.groups.get_mut(name).filter(|it| !it.owes_notice) else { return };
         group.owes_notice = true;
         if now < group.quiet_until {
-            effects.push(Effect::NotifyAt(group.quiet_until, name.clone()));
+            self.effects.push(Effect::NotifyAt(group.quiet_until, name.clone()));
         } else {
-            self.notify(name, now, effects);
+            self.notify(name, now);
         }
     }
 
     /// Gives the members of a group the notice that they are owed.
-    pub fn notify(&mut self, name: &GroupName, now: Instant, effects: &mut Vec<Effect>) {
+    pub fn notify(&mut self, name: &GroupName, now: Instant) {
         let Some(group) = self.groups.get_mut(name).filter(|it| it.owes_notice) else { return };
         let mut told = HashSet::new();
         let dividing =
             group.members().filter(|it| !it.heartbeat.broadcasting && told.insert(it.peer.id));
-        effects.extend(dividing.map(|member| Effect::Notify(member.peer.clone(), name.clone())));
+        self.effects
+            .extend(dividing.map(|member| Effect::Notify(member.peer.clone(), name.clone())));
         let count = group.members().len() as u32;
         group.quiet_until = now + MAX_QUIET.min(QUIET_PER_MEMBER * count);
         group.owes_notice = false;
@@ -288,7 +275,7 @@ mod tests {
             let data = membership(&[subscribe("T", "SQL92", &expression, 0)]);
             let peer = Peer::new(PeerId(id), ([127, 0, 0, 1], 1).into(), 0, 0, budget);
             let before = pool.free();
-            let outcome = members.heartbeat(&peer, "c", &data, Instant::now(), &mut Vec::new());
+            let outcome = members.heartbeat(&peer, "c", &data, Instant::now());
             outcome.map(|()| before - pool.free())
         };
         assert!(beat(1, "a").unwrap() > 64 << 10);
@@ -311,41 +298,41 @@ mod tests {
                 crate::broker::Budget::new(1 << 20),
             )
         };
-        let (mut members, mut effects, start) = (Members::default(), Vec::new(), Instant::now());
-        members.heartbeat(&peer(1), "silent", &data, start, &mut effects).unwrap();
-        members.heartbeat(&peer(2), "alive", &data, start + SILENCE / 2, &mut effects).unwrap();
+        let (mut members, start) = (Members::default(), Instant::now());
+        members.heartbeat(&peer(1), "silent", &data, start).unwrap();
+        members.heartbeat(&peer(2), "alive", &data, start + HEARTBEAT_TIMEOUT / 2).unwrap();
 
-        effects.clear();
-        members.expire(start + SILENCE / 2, &mut effects);
-        assert!(effects.is_empty());
-        members.expire(start + SILENCE, &mut effects);
+        members.effects.clear();
+        members.expire(start + HEARTBEAT_TIMEOUT / 2);
+        assert!(members.effects.is_empty());
+        members.expire(start + HEARTBEAT_TIMEOUT);
         assert_eq!(members.client_ids("G"), ["alive"].into());
         assert!(
-            matches!(&effects[..], [Effect::Publish, Effect::Notify(to, _)] if to.id == PeerId(2))
+            matches!(&members.effects[..], [Effect::Publish, Effect::Notify(to, _)] if to.id == PeerId(2))
         );
         assert!(members.joined[&PeerId(1)].is_empty());
 
-        members.heartbeat(&peer(2), "twin", &data, start, &mut effects).unwrap();
-        members.unregister(&("twin".into(), PeerId(2)), "G", start, &mut effects);
-        members.disconnected(PeerId(2), start, &mut effects);
+        members.heartbeat(&peer(2), "twin", &data, start).unwrap();
+        members.unregister(&("twin".into(), PeerId(2)), "G", start);
+        members.disconnected(PeerId(2), start);
         assert!(members.client_ids("G").is_empty());
     }
 
     #[test]
     fn changes_in_quick_succession_share_a_notice_that_reaches_all() {
         let (data, budget) = (membership(&[]), crate::broker::Budget::new(1 << 30));
-        let (mut members, mut effects, start) = (Members::default(), Vec::new(), Instant::now());
+        let (mut members, start) = (Members::default(), Instant::now());
         for id in 0..500 {
             let peer = Peer::new(PeerId(id), ([127, 0, 0, 1], 1).into(), 0, 0, budget);
-            members.heartbeat(&peer, &id.to_string(), &data, start, &mut effects).unwrap();
+            members.heartbeat(&peer, &id.to_string(), &data, start).unwrap();
         }
+        let mut effects = std::mem::take(&mut members.effects);
         effects.retain(|effect| !matches!(effect, Effect::Publish));
         let [Effect::Notify(..), Effect::NotifyAt(at, group)] = &effects[..] else {
             panic!("{effects:?}")
         };
-        let mut later = Vec::new();
-        (0..2).for_each(|_| members.notify(group, *at, &mut later));
-        assert_eq!((*at - start, later.len()), (QUIET_PER_MEMBER, 500));
+        (0..2).for_each(|_| members.notify(group, *at));
+        assert_eq!((*at - start, members.effects.len()), (QUIET_PER_MEMBER, 500));
     }
 
     #[test]
@@ -362,8 +349,8 @@ mod tests {
             let data = membership(&sent[..random.usize(..3)]);
             let peer = Peer::new(id, ([127, 0, 0, 1], 1).into(), 0, 0, budget);
             match random.bool() {
-                true => members.disconnected(id, now, &mut Vec::new()),
-                false => members.heartbeat(&peer, "c", &data, now, &mut Vec::new()).unwrap(),
+                true => members.disconnected(id, now),
+                false => members.heartbeat(&peer, "c", &data, now).unwrap(),
             }
             let (topic, asker, version) = ("T", PeerId(random.u64(..4)), random.i64(0..3));
             let all = Vec::from_iter(members.of("G").filter_map(|member| {

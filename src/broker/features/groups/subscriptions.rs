@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::broker::api::Error;
-use crate::broker::api::PeerId;
+use crate::broker::api::{Error, PeerId};
 use crate::broker::features::filter::Filter;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,8 +47,8 @@ pub struct Subscriptions {
 
 impl Subscriptions {
     /// The subscription for a pull: its connection's own if that is new enough, or else the
-    /// group's newest. That needs all members to want the same, since another's filter would pass
-    /// over this member's messages.
+    /// group's newest. The group's counts only if all members agree, since another's filter
+    /// would pass over this member's messages.
     pub fn find(
         &self,
         group: &str,

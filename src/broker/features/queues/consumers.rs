@@ -20,11 +20,11 @@ struct LastPull {
 }
 
 /// A reset that the group's consumer has yet to follow.
-struct PendingReset {
-    target: QueueOffset,
+pub struct PendingReset {
+    pub target: QueueOffset,
     /// The reset passes messages that the consumer may have, so even a pull at the target is told.
-    skips: bool,
-    is_told: bool,
+    pub skips: bool,
+    pub is_told: bool,
 }
 
 #[derive(Default)]
@@ -42,15 +42,8 @@ impl Consumers {
         Self { limit, ..Self::default() }
     }
 
-    pub fn reset(
-        &mut self,
-        queue: QueueKey,
-        group: GroupId,
-        target: QueueOffset,
-        skips: bool,
-        is_told: bool,
-    ) {
-        self.resets.insert((queue, group), PendingReset { target, skips, is_told });
+    pub fn reset(&mut self, queue: QueueKey, group: GroupId, reset: PendingReset) {
+        self.resets.insert((queue, group), reset);
     }
 
     #[inline]

@@ -18,7 +18,6 @@ pub struct FilterScan<'a> {
     program: &'a Program,
     max_records: usize,
     record_bytes: u64,
-    must_judge: bool,
     /// Becomes 0 when a record is turned away for its cost.
     pub work_left: usize,
     is_full: bool,
@@ -33,7 +32,6 @@ impl<'a> FilterScan<'a> {
             program,
             max_records: pull.limit(),
             record_bytes: 0,
-            must_judge: false,
             work_left: SHARD_WORK,
             is_full: false,
             records: Vec::new(),
@@ -42,7 +40,7 @@ impl<'a> FilterScan<'a> {
     }
 
     pub fn on_reader(pull: &Pull, program: &'a Program, from: QueueOffset) -> Self {
-        Self { must_judge: true, work_left: READER_WORK, ..Self::on_shard(pull, program, from) }
+        Self { work_left: READER_WORK, ..Self::on_shard(pull, program, from) }
     }
 
     /// A scan that is done ignores what it is offered.
@@ -55,13 +53,14 @@ impl<'a> FilterScan<'a> {
             return;
         }
         let properties = Record::parse(&record).expect("the log holds records").properties();
-        let trial = self.program.prepare(properties);
-        let may_judge = std::mem::take(&mut self.must_judge) || trial.work() <= self.work_left;
-        self.work_left = self.work_left.saturating_sub(trial.work());
+        let evaluation = self.program.prepare(properties);
+        // Only a reader's first message finds all of that work left.
+        let may_judge = evaluation.work <= self.work_left || self.work_left == READER_WORK;
+        self.work_left = self.work_left.saturating_sub(evaluation.work);
         if !may_judge {
             return;
         }
-        if trial.matches() {
+        if evaluation.matches() {
             self.record_bytes += record.len() as u64;
             if self.record_bytes > MAX_BYTES && !self.records.is_empty() {
                 self.is_full = true;

@@ -28,7 +28,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 pub use self::backlog::MAX_HEALED;
-use self::consumers::Consumers;
+use self::consumers::{Consumers, PendingReset};
 pub use self::events::{Effect, Operation, Request, Reset, Update};
 pub use self::job::Job;
 use self::job::Task;
@@ -108,7 +108,7 @@ impl<C> Queues<C> {
             }
             Update::Offsets(offsets) => self.offsets.copy(offsets),
             Update::MayBeBehind(may_be_behind) => self.partition.may_be_behind = *may_be_behind,
-            Update::PeerLeft => self.partition.purge_soon(now),
+            Update::PeerLeft => self.partition.alarms.purge_soon(now),
         }
         &[]
     }
@@ -178,7 +178,7 @@ impl<C> Queues<C> {
             self.consumers.forget(key, group);
             if is_running {
                 let is_told = self.partition.redirect(key, group, target, skips, &mut self.effects);
-                self.consumers.reset(key, group, target, skips, is_told);
+                self.consumers.reset(key, group, PendingReset { target, skips, is_told });
             }
             Ok(())
         });
@@ -216,13 +216,13 @@ impl<C> Queues<C> {
     /// Starts a turn, with a new allowance of work for SQL92 filters.
     pub fn poll(&mut self, now: Instant) {
         self.partition.poll(now, &mut self.effects);
-        if self.offsets.deadline().is_some_and(|at| at <= now) {
+        if self.offsets.log_at.is_some_and(|at| at <= now) {
             self.flush_offsets();
         }
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        self.partition.deadline(now).into_iter().chain(self.offsets.deadline()).min()
+        self.partition.deadline(now).into_iter().chain(self.offsets.log_at).min()
     }
 
     #[inline]

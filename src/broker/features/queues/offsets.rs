@@ -19,7 +19,7 @@ const YOUNG: Duration = Duration::from_secs(5 * 60);
 pub struct Offsets {
     current: TwoWayMap<QueueKey, GroupId, QueueOffset>,
     unlogged: FxHashSet<(QueueKey, GroupId)>,
-    log_at: Option<Instant>,
+    pub(super) log_at: Option<Instant>,
     limit: usize,
 }
 
@@ -75,10 +75,6 @@ impl Offsets {
                 refused.iter().for_each(|it| self.log_later(it.queue, it.group, now));
             }
         }
-    }
-
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        self.log_at
     }
 
     /// Takes offsets that the log has already.

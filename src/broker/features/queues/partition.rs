@@ -34,7 +34,7 @@ pub struct Partition {
     /// Entries from this log offset on stay in the tails.
     keep_from: LogOffset,
     long_tails: Vec<QueueKey>,
-    alarms: Alarms,
+    pub alarms: Alarms,
     /// The queues whose parked pulls the next poll tries again.
     woken: Vec<QueueKey>,
     /// What SQL92 filters have spent since the last poll.
@@ -91,10 +91,6 @@ impl Partition {
     pub fn remove_topic<C>(&mut self, topic: TopicId, effects: &mut Effects<C>) {
         let parked = self.queues.remove_topic(topic).into_iter().flat_map(|queue| queue.parked);
         effects.extend(parked.map(|it| reply(it, Error::from(Refused::TopicDeleted))));
-    }
-
-    pub fn purge_soon(&mut self, now: Instant) {
-        self.alarms.purge_soon(now);
     }
 
     pub fn pull<C>(&mut self, pending: PendingPull, now: Instant, effects: &mut Effects<C>) {

@@ -1,4 +1,4 @@
-//! What one shard has stored and delivered lately, for tools. It is counted once for each batch
+//! What one shard has stored and delivered lately, for tools. Traffic is counted once for each batch
 //! and each pull, and the shards' counts are added up only when a tool asks.
 
 mod windows;
@@ -29,8 +29,8 @@ pub const SEND_TIMES: [(&str, u128); 13] = [
     ("10s~", u128::MAX),
 ];
 
-/// What is sent to a topic or, with a group, what that group pulls from it.
-pub type Key = (TopicId, Option<GroupId>);
+/// Names what is sent to a topic or, with a group, what that group pulls from it.
+pub type CounterKey = (TopicId, Option<GroupId>);
 
 /// Messages, and their bytes as stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,10 +48,10 @@ impl Total {
 }
 
 #[derive(Default)]
-struct Account {
+struct KeyCounts {
     counter: Counter,
     total: Total,
-    /// Its total has been read, and must not go down, so it never makes room for another.
+    /// The total has been read, and must not go down, so this key never makes room for another.
     is_watched: Cell<bool>,
 }
 
@@ -70,10 +70,10 @@ pub struct Summary {
     pub longest_pull: Duration,
 }
 
+#[derive(Default)]
 pub struct Traffic {
     clock: Clock,
-    fraction: f64,
-    counters: TwoWayMap<TopicId, Option<GroupId>, Box<Account>>,
+    counters: TwoWayMap<TopicId, Option<GroupId>, Box<KeyCounts>>,
     limit: usize,
     swept_at: u64,
     /// Messages whose key found no room.
@@ -92,30 +92,14 @@ pub struct Traffic {
 impl Traffic {
     /// Keys beyond `limit` are not counted, until others have been idle for a day.
     pub fn new(limit: usize, now: Timestamp) -> Self {
-        let (stored, delivered, found, missed) = Default::default();
-        Self {
-            clock: Clock { started: now.0 / 1000, now: now.0 / 1000 },
-            fraction: 0.0,
-            counters: TwoWayMap::default(),
-            limit,
-            swept_at: 0,
-            uncounted: 0,
-            stored,
-            stored_bytes: 0,
-            delivered,
-            found,
-            missed,
-            send_times: Default::default(),
-            send_latencies: Latencies::default(),
-            longest_send: Duration::ZERO,
-            longest_pull: Duration::ZERO,
-        }
+        let clock = Clock { started: now.0 / 1000, now: now.0 / 1000, fraction: 0.0 };
+        Self { clock, limit, ..Self::default() }
     }
 
     #[inline]
     pub fn set_clock(&mut self, now: Timestamp) {
         self.clock.now = self.clock.now.max(now.0 / 1000);
-        self.fraction = (now.0 % 1000) as f64 * 0.001;
+        self.clock.fraction = (now.0 % 1000) as f64 * 0.001;
     }
 
     pub fn stored(&mut self, messages: &[Descriptor]) {
@@ -145,7 +129,7 @@ impl Traffic {
     }
 
     #[inline]
-    fn count(&mut self, key: Key, total: Total) {
+    fn count(&mut self, key: CounterKey, total: Total) {
         let clock = self.clock;
         if self.is_full() && self.swept_at + 600 <= clock.now {
             self.swept_at = clock.now;
@@ -154,15 +138,15 @@ impl Traffic {
         if !self.is_full() && self.counters.get(key).is_none() {
             self.counters.insert(key, Box::default());
         }
-        if let Some(account) = self.counters.get_mut(key) {
-            account.counter.add(clock, total.messages);
-            account.total.add(total);
+        if let Some(counts) = self.counters.get_mut(key) {
+            counts.counter.add(clock, total.messages);
+            counts.total.add(total);
         } else {
             self.uncounted += total.messages;
         }
     }
 
-    /// If so, a key that has no counter may have had traffic.
+    /// While the table is full, a key that has no counter may have had traffic.
     pub fn is_full(&self) -> bool {
         self.counters.len() >= self.limit
     }
@@ -175,36 +159,35 @@ impl Traffic {
         self.counters.remove_right(Some(group));
     }
 
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = Key> {
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = CounterKey> {
         self.counters.iter().map(|(key, _)| key)
     }
 
-    /// It never goes down while the topic and the group exist.
-    pub fn total(&self, key: Key) -> Total {
-        let account = self.counters.get(key).inspect(|it| it.is_watched.set(true));
-        account.map(|it| it.total).unwrap_or_default()
+    /// A total never goes down while the topic and the group exist.
+    pub fn total(&self, key: CounterKey) -> Total {
+        let counts = self.counters.get(key).inspect(|it| it.is_watched.set(true));
+        counts.map(|it| it.total).unwrap_or_default()
     }
 
     /// The last minute, hour and day.
-    pub fn of(&self, key: Key) -> Option<[Tally; 3]> {
-        Some(self.counters.get(key)?.counter.tallies(self.clock, self.fraction))
+    pub fn tallies(&self, key: CounterKey) -> Option<[Tally; 3]> {
+        Some(self.counters.get(key)?.counter.tallies(self.clock))
     }
 
-    /// As [`of`](Self::of), for all that was stored or all that was delivered.
-    pub fn of_all(&self, stored: bool) -> [Tally; 3] {
+    /// As [`tallies`](Self::tallies), for all that was stored or all that was delivered.
+    pub fn broker_tallies(&self, stored: bool) -> [Tally; 3] {
         let flow = if stored { &self.stored } else { &self.delivered };
-        flow.counter.tallies(self.clock, self.fraction)
+        flow.counter.tallies(self.clock)
     }
 
     pub fn summary(&self) -> Summary {
-        let rates = |flow: &Flow| flow.rates(self.clock, self.fraction);
         Summary {
-            stored: rates(&self.stored),
+            stored: self.stored.rates(self.clock),
             stored_bytes: self.stored_bytes,
-            delivered: rates(&self.delivered),
-            found: rates(&self.found),
-            missed: rates(&self.missed),
-            send_times: self.send_times.map(|class| class.tally(self.clock, 0.0).messages),
+            delivered: self.delivered.rates(self.clock),
+            found: self.found.rates(self.clock),
+            missed: self.missed.rates(self.clock),
+            send_times: self.send_times.map(|class| class.tally(self.clock).messages),
             send_latencies: self.send_latencies.recent(self.clock),
             longest_send: self.longest_send,
             longest_pull: self.longest_pull,

@@ -1,7 +1,7 @@
 use super::windows::DAY_SECONDS;
 use super::*;
 
-const KEY: Key = (TopicId(1), Some(GroupId(1)));
+const KEY: CounterKey = (TopicId(1), Some(GroupId(1)));
 
 fn some(messages: u64) -> Total {
     Total { messages, bytes: 100 * messages }
@@ -26,7 +26,7 @@ fn messages_leave_each_window_in_turn() {
     ];
     for (seconds, windows, totals) in table {
         traffic.set_clock(at(seconds));
-        assert_eq!(traffic.of(KEY).unwrap().map(|tally| tally.messages), windows);
+        assert_eq!(traffic.tallies(KEY).unwrap().map(|tally| tally.messages), windows);
         assert_eq!(traffic.summary().delivered.totals, totals);
     }
 }
@@ -39,13 +39,13 @@ fn a_steady_rate_is_reported_and_only_idle_counters_make_room() {
         traffic.delivered(TopicId(2), GroupId(1), some(1));
         traffic.set_clock(at(second + 1));
     }
-    assert_eq!(traffic.of(KEY).unwrap().map(|tally| tally.per_second), [4.0; 3]);
+    assert_eq!(traffic.tallies(KEY).unwrap().map(|tally| tally.per_second), [4.0; 3]);
     assert_eq!(traffic.summary().delivered.recent.map(|tally| tally.per_second), [5.0; 3]);
     let other = (TopicId(2), Some(GroupId(1)));
-    assert_eq!(traffic.of(other), None);
+    assert_eq!(traffic.tallies(other), None);
     traffic.set_clock(at(2 * DAY_SECONDS));
     traffic.delivered(TopicId(2), GroupId(1), some(1));
-    assert!(traffic.of(other).is_some() && traffic.of(KEY).is_none());
+    assert!(traffic.tallies(other).is_some() && traffic.tallies(KEY).is_none());
 
     assert_eq!(traffic.total(other), some(1));
     traffic.set_clock(at(4 * DAY_SECONDS));

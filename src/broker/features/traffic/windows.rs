@@ -25,11 +25,13 @@ impl Sum for Tally {
     }
 }
 
-/// Whole seconds since the Unix epoch. `now` never goes back.
-#[derive(Clone, Copy)]
+/// Seconds since the Unix epoch. `now` never goes back.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Clock {
     pub started: u64,
     pub now: u64,
+    /// How much of the current second has passed.
+    pub fraction: f64,
 }
 
 /// `N` steps of `STEP` seconds, the last of which is still being filled.
@@ -47,7 +49,7 @@ impl<const N: usize, const STEP: u64> Default for Window<N, STEP> {
 }
 
 impl<const N: usize, const STEP: u64> Window<N, STEP> {
-    /// Empties the steps that have begun since the newest, and returns the index of the current.
+    /// Empties the steps that have begun since the newest, and returns the current step's index.
     #[inline]
     fn advance(&mut self, clock: Clock) -> usize {
         let current = clock.now / STEP;
@@ -65,12 +67,11 @@ impl<const N: usize, const STEP: u64> Window<N, STEP> {
         self.batches[at] = self.batches[at].saturating_add(1);
     }
 
-    /// `fraction` is how much of the current second has passed.
-    pub fn tally(mut self, clock: Clock, fraction: f64) -> Tally {
+    pub fn tally(mut self, clock: Clock) -> Tally {
         self.advance(clock);
         let since = ((self.newest + 1).saturating_sub(N as u64) * STEP).max(clock.started);
         let (messages, seconds) =
-            (self.messages.iter().sum(), (clock.now - since) as f64 + fraction);
+            (self.messages.iter().sum(), (clock.now - since) as f64 + clock.fraction);
         let batches = self.batches.iter().copied().map(u64::from).sum();
         Tally { messages, batches, per_second: messages as f64 / seconds.max(1.0) }
     }
@@ -90,15 +91,11 @@ impl Counter {
 
     /// Whether nothing has been counted for a day.
     pub fn is_idle(&self, clock: Clock) -> bool {
-        self.2.tally(clock, 0.0).batches == 0
+        self.2.tally(clock).batches == 0
     }
 
-    pub fn tallies(&self, clock: Clock, fraction: f64) -> [Tally; 3] {
-        [
-            self.0.tally(clock, fraction),
-            self.1.tally(clock, fraction),
-            self.2.tally(clock, fraction),
-        ]
+    pub fn tallies(&self, clock: Clock) -> [Tally; 3] {
+        [self.0.tally(clock), self.1.tally(clock), self.2.tally(clock)]
     }
 }
 
@@ -118,11 +115,11 @@ impl Latencies {
         if std::mem::replace(minute, current) != current {
             histogram.reset();
         }
-        // It fails only for a value of centuries.
+        // Recording fails only for a value of centuries.
         let _ = histogram.record_n(latency.as_micros() as u64, count);
     }
 
-    /// Those of the current minute and the one before.
+    /// The latencies of the current minute and the one before.
     pub fn recent(&self, clock: Clock) -> Histogram {
         let recent = self.0.iter().filter(|(minute, _)| minute + 1 >= clock.now / 60);
         recent.fold(histogram(), |sum, (_, more)| sum + more)
@@ -144,7 +141,7 @@ pub(super) struct Flow {
 pub struct Rates {
     /// The last 10 seconds, minute and 10 minutes.
     pub recent: [Tally; 3],
-    /// The running total as yesterday began, as today began, and now. Days are those of UTC.
+    /// The running total as yesterday began, as today began, and now. Days are in UTC.
     pub totals: [u64; 3],
 }
 
@@ -158,12 +155,12 @@ impl Flow {
         self.total += count;
     }
 
-    pub fn rates(&self, clock: Clock, fraction: f64) -> Rates {
+    pub fn rates(&self, clock: Clock) -> Rates {
         let (a, b, c, mut days) = (self.ten_seconds, self.counter.0, self.ten_minutes, self.days);
         let today = days.advance(clock);
         let this_morning = self.total - days.messages[today];
         Rates {
-            recent: [a.tally(clock, fraction), b.tally(clock, fraction), c.tally(clock, fraction)],
+            recent: [a.tally(clock), b.tally(clock), c.tally(clock)],
             totals: [this_morning - days.messages[1 - today], this_morning, self.total],
         }
     }

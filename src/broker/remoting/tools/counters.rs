@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use crate::broker::Config;
-use crate::broker::features::traffic::{Key, Rates, SEND_TIMES, Summary, Tally};
+use crate::broker::features::traffic::{CounterKey, Rates, SEND_TIMES, Summary, Tally};
 use crate::broker::inboxes::{LogInbox, ShardQuery, Shards};
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::catalog::CatalogService;
@@ -79,7 +79,7 @@ pub async fn counter(
     Ok(Response::json(json!({ "statsDay": day, "statsHour": hour, "statsMinute": minute })))
 }
 
-fn counter_key(catalog: &Catalog, name: &str, text: &str) -> Option<Key> {
+fn counter_key(catalog: &Catalog, name: &str, text: &str) -> Option<CounterKey> {
     match (name, text.split_once('@')) {
         ("TOPIC_PUT_NUMS", None) => Some((catalog.topic(text)?.id, None)),
         ("GROUP_GET_NUMS", Some((topic, group))) => {

@@ -22,7 +22,7 @@ use super::registration::Registrar;
 use super::stats;
 use crate::broker::Config;
 use crate::broker::features::replication::{Mode, Role, Upstream};
-use crate::broker::features::traffic::{Key, Total};
+use crate::broker::features::traffic::{CounterKey, Total};
 use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
 use crate::message::{Timestamp, names::is_system};
 use crate::metrics::{Measurements, Page};
@@ -147,10 +147,10 @@ impl Scraper {
         }
     }
 
-    async fn totals(&self, keys: &[Key]) -> Vec<Total> {
+    async fn totals(&self, keys: &[CounterKey]) -> Vec<Total> {
         let mut totals = vec![Total::default(); keys.len()];
         for (keys, totals) in keys.chunks(LOT).zip(totals.chunks_mut(LOT)) {
-            let keys = Arc::<[Key]>::from(keys);
+            let keys = Arc::<[CounterKey]>::from(keys);
             for shard in self.shards.query(|to| ShardQuery::Totals(keys.clone(), to)).await {
                 totals.iter_mut().zip(shard).for_each(|(sum, own)| sum.add(own));
             }

@@ -21,9 +21,9 @@ pub fn answer<C>(query: ShardQuery, queues: &Queues<C>, meter: &Meter, now: Inst
         ShardQuery::Pullers(group, to) => send(to, queues.pullers(group, now)),
         ShardQuery::Consumption(most, to) => send(to, consumption(queues, traffic, most)),
         ShardQuery::Tallies(keys, to) => {
-            send(to, (keys.iter().map(|key| traffic.of(*key)).collect(), traffic.is_full()))
+            send(to, (keys.iter().map(|key| traffic.tallies(*key)).collect(), traffic.is_full()))
         }
-        ShardQuery::BrokerTallies(is_in, to) => send(to, traffic.of_all(is_in)),
+        ShardQuery::BrokerTallies(is_in, to) => send(to, traffic.broker_tallies(is_in)),
         ShardQuery::Totals(keys, to) => {
             send(to, keys.iter().map(|it| traffic.total(*it)).collect())
         }

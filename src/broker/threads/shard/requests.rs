@@ -7,7 +7,7 @@ use super::appends::Appends;
 use super::connection::{Connection, Creation};
 use crate::access::{Rules, Security, gate};
 use crate::broker::api::{Caller, CreateRequest, Error, RequestTag, Send};
-use crate::broker::features::filter::RecentFilters;
+use crate::broker::features::filter::recent::RecentFilters;
 use crate::broker::features::queues::Request;
 use crate::broker::features::routing::{Route, Tables};
 use crate::broker::features::send::{self, Admission, Submitted};
@@ -59,13 +59,13 @@ impl Requests {
     ) -> Self {
         let filter_bytes = config.budget.recent_filter_bytes() / shards.len();
         let filters = RecentFilters::new(&config.budget.requests, filter_bytes);
-        let admission = Admission::new(send::Settings {
+        let settings = send::Settings {
             store_host: config.advertise.into(),
-            cluster: &config.cluster,
             max_body_bytes: config.max_body_bytes,
             segment_bytes: config.store.segment_bytes,
             deferred: config.deferred.clone(),
-        });
+        };
+        let admission = Admission::new(settings, &config.cluster, fastrand::Rng::new());
         let security = config.security.clone();
         Self { shard, shards, log, control, security, admission, filters, local: Vec::new() }
     }

@@ -1,7 +1,25 @@
 //! Cuts an expression into tokens, one at a time.
 
-use super::Mistake;
-use super::value::{Order, Place};
+use std::fmt::Display;
+
+use super::value::{Anchor, Order};
+
+/// Why an expression is refused.
+#[derive(Debug, thiserror::Error)]
+#[error("at character {position}: {problem}")]
+pub struct SyntaxError {
+    /// Counts from 1. One past the last character stands for the end.
+    pub position: usize,
+    pub problem: String,
+}
+
+impl SyntaxError {
+    #[cold]
+    pub(super) fn new(source: &str, byte: usize, problem: impl Display) -> Self {
+        let before = source.char_indices().take_while(|(at, _)| *at < byte).count();
+        Self { position: before + 1, problem: problem.to_string() }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
@@ -18,7 +36,7 @@ pub enum Token<'a> {
     Is,
     In,
     Between,
-    Search(Place),
+    Search(Anchor),
     Order(Order),
     Equal,
     Unequal,
@@ -40,9 +58,9 @@ const KEYWORDS: [(&str, Token); 12] = [
     ("NULL", Token::Null),
     ("TRUE", Token::Bool(true)),
     ("FALSE", Token::Bool(false)),
-    ("CONTAINS", Token::Search(Place::Anywhere)),
-    ("STARTSWITH", Token::Search(Place::Start)),
-    ("ENDSWITH", Token::Search(Place::End)),
+    ("CONTAINS", Token::Search(Anchor::Anywhere)),
+    ("STARTSWITH", Token::Search(Anchor::Start)),
+    ("ENDSWITH", Token::Search(Anchor::End)),
 ];
 
 const LINE_BREAKS: [char; 2] = ['\n', '\r'];
@@ -60,10 +78,10 @@ impl<'a> Lexer<'a> {
     }
 
     /// The next token, and the byte at which it starts.
-    pub fn token(&mut self) -> Result<(Token<'a>, usize), Mistake> {
+    pub fn token(&mut self) -> Result<(Token<'a>, usize), SyntaxError> {
         let found = self.skip_blanks().and_then(|()| first_token(&self.source[self.at..]));
         let (token, length) =
-            found.map_err(|problem| Mistake::new(self.source, self.at, problem))?;
+            found.map_err(|problem| SyntaxError::new(self.source, self.at, problem))?;
         self.at += length;
         Ok((token, self.at - length))
     }

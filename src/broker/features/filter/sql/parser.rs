@@ -14,12 +14,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use super::Mistake;
-use super::lexer::{Lexer, Token};
-use super::program::{Name, Step};
+use super::lexer::{Lexer, SyntaxError, Token};
+use super::program::{Name, Program, Step};
 use super::value::Value;
 
-/// Of parentheses and prefix operators. Nothing else recurses.
+/// The limit on nested parentheses and prefix operators. Nothing else recurses.
 const MAX_DEPTH: usize = 100;
 /// With the limit on a message's properties, this bounds the work of judging one message.
 const MAX_STEPS: usize = 4096;
@@ -30,7 +29,7 @@ enum Kind {
     Literal(Value<'static>),
     Property,
     Condition,
-    /// It has a minus sign. Apache checks no such operand before it meets a message.
+    /// The part has a minus sign. Apache checks no such operand before it meets a message.
     Negation,
 }
 
@@ -40,7 +39,7 @@ struct Part {
     at: usize,
 }
 
-type Parsed<T = Part> = Result<T, Mistake>;
+type Parsed<T = Part> = Result<T, SyntaxError>;
 
 struct Parser<'a> {
     source: &'a str,
@@ -53,8 +52,7 @@ struct Parser<'a> {
     names: BTreeMap<&'a str, Name>,
 }
 
-/// The steps, and the names in order.
-pub fn parse(source: &str) -> Parsed<(Vec<Step>, Vec<Name>)> {
+pub fn compile(source: &str) -> Parsed<Program> {
     let mut lexer = Lexer::new(source);
     let (token, at) = lexer.token()?;
     let (steps, names) = Default::default();
@@ -65,7 +63,7 @@ pub fn parse(source: &str) -> Parsed<(Vec<Step>, Vec<Name>)> {
         return parser.expected("an operator or the end");
     }
     parser.check_condition(whole)?;
-    Ok((parser.steps, parser.names.into_values().collect()))
+    Ok(Program::new(parser.steps, parser.names.into_values().collect()))
 }
 
 impl Parser<'_> {
@@ -126,10 +124,10 @@ impl Parser<'_> {
                 }
                 Token::Between => self.between(left, negated)?,
                 Token::In => self.list(left, negated)?,
-                Token::Search(place) => {
+                Token::Search(anchor) => {
                     self.advance()?;
                     let part = self.string()?;
-                    self.emit(Step::Search { place, part, wanted: !negated })?;
+                    self.emit(Step::Search { anchor, part, wanted: !negated })?;
                 }
                 _ if negated => {
                     return self.expected("BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH");
@@ -292,7 +290,7 @@ impl Parser<'_> {
     }
 
     fn refuse<T>(&self, at: usize, problem: impl Display) -> Parsed<T> {
-        Err(Mistake::new(self.source, at, problem))
+        Err(SyntaxError::new(self.source, at, problem))
     }
 }
 

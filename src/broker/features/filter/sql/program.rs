@@ -1,17 +1,16 @@
 //! A compiled expression, and what it costs to try it on a message.
 
-use super::value::{Order, Place, Value};
-use super::{Mistake, parser};
+use super::value::{Anchor, Order, Value};
 use crate::message::properties;
 
 /// Work is counted in bytes that are looked at. A step, or a probe of a table, counts as this many.
 const STEP_WORK: usize = 8;
-/// Getting at a record's properties, which are seldom in a CPU cache.
+/// The work of getting at a record's properties, which are seldom in a CPU cache.
 const MESSAGE_WORK: usize = 128;
 /// What the allocator takes beside the bytes that it is asked for.
 const ALLOCATION_BYTES: usize = 32;
 
-/// Each takes its operands off a stack, and leaves one value there.
+/// A step takes its operands off a stack, and leaves one value there.
 #[derive(Debug)]
 pub enum Step {
     Constant(Value<'static>),
@@ -24,7 +23,7 @@ pub enum Step {
     /// The list is sorted.
     In(Box<[Box<[u8]>]>),
     Search {
-        place: Place,
+        anchor: Anchor,
         part: Box<[u8]>,
         wanted: bool,
     },
@@ -44,7 +43,7 @@ impl Step {
         }
     }
 
-    /// Apart from that on the properties' values.
+    /// The step's work, apart from the work on the properties' values.
     fn work(&self) -> usize {
         let texts = self.texts();
         let longest = texts.iter().map(|text| text.len()).max().unwrap_or(0);
@@ -52,7 +51,7 @@ impl Step {
     }
 }
 
-/// The most that a binary search of so many items takes.
+/// The most probes that a binary search of so many items takes.
 fn probes(items: usize) -> usize {
     items.checked_ilog2().map_or(0, |log| log as usize + 1)
 }
@@ -74,13 +73,12 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn compile(source: &str) -> Result<Self, Mistake> {
-        let (steps, names) = parser::parse(source)?;
+    pub(super) fn new(steps: Vec<Step>, names: Vec<Name>) -> Self {
         let least_work = MESSAGE_WORK + steps.iter().map(Step::work).sum::<usize>();
-        Ok(Self { steps: steps.into(), names: names.into(), least_work })
+        Self { steps: steps.into(), names: names.into(), least_work }
     }
 
-    /// The memory that it holds.
+    /// The memory that the program takes.
     pub fn bytes(&self) -> usize {
         let names = self.names.iter().map(|name| &name.text);
         let texts = self.steps.iter().flat_map(Step::texts).chain(names);
@@ -89,8 +87,8 @@ impl Program {
             + texts.map(|text| size_of_val(text) + ALLOCATION_BYTES + text.len()).sum::<usize>()
     }
 
-    /// Finds the values that it needs in a message's `properties`, in one pass.
-    pub fn prepare<'a>(&'a self, properties: &'a [u8]) -> Trial<'a> {
+    /// Finds the values that the program needs in a message's `properties`, in one pass.
+    pub fn prepare<'a>(&'a self, properties: &'a [u8]) -> Evaluation<'a> {
         const USUAL_DEPTH: usize = 8;
         let mut stack = Vec::with_capacity(self.names.len() + USUAL_DEPTH);
         stack.resize(self.names.len(), Value::Null);
@@ -105,24 +103,20 @@ impl Program {
                 work += self.names[at].mentions * pair.value.len();
             }
         }
-        Trial { steps: &self.steps, stack, work }
+        Evaluation { steps: &self.steps, stack, work }
     }
 }
 
 /// A program that is ready to judge one message.
-pub struct Trial<'a> {
+pub struct Evaluation<'a> {
     steps: &'a [Step],
-    /// The slots lie at its bottom.
+    /// The properties' slots lie at the bottom.
     stack: Vec<Value<'a>>,
-    work: usize,
+    /// About how many bytes judging looks at, the preparation included.
+    pub work: usize,
 }
 
-impl<'a> Trial<'a> {
-    /// About how many bytes judging looks at, the preparation included.
-    pub fn work(&self) -> usize {
-        self.work
-    }
-
+impl<'a> Evaluation<'a> {
     pub fn matches(mut self) -> bool {
         for step in self.steps {
             let value = match step {
@@ -133,7 +127,7 @@ impl<'a> Trial<'a> {
                 Step::Not => self.pop().inverted(),
                 Step::IsNull => self.pop().nullness(),
                 Step::In(list) => self.pop().among(list),
-                Step::Search { place, part, wanted } => self.pop().search(*place, part, *wanted),
+                Step::Search { anchor, part, wanted } => self.pop().search(*anchor, part, *wanted),
                 Step::And => self.on_two(Value::and),
                 Step::Or => self.on_two(Value::or),
                 Step::Equal => self.on_two(Value::equals),

@@ -1,4 +1,4 @@
-use super::Program;
+use super::compile;
 use crate::message::properties;
 
 fn encoded(pairs: &[(&str, &str)]) -> Vec<u8> {
@@ -11,7 +11,7 @@ fn encoded(pairs: &[(&str, &str)]) -> Vec<u8> {
 
 #[track_caller]
 fn matches(source: &str, pairs: &[(&str, &str)]) -> bool {
-    let program = Program::compile(source).unwrap_or_else(|mistake| panic!("{source}: {mistake}"));
+    let program = compile(source).unwrap_or_else(|mistake| panic!("{source}: {mistake}"));
     program.prepare(&encoded(pairs)).matches()
 }
 
@@ -100,7 +100,7 @@ fn a_mistake_has_its_position_and_its_reason() {
         ("'x' IN ('x')", 1, "property"),
         ("a = 1 AND 2", 11, "neither true nor false"),
     ] {
-        let mistake = Program::compile(source).expect_err(source);
+        let mistake = compile(source).expect_err(source);
         assert!(
             mistake.position == position && mistake.problem.contains(reason),
             "{source}: {mistake}"
@@ -123,7 +123,7 @@ fn the_largest_expressions_fit_a_small_stack_and_larger_ones_are_refused() {
         for (shape, most) in shapes {
             assert!(matches(&shape(most), &[("a", "1")]), "{}", shape(2));
             for too_many in [most + 1, 100_000] {
-                assert!(Program::compile(&shape(too_many)).unwrap_err().problem.contains("limit"));
+                assert!(compile(&shape(too_many)).unwrap_err().problem.contains("limit"));
             }
         }
     };
@@ -133,7 +133,7 @@ fn the_largest_expressions_fit_a_small_stack_and_larger_ones_are_refused() {
 #[test]
 fn work_grows_with_the_expression_times_the_values_that_it_reads() {
     let long = "x".repeat(10_000);
-    let program = Program::compile(&["a CONTAINS 'y'"; 100].join(" OR ")).unwrap();
-    assert!(program.prepare(&encoded(&[("a", &long)])).work() > 1_000_000);
-    assert!(program.prepare(&encoded(&[("b", &long)])).work() < 20_000);
+    let program = compile(&["a CONTAINS 'y'"; 100].join(" OR ")).unwrap();
+    assert!(program.prepare(&encoded(&[("a", &long)])).work > 1_000_000);
+    assert!(program.prepare(&encoded(&[("b", &long)])).work < 20_000);
 }

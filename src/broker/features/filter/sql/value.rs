@@ -12,7 +12,7 @@ pub enum Value<'a> {
     Long(i64),
     Float(f64),
     Text(&'a [u8]),
-    /// A text was not of the type that it was compared with. This spreads to the verdict, unless
+    /// A text was not of the type that it was compared with. A failure spreads to the verdict, unless
     /// a reading from left to right would have stopped before it.
     Failed,
 }
@@ -29,7 +29,7 @@ pub enum Order {
 
 /// Where in a text another is looked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum Anchor {
     Start,
     Anywhere,
     End,
@@ -117,13 +117,13 @@ impl Value<'_> {
         Bool(list.binary_search_by(|item| (**item).cmp(text)).is_ok())
     }
 
-    /// Whether the presence of `part` is as `wanted`. This is never unknown.
-    pub fn search(self, place: Place, part: &[u8], wanted: bool) -> Self {
-        let is_there = match (self, place) {
+    /// Whether the presence of `part` is as `wanted`. The result is never unknown.
+    pub fn search(self, anchor: Anchor, part: &[u8], wanted: bool) -> Self {
+        let is_there = match (self, anchor) {
             _ if part.is_empty() => return Bool(false),
-            (Text(text), Place::Start) => text.starts_with(part),
-            (Text(text), Place::Anywhere) => memchr::memmem::find(text, part).is_some(),
-            (Text(text), Place::End) => text.ends_with(part),
+            (Text(text), Anchor::Start) => text.starts_with(part),
+            (Text(text), Anchor::Anywhere) => memchr::memmem::find(text, part).is_some(),
+            (Text(text), Anchor::End) => text.ends_with(part),
             (Failed, _) => return Failed,
             _ => return Bool(false),
         };
@@ -161,7 +161,7 @@ impl Value<'_> {
     }
 }
 
-/// Reads the decimal forms that Java does. Its NaN is above every number, whatever its sign.
+/// Reads the decimal forms that Java does. Java's NaN is above every number, whatever its sign.
 fn java_float(text: &str) -> Option<f64> {
     let text = text.trim_matches(|it| it <= ' ');
     match text.strip_prefix(['+', '-']).unwrap_or(text).as_bytes() {

@@ -9,7 +9,7 @@ use crate::message::{Labels, TagHash, ids};
 
 /// What the broker needs to know of a message's properties.
 #[derive(Default)]
-pub struct Known {
+pub struct Scanned {
     pub tag: TagHash,
     pub unique_key: Range<usize>,
     pub keys: Range<usize>,
@@ -17,13 +17,13 @@ pub struct Known {
     has_sharding_key: bool,
     /// What the message asks for that the broker cannot do.
     pub unsupported: Option<&'static str>,
-    /// Some are the broker's to set, as when a consumed message is sent again.
+    /// Some properties are the broker's to set, as when a consumed message is sent again.
     pub has_reserved: bool,
-    /// Some may ask for a delay or a transaction.
+    /// Some properties may ask for a delay or a transaction.
     pub may_be_deferred: bool,
 }
 
-impl Known {
+impl Scanned {
     /// `text` is what was scanned.
     #[inline]
     pub fn labels<'a>(&self, text: &'a [u8]) -> Labels<'a> {
@@ -66,27 +66,27 @@ fn is_reserved(name: &[u8]) -> bool {
 }
 
 #[inline]
-pub fn scan(text: &[u8]) -> Known {
-    let mut known = Known::default();
+pub fn scan(text: &[u8]) -> Scanned {
+    let mut scanned = Scanned::default();
     for piece in properties::pieces(text) {
-        let place = |value: &[u8]| piece.end - value.len()..piece.end;
+        let range = |value: &[u8]| piece.end - value.len()..piece.end;
         if let Some(tag) = piece.named("TAGS") {
-            known.tag = TagHash::of(tag);
+            scanned.tag = TagHash::of(tag);
         } else if let Some(key) = piece.named("UNIQ_KEY") {
-            known.unique_key = place(key);
+            scanned.unique_key = range(key);
         } else if let Some(keys) = piece.named("KEYS") {
-            known.keys = place(keys);
+            scanned.keys = range(keys);
         } else if piece.named("WAIT").is_none()
             && let Some(pair) = piece.pair()
         {
-            known.note(pair);
+            scanned.note(pair);
         }
     }
-    known
+    scanned
 }
 
 /// Copies `text` without the reserved properties, and with a unique key. Returns where the key
-/// lies, if it is the producer's own.
+/// lies, if the key is the producer's own.
 #[cold]
 pub fn rewrite(text: &[u8], out: &mut Vec<u8>, random: &mut fastrand::Rng) -> Range<usize> {
     out.clear();
