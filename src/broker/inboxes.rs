@@ -26,7 +26,8 @@ use crate::runtime::inbox::Inbox;
 use crate::store::Applied;
 use crate::store::catalog::{Change, GroupOffset};
 use crate::store::commit_log::{Batch, Placed, Refused, Segment, Shipment, Unindexed};
-use crate::store::replica::{Cursor, Outline};
+use crate::store::deferred::DeferredStore;
+use crate::store::replica::{Cursor, Outline, ReplicaState};
 
 /// Where a thread sends the answer to another thread's question.
 pub type Responder<T> = oneshot::Sender<T>;
@@ -106,6 +107,8 @@ pub enum LogEvent {
     Admission(Result<(), Arc<str>>),
     EndSegment(LogOffset),
     Close,
+    /// With a random id for the run of frames that a promoted node writes.
+    ChangeRole(ReplicaState, u64),
 
     // A master's side of replication.
     /// With the offset at which the retained log starts.
@@ -166,8 +169,12 @@ pub enum SchedulerEvent {
     /// The pending timers and half messages.
     Count(Responder<std::io::Result<[u64; 2]>>),
     ProducerJoined,
-    /// Answers once the commands that came before are done.
+    /// Takes up the timers and half messages that the store has, as a master does.
+    Start,
+    /// Answers once the commands that came before are done. The scheduler then idles.
     Stop(Responder<()>),
+    /// The store has been opened again, while the scheduler was stopped.
+    Reopened(Arc<DeferredStore>),
 }
 
 /// The inboxes of all shards, by shard number.
@@ -269,6 +276,13 @@ impl ControlInbox {
         // The control thread stops listening only when the process is about to end.
         let _ = self.0.send(event);
     }
+
+    /// Returns once the control thread has begun the work of every event that was posted before.
+    pub async fn flush(&self) {
+        let (responder, flushed) = oneshot::channel();
+        self.post(ControlEvent::Flush(responder));
+        _ = flushed.await;
+    }
 }
 
 #[derive(Clone)]
@@ -349,7 +363,7 @@ impl CommitPosition {
     }
 }
 
-/// This node's place among its broker's replicas. The replication service alone changes it.
+/// This node's place among its broker's replicas. The role service alone changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub role: Role,

@@ -7,10 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
-use crate::broker::api::PeerId;
-
 /// A connection's slot in its shard's table, and its id.
-type Connection = (usize, PeerId);
+type Connection = (usize, u64);
 
 #[derive(Debug, Default)]
 struct State {
@@ -103,7 +101,7 @@ mod tests {
     #[test]
     fn the_oldest_goes_first_and_the_newest_after_one_that_never_finished() {
         let line: &'static Line = Box::leak(Box::default());
-        let [a, b, c, d] = [0, 1, 2, 3].map(|id| line.join((0, PeerId(id)), Instant::now()));
+        let [a, b, c, d] = [0, 1, 2, 3].map(|id| line.join((0, id), Instant::now()));
         assert!(b.overdraft().is_none());
         let overdraft = a.overdraft().unwrap();
         drop(a);
@@ -111,7 +109,7 @@ mod tests {
         drop(overdraft);
         assert!(b.overdraft().is_none());
         d.overdraft().unwrap().repay();
-        assert_eq!(line.next(), Some((0, PeerId(1))));
+        assert_eq!(line.next(), Some((0, 1)));
         drop((b, c, d));
         assert!(line.is_empty());
     }

@@ -50,6 +50,7 @@ impl Applications {
             Code::UNREGISTER_CLIENT => unregister(membership, peer.id, request)?,
             Code::LIST_MEMBERS => list_members(membership, request.text("consumerGroup")?)?,
             Code::LOCK_QUEUES => {
+                membership.check_grants_locks()?;
                 let locked = membership.lock(peer, lock_command(request)?)?.into_iter();
                 let locked = locked.map(|QueueName { broker, topic, queue }| MessageQueue {
                     broker_name: broker,

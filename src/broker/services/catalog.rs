@@ -1,6 +1,6 @@
 //! The only writer of the catalog. A change is logged and committed before anyone sees it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ pub const FULL_PERMISSION: u8 = READ | WRITE;
 pub struct CatalogService {
     config: Arc<Config>,
     published: Arc<ArcSwap<Catalog>>,
+    /// The published catalog without the groups that a slave has made for itself.
+    logged: RefCell<Catalog>,
     shards: Shards,
     registrar: Rc<Registrar>,
     role: RoleWatch,
@@ -43,8 +45,9 @@ impl CatalogService {
         lane: (Lane, mpsc::UnboundedReceiver<Batch>),
     ) -> Rc<Self> {
         let queues = QueueCount::of(&published.load(), config.budget.max_queues()).into();
+        let logged = Catalog::clone(&published.load()).into();
         let (lane, version) = (lane.into(), (0, Timestamp::now()).into());
-        Rc::new(Self { config, published, shards, registrar, role, lane, queues, version })
+        Rc::new(Self { config, published, logged, shards, registrar, role, lane, queues, version })
     }
 
     pub fn current(&self) -> Arc<Catalog> {
@@ -77,7 +80,7 @@ impl CatalogService {
         let now = Timestamp::now();
         if self.role.is_slave() {
             let change = topics::ensure_local_group(&self.current(), name, now)?;
-            change.iter().for_each(|change| self.publish(change));
+            change.iter().for_each(|change| self.show(change));
             return Ok(());
         }
         self.edit(|catalog| topics::ensure_group(catalog, name, now)).await
@@ -189,8 +192,24 @@ impl CatalogService {
         Ok(())
     }
 
-    /// Only a slave publishes what it has not logged: its master's changes, and its own groups.
+    /// Takes a change that is in the log: this master's own, or one that this slave has copied.
     pub fn publish(&self, change: &Change) {
+        self.logged.borrow_mut().apply(change);
+        self.show(change);
+    }
+
+    /// A master numbers its groups from its log alone. Consumers create the dropped ones again.
+    pub fn drop_local_groups(&self) {
+        let logged = Arc::new(self.logged.borrow().clone());
+        self.queues.set(QueueCount::of(&logged, self.config.budget.max_queues()));
+        for group in self.published.swap(logged.clone()).groups() {
+            if logged.group_or_retired(&group.name).is_none_or(|it| it.id != group.id) {
+                self.shards.update_all(Update::GroupDeleted(group.id));
+            }
+        }
+    }
+
+    fn show(&self, change: &Change) {
         let current = self.current();
         let mut next = Catalog::clone(&current);
         next.apply(change);

@@ -220,6 +220,11 @@ impl LookupService {
         Ok(found)
     }
 
+    /// Returns once the indexes, and the store's timers and half messages, have reached `end`.
+    pub async fn await_index(&self, end: LogOffset) {
+        while !self.await_indexed(end, Instant::now() + AWAIT_INDEX).await {}
+    }
+
     /// Whether the index has reached `end` by the deadline.
     async fn await_indexed(&self, end: LogOffset, deadline: Instant) -> bool {
         let is_reached = || self.reader.indexed() >= end;

@@ -89,9 +89,13 @@ impl MembershipService {
         Ok(())
     }
 
+    pub fn check_grants_locks(&self) -> Result<(), Error> {
+        self.role.check_is_master()
+    }
+
     /// Returns the queues that the client has locked by now, among those that it names.
     pub fn lock(&self, peer: &Peer, command: LockCommand) -> Result<Vec<QueueName>, Error> {
-        self.role.check_is_master()?;
+        self.check_grants_locks()?;
         self.locks.borrow_mut().lock(command, peer.budget.max_queues(), Instant::now())
     }
 

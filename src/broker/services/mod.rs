@@ -10,5 +10,6 @@ pub mod lookups;
 pub mod membership;
 pub mod registration;
 pub mod replication;
+pub mod role;
 pub mod scrape;
 pub mod stats;

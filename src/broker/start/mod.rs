@@ -25,6 +25,7 @@ use super::services::lookups::LookupService;
 use super::services::membership::MembershipService;
 use super::services::registration::Registrar;
 use super::services::replication::{self, ReplicationService};
+use super::services::role::RoleService;
 use super::services::scrape::Scraper;
 use super::threads::control;
 use crate::net::listener::{ConnectionLimit, Listener};
@@ -88,7 +89,16 @@ impl Broker {
             progress: ends.progress,
             slave_offsets: ends.slave_offsets,
         };
-        let replication = ReplicationService::new(replica, identity, handles);
+        let roles = RoleService {
+            identity,
+            catalog: catalog.clone(),
+            lookups: lookups.clone(),
+            registrar: registrar.clone(),
+            control: ends.control.clone(),
+            log: log.clone(),
+            scheduler: scheduler.clone(),
+        };
+        let replication = ReplicationService::new(replica, roles, handles);
 
         let applications = Rc::new(Applications {
             config: config.clone(),

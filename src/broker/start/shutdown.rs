@@ -6,8 +6,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::broker::inboxes::{
-    ControlEvent, ControlInbox, LogEvent, LogInbox, SchedulerEvent, SchedulerInbox, ShardEvent,
-    Shards,
+    ControlInbox, LogEvent, LogInbox, SchedulerEvent, SchedulerInbox, ShardEvent, Shards,
 };
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::registration::Registrar;
@@ -41,9 +40,7 @@ impl Shutdown {
         // Shards stop in two steps, because an offset that one has read is logged by another.
         self.shards.ask(ShardEvent::StopReading).await;
         // The requests that they have read get their commands to the scheduler first.
-        let (responder, flushed) = oneshot::channel();
-        self.control.post(ControlEvent::Flush(responder));
-        _ = flushed.await;
+        self.control.flush().await;
         self.scheduler.ask(SchedulerEvent::Stop).await;
         self.catalog.close().await;
         self.shards.ask(ShardEvent::Finish).await;

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
 
 use crate::broker::Config;
-use crate::broker::features::deferred::{Scheduler, TimerStats};
+use crate::broker::features::deferred::TimerStats;
 use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::queues::Queues;
 use crate::broker::features::replication::{Progress, Replicator, Settings};
@@ -153,20 +153,16 @@ pub fn start(
     let store_threads =
         store::start((indexer, maintenance, ends.reader.clone()), channels, handles)?;
 
-    let mut scheduler = Scheduler::new(deferred, config.advertise.into(), config.deferred.checks);
-    if role.is_slave() {
-        scheduler.stop();
-    }
     let handles = scheduler::Handles {
         shards,
         catalog: Published::of(&ends.catalog),
         producers: ends.producers.clone(),
         timer_stats: ends.timer_stats.clone(),
         role: role.clone(),
-        security: config.security.clone(),
+        config: config.clone(),
     };
     spawn("scheduler".into(), move || {
-        scheduler::run(scheduler, &for_scheduler, scheduler_lane, &handles)
+        scheduler::run(deferred, &for_scheduler, scheduler_lane, &handles)
     })?;
     Ok((ends, store_threads))
 }

@@ -176,6 +176,13 @@ impl Log {
             LogEvent::Admission(admission) => writer.admit(admission, wall),
             LogEvent::EndSegment(base) => writer.end_segment(base),
             LogEvent::Close => writer.close(),
+            LogEvent::ChangeRole(state, run_id) => {
+                if replicator.role() == Role::Slave && state.id == 0 {
+                    // From here, so that the scheduler starts before it hears of any new frame.
+                    self.handles.scheduler.post(SchedulerEvent::Start);
+                }
+                replicator.change_role(state, run_id, writer, now)
+            }
             LogEvent::Welcome(hello, start, to) => _ = to.send(replicator.welcome(&hello, start)),
             LogEvent::CheckId(hello, to) => _ = to.send(replicator.check_id(&hello)),
             LogEvent::Admit(link, hello, to) => _ = to.send(replicator.admit(link, &hello, now)),

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 
-use crate::access::{Right, Security};
+use crate::access::Right;
+use crate::broker::Config;
 use crate::broker::api::{Notice, Peer};
 use crate::broker::features::deferred::{Check, Effect, Scheduler, TimerStats};
 use crate::broker::inboxes::{
@@ -14,6 +15,7 @@ use crate::broker::inboxes::{
 use crate::broker::services::membership::SharedProducers;
 use crate::message::Timestamp;
 use crate::store::catalog::Catalog;
+use crate::store::deferred::DeferredStore;
 
 /// Due times are by the wall clock, and nothing announces that the clock has been set.
 const LONGEST_SLEEP_MS: u64 = 1000;
@@ -25,20 +27,30 @@ pub struct Handles {
     pub producers: SharedProducers,
     pub timer_stats: Arc<Mutex<TimerStats>>,
     pub role: RoleWatch,
-    pub security: Arc<Security>,
+    pub config: Arc<Config>,
 }
 
 pub fn run(
-    mut scheduler: Scheduler<CommandResponder>,
+    mut store: Arc<DeferredStore>,
     events: &Receiver<SchedulerEvent>,
     mut lane: Lane,
     handles: &Handles,
 ) {
-    let mut stopping = None;
-    while !(stopping.is_some() && scheduler.is_idle()) {
+    let new = |store: &Arc<DeferredStore>, is_running: bool| {
+        let config = &handles.config;
+        let mut scheduler =
+            Scheduler::new(store.clone(), config.advertise.into(), config.deferred.checks);
+        if !is_running {
+            scheduler.stop();
+        }
+        (scheduler, is_running)
+    };
+    let ((mut scheduler, mut is_running), mut stopping) =
+        (new(&store, !handles.role.is_slave()), Vec::new());
+    loop {
         let sleep_ms = scheduler.deadline().map(|at| LONGEST_SLEEP_MS.min(at - Timestamp::now()));
         // A slave's scheduler gets no events about timers, and still publishes their number.
-        let first = match sleep_ms.or(handles.role.is_slave().then_some(LONGEST_SLEEP_MS)) {
+        let first = match sleep_ms.or((!is_running).then_some(LONGEST_SLEEP_MS)) {
             Some(ms) => events.recv_timeout(Duration::from_millis(ms)).ok(),
             None => events.recv().ok(),
         };
@@ -46,7 +58,7 @@ pub fn run(
             match event {
                 SchedulerEvent::Written(frame) => scheduler.written(&frame.deferred),
                 SchedulerEvent::Appended(batch) => scheduler.appended(batch, Timestamp::now()),
-                SchedulerEvent::Command(..) if stopping.is_some() => {}
+                SchedulerEvent::Command(..) if !is_running => {}
                 SchedulerEvent::Command(command, to) => scheduler.submit(command, to),
                 SchedulerEvent::Count(responder) => drop(responder.send(scheduler.counts())),
                 SchedulerEvent::ProducerJoined => {
@@ -54,9 +66,18 @@ pub fn run(
                         (handles.producers.lock().take_joined_groups(), Timestamp::now());
                     groups.iter().for_each(|group| scheduler.producer_joined(group, now));
                 }
+                SchedulerEvent::Start => {
+                    assert!(scheduler.is_idle(), "a scheduler has stopped before the next starts");
+                    (scheduler, is_running) = new(&store, true);
+                }
                 SchedulerEvent::Stop(responder) => {
                     scheduler.stop();
-                    stopping = Some(responder);
+                    is_running = false;
+                    stopping.push(responder);
+                }
+                SchedulerEvent::Reopened(reopened) => {
+                    store = reopened;
+                    (scheduler, is_running) = new(&store, false);
                 }
             }
         }
@@ -70,8 +91,10 @@ pub fn run(
             .lock()
             .expect("a panic ends the process")
             .note(report, Timestamp::now());
+        if scheduler.is_idle() {
+            stopping.drain(..).for_each(|responder| _ = responder.send(()));
+        }
     }
-    stopping.map(|responder| responder.send(()));
 }
 
 impl Handles {
@@ -93,7 +116,7 @@ impl Handles {
         let Some(record) = check.message.record() else { return false };
         let group = record.property("PGROUP").and_then(|group| str::from_utf8(group).ok());
         // Any account may join a producer group, and a check carries the message.
-        let rules = self.security.rules();
+        let rules = self.config.security.rules();
         let may_publish = |peer: &Peer| {
             let Some(rules) = &rules else { return true };
             let account = peer.account.get().and_then(|old| rules.successor(old));

@@ -2,6 +2,7 @@
 
 mod following;
 mod identity;
+mod in_place;
 mod names;
 mod offsets;
 mod promotion;

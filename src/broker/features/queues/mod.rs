@@ -185,12 +185,16 @@ impl<C> Queues<C> {
         self.conclude(outcome, to);
     }
 
-    /// Takes those of `offsets` that are higher than the stored ones, as far as the queues reach.
+    /// Takes those of `offsets` that are no lower than the stored ones, as far as the queues reach.
     pub fn raise(&mut self, offsets: &[GroupOffset], to: C, now: Instant) {
         let outcome = offsets.iter().try_for_each(|&GroupOffset { queue, group, offset }| {
             let offset = self.partition.bounds(queue).end.min(offset);
-            let is_higher = self.offsets.get(queue, group) < Some(offset);
-            if is_higher { self.offsets.commit(queue, group, offset, now) } else { Ok(()) }
+            // An equal one is logged too: a promoted slave has its own offsets in memory alone.
+            if self.offsets.get(queue, group) <= Some(offset) {
+                self.offsets.commit(queue, group, offset, now)?;
+                self.offsets.log_later(queue, group, now);
+            }
+            Ok(())
         });
         self.conclude(outcome, to);
     }

@@ -131,6 +131,10 @@ impl<C> Feed<C> {
         self.dismiss("its connection has closed", |it| it.link == link, outputs);
     }
 
+    pub fn dismiss_all(&mut self, why: &str, outputs: &mut Vec<Output<C>>) {
+        self.dismiss(why, |_| true, outputs);
+    }
+
     fn dismiss(
         &mut self,
         why: &str,

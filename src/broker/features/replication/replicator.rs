@@ -171,6 +171,31 @@ impl<C> Replicator<C> {
             && writer.durable() == self.outline.end.offset
     }
 
+    /// Goes on as `state` says, with a log that is fenced and has settled. `run_id` is random.
+    pub fn change_role(
+        &mut self,
+        state: ReplicaState,
+        run_id: u64,
+        writer: &mut Writer,
+        now: Instant,
+    ) {
+        assert!(self.is_settled(writer), "a role changes behind a fence");
+        let end = self.outline.end.offset;
+        writer.begin_run(run_id);
+        if state.id == 0 {
+            self.gate.waits = self.settings.mode == Mode::Sync;
+            // What a promoted slave has copied is on two disks.
+            if !(self.gate.waits && state.had_own_tail) {
+                self.gate.copied(end, &mut self.outputs);
+            }
+            writer.begin_term(state.led);
+        }
+        // Slaves greet a master anew in each term, and are put on that term's roster.
+        self.feed.dismiss_all("this broker has another role", &mut self.outputs);
+        self.feed = Feed::new(end, self.settings.memory_bytes / 2, now);
+        self.state = state;
+    }
+
     // A master's side.
 
     pub fn welcome(&self, hello: &Hello, log_start: LogOffset) -> Welcome {
@@ -189,6 +214,9 @@ impl<C> Replicator<C> {
 
     /// Takes a slave that has been told to resume, and is on the roster.
     pub fn admit(&mut self, link: PeerId, hello: &Hello, now: Instant) -> Result<(), String> {
+        if self.role() == Role::Slave {
+            return Err("this broker is a slave itself".into());
+        }
         let from = hello.outline.as_ref().ok_or("the slave has no log")?.end.offset;
         self.feed.admit((link, hello.id, &hello.address), from, now, &mut self.outputs)
     }
@@ -242,7 +270,7 @@ impl<C> Replicator<C> {
 
     /// It drops what comes from a master whose term has ended.
     pub fn copy(&mut self, term: u32, shipment: Shipment, writer: &mut Writer) {
-        if term >= self.state.term {
+        if term >= self.state.term && self.role() == Role::Slave {
             writer.copy(shipment);
         }
     }

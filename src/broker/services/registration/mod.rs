@@ -29,6 +29,8 @@ struct Link {
     /// It has kept a reply waiting in vain, and keeps no other until it answers again.
     slow: Cell<bool>,
     is_up: Cell<bool>,
+    /// The name server has this node under an id or with topics that are out of date.
+    is_stale: Cell<bool>,
 }
 
 pub struct Registrar {
@@ -51,6 +53,7 @@ impl Registrar {
             round: watch::Sender::new(0),
             slow: Cell::new(false),
             is_up: Cell::new(false),
+            is_stale: Cell::new(false),
         };
         let links = config.name_servers.iter().map(link).collect();
         Rc::new(Self {
@@ -79,6 +82,12 @@ impl Registrar {
         for link in &self.links {
             link.changed.borrow_mut().insert(topic.clone());
         }
+        self.next_round();
+    }
+
+    /// Registers everything again, under the id that the node has now.
+    pub fn register_anew(&self) {
+        self.links.iter().for_each(|link| link.is_stale.set(true));
         self.next_round();
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::{Link, Registrar};
+use crate::broker::inboxes::Identity;
 use crate::message::Timestamp;
 use crate::message::names::TEMPLATE_TOPIC;
 use crate::net::framed::Framed;
@@ -43,11 +44,8 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(registrar: &'a Registrar, link: &'a Link) -> Self {
-        // A name server prefers the master of the later term.
-        let state_version =
-            if registrar.role.is_slave() { 0 } else { registrar.role.get().led.into() };
         let version =
-            DataVersion { counter: 0, state_version, timestamp: Timestamp::now().0 as i64 };
+            DataVersion { counter: 0, state_version: 0, timestamp: Timestamp::now().0 as i64 };
         let (now, deleted) = (Instant::now(), BTreeSet::new());
         Self {
             registrar,
@@ -99,7 +97,7 @@ impl<'a> Session<'a> {
             .extend(changed.iter().filter(|it| catalog.topic(it).is_none()).take(room).cloned());
         self.deleted.retain(|name| catalog.topic(name).is_none());
 
-        let is_forgotten = self.connect_or_check().await?;
+        let mut is_forgotten = self.connect_or_check().await?;
         if self.registrar.stays_out.get() {
             if !is_forgotten {
                 self.call(RequestCode::UNREGISTER_BROKER, &[], &[], succeeded).await?;
@@ -107,6 +105,10 @@ impl<'a> Session<'a> {
             self.register_all_at = Instant::now();
             return Ok(());
         }
+        is_forgotten |= self.link.is_stale.take();
+        // A name server prefers the master of the later term.
+        let Identity { id, led, .. } = self.registrar.role.get();
+        self.version.state_version = if id == 0 { led.into() } else { 0 };
         let is_whole = is_forgotten || self.register_all_at <= Instant::now();
         let mut topics: Vec<_> = if is_whole {
             self.register_all_at = Instant::now() + REGISTER_ALL_EVERY;

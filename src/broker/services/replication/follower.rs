@@ -34,6 +34,7 @@ impl ReplicationService {
             sleep(RETRY_EVERY).await;
         }
         self.restart.notify_one();
+        std::future::pending().await
     }
 
     /// It returns with success only when a restart must do the rest.
@@ -43,7 +44,7 @@ impl ReplicationService {
         let own = self.report().await;
         let master = self.find_master(&own).await?;
         if self.change_id_if_taken(&own, &master).await? {
-            return Ok(());
+            return std::future::pending().await;
         }
         let (config, state) = (&self.config, own.state);
         let master = Master::at(config, master.address)?;
@@ -113,7 +114,7 @@ impl ReplicationService {
         self.holder.replace(holder);
     }
 
-    /// True if this slave has taken a free id, which counts from its next start.
+    /// True if this slave has taken a free id, and is about to change to it.
     async fn change_id_if_taken(&self, own: &Report, master: &Report) -> io::Result<bool> {
         let old = own.state.id;
         let Some(holder) = holder_of(old, &own.address, master) else { return Ok(false) };

@@ -98,7 +98,7 @@ impl ReplicationService {
 
     pub fn slave_left(&self, peer: PeerId) {
         if self.links.borrow_mut().remove(&peer).is_some() {
-            self.seeds.borrow_mut().retain(|_, (owner, _)| *owner != peer);
+            self.snapshots.borrow_mut().retain(|_, (owner, _)| *owner != peer);
             self.log.post(LogEvent::SlaveLeft(peer));
         }
     }
@@ -109,7 +109,7 @@ impl ReplicationService {
         // The slave may have left meanwhile, and then nothing would drop its seed.
         let id = self.slave_on(peer)?;
         tracing::info!("seeding slave {id} at {}", peer.address.ip());
-        self.seeds.borrow_mut().insert(id, (peer.id, seed.clone()));
+        self.snapshots.borrow_mut().insert(id, (peer.id, seed.clone()));
         Ok(seed)
     }
 
@@ -119,7 +119,7 @@ impl ReplicationService {
         part: usize,
         position: u64,
     ) -> Result<Vec<u8>, Error> {
-        let seed = self.seeds.borrow().get(&self.slave_on(peer)?).cloned();
+        let seed = self.snapshots.borrow().get(&self.slave_on(peer)?).cloned();
         let (_, seed) =
             seed.filter(|it| it.0 == peer.id).ok_or_else(|| Error::failed("there is no seed"))?;
         let piece = self.lookups.read(move |reader| seed.read(reader, part, position)).await?;
@@ -170,7 +170,6 @@ impl ReplicationService {
                 Ok(())
             });
             match amended.await {
-                Ok(state) if state.id > 0 => return self.restart.notify_one(),
                 Ok(state) if state.is_fenced() => self.fence_log(state.term).await,
                 Ok(_) => {}
                 Err(error) => halt(format_args!("cannot step down for a new master: {error}")),

@@ -22,6 +22,7 @@ use self::slave_offsets::Loans;
 use super::catalog::CatalogService;
 use super::lookups::LookupService;
 use super::registration::Registrar;
+use super::role::RoleService;
 use crate::broker::Config;
 use crate::broker::api::{Error, PeerId};
 use crate::broker::features::replication::{Progress, Report, Role, Upstream, promotion};
@@ -60,8 +61,9 @@ pub struct ReplicationService {
     discovery: Discovery,
     /// As it is on the disk.
     state: RefCell<ReplicaState>,
-    /// The one place that the node's role is read from.
-    identity: watch::Sender<Identity>,
+    roles: RoleService,
+    /// The saved state has another role or id than the node.
+    role_is_due: Notify,
     role: RoleWatch,
     amending: Mutex<()>,
     /// The standing asks for something that only a start does.
@@ -71,7 +73,7 @@ pub struct ReplicationService {
     enrolling: Mutex<()>,
     /// On a master: the connections of slaves, with their ids, and the seeds being fetched.
     links: RefCell<BTreeMap<PeerId, u32>>,
-    seeds: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
+    snapshots: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
     /// The slaves that have handed over their offsets since the start.
     reported: RefCell<BTreeSet<u32>>,
     refused_at: Cell<Option<Instant>>,
@@ -82,24 +84,18 @@ pub struct ReplicationService {
     loans: Loans,
 }
 
-impl From<&ReplicaState> for Identity {
-    fn from(state: &ReplicaState) -> Self {
-        Self { role: Role::of(state), id: state.id, led: state.led }
-    }
-}
-
 impl ReplicationService {
     pub fn new(
         (disk, state, discovery): (Arc<dyn Disk>, ReplicaState, Discovery),
-        identity: watch::Sender<Identity>,
+        roles: RoleService,
         handles: Handles,
     ) -> Rc<Self> {
         let Handles { config, catalog, lookups, registrar, shards, log, progress, slave_offsets } =
             handles;
-        let (amending, restart, links, seeds, reported, refused_at, upstream) = Default::default();
+        let (amending, restart, links, snapshots, reported, refused_at, upstream) =
+            Default::default();
         let (state, loans) = (RefCell::new(state), Loans::load(&*disk));
-        let (role, enrolling, holder) =
-            (RoleWatch(identity.subscribe()), Mutex::default(), RefCell::default());
+        let (role, enrolling, holder) = (roles.watch(), Mutex::default(), RefCell::default());
         Rc::new(Self {
             config,
             catalog,
@@ -112,14 +108,15 @@ impl ReplicationService {
             disk,
             discovery,
             state,
-            identity,
+            roles,
+            role_is_due: Notify::new(),
             role,
             amending,
             restart,
             enrolling,
             holder,
             links,
-            seeds,
+            snapshots,
             reported,
             refused_at,
             upstream,
@@ -131,7 +128,7 @@ impl ReplicationService {
         self.upstream.subscribe()
     }
 
-    /// A node that is about to restart in another role does not have that role yet.
+    /// A node that is about to change its role does not have that role yet.
     pub fn state(&self) -> ReplicaState {
         let Identity { id, led, .. } = self.role.get();
         ReplicaState { id, led, ..self.state.borrow().clone() }
@@ -158,7 +155,13 @@ impl ReplicationService {
             let saved = state.clone();
             self.on_disk(move |disk| saved.save(disk)).await?;
             self.state.replace(state.clone());
-            self.identity.send_replace(Identity::from(&self.state()));
+            if state.is_fenced() {
+                self.roles.fence();
+            }
+            let old = self.role.get();
+            if (state.id, state.led) != (old.id, old.led) {
+                self.role_is_due.notify_one();
+            }
         }
         Ok(state)
     }
@@ -177,12 +180,44 @@ impl ReplicationService {
         if self.role.is_slave() {
             // This keeps a slave whose id is in use from registering. Following reports a failure.
             let _ = self.find_master(&self.report().await).await;
-            tokio_uring::spawn(self.clone().follow_forever());
-            tokio_uring::spawn(self.clone().save_slave_offsets_forever());
-        } else {
-            tokio_uring::spawn(self.clone().watch_forever());
+        }
+        tokio_uring::spawn(self.clone().run());
+        if !self.role.is_slave() {
             self.await_slaves().await;
         }
+    }
+
+    async fn run(self: Rc<Self>) {
+        loop {
+            let is_slave = self.role.is_slave();
+            tokio::select! {
+                biased;
+                () = self.role_is_due.notified() => self.change_role().await,
+                () = self.clone().watch_forever(), if !is_slave => {}
+                () = self.clone().save_slave_offsets_forever(), if is_slave => {}
+                () = self.clone().follow_forever(), if is_slave => {}
+            }
+        }
+    }
+
+    async fn change_role(&self) {
+        let _turn = self.amending.lock().await;
+        let state = self.state.borrow().clone();
+        self.fence_log(state.term).await;
+        self.flush_offsets().await;
+        self.save_slave_offsets().await;
+        self.roles.change(&state).await;
+        drop((self.links.take(), self.snapshots.take(), self.reported.take(), self.holder.take()));
+        self.upstream.send_replace(Upstream::default());
+        self.registrar.stay_out(false);
+        if state.id > 0 {
+            return tracing::info!("it is slave {}", state.id);
+        }
+        tracing::info!("it is the master of term {}", state.led);
+        if let Err(error) = self.catalog.create_built_ins().await.and(self.update_roster().await) {
+            tracing::warn!("cannot log the built-in topics and the roster: {error}");
+        }
+        self.recall_loans().await;
     }
 
     pub async fn fence(&self, term: u32) -> Result<Report, Error> {
@@ -194,12 +229,10 @@ impl ReplicationService {
 
     pub async fn promote(&self, term: u32) -> Result<(), Error> {
         promotion::promote(&mut self.state(), term).map_err(Error::failed)?;
-        self.flush_offsets().await;
         self.fence_log(term).await;
-        self.save_slave_offsets().await;
         self.amend(|it| promotion::promote(it, term)).await.map_err(Error::failed)?;
         tracing::info!("promoted to be the master of term {term}");
-        self.restart.notify_one();
+        _ = self.role.0.clone().wait_for(|it| it.led >= term).await;
         Ok(())
     }
 

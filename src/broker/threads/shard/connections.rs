@@ -136,7 +136,7 @@ impl Connections {
         while let Some(&(_, _, slot)) = self.cramped.first() {
             if !self.receive(slot, driver, now) {
                 // The next in line may be another shard's.
-                let next = self.budget.input_line.next();
+                let next = self.budget.input_line.next().map(|(slot, id)| (slot, PeerId(id)));
                 if let Some((slot, _)) = next.filter(|(slot, id)| self.get(*slot, *id).is_some()) {
                     self.receive(slot, driver, now);
                 }

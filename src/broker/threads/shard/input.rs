@@ -121,7 +121,7 @@ impl Input {
         // What is left after a long frame is enough for a shorter one.
         let room = if frame <= SMALL_FRAME_BYTES { pool.free() } else { pool.free() / 2 };
         if frame - held > room {
-            let join = || (frame, peer.budget.input_line.join((peer.slot, peer.id), began_at));
+            let join = || (frame, peer.budget.input_line.join((peer.slot, peer.id.0), began_at));
             self.overdraft = Some(self.waiting.get_or_insert_with(join).1.overdraft()?);
         }
         Some(frame)

@@ -231,6 +231,7 @@ impl Framer {
             let padding = (contents.end.offset - frame.end()) as usize;
             frame.blocks.resize(frame.blocks.len() + padding, 0);
         }
+        self.follow(&contents);
         frame.contents.extend(contents);
         self.open = Some(frame);
         if let Some(next) = next {

@@ -6,13 +6,13 @@ use rustc_hash::FxHashMap;
 use super::{Frame, Framer, Room};
 use crate::message::record::{Record, Stamps};
 use crate::message::{QueueKey, QueueOffset, Timestamp, TopicId};
-use crate::store::Descriptor;
 use crate::store::catalog::Change;
 use crate::store::clock::is_far_ahead;
 use crate::store::commit_log::batch::{Append, Slot, Target};
 use crate::store::commit_log::{Batch, Placed, Refused, envelope, frame};
 use crate::store::consume_queue::Entry;
 use crate::store::deferred::{DeferredId, Kind};
+use crate::store::{Applied, Descriptor};
 
 /// Until the next segment exists, an eighth of the current one, up to this, is kept for changes.
 /// An eighth of that in turn is kept for deletions, which offsets could otherwise crowd out.
@@ -171,12 +171,29 @@ impl Framer {
         }
     }
 
-    fn place_change(&mut self, bytes: &[u8], change: &Change) -> Placed {
+    /// Keeps up with a copied frame, so that a promoted slave goes on where its master stopped.
+    pub(super) fn follow(&mut self, frame: &Applied) {
+        frame.changes.iter().for_each(|change| self.note_topics(change));
+        for message in &frame.messages {
+            if let Some(next) = queue_end(&mut self.queue_ends, message.queue) {
+                *next = message.queue_offset + 1;
+            }
+        }
+        if !frame.messages.is_empty() {
+            self.clock = frame.stored_at;
+        }
+    }
+
+    fn note_topics(&mut self, change: &Change) {
         match change {
             Change::PutTopic(topic) => drop(self.queue_ends.entry(topic.id).or_default()),
             Change::DeleteTopic { id, .. } => drop(self.queue_ends.remove(id)),
             _ => {}
         }
+    }
+
+    fn place_change(&mut self, bytes: &[u8], change: &Change) -> Placed {
+        self.note_topics(change);
         let frame = self.open.as_mut().expect("room was made");
         let log_offset = frame.end() + envelope::BYTES as u64;
         let at = frame.blocks.len();

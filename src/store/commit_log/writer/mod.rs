@@ -128,6 +128,15 @@ impl Writer {
         self.place(now);
     }
 
+    /// Readies a settled log to go on in another way: with a master's frames, or with its own under
+    /// a new `run_id`.
+    pub fn begin_run(&mut self, run_id: u64) {
+        assert!(self.is_settled(), "a log changes hands only when it has settled");
+        (self.run_id, self.copier) = (run_id, Copier::new(self.submitted));
+        (self.records_end, self.syncs_at_once) = (self.submitted.offset, false);
+        self.committed = None;
+    }
+
     /// Makes this log that of a node that has been promoted.
     pub fn begin_term(&mut self, term: u32) {
         self.submitted.term = term;

@@ -1,0 +1,69 @@
+//! The one owner of the node's role, which changes it in the running broker.
+//!
+//! Connections, members and parked pulls belong to other services and to the shards, and stay.
+
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+
+use tokio::sync::watch;
+
+use super::catalog::CatalogService;
+use super::lookups::LookupService;
+use super::registration::Registrar;
+use crate::broker::features::replication::Role;
+use crate::broker::inboxes::{
+    ControlInbox, Identity, LogEvent, LogInbox, RoleWatch, SchedulerEvent, SchedulerInbox,
+};
+use crate::store::replica::ReplicaState;
+
+pub struct RoleService {
+    pub identity: watch::Sender<Identity>,
+    pub catalog: Rc<CatalogService>,
+    pub lookups: Rc<LookupService>,
+    pub registrar: Rc<Registrar>,
+    pub control: ControlInbox,
+    pub log: LogInbox,
+    pub scheduler: SchedulerInbox,
+}
+
+impl From<&ReplicaState> for Identity {
+    fn from(state: &ReplicaState) -> Self {
+        Self { role: Role::of(state), id: state.id, led: state.led }
+    }
+}
+
+impl RoleService {
+    pub fn watch(&self) -> RoleWatch {
+        RoleWatch(self.identity.subscribe())
+    }
+
+    /// A master that has heard of a later term serves no more of what only a master may.
+    pub fn fence(&self) {
+        self.identity.send_modify(|it| {
+            if it.role == Role::Master {
+                it.role = Role::Fenced;
+            }
+        });
+    }
+
+    /// Promotes or demotes the node, or gives a slave another id. `state` must be saved, and the
+    /// log fenced and settled. One change must end before the next begins.
+    pub async fn change(&self, state: &ReplicaState) {
+        let (old, new) = (*self.identity.borrow(), Identity::from(state));
+        let is_promoted = old.role == Role::Slave && new.role != Role::Slave;
+        if is_promoted {
+            // The catalog and the scheduler must know all that was copied, before they add to it.
+            self.control.flush().await;
+            let end = self.log.ask(LogEvent::Status).await.progress.written;
+            self.lookups.await_index(end).await;
+            self.catalog.drop_local_groups();
+        } else if new.role == Role::Slave {
+            self.scheduler.ask(SchedulerEvent::Stop).await;
+        }
+        // The log hears first, so that it takes whatever is written in the new role.
+        let run_id = RandomState::new().hash_one(0);
+        self.log.post(LogEvent::ChangeRole(state.clone(), run_id));
+        self.identity.send_replace(new);
+        self.registrar.register_anew();
+    }
+}

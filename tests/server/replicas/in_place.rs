@@ -1,0 +1,84 @@
+//! A node changes its role, and cuts or replaces its log, with its connections open.
+
+use super::*;
+
+/// A member of the group `G` whose pull waits at `offset`, and that pull's number.
+fn waiting_member(node: &Server, offset: u64) -> (Client, i32) {
+    let mut member = node.broker();
+    member.ok(heartbeat("member", "G"));
+    let parked = member.post(pull("T", 0, offset).by_heartbeat().waiting(30_000));
+    assert!(!member.is_answered(parked));
+    (member, parked)
+}
+
+#[test]
+fn parked_pulls_and_members_outlast_promotions_back_and_forth() {
+    let site = Site::new(SYNC);
+    let (mut master, mut slave) = site.pair();
+    for round in 0..3 {
+        let waiting = [&master, &slave].map(|node| waiting_member(node, round));
+        site.cluster("promote a").expect(0);
+        (master, slave) = (slave, master);
+        await_level(&master, &slave);
+        site.await_route(0, &master);
+        site.await_route(1, &slave);
+
+        let text = format!("round {round}");
+        send_all(&master, &[&text]);
+        for (mut member, parked) in waiting {
+            assert_eq!(member.reply_to(parked).expect(0).texts(), [&*text]);
+            assert_eq!(member.ok(members("G")).list("consumerIdList"), ["member"]);
+        }
+        slave.broker().refused(send("T", 0, "on the slave"), 14, "slave");
+    }
+    for node in [master, slave] {
+        let stopped = node.terminate();
+        ringmq(&format!("store verify --data-dir {}", stopped.dir().display())).expect(0);
+        assert_eq!(texts(&stopped.start()), ["round 0", "round 1", "round 2"]);
+    }
+}
+
+#[test]
+fn a_promoted_slave_logs_its_own_groups_and_their_offsets() {
+    let site = Site::new("");
+    let (old, new) = site.pair();
+    send_all(&old, &["a", "b"]);
+    old.broker().ok(commit_offset("known", "T", 0, 1));
+    await_level(&old, &new);
+    old.kill();
+    let (mut member, parked) = waiting_member(&new, 2);
+    new.broker().call_all(["known", "G"].map(|group| commit_offset(group, "T", 0, 2)));
+
+    site.cluster("promote a --force").expect(0);
+    new.broker().ok(put_topic("U", 1));
+    new.broker().call_all([
+        send("T", 0, "c"),
+        send("U", 0, "d"),
+        commit_offset("later", "U", 0, 1),
+    ]);
+    assert_eq!(member.reply_to(parked).expect(0).texts(), ["c"]);
+    assert_eq!(member.ok(pull("T", 0, 2).by_heartbeat()).texts(), ["c"]);
+
+    // A slave that comes later takes no group of the master's for one of its own.
+    let slave = site.node(2).start();
+    await_level(&new, &slave);
+    for node in [&new.kill().start(), &slave] {
+        let offsets = ["known", "G"].map(|it| node.broker().offset(query_offset(it, "T", 0)));
+        assert_eq!(offsets, [2, 2]);
+    }
+}
+
+#[test]
+fn a_timer_is_delivered_once_by_whichever_node_is_the_master_then() {
+    let site = Site::new(SYNC);
+    let (first, second) = site.pair();
+    let timer = |text: &str, ms: &str| send("T", 0, text).properties(&[("TIMER_DELAY_MS", ms)]);
+    first.broker().call_all([timer("soon", "1500"), timer("later", "5000")]);
+    site.cluster("promote a").expect(0);
+    second.broker().await_queue("T", 0, 1);
+    await_level(&second, &first);
+    site.cluster("promote a").expect(0);
+    first.broker().await_queue("T", 0, 2);
+    await_level(&first, &second);
+    assert_eq!([texts(&first), texts(&second)], [["soon", "later"]; 2]);
+}
