@@ -15,19 +15,19 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
 use super::features::deferred::DeferredCommand;
 use super::features::owners::Owners;
-use super::features::queues::{MessageRef, QueueStats, Request, Reset, Update};
-use super::features::replication::{Hello, Progress, Role, SlaveState, Welcome};
+use super::features::queues::{MessageRef, QueueStats, Queues, Request, Reset, Update};
+use super::features::replication::{Hello, Progress, Replicator, Role, SlaveState, Welcome};
 use super::features::traffic::{CounterKey, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
 use crate::metrics::Measurements;
 use crate::net::listener::Permit;
 use crate::net::tls_session::TlsSession;
 use crate::runtime::inbox::Inbox;
-use crate::store::Applied;
 use crate::store::catalog::{Change, GroupOffset};
-use crate::store::commit_log::{Batch, Placed, Refused, Segment, Shipment, Unindexed};
+use crate::store::commit_log::{Batch, Placed, Refused, Segment, Shipment, Unindexed, Writer};
 use crate::store::deferred::DeferredStore;
 use crate::store::replica::{Cursor, Outline, ReplicaState};
+use crate::store::{Applied, Reader};
 
 /// Where a thread sends the answer to another thread's question.
 pub type Responder<T> = oneshot::Sender<T>;
@@ -62,6 +62,10 @@ pub enum ShardEvent {
     Raise(Vec<GroupOffset>, OffsetsResponder),
 
     Query(ShardQuery),
+
+    // The steps of a slave that cuts or replaces its log. In between, queues cannot be asked.
+    CloseQueues(Responder<()>),
+    OpenQueues(Box<Queues<OffsetsResponder>>, Arc<Reader>),
 
     // The steps of a shutdown.
     StopReading(Responder<()>),
@@ -106,7 +110,11 @@ pub enum LogEvent {
     Segment(Result<Arc<Segment>, Arc<str>>),
     Admission(Result<(), Arc<str>>),
     EndSegment(LogOffset),
+    /// Ends the log for good.
     Close,
+    /// Answers once a slave's writer has let go of the disk, for the store to be opened again.
+    Detach(Responder<()>),
+    Attach(Box<(Writer, Replicator<Caller>)>),
     /// With a random id for the run of frames that a promoted node writes.
     ChangeRole(ReplicaState, u64),
 

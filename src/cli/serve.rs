@@ -2,10 +2,8 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::process::Command;
 use std::sync::Arc;
 
 use clap::ValueEnum;
@@ -21,9 +19,7 @@ use crate::access::Security;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv;
 use crate::net::listener::ConnectionLimit;
-use crate::runtime::cpus::{self, CpuList};
 use crate::runtime::{host, notify};
-use crate::watch::logs;
 
 /// What both kinds of server take.
 #[derive(Debug, clap::Args)]
@@ -55,7 +51,6 @@ pub fn serve(
     watch.start_logging()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     host::raise_file_limit();
-    let allowed = CpuList::allowed()?;
     host::uring_runtime()?.block_on(async {
         let hangups = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) =
@@ -99,27 +94,24 @@ pub fn serve(
             },
             None => None,
         };
-        let shutdown = broker.map(|(broker, shutdown)| {
+        let running = broker.map(|(broker, running)| {
             node.broker.get_or_init(|| broker);
-            shutdown
+            running
         });
         node.phase.set(Phase::Serving);
         if let Some(address) = address {
             tracing::info!("name server listening on {address}");
         }
         tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
-        notify::ready();
-
-        if let Some(shutdown) = shutdown {
-            tokio::select! {
-                biased;
-                () = stop => {}
-                () = shutdown.needs_restart() => restart(&allowed),
-            }
-            node.phase.set(Phase::Stopping);
-            tracing::info!("shutting down");
-            shutdown.run().await;
+        if let Some(running) = running {
+            let stopping = async {
+                stop.await;
+                node.phase.set(Phase::Stopping);
+                tracing::info!("shutting down");
+            };
+            running.until(stopping, &node.waiting).await?;
         } else {
+            notify::ready();
             stop.await;
         }
         tracing::info!("stopped");
@@ -140,24 +132,6 @@ fn warn_if_open(security: &Security, addresses: impl Iterator<Item = SocketAddr>
     for address in addresses.filter(is_open).filter(|_| security.rules().is_none()) {
         tracing::warn!("whoever can reach {address} may read, change and delete all; see --access");
     }
-}
-
-/// Runs this process again, with its id, its arguments and the CPUs that it was `allowed` at first.
-fn restart(allowed: &CpuList) -> ! {
-    tracing::info!("restarting");
-    notify::restarting();
-    if let Err(error) = cpus::confine(allowed) {
-        tracing::warn!("cannot return to CPUs {allowed}: {error}");
-    }
-    logs::flush();
-    // An upgrade may have replaced the file that the process was started from.
-    let program = std::env::current_exe().ok().filter(|path| path.exists());
-    let mut command = Command::new(program.unwrap_or("/proc/self/exe".into()));
-    let mut arguments = std::env::args_os();
-    let error = command.arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
-    tracing::error!("cannot restart: {error}");
-    logs::flush();
-    std::process::exit(1)
 }
 
 /// How this host reaches a server that listens on `address`.

@@ -98,8 +98,11 @@ impl Node {
     /// Why the process is not ready.
     async fn problems(&self) -> Vec<String> {
         match (self.phase.get(), self.broker.get()) {
-            (Phase::Starting, _) => vec![self.waiting.borrow().clone()],
             (Phase::Stopping, _) => vec!["shutting down".into()],
+            (Phase::Starting, _) => vec![self.waiting.borrow().clone()],
+            (_, Some(_)) if !self.waiting.borrow().is_empty() => {
+                vec![self.waiting.borrow().clone()]
+            }
             (Phase::Serving, Some(broker)) => broker.health.problems().await,
             (Phase::Serving, None) => Vec::new(),
         }

@@ -1,14 +1,9 @@
 //! Tells a service manager, such as systemd, how the server is doing.
 
-use libsystemd::daemon::NotifyState::{self, Ready, Reloading, Status, Stopping};
+use libsystemd::daemon::NotifyState::{self, Ready, Status, Stopping};
 
 pub fn ready() {
     send(&[Ready, Status("serving".into())]);
-}
-
-/// The process keeps its id, and will be [`ready`] again. After [`stopping`] it would be killed.
-pub fn restarting() {
-    send(&[Reloading, Status("restarting".into())]);
 }
 
 pub fn stopping() {

@@ -87,6 +87,10 @@ impl Error {
         Self::failed("the reply would exceed the frame limit of 16 MiB")
     }
 
+    pub fn store_is_closed() -> Self {
+        Self::unavailable("this slave is cutting or replacing its log; ask its master")
+    }
+
     pub fn shutting_down() -> Self {
         Self::unavailable("the broker is shutting down")
     }

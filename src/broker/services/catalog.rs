@@ -209,6 +209,13 @@ impl CatalogService {
         }
     }
 
+    /// Takes the catalog of a store that has been opened again.
+    pub fn replace(&self, catalog: Catalog) {
+        self.published.store(Arc::new(catalog.clone()));
+        self.logged.replace(catalog);
+        self.version.set((self.version.get().0 + 1, Timestamp::now()));
+    }
+
     fn show(&self, change: &Change) {
         let current = self.current();
         let mut next = Catalog::clone(&current);

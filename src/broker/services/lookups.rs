@@ -1,7 +1,7 @@
 //! Reads the store for the control thread: messages by offset and by key, offsets by time, and
 //! the times of messages. The reads block, so they run on a few threads of a pool.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -32,7 +32,8 @@ const SEARCHES_AT_ONCE: usize = 2;
 const READS_PER_TURN: usize = 256;
 
 pub struct LookupService {
-    reader: Arc<Reader>,
+    /// `None` while the store is closed.
+    reader: RefCell<Option<Arc<Reader>>>,
     store_progress: watch::Receiver<()>,
     committed: CommitPosition,
     catalog: Published<Catalog>,
@@ -69,7 +70,7 @@ impl LookupService {
         let (reads, searches) = (Semaphore::new(READS_AT_ONCE), Semaphore::new(SEARCHES_AT_ONCE));
         let earliest = Cell::new(None);
         Rc::new(Self {
-            reader,
+            reader: Some(reader).into(),
             store_progress,
             committed,
             catalog,
@@ -82,15 +83,32 @@ impl LookupService {
     }
 
     pub fn positions(&self) -> Positions {
-        let (start, committed) = (self.reader.log_start(), self.committed.get());
-        Positions { start, committed, indexed: self.reader.indexed() }
+        let committed = self.committed.get();
+        let known = self.reader().map(|reader| (reader.log_start(), reader.indexed()));
+        let (start, indexed) = known.unwrap_or((committed, committed));
+        Positions { start, indexed, committed }
+    }
+
+    /// Refuses new reads, and returns once those in progress have ended.
+    pub async fn close(&self) {
+        self.reader.take();
+        _ = self.reads.acquire_many(READS_AT_ONCE as u32).await;
+    }
+
+    pub fn open(&self, reader: Arc<Reader>) {
+        self.reader.replace(Some(reader));
+        self.earliest.take();
+    }
+
+    fn reader(&self) -> Result<Arc<Reader>, Error> {
+        self.reader.borrow().clone().ok_or_else(Error::store_is_closed)
     }
 
     pub(super) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Reader) -> Result<T, ReadError> + Send + 'static,
     ) -> Result<T, Error> {
-        let (_turn, reader) = (self.reads.acquire().await, self.reader.clone());
+        let (_turn, reader) = (self.reads.acquire().await, self.reader()?);
         let outcome = tokio::task::spawn_blocking(move || read(&reader)).await;
         outcome.expect("a panic ends the process").map_err(Error::failed)
     }
@@ -121,8 +139,9 @@ impl LookupService {
         let is_current = self.await_indexed(tail.start.min(committed), deadline).await;
         peer.check_has_room()?;
         let last = tail.frames.iter().rfind(|frame| !frame.messages.is_empty());
-        let newest = last.map_or_else(|| self.reader.newest_key(), |frame| frame.stored_at);
-        let searched = (if is_current { committed } else { self.reader.indexed() }, newest);
+        let reader = self.reader()?;
+        let newest = last.map_or_else(|| reader.newest_key(), |frame| frame.stored_at);
+        let searched = (if is_current { committed } else { reader.indexed() }, newest);
         let records = self.read(move |reader| reader.find_with(&query, committed, &tail)).await?;
         match (records.is_empty(), is_current) {
             (true, true) => Err(Error::NotFound("no message from that time has this key".into())),
@@ -168,7 +187,7 @@ impl LookupService {
         &self,
         firsts: impl Future<Output = Vec<MessageRef>>,
     ) -> Result<Option<Timestamp>, Error> {
-        let start = self.reader.log_start();
+        let start = self.positions().start;
         let earliest = match self.earliest.get() {
             Some((known_start, time)) if known_start == start => Some(time),
             _ => self.oldest_times([&firsts.await[..]].into_iter()).await?.pop().flatten(),
@@ -220,14 +239,9 @@ impl LookupService {
         Ok(found)
     }
 
-    /// Returns once the indexes, and the store's timers and half messages, have reached `end`.
-    pub async fn await_index(&self, end: LogOffset) {
-        while !self.await_indexed(end, Instant::now() + AWAIT_INDEX).await {}
-    }
-
     /// Whether the index has reached `end` by the deadline.
     async fn await_indexed(&self, end: LogOffset, deadline: Instant) -> bool {
-        let is_reached = || self.reader.indexed() >= end;
+        let is_reached = || self.positions().indexed >= end;
         _ = tokio::time::timeout_at(deadline.into(), self.await_store(is_reached)).await;
         is_reached()
     }

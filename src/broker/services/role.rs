@@ -5,14 +5,15 @@
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::catalog::CatalogService;
 use super::lookups::LookupService;
 use super::registration::Registrar;
 use crate::broker::features::replication::Role;
 use crate::broker::inboxes::{
-    ControlInbox, Identity, LogEvent, LogInbox, RoleWatch, SchedulerEvent, SchedulerInbox,
+    ControlInbox, Identity, LogEvent, LogInbox, Responder, RoleWatch, SchedulerEvent,
+    SchedulerInbox,
 };
 use crate::store::replica::ReplicaState;
 
@@ -24,6 +25,8 @@ pub struct RoleService {
     pub control: ControlInbox,
     pub log: LogInbox,
     pub scheduler: SchedulerInbox,
+    /// To whoever owns the store's threads.
+    pub reopenings: mpsc::UnboundedSender<Responder<ReplicaState>>,
 }
 
 impl From<&ReplicaState> for Identity {
@@ -55,7 +58,7 @@ impl RoleService {
             // The catalog and the scheduler must know all that was copied, before they add to it.
             self.control.flush().await;
             let end = self.log.ask(LogEvent::Status).await.progress.written;
-            self.lookups.await_index(end).await;
+            self.lookups.await_store(|| self.lookups.positions().indexed >= end).await;
             self.catalog.drop_local_groups();
         } else if new.role == Role::Slave {
             self.scheduler.ask(SchedulerEvent::Stop).await;
@@ -65,5 +68,20 @@ impl RoleService {
         self.log.post(LogEvent::ChangeRole(state.clone(), run_id));
         self.identity.send_replace(new);
         self.registrar.register_anew();
+    }
+
+    /// Closes a slave's store, cuts or replaces its log as the saved state asks, and opens it again.
+    /// Returns the state that is saved by then. A slave without a master may wait here for long.
+    pub async fn reopen(&self) -> ReplicaState {
+        assert_eq!(self.identity.borrow().role, Role::Slave, "only a slave gives up its log");
+        // The follower lets the node back into the routes.
+        self.registrar.stay_out(true);
+        self.control.flush().await;
+        let (responder, reopened) = oneshot::channel();
+        _ = self.reopenings.send(responder);
+        // No answer comes if the process is stopping.
+        let Ok(state) = reopened.await else { return std::future::pending().await };
+        self.identity.send_replace(Identity::from(&state));
+        state
     }
 }

@@ -1,19 +1,21 @@
 //! Starts the broker: opens the store, starts the threads, and connects the services.
 
 mod prepared;
+mod running;
 mod seeding;
-mod shutdown;
+mod storage;
 mod threads;
 
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_uring::spawn;
 
 pub use self::prepared::{Prepared, VIP_DISTANCE};
-pub use self::shutdown::Shutdown;
+pub use self::running::Running;
+use self::storage::Parts;
 use super::Config;
 use super::features::replication::Role;
 use super::inboxes::{Identity, Published, RoleWatch};
@@ -41,14 +43,12 @@ pub struct Broker {
 impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread. The broker's
     /// other threads end with the process.
-    pub async fn start(
-        prepared: Prepared,
-        limit: &ConnectionLimit,
-    ) -> io::Result<(Self, Shutdown)> {
+    pub async fn start(prepared: Prepared, limit: &ConnectionLimit) -> io::Result<(Self, Running)> {
         let Prepared { config, listeners, store, pace, replica } = prepared;
         let (config, identity) = (Arc::new(config), watch::Sender::new(Identity::from(&replica.1)));
         let role = RoleWatch(identity.subscribe());
-        let (ends, store_threads) = threads::start(&config, store, pace, replica.1.clone(), &role)?;
+        let parts = Parts::of(store, replica.1.clone(), &config)?;
+        let (ends, storage) = threads::start(&config, parts, (replica.0.clone(), pace), &role)?;
         announce(&config, &replica.1);
 
         let (shards, log, scheduler) = (ends.shards, ends.log, ends.scheduler);
@@ -89,7 +89,9 @@ impl Broker {
             progress: ends.progress,
             slave_offsets: ends.slave_offsets,
         };
+        let (reopen, reopenings) = mpsc::unbounded_channel();
         let roles = RoleService {
+            reopenings: reopen,
             identity,
             catalog: catalog.clone(),
             lookups: lookups.clone(),
@@ -159,7 +161,7 @@ impl Broker {
             config,
             catalog: catalog.clone(),
             membership,
-            lookups,
+            lookups: lookups.clone(),
             deferred,
             registrar: registrar.clone(),
             shards: shards.clone(),
@@ -168,18 +170,18 @@ impl Broker {
             upstream: replication.upstream(),
             reading: Arc::default(),
         });
-        let shutdown = Shutdown {
+        let control = ends.control;
+        let running = Running {
             acceptors,
             registrar,
             replication,
             catalog,
-            shards,
-            control: ends.control,
-            scheduler,
-            log,
-            store_threads,
+            lookups,
+            control,
+            reopenings,
+            storage,
         };
-        Ok((Self { health, scraper }, shutdown))
+        Ok((Self { health, scraper }, running))
     }
 }
 

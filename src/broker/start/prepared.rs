@@ -38,11 +38,7 @@ impl Prepared {
         let directory = Directory::lock(&config.data_dir)?;
         let (pace, disk): (_, Arc<dyn Disk>) = (directory.pace.clone(), Arc::new(directory));
         let discovery = Discovery::of(&config).map_err(io::Error::other)?;
-        let opening = open_store(&disk, &config, &discovery, waiting);
-        let (store, state) = opening.await.map_err(|error| {
-            let directory = config.data_dir.display();
-            io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
-        })?;
+        let (store, state) = open_store(&disk, &config, &discovery, waiting).await?;
         Ok(Self { config, listeners, store, pace, replica: (disk, state, discovery) })
     }
 }
@@ -60,7 +56,21 @@ fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
     (0..retries).fold(attempt(), |result, _| result.or_else(|_: io::Error| attempt()))
 }
 
-async fn open_store(
+/// Cuts or replaces the log if the replica state asks for that, and recovers the store.
+pub(super) async fn open_store(
+    disk: &Arc<dyn Disk>,
+    config: &Config,
+    discovery: &Discovery,
+    waiting: &RefCell<String>,
+) -> io::Result<(Opened, ReplicaState)> {
+    let opened = recover(disk, config, discovery, waiting).await;
+    opened.map_err(|error| {
+        let directory = config.data_dir.display();
+        io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
+    })
+}
+
+async fn recover(
     disk: &Arc<dyn Disk>,
     config: &Config,
     discovery: &Discovery,

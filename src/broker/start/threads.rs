@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use crossbeam::channel;
@@ -10,11 +10,11 @@ use crossbeam::queue::SegQueue;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
 
+use super::storage::{Parts, Storage};
 use crate::broker::Config;
 use crate::broker::features::deferred::TimerStats;
 use crate::broker::features::groups::subscriptions::Subscriptions;
-use crate::broker::features::queues::Queues;
-use crate::broker::features::replication::{Progress, Replicator, Settings};
+use crate::broker::features::replication::Progress;
 use crate::broker::inboxes::{
     CommitPosition, ControlEvent, ControlInbox, Lane, LogInbox, Published, RoleWatch,
     SchedulerInbox, Shards,
@@ -23,14 +23,14 @@ use crate::broker::services::membership::SharedProducers;
 use crate::broker::threads::log::{self, Log};
 use crate::broker::threads::scheduler;
 use crate::broker::threads::shard::{self, Shard};
-use crate::broker::threads::store::{self, StoreThreads, spawn};
+use crate::broker::threads::store::{self, spawn};
 use crate::runtime::cpus;
 use crate::runtime::driver::Driver;
 use crate::runtime::inbox::{Doorbell, Inbox};
 use crate::store::catalog::{Catalog, GroupOffset};
 use crate::store::commit_log::Batch;
-use crate::store::replica::ReplicaState;
-use crate::store::{Opened, Pace, Reader};
+use crate::store::disk::Disk;
+use crate::store::{Pace, Reader};
 
 /// Batches that a shard may have waiting for the log. While its lane is full, the shard's next
 /// batch just grows.
@@ -57,18 +57,11 @@ pub struct Connections {
 
 pub fn start(
     config: &Arc<Config>,
-    mut store: Opened,
-    pace: Arc<Pace>,
-    state: ReplicaState,
+    parts: Parts,
+    (disk, pace): (Arc<dyn Disk>, Arc<Pace>),
     role: &RoleWatch,
-) -> io::Result<(Connections, StoreThreads)> {
-    let (placement, memory_bytes) = (&config.placement, config.budget.uncommitted_bytes());
-    let settings = Settings { mode: config.replication, flush: config.store.flush, memory_bytes };
-    let replicator = Replicator::new(&mut store, state, settings, Instant::now())?;
-    let may_be_behind = replicator.may_be_behind();
-    let Opened { writer, indexer, maintenance, reader, deferred, catalog, offsets, queues, .. } =
-        store;
-
+) -> io::Result<(Connections, Storage)> {
+    let placement = &config.placement;
     let bells = placement.shards.iter().map(|_| Doorbell::new()).collect::<io::Result<Vec<_>>>()?;
     let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
     let shards = Shards(bells.into_iter().map(Inbox::new).collect());
@@ -95,10 +88,10 @@ pub fn start(
         log: log_inbox.clone(),
         scheduler: SchedulerInbox(to_scheduler),
         lane: (control_lane, returns),
-        reader: Arc::new(reader),
+        reader: parts.store.2.clone(),
         committed,
         progress: progress_watch,
-        catalog: ArcSwap::from_pointee(catalog).into(),
+        catalog: ArcSwap::from_pointee(parts.control).into(),
         subscriptions,
         producers,
         timer_stats,
@@ -116,7 +109,7 @@ pub fn start(
         committed: ends.committed.clone(),
         progress,
     };
-    let mut log = Some(Log::new(writer, replicator, log_ends, handles, to_store, config));
+    let mut log = Some(Log::new(parts.log, log_ends, handles, to_store, config));
     if let Some(cpu) = placement.log
         && let Some(log) = log.take()
     {
@@ -129,20 +122,18 @@ pub fn start(
         shards: shards.clone(),
         control: ends.control.clone(),
         readers: to_readers,
-        reader: ends.reader.clone(),
+        reader: Some(ends.reader.clone()),
         catalog: Published::of(&ends.catalog),
         subscriptions: Published::of(&ends.subscriptions),
         role: role.clone(),
         slave_offsets: ends.slave_offsets.clone(),
     };
-    let max_offsets = config.budget.max_offsets();
-    let queues = Queues::for_shards(shards.owners(), queues, offsets, max_offsets, may_be_behind);
-    for (index, (lane, queues)) in lanes.into_iter().zip(queues).enumerate() {
-        let parts = (lane, queues, log.take());
+    for (index, (lane, queues)) in lanes.into_iter().zip(parts.shards).enumerate() {
+        let own = (lane, queues, log.take());
         let (cpu, bell, handles, config) =
             (placement.shards[index], shards[index].bell(), handles.clone(), config.clone());
         spawn_pinned(format!("shard-{index}"), cpu, bell, config.busy_poll, move |driver| {
-            Shard::new(index, parts, driver, handles, &config).run();
+            Shard::new(index, own, driver, handles, &config).run();
         })?;
     }
 
@@ -150,8 +141,15 @@ pub fn start(
     placement.others.iter().try_for_each(cpus::confine)?;
     let handles =
         store::Handles { log: log_inbox, shards: shards.clone(), jobs, progress: indexed };
-    let store_threads =
-        store::start((indexer, maintenance, ends.reader.clone()), channels, handles)?;
+    let threads = store::start(parts.store, channels.clone(), handles.clone())?;
+    let storage = Storage {
+        config: config.clone(),
+        disk,
+        threads,
+        channels,
+        handles,
+        scheduler: ends.scheduler.clone(),
+    };
 
     let handles = scheduler::Handles {
         shards,
@@ -162,9 +160,9 @@ pub fn start(
         config: config.clone(),
     };
     spawn("scheduler".into(), move || {
-        scheduler::run(deferred, &for_scheduler, scheduler_lane, &handles)
+        scheduler::run(parts.scheduler, &for_scheduler, scheduler_lane, &handles)
     })?;
-    Ok((ends, store_threads))
+    Ok((ends, storage))
 }
 
 /// Starts a pinned thread with a ring of its own, and waits to hear that it has both.

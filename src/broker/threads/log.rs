@@ -36,6 +36,12 @@ pub struct Handles {
     pub progress: watch::Sender<Progress>,
 }
 
+/// What follows once the writer has closed.
+enum Ending {
+    Exit,
+    Answer(Responder<()>),
+}
+
 pub struct Log {
     writer: Writer,
     replicator: Replicator<Caller>,
@@ -44,6 +50,7 @@ pub struct Log {
     /// Those who wait for the log to settle behind a fence, and for the slaves to catch up.
     fencing: Vec<Responder<()>>,
     leaving: Option<Responder<()>>,
+    ending: Option<Ending>,
     sync_method: SyncMethod,
     /// One for each shard, then one for the control thread and one for the scheduler.
     lanes: Vec<rtrb::Consumer<Batch>>,
@@ -59,8 +66,7 @@ pub struct Log {
 
 impl Log {
     pub fn new(
-        writer: Writer,
-        replicator: Replicator<Caller>,
+        (writer, replicator): (Writer, Replicator<Caller>),
         lanes: Vec<rtrb::Consumer<Batch>>,
         handles: Handles,
         store: StoreInbox,
@@ -78,6 +84,7 @@ impl Log {
             handles,
             fencing: Vec::new(),
             leaving: None,
+            ending: None,
             store: Some(store),
             effects: Vec::new(),
             budget: config.budget,
@@ -86,7 +93,7 @@ impl Log {
         }
     }
 
-    /// Runs the role on a thread of its own.
+    /// Runs the log on a thread of its own.
     pub fn run(mut self, mut driver: Driver<IoId>) {
         let mut completions = Vec::new();
         loop {
@@ -155,8 +162,10 @@ impl Log {
         }
         self.writer.poll(now.instant, &mut self.effects);
         self.carry_out_effects(driver, now.instant);
-        if self.writer.is_closed() {
-            self.store = None;
+        match self.ending.take_if(|_| self.writer.is_closed()) {
+            Some(Ending::Exit) => self.store = None,
+            Some(Ending::Answer(responder)) => _ = responder.send(()),
+            None => {}
         }
         if !self.fencing.is_empty() && self.replicator.is_settled(&self.writer) {
             self.fencing.drain(..).for_each(|responder| _ = responder.send(()));
@@ -168,6 +177,11 @@ impl Log {
         }
     }
 
+    fn close(&mut self, ending: Ending) {
+        self.writer.close();
+        self.ending = Some(ending);
+    }
+
     fn handle(&mut self, event: LogEvent, Now { instant: now, wall }: Now) {
         let Self { writer, replicator, .. } = self;
         let link = |caller: &Caller| caller.peer.id;
@@ -175,7 +189,13 @@ impl Log {
             LogEvent::Segment(segment) => writer.next_segment(segment, wall),
             LogEvent::Admission(admission) => writer.admit(admission, wall),
             LogEvent::EndSegment(base) => writer.end_segment(base),
-            LogEvent::Close => writer.close(),
+            LogEvent::Close => self.close(Ending::Exit),
+            LogEvent::Detach(to) => self.close(Ending::Answer(to)),
+            LogEvent::Attach(parts) => {
+                assert!(writer.is_closed(), "one writer has the log's files");
+                (*writer, *replicator) = *parts;
+                self.fanout = Fanout::new(self.handles.shards.owners(), self.budget.cache_bytes());
+            }
             LogEvent::ChangeRole(state, run_id) => {
                 if replicator.role() == Role::Slave && state.id == 0 {
                     // From here, so that the scheduler starts before it hears of any new frame.

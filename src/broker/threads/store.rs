@@ -42,7 +42,8 @@ pub struct StoreInbox {
     pace: Arc<Pace>,
 }
 
-/// The other end, for [`start`].
+/// The other end, for [`start`]. It outlasts the threads, for a store that is opened again.
+#[derive(Clone)]
 pub struct Channels {
     frames: Receiver<Frames>,
     maintenance: (Sender<MaintenanceEvent>, Receiver<MaintenanceEvent>),
@@ -57,7 +58,15 @@ pub fn channels(unapplied: &'static Pool, pace: Arc<Pace>) -> (StoreInbox, Chann
     (inbox, Channels { frames, maintenance, unapplied, pace })
 }
 
-// A send fails only after the store has been closed as by a kill, and then a start makes up for it.
+impl Channels {
+    /// Drops what was meant for threads that have ended.
+    pub fn clear(&self) {
+        self.frames.try_iter().for_each(drop);
+        self.maintenance.1.try_iter().for_each(drop);
+    }
+}
+
+// A send fails only when the process is about to end.
 impl StoreInbox {
     /// With `is_urgent`, the log will soon have to wait for the segment that it has asked for.
     pub fn index(&self, frames: Vec<Arc<Applied>>, is_urgent: bool) {

@@ -33,6 +33,8 @@ pub struct SegmentManager {
     spares: Spares,
     release_at: Option<Instant>,
     dropped_unread: u64,
+    /// `config` has the size of the next segment, which on a slave is its master's.
+    own_segment_bytes: u64,
 }
 
 impl SegmentManager {
@@ -40,13 +42,24 @@ impl SegmentManager {
         let (config, mut spares) = (store.config, Spares::default());
         spares.extend(expired);
         let (requested, built, expiry, ended, release_at, dropped_unread) = Default::default();
-        Self { store, config, requested, built, expiry, ended, spares, release_at, dropped_unread }
+        Self {
+            own_segment_bytes: config.segment_bytes,
+            store,
+            config,
+            requested,
+            built,
+            expiry,
+            ended,
+            spares,
+            release_at,
+            dropped_unread,
+        }
     }
 
     pub fn request(&mut self, SegmentRequest { base, bytes }: SegmentRequest) {
         assert_eq!(base, self.store.segments.span().end, "segments are requested one at a time");
         self.requested = Some(base);
-        self.config.segment_bytes = bytes.unwrap_or(self.config.segment_bytes);
+        self.config.segment_bytes = bytes.unwrap_or(self.own_segment_bytes);
     }
 
     pub fn is_awaited(&self) -> bool {

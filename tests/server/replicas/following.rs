@@ -57,7 +57,7 @@ fn a_slave_resumes_where_it_stopped_and_is_seeded_afresh_once_overtaken() {
     fill(&master, 8);
     let slave = stopped.start();
     slave.process.await_line(&["retention has overtaken"]);
-    slave.process.await_line(&["INFO restarting"]);
+    slave.process.await_line(&["INFO closing the store, to open it again"]);
     await_level(&master, &slave);
     let ((start, ours), (_, theirs)) =
         (slave.broker().read_retained("T", 0), master.broker().read_retained("T", 0));

@@ -1,5 +1,7 @@
 //! A node changes its role, and cuts or replaces its log, with its connections open.
 
+use rustix::process::Signal;
+
 use super::*;
 
 /// A member of the group `G` whose pull waits at `offset`, and that pull's number.
@@ -81,4 +83,60 @@ fn a_timer_is_delivered_once_by_whichever_node_is_the_master_then() {
     first.broker().await_queue("T", 0, 2);
     await_level(&first, &second);
     assert_eq!([texts(&first), texts(&second)], [["soon", "later"]; 2]);
+}
+
+#[test]
+fn an_old_master_cuts_its_tail_with_its_connections_open() {
+    let site = Site::new(SYNC);
+    let (old, new) = site.pair();
+    send_all(&old, &["a"]);
+    let (mut member, parked) = waiting_member(&old, 1);
+    let new = new.kill();
+    old.broker().call(send("T", 0, "never committed")).expect(11);
+    old.broker().ok(put_topic("Lost", 1));
+    old.process.signal(Signal::STOP);
+    let new = new.start();
+    site.cluster("promote a").expect(0);
+    new.broker().call(send("T", 0, "b")).expect(11);
+    old.process.signal(Signal::CONT);
+
+    // The consumer is told to ask again, and is not moved.
+    assert_eq!(member.reply_to(parked).expect(20).number("nextBeginOffset"), 1);
+    await_level(&new, &old);
+    site.await_route(1, &old);
+    assert!(old.launch.dir().join("cut").exists());
+    assert_eq!(member.ok(pull("T", 0, 1).by_heartbeat()).texts(), ["b"]);
+    member.refused(pull("Lost", 0, 0), 17, "does not exist");
+
+    site.cluster("promote a").expect(0);
+    await_level(&old, &new);
+    send_all(&old, &["c"]);
+    assert_eq!([texts(&old), texts(&new)], [["a", "b", "c"]; 2]);
+}
+
+#[test]
+fn a_slave_replaces_its_log_again_and_again_and_keeps_nothing_of_the_old_ones() {
+    let site = Site::new(&format!("{SHORT_LOG} --memory 64MiB"));
+    let (master, slave) = site.pair();
+    let mut member = slave.broker();
+    member.ok(heartbeat("member", "G"));
+    let count = |folder: &str| {
+        std::fs::read_dir(format!("/proc/{}/{folder}", slave.process.id())).unwrap().count()
+    };
+    let mut usage = Vec::new();
+    for round in 1..=4 {
+        slave.process.signal(Signal::STOP);
+        fill(&master, 12);
+        slave.process.signal(Signal::CONT);
+        eventually("the slave has been overtaken", || {
+            slave.process.log().matches("retention has overtaken").count() >= round
+        });
+        await_level(&master, &slave);
+        let (_, ours) = slave.broker().read_retained("T", 0);
+        assert!(ours.ends_with(&master.broker().read_retained("T", 0).1) && !ours.is_empty());
+        usage.push([count("task"), count("fd")]);
+    }
+    assert_eq!(member.ok(members("G")).list("consumerIdList"), ["member"]);
+    let grown = [0, 1].map(|kind| usage[3][kind].saturating_sub(usage[0][kind]));
+    assert!(grown[0] < 6 && grown[1] < 9, "threads and descriptors: {usage:?}");
 }

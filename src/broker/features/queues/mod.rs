@@ -211,6 +211,12 @@ impl<C> Queues<C> {
         self.effects.push(Effect::Log(self.offsets.take_changed(), None));
     }
 
+    /// Answers the pulls that wait, and gives up the changed offsets, before the store is closed.
+    pub fn close(&mut self) {
+        self.partition.release(&mut self.effects);
+        self.flush_offsets();
+    }
+
     /// Takes note of a batch of this shard's that is back from the log.
     #[inline]
     pub fn appended(&mut self, batch: &Batch, now: Instant) {

@@ -201,6 +201,19 @@ impl Partition {
         had_pull
     }
 
+    /// Tells every pull that waits to ask again.
+    pub fn release<C>(&mut self, effects: &mut Effects<C>) {
+        let mut waiting = Vec::from_iter(std::iter::from_fn(|| self.postponed.pop()));
+        for key in Vec::from_iter(self.queues.keys()) {
+            waiting.append(&mut self.queues.get_or_add(key).parked);
+        }
+        for pending in waiting {
+            let bounds = self.bounds(pending.queue);
+            let next = pending.pull.offset.unwrap_or(bounds.start);
+            effects.push(reply(pending, pulled(PullResult::Again, next, bounds)));
+        }
+    }
+
     /// Searches the cached messages that the index may lack, so that the job need not carry them.
     pub fn search_job(
         &mut self,

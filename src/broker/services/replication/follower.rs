@@ -33,8 +33,6 @@ impl ReplicationService {
             self.upstream.send_modify(|it| it.problem = Some(error.to_string()));
             sleep(RETRY_EVERY).await;
         }
-        self.restart.notify_one();
-        std::future::pending().await
     }
 
     /// It returns with success only when a restart must do the rest.

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 
 use crossbeam::queue::SegQueue;
 use tokio::sync::{Mutex, Notify, watch};
-use tokio::time::sleep;
 
 use self::discovery::Discovery;
 use self::slave_offsets::Loans;
@@ -33,8 +32,6 @@ use crate::store::replica::{Outline, ReplicaState, Snapshot};
 
 /// Nothing announces that slaves have reported, or that the index has caught up.
 const LOOK_EVERY: Duration = Duration::from_millis(2);
-/// Lets the reply to a promotion leave.
-const RESTART_AFTER: Duration = Duration::from_millis(50);
 
 /// What the replication service may use of the rest of the broker.
 pub struct Handles {
@@ -66,8 +63,6 @@ pub struct ReplicationService {
     role_is_due: Notify,
     role: RoleWatch,
     amending: Mutex<()>,
-    /// The standing asks for something that only a start does.
-    restart: Notify,
 
     /// Held while a slave is admitted or retired, so that every slave that follows is on the roster.
     enrolling: Mutex<()>,
@@ -92,8 +87,7 @@ impl ReplicationService {
     ) -> Rc<Self> {
         let Handles { config, catalog, lookups, registrar, shards, log, progress, slave_offsets } =
             handles;
-        let (amending, restart, links, snapshots, reported, refused_at, upstream) =
-            Default::default();
+        let (amending, links, snapshots, reported, refused_at, upstream) = Default::default();
         let (state, loans) = (RefCell::new(state), Loans::load(&*disk));
         let (role, enrolling, holder) = (roles.watch(), Mutex::default(), RefCell::default());
         Rc::new(Self {
@@ -112,7 +106,6 @@ impl ReplicationService {
             role_is_due: Notify::new(),
             role,
             amending,
-            restart,
             enrolling,
             holder,
             links,
@@ -136,11 +129,6 @@ impl ReplicationService {
 
     pub fn role(&self) -> Role {
         self.role.get().role
-    }
-
-    pub async fn restart_is_due(&self) {
-        self.restart.notified().await;
-        sleep(RESTART_AFTER).await;
     }
 
     /// Changes the standing durably. It returns the new one.
@@ -195,9 +183,18 @@ impl ReplicationService {
                 () = self.role_is_due.notified() => self.change_role().await,
                 () = self.clone().watch_forever(), if !is_slave => {}
                 () = self.clone().save_slave_offsets_forever(), if is_slave => {}
-                () = self.clone().follow_forever(), if is_slave => {}
+                () = self.clone().follow_forever(), if is_slave => self.reopen().await,
             }
         }
+    }
+
+    async fn reopen(&self) {
+        let turn = self.amending.lock().await;
+        self.state.replace(self.roles.reopen().await);
+        while self.slave_offsets.pop().is_some() {}
+        self.loans.reload(&*self.disk);
+        drop(turn);
+        self.recall_loans().await;
     }
 
     async fn change_role(&self) {

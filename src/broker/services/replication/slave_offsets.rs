@@ -56,6 +56,10 @@ impl Loans {
         loans
     }
 
+    pub fn reload(&self, disk: &dyn Disk) {
+        self.table.swap(&Self::load(disk).table);
+    }
+
     fn add(&self, loans: Vec<Loan>) {
         self.is_unsaved.set(self.is_unsaved.get() || !loans.is_empty());
         let keyed = loans.into_iter().map(|loan| ((loan.group.clone(), loan.queue), loan));

@@ -14,6 +14,7 @@ use crate::store::commit_log::Timeline;
 pub struct Meter {
     recorder: Recorder,
     pub traffic: Traffic,
+    max_counters: usize,
     started: Now,
     /// The stages that end with this turn: when each began, and for how many messages.
     ending: Vec<(Stage, Instant, u64)>,
@@ -22,7 +23,11 @@ pub struct Meter {
 impl Meter {
     pub fn new(max_counters: usize, started: Now) -> Self {
         let traffic = Traffic::new(max_counters, started.wall);
-        Self { recorder: Recorder::default(), traffic, started, ending: Vec::new() }
+        Self { recorder: Recorder::default(), traffic, max_counters, started, ending: Vec::new() }
+    }
+
+    pub fn forget_traffic(&mut self, now: Now) {
+        (self.traffic, self.started) = (Traffic::new(self.max_counters, now.wall), now);
     }
 
     /// Rates go by the time since the start, so a jump of the wall clock does not disturb them.

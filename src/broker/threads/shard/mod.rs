@@ -23,14 +23,15 @@ use self::meter::Meter;
 use self::paused::Paused;
 use self::requests::{Requests, Stop};
 use super::log::Log;
-use crate::broker::api::{Error, PeerId};
+use crate::broker::api::{Caller, Error, PeerId};
 use crate::broker::features::groups::subscriptions::Subscriptions;
-use crate::broker::features::queues::{Effect, Job, Queues};
+use crate::broker::features::queues::{Effect, Job, Queues, Request};
 use crate::broker::features::routing::{AutoCreate, Tables};
 use crate::broker::inboxes::{
     ControlInbox, Lane, OffsetsResponder, Published, Responder, RoleWatch, ShardEvent, Shards,
 };
 use crate::broker::{Config, Now};
+use crate::message::LogOffset;
 use crate::protocol::Decoder;
 use crate::runtime::driver::{Completion, Driver};
 use crate::store::Reader;
@@ -39,7 +40,7 @@ use crate::store::commit_log::IoId;
 
 /// How long a shutdown waits for clients to read their last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
-/// Nothing announces that they have, so it looks this often.
+/// Nothing announces that a client has read its replies, so the shard looks this often.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// The most connections that one turn serves, so that replies and writes are not held up.
 const CONNECTIONS_PER_TURN: usize = 64;
@@ -74,12 +75,20 @@ pub struct Handles {
     pub shards: Shards,
     pub control: ControlInbox,
     pub readers: Sender<Job>,
-    pub reader: Arc<Reader>,
+    /// `None` while the store is closed.
+    pub reader: Option<Arc<Reader>>,
     pub catalog: Published<Catalog>,
     pub subscriptions: Published<Subscriptions>,
     pub role: RoleWatch,
     /// A slave cannot log the offsets that are committed on it, and leaves them here instead.
     pub slave_offsets: Arc<SegQueue<GroupOffset>>,
+}
+
+impl Handles {
+    #[inline]
+    fn indexed(&self) -> Option<LogOffset> {
+        self.reader.as_ref().map(|reader| reader.indexed())
+    }
 }
 
 pub struct Shard {
@@ -214,9 +223,10 @@ impl Shard {
             }
             ShardEvent::Created(peer, result) => connections.created(&peer, result),
             ShardEvent::Notify(peer, notice) => connections.notify(&peer, &notice),
-            ShardEvent::Update(update) => {
-                meter.applied(&update, queues.apply(&update, handles.reader.indexed(), now.instant))
-            }
+            ShardEvent::Update(update) => meter.applied(
+                &update,
+                queues.apply(&update, handles.indexed().unwrap_or_default(), now.instant),
+            ),
             ShardEvent::Reset(_, responder) | ShardEvent::Raise(_, responder)
                 if !matches!(self.phase, Phase::Serving) =>
             {
@@ -224,10 +234,19 @@ impl Shard {
             }
             ShardEvent::Reset(reset, responder) => queues.reset(reset, responder, now.instant),
             ShardEvent::Raise(offsets, responder) => queues.raise(&offsets, responder, now.instant),
-            ShardEvent::Request(caller, request) => {
-                queues.serve(caller, request, handles.reader.indexed(), now)
-            }
+            ShardEvent::Request(caller, request) => serve(queues, handles, caller, request, now),
             ShardEvent::Query(query) => queries::answer(query, queues, meter, now.instant),
+            ShardEvent::CloseQueues(responder) => {
+                handles.reader = None;
+                queues.close();
+                self.apply_effects();
+                _ = responder.send(());
+            }
+            ShardEvent::OpenQueues(reopened, reader) => {
+                // The new log may give the ids that the counters go by to other topics and groups.
+                meter.forget_traffic(now);
+                (*queues, handles.reader) = (*reopened, Some(reader));
+            }
             ShardEvent::StopReading(responder) => {
                 self.phase = Phase::Deaf;
                 _ = responder.send(());
@@ -275,7 +294,7 @@ impl Shard {
                 }
             }
             for (caller, request) in self.requests.local.drain(..) {
-                self.queues.serve(caller, request, self.handles.reader.indexed(), now);
+                serve(&mut self.queues, &self.handles, caller, request, now);
             }
             self.apply_effects();
         }
@@ -339,5 +358,19 @@ impl Shard {
         let inbox = &self.handles.shards[self.index];
         let has_work = || !inbox.is_empty() || self.log.as_ref().is_some_and(Log::has_work);
         self.driver.turn(timeout, has_work, completions);
+    }
+}
+
+#[inline]
+fn serve(
+    queues: &mut Queues<OffsetsResponder>,
+    handles: &Handles,
+    caller: Caller,
+    request: Request,
+    now: Now,
+) {
+    match handles.indexed() {
+        Some(indexed) => queues.serve(caller, request, indexed, now),
+        None => handles.shards.reply(caller.answer(Error::store_is_closed())),
     }
 }
