@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
-from .servers import FLOOR, SECOND_HALF, Broker, Placement, Rig, listed, output_of
+from lib import output_of
+
+from .servers import FLOOR, SECOND_HALF, Broker, Placement, Rig, listed
 from .tables import APACHE, OURS, RATE, Results, markdown
 
 SIZES = ["128B", "1KiB"]

@@ -75,7 +75,7 @@ def compare(rig: Rig, apache: Broker, classpath: str, turns: int, warmup: int) -
             (rig.output / f"{name}.json").write_text(json.dumps(run))
             print(f"{name}: {run[RATE]:,.0f}/s, p99 {run['ack_us']['p99']} µs", file=sys.stderr)
 
-    with rig.scratch() as home, Driver(home, classpath, CLIENTS_JVM, patience=None) as clients:
+    with rig.scratch() as home, Driver(home, classpath, CLIENTS_JVM) as clients:
         with rig.ringmq(rig.generator, OURS) as ours:
             warm_up(clients, ours, warmup)
         warm_up(clients, apache, warmup)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lib import ROOT, binaries
+from lib import ROOT, binaries, output_of
 from lib.launcher import Process, Server
 
 from .scenarios import FILL, SCENARIOS
@@ -48,19 +48,6 @@ def build_floor(binary: str | None) -> Path:
     command = ["cargo", "build", "--release", "--example", "floor", "--target-dir", "target"]
     subprocess.run(command, cwd=ROOT, check=True)
     return ROOT / "target/release/examples/floor"
-
-
-def output_of(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return done.stdout
-
-
-def install(name: str) -> str:
-    """The class path or the directory of a program that perf/install knows."""
-    print(f"preparing {name}", file=sys.stderr)
-    return output_of([str(ROOT / "perf/install"), name]).strip()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """What the Python programs in scripts and perf share."""
 
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,3 +29,20 @@ def wait_until(
         if time.monotonic() > deadline:
             raise Failure(f"gave up waiting until {what}")
         time.sleep(pause)
+
+
+def run(
+    command: Sequence[str | Path], text: str = "", patience: float | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command to its end, with `text` as its input."""
+    try:
+        return subprocess.run(command, input=text, capture_output=True, text=True, timeout=patience)
+    except subprocess.TimeoutExpired:
+        raise Failure(f"`{' '.join(map(str, command))}` hangs") from None
+
+
+def output_of(command: Sequence[str | Path], text: str = "", patience: float | None = None) -> str:
+    if (done := run(command, text, patience)).returncode != 0:
+        printed = done.stdout[-2000:] + done.stderr
+        raise Failure(f"`{' '.join(map(str, command))}` failed:\n{printed}")
+    return done.stdout

@@ -3,10 +3,11 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Literal
 
-from . import ROOT, Failure
+from . import ROOT, Failure, run
 
 Profile = Literal["debug", "release"]
 
@@ -25,9 +26,15 @@ def given_or_built(binary: Path | None, profile: Profile) -> Path:
     return binary
 
 
+def copy_for_run(script: str, binary: Path) -> tuple[Path, Path]:
+    """A new directory for a run, and a copy of the binary in it, which no build replaces."""
+    (ROOT / "target").mkdir(exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix=f"{script}.", dir=ROOT / "target"))
+    return directory, Path(shutil.copy(binary, directory / "ringmq"))
+
+
 def has_commit(revision: str) -> bool:
-    command = ["git", "cat-file", "-e", f"{revision}^{{commit}}"]
-    return subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
+    return run(["git", "-C", ROOT, "cat-file", "-e", f"{revision}^{{commit}}"]).returncode == 0
 
 
 def build_commit(revision: str, profile: Profile, target: Path) -> Path:

@@ -1,12 +1,11 @@
 """Steers the Java load driver, tests/compat/load, and other programs that take its commands."""
 
 import json
-import queue
 import subprocess
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from threading import TIMEOUT_MAX, Timer
 from typing import NamedTuple
 
 from . import ROOT, Failure
@@ -23,34 +22,27 @@ def compile_driver(user: str) -> str:
 
 
 class Jvm(Process):
-    """A program that serves tests/compat/load/Commands.java. It has `patience` seconds for each."""
+    """A program that serves tests/compat/load/Commands.java."""
 
-    def __init__(self, log: Path, command: Sequence[str], patience: float | None) -> None:
+    def __init__(self, log: Path, command: Sequence[str], patience: float = TIMEOUT_MAX) -> None:
         super().__init__(log, command, piped=True)
         self.patience = patience
-        self.lines: queue.Queue[str | None] = queue.Queue()
-        threading.Thread(target=self.read, daemon=True).start()
-
-    def read(self) -> None:
-        for line in self.child.stdout or []:
-            self.lines.put(line.rstrip())
-        self.child.wait()
-        self.lines.put(None)
 
     def ask(self, *words: object) -> list[str]:
-        """The lines that the command prints."""
+        """The lines that the command prints. A JVM that takes too long over it is killed."""
         self.check_alive()
         print(*words, sep="\t", file=self.child.stdin, flush=True)
-        lines: list[str] = []
+        watchdog, lines = Timer(self.patience, self.child.kill), list[str]()
+        watchdog.start()
         try:
-            while (line := self.lines.get(timeout=self.patience)) != "done":
-                if line is None:
-                    heading = f"the Java clients failed at: {' '.join(map(str, words))}"
-                    raise Failure("\n".join([heading, *lines, self.output()]))
-                lines.append(line)
-        except queue.Empty:
-            raise Failure("the Java clients do not answer") from None
-        return lines
+            for line in self.child.stdout or []:
+                if line == "done\n":
+                    return lines
+                lines.append(line.rstrip())
+        finally:
+            watchdog.cancel()
+        heading = f"the Java clients failed or hung at: {' '.join(map(str, words))}"
+        raise Failure("\n".join([heading, *lines, self.output()]))
 
 
 class Report(NamedTuple):
@@ -79,7 +71,7 @@ class Driver(Jvm):
         directory: Path,
         classpath: str,
         options: Sequence[str],
-        patience: float | None,
+        patience: float = TIMEOUT_MAX,
         inside: Sequence[str] = (),
     ) -> None:
         command = [*inside, "java", *options, f"-Duser.home={directory}", "-cp", classpath]

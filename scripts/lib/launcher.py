@@ -7,13 +7,13 @@ import subprocess
 import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGKILL, SIGTERM, Signals
 from typing import Any, Literal, TypeVar
 
-from . import PATIENCE, Failure, wait_until
+from . import PATIENCE, Failure, output_of, run, wait_until
 
 # The blocks of tests/server/support/ports.rs, below the ports of outgoing connections.
 PORT_BLOCKS = range(24_000, 32_000, 4)
@@ -33,12 +33,11 @@ class Ports:
     def __init__(self) -> None:
         for first in random.sample(PORT_BLOCKS, 100):
             block = range(first, first + PORT_BLOCKS.step)
-            with suppress(OSError), ExitStack() as on_failure:
-                self.claim = on_failure.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            with suppress(OSError):
+                self.claim = socket.socket(type=socket.SOCK_DGRAM)
                 self.claim.bind(("127.0.0.1", first))
                 for port in block:
                     socket.create_server(("127.0.0.1", port)).close()
-                on_failure.pop_all()
                 self.vip, self.namesrv, self.broker, self.http = (f"127.0.0.1:{it}" for it in block)
                 return
         raise Failure("found no free ports")
@@ -63,10 +62,7 @@ class Process:
         self.start()
 
     def __enter__(self: P) -> P:
-        with ExitStack() as on_failure:
-            on_failure.push(self)
-            self.await_ready()
-            on_failure.pop_all()
+        self.await_ready()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -179,8 +175,7 @@ class Server(Process):
 
     def damage(self, binary: Path | None = None) -> list[str]:
         """What `store verify` of its own binary, or of another, finds in the stopped store."""
-        command = [binary or self.binary, "store", "verify", "--data-dir", self.data]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        done = run([binary or self.binary, "store", "verify", "--data-dir", self.data])
         return [f"{self.name} is damaged:\n{done.stdout}{done.stderr}"] if done.returncode else []
 
 
@@ -196,19 +191,11 @@ class Cli:
     def command(self, *words: str) -> list[str]:
         return [*self.inside, str(self.binary), *words, "--namesrv", self.namesrv]
 
-    def run(self, *words: str, text: str = "") -> subprocess.CompletedProcess[str]:
-        command, timeout = self.command(*words), self.patience
-        try:
-            return subprocess.run(
-                command, input=text, capture_output=True, text=True, timeout=timeout
-            )
-        except subprocess.TimeoutExpired:
-            raise Failure(f"`ringmq {' '.join(words)}` hangs") from None
+    def run(self, *words: str) -> subprocess.CompletedProcess[str]:
+        return run(self.command(*words), patience=self.patience)
 
     def output(self, *words: str, text: str = "") -> str:
-        if (done := self.run(*words, text=text)).returncode != 0:
-            raise Failure(f"`ringmq {' '.join(words)}` failed: {done.stderr}")
-        return done.stdout
+        return output_of(self.command(*words), text, self.patience)
 
     def messages(self, *words: str) -> list[Row]:
         return [json.loads(line) for line in self.output(*words, "--json").splitlines()]
@@ -217,12 +204,27 @@ class Cli:
         """No rows, if no name server answers."""
         return list(json.loads(self.run("cluster", "replicas", "--json").stdout or "[]"))
 
+    def await_pairs(
+        self, brokers: list[str], servers: Sequence[Server], at_rest: bool
+    ) -> list[Row]:
+        """Returns the replicas once each broker is a whole pair. No server may end meanwhile."""
+        rows: list[Row] = []
+
+        def are_whole() -> bool:
+            for server in servers:
+                server.check_alive()
+            rows[:] = self.replicas()
+            return all(is_whole([it for it in rows if it["broker"] == b], at_rest) for b in brokers)
+
+        try:
+            wait_until("the pairs are whole", are_whole)
+        except Failure as failure:
+            raise Failure("\n".join(map(str, [failure, *rows]))) from None
+        return rows
+
 
 def is_whole(pair: list[Row], at_rest: bool) -> bool:
-    """Whether these replicas are a master and a slave that follows it closely.
-
-    At rest, their logs must end alike.
-    """
+    """A master, and a slave that follows it closely. At rest, their logs must end alike."""
     if sorted(str(it["role"]) for it in pair) != ["master", "slave"]:
         return False
     if any(it["problem"] for it in pair) or pair[0]["term"] != pair[1]["term"]:

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from lib import output_of
 from lib.java import Jvm
 from lib.launcher import Ports, Process
 
-from ..servers import CLIENTS_JVM, Rig, Run, output_of
+from ..servers import CLIENTS_JVM, Rig, Run
 from .cases import BATCH_BYTES, Case, Sends, Setup, together
 
 # Those of kafka-server-start.sh, without JMX.
@@ -150,6 +151,6 @@ def running(rig: Rig, classpath: str) -> Iterator[Kafka]:
         server = [*java, "kafka.Kafka", str(config)]
         with (
             Process(directory / "kafka.log", server, "Server started") as kafka,
-            Jvm(directory / "java.log", driver, patience=None) as clients,
+            Jvm(directory / "java.log", driver) as clients,
         ):
             yield Kafka(clients.ask("version")[-1], kafka.pid, broker, directory, clients)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from lib import output_of
 from lib.launcher import Process
 
-from ..servers import Rig, Run, output_of
+from ..servers import Rig, Run
 from .cases import Case, Sends, Setup, together
 
 STREAM, SUBJECT = "peers", "peers"

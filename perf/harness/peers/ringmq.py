@@ -5,9 +5,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from lib import output_of
 from lib.remoting import Connection
 
-from ..servers import Broker, Rig, Run, output_of
+from ..servers import Broker, Rig, Run
 from .cases import Case, Sends, Setup
 
 TOPIC, QUEUES = "peers", 16

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from .. import PATIENCE, Failure, say, wait_until
-from ..launcher import Cli, Row, Server, is_whole
+from .. import PATIENCE, say
+from ..launcher import Cli, Row, Server
 from .network import Host, Network
 
 BROKERS = ["a", "b"]
@@ -84,16 +84,7 @@ class Cluster:
 
     def await_health(self, at_rest: bool = False) -> list[Row]:
         """Until each name server lists both pairs, whole. At rest, their logs must end alike."""
-        rows: list[Row] = []
-
-        def is_healthy(name_server: Node) -> bool:
-            for node in self.nodes:
-                node.check_alive()
-            rows[:] = replace(self.cli, namesrv=name_server.address).replicas()
-            return all(is_whole([it for it in rows if it["broker"] == b], at_rest) for b in BROKERS)
-
-        try:
-            wait_until("the pairs are whole", lambda: all(map(is_healthy, self.name_servers)))
-        except Failure as failure:
-            raise Failure("\n".join(map(str, [failure, *rows]))) from None
+        for name_server in self.name_servers:
+            cli = replace(self.cli, namesrv=name_server.address)
+            rows = cli.await_pairs(BROKERS, self.nodes, at_rest)
         return rows

@@ -35,8 +35,9 @@ class Load:
         self.driver.ask("chaos", cluster.namesrv, history, *(BROKERS if pinned else []))
         self.history, self.partial_line = history.open(errors="replace"), ""
 
-    def read_history(self) -> None:
-        """Takes in the lines that Ledger.java has added."""
+    def refresh(self) -> bool:
+        """Takes in the lines that Ledger.java has added to the history."""
+        self.driver.check_alive()
         *lines, self.partial_line = (self.partial_line + self.history.read()).split("\n")
         for line in lines:
             match line.split()[1:]:
@@ -47,10 +48,6 @@ class Load:
                     self.consumed.add(Message(broker, *map(int, numbers)))
                 case ["failed", *cause]:
                     self.failed.append(" ".join(cause))
-
-    def refresh(self) -> bool:
-        self.driver.check_alive()
-        self.read_history()
         return True
 
     def await_progress(self) -> None:
@@ -68,6 +65,6 @@ class Load:
     def end(self) -> list[str]:
         """Returns the ledger's problems, but for failed sends, which faults may cause."""
         problems = self.driver.report().describe_problems()
+        self.refresh()
         self.driver.kill()
-        self.read_history()
         return [text for what, text in problems.items() if what != FAILED_SEND]

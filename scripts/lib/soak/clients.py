@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import PATIENCE, wait_until
 from ..java import Driver
 from ..launcher import Process
-from .cluster import Cluster
+from ..pair import Pair
 from .plan import BULK_BODY_BYTES, BULK_RATE, LEVEL_MILLIS, Plan
 
 TOPICS = ["plain", "keyed", "delayed", "transactions", "retried"]
@@ -19,12 +19,12 @@ JVM += " -Drocketmq.log.level=WARN -Drocketmq.log.file.maxIndex=1"
 class Java(Driver):
     """The load driver at the soak's work, and its latest report."""
 
-    def __init__(self, cluster: Cluster, classpath: str, plan: Plan) -> None:
+    def __init__(self, pair: Pair, classpath: str, plan: Plan) -> None:
         for topic in TOPICS:
-            cluster.cli.output("topic", "create", topic)
-        super().__init__(cluster.directory, classpath, JVM.split(), 2 * PATIENCE)
+            pair.cli.output("topic", "create", topic)
+        super().__init__(pair.directory, classpath, JVM.split(), 2 * PATIENCE)
         millis = [round(plan.retained_seconds * 1000), LEVEL_MILLIS, plan.minutes * 60_000]
-        self.ask("soak", cluster.cli.namesrv, cluster.master.address, *millis)
+        self.ask("soak", pair.cli.namesrv, pair.master.address, *millis)
         self.sweep()
 
     def sweep(self, log_start: int = 0) -> None:
@@ -46,12 +46,12 @@ class BulkResult(NamedTuple):
 class Bulk(Process):
     """One lap of `ringmq bench`, on a topic that lasts. It audits its own messages."""
 
-    def __init__(self, cluster: Cluster, seconds: float) -> None:
-        self.prefix = cluster.directory / "bulk"
+    def __init__(self, pair: Pair, seconds: float) -> None:
+        self.prefix = pair.directory / "bulk"
         self.prefix.with_suffix(".json").unlink(missing_ok=True)
         flags = f"--topic bulk --rate {BULK_RATE} --size {BULK_BODY_BYTES} --warmup 0s"
         flags += f" --duration {round(seconds * 1000)}ms"
-        command = cluster.cli.command("bench", *flags.split(), "--output", str(self.prefix))
+        command = pair.cli.command("bench", *flags.split(), "--output", str(self.prefix))
         super().__init__(self.prefix.with_suffix(".log"), command)
 
     def result(self) -> BulkResult:
@@ -69,10 +69,10 @@ class Bulk(Process):
 class Doomed(Process):
     """The one member of a new group. It reads from the oldest message on, until it is killed."""
 
-    def __init__(self, cluster: Cluster, lap: int) -> None:
-        self.cli, self.group = cluster.cli, f"doomed-{lap}"
-        command = cluster.cli.command("consume", "retried", "--group", self.group, "--json")
-        log = cluster.directory / "doomed.log"
+    def __init__(self, pair: Pair, lap: int) -> None:
+        self.cli, self.group = pair.cli, f"doomed-{lap}"
+        command = pair.cli.command("consume", "retried", "--group", self.group, "--json")
+        log = pair.directory / "doomed.log"
         log.unlink(missing_ok=True)
         super().__init__(log, command)
 

@@ -5,9 +5,9 @@ from collections import Counter
 from statistics import median
 
 from .. import PATIENCE, Failure, say, wait_until
+from ..pair import Pair
 from . import gauges, report
 from .clients import Bulk, BulkResult, Doomed, Java
-from .cluster import Cluster
 from .gauges import Gauges
 from .plan import MIB, MOST_DISK_BYTES, Plan
 from .verdicts import RATE, Lap, judge
@@ -18,12 +18,12 @@ SAMPLE_SECONDS = 1
 class Run:
     """A broken promise is noted and the run goes on. Only a `Failure` ends it early."""
 
-    def __init__(self, plan: Plan, cluster: Cluster, java: Java) -> None:
-        self.plan, self.cluster, self.java = plan, cluster, java
+    def __init__(self, plan: Plan, pair: Pair, java: Java) -> None:
+        self.plan, self.pair, self.java = plan, pair, java
         self.laps: list[Lap] = []
         self.own_counts: Counter[str] = Counter()
         self.own_problems: list[str] = []
-        self.processors = gauges.Processors([*cluster.servers[1:], java])
+        self.processors = gauges.Processors([*pair.servers[1:], java])
         self.started = self.lap_started = time.monotonic()
 
     def counts(self) -> Counter[str]:
@@ -47,8 +47,8 @@ class Run:
     def lap(self, number: int) -> Lap:
         end = self.started + number * self.plan.lap_seconds
         with (
-            Bulk(self.cluster, max(1, end - time.monotonic())) as bulk,
-            Doomed(self.cluster, number) as doomed,
+            Bulk(self.pair, max(1, end - time.monotonic())) as bulk,
+            Doomed(self.pair, number) as doomed,
         ):
             figures = self.watch(bulk, end + PATIENCE)
             self.own_counts["members killed"] += doomed.end()
@@ -64,7 +64,7 @@ class Run:
             if time.monotonic() > deadline:
                 raise Failure("`ringmq bench` does not end")
             if time.monotonic() >= sample_at:
-                readings = map(gauges.of_process, [*self.cluster.servers, self.java])
+                readings = map(gauges.of_process, [*self.pair.servers, self.java])
                 samples.append({key: value for it in readings for key, value in it.items()})
                 sample_at += SAMPLE_SECONDS
             time.sleep(0.05)
@@ -73,7 +73,7 @@ class Run:
     def take_stock(self, number: int, bulk: BulkResult) -> Gauges:
         self.own_problems += [f"lap {number}: {it}" for it in bulk.problems]
         self.own_counts["bulk"] += bulk.acknowledged
-        starts = self.cluster.log_starts()
+        starts = {it["role"]: it["log_start"] for it in self.pair.await_slave(at_rest=False)}
         for role, start in starts.items():
             self.own_counts[f"segments expired on the {role}"] = start // self.plan.segment_bytes
         before, since = self.java.counts["acknowledged"], self.lap_started
@@ -87,14 +87,14 @@ class Run:
         }
 
     def read_gauges(self) -> Gauges:
-        cluster = self.cluster
-        if (used := gauges.disk_bytes(cluster.directory)) > MOST_DISK_BYTES:
+        pair = self.pair
+        if (used := gauges.disk_bytes(pair.directory)) > MOST_DISK_BYTES:
             raise Failure(f"the run takes {used // MIB:,} MiB of disk: retention does not keep up")
         return {
-            **gauges.of_broker(cluster.master),
-            **gauges.of_broker(cluster.slave),
+            **gauges.of_broker(pair.master),
+            **gauges.of_broker(pair.slave),
             **self.processors.shares(),
-            ("namesrv", "topics"): cluster.name_server.metric("ringmq_namesrv_topics"),
+            ("namesrv", "topics"): pair.name_server.metric("ringmq_namesrv_topics"),
             ("all", "disk MiB"): used / MIB,
         }
 
@@ -114,11 +114,13 @@ class Run:
         time.sleep(2)
         self.java.sweep()
         self.java.kill()
-        self.cluster.await_slave()
+        self.pair.await_slave()
         say("all is accounted for, and the slave has caught up")
-        self.own_problems += self.cluster.stop_and_verify()
-        self.own_problems += self.cluster.logged("ERROR")[:10]
+        for server in [self.pair.slave, self.pair.master]:
+            server.stop()
+            self.own_problems += server.damage()
+        self.own_problems += self.pair.logged("ERROR")[:10]
 
     def holds_nothing(self) -> bool:
         names = ["rocketmq_timing_messages", "rocketmq_half_messages"]
-        return not any(map(self.cluster.master.metric, names))
+        return not any(map(self.pair.master.metric, names))

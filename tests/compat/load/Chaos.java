@@ -16,20 +16,17 @@ final class Chaos {
     private static final int PAUSE_AFTER_FAILURE_MILLIS = 20;
     private static final int SEND_TIMEOUT_MILLIS = 5000;
 
+    private final DefaultMQProducer producer = new DefaultMQProducer("chaos-producers");
     private final Clients clients;
-    private final Workers senders;
-    private final DefaultMQProducer producer;
 
-    Chaos(Clients clients, Workers senders) {
-        // A queue that has left the route would otherwise be taken up again only after 20 s.
-        System.setProperty("rocketmq.client.rebalance.waitInterval", "1000");
+    Chaos(Clients clients) {
         this.clients = clients;
-        this.senders = senders;
-        producer = new DefaultMQProducer("chaos-producers");
     }
 
     /** Each of these brokers gets senders of its own, which go on while the others are held up. */
-    void start(List<String> brokers) throws MQClientException {
+    void start(Workers senders, List<String> brokers) throws MQClientException {
+        // A queue that has left the route would otherwise be taken up again only after 20 s.
+        System.setProperty("rocketmq.client.rebalance.waitInterval", "1000");
         clients.followClosely(producer, "producer");
         producer.setRetryAnotherBrokerWhenNotStoreOK(true);
         producer.setSendMsgTimeout(SEND_TIMEOUT_MILLIS);

@@ -38,7 +38,7 @@ public final class Driver {
             case "stop" -> stop();
             case "chaos" -> {
                 ledger.keepHistory(new PrintStream(new FileOutputStream(words.get(1)), true));
-                new Chaos(clients(words), senders).start(words.subList(2, words.size()));
+                new Chaos(clients(words)).start(senders, words.subList(2, words.size()));
             }
             case "soak" -> {
                 soak = new Soak(clients(words), senders, words.get(1),

@@ -20,9 +20,13 @@ record Label(Kind kind, long id) {
             case CHAOS -> random.nextInt(400) == 0 ? LARGE_BYTES : random.nextInt(200);
             default -> random.nextInt(1000) == 0 ? LARGE_BYTES : random.nextInt(400);
         };
-        byte[] body = new byte[HEAD_BYTES + fillerBytes];
-        random.nextBytes(body);
-        return ByteBuffer.wrap(body).put((byte) kind.ordinal()).putLong(id).array();
+        ByteBuffer body = ByteBuffer.allocate(HEAD_BYTES + fillerBytes);
+        body.put((byte) kind.ordinal()).putLong(id);
+        // Whole words take far less of the CPU time that perf/compare measures.
+        while (body.remaining() >= Long.BYTES) {
+            body.putLong(random.nextLong());
+        }
+        return body.array();
     }
 
     Message message(String topic) {

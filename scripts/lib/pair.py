@@ -1,0 +1,30 @@
+"""A name server, a master and its slave on loopback, each with its HTTP endpoints."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from .launcher import Cli, Row, Server
+
+
+class Pair:
+    """Both brokers get `flags`. The servers end with `stack`."""
+
+    def __init__(self, binary: Path, directory: Path, flags: list[str], stack: ExitStack) -> None:
+        self.directory = directory
+        self.name_server = Server(binary, "namesrv", directory / "namesrv", watched=True)
+        self.cli = Cli(binary, stack.enter_context(self.name_server).address)
+
+        def start(name: str, *more: str) -> Server:
+            words = ["--namesrv", self.cli.namesrv, *flags, *more]
+            broker = Server(binary, "broker", directory / name, words, watched=True)
+            return stack.enter_context(broker)
+
+        self.master, self.slave = start("master"), start("slave", "--id", "1")
+        self.servers = [self.name_server, self.master, self.slave]
+        self.await_slave()
+
+    def await_slave(self, at_rest: bool = True) -> list[Row]:
+        return self.cli.await_pairs(["broker-a"], self.servers, at_rest)
+
+    def logged(self, level: str) -> list[str]:
+        return [line for server in self.servers for line in server.logged(level)]
