@@ -88,8 +88,9 @@ impl Storage {
         waiting.replace("starting: it is closing its store, to open it again".into());
         shards.ask(ShardEvent::CloseQueues).await;
         lookups.close().await;
-        log.ask(LogEvent::Detach).await;
         self.threads.close(Closing::AsKilled).await;
+        // Not earlier, or a segment that was being prepared would reach the writer and stay locked.
+        log.ask(LogEvent::Detach).await;
         self.channels.clear();
         jobs.try_iter().for_each(|job| shards.reply(job.caller.answer(Error::store_is_closed())));
 

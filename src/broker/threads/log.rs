@@ -164,7 +164,10 @@ impl Log {
         self.carry_out_effects(driver, now.instant);
         match self.ending.take_if(|_| self.writer.is_closed()) {
             Some(Ending::Exit) => self.store = None,
-            Some(Ending::Answer(responder)) => _ = responder.send(()),
+            Some(Ending::Answer(responder)) => {
+                self.writer.unlock().unwrap_or_else(|error| halt(error));
+                _ = responder.send(());
+            }
             None => {}
         }
         if !self.fencing.is_empty() && self.replicator.is_settled(&self.writer) {

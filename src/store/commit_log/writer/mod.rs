@@ -281,6 +281,14 @@ impl Writer {
         self.copier.clear();
     }
 
+    /// Lets a closed writer's log be opened again, though the writer still exists.
+    pub fn unlock(&mut self) -> std::io::Result<()> {
+        assert!(self.is_closed(), "the lock on a segment outlasts all writes to it");
+        self.framer.next_segment = NextSegment::Awaited;
+        let Some(file) = self.framer.segment.file.handle() else { return Ok(()) };
+        Ok(rustix::fs::flock(file, rustix::fs::FlockOperation::Unlock)?)
+    }
+
     /// Whether all that it has been given is durable, and marked so.
     pub fn is_settled(&self) -> bool {
         self.durable == self.framer.end()
