@@ -49,6 +49,8 @@ pub enum ShardEvent {
     Connect(Accepted),
     /// The shard's oldest batch, back from the log.
     Appended(Batch),
+    /// The log has written, or refused, the oldest offsets whose logging the shard watches.
+    Logged(Result<(), Refused>),
     Reply(Reply),
     /// The topic or group that the connection's next request needs now exists, or cannot.
     Created(Arc<Peer>, Result<(), Error>),

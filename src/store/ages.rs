@@ -6,36 +6,32 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::Applied;
+use super::applied::Applied;
 use super::clock::{Jump, Reading, distance, is_far_ahead};
+use super::format::v1::{self, stored_as};
 use crate::message::{LogOffset, Timestamp};
 
 /// A start doubts the clock if the time without messages exceeds both the retention and this.
 const DOUBTFUL_GAP: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ages {
     /// By the segment's end. One that is not here expires only along with a later one, so a lost
     /// age never costs a message.
     segments: BTreeMap<LogOffset, Timestamp>,
     last_stored_at: Timestamp,
     /// What the ages that a jump has moved would be without it. No jump back takes them lower.
-    #[serde(skip)]
     unmoved: BTreeMap<LogOffset, Timestamp>,
     /// The last jump, if it was forward. Frames that were stamped without it may still come.
-    #[serde(skip)]
     forward: Option<Jump>,
     /// How long this process has had no message, by the monotonic clock.
-    #[serde(skip)]
     idle: Duration,
-    #[serde(skip)]
     last_reading: Option<Reading>,
     /// The ages have moved with the clock, and no checkpoint has them yet.
-    #[serde(skip)]
     pub has_moved: bool,
 }
+
+stored_as!(v1::Ages, Ages { segments, last_stored_at; unmoved, forward, idle, last_reading, has_moved });
 
 impl Ages {
     pub fn note(&mut self, frame: &Applied) {

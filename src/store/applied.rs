@@ -1,10 +1,10 @@
 //! What frames hold, in the form in which the broker's threads pass it on.
 
+use std::sync::Arc;
+
 use super::catalog::Change;
-use super::commit_log::Position;
-use super::consume_queue::Entry;
-use super::deferred::{DeferredId, EncodedMessage};
-use super::key_index::Key;
+use super::format::{DeferredId, EncodedMessage, Entry, Position};
+use super::key::Key;
 use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
 
@@ -97,6 +97,11 @@ impl Applied {
             || self.changes.iter().any(Change::awaits_slave)
     }
 
+    /// Whether a build that reads only format 1 would fail on these frames.
+    pub(super) fn needs_format_2(&self) -> bool {
+        self.changes.iter().any(|change| change.needs().next().is_some())
+    }
+
     /// Whether it deletes a topic or a group.
     pub fn deletes(&self) -> bool {
         let deletes = |it| matches!(it, &Change::DeleteTopic { .. } | &Change::DeleteGroup { .. });
@@ -111,4 +116,11 @@ impl Applied {
             change => self.changes.push(change),
         }
     }
+}
+
+/// The frames that are written, and that the indexer has not been given.
+pub struct Unindexed {
+    /// The indexer has been given all before this.
+    pub start: LogOffset,
+    pub frames: Vec<Arc<Applied>>,
 }

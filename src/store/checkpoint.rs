@@ -3,31 +3,33 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
 
 use super::ages::Ages;
-use super::catalog::{Catalog, MAX_QUEUES};
-use super::commit_log::Position;
+use super::catalog::{Catalog, Change, MAX_QUEUES};
 use super::consume_queue::QueueIndex;
 use super::deferred::DeferredTable;
-use super::disk::{Access, Disk, File};
-use super::replica::History;
-use super::{FORMAT_VERSION, OffsetTable, check_version, key_index, list_numbered, numbered};
+use super::disk::{Access, Disk, File, list_numbered, numbered};
+use super::format;
+use super::format::v1::{History, KeyRuns};
+use super::format::{MAX_OFFSET, Position, Tagged, Unreadable, check_version};
+use super::offsets::OffsetTable;
 use crate::message::record::be_u32;
 use crate::message::{LogOffset, QueueKey, names};
 
-pub(super) const DIRECTORY: &str = "checkpoint";
+pub(super) use crate::store::folders::CHECKPOINTS as DIRECTORY;
 const TEMPORARY: &str = "checkpoint/next.tmp";
 const MAGIC: &[u8; 8] = b"RINGMQCP";
 /// The magic, the format version, and at the very end a CRC-32 of all before it.
 const HEADER_BYTES: usize = 12;
 const CHECKSUM_BYTES: u64 = 4;
 const READ_BYTES: u64 = 1 << 20;
-/// No log gets this far, and sums of smaller offsets cannot overflow.
-pub(super) const MAX_OFFSET: u64 = 1 << 59;
+/// The sections that this build reads. Format 1 is the values of all but the last, in this order.
+const SECTIONS: &[&str] =
+    &["log", "catalog", "offsets", "queues", "keys", "ages", "deferred", "history", "changes"];
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(super) struct Checkpoint {
     pub log_id: u64,
     /// The base of the oldest segment that is retained.
@@ -36,23 +38,97 @@ pub(super) struct Checkpoint {
     pub catalog: Catalog,
     pub offsets: OffsetTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
-    pub keys: key_index::Snapshot,
+    pub keys: KeyRuns,
     pub ages: Ages,
     pub deferred: DeferredTable,
     pub history: History,
 }
 
+/// The body of a checkpoint, which has no names in format 1.
+enum Sections<'a> {
+    InOrder(&'a [u8]),
+    Named(Vec<Tagged>),
+}
+
+impl Sections<'_> {
+    fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Unreadable> {
+        match self {
+            Self::InOrder(rest) => {
+                let value;
+                (value, *rest) = postcard::take_from_bytes(rest)?;
+                Ok(value)
+            }
+            Self::Named(_) => self.take_later(name)?.ok_or(Unreadable::Malformed),
+        }
+    }
+
+    /// For a section that format 1 lacks, and that a checkpoint of format 2 may lack too.
+    fn take_later<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Unreadable> {
+        let Self::Named(all) = self else { return Ok(None) };
+        let section = all.iter().find(|section| &*section.name == name);
+        Ok(section.map(|section| postcard::from_bytes(&section.value)).transpose()?)
+    }
+}
+
 impl Checkpoint {
-    /// Whether it keeps the invariants that its users rely on.
-    pub fn is_coherent(&self) -> bool {
-        let topics: FxHashSet<_> = self.catalog.topics().map(|topic| topic.id).collect();
+    /// The format version and the body. The version is 1 until the log has needed format 2.
+    pub fn encode(&self) -> (u32, Vec<u8>) {
+        let mut sections = vec![
+            Tagged::required("log", &(self.log_id, self.log_start, self.position)),
+            Tagged::required("catalog", &self.catalog),
+            Tagged::required("offsets", &self.offsets),
+            Tagged::required("queues", &self.queues),
+            Tagged::required("keys", &self.keys),
+            Tagged::required("ages", &self.ages),
+            Tagged::required("deferred", &self.deferred),
+            Tagged::required("history", &self.history),
+        ];
+        if self.catalog.needed.is_empty() {
+            return (1, Vec::from_iter(sections.iter().map(|it| &*it.value)).concat());
+        }
+        let changes = self.catalog.beyond_format_1().map(|change| Bytes::from(change.encode()));
+        sections.push(Tagged::required("changes", &Vec::from_iter(changes)));
+        (2, format::encode(&sections))
+    }
+
+    /// An optional section that this build does not know is dropped. A copy of it in the next
+    /// checkpoint would be stale, since this build skips the records that keep it up.
+    pub fn decode(version: u32, body: &[u8]) -> Result<Self, Unreadable> {
+        let mut sections = Sections::InOrder(body);
+        if version > 1 {
+            let all: Vec<Tagged> = postcard::from_bytes(body)?;
+            all.iter().try_for_each(|section| section.check("section", SECTIONS))?;
+            sections = Sections::Named(all);
+        }
+        let (log_id, log_start, position) = sections.take("log")?;
+        let mut checkpoint = Self {
+            log_id,
+            log_start,
+            position,
+            catalog: sections.take("catalog")?,
+            offsets: sections.take("offsets")?,
+            queues: sections.take("queues")?,
+            keys: sections.take("keys")?,
+            ages: sections.take("ages")?,
+            deferred: sections.take("deferred")?,
+            history: sections.take("history")?,
+        };
+        for change in sections.take_later::<Vec<Bytes>>("changes")?.unwrap_or_default() {
+            checkpoint.catalog.apply(&Change::decode(&change)?);
+        }
+        Some(checkpoint).filter(Self::is_coherent).ok_or(Unreadable::Malformed)
+    }
+
+    /// Whether a checkpoint that was read keeps the invariants that its users rely on.
+    fn is_coherent(&self) -> bool {
         (self.log_start.0..MAX_OFFSET).contains(&self.position.offset.0)
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
             && self.keys.is_coherent(self.position.offset)
             && self.deferred.is_coherent()
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
-                let is_possible = topics.contains(&key.topic) && key.queue < MAX_QUEUES;
+                let is_possible =
+                    self.catalog.topic_by_id(key.topic).is_some() && key.queue < MAX_QUEUES;
                 // Each message took room in the log, and a rebuild makes an entry for each.
                 is_possible && start <= end && end.0 <= self.position.offset.0
             })
@@ -105,8 +181,8 @@ impl Checkpoints {
 
     /// Makes `checkpoint` durable, and keeps only it and the one before.
     pub fn save(&mut self, disk: &dyn Disk, checkpoint: &Checkpoint) -> io::Result<()> {
-        let header = [&MAGIC[..], &FORMAT_VERSION.to_be_bytes()].concat();
-        let mut bytes = postcard::to_extend(checkpoint, header).map_err(io::Error::other)?;
+        let (version, mut bytes) = checkpoint.encode();
+        bytes.splice(..0, MAGIC.iter().copied().chain(version.to_be_bytes()));
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
 
         disk.remove(TEMPORARY)?;
@@ -140,12 +216,13 @@ pub(super) fn read(disk: &dyn Disk, path: &str) -> io::Result<(Checkpoint, u64)>
     if !content.starts_with(MAGIC) {
         return Err(invalid("is not a checkpoint"));
     }
-    check_version(path, be_u32(&content, MAGIC.len()))?;
-    let checkpoint = postcard::from_bytes(&content[HEADER_BYTES..]).ok();
-    Ok((
-        checkpoint.filter(Checkpoint::is_coherent).ok_or_else(|| invalid("cannot be decoded"))?,
-        length,
-    ))
+    let version = be_u32(&content, MAGIC.len());
+    check_version(path, version)?;
+    match Checkpoint::decode(version, &content[HEADER_BYTES..]) {
+        Ok(checkpoint) => Ok((checkpoint, length)),
+        Err(Unreadable::Malformed) => Err(invalid("cannot be decoded")),
+        Err(unknown) => Err(io::Error::new(ErrorKind::Unsupported, format!("{path} {unknown}"))),
+    }
 }
 
 /// Reads in pieces, because the length of a damaged file says nothing about the memory to spend.

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstatvfs, syncfs};
 use rustix::io::Errno;
 
+use super::error::damaged;
 use super::folders::{self, Locked};
 use super::pace::{PIECE_BYTES, Pace};
 use super::shortage::{failure, sync_failure};
@@ -66,6 +67,24 @@ pub trait File: Any + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// The descriptor for io_uring. A simulated file has none.
     fn handle(&self) -> Option<Handle>;
+}
+
+/// Segments, index files and checkpoints are named by a number in 20 digits.
+pub(super) fn numbered(directory: &str, number: u64) -> String {
+    format!("{directory}/{number:020}")
+}
+
+/// The numbers of the files in `directory` that are so named, in order.
+pub(super) fn list_numbered(disk: &dyn Disk, directory: &str) -> io::Result<Vec<u64>> {
+    let names = disk.list(directory)?;
+    let mut numbers: Vec<u64> =
+        names.iter().filter(|name| name.len() == 20).filter_map(|name| name.parse().ok()).collect();
+    numbers.sort_unstable();
+    // Sums of smaller numbers cannot overflow.
+    if let Some(&last) = numbers.last().filter(|&&last| i64::try_from(last).is_err()) {
+        return Err(damaged(&numbered(directory, last), "has a number that no store reaches"));
+    }
+    Ok(numbers)
 }
 
 /// A directory on a real file system, locked against other processes.

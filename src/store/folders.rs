@@ -6,31 +6,16 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::commit_log::segment;
-use super::disk::Disk;
 use super::shortage::failure;
-use super::{checkpoint, consume_queue, deferred, key_index, reserve};
 use crate::runtime::host;
 
+pub const CHECKPOINTS: &str = "checkpoint";
+pub const LOG: &str = "commitlog";
+pub const DEFERRED: &str = "held";
+pub const QUEUES: &str = "consumequeue";
+pub const KEYS: &str = "keyindex";
 /// The folders that every store has.
-pub(super) const ALL: [&str; 5] = [
-    checkpoint::DIRECTORY,
-    segment::DIRECTORY,
-    deferred::DIRECTORY,
-    consume_queue::DIRECTORY,
-    key_index::DIRECTORY,
-];
-
-/// Removes the store, and leaves its folders in place. The checkpoints go first.
-pub(super) fn empty_all(disk: &dyn Disk) -> io::Result<()> {
-    reserve::remove(disk)?;
-    segment::remove_spare(disk)?;
-    ALL.iter().try_for_each(|folder| {
-        disk.create_dir(folder)?;
-        disk.list(folder)?.iter().try_for_each(|name| disk.remove(&format!("{folder}/{name}")))?;
-        disk.sync_dir(folder)
-    })
-}
+pub const ALL: [&str; 5] = [CHECKPOINTS, LOG, DEFERRED, QUEUES, KEYS];
 
 /// The data directory or one of its folders, locked against other processes.
 pub(super) struct Locked {

@@ -6,13 +6,15 @@
 use std::io;
 use std::ops::Range;
 
+use super::applied::Descriptor;
 use super::commit_log::envelope::{self, Content, GLANCE_BYTES};
 use super::commit_log::frame::MAX_PAYLOAD_BYTES;
 use super::commit_log::segment::Table;
 use super::commit_log::{RawLog, Salt};
-use super::consume_queue::{Entry, Index};
+use super::consume_queue::Index;
 use super::disk::Disk;
-use super::{Descriptor, rebuild};
+use super::format::Entry;
+use super::rebuild;
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 use crate::runtime::buffers::BLOCK;
 

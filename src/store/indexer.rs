@@ -9,9 +9,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::applied::Applied;
 use super::clock::{self, Reading};
+use super::reserve;
 use super::state::{OVERDUE, Shared};
-use super::{Applied, reserve};
 use crate::message::Timestamp;
 
 /// Maintenance is woken at the latest when the reserve has to grow by this much.

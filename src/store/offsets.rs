@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashSet;
 
-use super::catalog::{Catalog, Change, GroupOffset};
+use super::catalog::{Catalog, Change};
+use super::format::v1::GroupOffset;
 use crate::message::{GroupId, QueueKey, QueueOffset, TopicId};
 
 /// Each group's next offset in each queue.
@@ -46,7 +47,7 @@ impl Offsets {
         }
     }
 
-    pub fn commit(&mut self, GroupOffset { queue, group, offset }: GroupOffset) {
+    fn commit(&mut self, GroupOffset { queue, group, offset }: GroupOffset) {
         self.table.insert((queue, group), offset);
     }
 
@@ -92,6 +93,7 @@ mod tests {
             max_retries: 0,
             notes: Default::default(),
             resets: 0,
+            extensions: Vec::new(),
         };
         catalog.apply(&Change::PutGroup(group.into()));
         for (topic, queue) in [(1, 0), (2, 0), (2, u32::MAX), (3, 0)] {

@@ -1,7 +1,6 @@
 //! Blocking reads of messages that are no longer in memory. Every record is checked against its
 //! checksum and its index entry before anyone sees it.
 
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,41 +8,23 @@ use std::time::Duration;
 use bytes::Bytes;
 use crossbeam::channel::Receiver;
 
+use super::applied::{Descriptor, Unindexed};
 use super::catalog::Change;
 use super::commit_log::envelope::{self, Content};
 use super::commit_log::segment::{self, LogIdentity, Table};
-use super::commit_log::{ColdLog, Unindexed, Window};
-use super::consume_queue::{Entry, Index};
-use super::deferred::Deferral;
+use super::commit_log::{ColdLog, Window};
+use super::consume_queue::Index;
 use super::disk::Disk;
+use super::error::{ReadError, damaged};
+use super::format::{Deferral, Entry};
 use super::healing::Healer;
-use super::key_index::{KeyIndex, Query};
+use super::key_index::{KeyIndex, Located, Query};
 use super::state::Shared;
-use super::{Descriptor, damaged};
 use crate::message::record::{Record, Stamps};
-use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
 
 /// Records that lie closer together than this, on average, are read in large spans.
 const DENSE_GAP_BYTES: u64 = 128 << 10;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("the message has expired")]
-    Expired,
-    /// The entry that was read is out of date. Reading it again will do.
-    #[error("the index was damaged, and is being corrected")]
-    Healed,
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-/// A message that was found by its log offset.
-pub struct Located {
-    pub topic: TopicId,
-    pub record: Bytes,
-    /// It was held back when it was stored there, and may still be.
-    pub is_deferred: bool,
-}
 
 pub struct Reader {
     pub(super) disk: Arc<dyn Disk>,
@@ -170,7 +151,7 @@ impl Reader {
                 record: Bytes::copy_from_slice(record.as_bytes()),
                 is_deferred: false,
             }),
-            Some(Content::Change(bytes)) => postcard::from_bytes(bytes).ok().and_then(|change| {
+            Some(Content::Change(bytes)) => Change::decode(bytes).ok().and_then(|change| {
                 let Change::Defer(Deferral { encoded, .. }) = change else { return None };
                 let (stamps, mut record) = (encoded.record()?.stamps(), encoded.record.to_vec());
                 Stamps { log_offset: offset, ..stamps }.write(&mut record);

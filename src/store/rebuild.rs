@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Applied;
+use super::applied::Applied;
+use super::commit_log::Scanner;
 use super::commit_log::segment::Header;
-use super::commit_log::{Position, Scanner};
 use super::consume_queue::Index;
 use super::disk::{Access, Disk};
+use super::format::Position;
 use super::state::State;
 
 /// Exists for the length of a rebuild. Files that a crash leaves half made can be long enough

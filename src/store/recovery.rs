@@ -8,14 +8,20 @@ use std::sync::Arc;
 use super::catalog::Catalog;
 use super::checkpoint::{self, Checkpoint, Checkpoints};
 use super::commit_log::segment::{self, Header, LogIdentity, Table};
-use super::commit_log::{Framer, Position, Salt, Scanner, Segment, Tail, Writer};
+use super::commit_log::{Framer, Salt, Scanner, Segment, Tail, Writer};
+use super::config::Config;
 use super::deferred::DeferredStore;
 use super::disk::Disk;
-use super::replica::{Outline, ReplicaState};
+use super::error::damaged;
+use super::format::Position;
+use super::history::Outline;
+use super::indexer::Indexer;
+use super::maintenance::Maintenance;
+use super::offsets::OffsetTable;
+use super::reader::Reader;
+use super::replica::ReplicaState;
 use super::state::{Shared, State};
-use super::{
-    Config, Indexer, Maintenance, OffsetTable, Reader, damaged, folders, rebuild, reserve,
-};
+use super::{folders, rebuild, reserve};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 
 /// A recovered store, and what it held.

@@ -8,7 +8,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::Applied;
+use super::applied::Applied;
 use super::commit_log::segment;
 use super::disk::{Access, Disk, File};
 use super::shortage::lacks_space;

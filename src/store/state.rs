@@ -5,19 +5,22 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::ages::Ages;
+use super::applied::Applied;
 use super::catalog::{Catalog, Change};
 use super::checkpoint::Checkpoint;
 use super::clock::Reading;
-use super::commit_log::Position;
 use super::commit_log::segment::{self, LogIdentity, Table};
+use super::config::Config;
 use super::consume_queue::Index;
 use super::deferred::DeferredStore;
 use super::disk::Disk;
+use super::error::damaged;
+use super::format::Position;
+use super::format::v1::History;
 use super::key_index::KeyIndex;
 use super::offsets::Offsets;
-use super::replica::History;
+use super::reserve;
 use super::shortage::Setback;
-use super::{Applied, Config, damaged, reserve};
 use crate::message::LogOffset;
 
 /// At this [need](State::checkpoint_need) a checkpoint is overdue.

@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use super::clock::is_far_ahead;
+use super::error::ReadError;
 use super::key_index::StepBack;
-use super::{ReadError, Reader};
+use super::reader::Reader;
 use crate::message::{QueueKey, QueueOffset, Timestamp};
 
 /// A search heeds this many of the newest steps. It takes all before them for one stretch.

@@ -75,7 +75,17 @@ fn a_damaged_store_serves_only_what_was_stored() {
 
 #[test]
 fn no_number_in_a_checkpoint_is_trusted() {
-    check_mutants(store::check, store::large_numbers(), 2_000);
+    check_mutants(store::check, store::large_numbers(false), 2_000);
+}
+
+#[test]
+fn no_number_in_a_checkpoint_of_format_2_is_trusted() {
+    check_mutants(store::check, store::large_numbers(true), 2_000);
+}
+
+#[test]
+fn any_change_record_reads_back_or_is_refused() {
+    check_mutants(store::check_change, store::change_seeds(), 50_000);
 }
 
 #[test]

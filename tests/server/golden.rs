@@ -1,10 +1,12 @@
 //! A data directory in each format version, which every later build must open whole.
 //!
-//! `tests/golden/v<N>` was written by `writing::write_the_current_version`, and never changes.
+//! `tests/golden/v1` was written by `writing::write_version_1`, and never changes.
 //! It is that of a master that was repaired, deposed, and killed as a slave, since only such a
-//! life leaves every kind of record and file in one place.
+//! life leaves every kind of record and file in one place. `tests/golden/v2` has only what
+//! format 2 adds.
 
 mod coverage;
+mod format_2;
 mod serving;
 mod writing;
 
@@ -12,7 +14,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ringmq::store::FORMAT_VERSION;
 use serde_json::{Value, json};
 
 use crate::support::request::*;

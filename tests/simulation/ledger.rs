@@ -90,6 +90,7 @@ pub struct Summary {
     pub offsets: OffsetTable,
     pub ends: BTreeMap<QueueKey, QueueOffset>,
     pub held: BTreeMap<DeferredId, Waiting>,
+    pub is_format_2: bool,
 }
 
 impl Summary {
@@ -102,6 +103,7 @@ impl Summary {
             offsets: offsets.clone(),
             ends: queues.iter().map(|(queue, bounds)| (*queue, bounds.end)).collect(),
             held: all_waiting(deferred)?,
+            is_format_2: !catalog.needed.is_empty(),
         })
     }
 }
@@ -197,11 +199,20 @@ impl Ledger {
     }
 
     fn change(&mut self, change: &Change) {
-        let Summary { topics, groups, last_topic_id, last_group_id, offsets, ends, held } =
-            &mut self.summary;
+        let Summary {
+            topics,
+            groups,
+            last_topic_id,
+            last_group_id,
+            offsets,
+            ends,
+            held,
+            is_format_2,
+        } = &mut self.summary;
         match change {
             Change::PutTopic(topic) => {
                 *last_topic_id = topic.id.0.max(*last_topic_id);
+                *is_format_2 |= !topic.extensions.is_empty();
                 topics.insert(topic.id, topic.clone());
             }
             Change::DeleteTopic { id, .. } => {
@@ -213,6 +224,7 @@ impl Ledger {
             Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {
                 unreachable!("the workload has no such change")
             }
+            Change::Tagged(_) => *is_format_2 = true,
             Change::Defer(_) => unreachable!("it is an append of its own kind"),
             Change::Finish(deferred_id) => self.end(*deferred_id, Fate::Dropped),
             Change::Checked(deferred_id) => {
@@ -220,6 +232,7 @@ impl Ledger {
             }
             Change::PutGroup(group) => {
                 *last_group_id = group.id.0.max(*last_group_id);
+                *is_format_2 |= !group.extensions.is_empty();
                 groups.insert(group.id, group.clone());
             }
             Change::Offsets(changed) => {

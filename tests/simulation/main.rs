@@ -8,6 +8,7 @@ mod audit;
 mod clock;
 mod deferred;
 mod disk;
+mod formats;
 mod ledger;
 mod model;
 mod policy;
@@ -149,6 +150,9 @@ fn the_usual_seeds_reach_the_rare_paths() {
         "no room for a decision",
         "a retry",
         "a dead letter",
+        "a start in format 2",
+        "the switch is cut short",
+        "turned back Header",
     ];
     let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
         let (_, trace) = simulate(seed, None);

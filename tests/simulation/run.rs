@@ -52,6 +52,7 @@ pub fn run(seed: u64, disk: SimulatedDisk) -> Verdict {
     }
     for _ in 0..if storm { 60 } else { world.random.u8(4..12) } {
         let most_turns = if storm { 8 } else { 1 << world.random.u32(2..10) };
+        world.workload.uses_format_2 |= seed % 3 == 1 && world.random.u8(..4) == 0;
         world.live_and_crash(most_turns)?;
     }
     // Whatever came before, the store takes new messages, and keeps them.
@@ -261,7 +262,7 @@ impl World {
     fn start(&mut self, config: Config) -> Verdict<Opened> {
         self.disk.note(format_args!("start with {config:?}"));
         let checkpoint = self.numbered("checkpoint")?.pop();
-        let disk = Arc::new(self.disk.clone());
+        let (disk, is_refused) = (Arc::new(self.disk.clone()), self.has_version_2()?);
         let opened = store::open(disk, config, &mut || self.random.u64(..))
             .inspect_err(|_| self.disk.note("recovery is cut short"))?;
         self.disk.note(format_args!("recovered up to {}", opened.reader.indexed()));
@@ -275,12 +276,40 @@ impl World {
             || (checkpoint.is_some() && checkpoint == self.rotten_checkpoint);
         ensure!(had_cause || !rebuilt, "a crash alone made recovery rebuild the index");
 
-        self.model.recover(&Summary::of(&opened)?)?;
+        let found = Summary::of(&opened)?;
+        self.model.recover(&found)?;
+        match (found.is_format_2, is_refused) {
+            (true, true) => self.disk.note("a start in format 2"),
+            (true, false) => return Err("the first release would not refuse format 2".into()),
+            (false, true) if self.workload.uses_format_2 => {
+                self.disk.note("the switch is cut short")
+            }
+            (false, true) => return Err("a file has version 2 without cause".into()),
+            (false, false) => {}
+        }
         check_all(&opened.reader, &self.model.latest, &self.policy)?;
         for topic in self.disk.list(INDEX)? {
             ensure!(opened.catalog.topic(&topic).is_some(), "the index of {topic} outlives it");
         }
         Ok(opened)
+    }
+
+    /// Whether the first release would meet a version that it refuses, before it replays anything:
+    /// in any segment, or in the newest checkpoint that has not rotted.
+    fn has_version_2(&self) -> Verdict<bool> {
+        let mut checkpoints = self.numbered("checkpoint")?.into_iter();
+        let newest = checkpoints.rfind(|&number| Some(number) != self.rotten_checkpoint);
+        let segments = self.numbered("commitlog")?.into_iter().map(|it| ("commitlog", it));
+        for (folder, number) in segments.chain(newest.map(|it| ("checkpoint", it))) {
+            let mut version = [0; 4];
+            self.disk
+                .open(&format!("{folder}/{number:020}"), Access::Read)?
+                .read_at(&mut version, 8)?;
+            if u32::from_be_bytes(version) == 2 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn numbered(&self, directory: &str) -> Verdict<Vec<u64>> {

@@ -18,7 +18,7 @@ use crate::deferred::step;
 use crate::disk::SimulatedDisk;
 use crate::workload::{Workload, host};
 
-fn topic() -> Topic {
+pub fn topic() -> Topic {
     Topic { id: TopicId(1), name: "T".into(), write_queues: 1, ..Topic::default() }
 }
 
@@ -27,14 +27,18 @@ fn hold(kind: Kind) -> Deferral {
     Deferral { due: Timestamp(0), ..hold }
 }
 
-fn open(disk: &SimulatedDisk) -> Opened {
+pub fn open(disk: &SimulatedDisk) -> Opened {
+    try_open(disk).unwrap()
+}
+
+pub fn try_open(disk: &SimulatedDisk) -> std::io::Result<Opened> {
     let config = Config::new(FlushMode::Sync, 512 << 10);
     let config = Config { reserve_bytes: 4096, deferred_bytes: 256 << 10, ..config };
-    store::open(Arc::new(disk.clone()), config, &mut || 7).unwrap()
+    store::open(Arc::new(disk.clone()), config, &mut || 7)
 }
 
 /// Makes the changes durable and indexes them, and returns the ids of the deferrals among them.
-fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<DeferredId> {
+pub fn log(disk: &SimulatedDisk, store: &mut Opened, changes: Vec<Change>) -> Vec<DeferredId> {
     let mut batch = Batch::default();
     changes.into_iter().for_each(|change| batch.push_change(change));
     let (deferred_ids, request) = write(disk, &mut store.writer, &mut store.indexer, batch);

@@ -12,6 +12,7 @@ use ringmq::message::{GroupId, QueueKey, QueueOffset, TagHash, Timestamp, TopicI
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, ENVELOPE_BYTES};
 use ringmq::store::deferred::{Deferral, EncodedMessage, Kind};
+use ringmq::store::format::Tagged;
 
 use crate::ledger::{Append, Message, Summary};
 
@@ -35,6 +36,8 @@ pub struct Workload {
     large_percent: u32,
     change_percent: u32,
     pub held_percent: u32,
+    /// Whether topics, groups and changes may have parts that format 1 cannot store.
+    pub uses_format_2: bool,
     same_body: Option<Vec<u8>>,
     serial: i64,
 }
@@ -49,6 +52,7 @@ impl Workload {
             large_percent: if wide { 0 } else { [0, 3, 10, 40][random.usize(..4)] },
             change_percent: if wide { 2 } else { [3, 10, 30][random.usize(..3)] },
             held_percent: [0, 10, 30, 70][random.usize(..4)],
+            uses_format_2: false,
             same_body: None,
             serial: 0,
             random,
@@ -181,7 +185,16 @@ impl Workload {
         QueueKey { topic: topic.id, queue: self.random.u32(..topic.write_queues) }
     }
 
+    /// What a later release might add, and this build must skip.
+    fn extension(&mut self) -> Option<Tagged> {
+        let is_added = self.uses_format_2 && self.random.u8(..3) == 0;
+        is_added.then(|| Tagged::optional("later", &self.random.u64(..)))
+    }
+
     fn change(&mut self, known: &Summary) -> Change {
+        if let Some(kind) = self.extension() {
+            return Change::Tagged(kind);
+        }
         let topic = self.random.choice(known.topics.values());
         let group = self.random.choice(known.groups.keys());
         match (self.random.u8(..10), topic, group) {
@@ -209,6 +222,7 @@ impl Workload {
             name: name.into(),
             read_queues: queues,
             write_queues: queues,
+            extensions: Vec::from_iter(self.extension()),
             ..Topic::default()
         }))
     }
@@ -227,6 +241,7 @@ impl Workload {
             max_retries: self.random.i32(..),
             notes: Default::default(),
             resets: 0,
+            extensions: Vec::from_iter(self.extension()),
         }))
     }
 }

@@ -15,3 +15,4 @@ pub mod routing;
 pub mod send;
 pub mod topics;
 pub mod traffic;
+pub mod two_way_map;

@@ -93,6 +93,7 @@ fn write_topic(catalog: &Catalog, mut topic: Topic) -> Decision {
         return Err(Error::at_limit("topics", MAX_TOPICS));
     }
     topic.id = old.map_or(catalog.next_topic_id(), |old| old.id);
+    topic.extensions = old.map(|old| old.extensions.clone()).unwrap_or_default();
     Ok(old.is_none_or(|old| **old != topic).then(|| Change::PutTopic(topic.into())))
 }
 
@@ -212,6 +213,7 @@ pub fn usual_group(name: &str, now: Timestamp) -> Group {
             ..GroupNotes::default()
         },
         resets: 0,
+        extensions: Vec::new(),
     }
 }
 
@@ -221,7 +223,8 @@ pub fn put_group(catalog: &Catalog, mut group: Group) -> Decision {
     check_queue_count(group.retry_queues)?;
     match catalog.group_or_retired(&group.name) {
         Some(old) => {
-            (group.id, group.created_at, group.resets) = (old.id, old.created_at, old.resets)
+            (group.id, group.created_at, group.resets) = (old.id, old.created_at, old.resets);
+            group.extensions = old.extensions.clone();
         }
         None if catalog.group_count() >= MAX_GROUPS => {
             return Err(Error::at_limit("groups", MAX_GROUPS));

@@ -11,6 +11,8 @@ use super::registration::Registrar;
 use crate::broker::Config;
 use crate::broker::api::{CreateRequest, Error};
 use crate::broker::features::queues::Update;
+use crate::broker::features::replication::Hello;
+use crate::broker::features::replication::compatibility::Compatibility;
 use crate::broker::features::topics::{self, Decision, QueueCount};
 use crate::broker::inboxes::{Lane, RoleWatch, Shards};
 use crate::message::perm::{READ, WRITE};
@@ -32,6 +34,7 @@ pub struct CatalogService {
     /// published, so each decision sees all those before it.
     lane: Mutex<(Lane, mpsc::UnboundedReceiver<Batch>)>,
     queues: Cell<QueueCount>,
+    compatibility: RefCell<Compatibility>,
     version: Cell<(i64, Timestamp)>,
 }
 
@@ -47,7 +50,18 @@ impl CatalogService {
         let queues = QueueCount::of(&published.load(), config.budget.max_queues()).into();
         let logged = Catalog::clone(&published.load()).into();
         let (lane, version) = (lane.into(), (0, Timestamp::now()).into());
-        Rc::new(Self { config, published, logged, shards, registrar, role, lane, queues, version })
+        Rc::new(Self {
+            config,
+            published,
+            logged,
+            shards,
+            registrar,
+            role,
+            lane,
+            queues,
+            compatibility: RefCell::default(),
+            version,
+        })
     }
 
     pub fn current(&self) -> Arc<Catalog> {
@@ -168,6 +182,11 @@ impl CatalogService {
         self.registrar.settled().await;
     }
 
+    /// Notes what a slave's build can read, and refuses a slave that cannot read this log.
+    pub fn greet(&self, hello: &Hello) -> Result<(), Error> {
+        self.compatibility.borrow_mut().greet(&self.current(), hello).map_err(Error::failed)
+    }
+
     /// Commits and publishes the change that `decide` asks for, if any.
     pub async fn edit(&self, decide: impl Fn(&Catalog) -> Decision) -> Result<(), Error> {
         // Most heartbeats change nothing, and must not queue behind a slow disk.
@@ -181,6 +200,7 @@ impl CatalogService {
             return Err(Error::unavailable("this broker is a slave; make changes on its master"));
         }
         let queues = self.queues.get().after(&current, &change)?;
+        self.compatibility.borrow_mut().admit(&current, &change).map_err(Error::failed)?;
 
         let mut batch = Batch::default();
         batch.push_change(change.clone());

@@ -250,7 +250,12 @@ impl Log {
             match effect {
                 Effect::Io(io) => self.start(driver, io, now),
                 Effect::Commit(commit) => self.written(commit, now),
-                Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
+                Effect::Answer(origin, batch) => {
+                    for outcome in batch.watched_outcomes() {
+                        self.handles.shards[origin].post(ShardEvent::Logged(outcome));
+                    }
+                    self.replicator.answer(origin, batch, now)
+                }
                 Effect::Index(frames) if let Some(store) = &self.store => {
                     store.index(frames, self.writer.needs_segment_soon())
                 }

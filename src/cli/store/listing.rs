@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::cli::escape::{body_field, escape};
 use crate::message::record::Record;
 use crate::message::{LogOffset, properties};
+use crate::store::catalog::Change;
 use crate::store::deferred::Kind;
 use crate::store::tools::Listed;
 
@@ -49,41 +50,7 @@ fn describe(listed: &Listed) -> (&'static str, Fields) {
             fields.push(("due", id.due.0.into()));
             (if id.kind == Kind::Timer { "timer" } else { "half" }, fields)
         }
-        Listed::Finished(id) => ("finish", vec![("held_at", id.log_offset.0.into())]),
-        Listed::Checked(id) => ("check", vec![("held_at", id.log_offset.0.into())]),
-        Listed::Topic(topic) => {
-            let fields = vec![
-                ("topic", json!(topic.name)),
-                ("read_queues", topic.read_queues.into()),
-                ("write_queues", topic.write_queues.into()),
-                ("perm", topic.perm.into()),
-                ("attributes", json!(topic.attributes)),
-            ];
-            ("topic", fields)
-        }
-        Listed::DeletedTopic(name) => ("delete-topic", vec![("topic", name.into())]),
-        Listed::DeletedGroup { name, keep_offsets } => {
-            ("delete-group", vec![("group", name.into()), ("keep_offsets", keep_offsets.into())])
-        }
-        Listed::Withheld(bits) => ("permission", vec![("withheld", bits.into())]),
-        Listed::Roster(roster) => {
-            let fields = vec![
-                ("term", roster.term.into()),
-                ("sync", roster.is_sync.into()),
-                ("addresses", json!(roster.addresses)),
-            ];
-            ("replicas", fields)
-        }
-        Listed::Group(group) => {
-            let fields = vec![
-                ("group", json!(group.name)),
-                ("may_consume", group.may_consume.into()),
-                ("may_broadcast", group.may_broadcast.into()),
-                ("retry_queues", group.retry_queues.into()),
-                ("max_retries", group.max_retries.into()),
-            ];
-            ("group", fields)
-        }
+        Listed::Change(change) => describe_change(change),
         Listed::Offset { group, topic, queue, offset } => {
             let fields = vec![
                 ("group", group.into()),
@@ -94,6 +61,50 @@ fn describe(listed: &Listed) -> (&'static str, Fields) {
             ("offset", fields)
         }
         Listed::Damage(fault) => ("damage", vec![("fault", fault.to_string().into())]),
+    }
+}
+
+fn describe_change(change: &Change) -> (&'static str, Fields) {
+    match change {
+        Change::Finish(id) => ("finish", vec![("held_at", id.log_offset.0.into())]),
+        Change::Checked(id) => ("check", vec![("held_at", id.log_offset.0.into())]),
+        Change::PutTopic(topic) => {
+            let fields = vec![
+                ("topic", json!(topic.name)),
+                ("read_queues", topic.read_queues.into()),
+                ("write_queues", topic.write_queues.into()),
+                ("perm", topic.perm.into()),
+                ("attributes", json!(topic.attributes)),
+            ];
+            ("topic", fields)
+        }
+        Change::DeleteTopic { name, .. } => ("delete-topic", vec![("topic", json!(name))]),
+        Change::DeleteGroup { name, keep_offsets, .. } => {
+            ("delete-group", vec![("group", json!(name)), ("keep_offsets", json!(keep_offsets))])
+        }
+        Change::Withhold(bits) => ("permission", vec![("withheld", json!(bits))]),
+        Change::Roster(roster) => {
+            let fields = vec![
+                ("term", roster.term.into()),
+                ("sync", roster.is_sync.into()),
+                ("addresses", json!(roster.addresses)),
+            ];
+            ("replicas", fields)
+        }
+        Change::PutGroup(group) => {
+            let fields = vec![
+                ("group", json!(group.name)),
+                ("may_consume", group.may_consume.into()),
+                ("may_broadcast", group.may_broadcast.into()),
+                ("retry_queues", group.retry_queues.into()),
+                ("max_retries", group.max_retries.into()),
+            ];
+            ("group", fields)
+        }
+        Change::Tagged(kind) => {
+            ("tagged", vec![("name", json!(kind.name)), ("bytes", kind.value.len().into())])
+        }
+        Change::Defer(_) | Change::Offsets(_) => unreachable!("each has a listing of its own"),
     }
 }
 

@@ -5,14 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::oneshot;
-
 use super::envelope;
 use crate::message::record::Draft;
 use crate::message::{Labels, LogOffset, QueueKey, QueueOffset, TagHash, TopicId};
 use crate::store::catalog::Change;
-use crate::store::deferred::DeferredId;
-use crate::store::key_index::{self, Key};
+use crate::store::format::DeferredId;
+use crate::store::key::{Key, push_keys};
 
 /// Where an append's first record went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,14 +40,12 @@ pub enum Shortfall {
     SlaveIsLate,
 }
 
-type Watcher = oneshot::Sender<Result<(), Refused>>;
-
 pub type Outcome = Result<Placed, Refused>;
 
 #[derive(Debug)]
 pub(super) enum Target {
     Queue(QueueKey),
-    /// A message, and then the change that finishes the held one that it was.
+    /// A message, and then the change that finishes the deferred message that it delivers.
     Release(QueueKey, Box<DeferredId>),
     State(Box<Change>),
 }
@@ -86,7 +82,8 @@ pub struct Timeline {
 pub struct Batch {
     pub timeline: Timeline,
     pub shortfall: Option<Shortfall>,
-    watchers: Vec<(Range<usize>, Watcher)>,
+    /// The appends of each [`push_watched`](Self::push_watched).
+    watched: Vec<Range<usize>>,
     pub(super) bytes: Vec<u8>,
     pub(super) slots: Vec<Slot>,
     keys: Vec<Key>,
@@ -99,7 +96,7 @@ impl Batch {
     #[inline]
     pub fn push_message(&mut self, topic: TopicId, draft: &Draft, labels: &Labels) {
         envelope::push_message(&mut self.bytes, topic, draft);
-        key_index::push_keys(&mut self.keys, topic, labels, self.slots.len());
+        push_keys(&mut self.keys, topic, labels, self.slots.len());
         self.slots.push(Slot { size: draft.encoded_len() as u32, tag: labels.tag });
     }
 
@@ -133,23 +130,17 @@ impl Batch {
         self.push_append(Target::State(Box::new(change)));
     }
 
-    /// Adds changes. `watcher` hears at [`tell_watchers`](Self::tell_watchers) whether the log
-    /// has taken them all.
-    pub fn push_watched(&mut self, changes: Vec<Change>, watcher: Watcher) {
-        if changes.is_empty() {
-            return drop(watcher.send(Ok(())));
-        }
-        self.watchers.push((self.appends.len()..self.appends.len() + changes.len(), watcher));
+    /// Adds changes whose sender wants one outcome for them all as soon as they are written, without
+    /// the wait for a slave that the batch's messages may have.
+    pub fn push_watched(&mut self, changes: Vec<Change>) {
+        self.watched.push(self.appends.len()..self.appends.len() + changes.len());
         changes.into_iter().for_each(|change| self.push_change(change));
     }
 
-    /// Call this once the batch is written, so that they do not wait for its messages' slave.
-    pub fn tell_watchers(&mut self) {
-        for (appends, watcher) in self.watchers.drain(..) {
-            let mut outcomes = self.outcomes[appends].iter().cloned();
-            // A watcher that has gone needs no answer.
-            let _ = watcher.send(outcomes.try_for_each(|outcome| outcome.map(drop)));
-        }
+    /// An outcome for each [`push_watched`](Self::push_watched), in order.
+    pub fn watched_outcomes(&self) -> impl Iterator<Item = Result<(), Refused>> {
+        let all = |appends: &[Outcome]| appends.iter().try_for_each(|it| it.clone().map(drop));
+        self.watched.iter().map(move |appends| all(&self.outcomes[appends.clone()]))
     }
 
     /// The log offset of the last record that is not committed until a required slave has it.
@@ -239,6 +230,7 @@ impl Batch {
         self.bytes.clear();
         self.slots.clear();
         self.keys.clear();
+        self.watched.clear();
         self.appends.clear();
         self.outcomes.clear();
     }

@@ -9,17 +9,14 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use bytes::Bytes;
 use crossbeam::channel::{Receiver, Sender, bounded, select};
 
-use super::segment::{self, Table};
-use super::span_cache::{Span, SpanCache};
-use super::{block_ceiling, block_floor};
+use super::segment::{self, Table, block_ceiling, block_floor};
+use super::span_cache::{Span, SpanCache, Window};
 use crate::message::{LogOffset, QueueKey};
 use crate::runtime::buffers::{self, HUGE_PAGE, PagePool};
-use crate::store::ReadError;
-use crate::store::consume_queue::Entry;
 use crate::store::disk::{Access, Disk};
+use crate::store::error::ReadError;
 
 const SPAN_BYTES: u64 = HUGE_PAGE as u64 - OVERLAP_BYTES;
 /// Spans overlap, so that a small record that starts in one also ends in it.
@@ -27,37 +24,6 @@ const OVERLAP_BYTES: u64 = 16 << 10;
 /// A span is looked for by a linear search.
 const MAX_CACHED_SPANS: usize = 256;
 const SPANS_AHEAD: usize = 3;
-
-/// Consecutive bytes of the log.
-#[derive(Clone, Default)]
-pub struct Window {
-    offset: LogOffset,
-    bytes: Bytes,
-}
-
-impl Window {
-    pub fn get(&self, range: &Range<LogOffset>) -> Option<&[u8]> {
-        let start = range.start.0.checked_sub(self.offset.0)? as usize;
-        self.bytes.get(start..(range.end - self.offset) as usize)
-    }
-
-    /// What the disk has delivered is in no CPU cache. Touching these records all at once lets
-    /// their misses overlap.
-    pub fn prefetch<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
-        const LINE: usize = 64;
-        let records = entries.map_while(|entry| {
-            let start = entry.log_offset.0.checked_sub(self.offset.0)? as usize;
-            self.bytes.get(start..)?.get(..entry.size as usize)
-        });
-        let touch = |record: &[u8]| record.iter().step_by(LINE).fold(0, |sum, byte| sum ^ byte);
-        std::hint::black_box(records.fold(0, |sum, record| sum ^ touch(record)));
-    }
-
-    /// Keeps `part` of the window alive, without a copy.
-    pub fn share(&self, part: &[u8]) -> Bytes {
-        self.bytes.slice_ref(part)
-    }
-}
 
 pub struct ColdLog {
     disk: Arc<dyn Disk>,
@@ -159,6 +125,8 @@ impl ColdLog {
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
+
     use super::*;
     use crate::message::TopicId;
     use crate::store::disk::Directory;

@@ -5,11 +5,13 @@ use std::collections::VecDeque;
 use bytes::{Buf, Bytes};
 
 use super::frame::{HEADER_BYTES, Header};
-use super::framer::NextSegment;
-use super::{Framer, Position, block_ceiling, scan, segment};
+use super::framer::{Framer, NextSegment};
+use super::segment::block_ceiling;
+use super::{scan, segment};
 use crate::message::LogOffset;
 use crate::runtime::buffers::BLOCK;
-use crate::store::Applied;
+use crate::store::applied::Applied;
+use crate::store::format::Position;
 
 /// Whole, consecutive frames of a master's log, without their padding.
 #[derive(Clone, Debug)]

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Batch, Segment};
+use super::batch::Batch;
+use super::segment::Segment;
 use crate::message::LogOffset;
-use crate::store::Applied;
+use crate::store::applied::Applied;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoId {
@@ -17,6 +18,8 @@ pub enum IoId {
     Sync(LogOffset),
     /// The write of the zeros at this offset.
     Zeros(LogOffset),
+    /// The write that raises the format version in a segment's header.
+    Header,
 }
 
 pub enum IoKind {

@@ -6,7 +6,6 @@
 
 use std::ops::Range;
 
-use super::Salt;
 use crate::message::record::{Draft, MAX_HEAD_BYTES, Record, Stamps, be_u32, be_u64};
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::catalog::Change;
@@ -20,8 +19,8 @@ const CHANGE: u8 = 2;
 /// What a repair leaves in place of a lost record that was too small for a frame's header.
 const FILLER: u8 = 3;
 
-/// A search takes nothing longer for a change, unless it holds a message, so that no body makes it
-/// hash megabytes at each byte. The longest of the others, a lot of offsets, has half of this.
+/// A search takes nothing longer for a change, deferrals aside, so that no body makes it hash
+/// megabytes at each byte. The longest other change, a list of offsets, has half of this size.
 const MAX_SOUGHT_CHANGE_BYTES: usize = 64 << 10;
 /// Where a message's record has its queue, its queue offset and its log offset.
 const QUEUE_AT: usize = BYTES + 12;
@@ -33,6 +32,10 @@ pub const GLANCE_BYTES: usize = LOG_OFFSET_AT + 8;
 const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
 const ODD_INVERSE: u64 = 0xF1DE_83E1_9937_733D;
 const _: () = assert!(ODD.wrapping_mul(ODD_INVERSE) == 1);
+
+/// A secret of each log, mixed into its checksums so that no message body can pose as a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Salt(pub u64);
 
 /// Appends a message in its envelope, not yet sealed.
 #[inline]
@@ -50,7 +53,7 @@ pub fn push_message(out: &mut Vec<u8>, topic: TopicId, draft: &Draft) {
 
 /// Appends a change in its envelope, not yet sealed.
 pub fn push_change(out: &mut Vec<u8>, change: &Change) {
-    let payload = postcard::to_stdvec(change).expect("a change has no type that postcard lacks");
+    let payload = change.encode();
     let start = out.len();
     out.extend_from_slice(&blank(CHANGE, payload.len(), TopicId(0)));
     out.extend_from_slice(&payload);
@@ -150,7 +153,7 @@ pub fn glance(bytes: &[u8], at: LogOffset) -> Option<Glance> {
 }
 
 /// Whether a change of this `length` has, after a few numbers, the size of all the rest of it.
-/// That is how the record in a hold starts.
+/// The message in a deferral starts so.
 fn ends_with_record(start: &[u8], length: usize) -> bool {
     (BYTES..start.len() - 4).any(|at| be_u32(start, at) as usize == length - at)
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
-use super::envelope::{self, Opened};
-use super::{Position, Salt};
+use super::envelope::{self, Opened, Salt};
 use crate::message::LogOffset;
 use crate::message::record::{be_u32, be_u64};
+use crate::store::format::Position;
 
 pub const MAGIC: &[u8; 4] = b"RQFR";
 pub const HEADER_BYTES: usize = 60;

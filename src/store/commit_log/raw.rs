@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
-use super::envelope::{self, GLANCE_BYTES, Glance, Opened};
-use super::{Salt, block_ceiling, block_floor, frame, segment};
+use super::envelope::{self, GLANCE_BYTES, Glance, Opened, Salt};
+use super::segment::{block_ceiling, block_floor};
+use super::{frame, segment};
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::disk::{Access, Disk};

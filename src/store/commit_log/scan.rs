@@ -1,19 +1,23 @@
 //! Reads the log back frame by frame, and tells a torn tail from damage.
 
 use std::io;
-use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
-use super::envelope::{self, Content};
+use super::envelope::{self, Content, Salt};
 use super::frame::{self, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
-use super::{Position, Salt, block_floor, segment};
+use super::raw::RawLog;
+use super::segment;
+use super::segment::block_floor;
 use crate::message::{Labels, LogOffset};
 use crate::runtime::buffers::{self, BLOCK};
-use crate::store::disk::{Access, Disk, File};
-use crate::store::{Applied, Descriptor, damaged, key_index};
+use crate::store::applied::{Applied, Descriptor};
+use crate::store::catalog::Change;
+use crate::store::disk::{Disk, File};
+use crate::store::error::damaged;
+use crate::store::format::{Position, Unreadable};
+use crate::store::key::push_keys;
 
-const READ_BYTES: usize = 2 << 20;
 /// No two frames of a segment are further apart.
 const MAX_GAP_BYTES: u64 = (MAX_PAYLOAD_BYTES + 2 * BLOCK) as u64;
 
@@ -26,15 +30,10 @@ pub enum Tail {
 }
 
 pub struct Scanner<'a> {
-    disk: &'a dyn Disk,
+    log: RawLog<'a>,
     /// Consecutive segments.
     segments: &'a [segment::Header],
     position: Position,
-    file: Option<(LogOffset, Arc<dyn File>)>,
-    /// `buffer[..filled]` holds the log from `buffer_offset` on.
-    buffer: BytesMut,
-    buffer_offset: LogOffset,
-    filled: usize,
     /// Frames lie beyond the end of the chain.
     torn: bool,
     /// The end of the last header that is to be erased.
@@ -43,19 +42,9 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(disk: &'a dyn Disk, segments: &'a [segment::Header], from: Position) -> Self {
-        let (buffer, buffer_offset) = (BytesMut::new(), LogOffset(0));
-        let (file, filled, torn, stale_end) = (None, 0, false, LogOffset(0));
-        Self {
-            disk,
-            segments,
-            position: from,
-            file,
-            buffer,
-            buffer_offset,
-            filled,
-            torn,
-            stale_end,
-        }
+        let extents = segments.iter().map(|segment| segment.base..segment.end()).collect();
+        let log = RawLog::new(disk, segments[0].log.salt, extents);
+        Self { log, segments, position: from, torn: false, stale_end: LogOffset(0) }
     }
 
     pub fn position(&self) -> Position {
@@ -64,10 +53,7 @@ impl<'a> Scanner<'a> {
 
     /// The segment that holds the current position.
     pub fn segment(&self) -> io::Result<segment::Header> {
-        self.segment_at(self.position.offset)
-    }
-
-    fn segment_at(&self, offset: LogOffset) -> io::Result<segment::Header> {
+        let offset = self.position.offset;
         let at = self.segments.partition_point(|segment| segment.end() <= offset);
         self.segments.get(at).copied().filter(|segment| segment.base <= offset).ok_or_else(|| {
             damaged(
@@ -81,13 +67,14 @@ impl<'a> Scanner<'a> {
     pub fn next_frame(&mut self) -> io::Result<Option<Applied>> {
         let (at, segment) = (self.position.offset, self.segment()?);
         let salt = segment.log.salt;
-        let Some((header, checksum)) = Header::read(self.read(at, HEADER_BYTES)?, at, salt) else {
+        let Some((header, checksum)) = Header::read(self.log.read(at, HEADER_BYTES)?, at, salt)
+        else {
             return Ok(None);
         };
         if !header.continues(self.position) {
             return Ok(None);
         }
-        let payload = self.read(at + HEADER_BYTES as u64, header.payload_bytes as usize)?;
+        let payload = self.log.read(at + HEADER_BYTES as u64, header.payload_bytes as usize)?;
         let contents = contents(payload, &header, salt).map_err(|problem| {
             let path = segment::path(segment.base);
             io::Error::new(
@@ -107,20 +94,13 @@ impl<'a> Scanner<'a> {
         let accuses = |it: &Header| tail == Tail::Own && it.term >= term && it.durable > end;
         for segment in self.segments.iter().filter(|segment| segment.end() > end) {
             let mut at = end.max(segment.base);
-            let mut limit = at + MAX_GAP_BYTES;
-            while at + HEADER_BYTES as u64 <= limit.min(segment.end()) {
-                let bytes = self.read(at, READ_BYTES - BLOCK)?;
-                for found in memchr::memmem::find_iter(bytes, frame::MAGIC) {
-                    match Header::read(&bytes[found..], at + found as u64, segment.log.salt) {
-                        Some((header, _)) if accuses(&header) => return Err(self.damage()),
-                        Some((header, _)) => {
-                            limit = header.next() + MAX_GAP_BYTES;
-                            last = Some(header.payload().start);
-                        }
-                        None => {}
-                    }
+            let mut end = segment.end().min(at + MAX_GAP_BYTES);
+            while let Some(header) = self.log.next_header(at..end)? {
+                if accuses(&header) {
+                    return Err(self.damage());
                 }
-                at += (bytes.len() - HEADER_BYTES + 1) as u64;
+                (at, end) = (header.offset + 1, segment.end().min(header.next() + MAX_GAP_BYTES));
+                last = Some(header.payload().start);
             }
         }
         self.torn = last.is_some();
@@ -152,7 +132,7 @@ impl<'a> Scanner<'a> {
         let (end, base) = (self.position.offset, self.segment()?.base);
         let start = block_floor(end);
         let header = (end - start) as usize..(end - start) as usize + HEADER_BYTES;
-        let found = self.read(start, header.end.next_multiple_of(BLOCK))?;
+        let found = self.log.read(start, header.end.next_multiple_of(BLOCK))?;
         let mut blocks = buffers::zeroed(found.len());
         blocks.copy_from_slice(found);
         // A write fills its last block with zeros, but a recycled block may hold anything.
@@ -172,29 +152,6 @@ impl<'a> Scanner<'a> {
         self.segment()?.erase(file, end..self.stale_end)?;
         Ok(blocks.freeze().slice(..BLOCK))
     }
-
-    /// `length` bytes from `offset`, or as many as its segment has.
-    fn read(&mut self, offset: LogOffset, length: usize) -> io::Result<&[u8]> {
-        let segment = self.segment_at(offset)?;
-        let end = (offset + length as u64).min(segment.end());
-        if offset < self.buffer_offset || end > self.buffer_offset + self.filled as u64 {
-            let file = match self.file.take() {
-                Some((base, file)) if base == segment.base => file,
-                _ => self.disk.open(&segment::path(segment.base), Access::ReadLog)?,
-            };
-            let start = block_floor(offset);
-            let wanted = ((end - start) as usize).next_multiple_of(BLOCK).max(READ_BYTES);
-            let wanted = wanted.min((segment.end() - start) as usize);
-            if self.buffer.len() < wanted {
-                self.buffer = buffers::zeroed(wanted);
-            }
-            file.read_at(&mut self.buffer[..wanted], start - segment.base)?;
-            (self.file, self.buffer_offset, self.filled) =
-                (Some((segment.base, file)), start, wanted);
-        }
-        Ok(&self.buffer
-            [(offset - self.buffer_offset) as usize..(end - self.buffer_offset) as usize])
-    }
 }
 
 /// What a frame holds, or `None` if any of it is not intact.
@@ -207,16 +164,19 @@ pub(super) fn contents(
     let whole = header.open_records(payload, salt, |at, opened| match opened.content {
         Content::Message(topic, record) => {
             let labels = Labels::of(record.properties());
-            key_index::push_keys(&mut contents.keys, topic, &labels, contents.messages.len());
+            push_keys(&mut contents.keys, topic, &labels, contents.messages.len());
             contents.messages.push(Descriptor::tagged(topic, &record, labels.tag));
             contents.stored_at = record.stamps().stored_at;
             if contents.messages.len() == 1 {
                 contents.first_stored_at = contents.stored_at;
             }
         }
-        Content::Change(bytes) => match postcard::from_bytes(bytes) {
+        Content::Change(bytes) => match Change::decode(bytes) {
             Ok(change) => contents.push_change(at + envelope::BYTES as u64, change),
-            Err(_) => unreadable = Some("holds a change that only a later release can read".into()),
+            Err(Unreadable::Malformed) => {
+                unreadable = Some("holds a change that only a later release can read".into())
+            }
+            Err(unknown) => unreadable = Some(unknown.to_string()),
         },
         Content::Filler => {}
         Content::Unknown(kind) => {

@@ -7,17 +7,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, BytesMut};
 
-use super::{Salt, block_ceiling, block_floor};
+use super::envelope::Salt;
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
-use crate::store::checkpoint::MAX_OFFSET;
-use crate::store::disk::{Access, Disk, File};
+use crate::store::disk::{Access, Disk, File, list_numbered, numbered};
+use crate::store::error::damaged;
+use crate::store::format::{MAX_OFFSET, check_version};
 use crate::store::shortage::lacks_space;
-use crate::store::{FORMAT_VERSION, check_version, damaged, list_numbered, numbered};
 
-pub const DIRECTORY: &str = "commitlog";
+pub use crate::store::folders::LOG as DIRECTORY;
 /// A segment has this name until it is complete. An expired one waits here to be recycled.
 pub const SPARE: &str = "commitlog/spare-segment";
 /// Where earlier releases leave their spare, which a rename cannot take to another file system.
@@ -28,6 +28,14 @@ const ERASED_BYTES: usize = 1 << 20;
 
 pub fn path(base: LogOffset) -> String {
     numbered(DIRECTORY, base.0)
+}
+
+pub fn block_floor(offset: LogOffset) -> LogOffset {
+    LogOffset(offset.0 - offset.0 % BLOCK as u64)
+}
+
+pub fn block_ceiling(offset: LogOffset) -> LogOffset {
+    LogOffset(offset.0.next_multiple_of(BLOCK as u64))
 }
 
 pub fn remove_spare(disk: &dyn Disk) -> io::Result<()> {
@@ -58,14 +66,13 @@ impl Header {
         if file_size >= BLOCK as u64 {
             file.read_at(&mut block, 0)?;
         }
-        let Some(mut rest) = block.strip_prefix(MAGIC) else {
+        if !block.starts_with(MAGIC) {
             let problem = "is not a RingMQ segment: it is damaged, or another program's";
             return Err(damaged(path, problem));
-        };
-        check_version(path, rest.get_u32())?;
-        let log = LogIdentity { id: rest.get_u64(), salt: Salt(rest.get_u64()) };
-        let header = Self { log, base: LogOffset(rest.get_u64()), size: rest.get_u64() };
-        if rest.get_u32() != crc32fast::hash(&block[..CHECKED_BYTES]) || header.base != base {
+        }
+        let (header, version, is_intact) = Self::parse(&block);
+        check_version(path, version)?;
+        if !is_intact || header.base != base {
             return Err(damaged(path, "has a damaged header, or that of another segment"));
         }
         if header.size != file_size {
@@ -86,14 +93,14 @@ impl Header {
         bases.into_iter().map(|base| Self::read(disk, LogOffset(base))).collect()
     }
 
-    /// The fields of a header that may be damaged, and its version if its checksum holds.
-    pub(in crate::store) fn parse_unchecked(block: &[u8; BLOCK]) -> (Self, Option<u32>) {
+    /// The fields and the version in a header's block, and whether they are intact.
+    pub(in crate::store) fn parse(block: &[u8]) -> (Self, u32, bool) {
         let mut rest = &block[MAGIC.len()..];
         let version = rest.get_u32();
         let log = LogIdentity { id: rest.get_u64(), salt: Salt(rest.get_u64()) };
         let header = Self { log, base: LogOffset(rest.get_u64()), size: rest.get_u64() };
         let intact = rest.get_u32() == crc32fast::hash(&block[..CHECKED_BYTES]);
-        (header, (intact && block.starts_with(MAGIC)).then_some(version))
+        (header, version, intact && block.starts_with(MAGIC))
     }
 
     pub fn end(&self) -> LogOffset {
@@ -121,17 +128,22 @@ impl Header {
         file.sync()
     }
 
+    /// A new segment is in format 1. The writer raises its version if it has to.
     pub(in crate::store) fn write(&self, file: &dyn File) -> io::Result<()> {
+        file.write_at(&self.block(1), 0)
+    }
+
+    pub(super) fn block(&self, version: u32) -> BytesMut {
         let mut block = buffers::zeroed(BLOCK);
         let mut rest = &mut block[..];
         rest.put_slice(MAGIC);
-        rest.put_u32(FORMAT_VERSION);
+        rest.put_u32(version);
         for field in [self.log.id, self.log.salt.0, self.base.0, self.size] {
             rest.put_u64(field);
         }
         let checksum = crc32fast::hash(&block[..CHECKED_BYTES]);
         (&mut block[CHECKED_BYTES..]).put_u32(checksum);
-        file.write_at(&block, 0)
+        block
     }
 }
 

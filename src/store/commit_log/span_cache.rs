@@ -9,10 +9,11 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use rustc_hash::FxHashSet;
 
-use super::Window;
 use crate::message::{LogOffset, QueueKey};
+use crate::store::format::Entry;
 
 /// A busy cache tells time by the work that it has seen. The read of a span counts as this many
 /// reads of a record, for which a reader that finds no room asks one by one.
@@ -21,6 +22,37 @@ const SPAN_WORK: u64 = 128;
 const ABANDONED_AFTER_FILLS: u64 = 4;
 /// So has a span that has not been used for this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
+
+/// Consecutive bytes of the log.
+#[derive(Clone, Default)]
+pub struct Window {
+    pub(super) offset: LogOffset,
+    pub(super) bytes: Bytes,
+}
+
+impl Window {
+    pub fn get(&self, range: &Range<LogOffset>) -> Option<&[u8]> {
+        let start = range.start.0.checked_sub(self.offset.0)? as usize;
+        self.bytes.get(start..(range.end - self.offset) as usize)
+    }
+
+    /// What the disk has delivered is in no CPU cache. Touching these records all at once lets
+    /// their misses overlap.
+    pub fn prefetch<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
+        const LINE: usize = 64;
+        let records = entries.map_while(|entry| {
+            let start = entry.log_offset.0.checked_sub(self.offset.0)? as usize;
+            self.bytes.get(start..)?.get(..entry.size as usize)
+        });
+        let touch = |record: &[u8]| record.iter().step_by(LINE).fold(0, |sum, byte| sum ^ byte);
+        std::hint::black_box(records.fold(0, |sum, record| sum ^ touch(record)));
+    }
+
+    /// Keeps `part` of the window alive, without a copy.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.bytes.slice_ref(part)
+    }
+}
 
 /// A stretch of the log that is read once, by whoever needs it first. `None` if that read failed.
 pub(super) struct Span {

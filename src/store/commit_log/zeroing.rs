@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{Io, IoId, IoKind, Segment};
+use super::effect::{Io, IoId, IoKind};
+use super::segment::Segment;
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
 

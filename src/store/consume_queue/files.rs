@@ -5,12 +5,11 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
-use super::Entry;
 use crate::message::{LogOffset, QueueOffset, TagHash};
-use crate::store::disk::{Access, Disk};
-use crate::store::{list_numbered, numbered};
+use crate::store::disk::{Access, Disk, list_numbered, numbered};
+use crate::store::format::Entry;
 
-pub const DIRECTORY: &str = "consumequeue";
+pub use crate::store::folders::QUEUES as DIRECTORY;
 const ENTRY_BYTES: u64 = 20;
 const FILE_ENTRIES: u64 = 300_000;
 const FILE_BYTES: u64 = FILE_ENTRIES * ENTRY_BYTES;

@@ -12,11 +12,13 @@ use rustc_hash::FxHashMap;
 
 use super::files::{self, QueueFiles, locate};
 use super::pages::Pages;
-use super::{Entry, QueueIndex};
+use super::queue::QueueIndex;
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
+use crate::store::applied::Descriptor;
 use crate::store::catalog::{Catalog, Topic};
 use crate::store::disk::Disk;
-use crate::store::{Descriptor, ReadError, damaged};
+use crate::store::error::{ReadError, damaged};
+use crate::store::format::Entry;
 
 /// A queue's unwritten entries go to its file when there are this many.
 const WRITE_BEHIND_ENTRIES: usize = 8192;

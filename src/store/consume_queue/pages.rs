@@ -7,8 +7,8 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustc_hash::FxBuildHasher;
 
-use super::Entry;
 use crate::message::{QueueKey, QueueOffset};
+use crate::store::format::Entry;
 
 /// All pages together take about 1 MiB.
 const SLOTS: usize = 128;

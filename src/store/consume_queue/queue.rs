@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use super::Entry;
 use crate::message::{LogOffset, QueueOffset};
+use crate::store::format::Entry;
+use crate::store::format::v1::{self, stored_as};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueIndex {
     /// The first entry whose record is retained.
     pub(super) min: QueueOffset,
@@ -16,19 +15,17 @@ pub struct QueueIndex {
     /// The files hold the entries from `min` up to here.
     pub(super) written: QueueOffset,
     pub(super) unwritten: Vec<Entry>,
-    /// Whether this run has made the names of the directories and the last file durable.
-    #[serde(skip)]
+    /// Whether this process has made the names of the directories and the last file durable.
     pub(super) named: bool,
     /// The first entry written since the last sync.
-    #[serde(skip)]
     pub(super) dirty_from: Option<QueueOffset>,
     /// The files lack entries. Writing later ones would make them long enough to pass for whole.
-    #[serde(skip)]
     pub(super) incomplete: bool,
-    /// The log offset of the last entry that this run has added.
-    #[serde(skip)]
+    /// The log offset of the last entry that this process has added.
     pub(super) newest: LogOffset,
 }
+
+stored_as!(v1::Queue, QueueIndex { min, oldest, written, unwritten; named, dirty_from, incomplete, newest });
 
 impl QueueIndex {
     /// A queue with no entries, whose next message gets `offset`.

@@ -4,7 +4,6 @@
 //! The newest are in memory. A checkpoint takes them along, or first moves them to a sorted file.
 //! Either way it has their bodies, so none of them keeps a segment from expiring.
 
-mod id;
 mod run;
 mod table;
 
@@ -12,11 +11,13 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-pub use self::id::{Deferral, DeferredId, EncodedMessage, Kind, Listing};
 pub(super) use self::run::{DIRECTORY, path};
+pub use self::table::Listing;
 pub(super) use self::table::{DeferredTable, Space};
-use super::disk::Disk;
-use super::{Applied, Config, list_numbered};
+use super::applied::Applied;
+use super::config::Config;
+use super::disk::{Disk, list_numbered};
+pub use super::format::{Deferral, DeferredId, EncodedMessage, Kind};
 use crate::message::{LogOffset, Timestamp, TopicId};
 
 /// The indexer adds and finishes messages, and maintenance moves them to files, outside the lock.
@@ -44,7 +45,7 @@ impl DeferredStore {
         self.table().position
     }
 
-    /// The latest time at which a message was held or released. No timer that is due after this
+    /// The latest time at which a message was deferred or delivered. No timer that is due after this
     /// has been delivered.
     pub fn delivered_until(&self) -> Timestamp {
         self.table().delivered_until
@@ -59,7 +60,7 @@ impl DeferredStore {
         self.table().topic(&*self.disk, deferred_id)
     }
 
-    /// The first pending tickets from `from` on, of its kind.
+    /// The first ids of pending messages from `from` on, of the same kind.
     pub fn list(&self, from: DeferredId) -> io::Result<Listing> {
         self.table().list(&*self.disk, from)
     }

@@ -1,46 +1,22 @@
-//! A file of deferred messages in ticket order. It never changes: which of them are still pending is
+//! A file of deferred messages in the order of their ids. It never changes: which of them are still pending is
 //! kept in the checkpoint, beside the place and the checksum of each page of its index.
 
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
+use crate::message::LogOffset;
+use crate::store::disk::{Access, Disk, File, numbered};
+use crate::store::error::damaged;
+use crate::store::format::v1::{self, Extent, Page, Slot, stored_as};
+use crate::store::format::{DeferredId, EncodedMessage};
 
-use super::{DeferredId, EncodedMessage};
-use crate::message::{LogOffset, TopicId};
-use crate::store::disk::{Access, Disk, File};
-use crate::store::{damaged, numbered};
-
-pub const DIRECTORY: &str = "held";
+pub use crate::store::folders::DEFERRED as DIRECTORY;
 const PAGE_SLOTS: usize = u128::BITS as usize;
 const WRITE_BYTES: usize = 1 << 20;
 
 pub fn path(number: u64) -> String {
     numbered(DIRECTORY, number)
-}
-
-/// Checked bytes of the file.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Extent {
-    position: u64,
-    length: u32,
-    checksum: u32,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Slot {
-    pub deferred_id: DeferredId,
-    pub topic: TopicId,
-    record: Extent,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Page {
-    pub first: DeferredId,
-    slots: Extent,
-    /// A bit for each slot.
-    pub pending: u128,
 }
 
 /// Timers are fetched in order, so the page that one was on usually has the next.
@@ -50,17 +26,18 @@ struct ReadPage {
     slots: Vec<Slot>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Run {
     pub number: u64,
     pub bytes: u64,
     pub written: u64,
     pub ids: RangeInclusive<LogOffset>,
-    /// Those that still have a pending message.
+    /// The pages that still have a pending message.
     pub pages: Vec<Page>,
-    #[serde(skip)]
     last_read: Arc<Mutex<ReadPage>>,
 }
+
+stored_as!(v1::DeferredRun, Run { number, bytes, written, ids, pages; last_read });
 
 impl Run {
     /// Writes `messages`, which are in order and at least one, and makes them durable.
@@ -115,7 +92,7 @@ impl Run {
         self.pages.partition_point(|page| page.first <= deferred_id).saturating_sub(1)
     }
 
-    /// The pages that may have tickets in `range`.
+    /// The pages that may have ids in `range`.
     pub fn pages_in(&self, range: &Range<DeferredId>) -> impl Iterator<Item = &Page> {
         self.pages[self.page_of(range.start)..].iter().take_while(|page| page.first < range.end)
     }

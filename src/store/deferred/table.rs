@@ -4,39 +4,46 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
 
-use serde::{Deserialize, Serialize};
-
-use super::run::{self, Run, Slot};
-use super::{DeferredId, EncodedMessage, Kind, Listing};
+use super::run::{self, Run};
 use crate::message::{LogOffset, Timestamp, TopicId};
-use crate::store::Config;
 use crate::store::catalog::{Change, MAX_QUEUES};
-use crate::store::checkpoint::MAX_OFFSET;
+use crate::store::config::Config;
 use crate::store::disk::Disk;
+use crate::store::format::v1::{self, Slot, stored_as};
+use crate::store::format::{DeferredId, EncodedMessage, Kind, MAX_OFFSET};
 
-/// One listing takes at most this many pages of each run, and this many tickets from memory.
+/// One listing takes at most this many pages of each run, and this many ids from memory.
 const LISTED_PAGES: usize = 4;
 const LISTED_RECENT: usize = 1024;
-/// What a ticket takes in a set.
+/// What an id takes in a set.
 const ID_BYTES: usize = 48;
 /// A run is rewritten once no more than this part of it is pending.
 const SPARSE: u64 = 4;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct DeferredTable {
     pub(super) position: LogOffset,
     pub(super) delivered_until: Timestamp,
     recent: Messages,
-    #[serde(skip)]
     recent_bytes: usize,
     runs: Vec<Run>,
     next_run: u64,
-    /// Those that are done with, but that their runs still count as pending.
+    /// The messages that are finished, but that their runs still count as pending.
     finished: BTreeSet<DeferredId>,
     pub(super) checks: BTreeMap<DeferredId, u32>,
     /// How many of each kind are pending. Counted when first asked for, and then kept up.
-    #[serde(skip)]
     counts: [OnceLock<u64>; 2],
+}
+
+stored_as!(
+    v1::DeferredTable<Run>,
+    DeferredTable { position, delivered_until, recent, runs, next_run, finished, checks; recent_bytes, counts }
+);
+
+/// The ids of all pending messages from some id up to `end`, in any order.
+pub struct Listing {
+    pub deferred_ids: Vec<DeferredId>,
+    pub end: DeferredId,
 }
 
 /// What a checkpoint is written to.
@@ -95,7 +102,7 @@ impl DeferredTable {
         }
     }
 
-    /// Takes note of a change that concerns a message already held.
+    /// Takes note of a change that concerns a message that is already deferred.
     pub fn note(&mut self, change: &Change) {
         match *change {
             Change::Finish(deferred_id) => self.finish(deferred_id),

@@ -4,16 +4,14 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::KeyHash;
-use super::run::{ENTRY_BYTES, Entry, MAX_BUCKETS, Run, Span};
+use super::run::{ENTRY_BYTES, Entry, MAX_BUCKETS, Run};
 use crate::message::LogOffset;
 use crate::message::record::be_u32;
-use crate::store::disk::{Access, Disk, File};
-use crate::store::numbered;
+use crate::store::disk::{Access, Disk, File, numbered};
+use crate::store::format::v1::Sealed;
+use crate::store::key::KeyHash;
 
-pub const DIRECTORY: &str = "keyindex";
+pub use crate::store::folders::KEYS as DIRECTORY;
 /// The entries before a bucket, the entries in it, and a checksum.
 const SLOT_BYTES: usize = 12;
 const WRITE_BYTES: usize = 256 << 10;
@@ -22,14 +20,7 @@ pub fn path(first: LogOffset) -> String {
     numbered(DIRECTORY, first.0)
 }
 
-/// What a checkpoint knows of a file. Damage to the file is an error of the kind `InvalidData`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Sealed {
-    pub span: Span,
-    buckets: u16,
-    pub entries: u32,
-}
-
+/// Damage to the file is an error of the kind `InvalidData`.
 impl Sealed {
     pub fn of(run: &Run) -> Self {
         Self { span: run.span, buckets: run.buckets.len() as u16, entries: run.entries as u32 }

@@ -5,26 +5,19 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use serde::{Deserialize, Serialize};
-
-use super::file::{self, DIRECTORY, Sealed};
-use super::run::{Entry, Run, Span};
+use super::file;
+use super::run::Run;
 use crate::message::{LogOffset, Timestamp};
+use crate::store::applied::Applied;
 use crate::store::commit_log::ENVELOPE_BYTES;
-use crate::store::disk::Disk;
-use crate::store::{Applied, list_numbered};
+use crate::store::disk::{Disk, list_numbered};
+use crate::store::folders::KEYS as DIRECTORY;
+use crate::store::format::v1::{KeyRuns, Sealed, Span};
 
-/// A run that has at most this part of its full size rides in a checkpoint.
+/// A run that has at most this part of its full size stays inline in a checkpoint.
 const INLINE_SHARE: usize = 32;
 
-/// The index as a checkpoint holds it.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Snapshot {
-    sealed: Vec<Sealed>,
-    inline: Option<(Span, Vec<Entry>)>,
-}
-
-impl Snapshot {
+impl KeyRuns {
     /// Whether its runs follow one another, and lie before `end`.
     pub fn is_coherent(&self, end: LogOffset) -> bool {
         let spans = self.sealed.iter().map(|it| it.span).chain(self.inline.iter().map(|it| it.0));
@@ -96,7 +89,7 @@ impl KeyIndex {
     pub fn new(
         disk: Arc<dyn Disk>,
         run_bytes: usize,
-        Snapshot { sealed, inline }: Snapshot,
+        KeyRuns { sealed, inline }: KeyRuns,
         last_stored_at: Timestamp,
     ) -> Self {
         let open = inline.map(|(span, entries)| Run::new(span, &entries, run_bytes));
@@ -169,7 +162,7 @@ impl KeyIndex {
 
     /// Drops the runs that end before `log_start`, and closes the open one unless it is small. The
     /// snapshot counts on [`write_closed`](Self::write_closed) for the files of the closed runs.
-    pub fn snapshot(&self, log_start: LogOffset) -> Snapshot {
+    pub fn snapshot(&self, log_start: LogOffset) -> KeyRuns {
         let mut runs = self.runs_mut();
         runs.sealed.retain(|sealed| sealed.span.last >= log_start);
         runs.closed.retain(|run| run.span.last >= log_start);
@@ -177,7 +170,7 @@ impl KeyIndex {
         runs.close_if(|run| run.bytes() > self.run_bytes / INLINE_SHARE);
         let closed = runs.closed.iter().map(|run| Sealed::of(run));
         let inline = runs.open.as_ref().map(|run| (run.span, run.buckets.concat()));
-        Snapshot { sealed: runs.sealed.iter().copied().chain(closed).collect(), inline }
+        KeyRuns { sealed: runs.sealed.iter().copied().chain(closed).collect(), inline }
     }
 
     /// Removes the files that have expired, or that a crash has left. Call it once the checkpoint

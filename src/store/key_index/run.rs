@@ -1,11 +1,10 @@
 //! The keys of consecutive frames, while they are in memory.
 
-use serde::{Deserialize, Serialize};
-
-use super::KeyHash;
+use crate::message::LogOffset;
 use crate::message::record::be_u32;
-use crate::message::{LogOffset, Timestamp};
-use crate::store::Applied;
+use crate::store::applied::Applied;
+use crate::store::format::v1::Span;
+use crate::store::key::KeyHash;
 
 /// With no more buckets than this, the ends of them all stay in a core's cache.
 pub const MAX_BUCKETS: usize = 1024;
@@ -14,15 +13,6 @@ const LEAST_BUCKET_BYTES: usize = 1 << 10;
 /// A key's hash, and its message's distance from the first of the run, as a file holds them.
 pub type Entry = [u8; ENTRY_BYTES];
 pub const ENTRY_BYTES: usize = 8;
-
-/// The part of the log that a run covers.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Span {
-    pub first: LogOffset,
-    pub last: LogOffset,
-    /// The store time of the last message. None in a later run is older, up to the next step back.
-    pub newest: Timestamp,
-}
 
 impl Span {
     /// `None` if the frame has no keys.

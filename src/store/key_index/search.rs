@@ -5,15 +5,24 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::file::Sealed;
-use super::{KeyHash, KeyIndex};
+use super::index::KeyIndex;
 use crate::message::record::Record;
 use crate::message::{Labels, LogOffset, Timestamp, TopicId};
-use crate::store::commit_log::Unindexed;
-use crate::store::{Applied, Located, ReadError};
+use crate::store::applied::{Applied, Unindexed};
+use crate::store::error::ReadError;
+use crate::store::format::v1::Sealed;
+use crate::store::key::KeyHash;
 
 /// Each wrong candidate costs a read, and a key may share its hash with one that millions have.
 const MAX_MISSES: usize = 10_000;
+
+/// A message that was found by its log offset.
+pub struct Located {
+    pub topic: TopicId,
+    pub record: Bytes,
+    /// The message was deferred when it was stored there, and may still be.
+    pub is_deferred: bool,
+}
 
 /// Which of a message's keys count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,12 +7,17 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::*;
+use super::index::KeyIndex;
+use super::search::{Among, Located, Query};
 use crate::message::record::{Draft, Record, Stamps};
-use crate::message::{LogOffset, QueueOffset, Timestamp};
-use crate::store::commit_log::Unindexed;
+use crate::message::{Labels, LogOffset, QueueOffset, Timestamp, TopicId};
+use crate::store::applied::{Applied, Descriptor, Unindexed};
+use crate::store::config::USUAL_RUN_BYTES;
 use crate::store::disk::{Directory, Disk};
-use crate::store::{Applied, Descriptor, Located, ReadError};
+use crate::store::error::ReadError;
+use crate::store::folders::KEYS as DIRECTORY;
+use crate::store::format::v1::KeyRuns;
+use crate::store::key::{KeyHash, push_keys};
 
 const TOPIC: TopicId = TopicId(7);
 
@@ -29,7 +34,7 @@ impl Imagined {
         let directory = TempDir::new().unwrap();
         let disk = Arc::new(Directory::lock(directory.path()).unwrap());
         disk.create_dir(DIRECTORY).unwrap();
-        let index = KeyIndex::new(disk, run_bytes, Snapshot::default(), Timestamp(0));
+        let index = KeyIndex::new(disk, run_bytes, KeyRuns::default(), Timestamp(0));
         let log = Self { index, stride, reads: Cell::new(0), _directory: directory };
         for first in (0..messages).step_by(per_frame as usize) {
             let mut frame = Applied { first_stored_at: Timestamp(first), ..Applied::default() };

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset};
 use crate::store::commit_log::segment::Extents;
-use crate::store::{Config, OffsetTable};
+use crate::store::config::Config;
+use crate::store::offsets::OffsetTable;
 
 /// The most that the log's files may take: the limit, the segment in use and the next.
 pub(super) fn budget_bytes(config: &Config) -> u64 {

@@ -12,8 +12,8 @@ use super::report::Report;
 use super::retention;
 use super::spares::Spares;
 use crate::message::LogOffset;
-use crate::store::Config;
 use crate::store::commit_log::{Segment, SegmentRequest, segment};
+use crate::store::config::Config;
 use crate::store::state::Shared;
 
 /// The pause after a whole piece of a file has gone back to the file system.

@@ -2,11 +2,12 @@
 
 use std::io;
 
-use super::{Cut, ReplicaState};
+use super::files::OFFSETS_FILE;
+use super::state::{Cut, ReplicaState};
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::checkpoint::Checkpoints;
-use crate::store::commit_log::segment::{self, Header};
-use crate::store::commit_log::{Segment, block_ceiling, block_floor};
+use crate::store::commit_log::Segment;
+use crate::store::commit_log::segment::{self, Header, block_ceiling, block_floor};
 use crate::store::disk::{Access, Disk};
 
 const DIRECTORY: &str = "cut";
@@ -36,7 +37,7 @@ pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
         }
         _ => {
             // The seed will have other messages at the offsets that were cut.
-            disk.remove(super::OFFSETS_FILE)?;
+            disk.remove(OFFSETS_FILE)?;
             state.needs_snapshot = true;
         }
     }

@@ -1,47 +1,15 @@
 //! What a store needs in order to be one of several with the same log.
 
 mod cut;
-mod history;
+mod files;
 mod shipping;
 mod snapshot;
 mod state;
 
-use std::io::{self, ErrorKind};
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 pub use self::cut::cut;
-pub use self::history::{History, Outline};
+pub use self::files::{OFFSETS_FILE, load, save};
 pub use self::shipping::{Cursor, Fetched, MAX_FETCH_BYTES};
 pub use self::snapshot::{Installer, Manifest, Snapshot, has_no_log};
 pub use self::state::{Cut, ReplicaState};
-use super::disk::{Access, Disk};
-
-/// The offsets that were committed on a slave, until a master has them.
-pub const OFFSETS_FILE: &str = "replica-offsets";
-
-/// Reads a small file that [`save`] has written, if it exists.
-pub fn load<T: DeserializeOwned>(disk: &dyn Disk, name: &str) -> io::Result<Option<T>> {
-    const MAX_BYTES: u64 = 256 << 20;
-    if !disk.list("")?.iter().any(|other| other == name) {
-        return Ok(None);
-    }
-    let file = disk.open(name, Access::Read)?;
-    let mut bytes = vec![0; file.size()?.min(MAX_BYTES) as usize];
-    file.read_at(&mut bytes, 0)?;
-    serde_json::from_slice(&bytes).map(Some).map_err(|error| {
-        io::Error::new(ErrorKind::InvalidData, format!("the file {name} is damaged: {error}"))
-    })
-}
-
-/// Replaces a file in the data directory, durably and as a whole.
-pub fn save(disk: &dyn Disk, name: &str, value: &impl Serialize) -> io::Result<()> {
-    let temporary = &format!("{name}.tmp");
-    disk.remove(temporary)?;
-    let file = disk.open(temporary, Access::Write)?;
-    file.write_at(&serde_json::to_vec(value)?, 0)?;
-    file.sync()?;
-    disk.rename(temporary, name)?;
-    disk.sync_dir("")
-}
+pub use super::format::v1::History;
+pub use super::history::Outline;

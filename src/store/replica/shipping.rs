@@ -5,9 +5,12 @@ use std::io;
 
 use crate::message::LogOffset;
 use crate::runtime::buffers::{BLOCK, HUGE_PAGE};
+use crate::store::applied::Applied;
 use crate::store::commit_log::frame::{HEADER_BYTES, Header};
-use crate::store::commit_log::{Position, Scanner, segment};
-use crate::store::{Applied, ReadError, Reader, damaged};
+use crate::store::commit_log::{Scanner, segment};
+use crate::store::error::{ReadError, damaged};
+use crate::store::format::Position;
+use crate::store::reader::Reader;
 
 /// With the blocks that it touches, this fills one of the readers' buffers.
 pub const MAX_FETCH_BYTES: usize = HUGE_PAGE - 2 * BLOCK;

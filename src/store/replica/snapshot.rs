@@ -6,15 +6,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_FETCH_BYTES, ReplicaState};
+use super::shipping::MAX_FETCH_BYTES;
+use super::state::ReplicaState;
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::segment::{self, Header, LogIdentity};
-use crate::store::commit_log::{Position, Salt, Segment};
-use crate::store::disk::{Access, Disk, File};
-use crate::store::{FORMAT_VERSION, ReadError, Reader, check_version};
-use crate::store::{deferred, folders, list_numbered, rebuild};
+use crate::store::commit_log::{Salt, Segment};
+use crate::store::disk::{Access, Disk, File, list_numbered};
+use crate::store::error::ReadError;
+use crate::store::format::{Position, check_version};
+use crate::store::reader::Reader;
+use crate::store::{deferred, folders, rebuild, reserve};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Kind {
@@ -81,10 +84,10 @@ impl Snapshot {
             parts.push(Part { kind: Kind::Deferred { number }, bytes: file.size()? });
             held.push((number, file));
         }
-        let checkpoint = postcard::to_stdvec(&checkpoint).map_err(io::Error::other)?;
+        let (format_version, checkpoint) = checkpoint.encode();
         parts.push(Part { kind: Kind::Checkpoint, bytes: checkpoint.len() as u64 });
         let (log_id, salt) = (log.id, log.salt.0);
-        let manifest = Manifest { format_version: FORMAT_VERSION, log_id, salt, parts };
+        let manifest = Manifest { format_version, log_id, salt, parts };
         Ok(Self { manifest, checkpoint, held })
     }
 
@@ -134,7 +137,7 @@ impl Installer {
         if old.iter().any(|header| header.log.id != manifest.log_id) {
             return Err(invalid("the master has another log; move this data directory away"));
         }
-        folders::empty_all(&*disk)?;
+        empty_all(&*disk)?;
         let mut sowing =
             Self { disk, manifest, part: 0, position: 0, file: None, checkpoint: Vec::new() };
         sowing.open_part()?;
@@ -195,9 +198,8 @@ impl Installer {
     /// `owed` is where the master's log ends.
     pub fn finish(self, state: &mut ReplicaState, catch_up_to: LogOffset) -> io::Result<()> {
         let disk = &*self.disk;
-        let checkpoint =
-            postcard::from_bytes(&self.checkpoint).ok().filter(Checkpoint::is_coherent);
-        let checkpoint = checkpoint.ok_or_else(|| invalid("the master's checkpoint is damaged"))?;
+        let checkpoint = Checkpoint::decode(self.manifest.format_version, &self.checkpoint)
+            .map_err(|problem| invalid(&format!("the master's checkpoint {problem}")))?;
         [segment::DIRECTORY, deferred::DIRECTORY].iter().try_for_each(|it| disk.sync_dir(it))?;
         Checkpoints::default().save(disk, &checkpoint)?;
         rebuild::arrange(disk)?;
@@ -205,6 +207,17 @@ impl Installer {
             ReplicaState { needs_snapshot: false, has_copied: true, catch_up_to, ..state.clone() };
         state.save(disk)
     }
+}
+
+/// Removes the store, and leaves its folders in place. The checkpoints go first.
+fn empty_all(disk: &dyn Disk) -> io::Result<()> {
+    reserve::remove(disk)?;
+    segment::remove_spare(disk)?;
+    folders::ALL.iter().try_for_each(|folder| {
+        disk.create_dir(folder)?;
+        disk.list(folder)?.iter().try_for_each(|name| disk.remove(&format!("{folder}/{name}")))?;
+        disk.sync_dir(folder)
+    })
 }
 
 fn invalid(problem: &str) -> io::Error {

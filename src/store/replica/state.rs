@@ -5,6 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use super::files;
 use crate::message::LogOffset;
 use crate::store::disk::Disk;
 
@@ -44,11 +45,11 @@ pub struct ReplicaState {
 
 impl ReplicaState {
     pub fn load(disk: &dyn Disk) -> io::Result<Self> {
-        super::load(disk, FILE).map(Option::unwrap_or_default)
+        files::load(disk, FILE).map(Option::unwrap_or_default)
     }
 
     pub fn save(&self, disk: &dyn Disk) -> io::Result<()> {
-        super::save(disk, FILE, self)
+        files::save(disk, FILE, self)
     }
 
     /// A master that has heard of a later term takes no writes.

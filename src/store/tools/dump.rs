@@ -2,19 +2,18 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
+use super::fault::Fault;
 use super::kinds::Meaning;
 use super::layout::Slot;
+use super::stopped::{Progress, Stopped, Watch};
 use super::walk::{Met, Walk};
-use super::{Fault, Progress, Stopped, Watch};
 use crate::message::record::Record;
-use crate::message::{GroupId, LogOffset, QueueOffset, TopicId};
-use crate::store::catalog::{Change, Group, Roster, Topic};
+use crate::message::{LogOffset, QueueOffset};
+use crate::store::catalog::{Catalog, Change};
 use crate::store::commit_log::envelope;
-use crate::store::deferred::DeferredId;
+use crate::store::format::DeferredId;
+use crate::store::format::v1::GroupOffset;
 
 pub struct Selection {
     pub topic: Option<String>,
@@ -23,16 +22,8 @@ pub struct Selection {
 
 pub enum Listed<'a> {
     Message(&'a Record<'a>),
-    Topic(&'a Topic),
-    DeletedTopic(&'a str),
-    Group(&'a Group),
-    DeletedGroup {
-        name: &'a str,
-        keep_offsets: bool,
-    },
-    /// The bits of `perm` that the broker takes from all its topics.
-    Withheld(u8),
-    Roster(&'a Roster),
+    /// Any but offsets and deferrals, which are listed in more detail.
+    Change(&'a Change),
     /// A name that is no longer known is given as `#` and its id.
     Offset {
         group: &'a str,
@@ -41,8 +32,6 @@ pub enum Listed<'a> {
         offset: QueueOffset,
     },
     Deferred(DeferredId, &'a Record<'a>),
-    Finished(DeferredId),
-    Checked(DeferredId),
     Damage(&'a Fault),
 }
 
@@ -51,17 +40,15 @@ type Show<'a> = &'a mut dyn FnMut(LogOffset, Listed) -> io::Result<()>;
 struct Lister<'a> {
     selection: &'a Selection,
     show: Show<'a>,
-    topics: FxHashMap<TopicId, Arc<str>>,
-    groups: FxHashMap<GroupId, Arc<str>>,
+    /// For names. It takes no deletion, since the checkpoint may be newer than the record.
+    catalog: Catalog,
 }
 
 impl Stopped {
     /// Passes the selected records to `show`, each with the log offset of its content.
     pub fn dump(mut self, selection: &Selection, watch: Watch, show: Show) -> io::Result<()> {
         let catalog = self.layout.checkpoint.take().unwrap_or_default().catalog;
-        let topics = catalog.topics().map(|topic| (topic.id, topic.name.clone())).collect();
-        let groups = catalog.groups().map(|group| (group.id, group.name.clone())).collect();
-        let mut lister = Lister { selection, show, topics, groups };
+        let mut lister = Lister { selection, show, catalog };
         let Range { start, end } = selection.log_offsets;
         let mut walk = Walk::new(&*self.disk, &mut self.layout, start);
         let first = walk.position.offset;
@@ -105,43 +92,39 @@ impl Lister<'_> {
     }
 
     fn change(&mut self, at: LogOffset, change: &Change) -> io::Result<()> {
-        match change {
-            Change::PutTopic(topic) => {
-                self.topics.insert(topic.id, topic.name.clone());
-                self.offer(at, Some(topic.name.as_bytes()), Listed::Topic(topic))
-            }
-            Change::DeleteTopic { name, .. } => {
-                self.offer(at, Some(name.as_bytes()), Listed::DeletedTopic(name))
-            }
-            Change::PutGroup(group) => {
-                self.groups.insert(group.id, group.name.clone());
-                self.offer(at, None, Listed::Group(group))
-            }
-            Change::DeleteGroup { name, keep_offsets, .. } => {
-                self.offer(at, None, Listed::DeletedGroup { name, keep_offsets: *keep_offsets })
-            }
-            Change::Withhold(bits) => self.offer(at, None, Listed::Withheld(*bits)),
-            Change::Roster(roster) => self.offer(at, None, Listed::Roster(roster)),
-            Change::Defer(deferral) => deferral.encoded.record().map_or(Ok(()), |record| {
-                self.offer(
-                    at,
-                    Some(record.topic()),
-                    Listed::Deferred(deferral.deferred_id(at), &record),
-                )
-            }),
-            Change::Finish(deferred_id) => self.offer(at, None, Listed::Finished(*deferred_id)),
-            Change::Checked(deferred_id) => self.offer(at, None, Listed::Checked(*deferred_id)),
-            Change::Offsets(offsets) => offsets.iter().try_for_each(|new| {
-                let name = |known: Option<&Arc<str>>, id: u32| {
-                    known.cloned().unwrap_or_else(|| format!("#{id}").into())
-                };
-                let group = &name(self.groups.get(&new.group), new.group.0);
-                let topic = &name(self.topics.get(&new.queue.topic), new.queue.topic.0);
-                let listed =
-                    Listed::Offset { group, topic, queue: new.queue.queue, offset: new.offset };
-                self.offer(at, Some(topic.as_bytes()), listed)
-            }),
+        if matches!(change, Change::PutTopic(_) | Change::PutGroup(_)) {
+            self.catalog.apply(change);
         }
+        let topic = match change {
+            Change::PutTopic(topic) => Some(topic.name.as_bytes()),
+            Change::DeleteTopic { name, .. } => Some(name.as_bytes()),
+            Change::Defer(deferral) => {
+                let Some(record) = deferral.encoded.record() else { return Ok(()) };
+                let listed = Listed::Deferred(deferral.deferred_id(at), &record);
+                return self.offer(at, Some(record.topic()), listed);
+            }
+            Change::Offsets(offsets) => {
+                return offsets.iter().try_for_each(|it| self.offset(at, it));
+            }
+            _ => None,
+        };
+        self.offer(at, topic, Listed::Change(change))
+    }
+
+    fn offset(&mut self, at: LogOffset, new: &GroupOffset) -> io::Result<()> {
+        let unknown = |id: u32| format!("#{id}").into();
+        let GroupOffset { queue: key, group, offset } = *new;
+        let group =
+            &self.catalog.group_by_id(group).map_or_else(|| unknown(group.0), |it| it.name.clone());
+        let topic = &self
+            .catalog
+            .topic_by_id(key.topic)
+            .map_or_else(|| unknown(key.topic.0), |it| it.name.clone());
+        self.offer(
+            at,
+            Some(topic.as_bytes()),
+            Listed::Offset { group, topic, queue: key.queue, offset },
+        )
     }
 
     fn offer(&mut self, at: LogOffset, topic: Option<&[u8]>, listed: Listed) -> io::Result<()> {

@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 use super::fault::{Fault, span};
 use crate::message::{QueueKey, QueueOffset};
 use crate::store::checkpoint::{self, Checkpoint};
-use crate::store::consume_queue::{Entry, Flaw, QueueFiles, QueueIndex};
+use crate::store::consume_queue::{Flaw, QueueFiles, QueueIndex};
 use crate::store::disk::Disk;
+use crate::store::format::Entry;
 
 /// Entries are compared when a queue has this many waiting, or all queues together that many.
 const QUEUE_LOT: usize = 8192;
@@ -35,11 +36,10 @@ pub struct IndexCheck<'a> {
 
 impl<'a> IndexCheck<'a> {
     pub fn new(disk: &'a dyn Disk, checkpoint: &Checkpoint) -> Self {
-        let names: FxHashMap<_, _> =
-            checkpoint.catalog.topics().map(|it| (it.id, &it.name)).collect();
-        let queues = checkpoint.queues.iter().map(|(key, stored)| {
-            let (topic, first) = (names[&key.topic].clone(), stored.bounds().start);
-            (*key, Checked { topic, stored: stored.clone(), waiting: Vec::new(), first })
+        let queues = checkpoint.queues.iter().filter_map(|(key, stored)| {
+            let (topic, first) =
+                (checkpoint.catalog.topic_by_id(key.topic)?.name.clone(), stored.bounds().start);
+            Some((*key, Checked { topic, stored: stored.clone(), waiting: Vec::new(), first }))
         });
         Self { disk, queues: queues.collect(), waiting: 0, faults: Vec::new(), compared: 0 }
     }

@@ -8,24 +8,25 @@ use super::fault::Fault;
 use super::index_check::IndexCheck;
 use super::kinds::{Intact, Meaning};
 use super::layout::{Layout, Slot};
-use super::ledger::Ledger;
 use super::mend::{Kept, Mend};
+use super::replay::Replay;
+use super::stopped::{Progress, Stopped, Watch};
 use super::walk::{Met, Walk};
-use super::{Progress, Stopped, Watch};
 use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset};
+use crate::store::applied::Descriptor;
 use crate::store::checkpoint::{self, Checkpoint};
-use crate::store::commit_log::{Position, segment};
-use crate::store::consume_queue::Entry;
+use crate::store::commit_log::segment;
 use crate::store::disk::Disk;
-use crate::store::{Descriptor, rebuild};
+use crate::store::format::{Entry, Position};
+use crate::store::rebuild;
 
 pub struct Inspection {
     pub faults: Vec<Fault>,
     pub index_entries: u64,
     pub(super) disk: Arc<dyn Disk>,
     pub(super) layout: Layout,
-    pub(super) ledger: Ledger,
+    pub(super) replay: Replay,
     pub(super) mends: Vec<Mend>,
     pub(super) end: Position,
     pub(super) torn: bool,
@@ -35,9 +36,9 @@ pub struct Inspection {
     pub(super) uncertain: bool,
 }
 
-/// The state of a survey while the walk goes on.
+/// The state of an inspection while the walk goes on.
 struct Inspector<'a> {
-    ledger: Ledger,
+    replay: Replay,
     index: IndexCheck<'a>,
     mends: Vec<Mend>,
     /// The checkpoint has the effects of all records before this.
@@ -64,7 +65,7 @@ impl Stopped {
         }
         let (end, torn) = (walk.position, walk.torn);
         if inspector.uncertain {
-            inspector.ledger.consult_index(&*disk, end.offset)?;
+            inspector.replay.consult_index(&*disk, end.offset)?;
         }
         let index_faults = inspector.close_queues()?;
 
@@ -76,7 +77,7 @@ impl Stopped {
             Fault::primary(&layout.slot_at(at).path(), problem)
         }));
         faults.append(&mut layout.faults);
-        let deferred_losses = inspector.ledger.deferred.salvage(&*disk)?;
+        let deferred_losses = inspector.replay.deferred.salvage(&*disk)?;
         faults.extend(deferred_losses.iter().map(|(error, count)| {
             Fault::primary(&error.to_string(), format_args!("({count} held message(s))"))
         }));
@@ -90,13 +91,13 @@ impl Stopped {
             faults.push(Fault::derived(format!("{marker} says that the index must be rebuilt")));
         }
         let index_entries = inspector.index.compared;
-        let Inspector { ledger, mends, uncertain, .. } = inspector;
+        let Inspector { replay, mends, uncertain, .. } = inspector;
         Ok(Inspection {
             faults,
             index_entries,
             disk,
             layout,
-            ledger,
+            replay,
             mends,
             end,
             torn,
@@ -127,7 +128,7 @@ impl<'a> Inspector<'a> {
         let checkpoint = layout.checkpoint.as_ref().unwrap_or(&empty);
         let checkpointed = checkpoint.position.offset;
         Self {
-            ledger: Ledger::new(checkpoint, layout.rightful_start.is_some()),
+            replay: Replay::new(checkpoint, layout.rightful_start.is_some()),
             index: IndexCheck::new(disk, checkpoint),
             mends: Vec::new(),
             checkpointed,
@@ -148,7 +149,7 @@ impl<'a> Inspector<'a> {
                 self.uncertain |= breach.extent.end > self.checkpointed;
                 self.mends.push(Mend { breach, kept: Vec::new() });
             }
-            Met::Remains(queue, offset) => self.ledger.count_remains(queue, offset),
+            Met::Remains(queue, offset) => self.replay.count_remains(queue, offset),
             Met::Salvaged(intact) => return self.salvaged(&intact),
         }
         Ok(())
@@ -169,14 +170,14 @@ impl<'a> Inspector<'a> {
 
     /// Two messages have one offset only if one is left from a torn write that a start has cut.
     fn is_taken(&self, queue: QueueKey, offset: QueueOffset) -> bool {
-        self.ledger.queues.get(&queue).is_some_and(|it| it.newest.0 > 0 && Some(offset) < it.next)
+        self.replay.queues.get(&queue).is_some_and(|it| it.newest.0 > 0 && Some(offset) < it.next)
     }
 
     fn record(&mut self, intact: &Intact) -> io::Result<()> {
         let at = intact.place.start;
         match &intact.meaning {
             Meaning::Message(message, record) => return self.message(at, *message, record),
-            Meaning::Change(change) if at >= self.checkpointed => self.ledger.apply(at, change),
+            Meaning::Change(change) if at >= self.checkpointed => self.replay.apply(at, change),
             Meaning::Change(_) | Meaning::Inert => {}
         }
         Ok(())
@@ -185,14 +186,14 @@ impl<'a> Inspector<'a> {
     fn message(&mut self, at: LogOffset, message: Descriptor, record: &Record) -> io::Result<()> {
         let Descriptor { queue, queue_offset: offset, entry } = message;
         if self.uncertain && at >= self.checkpointed {
-            self.ledger.restore(at, queue, record.topic());
+            self.replay.restore(at, queue, record.topic());
         }
         if !self.mends.is_empty() && self.is_taken(queue, offset) {
             // This one is in the chain, so those that were salvaged are the leftovers.
             let stands = |kept: &Kept| kept.message.is_none_or(|it| it.0 != queue || it.1 < offset);
             self.mends.iter_mut().for_each(|mend| mend.kept.retain(stands));
         }
-        let Some((lost, before)) = self.ledger.count(&message) else { return Ok(()) };
+        let Some((lost, before)) = self.replay.count(&message) else { return Ok(()) };
         if !lost.is_empty() {
             self.index.expect(queue, lost, Entry::lost(before))?;
         }
@@ -201,11 +202,11 @@ impl<'a> Inspector<'a> {
 
     /// Counts what each queue lacks at its end as lost, and returns the faults of the index.
     fn close_queues(&mut self) -> io::Result<Vec<Fault>> {
-        for (&queue, tally) in &mut self.ledger.queues {
+        for (&queue, tally) in &mut self.replay.queues {
             let lost = tally.skip_to(tally.end());
             self.index.expect(queue, lost, Entry::lost(tally.newest))?;
         }
-        self.index.finish(|queue| self.ledger.topics.contains_key(&queue.topic))
+        self.index.finish(|queue| self.replay.catalog.topic_by_id(queue.topic).is_some())
     }
 }
 

@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use crate::message::LogOffset;
 use crate::message::record::Record;
-use crate::store::Descriptor;
+use crate::store::applied::Descriptor;
 use crate::store::catalog::Change;
 use crate::store::commit_log::envelope::{Content, Opened};
+use crate::store::format::Unreadable;
 
 pub enum Meaning<'a> {
     /// It has a place in a queue, and an entry in the index.
@@ -32,17 +33,20 @@ pub struct Intact<'a> {
 impl<'a> Intact<'a> {
     /// Refuses what a later release wrote, since a repair would drop its effects.
     pub fn read(at: LogOffset, opened: Opened<'a>) -> io::Result<Self> {
-        let too_new = || {
-            let message = format!("only a later release can read the record at log offset {at}");
-            io::Error::new(io::ErrorKind::Unsupported, message)
-        };
+        let refusal = |message| io::Error::new(io::ErrorKind::Unsupported, message);
+        let too_new =
+            || refusal(format!("only a later release can read the record at log offset {at}"));
         let meaning = match opened.content {
             Content::Message(topic, record) => {
                 Meaning::Message(Descriptor::of(topic, &record), record)
             }
-            Content::Change(bytes) => {
-                Meaning::Change(postcard::from_bytes(bytes).map_err(|_| too_new())?)
-            }
+            Content::Change(bytes) => match Change::decode(bytes) {
+                Ok(change) => Meaning::Change(change),
+                Err(Unreadable::Malformed) => return Err(too_new()),
+                Err(unknown) => {
+                    return Err(refusal(format!("the record at log offset {at} {unknown}")));
+                }
+            },
             Content::Filler => Meaning::Inert,
             Content::Unknown(_) => return Err(too_new()),
         };

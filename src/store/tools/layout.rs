@@ -9,8 +9,8 @@ use crate::runtime::buffers::BLOCK;
 use crate::store::checkpoint::{self, Checkpoint};
 use crate::store::commit_log::segment::{self, Header, LogIdentity};
 use crate::store::commit_log::{RawLog, Salt};
-use crate::store::disk::{Access, Disk};
-use crate::store::{check_version, list_numbered, numbered};
+use crate::store::disk::{Access, Disk, list_numbered, numbered};
+use crate::store::format::check_version;
 
 const BLOCK_BYTES: u64 = BLOCK as u64;
 /// For a segment whose size nothing tells.
@@ -230,9 +230,9 @@ fn read_slot(disk: &dyn Disk, base: LogOffset) -> io::Result<Slot> {
     let file = disk.open(&path, Access::Read)?;
     let (file_bytes, mut block) = (file.size()?, [0; BLOCK]);
     file.read_at(&mut block[..file_bytes.min(BLOCK_BYTES) as usize], 0)?;
-    let (header, version) = Header::parse_unchecked(&block);
-    version.map(|version| check_version(&path, version)).transpose()?;
-    let header_is_intact = version.is_some() && header.base == base && is_possible(header.size);
+    let (header, version, is_intact) = Header::parse(&block);
+    is_intact.then(|| check_version(&path, version)).transpose()?;
+    let header_is_intact = is_intact && header.base == base && is_possible(header.size);
     Ok(Slot { header: Header { base, ..header }, header_is_intact, file_bytes: Some(file_bytes) })
 }
 

@@ -1,20 +1,22 @@
-//! Acts on a survey. Every step leaves either the fault that it mends or another one that leads
+//! Acts on an inspection. Every step leaves either the fault that it mends or another one that leads
 //! to the same repair, so an interrupted repair is simply run again.
 
 use std::io::{self, ErrorKind};
 
 use super::fault::{Debris, span};
+use super::inspection::Inspection;
 use super::layout::Slot;
-use super::{Inspection, Progress, Watch};
+use super::stopped::{Progress, Watch};
 use crate::message::LogOffset;
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
-use crate::store::commit_log::{Position, segment};
+use crate::store::commit_log::segment;
+use crate::store::config::USUAL_RUN_BYTES;
 use crate::store::consume_queue::{self, QueueIndex};
-use crate::store::disk::{Access, Disk, File};
-use crate::store::key_index::{self, USUAL_RUN_BYTES};
+use crate::store::disk::{Access, Disk, File, list_numbered, numbered};
+use crate::store::format::Position;
 use crate::store::state::State;
-use crate::store::{list_numbered, numbered, rebuild, reserve};
+use crate::store::{key_index, rebuild, reserve};
 
 const DIRECTORY: &str = "repairs";
 const COPY_BYTES: u64 = 1 << 20;
@@ -96,16 +98,18 @@ impl Inspection {
     }
 
     fn rebuild(self, watch: Watch) -> io::Result<()> {
-        let Self { disk, layout, mut ledger, end: position, .. } = self;
-        let ends = ledger.queues.iter().map(|(key, it)| (*key, QueueIndex::empty_at(it.end())));
+        let Self { disk, layout, mut replay, end: position, .. } = self;
+        let ends = replay.queues.iter().map(|(key, it)| (*key, QueueIndex::empty_at(it.end())));
         let (log_start, total_bytes) = (layout.start(), position.offset - layout.start());
         let Checkpoint { mut ages, mut history, .. } = layout.checkpoint.unwrap_or_default();
+        // The id of a lost group may be given to another group, which must not inherit its offsets.
+        replay.offsets.remove_group(&replay.catalog);
         let salvaged = Checkpoint {
             position,
             queues: ends.collect(),
-            offsets: ledger.offsets.table(&ledger.catalog).clone(),
-            catalog: ledger.catalog,
-            deferred: ledger.deferred,
+            offsets: replay.offsets.table(&replay.catalog).clone(),
+            catalog: replay.catalog,
+            deferred: replay.deferred,
             ..Checkpoint::default()
         };
         let mut state = State::restore(&disk, USUAL_RUN_BYTES, salvaged);

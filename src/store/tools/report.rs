@@ -1,9 +1,9 @@
-//! What a survey has found, in words.
+//! What an inspection has found, in words.
 
 use std::ops::Range;
 
-use super::Inspection;
 use super::fault::span;
+use super::inspection::Inspection;
 use crate::message::{LogOffset, QueueOffset};
 
 impl Inspection {
@@ -23,12 +23,12 @@ impl Inspection {
     }
 
     pub fn intact_messages(&self) -> u64 {
-        self.ledger.queues.values().map(|tally| tally.intact).sum()
+        self.replay.queues.values().map(|tally| tally.intact).sum()
     }
 
     /// How many messages the retained queues lack, those of earlier repairs included.
     pub fn lost_messages(&self) -> u64 {
-        let lost = self.ledger.queues.values().flat_map(|tally| &tally.lost);
+        let lost = self.replay.queues.values().flat_map(|tally| &tally.lost);
         lost.map(|offsets| offsets.end - offsets.start).sum::<u64>() + self.lost_deferred
     }
 
@@ -36,8 +36,8 @@ impl Inspection {
     pub fn losses(&self) -> String {
         let bytes = self.lost_bytes();
         let mut lines: Vec<_> = bytes.iter().map(|range| self.describe_bytes(range)).collect();
-        for (key, tally) in &self.ledger.queues {
-            let topic = &self.ledger.topics[&key.topic].name;
+        for (key, tally) in &self.replay.queues {
+            let topic = &self.replay.topic(key.topic).name;
             lines.extend(tally.lost.iter().map(|&Range { start: QueueOffset(start), end }| {
                 format!(
                     "lost: topic {topic}, queue {}, queue offset {}",
@@ -49,8 +49,8 @@ impl Inspection {
         if self.lost_deferred > 0 {
             lines.push(format!("lost: {} delayed or half message(s)", self.lost_deferred));
         }
-        lines.extend(self.ledger.restored.iter().map(|id| {
-            let topic = &self.ledger.topics[id];
+        lines.extend(self.replay.restored.iter().map(|id| {
+            let topic = self.replay.topic(*id);
             format!(
                 "restored: topic {} with {} queue(s), going by its messages; check its settings",
                 topic.name, topic.write_queues

@@ -9,8 +9,9 @@ use super::layout::{Layout, Slot};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 use crate::runtime::buffers::BLOCK;
 use crate::store::commit_log::frame::{self, HEADER_BYTES, Header};
-use crate::store::commit_log::{Position, RawLog, envelope};
+use crate::store::commit_log::{RawLog, envelope};
 use crate::store::disk::Disk;
+use crate::store::format::Position;
 
 const HEADER: u64 = HEADER_BYTES as u64;
 /// How far past the end of the chain a record without a frame is sought.

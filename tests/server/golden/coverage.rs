@@ -1,4 +1,4 @@
-//! The golden stores stay as they were released, and the newest lacks nothing that the code writes.
+//! The golden stores stay as they were released, and together lack nothing that the code writes.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 use super::*;
 
 /// The CRC-32 of the names and contents of each version's files. None of these ever changes.
-const FROZEN: [u32; FORMAT_VERSION as usize] = [2_602_753_533];
+const FROZEN: [u32; 2] = [2_602_753_533, 4_023_268_192];
 
 const BLOCK_BYTES: usize = 4096;
 const FRAME_HEADER_BYTES: usize = 60;
@@ -43,6 +43,7 @@ change_kinds![
     Change::Checked(_),
     Change::Withhold(_),
     Change::Roster(_),
+    Change::Tagged(_),
 ];
 
 /// Read as docs/disk-format.md describes it, with no code of the broker's.
@@ -101,19 +102,29 @@ fn no_version_has_changed() {
 }
 
 #[test]
-fn the_newest_version_has_every_kind_of_record() {
-    let files = read_files(&directory(FORMAT_VERSION));
-    let records = Vec::from_iter(log(&files).into_iter().flat_map(|frame| frame.records));
+fn the_versions_have_every_kind_of_record() {
+    let versions = [1, 2].map(|version| read_files(&directory(version)));
+    let records = Vec::from_iter(versions.iter().flat_map(log).flat_map(|frame| frame.records));
     assert_eq!(BTreeSet::from_iter(records.iter().map(|it| it.0)), envelope_kinds());
 
     let changes = records.iter().filter(|it| it.0 == CHANGE);
-    let found = changes.map(|(_, content)| kind_of(&postcard::from_bytes(content).unwrap()));
+    let found = changes.map(|(_, content)| kind_of(&Change::decode(content).unwrap()));
     assert_eq!(BTreeSet::from_iter(found), CHANGE_KINDS.iter().copied().collect());
 }
 
 #[test]
-fn the_newest_version_has_every_kind_of_frame() {
-    let files = read_files(&directory(FORMAT_VERSION));
+fn every_change_is_encoded_as_it_was_written() {
+    for files in [1, 2].map(|version| read_files(&directory(version))) {
+        let records = log(&files).into_iter().flat_map(|frame| frame.records);
+        for (_, content) in records.filter(|it| it.0 == CHANGE) {
+            assert_eq!(Change::decode(content).unwrap().encode(), content);
+        }
+    }
+}
+
+#[test]
+fn version_1_has_every_kind_of_frame() {
+    let files = read_files(&directory(1));
     let (mended, written): (Vec<_>, Vec<_>) =
         log(&files).into_iter().partition(|it| it.run_id == 0);
     assert!(mended.iter().any(|it| it.gap > 0), "one that leads over damage");
@@ -125,11 +136,11 @@ fn the_newest_version_has_every_kind_of_frame() {
 }
 
 #[test]
-fn the_newest_version_has_every_kind_of_file_that_the_manual_lists() {
+fn version_1_has_every_kind_of_file_that_the_manual_lists() {
     let manual = include_str!("../../../docs/disk-format.md");
     let listing = manual.split("```").nth(1).unwrap().lines().skip(1);
     let mut listed = BTreeSet::from_iter(listing.filter_map(|it| it.split(['/', ' ']).next()));
-    let files = read_files(&directory(FORMAT_VERSION));
+    let files = read_files(&directory(1));
     let mut found = BTreeSet::from_iter(files.keys().filter_map(|it| it.iter().next()?.to_str()));
     // These have no content, and come and go.
     for names in [&mut listed, &mut found] {

@@ -1,4 +1,4 @@
-//! A copy of each golden store serves all that was written to it.
+//! A copy of the golden store of format 1 serves all that was written to it.
 
 use super::*;
 use crate::support::Record;
@@ -8,28 +8,28 @@ use crate::support::Record;
 const FLAGS: &str = "--retention forever --transaction-checks 1 --transaction-check-interval 1h";
 
 #[test]
-fn every_version_serves_all_that_it_holds() {
-    serve_each_version(|_| {});
+fn version_1_serves_all_that_it_holds() {
+    serve(|_| {});
 }
 
 #[test]
-fn every_version_does_so_without_its_derived_files() {
-    serve_each_version(|files| {
+fn version_1_does_so_without_its_derived_files() {
+    serve(|files| {
         let derived = ["consumequeue", "keyindex", "reserve", "spare-segment"];
         files.retain(|path, _| !derived.iter().any(|it| path.starts_with(it)));
     });
 }
 
 #[test]
-fn every_version_does_so_from_its_older_checkpoint() {
-    serve_each_version(|files| {
+fn version_1_does_so_from_its_older_checkpoint() {
+    serve(|files| {
         files.iter_mut().rfind(|(path, _)| path.starts_with("checkpoint")).unwrap().1.clear();
     });
 }
 
 #[test]
-fn every_version_does_so_after_an_interrupted_rebuild() {
-    serve_each_version(|files| {
+fn version_1_does_so_after_an_interrupted_rebuild() {
+    serve(|files| {
         let indexes = files.iter_mut().filter(|(path, _)| path.starts_with("consumequeue"));
         indexes.for_each(|(_, bytes)| bytes.fill(0));
         files.insert("rebuilding-index".into(), Vec::new());
@@ -37,37 +37,33 @@ fn every_version_does_so_after_an_interrupted_rebuild() {
 }
 
 #[test]
-fn the_tools_read_every_version() {
-    for version in 1..=FORMAT_VERSION {
-        let launch = Launch::standalone();
-        write_files(&read_files(&directory(version)), launch.dir());
-        let verdict = store_tool(&launch, "verify");
-        assert!(verdict.contains("no damage. An earlier repair gave up 1 message"), "{verdict}");
-        assert!(store_tool(&launch, "dump").contains("replicas term=1"));
-    }
+fn the_tools_read_version_1() {
+    let launch = Launch::standalone();
+    write_files(&read_files(&directory(1)), launch.dir());
+    let verdict = store_tool(&launch, "verify");
+    assert!(verdict.contains("no damage. An earlier repair gave up 1 message"), "{verdict}");
+    assert!(store_tool(&launch, "dump").contains("replicas term=1"));
 }
 
-fn serve_each_version(prepare: fn(&mut Files)) {
-    for version in 1..=FORMAT_VERSION {
-        let (mut files, launch) = (read_files(&directory(version)), Launch::standalone());
-        prepare(&mut files);
-        write_files(&files, launch.dir());
-        let node = launch.with(FLAGS).start();
-        check_replica(&node);
-        check_all_that_is_read(&node);
+fn serve(prepare: fn(&mut Files)) {
+    let (mut files, launch) = (read_files(&directory(1)), Launch::standalone());
+    prepare(&mut files);
+    write_files(&files, launch.dir());
+    let node = launch.with(FLAGS).start();
+    check_replica(&node);
+    check_all_that_is_read(&node);
 
-        // Only a master delivers what is held, and takes sends.
-        promote(&node);
-        check_all_that_is_read(&node);
-        check_held(&node);
-        let mut client = node.broker();
-        client.ok(set_permission(6));
-        for round in ROUNDS {
-            check_deleted_groups(&mut client, round);
-            assert_eq!(client.ok(send(round, BATCH, "new")).number("queueOffset"), 2);
-        }
-        store_tool(&node.terminate(), "verify");
+    // Only a master delivers what is held, and takes sends.
+    promote(&node);
+    check_all_that_is_read(&node);
+    check_held(&node);
+    let mut client = node.broker();
+    client.ok(set_permission(6));
+    for round in ROUNDS {
+        check_deleted_groups(&mut client, round);
+        assert_eq!(client.ok(send(round, BATCH, "new")).number("queueOffset"), 2);
     }
+    store_tool(&node.terminate(), "verify");
 }
 
 fn texts(records: &[Record]) -> Vec<&str> {

@@ -19,20 +19,20 @@ const WRITING_MS: u64 = 45_000;
 const ROLLBACK: u32 = 12;
 
 #[test]
-#[ignore = "writes tests/golden; run it once for a new format version"]
-fn write_the_current_version() {
-    write_once(&directory(FORMAT_VERSION), live).unwrap();
+#[ignore = "writes tests/golden; it is how version 1 was made"]
+fn write_version_1() {
+    write_once(&directory(1), live).unwrap();
 }
 
 #[test]
 fn a_version_that_exists_is_not_written_again() {
-    for version in 1..=FORMAT_VERSION {
+    for version in 1..=2 {
         let refusal = write_once(&directory(version), || panic!("it began to write")).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::AlreadyExists);
     }
 }
 
-fn write_once(dir: &Path, make: impl FnOnce() -> Files) -> io::Result<()> {
+pub fn write_once(dir: &Path, make: impl FnOnce() -> Files) -> io::Result<()> {
     if dir.exists() {
         let why = format!("{} is frozen; a new format needs a new FORMAT_VERSION", dir.display());
         return Err(io::Error::new(ErrorKind::AlreadyExists, why));

@@ -346,7 +346,7 @@ pub fn read(mut bytes: &[u8]) -> Verdict<Vec<Written<'_>>> {
                 let topic = TopicId(u32::from_be_bytes([d, e, f, g]));
                 Some(Written::Message(topic, Record::parse(content)?))
             }
-            _ => postcard::from_bytes(content).ok().map(Written::Change),
+            _ => Change::decode(content).ok().map(Written::Change),
         });
         records.push(record.ok_or("the keeper's batch does not parse")?);
     }

@@ -98,7 +98,15 @@ impl Cluster {
         node.retired = None;
         let (id, address, link) =
             (node.acting().id, node.address.clone(), network.connect(at, master));
-        let hello = Hello { name: String::new(), id, address, long_address: None, term, outline };
+        let hello = Hello {
+            name: String::new(),
+            id,
+            address,
+            long_address: None,
+            term,
+            outline,
+            reads: Hello::own_reads(),
+        };
         network.ask(link, Request::Follow(hello));
         let (welcome, sowing, cursor, confirmed, sent) = Default::default();
         node.life.as_mut().expect("it runs").follower = Some(Follower {

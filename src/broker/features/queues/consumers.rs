@@ -7,8 +7,8 @@
 use std::time::{Duration, Instant};
 
 use crate::broker::api::PeerId;
+use crate::broker::features::two_way_map::TwoWayMap;
 use crate::message::{GroupId, QueueKey, QueueOffset, TopicId};
-use crate::store::TwoWayMap;
 
 /// A consumer that has a queue pulls from it at least twice in this time, unless it is stuck.
 const LATELY: Duration = Duration::from_secs(60);

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use crate::broker::api::Error;
+use crate::broker::features::two_way_map::TwoWayMap;
 use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
-use crate::store::TwoWayMap;
 use crate::store::catalog::{Change, GroupOffset};
 use crate::store::commit_log::Batch;
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::LogOffset;
+use crate::store::format::KNOWN;
 use crate::store::replica::{Cut, Outline, ReplicaState};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +18,15 @@ pub struct Hello {
     pub term: u32,
     /// `None` if it needs a seed in any case.
     pub outline: Option<Outline>,
+    /// The names of format 2 that the slave's build knows. The first release sends none.
+    #[serde(default)]
+    pub reads: Vec<String>,
+}
+
+impl Hello {
+    pub fn own_reads() -> Vec<String> {
+        KNOWN.iter().map(|name| name.to_string()).collect()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

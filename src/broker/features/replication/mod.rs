@@ -3,6 +3,7 @@
 //! A slave greets its master and gets a [`Verdict`]. It then fetches frames and confirms what it
 //! has written. The [`Replicator`] stands between the writer and the rest of the broker on both.
 
+pub mod compatibility;
 mod feed;
 mod gate;
 mod handshake;

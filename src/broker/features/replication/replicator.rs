@@ -141,8 +141,7 @@ impl<C> Replicator<C> {
 
     /// Takes the writer's answer.
     #[inline]
-    pub fn answer(&mut self, origin: usize, mut batch: Batch, now: Instant) {
-        batch.tell_watchers();
+    pub fn answer(&mut self, origin: usize, batch: Batch, now: Instant) {
         self.gate.answer(origin, batch, now, &mut self.outputs);
     }
 

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use self::windows::{Clock, Counter, Flow, Latencies, Window};
 pub use self::windows::{Rates, Tally};
+use crate::broker::features::two_way_map::TwoWayMap;
 use crate::message::{GroupId, Timestamp, TopicId};
 use crate::metrics::Histogram;
-use crate::store::{Descriptor, TwoWayMap};
+use crate::store::Descriptor;
 
 /// Apache's classes of send latency: each one's name, and the milliseconds that it stays below.
 pub const SEND_TIMES: [(&str, u128); 13] = [

@@ -39,6 +39,7 @@ impl ReplicationService {
             let name = &self.config.name;
             return Err(Error::invalid(format_args!("that is no slave of the broker {name}")));
         }
+        self.catalog.greet(&hello)?;
         let (hello, start, link) = (Arc::new(hello), self.lookups.positions().start, peer.id);
         let welcome = self.log.ask(|to| LogEvent::Welcome(hello.clone(), start, to)).await;
         if let Verdict::Refuse(why) = &welcome.verdict {

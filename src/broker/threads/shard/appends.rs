@@ -10,11 +10,11 @@ use super::connections::Connections;
 use crate::broker::api::{Answer, ReplyTo, Stored};
 use crate::broker::features::queues::offset_records;
 use crate::broker::features::send::Admitted;
-use crate::broker::inboxes::{Lane, Logged};
+use crate::broker::inboxes::{Lane, Logged, Responder};
 use crate::broker::remoting::ReplyWriter;
 use crate::broker::{Config, STALL};
 use crate::store::catalog::GroupOffset;
-use crate::store::commit_log::Batch;
+use crate::store::commit_log::{Batch, Refused};
 
 /// A shard stops reading from senders when it has its share of the budget on the way to the disk.
 const MIN_CREDIT_BYTES: usize = 256 << 10;
@@ -27,6 +27,8 @@ pub struct Appends {
     spare: Vec<Batch>,
     /// One for each append that has not come back, in order. `None` where nobody waits.
     waiters: VecDeque<Option<(ReplyTo, Admitted)>>,
+    /// One for each call of [`log_offsets`](Self::log_offsets) that has no outcome yet, in order.
+    watchers: VecDeque<Responder<Result<(), Refused>>>,
     credit_bytes: usize,
     in_flight_bytes: usize,
     /// Since when the batches in flight have made no progress.
@@ -41,6 +43,7 @@ impl Appends {
             lane,
             spare: Vec::new(),
             waiters: VecDeque::new(),
+            watchers: VecDeque::new(),
             credit_bytes: (config.budget.append_bytes() / config.placement.shards.len())
                 .max(MIN_CREDIT_BYTES),
             in_flight_bytes: 0,
@@ -77,9 +80,18 @@ impl Appends {
     pub fn log_offsets(&mut self, offsets: &[GroupOffset]) -> Logged {
         let (watcher, logged) = oneshot::channel();
         let records = offset_records(offsets);
+        if records.is_empty() {
+            _ = watcher.send(Ok(()));
+            return logged;
+        }
         self.waiters.extend((0..records.len()).map(|_| None));
-        self.batch.push_watched(records, watcher);
+        self.watchers.push_back(watcher);
+        self.batch.push_watched(records);
         logged
+    }
+
+    pub fn tell_watcher(&mut self, outcome: Result<(), Refused>) {
+        _ = self.watchers.pop_front().expect("each outcome has its watcher").send(outcome);
     }
 
     /// Hands the open batch to the log. If the lane is full it stays open, and the return of an

@@ -212,6 +212,7 @@ impl Shard {
         let Self { connections, queues, meter, handles, .. } = self;
         match event {
             ShardEvent::Connect(accepted) => connections.add(accepted, now.instant),
+            ShardEvent::Logged(outcome) => self.appends.tell_watcher(outcome),
             ShardEvent::Appended(batch) => {
                 meter.sends_committed(batch.timeline, batch.outcomes().len() as u64);
                 queues.appended(&batch, now.instant);

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
-pub use self::sequencing::Bar;
-use self::sequencing::queue_end;
+use super::batch::Refused;
 use super::frame::{HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
-use super::{Refused, Segment, block_ceiling, block_floor};
+use super::segment::{Segment, block_ceiling, block_floor};
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::runtime::buffers::{BLOCK, ChunkPool, Pages};
-use crate::store::Applied;
+use crate::store::applied::Applied;
 
 /// A frame takes no further append once it would pass this size.
 const FULL_BYTES: usize = 1 << 20;
@@ -58,6 +57,14 @@ impl Frame {
     fn room(&self) -> usize {
         FULL_BYTES.min(self.blocks.capacity() / BLOCK * BLOCK).saturating_sub(self.blocks.len())
     }
+}
+
+/// What the log refuses for the sake of replication, and the remark that says why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    Messages(&'static str),
+    /// It writes no frame of its own, once those that it has are marked as durable.
+    Everything(&'static str),
 }
 
 pub(super) enum NextSegment {
@@ -265,4 +272,16 @@ impl Framer {
         self.sealed_end = next;
         self.sealed.push_back(frame);
     }
+}
+
+#[inline]
+fn queue_end(
+    ends: &mut FxHashMap<TopicId, Vec<QueueOffset>>,
+    key: QueueKey,
+) -> Option<&mut QueueOffset> {
+    let queues = ends.get_mut(&key.topic)?;
+    if queues.len() <= key.queue as usize {
+        queues.resize(key.queue as usize + 1, QueueOffset(0));
+    }
+    queues.get_mut(key.queue as usize)
 }

@@ -1,31 +1,20 @@
 //! The one serial stage: admits each append, and gives its records their queue offsets, log
 //! offsets and store time.
 
-use rustc_hash::FxHashMap;
-
-use super::{Frame, Framer, Room};
+use super::{Bar, Frame, Framer, Room, queue_end};
+use crate::message::Timestamp;
 use crate::message::record::{Record, Stamps};
-use crate::message::{QueueKey, QueueOffset, Timestamp, TopicId};
+use crate::store::applied::{Applied, Descriptor};
 use crate::store::catalog::Change;
 use crate::store::clock::is_far_ahead;
-use crate::store::commit_log::batch::{Append, Slot, Target};
-use crate::store::commit_log::{Batch, Placed, Refused, envelope, frame};
-use crate::store::consume_queue::Entry;
-use crate::store::deferred::{DeferredId, Kind};
-use crate::store::{Applied, Descriptor};
+use crate::store::commit_log::batch::{Append, Batch, Placed, Refused, Slot, Target};
+use crate::store::commit_log::{envelope, frame};
+use crate::store::format::{DeferredId, Entry, Kind};
 
 /// Until the next segment exists, an eighth of the current one, up to this, is kept for changes.
 /// An eighth of that in turn is kept for deletions, which offsets could otherwise crowd out.
 const MAX_KEPT_BYTES: u64 = 64 << 20;
 const KEPT_SHARE: u64 = 8;
-
-/// What the log refuses for the sake of replication, and the remark that says why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bar {
-    Messages(&'static str),
-    /// It writes no frame of its own, once those that it has are marked as durable.
-    Everything(&'static str),
-}
 
 impl Room {
     #[cold]
@@ -205,16 +194,4 @@ impl Framer {
         frame.contents.push_change(log_offset, change.clone());
         Placed { log_offset, ..Placed::default() }
     }
-}
-
-#[inline]
-pub(super) fn queue_end(
-    ends: &mut FxHashMap<TopicId, Vec<QueueOffset>>,
-    key: QueueKey,
-) -> Option<&mut QueueOffset> {
-    let queues = ends.get_mut(&key.topic)?;
-    if queues.len() <= key.queue as usize {
-        queues.resize(key.queue as usize + 1, QueueOffset(0));
-    }
-    queues.get_mut(key.queue as usize)
 }

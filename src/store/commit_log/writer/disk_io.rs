@@ -5,17 +5,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 
-use super::Writer;
+use super::{Flight, Unsynced, Version, Writer};
 use crate::message::LogOffset;
 use crate::runtime::buffers::BLOCK;
+use crate::store::applied::Applied;
+use crate::store::commit_log::effect::{Commit, Effect, Io, IoId, IoKind};
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::framer::{Frame, PADDED_BYTES};
-use crate::store::commit_log::{
-    Commit, Effect, Io, IoId, IoKind, Position, Segment, block_ceiling, block_floor,
-};
-use crate::store::{Applied, FlushMode};
+use crate::store::commit_log::segment::{block_ceiling, block_floor};
+use crate::store::config::FlushMode;
+use crate::store::format::Position;
 
 const MAX_WRITES_IN_FLIGHT: usize = 4;
 /// Two keep the disk busy. A third that is not full would only wait there, and cost one more flush.
@@ -29,22 +30,6 @@ const MAX_UNSYNCED_BYTES: u64 = 256 << 20;
 /// An operation that the kernel turns back is submitted again, until no write or sync has
 /// succeeded for this long.
 const RESUBMIT_FOR: Duration = Duration::from_secs(30);
-
-/// A submitted frame that is not yet written.
-pub(super) struct Flight {
-    segment: Arc<Segment>,
-    frame_offset: LogOffset,
-    commit: Commit,
-    unwritten: Bytes,
-    since: Instant,
-}
-
-/// A written frame that is not yet durable.
-pub(super) struct Unsynced {
-    segment: Arc<Segment>,
-    pub contents: Arc<Applied>,
-    written_at: Instant,
-}
 
 impl Writer {
     /// An idle disk gets the open frame at once. A busy one lets it grow: there is no timer.
@@ -68,7 +53,24 @@ impl Writer {
         }
         // A segment's last frame waits for all its zeros, since the file may be recycled after it.
         let reach = |frame: &Frame| frame.end().max(frame.header.next());
-        self.framer.sealed.pop_front_if(|frame| !self.zeroing.blocks(reach(frame)))
+        self.framer.sealed.pop_front_if(|frame| {
+            !self.zeroing.blocks(reach(frame))
+                && (self.version == Version::Raised || !frame.contents.needs_format_2())
+        })
+    }
+
+    /// A build that reads only format 1 must refuse the directory before it meets a record of
+    /// format 2. So the frame of the first such record waits until its segment's header says 2.
+    pub(super) fn raise_version(&mut self, effects: &mut Vec<Effect>) {
+        if let Some(Frame { segment, contents, .. }) = self.framer.sealed.front()
+            && self.version == Version::Untouched
+            && contents.needs_format_2()
+        {
+            self.version = Version::Raising;
+            let data = segment.header.block(2).freeze();
+            let kind = IoKind::Write { position: 0, data, durable: true };
+            effects.push(Effect::Io(Io { id: IoId::Header, segment: segment.clone(), kind }));
+        }
     }
 
     /// Completes the header of a frame of this log's own, and returns the chain's new end.
@@ -162,7 +164,10 @@ impl Writer {
                 self.syncing = false;
                 self.advance_durable(offset, now);
             }
-            IoId::Frame(_) if length == 0 => return Err(failed(io::ErrorKind::WriteZero.into())),
+            IoId::Frame(_) | IoId::Header if length == 0 => {
+                return Err(failed(io::ErrorKind::WriteZero.into()));
+            }
+            IoId::Header => self.version = Version::Raised,
             IoId::Frame(offset) => {
                 let flight = Flight::find(&mut self.flights, offset);
                 flight.unwritten.advance(length - length % BLOCK);
@@ -179,7 +184,8 @@ impl Writer {
         match id {
             // The log is right without these zeros.
             IoId::Zeros(start) => return self.zeroing.finish(start),
-            // The next poll finds the sync due again.
+            // The next poll finds these two due again.
+            IoId::Header => self.version = Version::Untouched,
             IoId::Sync(_) => self.syncing = false,
             IoId::Frame(at) => effects.push(Flight::find(&mut self.flights, at).write(self.flush)),
         }
@@ -205,6 +211,7 @@ impl Writer {
     }
 
     fn advance_durable(&mut self, offset: LogOffset, now: Instant) {
+        assert!((self.durable..=self.written).contains(&offset), "what is written becomes durable");
         self.durable = offset;
         while let Some(frame) =
             self.unsynced.pop_front_if(|frame| frame.contents.end.offset <= offset)

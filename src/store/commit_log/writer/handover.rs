@@ -4,19 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::message::LogOffset;
-use crate::store::Applied;
+use crate::store::applied::{Applied, Unindexed};
 
 /// A lot is due when it is this old or this large. Indexing one takes well under 100 µs, which is
 /// how long it holds up whatever shares the indexer's CPU.
 const MAX_AGE: Duration = Duration::from_millis(10);
 const MAX_BYTES: usize = 64 << 10;
-
-/// The frames that are written, and that the indexer has not been given.
-pub struct Unindexed {
-    /// The indexer has been given all before this.
-    pub start: LogOffset,
-    pub frames: Vec<Arc<Applied>>,
-}
 
 #[derive(Default)]
 pub(super) struct Handover {

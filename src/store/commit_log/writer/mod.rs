@@ -12,18 +12,44 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use self::disk_io::{Flight, Unsynced};
 use self::handover::Handover;
-pub use self::handover::Unindexed;
-use super::copier::Copier;
-use super::framer::NextSegment;
+use super::batch::Batch;
+use super::copier::{Copier, Flaw, Shipment};
+use super::effect::{Commit, Effect, SegmentRequest};
+use super::framer::{Bar, Framer, NextSegment};
+use super::segment::Segment;
 use super::zeroing::Zeroing;
-use super::{Bar, Batch, Effect, Flaw, Framer, Position, Segment, SegmentRequest, Shipment};
 use crate::message::{LogOffset, Timestamp};
-use crate::store::{Config, FlushMode};
+use crate::store::applied::{Applied, Unindexed};
+use crate::store::config::{Config, FlushMode};
+use crate::store::format::Position;
 
 /// After this long without a write, an empty frame records that the last records are durable.
 const MARK_AFTER: Duration = Duration::from_secs(2);
+
+/// A submitted frame that is not yet written.
+struct Flight {
+    segment: Arc<Segment>,
+    frame_offset: LogOffset,
+    commit: Commit,
+    unwritten: Bytes,
+    since: Instant,
+}
+
+/// A written frame that is not yet durable.
+struct Unsynced {
+    segment: Arc<Segment>,
+    contents: Arc<Applied>,
+    written_at: Instant,
+}
+
+/// What this writer has done to the format version in a segment's header.
+#[derive(PartialEq, Eq)]
+enum Version {
+    Untouched,
+    Raising,
+    Raised,
+}
 
 pub struct Writer {
     flush: FlushMode,
@@ -61,6 +87,7 @@ pub struct Writer {
     /// The end of the last records that no later header calls durable, and when they were sent.
     unmarked: Option<(LogOffset, Instant)>,
     handover: Handover,
+    version: Version,
     closing: bool,
 }
 
@@ -96,6 +123,7 @@ impl Writer {
             durable: end.offset,
             unmarked: None,
             handover: Handover::new(end.offset),
+            version: Version::Untouched,
             closing: false,
         }
     }
@@ -225,6 +253,7 @@ impl Writer {
         while let Some(frame) = self.next_frame() {
             self.submit(frame, now, effects);
         }
+        self.raise_version(effects);
         self.answer(now, effects);
         self.sync(now, effects);
         if let Some(frames) = self.handover.take_due(now, self.closing) {

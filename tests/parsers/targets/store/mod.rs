@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use ringmq::message::record::Record;
 use ringmq::message::{QueueKey, QueueOffset};
+use ringmq::store::catalog::Change;
 use ringmq::store::deferred::{self, DeferredId, DeferredStore};
 use ringmq::store::{self, ReadError, Reader};
 
@@ -17,20 +18,39 @@ use damage::{KINDS, Kind, edit};
 use disk::{Files, MemoryDisk};
 use sample::Sample;
 
-/// The options: the store has lost segments to retention; the damage passes the CRCs.
+/// The options: the store has lost segments to retention; the damage passes the CRCs; the store is
+/// in format 2.
 const EXPIRED: u8 = 1;
 const FORGED: u8 = 2;
+const FORMAT_2: u8 = 4;
 
 /// More than any queue of the samples has.
 const MAX_MESSAGES_READ: u64 = 100;
 const PULL_MESSAGES: u64 = 16;
 
-static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| [false, true].map(Sample::new));
+static SAMPLES: LazyLock<[Sample; 3]> =
+    LazyLock::new(|| [(false, false), (true, false), (false, true)].map(Sample::new));
+
+fn sample(options: u8) -> &'static Sample {
+    &SAMPLES[if options & FORMAT_2 != 0 { 2 } else { usize::from(options & EXPIRED) }]
+}
+
+/// Change records of both formats. In a store they are behind a checksum that no damage passes.
+pub fn change_seeds() -> Vec<Vec<u8>> {
+    let changes = [false, true].into_iter().flat_map(|format_2| sample::changes(300, format_2));
+    changes.map(|change| change.encode()).collect()
+}
+
+pub fn check_change(input: &[u8]) -> bool {
+    let Ok(change) = Change::decode(input) else { return false };
+    assert_eq!(Change::decode(&change.encode()), Ok(change));
+    true
+}
 
 /// The store as it is, and each kind of damage to each of its files.
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
-    for (options, sample) in [0, EXPIRED].into_iter().zip(&*SAMPLES) {
+    for (options, sample) in [0, EXPIRED, FORMAT_2].into_iter().zip(&*SAMPLES) {
         seeds.push(vec![options]);
         for (file, (path, bytes)) in sample.files.iter().enumerate() {
             let mut add = |options, edit| seeds.push([vec![options], edit].concat());
@@ -48,20 +68,21 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 /// Each byte of each checkpoint in turn becomes a large number, behind a CRC that is right.
-pub fn large_numbers() -> Vec<Vec<u8>> {
+pub fn large_numbers(format_2: bool) -> Vec<Vec<u8>> {
     // 2^32 - 1 and 2^42 - 1, as postcard writes them.
     const NUMBERS: [&[u8]; 2] = [b"\xFF\xFF\xFF\xFF\x0F", b"\xFF\xFF\xFF\xFF\xFF\x7F"];
-    let files = SAMPLES[0].files.iter().enumerate();
+    let options = FORGED | if format_2 { FORMAT_2 } else { 0 };
+    let files = sample(options).files.iter().enumerate();
     let checkpoints = files.filter(|(_, (path, _))| path.starts_with("checkpoint"));
     let places =
         checkpoints.flat_map(|(file, (_, bytes))| (0..bytes.len()).map(move |at| (file, at)));
     let edits = places.flat_map(|(file, at)| NUMBERS.map(|it| edit(Kind::Splice, file, at, it)));
-    edits.map(|edit| [vec![FORGED], edit].concat()).collect()
+    edits.map(|edit| [vec![options], edit].concat()).collect()
 }
 
 pub fn check(input: &[u8]) -> bool {
     let Some((&options, edits)) = input.split_first() else { return false };
-    let (sample, forged) = (&SAMPLES[usize::from(options & EXPIRED)], options & FORGED != 0);
+    let (sample, forged) = (sample(options), options & FORGED != 0);
     let mut files = sample.files.clone();
     damage::apply(&mut files, edits);
     if forged {

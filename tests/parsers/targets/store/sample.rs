@@ -10,6 +10,7 @@ use ringmq::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
 use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
 use ringmq::store::deferred::{Deferral, EncodedMessage, Kind};
+use ringmq::store::format::Tagged;
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
 
 use super::super::bodies::draft;
@@ -44,8 +45,8 @@ pub const HELD: [(u64, Kind); 4] =
     [(0, Kind::Timer), (1, Kind::Half), (ROUNDS - 2, Kind::Timer), (ROUNDS - 1, Kind::Half)];
 
 impl Sample {
-    /// With `expiry`, the log's first segments are gone.
-    pub fn new(expiry: bool) -> Self {
+    /// With `expiry`, the log's first segments are gone. With `format_2`, the later rounds need that.
+    pub fn new((expiry, format_2): (bool, bool)) -> Self {
         let mut config = Config::new(FlushMode::Sync, SEGMENT_BYTES);
         config.retention_bytes = expiry.then_some(SEGMENT_BYTES);
         (config.checkpoint_bytes, config.inline_entries) = (SEGMENT_BYTES, 8);
@@ -55,12 +56,14 @@ impl Sample {
         let mut now = Instant::now();
         for round in 0..ROUNDS {
             let mut batch = Batch::default();
-            changes(round).into_iter().for_each(|change| batch.push_change(change));
+            changes(round, format_2 && round > ROUNDS / 4)
+                .into_iter()
+                .for_each(|change| batch.push_change(change));
             for (_, kind) in HELD.into_iter().filter(|(held_in, _)| *held_in == round) {
                 let due = Timestamp(1000 + round);
                 batch.push_change(Change::Defer(Deferral { kind, due, encoded: encoded(due) }));
             }
-            // The entries of a quiet queue ride in the checkpoint, and a busy one's go to a file.
+            // The entries of a quiet queue stay inline in the checkpoint, and a busy one's go to a file.
             // The last queue has no message to replay, so only a checkpoint tells where it ends.
             let queues = [0, 0, 0, 1].into_iter().chain((round % 4 == 0).then_some(2));
             for queue in queues.chain((round == 0).then_some(3)) {
@@ -79,7 +82,8 @@ impl Sample {
     }
 }
 
-fn changes(round: u64) -> Vec<Change> {
+pub fn changes(round: u64, format_2: bool) -> Vec<Change> {
+    let later = format_2.then(|| Tagged::optional("later", &round));
     let put_topic = |id, name: &str| {
         let (read_queues, write_queues, name) = (4, 4, name.into());
         Change::PutTopic(Arc::new(Topic {
@@ -87,6 +91,7 @@ fn changes(round: u64) -> Vec<Change> {
             name,
             read_queues,
             write_queues,
+            extensions: Vec::from_iter(later.clone()),
             ..Topic::default()
         }))
     };
@@ -101,15 +106,17 @@ fn changes(round: u64) -> Vec<Change> {
         max_retries: 16,
         notes: Default::default(),
         resets: 0,
+        extensions: Vec::from_iter(later.clone()),
     };
     let (queue, passing) = (QueueKey { topic: KEPT, queue: 0 }, TopicId(round as u32 + 2));
-    vec![
+    let changes = [
         put_topic(KEPT, "T"),
         put_topic(passing, "passing"),
         Change::DeleteTopic { id: passing, name: "passing".into() },
         Change::Offsets(vec![GroupOffset { queue, group: group.id, offset: QueueOffset(round) }]),
         Change::PutGroup(Arc::new(group)),
-    ]
+    ];
+    changes.into_iter().chain(later.map(Change::Tagged)).collect()
 }
 
 fn push_message(batch: &mut Batch, queue: QueueKey, next: &mut QueueOffset) {

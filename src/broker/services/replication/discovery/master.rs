@@ -67,7 +67,15 @@ impl Master {
         let (name, mut address) = (config.name.clone(), config.route_address());
         let long_address = (address.len() > SHORT_ADDRESS_BYTES)
             .then(|| std::mem::replace(&mut address, config.advertise.to_string()));
-        let hello = json!(Hello { name, id, address, long_address, term, outline });
+        let hello = json!(Hello {
+            name,
+            id,
+            address,
+            long_address,
+            term,
+            outline,
+            reads: Hello::own_reads()
+        });
         let reply = self.ask(&Request::new(RequestCode::FOLLOW).json(&hello)).await?;
         match reply.json().map_err(io::Error::other)? {
             Welcome { verdict: Verdict::Refuse(why), .. } => {

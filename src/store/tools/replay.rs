@@ -1,15 +1,16 @@
-//! What the intact records add up to: topics, groups, offsets, and the messages that are missing.
+//! What the intact records add up to. Changes are applied as a start applies them, and what is
+//! missing between the records is counted or made up for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::message::perm::{READ, WRITE};
-use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, TopicId, names};
-use crate::store::Descriptor;
+use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId, names};
+use crate::store::applied::Descriptor;
 use crate::store::catalog::{Catalog, Change, Topic};
 use crate::store::checkpoint::Checkpoint;
 use crate::store::commit_log::ENVELOPE_BYTES;
@@ -50,14 +51,11 @@ impl Tally {
     }
 }
 
-pub struct Ledger {
+pub struct Replay {
     pub catalog: Catalog,
     pub offsets: Offsets,
     pub deferred: DeferredTable,
     pub queues: BTreeMap<QueueKey, Tally>,
-    /// The live topics.
-    pub topics: FxHashMap<TopicId, Arc<Topic>>,
-    groups: FxHashSet<GroupId>,
     /// Where each name was last deleted, after the checkpoint.
     deleted: FxHashMap<Arc<str>, LogOffset>,
     /// Topics that were made up, or given more queues, to hold their messages.
@@ -66,7 +64,7 @@ pub struct Ledger {
     new_queue_start: Option<QueueOffset>,
 }
 
-impl Ledger {
+impl Replay {
     /// `starts_known` says that nothing has expired since the checkpoint.
     pub fn new(checkpoint: &Checkpoint, starts_known: bool) -> Self {
         let Checkpoint { catalog, offsets, queues, .. } = checkpoint;
@@ -79,18 +77,21 @@ impl Ledger {
             offsets: Offsets::new(offsets.clone()),
             deferred: checkpoint.deferred.clone(),
             queues: tallies.collect(),
-            topics: catalog.topics().map(|topic| (topic.id, topic.clone())).collect(),
-            groups: catalog.group_ids().collect(),
             deleted: FxHashMap::default(),
             restored: BTreeSet::new(),
             new_queue_start: starts_known.then_some(QueueOffset(0)),
         }
     }
 
+    /// The topic of one of the [`queues`](Self::queues), or a [`restored`](Self::restored) one.
+    pub fn topic(&self, id: TopicId) -> &Topic {
+        self.catalog.topic_by_id(id).expect("a deletion removes the topic from both")
+    }
+
     /// `None` for a queue of a topic that is deleted.
     pub fn tally(&mut self, key: QueueKey) -> Option<&mut Tally> {
         let new = || Tally { next: self.new_queue_start, ..Tally::default() };
-        self.topics.contains_key(&key.topic).then(|| self.queues.entry(key).or_insert_with(new))
+        self.catalog.topic_by_id(key.topic).map(|_| self.queues.entry(key).or_insert_with(new))
     }
 
     /// Applies a change that lies after the checkpoint.
@@ -101,40 +102,26 @@ impl Ledger {
                 if self.catalog.topic(&topic.name).is_some_and(|old| old.id != topic.id) {
                     self.delete(at, &topic.name);
                 }
-                self.topics.insert(topic.id, topic.clone());
                 self.restored.remove(&topic.id);
             }
             Change::DeleteTopic { name, .. } => self.delete(at, name),
-            Change::PutGroup(group) => drop(self.groups.insert(group.id)),
-            Change::DeleteGroup { id, keep_offsets: false, .. } => {
-                self.groups.remove(id);
-                self.catalog.apply(change);
-                return self.offsets.remove_group(&self.catalog);
+            Change::Defer(deferral) => {
+                let id = deferral.deferred_id(at + ENVELOPE_BYTES as u64);
+                self.deferred.insert(id, deferral.encoded.clone())
             }
-            Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {}
-            Change::Defer(deferral) => self
-                .deferred
-                .insert(deferral.deferred_id(at + ENVELOPE_BYTES as u64), deferral.encoded.clone()),
-            Change::Finish(_) | Change::Checked(_) => self.deferred.note(change),
             Change::Offsets(offsets) => {
-                for new in offsets {
-                    self.note_used(new.queue, new.offset);
-                    // The id of a lost group may be given to another, which must not inherit.
-                    if self.topics.contains_key(&new.queue.topic)
-                        && self.groups.contains(&new.group)
-                    {
-                        self.offsets.commit(*new);
-                    }
-                }
+                offsets.iter().for_each(|it| self.note_used(it.queue, it.offset))
             }
+            _ => {}
         }
         self.catalog.apply(change);
+        self.offsets.apply(change, &self.catalog);
+        self.deferred.note(change);
     }
 
     fn delete(&mut self, at: LogOffset, name: &Arc<str>) {
         self.deleted.insert(name.clone(), at);
         let Some(id) = self.catalog.topic(name).map(|topic| topic.id) else { return };
-        self.topics.remove(&id);
         self.restored.remove(&id);
         let key = |queue| QueueKey { topic: id, queue };
         self.queues.extract_if(key(0)..=key(u32::MAX), |_, _| true).for_each(drop);
@@ -151,7 +138,7 @@ impl Ledger {
 
     /// Sees to it that a queue exists, though the record that made it may be lost.
     pub fn restore(&mut self, at: LogOffset, key: QueueKey, name: &[u8]) {
-        let topic = match (self.topics.get(&key.topic), names::topic(name)) {
+        let topic = match (self.catalog.topic_by_id(key.topic), names::topic(name)) {
             (Some(known), _) if key.queue < known.read_queues.max(known.write_queues) => return,
             (Some(known), _) => Topic::clone(known),
             (None, Ok(name)) => {
@@ -180,7 +167,8 @@ impl Ledger {
 
     /// Believes a damaged message if it claims the very next offset of a queue that exists.
     pub fn count_remains(&mut self, key: QueueKey, offset: QueueOffset) {
-        let exists = self.topics.get(&key.topic).is_some_and(|it| key.queue < it.write_queues);
+        let exists =
+            self.catalog.topic_by_id(key.topic).is_some_and(|it| key.queue < it.write_queues);
         if exists && self.queues.get(&key).map_or(QueueOffset(0), Tally::end) == offset {
             self.note_used(key, offset + 1);
         }

@@ -2,27 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::applied::Applied;
+use super::commit_log::frame::REPAIR_RUN;
+use super::format::Position;
+use super::format::v1::{History, Run};
 use crate::message::LogOffset;
-use crate::store::Applied;
-use crate::store::commit_log::Position;
-use crate::store::commit_log::frame::REPAIR_RUN;
 
 /// A slave that is further behind than this many starts of its master counts as having diverged.
 const MAX_RUNS: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Run {
-    id: u64,
-    start: LogOffset,
-}
-
-/// It reaches back beyond the segments that are retained.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History {
-    runs: Vec<Run>,
-    /// The end of the last frame that has a message, or decides the fate of one.
-    pub messages_end: LogOffset,
-}
 
 impl History {
     /// Takes note of frames of one run, which begin at `start`.

@@ -1,112 +1,16 @@
-//! Topics and groups, and the log records that change them.
-//!
-//! These types are on disk in postcard's encoding, where order is meaning: a new [`Change`] goes
-//! at the end. It needs a new format version, as a new field does.
+//! All topics and groups, by name and by id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::shared_ptr::DefaultSharedPtr;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::deferred::{Deferral, DeferredId};
-use crate::message::{GroupId, QueueKey, QueueOffset, Timestamp, TopicId};
-
-/// The most queues that a topic can have.
-pub const MAX_QUEUES: u32 = 65_536;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Topic {
-    pub id: TopicId,
-    pub name: Arc<str>,
-    pub read_queues: u32,
-    pub write_queues: u32,
-    pub perm: u8,
-    pub sys_flag: i32,
-    pub ordered: bool,
-    pub multi_tag: bool,
-    pub attributes: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Group {
-    pub id: GroupId,
-    pub name: Arc<str>,
-    pub created_at: Timestamp,
-    pub may_consume: bool,
-    pub may_broadcast: bool,
-    pub notify_members: bool,
-    pub retry_queues: u32,
-    pub max_retries: i32,
-    pub notes: GroupNotes,
-    /// Counts the resets of its offsets, which make void what slaves had been told before.
-    pub resets: u32,
-}
-
-/// Settings that tools write and read back, and that change nothing in this broker.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GroupNotes {
-    pub from_min: bool,
-    pub orderly: bool,
-    pub timeout_minutes: i32,
-    pub usual_replica: i64,
-    pub backlog_replica: i64,
-    pub sys_flag: i32,
-    /// JSON, unless it is the default.
-    pub retry_policy: Option<String>,
-}
-
-/// The next offset that a group will consume from a queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GroupOffset {
-    pub queue: QueueKey,
-    pub group: GroupId,
-    pub offset: QueueOffset,
-}
-
-/// A master, and the slaves that have followed it in its term. Empty if it has never had one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
-    pub term: u32,
-    /// Whether a slave has each message before it is acknowledged.
-    pub is_sync: bool,
-    /// By broker id. The master's is 0.
-    pub addresses: BTreeMap<u32, String>,
-}
-
-/// A log record that is not a message in a queue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    PutTopic(Arc<Topic>),
-    DeleteTopic {
-        id: TopicId,
-        name: Arc<str>,
-    },
-    PutGroup(Arc<Group>),
-    Offsets(Vec<GroupOffset>),
-    Defer(Deferral),
-    /// A deferred message has been delivered, by the record before this one, or dropped.
-    Finish(DeferredId),
-    /// A producer has been asked about a half message.
-    Checked(DeferredId),
-    /// A group whose offsets are kept is retired: the next group of its name gets its id.
-    DeleteGroup {
-        id: GroupId,
-        name: Arc<str>,
-        keep_offsets: bool,
-    },
-    /// The bits of `perm` that the broker takes from all its topics.
-    Withhold(u8),
-    Roster(Roster),
-}
-
-impl Change {
-    /// Whether it decides the fate of a message, and so waits for a required slave as one does.
-    pub fn awaits_slave(&self) -> bool {
-        matches!(self, Self::Defer(_) | Self::Finish(_))
-    }
-}
+use super::change::{Change, Group, Topic};
+use crate::message::{GroupId, TopicId};
+use crate::store::format::Tagged;
+use crate::store::format::v1::{self, Roster, stored_as};
 
 /// A copy shares all that it does not change, so each change can publish a new catalog.
 type SharedMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
@@ -172,7 +76,7 @@ impl<'de, T: Named + Deserialize<'de>> Deserialize<'de> for Table<T> {
 }
 
 /// All topics and groups.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     topics: Table<Topic>,
     groups: Table<Group>,
@@ -182,7 +86,14 @@ pub struct Catalog {
     /// The highest ids ever used. None is used twice.
     last_topic_id: u32,
     last_group_id: u32,
+    /// The names that a build must know in order to read this log. Empty while it is in format 1.
+    pub needed: BTreeSet<Arc<str>>,
 }
+
+stored_as!(
+    v1::Catalog<Table<Topic>, Table<Group>>,
+    Catalog { topics, groups, retired, withheld, roster, last_topic_id, last_group_id; needed }
+);
 
 impl Catalog {
     #[inline]
@@ -239,7 +150,22 @@ impl Catalog {
         GroupId(self.last_group_id + 1)
     }
 
+    /// The changes that add all of format 2 to a catalog that has only what format 1 can store.
+    pub(in crate::store) fn beyond_format_1(&self) -> impl Iterator<Item = Change> {
+        let names = self.needed.iter().map(|name| Change::Tagged(Tagged::required(name, &())));
+        let topics = self.topics().filter(|it| !it.extensions.is_empty()).cloned();
+        let groups = self.groups().chain(self.retired.by_name.values());
+        let groups = groups.filter(|it| !it.extensions.is_empty()).flat_map(|group| {
+            let (id, name) = (group.id, group.name.clone());
+            let retirement = Change::DeleteGroup { id, name, keep_offsets: true };
+            let is_retired = self.group_by_id(id).is_none();
+            [Change::PutGroup(group.clone())].into_iter().chain(is_retired.then_some(retirement))
+        });
+        names.chain(topics.map(Change::PutTopic)).chain(groups)
+    }
+
     pub fn apply(&mut self, change: &Change) {
+        self.needed.extend(change.needs().map(Arc::from));
         match change {
             Change::PutTopic(topic) => {
                 self.last_topic_id = self.last_topic_id.max(topic.id.0);
@@ -260,6 +186,7 @@ impl Catalog {
             Change::Withhold(bits) => self.withheld = *bits,
             Change::Roster(roster) => self.roster = roster.clone(),
             Change::Offsets(_) | Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
+            Change::Tagged(_) => {}
         }
     }
 }

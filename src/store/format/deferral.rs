@@ -15,23 +15,23 @@ pub enum Kind {
     Half,
 }
 
-/// Names a deferred message. Tickets of one kind sort in the order in which they fall due.
+/// Names a deferred message. Ids of one kind sort in the order in which they fall due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeferredId {
     pub kind: Kind,
     /// When a timer is delivered, or a half message first checked.
     pub due: Timestamp,
-    /// The log offset of the record that held it.
+    /// The log offset of its [`Deferral`].
     pub log_offset: LogOffset,
 }
 
 impl DeferredId {
-    /// No ticket of this kind sorts before it.
+    /// No id of this kind sorts before the result.
     pub fn first(kind: Kind) -> Self {
         Self { kind, due: Timestamp(0), log_offset: LogOffset(0) }
     }
 
-    /// Every ticket of this kind sorts before it.
+    /// Every id of this kind sorts before the result.
     pub fn end(kind: Kind) -> Self {
         Self { kind, due: Timestamp(u64::MAX), log_offset: LogOffset(u64::MAX) }
     }
@@ -45,7 +45,7 @@ pub struct EncodedMessage {
 }
 
 impl EncodedMessage {
-    /// The record says when it was held, for those who look it up meanwhile.
+    /// The record says when it was deferred, for those who look it up meanwhile.
     pub fn of(topic: TopicId, draft: &Draft, now: Timestamp) -> Self {
         let mut record = Vec::with_capacity(draft.encoded_len());
         draft.encode(&mut record);
@@ -57,13 +57,13 @@ impl EncodedMessage {
         Record::parse(&self.record)
     }
 
-    /// The memory that it takes.
+    /// The memory that the message takes.
     pub fn weight(&self) -> usize {
         self.record.len() + OVERHEAD_BYTES
     }
 }
 
-/// The log record that holds a message back.
+/// The log record that defers a message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deferral {
     pub kind: Kind,
@@ -75,10 +75,4 @@ impl Deferral {
     pub fn deferred_id(&self, log_offset: LogOffset) -> DeferredId {
         DeferredId { kind: self.kind, due: self.due, log_offset }
     }
-}
-
-/// All the pending tickets from some ticket up to `end`, in any order.
-pub struct Listing {
-    pub deferred_ids: Vec<DeferredId>,
-    pub end: DeferredId,
 }

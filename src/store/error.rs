@@ -1,0 +1,20 @@
+//! How the store says that a read has failed, or that a file is damaged.
+
+use std::fmt::Display;
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the message has expired")]
+    Expired,
+    /// The entry that was read is out of date. Reading it again will do.
+    #[error("the index was damaged, and is being corrected")]
+    Healed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub(super) fn damaged(path: &str, problem: impl Display) -> io::Error {
+    let cure = "`ringmq store repair` keeps all that is intact, and says what is lost";
+    io::Error::new(io::ErrorKind::InvalidData, format!("{path} {problem}; {cure}"))
+}

@@ -1,0 +1,13 @@
+//! The types that are on the disk, in postcard's encoding. docs/disk-format.md defines the formats.
+//!
+//! Postcard stores no names, so **no type in this folder ever changes**. What is new is [`Tagged`].
+
+mod deferral;
+mod places;
+pub mod v1;
+mod v2;
+
+pub use self::deferral::{Deferral, DeferredId, EncodedMessage, Kind};
+pub use self::places::{Entry, MAX_OFFSET, Position};
+pub use self::v2::{FORMAT_2, KNOWN, Tagged, Unreadable};
+pub(super) use self::v2::{check_version, encode};

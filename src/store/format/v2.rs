@@ -1,0 +1,69 @@
+//! Format 2 adds one thing to format 1: a value with a name, which says itself what a build that
+//! does not know the name must do. Record kinds, fields and checkpoint sections are all such values.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// The name that everything of format 2 needs.
+pub const FORMAT_2: &str = "format-2";
+/// The required record kinds and fields that this build reads. A slave tells its master this list.
+pub const KNOWN: &[&str] = &[FORMAT_2];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tagged {
+    pub name: Arc<str>,
+    /// A build that does not know the name must refuse the store. Otherwise it skips the value.
+    pub is_required: bool,
+    pub value: Bytes,
+}
+
+impl Tagged {
+    pub fn required(name: &str, value: &impl Serialize) -> Self {
+        Self { name: name.into(), is_required: true, value: encode(value).into() }
+    }
+
+    pub fn optional(name: &str, value: &impl Serialize) -> Self {
+        Self { is_required: false, ..Self::required(name, value) }
+    }
+
+    pub(in crate::store) fn check(
+        &self,
+        what: &'static str,
+        known: &[&str],
+    ) -> Result<(), Unreadable> {
+        let is_unknown = self.is_required && !known.contains(&&*self.name);
+        if is_unknown { Err(Unreadable::Unknown(what, self.name.clone())) } else { Ok(()) }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("cannot be decoded")]
+    Malformed,
+    #[error("has the {0} {1:?}, which only a later release can read")]
+    Unknown(&'static str, Arc<str>),
+}
+
+impl From<postcard::Error> for Unreadable {
+    fn from(_: postcard::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("the disk has no type that postcard lacks")
+}
+
+pub fn check_version(path: &str, version: u32) -> io::Result<()> {
+    if matches!(version, 1 | 2) {
+        return Ok(());
+    }
+    let message = format!(
+        "{path} has format version {version}, and this build reads versions 1 and 2; \
+         run the release that wrote it, or a later one"
+    );
+    Err(io::Error::new(io::ErrorKind::Unsupported, message))
+}
