@@ -13,6 +13,7 @@ mod ledger;
 mod model;
 mod policy;
 mod process;
+mod queues;
 mod replicas;
 mod run;
 mod scenes;

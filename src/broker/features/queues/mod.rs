@@ -23,6 +23,8 @@ mod partition;
 mod pull;
 mod queue;
 mod stats;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::time::Instant;

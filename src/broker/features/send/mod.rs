@@ -6,6 +6,8 @@
 mod deferred;
 mod rules;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

@@ -1,0 +1,80 @@
+//! The log and the store's threads, as far as shards have to do with them.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use fastrand::Rng;
+use ringmq::broker::Now;
+use ringmq::broker::features::replication::{Mode, Output, Replicator, Settings};
+use ringmq::message::{QueueKey, QueueOffset};
+use ringmq::store::commit_log::{Effect, Writer};
+use ringmq::store::replica::ReplicaState;
+use ringmq::store::{FlushMode, Opened, Reader, Report};
+
+use super::World;
+use crate::disk::SimulatedDisk;
+use crate::store_threads::StoreThreads;
+use crate::verdict::Verdict;
+
+pub struct Log {
+    pub writer: Writer,
+    pub reader: Reader,
+    pub threads: StoreThreads,
+    replicator: Replicator<()>,
+    reports: VecDeque<Report>,
+    /// Commits and answers that the log has yet to post.
+    pub outputs: VecDeque<Output<()>>,
+    pub minimums: VecDeque<Vec<(QueueKey, QueueOffset)>>,
+}
+
+impl Log {
+    pub fn new(mut opened: Opened, flush: FlushMode, now: Instant) -> Verdict<Self> {
+        let settings = Settings { mode: Mode::Async, flush, memory_bytes: 1 << 20 };
+        let replicator = Replicator::new(&mut opened, ReplicaState::default(), settings, now)?;
+        let Opened { writer, indexer, maintenance, reader, .. } = opened;
+        let threads = StoreThreads::new(indexer, maintenance, now);
+        let (reports, outputs, minimums) = Default::default();
+        Ok(Self { writer, reader, threads, replicator, reports, outputs, minimums })
+    }
+
+    /// Completes one operation of the disk. False if none was in flight.
+    pub(super) fn write(&mut self, world: &mut World, now: Instant) -> Verdict<bool> {
+        let World { disk, random, messages, .. } = world;
+        let (mut effects, mut has_worked) = (Vec::new(), false);
+        if let Some((id, result)) = disk.complete(random) {
+            self.writer.complete(id, result, now, &mut effects)?;
+            has_worked = true;
+        }
+        self.writer.poll(now, &mut effects);
+        has_worked |= !effects.is_empty();
+        for effect in effects {
+            match effect {
+                Effect::Io(io) => disk.submit(io),
+                Effect::Commit(commit) => {
+                    messages.commit(&commit)?;
+                    self.replicator.written(commit, now);
+                }
+                Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
+                Effect::Index(frames) => self.threads.index_later(frames),
+                Effect::Prepare(request) => self.threads.prepare(request),
+            }
+        }
+        self.replicator.poll(now);
+        self.outputs.extend(self.replicator.outputs.drain(..));
+        Ok(has_worked)
+    }
+
+    pub fn maintain(&mut self, disk: &SimulatedDisk, random: &mut Rng, now: Now) -> Verdict<bool> {
+        let clocks = (now.instant, now.wall);
+        let has_worked = self.threads.maintain((disk, random), clocks, &mut self.reports)?;
+        for report in self.reports.drain(..) {
+            match report {
+                Report::Segment(segment) => self.writer.next_segment(segment, now.wall),
+                Report::Admission(admission) => self.writer.admit(admission, now.wall),
+                Report::EndSegment(base) => self.writer.end_segment(base),
+                Report::Minimums(minimums) => self.minimums.push_back(minimums),
+            }
+        }
+        Ok(has_worked)
+    }
+}
