@@ -16,7 +16,7 @@ use super::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
 use super::features::deferred::DeferredCommand;
 use super::features::owners::Owners;
 use super::features::queues::{MessageRef, QueueStats, Queues, Request, Reset, Update};
-use super::features::replication::{Hello, Progress, Replicator, Role, SlaveState, Welcome};
+use super::features::replication::{self, Progress, Replicator, Role, SlaveState};
 use super::features::traffic::{CounterKey, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
 use crate::metrics::Measurements;
@@ -24,7 +24,7 @@ use crate::net::listener::Permit;
 use crate::net::tls_session::TlsSession;
 use crate::runtime::inbox::Inbox;
 use crate::store::catalog::{Change, GroupOffset};
-use crate::store::commit_log::{Batch, Placed, Refused, Segment, Shipment, Unindexed, Writer};
+use crate::store::commit_log::{Batch, Placed, Refused, Segment, Unindexed, Writer};
 use crate::store::deferred::DeferredStore;
 use crate::store::replica::{Cursor, Outline, ReplicaState};
 use crate::store::{Applied, Reader};
@@ -120,21 +120,11 @@ pub enum LogEvent {
     /// With a random id for the run of frames that a promoted node writes.
     ChangeRole(ReplicaState, u64),
 
-    // A master's side of replication.
-    /// With the offset at which the retained log starts.
-    Welcome(Arc<Hello>, LogOffset, Responder<Welcome>),
-    CheckId(Arc<Hello>, Responder<Result<(), String>>),
-    Admit(PeerId, Arc<Hello>, Responder<Result<(), String>>),
+    Replication(replication::Command),
     Fetch(Caller, Cursor),
     Confirm(Caller, Progress),
-    SlaveLeft(PeerId),
     /// Takes no more messages, and answers once the slaves have all the others.
     Leave(Responder<()>),
-
-    // A slave's side.
-    Resume(Welcome, Responder<Progress>),
-    /// Frames from the master of this term.
-    Copy(u32, Shipment),
     /// Answers once the log has all that it will ever have of the terms before this one.
     Fence(u32, Responder<()>),
 

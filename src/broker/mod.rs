@@ -80,6 +80,17 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    fn node(&self) -> replication::NodeConfig {
+        replication::NodeConfig {
+            name: self.name.clone(),
+            address: self.route_address(),
+            name_servers: self.name_servers.join(";"),
+            id: self.id,
+            mode: self.replication,
+            flush: self.store.flush,
+        }
+    }
+
     /// The `host:port` under which name servers list this broker.
     fn route_address(&self) -> String {
         match &self.advertised_name {

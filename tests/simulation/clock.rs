@@ -221,7 +221,7 @@ fn a_slave_that_copies_it_all_in_one_write_finds_the_same_and_expires_it() {
     let (mut master, mut slave) = (Node::new(), Node::empty());
     let times = through_a_wrong_clock(&mut master, 10);
     let (start, reader) = (slave.store.outline.end.offset, &master.store.reader);
-    let frames = reader.load(Cursor::at(start), reader.indexed()).unwrap().bytes.into();
+    let frames = reader.fetch(Cursor::at(start), reader.indexed()).unwrap().bytes.into();
     slave.wall = master.wall;
     slave.store.writer.copy(Shipment { frames, next_segment_bytes: SEGMENT_BYTES });
     slave.settle();

@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::response::{Response, Served};
 use crate::broker::api::Peer;
-use crate::broker::features::replication::{Progress, Report, Role, SlaveState};
+use crate::broker::features::replication::{Hello, Progress, Report, Request, Role, SlaveState};
 use crate::broker::services::replication::ReplicationService;
+use crate::client;
 use crate::message::LogOffset;
 use crate::protocol::{Command, Refusal, RequestCode as Code};
 use crate::store::replica::Cursor;
@@ -25,30 +26,47 @@ pub fn is_for_replication(code: Code, replication: &ReplicationService) -> bool 
     let is_deletion = matches!(code, Code::DELETE_TOPIC | Code::DELETE_GROUP);
     code == Code::HA_STATUS
         || code.is_between_replicas()
-        || (is_deletion && replication.role() == Role::Slave)
+        || (is_deletion && replication.role.is_slave())
 }
 
 pub async fn serve(replication: &ReplicationService, peer: &Peer, request: &Command<'_>) -> Served {
+    replication.check_is_open()?;
     let done = |()| Response::default();
+    let ask = async |request| replication.request(request).await.map(drop);
     Ok(match request.code() {
         Code::REPLICA_STATE => Response::json(replication.report().await),
         Code::HA_STATUS => ha_status(&replication.report().await),
         Code::FOLLOW => {
-            Response::json(replication.welcome(peer, request.json_body("a greeting")?).await?)
+            let mut hello: Hello = request.json_body("a greeting")?;
+            hello.address = hello.long_address.take().unwrap_or(hello.address);
+            Response::json(replication.greet(peer, hello).await?)
         }
-        Code::SNAPSHOT => Response::json(&replication.gather_seed(peer).await?.manifest),
+        Code::SNAPSHOT => Response::json(&replication.snapshot(peer).await?.manifest),
         Code::SNAPSHOT_PIECE => {
             let (part, position) = (request.int("part")?, request.int("position")?);
-            Response::body(replication.seed_piece(peer, part, position).await?)
+            Response::body(replication.piece(peer, part, position).await?)
         }
         Code::HAND_OVER_OFFSETS => {
-            done(replication.take_over(peer, request.json_body("a list of offsets")?).await?)
+            done(replication.take_offsets(peer, request.json_body("a list of offsets")?).await?)
         }
-        Code::FENCE => Response::json(replication.fence(request.int("term")?).await?),
-        Code::PROMOTE => done(replication.promote(request.int("term")?).await?),
-        Code::RETIRE => done(replication.retire(request.int("id")?).await?),
-        Code::DELETE_TOPIC | Code::DELETE_GROUP => {
-            done(replication.pass_deletion_on(request).await?)
+        Code::FENCE => {
+            ask(Request::Fence(request.int("term")?)).await?;
+            Response::json(replication.report().await)
+        }
+        Code::PROMOTE => done(ask(Request::Promote(request.int("term")?)).await?),
+        Code::RETIRE => {
+            let id = request.int("id")?;
+            done(
+                ask(Request::Retire(id))
+                    .await
+                    .inspect(|()| tracing::info!("retired slave {id}"))?,
+            )
+        }
+        code @ (Code::DELETE_TOPIC | Code::DELETE_GROUP) => {
+            let fields = ["topic", "groupName", "cleanOffset"].into_iter();
+            let fields = fields.filter_map(|name| Some((name, request.text(name).ok()?)));
+            let deletion = client::request::Request::new(code);
+            done(replication.pass_on(&fields.fold(deletion, |it, (k, v)| it.field(k, v))).await?)
         }
         code => return Err(Refusal::unsupported(code)),
     })

@@ -2,7 +2,6 @@
 
 mod prepared;
 mod running;
-mod seeding;
 mod storage;
 mod threads;
 
@@ -26,7 +25,7 @@ use super::services::health::Health;
 use super::services::lookups::LookupService;
 use super::services::membership::MembershipService;
 use super::services::registration::Registrar;
-use super::services::replication::{self, ReplicationService};
+use super::services::replication::{self, SlaveOffsetService};
 use super::services::role::RoleService;
 use super::services::scrape::Scraper;
 use super::threads::control;
@@ -44,12 +43,12 @@ impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread. The broker's
     /// other threads end with the process.
     pub async fn start(prepared: Prepared, limit: &ConnectionLimit) -> io::Result<(Self, Running)> {
-        let Prepared { config, listeners, store, pace, replica } = prepared;
-        let (config, identity) = (Arc::new(config), watch::Sender::new(Identity::from(&replica.1)));
+        let Prepared { config, listeners, store, pace, replica: (disk, state) } = prepared;
+        let identity = watch::Sender::new(Identity::from(&state));
         let role = RoleWatch(identity.subscribe());
-        let parts = Parts::of(store, replica.1.clone(), &config)?;
-        let (ends, storage) = threads::start(&config, parts, (replica.0.clone(), pace), &role)?;
-        announce(&config, &replica.1);
+        let parts = Parts::of(store, state.clone(), &config)?;
+        let (ends, storage) = threads::start(&config, parts, (disk.clone(), pace), &role)?;
+        announce(&config, &state);
 
         let (shards, log, scheduler) = (ends.shards, ends.log, ends.scheduler);
         let published = Published::of(&ends.catalog);
@@ -79,15 +78,15 @@ impl Broker {
         );
         let deferred =
             DeferredService::new(config.clone(), scheduler.clone(), ends.timer_stats, role.clone());
-        let handles = replication::Handles {
+        let offsets = SlaveOffsetService {
             config: config.clone(),
             catalog: catalog.clone(),
-            lookups: lookups.clone(),
-            registrar: registrar.clone(),
             shards: shards.clone(),
-            log: log.clone(),
-            progress: ends.progress,
-            slave_offsets: ends.slave_offsets,
+            role: role.clone(),
+            disk,
+            committed: ends.slave_offsets,
+            table: Default::default(),
+            saving: Default::default(),
         };
         let (reopen, reopenings) = mpsc::unbounded_channel();
         let roles = RoleService {
@@ -100,7 +99,7 @@ impl Broker {
             log: log.clone(),
             scheduler: scheduler.clone(),
         };
-        let replication = ReplicationService::new(replica, roles, handles);
+        let replication = replication::start(state, offsets.into(), roles, ends.progress).await?;
 
         let applications = Rc::new(Applications {
             config: config.clone(),
@@ -132,10 +131,6 @@ impl Broker {
             replication.clone(),
         ));
 
-        if role.check_is_master().is_ok() {
-            catalog.create_built_ins().await.map_err(io::Error::other)?;
-            replication.update_roster().await.map_err(io::Error::other)?;
-        }
         let (mut acceptors, accepted) = (Vec::new(), Rc::default());
         for socket in listeners {
             let listener = Listener::new(socket, limit.clone(), config.security.trusted_proxies())?;
@@ -147,7 +142,7 @@ impl Broker {
             )));
         }
         catalog.warn_of_permission();
-        replication.join_replicas().await;
+        replication.may_register.notified().await;
         registrar.start();
         registrar.settled().await;
 
@@ -167,7 +162,7 @@ impl Broker {
             shards: shards.clone(),
             log: log.clone(),
             role,
-            upstream: replication.upstream(),
+            replication: replication.clone(),
             reading: Arc::default(),
         });
         let control = ends.control;

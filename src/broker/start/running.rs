@@ -66,7 +66,7 @@ impl Running {
         scheduler.ask(SchedulerEvent::Stop).await;
         self.catalog.close().await;
         handles.shards.ask(ShardEvent::Finish).await;
-        self.replication.save_slave_offsets().await;
+        self.replication.offsets.save().await;
         handles.log.post(LogEvent::Close);
         threads.close(Closing::WithCheckpoint).await;
     }

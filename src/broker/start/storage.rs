@@ -6,7 +6,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::prepared::open_store;
 use crate::broker::Config;
 use crate::broker::api::{Caller, Error};
 use crate::broker::features::owners::Owners;
@@ -17,7 +16,7 @@ use crate::broker::inboxes::{
 };
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::lookups::LookupService;
-use crate::broker::services::replication::discovery::Discovery;
+use crate::broker::services::replication::open_store;
 use crate::broker::threads::store::{self, Channels, Closing, StoreThreads};
 use crate::store::catalog::Catalog;
 use crate::store::commit_log::Writer;
@@ -94,8 +93,7 @@ impl Storage {
         self.channels.clear();
         jobs.try_iter().for_each(|job| shards.reply(job.caller.answer(Error::store_is_closed())));
 
-        let discovery = Discovery::of(config).map_err(io::Error::other)?;
-        let (opened, state) = open_store(&self.disk, config, &discovery, waiting).await?;
+        let (opened, state) = open_store(&self.disk, config, waiting).await?;
         let parts = Parts::of(opened, state.clone(), config)?;
         // Each thread has its part before another can send it anything of the new log.
         catalog.replace(parts.control);

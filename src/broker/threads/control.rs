@@ -78,13 +78,13 @@ pub async fn run(
                 let (applications, membership) = (applications.clone(), membership.clone());
                 spawn(async move {
                     applications.disconnected(peer);
-                    replication.slave_left(peer);
+                    replication.disconnected(peer);
                     membership.disconnected(peer);
                 });
             }
             ControlEvent::ColdFetch(caller, from, written) => {
                 spawn(async move {
-                    let answer = replication.load(&caller.peer, from, written).await;
+                    let answer = replication.fetch(&caller.peer, from, written).await;
                     shards
                         .reply(caller.answer(answer.map_or_else(Answer::Failed, Answer::Fetched)));
                 });

@@ -187,7 +187,6 @@ impl Log {
 
     fn handle(&mut self, event: LogEvent, Now { instant: now, wall }: Now) {
         let Self { writer, replicator, .. } = self;
-        let link = |caller: &Caller| caller.peer.id;
         match event {
             LogEvent::Segment(segment) => writer.next_segment(segment, wall),
             LogEvent::Admission(admission) => writer.admit(admission, wall),
@@ -206,23 +205,15 @@ impl Log {
                 }
                 replicator.change_role(state, run_id, writer, now)
             }
-            LogEvent::Welcome(hello, start, to) => _ = to.send(replicator.welcome(&hello, start)),
-            LogEvent::CheckId(hello, to) => _ = to.send(replicator.check_id(&hello)),
-            LogEvent::Admit(link, hello, to) => _ = to.send(replicator.admit(link, &hello, now)),
-            LogEvent::Fetch(caller, from) => replicator.fetch(link(&caller), from, caller, now),
+            LogEvent::Replication(command) => replicator.command(command, writer, now),
+            LogEvent::Fetch(caller, from) => replicator.fetch(caller.peer.id, from, caller, now),
             LogEvent::Confirm(caller, progress) => {
-                replicator.confirm(link(&caller), &progress, caller, now)
+                replicator.confirm(caller.peer.id, &progress, caller, now)
             }
-            LogEvent::SlaveLeft(link) => replicator.left(link),
             LogEvent::Leave(to) => {
                 replicator.leave(writer, now);
                 self.leaving = Some(to);
             }
-            LogEvent::Resume(welcome, to) => {
-                replicator.resume(&welcome, writer);
-                _ = to.send(replicator.progress(writer));
-            }
-            LogEvent::Copy(term, shipment) => replicator.copy(term, shipment, writer),
             LogEvent::Fence(term, to) => {
                 replicator.fence(term, writer);
                 self.fencing.push(to);

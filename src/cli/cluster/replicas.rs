@@ -1,17 +1,13 @@
 //! `ringmq cluster replicas`: each broker's master and slaves, with their terms and their lag.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tokio::time::sleep;
 
-use crate::broker::features::replication::{Report, Role, promotion};
-use crate::broker::services::replication::discovery::{Discovery, report_of};
+use crate::broker::features::replication::{Report, Role, election};
+use crate::broker::services::replication::discovery::Discovery;
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{grouped, listing};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The replicas of the broker of this name.
 pub fn discovery(session: &Session, name: &str) -> Outcome<Discovery> {
@@ -26,23 +22,6 @@ pub fn discovery(session: &Session, name: &str) -> Outcome<Discovery> {
     )?)
 }
 
-/// Whether the node at `address` reaches a state within `limit`.
-pub async fn await_state(
-    session: &Session,
-    address: &str,
-    limit: Duration,
-    is_reached: impl Fn(&Report) -> bool,
-) -> bool {
-    let until = Instant::now() + limit;
-    while !report_of(&session.client, address).await.is_ok_and(|report| is_reached(&report)) {
-        if until <= Instant::now() {
-            return false;
-        }
-        sleep(POLL_INTERVAL).await;
-    }
-    true
-}
-
 pub async fn list(session: Session) -> Outcome {
     let mut names = Vec::from_iter(session.brokers.iter().map(|it| &it.broker.name));
     names.dedup();
@@ -51,8 +30,9 @@ pub async fn list(session: Session) -> Outcome {
         let registered = session.brokers.iter().filter(|it| it.broker.name == *name);
         let mut expected =
             BTreeMap::from_iter(registered.map(|it| (it.broker.address.clone(), it.id)));
-        let nodes = discovery(&session, name)?.all(expected.keys().cloned()).await;
-        let roster = promotion::longest(&nodes).into_iter().flat_map(|it| &it.roster.addresses);
+        let nodes =
+            discovery(&session, name)?.search(expected.keys().cloned().collect(), None).await;
+        let roster = election::longest(&nodes).into_iter().flat_map(|it| &it.roster.addresses);
         expected.extend(roster.map(|(&id, address)| (address.clone(), id.into())));
         expected.retain(|address, _| nodes.iter().all(|node| !node.is_at(address)));
 

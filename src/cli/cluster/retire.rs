@@ -1,12 +1,13 @@
 //! `ringmq cluster retire`: takes a slave that is gone for good off its master's roster.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
 
-use super::replicas::{await_state, discovery};
-use crate::broker::features::replication::{Report, promotion};
+use super::replicas::discovery;
+use crate::broker::features::replication::{Report, election, promotion};
+use crate::broker::services::replication::discovery::report_of;
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::client::request::Request;
 use crate::protocol::{RequestCode, Status};
@@ -30,8 +31,8 @@ pub struct Retire {
 impl Retire {
     pub async fn run(self, session: Session) -> Outcome {
         let Self { broker, id } = self;
-        let nodes = discovery(&session, &broker)?.all([]).await;
-        let master = promotion::reigning(&nodes).ok_or_else(|| {
+        let nodes = discovery(&session, &broker)?.search(Vec::new(), None).await;
+        let master = election::reigning(&nodes).ok_or_else(|| {
             fail(format!(
                 "{broker} has no master that answers, and only a master can retire a slave; start \
                  it, or run `ringmq cluster promote`"
@@ -46,10 +47,15 @@ impl Retire {
         reply.ok().map_err(|error| fail(format!("cannot retire slave {id}: {error}")))?;
 
         // A promotion reads the roster from the slaves' own logs.
-        let knows = |it: &Report| !it.roster.addresses.contains_key(&id);
+        let knows = |it: Report| !it.roster.addresses.contains_key(&id);
         for slave in master.slaves.iter().filter(|it| it.id != id) {
-            if !await_state(&session, &slave.address, CATCH_UP, knows).await {
-                note(&format!("warning: slave {} has not yet copied the change", slave.id));
+            let until = Instant::now() + CATCH_UP;
+            while !report_of(&session.client, &slave.address).await.is_ok_and(knows) {
+                if until <= Instant::now() {
+                    note(&format!("warning: slave {} has not yet copied the change", slave.id));
+                    break;
+                }
+                tokio::time::sleep(promotion::ASK_EVERY).await;
             }
         }
         let address = master.roster.addresses.get(&id);

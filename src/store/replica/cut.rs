@@ -14,8 +14,8 @@ const DIRECTORY: &str = "cut";
 const TEMPORARY: &str = "cut/next.tmp";
 const COPY_BYTES: usize = 1 << 20;
 
-/// Makes the cut that `standing` asks for, if any. A checkpoint cannot be taken back, so one beyond
-/// the cut leaves the store in need of a seed. After a crash it can be repeated.
+/// Makes the cut that `state` asks for, if any. A checkpoint cannot be taken back, so one beyond
+/// the cut leaves the store in need of a snapshot. After a crash, the cut can be repeated.
 pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
     let Some(cut) = state.cut else { return Ok(()) };
     let headers = Header::read_all(disk)?;
@@ -36,7 +36,7 @@ pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
             }
         }
         _ => {
-            // The seed will have other messages at the offsets that were cut.
+            // The snapshot will have other messages at the offsets that were cut.
             disk.remove(OFFSETS_FILE)?;
             state.needs_snapshot = true;
         }

@@ -9,7 +9,7 @@ mod state;
 pub use self::cut::cut;
 pub use self::files::{OFFSETS_FILE, load, save};
 pub use self::shipping::{Cursor, Fetched, MAX_FETCH_BYTES};
-pub use self::snapshot::{Installer, Manifest, Snapshot, has_no_log};
+pub use self::snapshot::{Installer, Manifest, Snapshot, has_log};
 pub use self::state::{Cut, ReplicaState};
 pub use super::format::v1::History;
 pub use super::history::Outline;

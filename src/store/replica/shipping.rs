@@ -19,7 +19,7 @@ pub const MAX_FETCH_BYTES: usize = HUGE_PAGE - 2 * BLOCK;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     pub frame: LogOffset,
-    /// The bytes that it has of that frame, which is too large for one load.
+    /// The bytes that the slave has of that frame, which is too large for one fetch.
     pub skip: usize,
 }
 
@@ -40,7 +40,7 @@ pub struct Fetched {
 
 impl Reader {
     /// What follows `from`, which lies before `written`, within one segment.
-    pub fn load(&self, from: Cursor, written: LogOffset) -> Result<Fetched, ReadError> {
+    pub fn fetch(&self, from: Cursor, written: LogOffset) -> Result<Fetched, ReadError> {
         let (extent, following) = {
             let extents = self.segments.read();
             let extent = segment::containing(&extents, from.frame).ok_or(ReadError::Expired)?;
@@ -59,25 +59,25 @@ impl Reader {
             let (path, byte) = self.log.place_of(from.frame);
             damaged(&path, format_args!("has no intact frame at byte {byte}"))
         })?;
-        let mut load = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: following };
+        let mut fetched = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: following };
         while from.skip == 0
-            && let Some(header) = header_at(load.next.frame)
+            && let Some(header) = header_at(fetched.next.frame)
             && let Some(frame) = window.get(&(header.offset..header.payload().end))
         {
-            load.bytes.extend_from_slice(frame);
-            load.next = Cursor::at(header.next());
+            fetched.bytes.extend_from_slice(frame);
+            fetched.next = Cursor::at(header.next());
         }
-        if load.bytes.is_empty() {
+        if fetched.bytes.is_empty() {
             let rest = first.payload().end;
             let start = from.frame + (from.skip as u64).min(rest - from.frame - 1);
             let piece = start..rest.min(start + MAX_FETCH_BYTES as u64);
-            load.bytes.extend(self.log.read(&piece, None)?.get(&piece).unwrap_or_default());
-            load.next = match piece.end {
+            fetched.bytes.extend(self.log.read(&piece, None)?.get(&piece).unwrap_or_default());
+            fetched.next = match piece.end {
                 end if end == rest => Cursor::at(first.next()),
                 end => Cursor { skip: (end - from.frame) as usize, ..from },
             };
         }
-        Ok(load)
+        Ok(fetched)
     }
 
     /// The frames up to `end` that no header calls committed, and that wait for a slave or may

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::shipping::MAX_FETCH_BYTES;
-use super::state::ReplicaState;
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
@@ -21,7 +20,7 @@ use crate::store::{deferred, folders, rebuild, reserve};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Kind {
-    /// Its bytes are those after the header.
+    /// The part's bytes are those after the segment's header.
     Segment {
         base: LogOffset,
         size: u64,
@@ -58,12 +57,12 @@ impl Manifest {
 pub struct Snapshot {
     pub manifest: Manifest,
     checkpoint: Vec<u8>,
-    /// Open, so that later checkpoints cannot take them away.
-    held: Vec<(u64, Arc<dyn File>)>,
+    /// The files of deferred messages. They are open, so that later checkpoints cannot remove them.
+    files: Vec<(u64, Arc<dyn File>)>,
 }
 
 impl Snapshot {
-    /// It fails if a checkpoint overtakes it. Another try will do.
+    /// Fails if a new checkpoint comes meanwhile. Another try will do.
     pub fn gather(reader: &Reader) -> Result<Self, ReadError> {
         let (disk, log) = (&*reader.disk, reader.identity);
         let position = Position::start_of(LogOffset(0));
@@ -78,17 +77,17 @@ impl Snapshot {
             kind: Kind::Segment { base, size: next - base },
             bytes: next.min(end) - (base + BLOCK as u64),
         }));
-        let mut held = Vec::new();
+        let mut files = Vec::new();
         for number in checkpoint.deferred.files() {
             let file = disk.open(&deferred::path(number), Access::Read)?;
             parts.push(Part { kind: Kind::Deferred { number }, bytes: file.size()? });
-            held.push((number, file));
+            files.push((number, file));
         }
         let (format_version, checkpoint) = checkpoint.encode();
         parts.push(Part { kind: Kind::Checkpoint, bytes: checkpoint.len() as u64 });
         let (log_id, salt) = (log.id, log.salt.0);
         let manifest = Manifest { format_version, log_id, salt, parts };
-        Ok(Self { manifest, checkpoint, held })
+        Ok(Self { manifest, checkpoint, files })
     }
 
     /// The next bytes of a part.
@@ -103,7 +102,7 @@ impl Snapshot {
                 reader.log.read(&range, None)?.get(&range).unwrap_or_default().into()
             }
             Kind::Deferred { number } => {
-                let (mut bytes, mut files) = (vec![0; length], self.held.iter());
+                let (mut bytes, mut files) = (vec![0; length], self.files.iter());
                 let (_, file) = files.find(|it| it.0 == number).expect("each is opened");
                 file.read_at(&mut bytes, position)?;
                 bytes
@@ -113,13 +112,13 @@ impl Snapshot {
     }
 }
 
-/// Whether the directory has never had a log.
-pub fn has_no_log(disk: &dyn Disk) -> io::Result<bool> {
+/// Whether the directory has ever had a log.
+pub fn has_log(disk: &dyn Disk) -> io::Result<bool> {
     let is_empty = |folder| list_numbered(disk, folder).map(|numbers| numbers.is_empty());
-    Ok(is_empty(segment::DIRECTORY)? && is_empty(checkpoint::DIRECTORY)?)
+    Ok(!is_empty(segment::DIRECTORY)? || !is_empty(checkpoint::DIRECTORY)?)
 }
 
-/// The slave's side. Its standing says that it needs a seed until this has finished.
+/// The slave's side. The replica state must ask for a snapshot until the installer has finished.
 pub struct Installer {
     disk: Arc<dyn Disk>,
     manifest: Manifest,
@@ -144,9 +143,15 @@ impl Installer {
         Ok(sowing)
     }
 
-    /// The part and the position to [`read`](Seed::read) next, until all is there.
+    /// The part and the position to [`read`](Snapshot::read) next, until all is there.
     pub fn wanted(&self) -> Option<(usize, u64)> {
         (self.part < self.manifest.parts.len()).then_some((self.part, self.position))
+    }
+
+    /// The bytes that have been written, and those of the whole snapshot.
+    pub fn progress(&self) -> [u64; 2] {
+        let done = self.manifest.parts[..self.part].iter().map(|part| part.bytes);
+        [done.sum::<u64>() + self.position, self.manifest.bytes()]
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -195,17 +200,13 @@ impl Installer {
         self.open_part()
     }
 
-    /// `owed` is where the master's log ends.
-    pub fn finish(self, state: &mut ReplicaState, catch_up_to: LogOffset) -> io::Result<()> {
+    pub fn finish(self) -> io::Result<()> {
         let disk = &*self.disk;
         let checkpoint = Checkpoint::decode(self.manifest.format_version, &self.checkpoint)
             .map_err(|problem| invalid(&format!("the master's checkpoint {problem}")))?;
         [segment::DIRECTORY, deferred::DIRECTORY].iter().try_for_each(|it| disk.sync_dir(it))?;
         Checkpoints::default().save(disk, &checkpoint)?;
-        rebuild::arrange(disk)?;
-        *state =
-            ReplicaState { needs_snapshot: false, has_copied: true, catch_up_to, ..state.clone() };
-        state.save(disk)
+        rebuild::arrange(disk)
     }
 }
 

@@ -1,5 +1,5 @@
 //! A node's place among the replicas of its broker. A master that has never been anything else
-//! has no file for it.
+//! has no file for its state.
 
 use std::io;
 
@@ -16,25 +16,25 @@ const FILE: &str = "replica";
 pub struct Cut {
     pub from: LogOffset,
     pub to: LogOffset,
-    /// Of its last frame. It tells this cut from another at the same offset.
+    /// The run of the last frame that is cut. It tells this cut from another at the same offset.
     pub run_id: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicaState {
-    /// The `--id` that it was last started with, and the id that it has. A master's is 0.
+    /// The `--id` that the node was last started with, and the id that it has. A master's is 0.
     #[serde(rename = "flag")]
     pub configured_id: u32,
     pub id: u32,
-    /// The highest term that it has heard of. It follows no master of a lower one.
+    /// The highest term that the node has heard of. It follows no master of a lower one.
     pub term: u32,
-    /// The last term in which it was the master.
+    /// The last term in which the node was the master.
     pub led: u32,
-    /// Its log has been matched with a master's, and it has written none of its own since.
+    /// The log has been matched with a master's, and the node has written no frame of its own since.
     pub has_copied: bool,
-    /// Its log ended in frames of its own when it was promoted, which perhaps no slave has.
+    /// At the promotion, the log ended in the node's own frames, which perhaps no slave has.
     pub had_own_tail: bool,
-    /// It may once have confirmed the log up to here, which a cut or a new seed has taken away.
+    /// The node may once have confirmed the log up to here, before a cut or a snapshot removed that.
     #[serde(rename = "owed")]
     pub catch_up_to: LogOffset,
     /// What a start does before it opens the store, in this order.

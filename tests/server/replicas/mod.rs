@@ -63,11 +63,11 @@ impl Site {
     }
 }
 
-/// `Null` while it restarts.
+/// `Null` while the node is down, or has closed its store.
 fn state(node: &Server) -> Value {
     let reply = Client::try_connect(node.launch.broker_address())
         .and_then(|mut client| client.try_call(Request::new(30_010)));
-    reply.map_or(Value::Null, |reply| reply.json())
+    reply.ok().filter(|it| it.head.code != 14).map_or(Value::Null, |reply| reply.json())
 }
 
 /// Waits until the slave has confirmed the master's whole log.

@@ -7,7 +7,7 @@ use ringmq::runtime::buffers::BLOCK;
 use ringmq::store::replica::Cursor;
 
 use super::cluster::Cluster;
-use super::master::ID_IS_TAKEN;
+use super::driver::ID_IS_TAKEN;
 use super::node::{Life, Node};
 use super::process::Process;
 use crate::verdict::{Verdict, ensure};
@@ -33,6 +33,8 @@ impl Cluster {
         ensure!(ids.len() == self.nodes.len(), "two nodes share one of the ids {ids:?}");
         for at in 0..self.nodes.len() {
             ensure!(self.process(at).shows_all(&self.world), "node {at} hides messages");
+            let offsets = self.nodes[at].offsets.all();
+            ensure!(offsets.is_empty(), "node {at} never hands over {offsets:?}");
             compare(self.process(master), self.process(at))?;
         }
         // Each start checks the catalog, the offsets and all messages against the one lineage.
@@ -106,7 +108,7 @@ impl Cluster {
         let term = self.nodes[master].state.term;
         let is_in_place = |(at, node): (usize, &Node)| match &node.life {
             _ if node.state.term != term || (at == master) != (node.state.id == 0) => false,
-            Some(Life { follower: Some(it), .. }) => it.master == master && it.is_following(),
+            Some(Life { link: Some(it), .. }) => it.master == master && it.has_resumed,
             _ => at == master,
         };
         self.nodes.iter().enumerate().all(is_in_place)
@@ -119,7 +121,7 @@ fn compare(master: &Process, slave: &Process) -> Verdict {
     let start = master.reader.log_start().max(slave.reader.log_start());
     let (mut from, end) = (Cursor::at(start + BLOCK as u64), master.extent.written.offset);
     while from.frame < end {
-        let (ours, theirs) = (master.reader.load(from, end)?, slave.reader.load(from, end)?);
+        let (ours, theirs) = (master.reader.fetch(from, end)?, slave.reader.fetch(from, end)?);
         ensure!(ours.bytes == theirs.bytes, "the frames from {from:?} on differ");
         from = ours.next;
     }

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq::broker::features::replication::{Mode, Report, Role};
-use ringmq::message::Timestamp;
+use ringmq::broker::features::replication::{Mode, Report, Role, SlaveOffset};
+use ringmq::message::{QueueKey, QueueOffset, Timestamp, TopicId};
 use ringmq::store::commit_log::max_append_bytes;
 use ringmq::store::shortage::Shortage;
 use ringmq::store::{Config, FlushMode};
@@ -12,7 +12,7 @@ use ringmq::store::{Config, FlushMode};
 use super::model::Model;
 use super::network::Network;
 use super::node::Node;
-use super::operator::Promotion;
+use super::operator::Operation;
 use crate::disk::{Ignored, SimulatedDisk};
 use crate::policy::Policy;
 use crate::run::random_config;
@@ -26,18 +26,20 @@ pub const OPERATOR: usize = usize::MAX;
 type Party = fn(&mut Cluster, usize) -> Verdict<bool>;
 
 /// Those that a prompt node needs, and the largest share of the turns that each may get.
-const PARTIES: [(Party, usize); 11] = [
+const PARTIES: [(Party, usize); 13] = [
     (Cluster::start, 3),
     (Cluster::step, 4),
     (Cluster::complete, 16),
     (Cluster::keep_up, 6),
-    (Cluster::take_request, 10),
-    (Cluster::admit, 6),
+    (Cluster::take_call, 10),
     (Cluster::send_reply, 10),
     (Cluster::take_reply, 10),
-    (Cluster::follow, 10),
-    (Cluster::watch, 1),
-    (Cluster::promote, 4),
+    (Cluster::take_event, 6),
+    (Cluster::finish_search, 3),
+    (Cluster::tell_progress, 8),
+    (Cluster::tick, 3),
+    (Cluster::drive, 20),
+    (Cluster::promote, 6),
 ];
 
 /// All but the nodes.
@@ -70,10 +72,10 @@ impl World {
 pub struct Cluster {
     pub world: World,
     pub nodes: Vec<Node>,
-    pub promotion: Option<Promotion>,
+    pub promotion: Option<Operation>,
     /// Nodes that stay down, by their bits.
-    held_down: u8,
-    /// The master tends to fail just as a slave starts to catch up after a seed or a cut.
+    kept_down: u8,
+    /// The master tends to fail just as a slave starts to catch up after a snapshot or a cut.
     is_spiteful: bool,
     /// What the disks of those that began as slaves ignore.
     ignored: Option<Ignored>,
@@ -104,7 +106,7 @@ impl Cluster {
             world,
             nodes,
             promotion: None,
-            held_down: 0,
+            kept_down: 0,
             is_spiteful: seed.is_multiple_of(2),
             ignored,
             trace,
@@ -152,7 +154,7 @@ impl Cluster {
                 lots.extend(std::iter::repeat_n((party, at), self.world.random.usize(1..=most)));
             }
         }
-        for _ in 0..1 << self.world.random.u32(4..10) {
+        for _ in 0..1 << self.world.random.u32(5..11) {
             let random = &mut self.world.random;
             let (party, at) = lots[random.usize(..lots.len())];
             let pause = match random.u16(..1000) {
@@ -195,7 +197,7 @@ impl Cluster {
             Err(Failure::Store(_)) if self.nodes[at].disk.faults(|it| it.stopped) => {
                 self.crash(at).map(|()| true)
             }
-            // Without space, a start, a seed or a change of the standing can only be tried again.
+            // Without space, a start, a snapshot or a change of the state can only be tried again.
             Err(Failure::Store(error)) if Shortage::of(&error).is_some() => {
                 self.nodes[at].disk.free();
                 self.end(at, false).map(|()| true)
@@ -207,38 +209,39 @@ impl Cluster {
     }
 
     fn start(&mut self, at: usize) -> Verdict<bool> {
-        match &self.nodes[at].life {
-            Some(life) if life.must_restart => {
-                let operations_left = self.nodes[at].disk.faults(|it| it.operations_left);
-                self.end(at, false)?;
-                self.nodes[at].disk.faults(|it| it.operations_left = operations_left);
-            }
-            None if self.held_down & 1 << at == 0 => {}
-            _ => return Ok(false),
+        if self.nodes[at].life.is_some() || self.kept_down & 1 << at != 0 {
+            return Ok(false);
         }
-        let (others, node) = (self.reports(at), &mut self.nodes[at]);
-        node.prepare(&self.world)?;
-        if !node.state.needs_snapshot {
-            node.open(&mut self.world, &others)?;
-        }
-        let catch_up_to = node.state.catch_up_to;
-        let owes = node.process().is_some_and(|it| it.extent.written.offset < catch_up_to);
-        if let Some(master) = self.master().filter(|_| self.is_spiteful && owes)
+        self.nodes[at].boot(&mut self.world).map(|()| true)
+    }
+
+    /// May fail the master over, if this node has just started and has yet to catch up.
+    pub fn spite(&mut self, at: usize) -> Verdict {
+        let end = self.nodes[at].state.catch_up_to;
+        let is_behind = self.nodes[at].process().is_some_and(|it| it.extent.written.offset < end);
+        if let Some(master) = self.master().filter(|_| self.is_spiteful && is_behind)
             && self.world.random.bool()
         {
-            // It must listen to be a candidate.
-            self.admit(at)?;
             self.gather_trace(at);
             self.fail_over(master)?;
         }
-        Ok(true)
+        Ok(())
     }
 
+    /// Clients send to a master, and commit offsets on a slave.
     pub fn append(&mut self, at: usize) -> Verdict<bool> {
         let node = &mut self.nodes[at];
-        let takes =
-            node.role() != Role::Slave && node.life.as_ref().is_some_and(|it| it.is_listening);
-        Ok(node.process().filter(|_| takes).map(|it| it.append(&mut self.world)).is_some())
+        if !node.life.as_ref().is_some_and(|it| it.is_listening) {
+            return Ok(false);
+        }
+        if node.role() == Role::Slave {
+            let queue = QueueKey { topic: TopicId(1), queue: self.world.random.u32(..4) };
+            let offset = QueueOffset(self.world.random.u64(..));
+            node.offsets.add(SlaveOffset { group: "G".into(), id: None, resets: 0, queue, offset });
+        } else {
+            node.process().expect("it listens").append(&mut self.world);
+        }
+        Ok(true)
     }
 
     fn step(&mut self, at: usize) -> Verdict<bool> {
@@ -271,7 +274,7 @@ impl Cluster {
             0 => self.world.network.lose(at),
             1 => self.world.network.sever(at, if coin { other } else { OPERATOR }),
             2..=4 => {
-                self.held_down |= u8::from(coin) << at;
+                self.kept_down |= u8::from(coin) << at;
                 self.crash(at)?;
             }
             5 => (0..count).try_for_each(|at| self.end(at, true))?,
@@ -287,7 +290,7 @@ impl Cluster {
             }
             _ => self.try_promotion(),
         }
-        // Small counts are as likely as large ones, so that crashes strike cuts, seeds and starts.
+        // Small counts are as likely as large ones, so that crashes strike cuts, snapshots and starts.
         for node in &self.nodes {
             let (random, most) = (&mut self.world.random, [8, 32, 128]);
             if let Some(&most) = most.get(random.usize(..16)) {
@@ -302,7 +305,7 @@ impl Cluster {
     }
 
     fn fail_over(&mut self, master: usize) -> Verdict {
-        self.held_down |= 1 << master;
+        self.kept_down |= 1 << master;
         self.crash(master).map(|()| self.try_promotion())
     }
 
@@ -333,12 +336,13 @@ impl Cluster {
         node.starts = starts;
         self.nodes[at] = node;
         // It is a slave from its first start on.
-        self.nodes[at].prepare(&self.world)
+        self.nodes[at].boot(&mut self.world)?;
+        self.drive_once(at).map(drop)
     }
 
     /// Ends the faults but for the crashes that are armed, and lets a few rounds pass.
     fn recover(&mut self) -> Verdict {
-        self.held_down = 0;
+        self.kept_down = 0;
         self.world.network.heal();
         self.nodes.iter().for_each(|node| node.disk.free());
         (0..self.world.random.u8(..6)).try_for_each(|_| self.round())?;

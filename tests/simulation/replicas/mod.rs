@@ -1,17 +1,17 @@
 //! Runs a master and its slaves, each on a simulated disk, through lost connections, crashes and
-//! promotions. The stores and the replication are the product's. What joins them in the broker,
-//! which needs threads and sockets, is mirrored here.
+//! promotions. The stores, the replicator and the state machines are the product's. Only the drivers
+//! around them, which need threads and sockets in the broker, are the simulation's own.
 
 mod calm;
 mod cluster;
-mod follower;
+mod driver;
 mod lineage;
-mod master;
 mod model;
 mod network;
 mod node;
 mod operator;
 mod process;
+mod serving;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -68,29 +68,29 @@ fn a_seed_replays_exactly() {
 fn the_usual_seeds_reach_the_rare_paths() {
     let mut unseen = vec![
         "cut in place",
-        "cut and reseed",
+        "cut and copy a snapshot",
         "a cut is cut short",
-        "a seed is cut short",
+        "a snapshot is cut short",
         "a copy is torn",
         "wiped",
-        "hang up: retention has overtaken it",
-        "hang up: a segment has another size",
-        "hang up: the slave has a longer history",
-        "hang up: the master's term has ended",
-        "hang up: the connection broke",
-        "hang up: it has expired",
+        "reopen: retention has overtaken it",
+        "reopen: a segment has another size",
+        "refuses: the slave has a longer history",
+        "a promotion has ended the master's term",
+        "the connection broke",
+        "it has expired",
         "shortfall NoSlave",
         "shortfall SlaveIsLate",
-        "planned promotion",
-        "unforced promotion",
-        "forced promotion",
+        "Planned promotion",
+        "Unforced promotion",
+        "Forced promotion",
         "no promotion",
         "an old master rejoins",
         "retires a slave",
     ];
     let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
         let (_, trace) = simulate(seed, None);
-        unseen.retain(|event| !trace.iter().any(|(_, line)| line.starts_with(event)));
+        unseen.retain(|event| !trace.iter().any(|(_, line)| line.contains(event)));
         unseen.is_empty()
     });
     assert!(all_seen, "no trace has {unseen:?}");

@@ -1,9 +1,9 @@
 //! What the replicas have promised, and what may excuse a loss.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq::broker::features::replication::{Hello, Verdict as Word, Welcome};
-use ringmq::message::LogOffset;
+use ringmq::broker::features::replication::{Hello, SlaveOffset, Verdict as Decision, Welcome};
+use ringmq::message::{LogOffset, QueueOffset};
 
 use super::lineage::{Lineage, Point};
 use crate::verdict::{Verdict, ensure};
@@ -33,6 +33,8 @@ pub struct Model {
     power_cuts: Vec<Extent>,
     /// From a forced promotion until all nodes follow one master, nothing is promised.
     is_split: bool,
+    /// The slaves' offsets that any master has taken. No two are equal.
+    offsets: BTreeSet<QueueOffset>,
 }
 
 impl Model {
@@ -76,6 +78,16 @@ impl Model {
             || (!promise.outlasts_power_cuts && self.power_cuts.iter().any(was_unsynced))
     }
 
+    pub fn take_offsets(&mut self, offsets: &[SlaveOffset]) {
+        self.offsets.extend(offsets.iter().map(|it| it.offset));
+    }
+
+    pub fn check_are_taken(&self, offsets: &[SlaveOffset]) -> Verdict {
+        let lost = offsets.iter().find(|it| !self.offsets.contains(&it.offset));
+        ensure!(lost.is_none(), "a slave forgets {lost:?}, which no master has taken");
+        Ok(())
+    }
+
     pub fn split(&mut self) {
         self.is_split = true;
         self.promises.clear();
@@ -91,7 +103,7 @@ impl Model {
         extent.written = extent.durable;
     }
 
-    /// Checks the word of a master, whose log is `log` and is retained from `start` on.
+    /// Checks the verdict of a master, whose log is `log` and is retained from `start` on.
     pub fn check_welcome(
         &self,
         (start, log): (LogOffset, Point),
@@ -99,21 +111,21 @@ impl Model {
         Welcome { verdict, term, .. }: &Welcome,
     ) -> Verdict {
         let is_right = match hello.outline.as_ref().map(|it| it.end) {
-            _ if hello.term > *term => matches!(verdict, Word::Refuse(_)),
-            None => *verdict == Word::Snapshot,
+            _ if hello.term > *term => matches!(verdict, Decision::Refuse(_)),
+            None => *verdict == Decision::Snapshot,
             Some(end) => {
                 let common = self.lineage.common(log, end.into());
                 let is_of_this_term = self.lineage.term(end.into()) >= *term;
                 let is_longer = is_of_this_term && self.lineage.has_messages(end.into(), common);
                 match verdict {
-                    Word::Resume => common == end.offset && start <= common,
-                    Word::Snapshot => common == end.offset && common < start,
-                    Word::Cut(cut) => {
+                    Decision::Resume => common == end.offset && start <= common,
+                    Decision::Snapshot => common == end.offset && common < start,
+                    Decision::Cut(cut) => {
                         (cut.from, cut.to) == (common, end.offset)
                             && cut.from < cut.to
                             && !is_longer
                     }
-                    Word::Refuse(_) => is_longer,
+                    Decision::Refuse(_) => is_longer,
                 }
             }
         };

@@ -1,27 +1,26 @@
 //! Slaves' connections. Each keeps its order, and either end may hear late that it has broken.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
 
 use ringmq::broker::api::PeerId;
-use ringmq::broker::features::replication::{Hello, Progress, Welcome};
-use ringmq::store::commit_log::Shipment;
-use ringmq::store::replica::{Cursor, Manifest};
+use ringmq::broker::features::replication::{Call, Reply};
 
-pub enum Request {
-    Follow(Hello),
-    Snapshot,
-    Piece(usize, u64),
-    Fetch(Cursor),
-    Confirm(Progress),
+/// A slave's end of a connection.
+pub struct Link {
+    peer: PeerId,
+    pub master: usize,
+    pub has_resumed: bool,
+    timeout: Duration,
+    unanswered: usize,
+    /// Since when it has been waiting for a reply.
+    waiting_since: Instant,
 }
 
-pub enum Reply {
-    Welcome(Welcome),
-    Manifest(Manifest),
-    Piece(Vec<u8>),
-    Loaded(Shipment, Cursor),
-    Confirmed,
-    Refused(String),
+impl Link {
+    pub fn new(peer: PeerId, master: usize, timeout: Duration, now: Instant) -> Self {
+        Self { peer, master, has_resumed: false, timeout, unanswered: 0, waiting_since: now }
+    }
 }
 
 struct Connection {
@@ -29,8 +28,8 @@ struct Connection {
     slave: usize,
     master: usize,
     /// `None` once the receiver has closed its end.
-    requests: Option<VecDeque<Request>>,
-    replies: Option<VecDeque<Reply>>,
+    requests: Option<VecDeque<Call>>,
+    replies: Option<VecDeque<Result<Reply, String>>>,
     is_broken: bool,
 }
 
@@ -74,24 +73,24 @@ impl Network {
         self.connections.iter_mut().find(|it| it.link == link && !it.is_broken)
     }
 
-    pub fn ask(&mut self, link: PeerId, request: Request) {
-        if let Some(requests) = self.whole(link).and_then(|it| it.requests.as_mut()) {
-            requests.push_back(request);
+    pub fn ask(&mut self, link: &mut Link, call: Call, now: Instant) {
+        if link.unanswered == 0 {
+            link.waiting_since = now;
+        }
+        link.unanswered += 1;
+        if let Some(requests) = self.whole(link.peer).and_then(|it| it.requests.as_mut()) {
+            requests.push_back(call);
         }
     }
 
-    pub fn reply(&mut self, link: PeerId, reply: Reply) {
+    pub fn reply(&mut self, link: PeerId, reply: Result<Reply, String>) {
         if let Some(replies) = self.whole(link).and_then(|it| it.replies.as_mut()) {
             replies.push_back(reply);
         }
     }
 
     /// The next request on the connection that `pick` chooses, or `None` for its end.
-    pub fn next_request(
-        &mut self,
-        master: usize,
-        pick: usize,
-    ) -> Option<(PeerId, Option<Request>)> {
+    pub fn next_call(&mut self, master: usize, pick: usize) -> Option<(PeerId, Option<Call>)> {
         let mut ready = Vec::from_iter(self.connections.iter_mut().filter(|it| {
             let has_news = it.requests.as_ref().is_some_and(|all| it.is_broken || !all.is_empty());
             has_news && it.master == master && !self.severed.contains(&(master, it.slave))
@@ -102,13 +101,26 @@ impl Network {
         Some((connection.link, request))
     }
 
-    pub fn next_reply(&mut self, link: PeerId) -> Option<Reply> {
-        let connection = self.connections.iter_mut().find(|it| it.link == link)?;
-        if self.severed.contains(&(connection.master, connection.slave)) {
-            return None;
+    /// A call fails when its connection breaks, or when the master is silent for too long.
+    pub fn next_reply(&mut self, link: &mut Link, now: Instant) -> Option<Result<Reply, String>> {
+        let connection = self.connections.iter_mut().find(|it| it.link == link.peer)?;
+        let is_severed = self.severed.contains(&(connection.master, connection.slave));
+        let reply = match connection.replies.as_mut()?.pop_front_if(|_| !is_severed) {
+            Some(reply) => reply,
+            None if link.unanswered == 0 => return None,
+            None if connection.is_broken && !is_severed => Err("the connection broke".into()),
+            None if link.waiting_since + link.timeout <= now => Err("the master is silent".into()),
+            None => return None,
+        };
+        (link.unanswered, link.waiting_since) = (link.unanswered - 1, now);
+        Some(reply)
+    }
+
+    /// What the slave has sent may still arrive.
+    pub fn close(&mut self, link: Link) {
+        for it in self.connections.iter_mut().filter(|it| it.link == link.peer) {
+            (it.is_broken, it.replies) = (true, None);
         }
-        let closed = connection.is_broken.then(|| Reply::Refused("the connection broke".into()));
-        connection.replies.as_mut()?.pop_front().or(closed)
     }
 
     /// What the node has sent may still arrive.

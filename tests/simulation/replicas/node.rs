@@ -1,47 +1,66 @@
-//! One replica through its lives: what a start does before it serves, and what a crash leaves.
+//! One replica through its lives: what a start must find, and what a crash leaves.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use ringmq::broker::api::PeerId;
-use ringmq::broker::features::replication::identity::{Own, adopt_id, demote};
-use ringmq::broker::features::replication::{Hello, Report, Role, Welcome};
+use ringmq::broker::features::replication::{
+    Effect, Input, Progress, Replica, Report, Request, Role, SlaveOffsets,
+};
 use ringmq::message::LogOffset;
-use ringmq::store;
+use ringmq::store::catalog::Roster;
 use ringmq::store::disk::{Access, Disk};
-use ringmq::store::replica::{self, Cut, ReplicaState, Snapshot};
+use ringmq::store::replica::{self, Cut, Installer, Outline, ReplicaState, Snapshot};
+use ringmq::store::{self, Config, Opened};
 
 use super::cluster::World;
-use super::follower::Follower;
 use super::lineage::Point;
 use super::model::Extent;
+use super::network::Link;
+use super::operator::Kind;
 use super::process::Process;
 use crate::disk::SimulatedDisk;
 use crate::verdict::{Verdict, ensure};
 
-/// What ends with a process. It has no open store while it waits for a seed.
+/// What ends with a process.
 #[derive(Default)]
 pub struct Life {
+    pub replica: Replica,
+    pub effects: VecDeque<Effect>,
+    /// The effect that has begun and not ended.
+    pub wait: Option<Wait>,
+    /// Whose request the effects are for.
+    pub caller: Option<Caller>,
+    pub requests: VecDeque<(Request, Caller)>,
+    pub news: VecDeque<Input>,
+    /// The outcome of the operator's call of this number.
+    pub answer: Option<(u64, Result<(), String>)>,
+    /// The search under way, with the term whose master ends it.
+    pub search: Option<Option<u32>>,
+    pub link: Option<Link>,
+    /// The progress that the machine was last fed.
+    pub told: Progress,
+
+    pub installer: Option<Installer>,
+    /// The store between its opening and the end of the start-up, with the id of its run.
+    pub opened: Option<(Opened, (Config, u64))>,
     pub process: Option<Process>,
-    /// A master listens once its roster is up to date.
+    /// A node listens once the first effects of its role are done.
     pub is_listening: bool,
-    pub must_restart: bool,
-    /// When it next looks for a master, or for a successor.
-    look_at: Option<Instant>,
-    pub follower: Option<Follower>,
-    pub greetings: VecDeque<(PeerId, Hello, Welcome)>,
-    pub seeds: BTreeMap<u64, Snapshot>,
+    pub snapshots: BTreeMap<PeerId, Snapshot>,
 }
 
-impl Life {
-    /// Whether it is time to look again.
-    pub fn looks(&mut self, now: Instant, every: Duration) -> bool {
-        let is_due = self.look_at.is_none_or(|at| at <= now);
-        self.look_at = if is_due { Some(now + every) } else { self.look_at };
-        is_due
-    }
+pub enum Wait {
+    Fence,
+    Roster(Roster),
+}
+
+pub enum Caller {
+    Slave(PeerId),
+    /// With the number of the call, and the kind of promotion if it asks for one.
+    Operator(u64, Option<Kind>),
+    Retirement,
 }
 
 pub struct Node {
@@ -56,9 +75,11 @@ pub struct Node {
     pub refusal: Option<String>,
     /// The master's term and the end of its log when it retired this slave, until that greets again.
     pub retired: Option<(u32, LogOffset)>,
+    /// As if each were saved at once.
+    pub offsets: SlaveOffsets,
     /// What the next start must find.
     kept: Extent,
-    /// The term that the operator has given it, until it starts in that term.
+    /// The term that the operator has given it, until it leads in that term.
     pub promoted: Option<u32>,
     /// Each cut that it has begun, with the bytes that were to go.
     cuts: Vec<(Cut, Vec<u8>)>,
@@ -66,7 +87,8 @@ pub struct Node {
 
 impl Node {
     pub fn new(address: String, configured_id: u32, disk: SimulatedDisk) -> Self {
-        let (state, life, starts, refusal, retired, kept, promoted, cuts) = Default::default();
+        let (state, life, starts, refusal, retired, kept, promoted, cuts, offsets) =
+            Default::default();
         Self {
             address,
             disk,
@@ -79,6 +101,7 @@ impl Node {
             kept,
             promoted,
             cuts,
+            offsets,
         }
     }
 
@@ -86,19 +109,22 @@ impl Node {
         self.life.as_mut()?.process.as_mut()
     }
 
-    pub fn amend(&mut self, state: ReplicaState) -> Verdict {
-        if state != self.state {
-            self.disk.note(format_args!("{state:?}"));
-            state.save(&self.disk)?;
-            self.state = state;
-        }
-        Ok(())
+    pub fn life(&mut self) -> &mut Life {
+        self.life.as_mut().expect("it runs")
     }
 
-    /// A node that is about to restart in another role does not have that role yet.
+    /// The node's life, if its machine may be fed.
+    pub fn idle(&mut self) -> Option<&mut Life> {
+        let is_starting = |it: &Life| it.process.is_some() && !it.is_listening;
+        let is_busy =
+            |it: &Life| !it.effects.is_empty() || it.wait.is_some() || it.caller.is_some();
+        self.life.as_mut().filter(|it| !is_busy(it) && !is_starting(it))
+    }
+
+    /// A node that has saved another role does not have that role yet.
     pub fn acting(&self) -> ReplicaState {
         let process = self.life.as_ref().and_then(|life| life.process.as_ref());
-        let ReplicaState { id, led, .. } = *process.map_or(&self.state, |it| &it.started_as);
+        let ReplicaState { id, led, .. } = *process.map_or(&self.state, |it| &it.state);
         ReplicaState { id, led, ..self.state.clone() }
     }
 
@@ -120,13 +146,13 @@ impl Node {
         })
     }
 
-    /// Afterwards the store can be opened, unless the standing asks for a seed.
-    pub fn prepare(&mut self, world: &World) -> Verdict {
+    pub fn boot(&mut self, world: &mut World) -> Verdict {
         (self.life, self.starts) = (Some(Life::default()), self.starts + 1);
-        let mut state = self.state.clone();
-        adopt_id(&mut state, self.configured_id)?;
-        state.needs_snapshot |= state.id > 0 && replica::has_no_log(&self.disk)?;
-        self.amend(state)?;
+        let has_log = replica::has_log(&self.disk)?;
+        self.feed(world, Input::Boot { has_log })
+    }
+
+    pub fn cut(&mut self, world: &World) -> Verdict {
         if let Some(cut) = self.state.cut {
             if self.cuts.last().is_none_or(|(last, _)| *last != cut) {
                 self.cuts.push((cut, log_bytes(&self.disk, cut.from..cut.to)?));
@@ -136,7 +162,7 @@ impl Node {
             replica::cut(&self.disk, &mut self.state)
                 .inspect_err(|_| self.disk.note("a cut is cut short"))?;
             self.disk.note(if self.state.needs_snapshot {
-                "cut and reseed"
+                "cut and copy a snapshot"
             } else {
                 "cut in place"
             });
@@ -156,8 +182,7 @@ impl Node {
         Ok(())
     }
 
-    /// `others` are the nodes that it can reach.
-    pub fn open(&mut self, world: &mut World, others: &[Report]) -> Verdict {
+    pub fn open(&mut self, world: &mut World) -> Verdict<Outline> {
         let (config, mut run) = (world.config(), 0);
         self.disk.note(format_args!("start with {config:?}"));
         // The last number that it draws is the id of the run.
@@ -172,15 +197,18 @@ impl Node {
         if let Some(term) = self.promoted.take().filter(|term| *term == self.state.led) {
             world.model.promote(term, log)?;
         }
-        let mut state = self.state.clone();
-        if state.id == 0 && !opened.catalog.roster.addresses.is_empty() {
-            let (log_id, roster) = (opened.outline.log_id, &opened.catalog.roster);
-            demote(&mut state, Own { address: &self.address, log_id, roster }, others);
-        }
-        self.amend(state)?;
-        let process = Process::new(world, self.disk.clone(), (config, run), &self.state, opened)?;
-        self.life = Some(Life { process: Some(process), ..Life::default() });
-        Ok(())
+        let outline = opened.outline.clone();
+        self.life().opened = Some((opened, (config, run)));
+        Ok(outline)
+    }
+
+    /// Returns the input that begins the node's role.
+    pub fn serve(&mut self, world: &mut World) -> Verdict<Input> {
+        let (opened, run) = self.life().opened.take().expect("its store is open");
+        let log_id = opened.outline.log_id;
+        self.life().process =
+            Some(Process::new(world, self.disk.clone(), run, &self.state, opened)?);
+        Ok(Input::Start { log_id })
     }
 
     pub fn end(&mut self, world: &mut World, cuts_power: bool) -> Verdict {

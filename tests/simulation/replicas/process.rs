@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::{
-    Mode, Output, Progress, Replicator, Settings, SlaveReply,
+    Input, Mode, Output, Progress, Replicator, Settings, SlaveReply,
 };
 use ringmq::message::{LogOffset, QueueKey, QueueOffset};
 use ringmq::store::catalog::{Change, Roster};
@@ -28,7 +28,8 @@ const CONTROL: usize = 1;
 pub struct Process {
     disk: SimulatedDisk,
     pub config: Config,
-    pub started_as: ReplicaState,
+    /// As of the start, or of the last change of role.
+    pub state: ReplicaState,
     run: u64,
     pub writer: Writer,
     pub replicator: Replicator<PeerId>,
@@ -74,7 +75,7 @@ impl Process {
         let mut process = Self {
             disk,
             config,
-            started_as: state.clone(),
+            state: state.clone(),
             run,
             progress: replicator.progress(&writer),
             writer,
@@ -95,6 +96,19 @@ impl Process {
         process.extend(world, Extent { written: log, durable: log });
         process.check_queues(world)?;
         Ok(process)
+    }
+
+    /// Returns the input that begins the new role.
+    pub fn change_role(&mut self, world: &mut World, state: &ReplicaState) -> Input {
+        let log = self.extent.written;
+        (self.run, self.state) = (world.random.u64(1..), state.clone());
+        if state.id == 0 {
+            world.model.lineage.begin(self.run, log, state.led, self.config.flush);
+            self.ledger = world.model.lineage.ledger(log);
+        }
+        self.replicator.change_role(state.clone(), self.run, &mut self.writer, world.now);
+        self.extend(world, self.extent);
+        Input::Start { log_id: self.replicator.outline(LogOffset(0)).log_id }
     }
 
     fn check_queues(&self, world: &mut World) -> Verdict {
@@ -206,7 +220,7 @@ impl Process {
 
     fn extend(&mut self, world: &mut World, extent: Extent) {
         self.extent = extent;
-        if self.started_as.id > 0 {
+        if self.state.id > 0 {
             world.model.slave_has(extent);
         }
     }
@@ -217,7 +231,7 @@ impl Process {
             ensure!(*end == message.queue_offset, "{message:?} is shown after {end} others");
             *end += 1;
         }
-        for change in frame.changes.iter().filter(|_| self.started_as.id > 0) {
+        for change in frame.changes.iter().filter(|_| self.state.id > 0) {
             if let Change::Roster(roster) = change {
                 self.roster = roster.clone();
             }
@@ -246,7 +260,7 @@ impl Process {
         let record = model.lineage.until(self.extent.written, offset);
         let outlasts_power_cuts = model.lineage.is_flushed(self.run, record);
         let promise = Promise { record, outlasts_power_cuts };
-        if self.started_as.id == 0 && *mode == Mode::Sync {
+        if self.state.id == 0 && *mode == Mode::Sync {
             model.check_is_copied(promise)?;
         }
         model.promise(promise)

@@ -5,42 +5,32 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{Output, SlaveState};
+use super::output::{Output, SlaveReply};
+use super::report::SlaveState;
 use crate::broker::api::PeerId;
 use crate::message::LogOffset;
 use crate::store::commit_log::Commit;
 use crate::store::replica::{Cursor, Fetched, MAX_FETCH_BYTES};
 
 /// A fetch at the end of the log is answered with nothing after this long.
-const HOLD: Duration = Duration::from_secs(1);
+const PARK_FOR: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(10);
 /// No send waits for a slave that is further behind.
 const IN_STEP_BYTES: u64 = 256 << 20;
-/// The times of frames are noted this often. Old notes are thinned out to keep within the limit.
-const NOTE_EVERY: Duration = Duration::from_millis(100);
-const MAX_NOTES: usize = 4096;
+/// The times of frames are sampled this often. Old samples are thinned out to keep within the limit.
+const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+const MAX_SAMPLES: usize = 4096;
 const RATE_PERIOD: Duration = Duration::from_secs(1);
 
-/// The answer to a slave's request.
-#[derive(Debug)]
-pub enum SlaveReply {
-    Fetched(Fetched),
-    /// It is for a reader to load, from a log that is written up to here.
-    Cold(Cursor, LogOffset),
-    /// With the slave's rate, in bytes a second.
-    Confirmed(u64),
-    Refused(String),
-}
-
 struct Slave<C> {
-    link: PeerId,
+    peer: PeerId,
     address: String,
     from: LogOffset,
     wanted: LogOffset,
     confirmed: LogOffset,
     heard_at: Instant,
     parked: Option<(C, Instant)>,
-    /// What it held as the current period began, and its rate in the last.
+    /// What the slave had confirmed as the current period began, and its rate in the last.
     period: (LogOffset, Instant),
     bytes_per_second: u64,
 }
@@ -54,36 +44,36 @@ struct Recent {
 
 pub struct Feed<C> {
     slaves: BTreeMap<u32, Slave<C>>,
-    /// What each slave held when it left, and where the log ended at the start.
+    /// What each slave had confirmed when it left, and where the log ended at the start.
     gone: BTreeMap<u32, LogOffset>,
     opened_at: LogOffset,
     written: LogOffset,
     /// The newest frames, without a gap, while there are slaves that lack them.
     recent: VecDeque<Recent>,
     recent_bytes: usize,
-    most_bytes: usize,
+    max_bytes: usize,
     /// When the frames at some offsets were written.
-    notes: VecDeque<(LogOffset, Instant)>,
+    samples: VecDeque<(LogOffset, Instant)>,
 }
 
 impl<C> Feed<C> {
-    pub fn new(written: LogOffset, most_bytes: usize, now: Instant) -> Self {
-        let (slaves, recent, notes) =
+    pub fn new(written: LogOffset, max_bytes: usize, now: Instant) -> Self {
+        let (slaves, recent, samples) =
             (BTreeMap::new(), VecDeque::new(), [(LogOffset(0), now)].into());
         let (gone, opened_at) = (BTreeMap::new(), written);
-        Self { slaves, gone, opened_at, written, recent, recent_bytes: 0, most_bytes, notes }
+        Self { slaves, gone, opened_at, written, recent, recent_bytes: 0, max_bytes, samples }
     }
 
     #[inline]
     pub fn written(&mut self, commit: &Commit, now: Instant) {
         let start = std::mem::replace(&mut self.written, commit.contents.end.offset);
-        if self.notes.back().is_none_or(|&(_, at)| at + NOTE_EVERY <= now) {
-            if self.notes.len() == MAX_NOTES {
+        if self.samples.back().is_none_or(|&(_, at)| at + SAMPLE_EVERY <= now) {
+            if self.samples.len() == MAX_SAMPLES {
                 let mut at = 0..;
-                self.notes
-                    .retain(|_| at.next().is_some_and(|at| at % 2 == 0 || at > MAX_NOTES / 2));
+                self.samples
+                    .retain(|_| at.next().is_some_and(|at| at % 2 == 0 || at > MAX_SAMPLES / 2));
             }
-            self.notes.push_back((start, now));
+            self.samples.push_back((start, now));
         }
         if !self.slaves.is_empty() {
             let (bytes, weight) = (commit.blocks.slice(commit.frame.clone()), commit.blocks.len());
@@ -92,29 +82,20 @@ impl<C> Feed<C> {
         }
     }
 
-    /// An id belongs to one address for as long as that slave follows.
-    pub fn check_id(&self, id: u32, address: &str) -> Result<(), String> {
-        let Some(other) = self.slaves.get(&id).filter(|it| it.address != address) else {
-            return Ok(());
-        };
-        Err(format!("the slave at {} has the id {id}; choose another --id", other.address))
-    }
-
     /// Takes a slave whose log is the master's up to `from`. That confirms nothing yet.
     pub fn admit(
         &mut self,
-        (link, id, address): (PeerId, u32, &str),
+        (peer, id, address): (PeerId, u32, String),
         from: LogOffset,
         now: Instant,
         outputs: &mut Vec<Output<C>>,
-    ) -> Result<(), String> {
-        self.check_id(id, address)?;
-        let is_replaced = |it: &Slave<C>| it.link == link || it.address == address;
+    ) {
+        let is_replaced = |it: &Slave<C>| it.peer == peer || it.address == address;
         self.dismiss("it has connected again", is_replaced, outputs);
         tracing::info!("slave {id} at {address:?} follows from log offset {from}");
         let slave = Slave {
-            link,
-            address: address.into(),
+            peer,
+            address,
             from,
             wanted: from,
             confirmed: from,
@@ -123,12 +104,11 @@ impl<C> Feed<C> {
             period: (from, now),
             bytes_per_second: 0,
         };
-        self.slaves.insert(id, slave);
-        Ok(())
+        assert!(self.slaves.insert(id, slave).is_none(), "an id has one slave at a time");
     }
 
-    pub fn left(&mut self, link: PeerId, outputs: &mut Vec<Output<C>>) {
-        self.dismiss("its connection has closed", |it| it.link == link, outputs);
+    pub fn left(&mut self, peer: PeerId, outputs: &mut Vec<Output<C>>) {
+        self.dismiss("its connection has closed", |it| it.peer == peer, outputs);
     }
 
     pub fn dismiss_all(&mut self, why: &str, outputs: &mut Vec<Output<C>>) {
@@ -138,10 +118,10 @@ impl<C> Feed<C> {
     fn dismiss(
         &mut self,
         why: &str,
-        goes: impl Fn(&Slave<C>) -> bool,
+        leaves: impl Fn(&Slave<C>) -> bool,
         outputs: &mut Vec<Output<C>>,
     ) {
-        for (id, slave) in self.slaves.extract_if(.., |_, slave| goes(slave)) {
+        for (id, slave) in self.slaves.extract_if(.., |_, slave| leaves(slave)) {
             tracing::warn!("slave {id} at {:?} follows no more: {why}", slave.address);
             self.gone.insert(id, slave.confirmed);
             outputs.extend(
@@ -150,20 +130,20 @@ impl<C> Feed<C> {
         }
     }
 
-    /// The slave on this link, unless it speaks of an offset that the log has not reached.
+    /// The slave on this connection, unless it names an offset that the log has not reached.
     fn heard(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         offset: LogOffset,
         now: Instant,
         outputs: &mut Vec<Output<C>>,
     ) -> Result<&mut Slave<C>, String> {
         if offset > self.written {
             let why = format!("it names the log offset {offset}, past the end at {}", self.written);
-            self.dismiss(&why, |it| it.link == link, outputs);
+            self.dismiss(&why, |it| it.peer == peer, outputs);
             return Err(why);
         }
-        let slave = self.slaves.values_mut().find(|it| it.link == link);
+        let slave = self.slaves.values_mut().find(|it| it.peer == peer);
         let slave = slave.ok_or("no slave has been admitted on this connection")?;
         slave.heard_at = now;
         Ok(slave)
@@ -171,36 +151,36 @@ impl<C> Feed<C> {
 
     pub fn fetch(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         from: Cursor,
         caller: C,
         now: Instant,
         outputs: &mut Vec<Output<C>>,
     ) {
         let is_at_end = from.frame == self.written;
-        let served = match self.heard(link, from.frame, now, outputs) {
+        let reply = match self.heard(peer, from.frame, now, outputs) {
             Err(why) => SlaveReply::Refused(why),
             Ok(Slave { parked: Some(_), .. }) => SlaveReply::Refused("a fetch is waiting".into()),
             Ok(slave) => {
                 slave.wanted = from.frame;
                 if is_at_end {
-                    return slave.parked = Some((caller, now + HOLD));
+                    return slave.parked = Some((caller, now + PARK_FOR));
                 }
-                load(&self.recent, from, self.written)
+                from_memory(&self.recent, from, self.written)
             }
         };
-        outputs.push(Output::Reply(caller, served));
+        outputs.push(Output::Reply(caller, reply));
     }
 
     /// Returns the slave's rate.
     pub fn confirm(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         confirmed: LogOffset,
         now: Instant,
         outputs: &mut Vec<Output<C>>,
     ) -> Result<u64, String> {
-        let slave = self.heard(link, confirmed, now, outputs)?;
+        let slave = self.heard(peer, confirmed, now, outputs)?;
         let (before, since) = slave.period;
         slave.confirmed = confirmed;
         if since + RATE_PERIOD <= now {
@@ -221,13 +201,13 @@ impl<C> Feed<C> {
         for slave in self.slaves.values_mut() {
             let has_frames = slave.wanted < self.written;
             if let Some((caller, _)) = slave.parked.take_if(|it| has_frames || it.1 <= now) {
-                let served = load(&self.recent, Cursor::at(slave.wanted), self.written);
-                outputs.push(Output::Reply(caller, served));
+                let reply = from_memory(&self.recent, Cursor::at(slave.wanted), self.written);
+                outputs.push(Output::Reply(caller, reply));
             }
         }
         let wanted = self.slaves.values().map(|it| it.wanted).min().unwrap_or(self.written);
         while let Some(frame) =
-            self.recent.pop_front_if(|it| it.start < wanted || self.recent_bytes > self.most_bytes)
+            self.recent.pop_front_if(|it| it.start < wanted || self.recent_bytes > self.max_bytes)
         {
             self.recent_bytes -= frame.weight;
         }
@@ -248,12 +228,12 @@ impl<C> Feed<C> {
         slave.wanted >= in_memory || self.written - slave.confirmed <= IN_STEP_BYTES
     }
 
-    /// The bytes that a slave lacks, and the age of the oldest. One that has not been here since the
+    /// The bytes that a slave lacks, and the age of the oldest. A slave that has been away since the
     /// start lacks at least what has been written since.
     pub fn lag(&self, id: u32, now: Instant) -> (u64, Duration) {
         let known = self.slaves.get(&id).map(|it| &it.confirmed).or(self.gone.get(&id));
         let confirmed = *known.unwrap_or(&self.opened_at);
-        let (_, since) = self.notes[self.notes.partition_point(|it| it.0 <= confirmed) - 1];
+        let (_, since) = self.samples[self.samples.partition_point(|it| it.0 <= confirmed) - 1];
         let bytes = self.written - confirmed;
         (bytes, if bytes == 0 { Duration::ZERO } else { now - since })
     }
@@ -276,19 +256,19 @@ impl<C> Feed<C> {
     }
 }
 
-fn load(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> SlaveReply {
-    let mut load = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: None };
+fn from_memory(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> SlaveReply {
+    let mut fetched = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: None };
     if let Ok(first) = recent.binary_search_by_key(&from, |it| Cursor::at(it.start)) {
         for frame in recent.range(first..) {
-            if load.bytes.len() + frame.bytes.len() > MAX_FETCH_BYTES {
+            if fetched.bytes.len() + frame.bytes.len() > MAX_FETCH_BYTES {
                 break;
             }
-            load.bytes.extend_from_slice(&frame.bytes);
-            load.next = Cursor::at(frame.next);
+            fetched.bytes.extend_from_slice(&frame.bytes);
+            fetched.next = Cursor::at(frame.next);
         }
     }
-    if load.bytes.is_empty() && from.frame < written {
+    if fetched.bytes.is_empty() && from.frame < written {
         return SlaveReply::Cold(from, written);
     }
-    SlaveReply::Fetched(load)
+    SlaveReply::Fetched(fetched)
 }

@@ -1,4 +1,4 @@
-//! Holds back what is written, from consumers and from those who sent it, until a slave has it.
+//! Keeps written frames from consumers, and answers from senders, until a slave has confirmed them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,36 +6,36 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::Output;
+use super::output::Output;
 use crate::message::LogOffset;
 use crate::store::Applied;
 use crate::store::commit_log::{Batch, Commit, Shortfall};
 
 /// Java's producer gives a send 3 s, with its retries.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SLAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Waiting {
     origin: usize,
     batch: Batch,
-    /// It is committed with the record at this offset.
+    /// The batch is committed with the record at this offset.
     last: Option<LogOffset>,
     until: Instant,
 }
 
 pub struct Gate {
-    /// Otherwise all that is written is committed.
+    /// Whether frames wait for a slave. Otherwise all that is written is committed.
     pub waits: bool,
     pub committed: LogOffset,
     written: LogOffset,
     /// The end of the last frame that waits for a slave.
     awaited: LogOffset,
-    /// The same, as of the last shortfall.
+    /// `awaited` as of the last shortfall.
     overdue: LogOffset,
     frames: VecDeque<Commit>,
-    /// The memory that those take, beside their blocks.
+    /// The memory that the waiting frames take, beside their blocks.
     pub weight: usize,
     batches: VecDeque<Waiting>,
-    /// While there is one, batches do not wait, and frames wait without their blocks.
+    /// During a shortfall, batches do not wait, and frames wait without their blocks.
     shortfall: Option<Shortfall>,
 }
 
@@ -57,7 +57,7 @@ impl Gate {
     }
 
     /// For a log that ends at `end`, in which `frames` lie beyond `committed`.
-    pub fn shut(committed: LogOffset, frames: Vec<Applied>, end: LogOffset) -> Self {
+    pub fn closed(committed: LogOffset, frames: Vec<Applied>, end: LogOffset) -> Self {
         let awaited = frames.last().map_or(LogOffset(0), |last| last.end.offset);
         let commit = |contents: Applied| {
             let (offset, contents) = (contents.end.offset, Arc::new(contents));
@@ -75,13 +75,14 @@ impl Gate {
         }
     }
 
-    /// Whether a slave may have shown messages that this log holds back, and for a while.
+    /// Whether messages are overdue here, which a slave may already have shown to consumers.
     pub fn may_be_behind(&self) -> bool {
         self.committed < self.overdue
     }
 
     #[inline]
     pub fn written<C>(&mut self, mut commit: Commit, outputs: &mut Vec<Output<C>>) {
+        assert!(commit.contents.end.offset >= self.written, "the log only grows");
         self.written = commit.contents.end.offset;
         if self.waits && commit.contents.awaits_slave() {
             self.awaited = self.written;
@@ -89,7 +90,7 @@ impl Gate {
         if !self.waits || self.awaited <= self.committed {
             self.committed = self.written;
             outputs.push(Output::Commit(commit));
-        } else if self.shortfall.is_none() || lighten(&mut commit) {
+        } else if self.shortfall.is_none() || drop_blocks(&mut commit) {
             self.weight += commit.contents.weight();
             self.frames.push_back(commit);
         }
@@ -107,11 +108,12 @@ impl Gate {
         if last.is_none() && self.batches.iter().all(|it| it.origin != origin) {
             return outputs.push(Output::Answer(origin, batch));
         }
-        self.batches.push_back(Waiting { origin, batch, last, until: now + PATIENCE });
+        self.batches.push_back(Waiting { origin, batch, last, until: now + SLAVE_TIMEOUT });
     }
 
     /// A slave has the log up to `offset`.
     pub fn copied<C>(&mut self, offset: LogOffset, outputs: &mut Vec<Output<C>>) {
+        assert!(offset <= self.written, "only what is written can be copied");
         if offset <= self.committed {
             return;
         }
@@ -154,7 +156,7 @@ impl Gate {
     fn fall_short(&mut self, shortfall: Shortfall) {
         if self.shortfall.replace(shortfall).is_none() {
             self.overdue = self.awaited;
-            self.frames.retain_mut(lighten);
+            self.frames.retain_mut(drop_blocks);
             self.weight = self.frames.iter().map(|it| it.contents.weight()).sum();
         }
     }
@@ -164,8 +166,8 @@ impl Gate {
     }
 }
 
-/// Leaves a frame's records to the disk. False if nobody needs to hear of it at all.
-fn lighten(commit: &mut Commit) -> bool {
+/// Leaves a frame's records to the disk. False if nobody needs to hear of the frame at all.
+fn drop_blocks(commit: &mut Commit) -> bool {
     commit.blocks = Bytes::new();
     commit.contents.awaits_slave() || commit.contents.deletes()
 }

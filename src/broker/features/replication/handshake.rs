@@ -6,6 +6,9 @@ use crate::message::LogOffset;
 use crate::store::format::KNOWN;
 use crate::store::replica::{Cut, Outline, ReplicaState};
 
+pub(super) const TERM_HAS_ENDED: &str = "a promotion has ended the master's term";
+
+/// A slave's greeting.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub name: String,
@@ -16,7 +19,7 @@ pub struct Hello {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub long_address: Option<String>,
     pub term: u32,
-    /// `None` if it needs a seed in any case.
+    /// `None` if the slave needs a snapshot in any case.
     pub outline: Option<Outline>,
     /// The names of format 2 that the slave's build knows. The first release sends none.
     #[serde(default)]
@@ -40,16 +43,16 @@ pub struct Welcome {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
-    /// Its log is a prefix of the master's.
+    /// The slave's log is a prefix of the master's.
     Resume,
     Cut(Cut),
     #[serde(rename = "Seed")]
     Snapshot,
-    /// Only the operator can settle it.
+    /// Only the operator can settle the difference.
     Refuse(String),
 }
 
-/// The word of a master of this term, whose log is `master`.
+/// The verdict of a master of this term, whose log is `master`.
 pub fn judge(term: u32, master: &Outline, hello: &Hello) -> Verdict {
     let cure = "promote the slave if its log is the one to keep, or else move its data directory \
                 away and start it again";
@@ -69,7 +72,7 @@ pub fn judge(term: u32, master: &Outline, hello: &Hello) -> Verdict {
     if from >= end.offset {
         return if end.offset < master.start { Verdict::Snapshot } else { Verdict::Resume };
     }
-    // A promotion is the operator's word on what counts. Without one, the master has lost its tail.
+    // A promotion decides which log counts. Without one, the master has lost its tail.
     // The slave cannot know whether its last confirmation arrived, so any message may be committed.
     if end.term >= term && from < slave.history.messages_end {
         let to = slave.history.messages_end;
@@ -82,18 +85,16 @@ pub fn judge(term: u32, master: &Outline, hello: &Hello) -> Verdict {
 }
 
 impl Welcome {
-    /// Notes in a slave's standing what the verdict asks. It must be durable before that is done.
-    pub fn amend(&self, state: &mut ReplicaState) -> Result<(), String> {
-        if self.term < state.term || state.id == 0 {
-            return Err("a promotion has ended the master's term".into());
-        }
+    /// The slave's state with what the verdict of `master` asks. Save it before acting on it.
+    pub(super) fn apply(&self, state: &ReplicaState, master: &str) -> Result<ReplicaState, String> {
+        let mut new = ReplicaState { term: self.term, has_copied: true, ..state.clone() };
         match &self.verdict {
-            Verdict::Refuse(why) => return Err(why.clone()),
-            Verdict::Resume => state.catch_up_to = state.catch_up_to.min(self.end),
-            Verdict::Cut(cut) => (state.cut, state.catch_up_to) = (Some(*cut), self.end),
-            Verdict::Snapshot => state.needs_snapshot = true,
+            Verdict::Refuse(why) => return Err(format!("{master} refuses: {why}")),
+            _ if self.term < state.term => return Err(TERM_HAS_ENDED.into()),
+            Verdict::Resume => new.catch_up_to = state.catch_up_to.min(self.end),
+            Verdict::Cut(cut) => (new.cut, new.catch_up_to) = (Some(*cut), self.end),
+            Verdict::Snapshot => new.needs_snapshot = true,
         }
-        (state.term, state.has_copied) = (self.term, true);
-        Ok(())
+        Ok(new)
     }
 }

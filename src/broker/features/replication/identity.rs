@@ -1,7 +1,7 @@
 //! How a node comes by its id: from `--id`, by stepping down, or by giving way to another slave.
 
-use super::promotion::MAX_TERM_STEP;
-use super::{Report, Role, SlaveState};
+use super::election::MAX_TERM_STEP;
+use super::report::{Report, Role, SlaveState};
 use crate::store::catalog::Roster;
 use crate::store::replica::ReplicaState;
 
@@ -10,15 +10,11 @@ use crate::store::replica::ReplicaState;
 pub struct Own<'a> {
     pub address: &'a str,
     pub log_id: u64,
-    /// The last roster in its own log.
+    /// The last roster in the node's log.
     pub roster: &'a Roster,
 }
 
-impl<'a> Own<'a> {
-    pub fn of(report: &'a Report) -> Self {
-        Self { address: &report.address, log_id: report.outline.log_id, roster: &report.roster }
-    }
-
+impl Own<'_> {
     /// The other nodes that have a copy of this node's log.
     fn peers(self, reports: &[Report]) -> Vec<&Report> {
         let is_peer = |it: &&Report| it.outline.log_id == self.log_id && !it.is_at(self.address);
@@ -82,7 +78,9 @@ pub fn give_way(state: &mut ReplicaState, own: Own, master: &Report, others: &[R
     let Some(holder) = peers.iter().find(|it| it.is_at(&holder.address)) else { return };
     if state.id != 0 && (state.configured_id != state.id || holder.state.configured_id != state.id)
     {
+        let old = state.id;
         state.id = free_id(state.configured_id, own, master, &peers);
+        tracing::warn!("the slave at {:?} has the id {old}; taking {}", holder.address, state.id);
     }
 }
 
@@ -91,9 +89,11 @@ pub fn give_way(state: &mut ReplicaState, own: Own, master: &Report, others: &[R
 fn free_id(configured_id: u32, own: Own, master: &Report, peers: &[&Report]) -> u32 {
     let is_away =
         |address: &String| address != own.address && !peers.iter().any(|it| it.is_at(address));
+    // Until a new master has logged its roster, the old one lists it under the id that it gave up.
+    let is_vacated = |address: &String| address == own.address || master.is_at(address);
     let is_free = |id: &u32| {
         *id > 0
-            && master.roster.addresses.get(id).is_none_or(|known| known == own.address)
+            && master.roster.addresses.get(id).is_none_or(is_vacated)
             && !own.roster.addresses.get(id).is_some_and(is_away)
             && peers.iter().all(|it| it.state.id != *id)
     };

@@ -1,30 +1,32 @@
 //! Masters and slaves, as logic without I/O.
 //!
-//! A slave greets its master and gets a [`Verdict`]. It then fetches frames and confirms what it
-//! has written. The [`Replicator`] stands between the writer and the rest of the broker on both.
+//! On the control thread, a [`Replica`] runs the sequence of its node's role: start-up, leader or
+//! follower. On the log's thread, the [`Replicator`] stands between the writer and the rest of the
+//! broker. A tool runs a [`promotion`] against the nodes.
 
 pub mod compatibility;
+mod effect;
+pub mod election;
 mod feed;
+mod follower;
 mod gate;
 mod handshake;
-pub mod identity;
+mod identity;
+mod leader;
+mod output;
 pub mod promotion;
+mod replica;
 mod replicator;
 mod report;
-pub mod roster;
+mod roster;
+mod session;
+mod slave_offsets;
+mod startup;
 
-use serde::{Deserialize, Serialize};
-
-pub use self::feed::SlaveReply;
+pub use self::effect::*;
 pub use self::handshake::{Hello, Verdict, Welcome};
-pub use self::replicator::{Output, Progress, Replicator, Settings};
-pub use self::report::{Report, Role, SlaveState, Upstream};
-
-/// Whether a master waits for a slave.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Mode {
-    /// Slaves follow as fast as they can
-    Async,
-    /// A message is acknowledged and shown only once a slave has it too
-    Sync,
-}
+pub use self::output::{Output, SlaveReply};
+pub use self::replica::Replica;
+pub use self::replicator::{Command, Progress, Replicator, Settings};
+pub use self::report::{Mode, Report, Role, SlaveState, Upstream};
+pub use self::slave_offsets::{SlaveOffset, SlaveOffsets};

@@ -1,101 +1,231 @@
-//! Whether a node can become the master with no acknowledged message lost.
+//! A promotion, as whoever runs it sees it: fences a broker's replicas, and makes one the master.
+//!
+//! **Fed** the replicas' reports to begin with, and then the [`Answer`] to each call. One call is
+//! under way at a time. The candidate is the master when no call is left and nothing has failed.
+//!
+//! **Promises** to fence nothing for a promotion that is bound to be refused, and to promote
+//! without force only if the reports of the fenced nodes show that nothing acknowledged is lost.
 
-use super::{Report, Role};
-use crate::store::replica::ReplicaState;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
-/// The most that one fence may raise a node's term by. Terms never fall, so without this limit a
-/// stray fence could take the last one, and leave none for a promotion.
-pub const MAX_TERM_STEP: u32 = 1 << 16;
+use super::election::{self, MAX_TERM_STEP};
+use super::report::{Report, Role};
 
-/// The node with the most of the latest term. A slave goes before a master that has no more.
-pub fn longest(nodes: &[Report]) -> Option<&Report> {
-    let reach = |it: &Report| (it.outline.end.term, it.outline.end.offset);
-    nodes.iter().rev().max_by_key(|it| (reach(it), it.role() == Role::Slave))
+/// A node announces nothing to a tool, so one that is awaited is asked this often.
+pub const ASK_EVERY: Duration = Duration::from_millis(20);
+const AGAIN: &str = "the broker takes no writes until this command has succeeded";
+
+pub struct Plan {
+    pub broker: String,
+    /// The node to promote, or else the one with the longest log.
+    pub id: Option<u32>,
+    pub force: bool,
+    /// How long the candidate may take to find a master that it has lost, to copy the rest of the
+    /// fenced master's log, and to take the role.
+    pub reconnect: Duration,
+    pub catch_up: Duration,
+    pub take_over: Duration,
 }
 
-/// The master that no promotion has been begun against. Once fenced, it has all there is.
-pub fn reigning(nodes: &[Report]) -> Option<&Report> {
-    let term = nodes.iter().map(|it| it.state.term).max()?;
-    nodes.iter().find(|it| it.role() == Role::Master && it.state.term == term)
+pub enum Effect {
+    /// Calls the node at this address, no sooner than this instant.
+    Call(String, Call, Instant),
+    /// A failure that the promotion outlives.
+    Warn(String),
 }
 
-/// What may be lost by promoting `candidate`. `nodes` are those that answer, itself among them.
-/// `has_master` says that one of them was [`reigning`] until this promotion fenced it.
-pub fn risks(candidate: &Report, nodes: &[Report], has_master: bool) -> Vec<String> {
-    let (mut risks, end) = (Vec::new(), candidate.outline.end.offset);
-    let longest = longest(nodes).unwrap_or(candidate);
-    // What an earlier term has beyond it was given up by the promotion that ended that term.
-    for node in nodes.iter().filter(|it| it.outline.end.term >= candidate.outline.end.term) {
-        let (address, bytes) = (&node.address, node.outline.beyond(&candidate.outline));
-        if bytes > 0 {
-            risks.push(format!("{address} has {bytes} bytes of log that the candidate lacks"));
+#[derive(Clone, Copy)]
+pub enum Call {
+    Report,
+    Fence(u32),
+    Promote(u32),
+}
+
+pub enum Answer {
+    Report(Box<Report>),
+    Promoted,
+    Refused(String),
+    /// The call may have been carried out.
+    Lost(String),
+}
+
+pub struct Promotion {
+    plan: Plan,
+    phase: Phase,
+    pub candidate: String,
+    pub term: u32,
+    /// The reigning master, unless it cannot be fenced.
+    pub master: Option<String>,
+    /// The master comes first. The candidate comes last, so that no other can gain on it afterwards.
+    unfenced: VecDeque<Report>,
+    pub fenced: Vec<Report>,
+    /// What a forced promotion may lose.
+    pub risks: Vec<String>,
+}
+
+/// Those that wait have their deadline.
+#[derive(Clone, Copy)]
+enum Phase {
+    Reconnecting(Instant),
+    /// The first unfenced node, for this term.
+    Fencing(u32),
+    CatchingUp(Instant),
+    Promoting,
+    TakingOver(Instant),
+}
+
+/// An error ends the promotion, and says why.
+type Step = Result<(), String>;
+
+impl Promotion {
+    /// `nodes` are those that answer, in the order of their ids.
+    pub fn begin(
+        plan: Plan,
+        mut nodes: Vec<Report>,
+        now: Instant,
+        effects: &mut VecDeque<Effect>,
+    ) -> Result<Self, String> {
+        let master = election::reigning(&nodes).map(|it| it.address.clone());
+        let may_lead = |it: &&Report| {
+            Some(&it.address) != master.as_ref() && plan.id.is_none_or(|id| id == it.state.id)
+        };
+        let chosen = election::longest(nodes.iter().filter(may_lead)).ok_or_else(|| {
+            let which = plan.id.map_or(String::new(), |id| format!(" {id}"));
+            let cure = "`ringmq cluster replicas` shows those that do";
+            format!("{} has no slave{which} that answers; {cure}", plan.broker)
+        })?;
+        let (candidate, log_id) = (chosen.address.clone(), chosen.outline.log_id);
+        nodes.retain(|node| node.outline.log_id == log_id);
+        let master = master.filter(|master| nodes.iter().any(|it| it.address == *master));
+        let term = election::next_term(&nodes)?;
+        nodes.sort_by_key(|it| (Some(&it.address) != master.as_ref(), it.address == candidate));
+        let (phase, unfenced) = (Phase::Reconnecting(now + plan.reconnect), nodes.into());
+        let (fenced, risks) = Default::default();
+        let mut this = Self { plan, phase, candidate, term, master, unfenced, fenced, risks };
+        match &this.master {
+            Some(master) => effects.push_back(Effect::Call(master.clone(), Call::Report, now)),
+            None => this.fence_if_safe(now, effects)?,
         }
+        Ok(this)
     }
-    if has_master {
-        return risks;
-    }
-    let roster = &longest.roster;
-    let answers = |address: &String| nodes.iter().any(|it| it.is_at(address));
-    let absent = roster.addresses.iter().filter(|(_, address)| !answers(address));
-    for (&id, address) in absent {
-        if id > 0 {
-            risks.push(format!("slave {id} at {address} does not answer, and may have more"));
-        } else if !roster.is_sync {
-            risks.push(format!(
-                "the master at {address} does not answer, and did not wait for slaves: all that \
-                 it acknowledged after log offset {end} is lost"
-            ));
+
+    pub fn handle(&mut self, answer: Answer, now: Instant, effects: &mut VecDeque<Effect>) -> Step {
+        let shows =
+            |test: &dyn Fn(&Report) -> bool| matches!(&answer, Answer::Report(it) if test(it));
+        let ask_again =
+            |address: &String| Effect::Call(address.clone(), Call::Report, now + ASK_EVERY);
+        match self.phase {
+            Phase::Reconnecting(until) => {
+                let (master, candidate) =
+                    (&self.unfenced[0], &self.unfenced[self.unfenced.len() - 1]);
+                if shows(&|it| {
+                    it.slaves.iter().any(|it| candidate.is_at(&it.address) && it.is_in_step)
+                }) {
+                    self.fence_next(now, effects)?;
+                } else if now < until {
+                    effects.push_back(ask_again(&master.address));
+                } else {
+                    self.fence_if_safe(now, effects)?;
+                }
+            }
+            Phase::Fencing(term) => self.take_fence(term, answer, now, effects)?,
+            Phase::CatchingUp(until) => {
+                match now < until && !shows(&|it| self.fenced[0].outline.beyond(&it.outline) == 0) {
+                    true => effects.push_back(ask_again(&self.candidate)),
+                    false => self.fence_next(now, effects)?,
+                }
+            }
+            Phase::Promoting => {
+                if let Answer::Refused(why) = answer {
+                    return Err(format!("{why}; {AGAIN}"));
+                }
+                self.phase = Phase::TakingOver(now + self.plan.take_over);
+                effects.push_back(Effect::Call(self.candidate.clone(), Call::Report, now));
+            }
+            _ if shows(&|it| it.role() == Role::Master && it.state.term == self.term) => {}
+            Phase::TakingOver(until) if now < until => {
+                effects.push_back(ask_again(&self.candidate))
+            }
+            Phase::TakingOver(_) => {
+                let address = &self.candidate;
+                return Err(format!("{address} has not come back as the master; see its log"));
+            }
         }
+        Ok(())
     }
-    if roster.addresses.is_empty() || roster.term < longest.outline.end.term {
-        risks.push("no slave has followed the last master far enough to know its replicas".into());
-    }
-    for node in nodes.iter().filter(|it| it.state.catch_up_to > end) {
-        let (address, catch_up_to) = (&node.address, node.state.catch_up_to);
-        risks.push(format!(
-            "{address} has been seeded or cut, and has not caught up: messages between log \
-             offsets {end} and {catch_up_to} may have been acknowledged"
-        ));
-    }
-    risks
-}
 
-/// Only one promotion can fence a node for each term.
-pub fn fence(state: &mut ReplicaState, term: u32) -> Result<(), String> {
-    if term <= state.term {
-        return Err(format!("term {} has begun already", state.term));
+    /// For a candidate that no master feeds, and that therefore will get no more.
+    fn fence_if_safe(&mut self, now: Instant, effects: &mut VecDeque<Effect>) -> Step {
+        let nodes = Vec::from(self.unfenced.clone());
+        self.weigh(&nodes, "nothing was changed")?;
+        self.fence_next(now, effects)
     }
-    if term - state.term > MAX_TERM_STEP {
-        let own = state.term;
-        return Err(format!("term {term} is more than {MAX_TERM_STEP} past this node's, {own}"));
+
+    /// Promotes the candidate once all nodes are fenced.
+    fn fence_next(&mut self, now: Instant, effects: &mut VecDeque<Effect>) -> Step {
+        let (address, call) = if let Some(node) = self.unfenced.front() {
+            // A node that is far behind in terms takes several fences.
+            let term = self.term.min(node.state.term.saturating_add(MAX_TERM_STEP));
+            self.phase = Phase::Fencing(term);
+            (&node.address, Call::Fence(term))
+        } else {
+            (self.risks, self.phase) = (self.weigh(&self.fenced, AGAIN)?, Phase::Promoting);
+            (&self.candidate, Call::Promote(self.term))
+        };
+        effects.push_back(Effect::Call(address.clone(), call, now));
+        Ok(())
     }
-    state.term = term;
-    Ok(())
-}
 
-/// The fences that take a node from the term `from` to the later term `to`. Usually there is one.
-pub fn fences(from: u32, to: u32) -> impl Iterator<Item = u32> {
-    (from..to).step_by(MAX_TERM_STEP as usize).skip(1).chain([to])
-}
-
-/// The term for a promotion among `nodes`.
-pub fn next_term(nodes: &[Report]) -> Result<u32, String> {
-    let Some(latest) = nodes.iter().max_by_key(|it| it.state.term) else { return Ok(1) };
-    latest.state.term.checked_add(1).ok_or_else(|| {
-        format!(
-            "{} is in term {}, the last there is; docs/clusters.md says how to lower it",
-            latest.address, latest.state.term
-        )
-    })
-}
-
-/// Call this once the node is fenced for `term` and its log has settled.
-pub fn promote(state: &mut ReplicaState, term: u32) -> Result<(), String> {
-    if term != state.term || term <= state.led || state.cut.is_some() || state.needs_snapshot {
-        return Err(format!("this node is not fenced for term {term}"));
+    fn take_fence(
+        &mut self,
+        term: u32,
+        answer: Answer,
+        now: Instant,
+        effects: &mut VecDeque<Effect>,
+    ) -> Step {
+        let mut node = self.unfenced.pop_front().expect("the node being fenced comes first");
+        match answer {
+            Answer::Report(_) if term < self.term => {
+                node.state.term = term;
+                self.unfenced.push_front(node);
+            }
+            Answer::Report(report) => {
+                let is_master = self.master.as_ref() == Some(&node.address);
+                self.fenced.push(Report {
+                    address: node.address,
+                    aliases: node.aliases,
+                    ..*report
+                });
+                if is_master {
+                    self.phase = Phase::CatchingUp(now + self.plan.catch_up);
+                    effects.push_back(Effect::Call(self.candidate.clone(), Call::Report, now));
+                    return Ok(());
+                }
+            }
+            Answer::Refused(why) | Answer::Lost(why) => {
+                let failure = format!("cannot fence {}: {why}", node.address);
+                if node.address == self.candidate {
+                    return Err(failure);
+                }
+                // The node's disk may have failed. It counts as one that does not answer.
+                self.master.take_if(|master| *master == node.address);
+                effects.push_back(Effect::Warn(failure));
+            }
+            Answer::Promoted => unreachable!("a fence is answered with a report"),
+        }
+        self.fence_next(now, effects)
     }
-    let (configured_id, had_own_tail) = (state.configured_id, !state.has_copied);
-    *state =
-        ReplicaState { configured_id, term, led: term, had_own_tail, ..ReplicaState::default() };
-    Ok(())
+
+    /// The risks among `nodes`, of which the candidate is the last. `state` is for a refusal.
+    fn weigh(&self, nodes: &[Report], state: &str) -> Result<Vec<String>, String> {
+        let candidate = nodes.last().expect("the candidate has answered");
+        assert_eq!(candidate.address, self.candidate, "the candidate is fenced last");
+        let risks = election::risks(candidate, nodes, self.master.is_some());
+        if risks.is_empty() || self.plan.force {
+            return Ok(risks);
+        }
+        let (address, risks) = (&self.candidate, risks.join("; "));
+        Err(format!("promoting {address} may lose messages: {risks}. It takes --force; {state}"))
+    }
 }

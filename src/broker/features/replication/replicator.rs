@@ -1,28 +1,40 @@
-//! Stands between the writer and the rest of the broker. On a master it feeds the slaves and says
-//! what is committed. On a slave it lets in the frames of a master whose term still holds.
+//! Stands between the writer and the rest of the broker, on the log's thread.
+//!
+//! **Fed** the writer's commits and answers, slaves' fetches and confirmations, and the
+//! [`Command`]s of the node's state machine.
+//!
+//! **Promises** that under `--replication sync` no message is shown or acknowledged before a slave
+//! has confirmed it, and that nothing of an ended term is written or copied after a fence.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::feed::{Feed, SlaveReply};
+use super::feed::Feed;
 use super::gate::Gate;
-use super::handshake::judge;
-use super::{Hello, Mode, Role, SlaveState, Verdict, Welcome};
+use super::handshake::Welcome;
+use super::output::{Output, SlaveReply};
+use super::report::{Mode, Role, SlaveState};
 use crate::broker::api::PeerId;
 use crate::message::{LogOffset, Timestamp};
 use crate::store::commit_log::{Bar, Batch, Commit, Flaw, Shipment, Writer};
 use crate::store::replica::{Cursor, Outline, ReplicaState};
 use crate::store::{FlushMode, Opened};
 
-/// `C` is whoever has made a slave's request.
-pub enum Output<C> {
-    /// A frame that may now be read. Its blocks may have been left to the disk.
-    Commit(Commit),
-    /// As the writer's answer, once its appends are committed or have a shortfall.
-    Answer(usize, Batch),
-    Reply(C, SlaveReply),
+pub enum Command {
+    /// Feeds a slave that is on the roster, and whose log is this one's up to `from`.
+    Admit {
+        peer: PeerId,
+        id: u32,
+        address: String,
+        from: LogOffset,
+    },
+    Dismiss(PeerId),
+    /// This slave's whole log is the master's, so all of it may be read.
+    Resume(Welcome),
+    /// Frames from the master of this term.
+    Copy(u32, Shipment),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,10 +53,11 @@ pub struct Progress {
     pub flaw: Option<Flaw>,
 }
 
+/// `C` is the reply address of a slave's request.
 pub struct Replicator<C> {
     settings: Settings,
     state: ReplicaState,
-    /// Its start is that of the store as it was opened.
+    /// The outline's start is that of the store as it was opened.
     outline: Outline,
     gate: Gate,
     feed: Feed<C>,
@@ -54,7 +67,7 @@ pub struct Replicator<C> {
 }
 
 impl<C> Replicator<C> {
-    /// It takes the messages that are not known to be committed out of the store's `queues`.
+    /// Takes the messages that are not known to be committed out of the store's `queues`.
     pub fn new(
         store: &mut Opened,
         state: ReplicaState,
@@ -76,7 +89,7 @@ impl<C> Replicator<C> {
                 *bounds = bounds.start.min(end)..end;
             }
             store.queues.extend(queues);
-            gate = Gate::shut(end.committed, frames, end.offset);
+            gate = Gate::closed(end.committed, frames, end.offset);
         }
         if is_promoted {
             store.writer.begin_term(state.led);
@@ -110,7 +123,7 @@ impl<C> Replicator<C> {
         Outline { start: log_start, ..self.outline.clone() }
     }
 
-    /// Tells the writer what it may take and what is committed. Call it before each of its turns.
+    /// Tells the writer what it may take and what is committed. Call this before each of its turns.
     #[inline]
     pub fn steer(&mut self, writer: &mut Writer, now: Instant, wall: Timestamp) {
         let bar = match self.role() {
@@ -145,7 +158,7 @@ impl<C> Replicator<C> {
         self.gate.answer(origin, batch, now, &mut self.outputs);
     }
 
-    /// Call it after any input and at the [`deadline`](Self::deadline), and then take the events.
+    /// Call this after any input and at the [`deadline`](Self::deadline), and then take the outputs.
     #[inline]
     pub fn poll(&mut self, now: Instant) {
         self.feed.poll(now, &mut self.outputs);
@@ -156,7 +169,7 @@ impl<C> Replicator<C> {
         self.gate.deadline().into_iter().chain(self.feed.deadline()).min()
     }
 
-    /// From now on it writes and copies nothing of an earlier term. Its log has its last length
+    /// From here on, nothing of an earlier term is written or copied. The log has its last length
     /// once the writer has settled.
     pub fn fence(&mut self, term: u32, writer: &mut Writer) {
         self.state.term = self.state.term.max(term);
@@ -195,51 +208,44 @@ impl<C> Replicator<C> {
         self.state = state;
     }
 
-    // A master's side.
-
-    pub fn welcome(&self, hello: &Hello, log_start: LogOffset) -> Welcome {
-        let (term, end) = (self.state.led, self.outline.end.offset);
-        let verdict = match self.role() {
-            Role::Slave => Verdict::Refuse("this broker is a slave itself".into()),
-            _ => judge(term, &self.outline(log_start), hello),
-        };
-        Welcome { verdict, term, end, wants_durable: self.settings.flush == FlushMode::Sync }
-    }
-
-    /// Fails if another slave has its id. [`admit`](Self::admit) looks again.
-    pub fn check_id(&self, hello: &Hello) -> Result<(), String> {
-        self.feed.check_id(hello.id, &hello.address)
-    }
-
-    /// Takes a slave that has been told to resume, and is on the roster.
-    pub fn admit(&mut self, link: PeerId, hello: &Hello, now: Instant) -> Result<(), String> {
-        if self.role() == Role::Slave {
-            return Err("this broker is a slave itself".into());
+    pub fn command(&mut self, command: Command, writer: &mut Writer, now: Instant) {
+        let is_slave = self.role() == Role::Slave;
+        match command {
+            Command::Admit { peer, id, address, from } => {
+                assert!(!is_slave, "only a master has slaves");
+                self.feed.admit((peer, id, address), from, now, &mut self.outputs);
+            }
+            Command::Dismiss(peer) => self.feed.left(peer, &mut self.outputs),
+            Command::Resume(welcome) => {
+                assert!(is_slave, "only a slave follows");
+                self.state.term = self.state.term.max(welcome.term);
+                self.gate.copied(self.outline.end.offset, &mut self.outputs);
+                self.gate.waits = false;
+                writer.syncs_at_once = welcome.wants_durable;
+            }
+            Command::Copy(term, shipment) => {
+                assert!(is_slave && term >= self.state.term, "nothing is copied past a fence");
+                writer.copy(shipment);
+            }
         }
-        let from = hello.outline.as_ref().ok_or("the slave has no log")?.end.offset;
-        self.feed.admit((link, hello.id, &hello.address), from, now, &mut self.outputs)
     }
 
-    pub fn fetch(&mut self, link: PeerId, from: Cursor, caller: C, now: Instant) {
-        self.feed.fetch(link, from, caller, now, &mut self.outputs);
+    pub fn fetch(&mut self, peer: PeerId, from: Cursor, caller: C, now: Instant) {
+        self.feed.fetch(peer, from, caller, now, &mut self.outputs);
     }
 
-    /// A slave holds a message as safely as this master's flush mode asks, whatever its own is.
-    pub fn confirm(&mut self, link: PeerId, progress: &Progress, caller: C, now: Instant) {
+    /// A slave keeps a message as safely as this master's flush mode asks, whatever its own is.
+    pub fn confirm(&mut self, peer: PeerId, progress: &Progress, caller: C, now: Instant) {
         let confirmed = match self.settings.flush {
             FlushMode::Sync => progress.durable,
             FlushMode::Async => progress.written,
         };
-        let rate = self.feed.confirm(link, confirmed, now, &mut self.outputs);
+        let rate = self.feed.confirm(peer, confirmed, now, &mut self.outputs);
         if rate.is_ok() {
             self.gate.copied(confirmed, &mut self.outputs);
         }
-        let served = rate.map_or_else(SlaveReply::Refused, SlaveReply::Confirmed);
-        self.outputs.push(Output::Reply(caller, served));
-    }
-
-    pub fn left(&mut self, link: PeerId) {
-        self.feed.left(link, &mut self.outputs);
+        let reply = rate.map_or_else(SlaveReply::Refused, SlaveReply::Confirmed);
+        self.outputs.push(Output::Reply(caller, reply));
     }
 
     pub fn slaves(&self, now: Instant) -> Vec<SlaveState> {
@@ -250,28 +256,11 @@ impl<C> Replicator<C> {
         self.feed.lag(slave, now)
     }
 
-    /// Takes no more messages, ahead of a shutdown. True once its slaves have all the others.
+    /// Takes no more messages, ahead of a shutdown. True once the slaves have all the others.
     pub fn leave(&mut self, writer: &Writer, now: Instant) -> bool {
         std::mem::replace(&mut self.is_leaving, true)
             && writer.batches().next().is_none()
             && self.slaves(now).iter().all(|slave| slave.lag_bytes == 0)
-    }
-
-    // A slave's side.
-
-    /// Its whole log is the master's, so all of it may be read.
-    pub fn resume(&mut self, welcome: &Welcome, writer: &mut Writer) {
-        self.state.term = self.state.term.max(welcome.term);
-        self.gate.copied(self.outline.end.offset, &mut self.outputs);
-        self.gate.waits = false;
-        writer.syncs_at_once = welcome.wants_durable;
-    }
-
-    /// It drops what comes from a master whose term has ended.
-    pub fn copy(&mut self, term: u32, shipment: Shipment, writer: &mut Writer) {
-        if term >= self.state.term && self.role() == Role::Slave {
-            writer.copy(shipment);
-        }
     }
 
     pub fn progress(&self, writer: &Writer) -> Progress {

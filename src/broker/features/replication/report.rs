@@ -6,6 +6,15 @@ use crate::message::{LogOffset, Timestamp};
 use crate::store::catalog::Roster;
 use crate::store::replica::{Outline, ReplicaState};
 
+/// Whether a master waits for a slave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Mode {
+    /// Slaves follow as fast as they can
+    Async,
+    /// A message is acknowledged and shown only once a slave has it too
+    Sync,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -28,9 +37,9 @@ impl Role {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub name: String,
-    /// As its routes have it: a host name or an IP address, and the port.
+    /// As the routes list the node: a host name or an IP address, and the port.
     pub address: String,
-    /// Other addresses at which it has answered. A roster may list it under one of them, from
+    /// Other addresses at which the node has answered. A roster may list it under one of them, from
     /// before it was restarted with a name in place of its IP address, or the reverse.
     #[serde(skip)]
     pub aliases: Vec<String>,
@@ -38,7 +47,7 @@ pub struct Report {
     pub state: ReplicaState,
     pub outline: Outline,
     pub roster: Roster,
-    /// Those that are connected to it.
+    /// The slaves that follow the node.
     pub slaves: Vec<SlaveState>,
     pub upstream: Upstream,
 }
@@ -46,6 +55,11 @@ pub struct Report {
 impl Report {
     pub fn role(&self) -> Role {
         Role::of(&self.state)
+    }
+
+    /// Whether a search for the master of this term, or of a later one, need look no further.
+    pub fn ends_search(&self, master_of: Option<u32>) -> bool {
+        self.role() == Role::Master && master_of.is_some_and(|term| self.state.led >= term)
     }
 
     pub fn is_at(&self, address: &str) -> bool {
@@ -57,12 +71,12 @@ impl Report {
 pub struct SlaveState {
     pub id: u32,
     pub address: String,
-    /// Where its log ended when it connected, and what it has confirmed.
+    /// Where the slave's log ended when it connected, and how far it has confirmed.
     pub from: LogOffset,
     #[serde(rename = "held")]
     pub confirmed: LogOffset,
     pub lag_bytes: u64,
-    /// The age of the oldest frame that it lacks.
+    /// The age of the oldest frame that the slave lacks.
     pub lag_ms: u64,
     pub bytes_per_second: u64,
     pub is_in_step: bool,
@@ -74,8 +88,18 @@ pub struct Upstream {
     pub master: Option<String>,
     pub heard_at: Timestamp,
     pub confirmed_at: Timestamp,
-    /// As the master has measured it.
+    /// The slave's rate, as the master has measured it.
     pub bytes_per_second: u64,
-    /// Why it is not following.
+    /// Why the slave is not following.
     pub problem: Option<String>,
+}
+
+impl Upstream {
+    /// Logs a failure that goes on only when its cause changes.
+    pub(super) fn note_problem(&mut self, what: &str, cause: String) {
+        if self.problem.as_ref() != Some(&cause) {
+            tracing::warn!("{what}: {cause}; will keep trying");
+        }
+        self.problem = Some(cause);
+    }
 }

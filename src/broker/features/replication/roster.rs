@@ -1,7 +1,7 @@
 //! How a master's roster changes. A promotion must hear from every slave on it, because each may
 //! have confirmed a message that the others lack.
 
-use super::{Mode, SlaveState};
+use super::report::{Mode, SlaveState};
 use crate::store::catalog::Roster;
 
 pub const MAX_SLAVES: usize = 16;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::groups::Lag;
@@ -21,9 +21,10 @@ use super::membership::MembershipService;
 use super::registration::Registrar;
 use super::stats;
 use crate::broker::Config;
-use crate::broker::features::replication::{Mode, Role, Upstream};
+use crate::broker::features::replication::{Mode, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
 use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
+use crate::broker::services::replication::ReplicationService;
 use crate::message::{Timestamp, names::is_system};
 use crate::metrics::{Measurements, Page};
 use crate::store::catalog::Topic;
@@ -54,7 +55,7 @@ pub struct Scraper {
     pub shards: Shards,
     pub log: LogInbox,
     pub role: RoleWatch,
-    pub upstream: watch::Receiver<Upstream>,
+    pub replication: Rc<ReplicationService>,
     /// Locked while a scrape reads the disk.
     pub reading: Arc<Mutex<()>>,
 }
@@ -100,7 +101,7 @@ impl Scraper {
             page.put(ROLE, &[("role", name.as_str().unwrap_or_default())], u8::from(is_own));
         }
         if own_role == Role::Slave {
-            let upstream = self.upstream.borrow();
+            let upstream = self.replication.upstream();
             let follows = upstream.master.is_some() && upstream.problem.is_none();
             return page.put(FOLLOWING, &[], u8::from(follows));
         }

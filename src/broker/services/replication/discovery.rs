@@ -1,6 +1,4 @@
-//! Finds the replicas of a broker, and asks each how it stands.
-
-mod master;
+//! Finds the replicas of a broker, and asks each for its report.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Once;
@@ -9,23 +7,21 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
-pub(crate) use self::master::{Complaint, Master, RETRY_EVERY};
-use crate::broker::Config;
-use crate::broker::features::replication::{Report, Role};
+use crate::broker::features::replication::Report;
 use crate::client::request::Request;
 use crate::client::{Client, Error};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::{RequestCode, Status};
 
 /// A node or a name server that takes longer counts as absent.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Discovery {
     client: Client,
     cluster: String,
     name: String,
     /// A node does not ask itself, by its name or by its IP address.
-    own_addresses: Vec<String>,
+    pub(super) own_addresses: Vec<String>,
     warning: Once,
 }
 
@@ -42,7 +38,7 @@ impl Discovery {
         dialer: Dialer,
     ) -> Result<Self, Error> {
         let client =
-            Client::builder(&name_servers.join(";")).timeout(PATIENCE).build_with(dialer)?;
+            Client::builder(&name_servers.join(";")).timeout(TIMEOUT).build_with(dialer)?;
         Ok(Self {
             client,
             cluster: cluster.into(),
@@ -52,37 +48,10 @@ impl Discovery {
         })
     }
 
-    pub(crate) fn of(config: &Config) -> Result<Self, Error> {
-        let others = Self::new(
-            &config.name_servers,
-            &config.cluster,
-            &config.name,
-            config.security.dialer.clone(),
-        )?;
-        let own_addresses = vec![config.route_address(), config.advertise.to_string()];
-        Ok(Self { own_addresses, ..others })
-    }
-
     /// All that answer, in the order of their ids: those at `known` addresses, those that any name
-    /// server lists, and those that any of them has on its roster.
-    pub async fn all(&self, known: impl IntoIterator<Item = String>) -> Vec<Report> {
-        let mut nodes = self.search(known, |_| false).await;
-        nodes.sort_by_key(|node| node.state.id);
-        nodes
-    }
-
-    /// The first to answer that is the master of `term` or a later one, or else of the latest.
-    async fn master(&self, known: impl IntoIterator<Item = String>, term: u32) -> Option<Report> {
-        let leads = |node: &Report| node.role() != Role::Slave;
-        let nodes = self.search(known, |it| it.role() == Role::Master && it.state.led >= term);
-        nodes.await.into_iter().filter(leads).max_by_key(|node| node.state.led)
-    }
-
-    async fn search(
-        &self,
-        known: impl IntoIterator<Item = String>,
-        is_enough: impl Fn(&Report) -> bool,
-    ) -> Vec<Report> {
+    /// server lists, and those that any of them has on its roster. With `master_of`, the search ends
+    /// at the first master of that term or a later one.
+    pub async fn search(&self, known: Vec<String>, master_of: Option<u32>) -> Vec<Report> {
         let (mut calls, mut nodes) = (JoinSet::new(), Vec::new());
         let members = Request::new(RequestCode::REPLICAS)
             .field("clusterName", &self.cluster)
@@ -91,7 +60,7 @@ impl Discovery {
             calls.spawn(listed(self.client.clone(), server.clone(), members.clone()));
         }
         let mut asked = BTreeSet::from_iter(self.own_addresses.clone());
-        let mut addresses = Vec::from_iter(known);
+        let mut addresses = known;
         loop {
             for address in addresses.drain(..).filter(|address| asked.insert(address.clone())) {
                 let client = self.client.clone();
@@ -100,17 +69,17 @@ impl Discovery {
                 );
             }
             match calls.join_next().await {
-                None => return nodes,
+                None => break,
                 Some(Ok(Ok(Found::Addresses(more)))) => addresses = more,
                 Some(Ok(Ok(Found::Node(mut node)))) if node.name == self.name => {
                     addresses.extend(node.roster.addresses.values().cloned());
-                    let is_last = is_enough(&node);
+                    let is_last = node.ends_search(master_of);
                     let is_same = |other: &mut Report| other.address == node.address;
                     let earlier = Vec::from_iter(nodes.extract_if(.., is_same));
                     node.aliases.extend(earlier.into_iter().flat_map(|it| it.aliases));
                     nodes.push(*node);
                     if is_last {
-                        return nodes;
+                        break;
                     }
                 }
                 Some(Ok(Err(error))) if error.status() == Some(Status::NO_PERMISSION) => {
@@ -121,6 +90,8 @@ impl Discovery {
                 Some(_) => {}
             }
         }
+        nodes.sort_by_key(|node| node.state.id);
+        nodes
     }
 }
 

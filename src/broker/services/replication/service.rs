@@ -1,0 +1,164 @@
+//! What the rest of the broker, other replicas and tools may ask of replication.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::peers::Master;
+use super::slave_offsets::SlaveOffsetService;
+use crate::broker::Config;
+use crate::broker::api::{Error, Peer, PeerId};
+use crate::broker::features::replication::{
+    Hello, Input, Replica, Report, Request, SlaveOffset, Upstream, Welcome,
+};
+use crate::broker::inboxes::{Identity, LogEvent, LogInbox, LogStatus, Responder, RoleWatch};
+use crate::broker::services::catalog::CatalogService;
+use crate::broker::services::lookups::LookupService;
+use crate::client;
+use crate::message::LogOffset;
+use crate::store::replica::{Cursor, Fetched, Outline, ReplicaState, Snapshot};
+
+/// How long a shutdown waits for the slaves to catch up.
+const AWAIT_SLAVES: Duration = Duration::from_secs(2);
+const PASS_ON_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub enum Event {
+    Input(Input),
+    /// Only a greeting is answered with a value.
+    Request(Request, Responder<Result<Option<Welcome>, Error>>),
+}
+
+pub struct ReplicationService {
+    pub(super) config: Arc<Config>,
+    pub(super) lookups: Rc<LookupService>,
+    pub(super) catalog: Rc<CatalogService>,
+    pub(super) log: LogInbox,
+    pub role: RoleWatch,
+    pub offsets: Rc<SlaveOffsetService>,
+    /// Only the driver changes these two. The state is as it is on the disk.
+    pub(super) replica: RefCell<Replica>,
+    pub(super) state: RefCell<ReplicaState>,
+    pub(super) driver: mpsc::UnboundedSender<Event>,
+    /// The snapshots being copied, by slave id, each with its slave's connection.
+    pub(super) snapshots: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
+    pub may_register: Notify,
+}
+
+impl ReplicationService {
+    pub fn upstream(&self) -> Upstream {
+        self.replica.borrow().upstream()
+    }
+
+    pub async fn report(&self) -> Report {
+        let start = self.lookups.positions().start;
+        let LogStatus { outline, slaves, .. } = self.log.ask(LogEvent::Status).await;
+        // A node that has saved another role does not have that role yet.
+        let Identity { id, led, .. } = self.role.get();
+        Report {
+            name: self.config.name.clone(),
+            address: self.config.route_address(),
+            aliases: Vec::new(),
+            state: ReplicaState { id, led, ..self.state.borrow().clone() },
+            outline: Outline { start, ..outline },
+            roster: self.catalog.current().roster.clone(),
+            slaves,
+            upstream: self.upstream(),
+        }
+    }
+
+    /// Fails while the store is closed for a cut or a snapshot.
+    pub fn check_is_open(&self) -> Result<(), Error> {
+        match *self.replica.borrow() {
+            Replica::Stopped => Err(Error::unavailable("this broker is reopening its store")),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn request(&self, request: Request) -> Result<Option<Welcome>, Error> {
+        let (responder, answer) = oneshot::channel();
+        _ = self.driver.send(Event::Request(request, responder));
+        answer.await.unwrap_or_else(|_| Err(Error::shutting_down()))
+    }
+
+    pub async fn greet(&self, peer: &Peer, hello: Hello) -> Result<Option<Welcome>, Error> {
+        let welcome = self.request(Request::Greet(peer.id, hello)).await;
+        // The news of the closing may have come while the greeting waited for its turn.
+        if peer.is_closed() {
+            self.disconnected(peer.id);
+        }
+        welcome
+    }
+
+    pub fn disconnected(&self, peer: PeerId) {
+        if self.slave_on(peer).is_ok() {
+            self.snapshots.borrow_mut().retain(|_, (owner, _)| *owner != peer);
+            _ = self.driver.send(Event::Input(Input::SlaveLeft(peer)));
+        }
+    }
+
+    fn slave_on(&self, peer: PeerId) -> Result<u32, Error> {
+        self.replica.borrow().slave_on(peer)
+    }
+
+    pub async fn take_offsets(&self, peer: &Peer, offsets: Vec<SlaveOffset>) -> Result<(), Error> {
+        let id = self.slave_on(peer.id)?;
+        if offsets.is_empty() {
+            _ = self.driver.send(Event::Input(Input::SlaveReported(id)));
+            return Ok(());
+        }
+        self.role.check_is_master()?;
+        self.offsets.raise(&offsets).await
+    }
+
+    pub async fn snapshot(&self, peer: &Peer) -> Result<Arc<Snapshot>, Error> {
+        let id = self.slave_on(peer.id)?;
+        let snapshot = Arc::new(self.lookups.read(Snapshot::gather).await?);
+        // Nothing would drop the snapshot of a slave that has left meanwhile.
+        if !peer.is_closed() {
+            tracing::info!("seeding slave {id} at {}", peer.address.ip());
+            self.snapshots.borrow_mut().insert(id, (peer.id, snapshot.clone()));
+        }
+        Ok(snapshot)
+    }
+
+    pub async fn piece(&self, peer: &Peer, part: usize, position: u64) -> Result<Vec<u8>, Error> {
+        let found = self.snapshots.borrow().get(&self.slave_on(peer.id)?).cloned();
+        let (_, snapshot) =
+            found.filter(|it| it.0 == peer.id).ok_or_else(|| Error::failed("there is no seed"))?;
+        let piece = self.lookups.read(move |reader| snapshot.read(reader, part, position)).await?;
+        peer.check_has_room().map(|()| piece)
+    }
+
+    /// Serves a fetch from the disk.
+    pub async fn fetch(&self, peer: &Peer, from: Cursor, end: LogOffset) -> Result<Fetched, Error> {
+        let fetched = self.lookups.read(move |reader| reader.fetch(from, end)).await?;
+        peer.check_has_room().map(|()| fetched)
+    }
+
+    /// Has this slave's master serve a request.
+    pub async fn pass_on(&self, request: &client::request::Request) -> Result<(), Error> {
+        let passed = async {
+            let Upstream { master, problem, .. } = self.upstream();
+            let address = master.filter(|_| problem.is_none()).ok_or("it has no master")?;
+            let master = Master::new(&self.config, address, PASS_ON_TIMEOUT);
+            master.ask(request).await.map_err(|error| error.to_string())
+        };
+        passed.await.map(drop).map_err(|why: String| {
+            Error::unavailable(format_args!(
+                "this broker is a slave, and cannot pass that on: {why}"
+            ))
+        })
+    }
+
+    /// Before a shutdown, while confirmations are still read.
+    pub async fn let_slaves_catch_up(&self) {
+        if self.replica.borrow().has_slaves() {
+            _ = timeout(AWAIT_SLAVES, self.log.ask(LogEvent::Leave)).await;
+        }
+    }
+}
