@@ -76,7 +76,7 @@ pub enum ShardEvent {
 
 /// Reads what a shard knows, for tools and metrics.
 pub enum ShardQuery {
-    /// Each queue with a group's progress in it, under a number of the asker's.
+    /// Each queue with a group's progress in it, under a number that the sender chooses.
     Stats(Vec<(usize, QueueKey, Option<GroupId>)>, Responder<Vec<(usize, QueueStats)>>),
     FirstMessages(Responder<Vec<MessageRef>>),
     Offsets(OffsetScope, Responder<Vec<GroupOffset>>),

@@ -54,7 +54,7 @@ pub enum Fate {
 pub enum Append {
     Messages(QueueKey, Vec<Rc<Message>>),
     Change(Change),
-    /// The ticket gets its id when the log takes it.
+    /// The id gets its log offset when the log takes it.
     Defer(DeferredId, EncodedMessage),
     /// A message, and the end of the held one that it was. The scheduler knew all holds before `told`.
     Release {
@@ -116,7 +116,7 @@ fn all_waiting(held: &DeferredStore) -> Verdict<BTreeMap<DeferredId, Waiting>> {
             let listing = held.list(from)?;
             for deferred_id in listing.deferred_ids {
                 let encoded =
-                    held.get(deferred_id)?.ok_or("a ticket is listed, and has no message")?;
+                    held.get(deferred_id)?.ok_or("an id is listed, and has no message")?;
                 let earlier =
                     all.insert(deferred_id, Waiting { encoded, checks: held.checks(deferred_id) });
                 ensure!(earlier.is_none(), "{deferred_id:?} is held twice");

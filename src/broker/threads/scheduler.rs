@@ -36,21 +36,12 @@ pub fn run(
     mut lane: Lane,
     handles: &Handles,
 ) {
-    let new = |store: &Arc<DeferredStore>, is_running: bool| {
-        let config = &handles.config;
-        let mut scheduler =
-            Scheduler::new(store.clone(), config.advertise.into(), config.deferred.checks);
-        if !is_running {
-            scheduler.stop();
-        }
-        (scheduler, is_running)
-    };
-    let ((mut scheduler, mut is_running), mut stopping) =
-        (new(&store, !handles.role.is_slave()), Vec::new());
+    let mut scheduler = handles.new_scheduler(&store, !handles.role.is_slave());
+    let mut stopping = Vec::new();
     loop {
         let sleep_ms = scheduler.deadline().map(|at| LONGEST_SLEEP_MS.min(at - Timestamp::now()));
         // A slave's scheduler gets no events about timers, and still publishes their number.
-        let first = match sleep_ms.or((!is_running).then_some(LONGEST_SLEEP_MS)) {
+        let first = match sleep_ms.or(scheduler.is_stopped().then_some(LONGEST_SLEEP_MS)) {
             Some(ms) => events.recv_timeout(Duration::from_millis(ms)).ok(),
             None => events.recv().ok(),
         };
@@ -58,26 +49,24 @@ pub fn run(
             match event {
                 SchedulerEvent::Written(frame) => scheduler.written(&frame.deferred),
                 SchedulerEvent::Appended(batch) => scheduler.appended(batch, Timestamp::now()),
-                SchedulerEvent::Command(..) if !is_running => {}
+                SchedulerEvent::Command(..) if scheduler.is_stopped() => {}
                 SchedulerEvent::Command(command, to) => scheduler.submit(command, to),
                 SchedulerEvent::Count(responder) => drop(responder.send(scheduler.counts())),
                 SchedulerEvent::ProducerJoined => {
-                    let (groups, now) =
-                        (handles.producers.lock().take_joined_groups(), Timestamp::now());
-                    groups.iter().for_each(|group| scheduler.producer_joined(group, now));
+                    let groups = handles.producers.lock().take_joined_groups();
+                    groups.iter().for_each(|it| scheduler.producer_joined(it, Timestamp::now()));
                 }
                 SchedulerEvent::Start => {
                     assert!(scheduler.is_idle(), "a scheduler has stopped before the next starts");
-                    (scheduler, is_running) = new(&store, true);
+                    scheduler = handles.new_scheduler(&store, true);
                 }
                 SchedulerEvent::Stop(responder) => {
                     scheduler.stop();
-                    is_running = false;
                     stopping.push(responder);
                 }
                 SchedulerEvent::Reopened(reopened) => {
                     store = reopened;
-                    (scheduler, is_running) = new(&store, false);
+                    scheduler = handles.new_scheduler(&store, false);
                 }
             }
         }
@@ -85,12 +74,8 @@ pub fn run(
         handles.carry_out(&mut scheduler, &mut lane);
         scheduler.step(&handles.catalog.load(), Timestamp::now());
         handles.carry_out(&mut scheduler, &mut lane);
-        let report = scheduler.take_report();
-        handles
-            .timer_stats
-            .lock()
-            .expect("a panic ends the process")
-            .note(report, Timestamp::now());
+        let (report, now) = (scheduler.take_report(), Timestamp::now());
+        handles.timer_stats.lock().expect("a panic ends the process").note(report, now);
         if scheduler.is_idle() {
             stopping.drain(..).for_each(|responder| _ = responder.send(()));
         }
@@ -98,6 +83,15 @@ pub fn run(
 }
 
 impl Handles {
+    fn new_scheduler<C>(&self, store: &Arc<DeferredStore>, is_running: bool) -> Scheduler<C> {
+        let (host, checks) = (self.config.advertise.into(), self.config.deferred.checks);
+        let mut scheduler = Scheduler::new(store.clone(), host, checks);
+        if !is_running {
+            scheduler.stop();
+        }
+        scheduler
+    }
+
     fn carry_out(&self, scheduler: &mut Scheduler<CommandResponder>, lane: &mut Lane) {
         while let Some(effect) = scheduler.next_effect() {
             match effect {

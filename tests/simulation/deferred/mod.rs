@@ -51,16 +51,16 @@ pub fn step(
     appended
 }
 
-enum Letter {
+enum Event {
     Committed(Arc<Applied>),
     Appended(Batch),
     DeferredCommand(DeferredCommand, ReplyTo),
     ProducerJoined,
 }
 
-pub struct Holding {
+pub struct SchedulerThread {
     scheduler: Scheduler<ReplyTo>,
-    letters: VecDeque<Letter>,
+    events: VecDeque<Event>,
     pub wake_at: Option<Instant>,
     /// Its batch on the way to the log, and what is in it.
     pub lane: Option<(Batch, Vec<Append>)>,
@@ -73,11 +73,11 @@ pub struct Holding {
     pub witness: Witness,
 }
 
-impl Holding {
+impl SchedulerThread {
     pub fn new(opened: &Opened, policy: CheckPolicy, ledger: &Ledger, now: Instant) -> Self {
         Self {
             scheduler: Scheduler::new(opened.deferred.clone(), host(), policy),
-            letters: VecDeque::new(),
+            events: VecDeque::new(),
             wake_at: Some(now),
             lane: None,
             catalog: opened.catalog.clone(),
@@ -92,17 +92,17 @@ impl Holding {
         frame.changes.iter().for_each(|change| self.catalog.apply(change));
         self.committed = frame.end.offset;
         if !frame.deferred.is_empty() {
-            self.letters.push_back(Letter::Committed(frame.clone()));
+            self.events.push_back(Event::Committed(frame.clone()));
         }
     }
 
     pub fn give_back(&mut self, batch: Batch) {
-        self.letters.push_back(Letter::Appended(batch));
+        self.events.push_back(Event::Appended(batch));
     }
 
     pub fn set_producer(&mut self, is_there: bool) {
         if !std::mem::replace(&mut self.has_producer, is_there) && is_there {
-            self.letters.push_back(Letter::ProducerJoined);
+            self.events.push_back(Event::ProducerJoined);
         }
     }
 
@@ -112,27 +112,27 @@ impl Holding {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.scheduler.is_idle() && self.letters.is_empty()
+        self.scheduler.is_idle() && self.events.is_empty()
     }
 
     /// One round of the scheduler's thread. False if it sleeps on.
     pub fn turn(&mut self, world: &mut World, now: Instant) -> Verdict<bool> {
-        if self.letters.is_empty() && self.wake_at.is_none_or(|at| now < at) {
+        if self.events.is_empty() && self.wake_at.is_none_or(|at| now < at) {
             return Ok(false);
         }
         let wall = world.wall;
-        let arrived = world.random.usize(1..=8).min(self.letters.len());
-        for letter in self.letters.drain(..arrived) {
-            match letter {
-                Letter::Committed(frame) => {
+        let arrived = world.random.usize(1..=8).min(self.events.len());
+        for event in self.events.drain(..arrived) {
+            match event {
+                Event::Committed(frame) => {
                     self.scheduler.written(&frame.deferred);
                     self.told = frame.end.offset;
                 }
-                Letter::Appended(batch) => self.scheduler.appended(batch, wall),
-                Letter::DeferredCommand(command, reply_to) => {
+                Event::Appended(batch) => self.scheduler.appended(batch, wall),
+                Event::DeferredCommand(command, reply_to) => {
                     self.scheduler.submit(command, reply_to)
                 }
-                Letter::ProducerJoined => self.scheduler.producer_joined(PRODUCERS, wall),
+                Event::ProducerJoined => self.scheduler.producer_joined(PRODUCERS, wall),
             }
         }
         let (mut checks, has_producer) = (Vec::new(), self.has_producer);
@@ -208,6 +208,6 @@ impl Holding {
     fn ask(&mut self, command: DeferredCommand, is_genuine: bool) {
         let (reply_to, answer) = oneshot::channel();
         self.witness.expect(&command, is_genuine, answer);
-        self.letters.push_back(Letter::DeferredCommand(command, reply_to));
+        self.events.push_back(Event::DeferredCommand(command, reply_to));
     }
 }

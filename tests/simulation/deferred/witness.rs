@@ -84,7 +84,7 @@ impl Witness {
         for (request, mut answer) in std::mem::take(&mut self.unanswered) {
             match answer.try_recv() {
                 Err(TryRecvError::Empty) => self.unanswered.push((request, answer)),
-                Err(TryRecvError::Closed) => return Err("an errand gets no answer".into()),
+                Err(TryRecvError::Closed) => return Err("a command gets no answer".into()),
                 Ok(Ok(placed)) => check_success(&request, placed, ledger)?,
                 Ok(Err(refusal)) => self.check_refusal(&request, &refusal.into(), ledger, disk)?,
             }
@@ -174,13 +174,13 @@ impl Witness {
                             message: Message::of(&record),
                         }
                     } else {
-                        return Err("the keeper invents a message".into());
+                        return Err("the scheduler invents a message".into());
                     }
                 }
                 Written::Change(Change::Defer(hold)) => {
                     let asked = self.copies.pop_front();
                     let is_asked = asked == Some((hold.encoded.clone(), Some(hold.due)));
-                    ensure!(is_asked && hold.kind == Kind::Timer, "the keeper invents a hold");
+                    ensure!(is_asked && hold.kind == Kind::Timer, "the scheduler invents a timer");
                     disk.note("a retry");
                     Append::hold(hold)
                 }
@@ -204,7 +204,9 @@ impl Witness {
                     self.check_check(deferred_id, record, wall, ledger)?;
                     Append::Change(change)
                 }
-                Written::Change(change) => return Err(format!("the keeper logs {change:?}").into()),
+                Written::Change(change) => {
+                    return Err(format!("the scheduler logs {change:?}").into());
+                }
             });
         }
         ensure!(checks.next().is_none(), "a check is sent, and not counted");
@@ -348,7 +350,7 @@ pub fn read(mut bytes: &[u8]) -> Verdict<Vec<Written<'_>>> {
             }
             _ => Change::decode(content).ok().map(Written::Change),
         });
-        records.push(record.ok_or("the keeper's batch does not parse")?);
+        records.push(record.ok_or("the scheduler's batch does not parse")?);
     }
     Ok(records)
 }

@@ -1,7 +1,7 @@
 //! One life of a broker's store. The log, the indexer, maintenance, the scheduler, the readers and
 //! the disk take turns in an order that the seed picks.
 
-mod keeping;
+mod scheduling;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use ringmq::store::shortage::Shortage;
 use ringmq::store::{FlushMode, Opened, ReadError, Reader, Report};
 
 use crate::audit::{SlowPull, check_all, check_key, check_range};
-use crate::deferred::Holding;
+use crate::deferred::SchedulerThread;
 use crate::run::World;
 use crate::store_threads::StoreThreads;
 use crate::verdict::{Failure, Verdict, ensure};
@@ -25,7 +25,7 @@ const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const MAX_IDLE_TURNS: usize = 10_000;
 /// The origins of batches.
 const SHARD: usize = 0;
-const KEEPER: usize = 1;
+const SCHEDULER: usize = 1;
 
 pub struct Process<'a> {
     world: &'a mut World,
@@ -33,7 +33,7 @@ pub struct Process<'a> {
     writer: Writer,
     threads: StoreThreads,
     reader: Reader,
-    deferred: Holding,
+    deferred: SchedulerThread,
     effects: Vec<Effect>,
     reports: VecDeque<Report>,
     slow_pull: Option<SlowPull>,
@@ -47,7 +47,7 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     pub fn new(world: &'a mut World, flush: FlushMode, opened: Opened) -> Self {
         let now = Instant::now();
-        let deferred = Holding::new(&opened, world.checks, &world.model.latest, now);
+        let deferred = SchedulerThread::new(&opened, world.checks, &world.model.latest, now);
         let Opened { writer, indexer, maintenance, reader, .. } = opened;
         Self {
             world,
@@ -82,7 +82,7 @@ impl<'a> Process<'a> {
         }
         if self.world.workload.held_percent > 0 {
             let parties: [fn(&mut Self) -> Verdict<bool>; 3] =
-                [Self::keep, Self::take_lane, Self::ask_scheduler];
+                [Self::schedule, Self::take_lane, Self::ask_scheduler];
             for (party, most) in parties.into_iter().zip([6, 6, 4]) {
                 lots.extend(std::iter::repeat_n(party, self.world.random.usize(1..=most)));
             }
@@ -221,7 +221,7 @@ impl<'a> Process<'a> {
                 }
                 Effect::Answer(origin, batch) => {
                     model.answer(&batch)?;
-                    if origin == KEEPER {
+                    if origin == SCHEDULER {
                         self.deferred.give_back(batch);
                     }
                 }

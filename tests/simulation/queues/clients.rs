@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ringmq::broker::api::{Peer, PeerId, PullCommand, QueueCommand, QueueOperation};
-use ringmq::broker::features::queues::{Reset, Update};
+use ringmq::broker::features::queues::{QueueStats, Reset, Update};
 use ringmq::message::{QueueKey, QueueOffset, Timestamp};
 
 use super::messages::{Serial, Wants, body, properties};
@@ -195,12 +195,13 @@ impl Process<'_> {
         }
         let targets = Vec::from_iter(queues.map(|queue| {
             let key = QueueKey { topic, queue };
-            let bounds =
-                self.shards[self.owners.of(key)].queues.stats(key, None, self.instant).bounds;
+            let queues = &self.shards[self.owners.of(key)].queues;
+            let QueueStats { bounds, committed, .. } = queues.stats(key, Some(group), self.instant);
+            let any = QueueOffset(self.world.random.u64(bounds.start.0..=bounds.end.0 + 2));
+            // A reset to the stored offset must be logged too.
             (
                 key,
-                QueueOffset(self.world.random.u64(bounds.start.0..=bounds.end.0 + 2))
-                    .min(bounds.end),
+                committed.filter(|_| self.world.random.u8(..3) == 0).unwrap_or(any.min(bounds.end)),
             )
         }));
         let lots = self.owners.deal(targets.into_iter(), |(queue, _)| *queue);

@@ -45,7 +45,7 @@ impl Wants {
 }
 
 pub fn properties(serial: Serial) -> Vec<u8> {
-    let pad = "p".repeat(if serial % 3 == 0 { (serial * 613 % 7000) as usize } else { 0 });
+    let pad = "p".repeat(if serial.is_multiple_of(3) { (serial * 613 % 7000) as usize } else { 0 });
     format!("TAGS\x01t{}\x02n\x01{}\x02pad\x01{pad}\x02", serial % 5, serial % 7).into()
 }
 

@@ -1,7 +1,7 @@
 //! Timers that cancel other timers, by naming their unique keys in `TIMER_DEL_UNIQKEY`.
 //!
 //! A cancellation applies to the timers of its topic that are due in the same second, which is
-//! the precision of Apache's timers. It is stored as a timer that is due just before that second.
+//! the precision of Apache's timers. The log has it as a timer, due just before that second.
 //! The scheduler then gathers the second's cancellations, searches the second once for the timers
 //! that they name, and drops those. The cancellations end last, so a crash only repeats the search.
 

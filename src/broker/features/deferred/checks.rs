@@ -127,7 +127,7 @@ impl Checks {
         Ok(())
     }
 
-    /// The half message whose turn it is, and the number of checks that it has had. The caller then calls
+    /// The half message whose turn it is, and the number of its checks. The caller then calls
     /// [`asked`](Self::asked), [`put_off`](Self::put_off) or [`forget`](Self::forget).
     pub fn next(&mut self, now: Timestamp) -> Option<(DeferredId, u32)> {
         let steady = self.steady(now);

@@ -104,8 +104,8 @@ impl Schedule {
         self.update_group(group, |group| group.size -= 1);
     }
 
-    /// The half message whose turn it is, and the number of checks that it has had. It comes
-    /// first until it is removed, [`asked`](Self::asked) about or [`put_off`](Self::put_off).
+    /// The half message whose turn it is, and the number of checks that it has had. The turn
+    /// lasts until the message is removed, [`asked`](Self::asked) about or put off.
     pub fn next(&self, now: Timestamp) -> Option<(DeferredId, u32)> {
         let &(_, group) = self.turns.first().filter(|((at, _), _)| *at <= now)?;
         let (_, id) = self.first_of(group)?;

@@ -1,7 +1,7 @@
 //! Gives timers, commands and checks their turns at a batch, and learns what the log made of it.
 //!
 //! The [`Scheduler`] is fed the deferred messages as they are written, commands, and its own
-//! batches as they return. Its owner calls [`step`](Scheduler::step) after any input and by the
+//! batches as they return. The thread calls [`step`](Scheduler::step) after any input and by the
 //! [`deadline`](Scheduler::deadline), and takes each [`Effect`].
 //!
 //! - At most one batch is on its way to the log. A deferred message ends at most once.
@@ -54,7 +54,7 @@ pub struct Scheduler<C> {
     effects: VecDeque<Effect<C>>,
     report: TimerReport,
     catch_up_at: Option<Timestamp>,
-    is_stopping: bool,
+    is_stopped: bool,
 }
 
 impl<C> Scheduler<C> {
@@ -71,7 +71,7 @@ impl<C> Scheduler<C> {
             effects: VecDeque::new(),
             report: TimerReport::default(),
             catch_up_at: None,
-            is_stopping: false,
+            is_stopped: false,
         }
     }
 
@@ -107,7 +107,11 @@ impl<C> Scheduler<C> {
 
     /// A stopped scheduler runs commands, and neither delivers timers nor sends checks.
     pub fn stop(&mut self) {
-        self.is_stopping = true;
+        self.is_stopped = true;
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
     }
 
     pub fn is_idle(&self) -> bool {
@@ -120,7 +124,7 @@ impl<C> Scheduler<C> {
 
     pub fn deadline(&self) -> Option<Timestamp> {
         let own_work = [self.timers.deadline(), self.transactions.deadline()];
-        let own_work = own_work.into_iter().flatten().filter(|_| !self.is_stopping);
+        let own_work = own_work.into_iter().flatten().filter(|_| !self.is_stopped);
         let work = own_work.chain((!self.commands.is_empty()).then_some(Timestamp(0)));
         work.filter(|_| self.outbox.ends.is_empty()).chain(self.catch_up_at).min()
     }
@@ -134,7 +138,7 @@ impl<C> Scheduler<C> {
         }
         let turn = &mut Turn { pending, outbox, catalog, host: *host, now };
         self.orphans.drain(..).for_each(|id| turn.discard(id));
-        if !self.is_stopping {
+        if !self.is_stopped {
             timers.step(turn);
         }
         let (mut quota, mut repeats) = (Quota::default(), Vec::new());
@@ -158,7 +162,7 @@ impl<C> Scheduler<C> {
             }
         }
         repeats.into_iter().rev().for_each(|it| commands.put_back(it.0.class(), it));
-        let check = if self.is_stopping { None } else { transactions.step(turn) };
+        let check = if self.is_stopped { None } else { transactions.step(turn) };
         self.check_or_append(check);
     }
 

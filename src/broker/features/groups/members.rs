@@ -352,12 +352,12 @@ mod tests {
                 true => members.disconnected(id, now),
                 false => members.heartbeat(&peer, "c", &data, now).unwrap(),
             }
-            let (topic, asker, version) = ("T", PeerId(random.u64(..4)), random.i64(0..3));
+            let (topic, puller, version) = ("T", PeerId(random.u64(..4)), random.i64(0..3));
             let all = Vec::from_iter(members.of("G").filter_map(|member| {
                 Some((member.peer.id, member.subscriptions.iter().find(|it| *it.topic == *topic)?))
             }));
             let agree = all.iter().all(|(_, it)| it.filter == all[0].1.filter);
-            let usable = Vec::from_iter(all.iter().filter(|(peer, _)| agree || *peer == asker));
+            let usable = Vec::from_iter(all.iter().filter(|(peer, _)| agree || *peer == puller));
             let expected = match usable.iter().find(|(_, it)| it.version >= version) {
                 Some((_, found)) => Ok(&found.filter),
                 None if usable.is_empty() => {
@@ -365,7 +365,7 @@ mod tests {
                 }
                 None => Err(Error::StaleSubscription("G".into())),
             };
-            let found = members.subscriptions().find("G", topic, asker, version);
+            let found = members.subscriptions().find("G", topic, puller, version);
             assert_eq!(found.map(|it| &it.filter), expected);
             assert_eq!(members.subscribed_to(topic).count(), usize::from(!all.is_empty()));
         }

@@ -1,7 +1,7 @@
 //! One shard's queues: their newest messages, their parked pulls and the groups' offsets.
 //!
 //! [`Queues`] is fed clients' requests, the log's [`Update`]s in log order, resets, and its shard's
-//! batches as they return. Its owner calls [`poll`](Queues::poll) by the
+//! batches as they return. The shard calls [`poll`](Queues::poll) by the
 //! [`deadline`](Queues::deadline), and carries out the [`effects`](Queues::effects) in order.
 //!
 //! - A message is readable from its [`Update::Committed`] on. No pull passes over a match.

@@ -1,5 +1,5 @@
-//! What one shard has stored and delivered lately, for tools. Traffic is counted once for each batch
-//! and each pull, and the shards' counts are added up only when a tool asks.
+//! What one shard has stored and delivered lately, for tools. Traffic is counted once for each
+//! batch and each pull, and the shards' counts are added up only when a tool asks.
 
 mod windows;
 

@@ -34,7 +34,7 @@ pub fn answer<C>(query: ShardQuery, queues: &Queues<C>, meter: &Meter, now: Inst
 }
 
 fn send<T>(to: Responder<T>, answer: T) {
-    // An asker that has given up needs no answer.
+    // A thread that has given up needs no answer.
     let _ = to.send(answer);
 }
 

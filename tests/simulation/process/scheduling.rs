@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringmq::message::names::ABANDONED_TOPIC;
 use ringmq::store::deferred::{DeferredId, Kind};
 
-use super::{KEEPER, MAX_IDLE_TURNS, Process};
+use super::{MAX_IDLE_TURNS, Process, SCHEDULER};
 use crate::verdict::{Verdict, ensure};
 
 /// A sleep, and then a pause after a setback, each of a second at most.
@@ -24,7 +24,7 @@ impl Process<'_> {
         self.pass(LONGEST_SETBACK + 2 * policy.interval + PER_CHECK * most_checks)?;
 
         let witness = &self.deferred.witness;
-        ensure!(witness.has_heard_all(), "an errand is never run");
+        ensure!(witness.has_heard_all(), "a command is never run");
         let late = self.waiting().find(|deferred_id| match deferred_id.kind {
             Kind::Timer => deferred_id.due <= self.world.wall,
             Kind::Half => {
@@ -67,7 +67,7 @@ impl Process<'_> {
     pub(super) fn stop_scheduler(&mut self) -> Verdict {
         self.deferred.stop();
         self.pass(Duration::ZERO)?;
-        ensure!(self.deferred.witness.has_heard_all(), "the keeper stops with errands undone");
+        ensure!(self.deferred.witness.has_heard_all(), "the scheduler stops with commands undone");
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl Process<'_> {
         let end = self.now + time;
         for _ in 0..MAX_IDLE_TURNS {
             self.finish_work()?;
-            if !(self.take_lane()? || self.keep()?) {
+            if !(self.take_lane()? || self.schedule()?) {
                 if self.now >= end && self.deferred.is_idle() {
                     return Ok(());
                 }
@@ -85,17 +85,17 @@ impl Process<'_> {
                 self.wait_until(times.into_iter().flatten().fold(self.threads.due_at, Ord::min));
             }
         }
-        Err("the keeper never comes to rest".into())
+        Err("the scheduler never comes to rest".into())
     }
 
-    pub(super) fn keep(&mut self) -> Verdict<bool> {
+    pub(super) fn schedule(&mut self) -> Verdict<bool> {
         self.deferred.turn(self.world, self.now)
     }
 
     pub(super) fn take_lane(&mut self) -> Verdict<bool> {
         let Some((batch, appends)) = self.deferred.lane.take() else { return Ok(false) };
         self.world.model.submit(appends);
-        self.writer.append(KEEPER, batch, self.world.wall);
+        self.writer.append(SCHEDULER, batch, self.world.wall);
         self.learn_outcomes()?;
         Ok(true)
     }
