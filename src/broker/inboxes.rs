@@ -60,7 +60,7 @@ pub enum ShardEvent {
     Update(Update),
     Request(Caller, Request),
     Reset(Reset, OffsetsResponder),
-    /// Offsets that were committed on a slave. Each counts if it is higher than the stored one.
+    /// Offsets that were committed on a slave. Each counts unless the stored one is higher.
     Raise(Vec<GroupOffset>, OffsetsResponder),
 
     Query(ShardQuery),
@@ -290,11 +290,10 @@ pub struct SchedulerInbox(pub crossbeam::channel::Sender<SchedulerEvent>);
 
 impl SchedulerInbox {
     pub fn post(&self, event: SchedulerEvent) {
-        // The scheduler stops before the log does. The next start finds what it has missed.
-        let _ = self.0.send(event);
+        self.0.send(event).expect("the scheduler ends with the process");
     }
 
-    /// The event is posted before this returns. The answer is `None` if the scheduler has stopped.
+    /// The event is posted before this returns. A stopped scheduler answers no command: `None`.
     pub fn ask<T, E: FnOnce(Responder<T>) -> SchedulerEvent>(
         &self,
         event: E,

@@ -51,14 +51,14 @@ pub(crate) struct Config {
     pub advertise: SocketAddr,
     /// A host name that routes carry in place of the IP address of `advertise`.
     pub advertised_name: Option<String>,
-    /// Each is `host:port`.
+    /// Each name server as `host:port`.
     pub name_servers: Vec<String>,
     pub data_dir: PathBuf,
     /// The log's directory, for questions about its disk. The store opens it through `data_dir`.
     pub log_dir: PathBuf,
     pub name: String,
     pub cluster: String,
-    /// The zone that it registers in. A client in zone mode is routed only to its own zone.
+    /// The zone that the broker registers in. A client in zone mode is routed only to its own zone.
     pub zone: Option<String>,
     /// The flag `--id`. A promotion may have given the node another id.
     pub id: u32,
@@ -67,7 +67,7 @@ pub(crate) struct Config {
     /// How long a pinned thread looks for work before it sleeps.
     pub busy_poll: Duration,
     pub store: store::Config,
-    /// That of the log's disk.
+    /// Whether the log's disk has a cache that must be flushed.
     pub write_cache: WriteCache,
     pub budget: &'static Budget,
     pub deferred: deferred::Policy,

@@ -21,7 +21,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// It lasts as long as the process.
+    /// A budget lasts as long as the process.
     pub fn new(bytes: usize) -> &'static Self {
         let [input, output, requests] = [(); 3].map(|()| Pool::new(bytes / 8));
         Box::leak(Box::new(Self {
@@ -59,17 +59,17 @@ impl Budget {
         self.bytes / if with_tls { 128 << 10 } else { 16 << 10 }
     }
 
-    /// Of all topics together. It is also the limit on queue locks.
+    /// The limit on the queues of all topics together, and also on queue locks.
     pub fn max_queues(&self) -> usize {
         self.bytes / (2 << 10)
     }
 
-    /// Of topics and of groups' use of them. Each shard counts for itself.
+    /// The limit on counters of topics and of groups' use of them. Each shard counts for itself.
     pub fn max_counters(&self) -> usize {
         self.bytes / (16 << 10)
     }
 
-    /// One for each queue that each group has consumed from.
+    /// The limit on offsets: one for each queue that each group has consumed from.
     pub fn max_offsets(&self) -> usize {
         self.bytes / (1 << 10)
     }

@@ -1,6 +1,6 @@
 //! The line of connections that wait for memory to receive a frame into.
 //!
-//! Each of them holds a part of its frame, so together they could wait for each other for ever.
+//! Each of them has a part of its frame, so together they could wait for each other for ever.
 //! One at a time is therefore given the *overdraft*: leave to receive its frame outside the budget.
 
 use std::collections::BTreeSet;
@@ -15,8 +15,8 @@ struct State {
     /// Each with the time at which its frame began.
     waiting: BTreeSet<(Instant, Connection)>,
     is_lent: bool,
-    /// The last holder never finished its frame. Those that have waited beside it may have stopped
-    /// too, as when a network fails, so the newest frame goes next.
+    /// The last connection with the overdraft never finished its frame. The others that have waited
+    /// may have stopped too, as when a network fails, so the newest frame goes next.
     was_wasted: bool,
 }
 
@@ -27,7 +27,7 @@ impl State {
     }
 }
 
-/// All shards share it. They take its lock only while memory is scarce, and never wait under it.
+/// All shards share the line. They lock it only while memory is scarce, and never wait meanwhile.
 #[derive(Debug, Default)]
 pub struct Line(Mutex<State>);
 
@@ -51,7 +51,7 @@ impl Line {
     }
 }
 
-/// Dropping it leaves the line.
+/// Dropping a place leaves the line.
 pub struct Place {
     line: &'static Line,
     frame_began: Instant,
@@ -81,7 +81,7 @@ pub struct Overdraft {
 }
 
 impl Overdraft {
-    /// Its frame has arrived, and has been served.
+    /// The connection's frame has arrived, and has been served.
     pub fn repay(mut self) {
         self.was_wasted = false;
     }

@@ -1,5 +1,5 @@
 //! The log: drains the lanes into the writer, performs its I/O, and tells the other threads
-//! what is committed. It runs inside shard 0, or on a thread of its own.
+//! what is committed. The log runs inside shard 0, or on a thread of its own.
 
 use std::io;
 use std::time::Instant;
@@ -47,7 +47,7 @@ pub struct Log {
     replicator: Replicator<Caller>,
     /// What the shards were last told of [`Replicator::may_be_behind`].
     may_be_behind: bool,
-    /// Those who wait for the log to settle behind a fence, and for the slaves to catch up.
+    /// The services that wait for the log to settle behind a fence, and for the slaves to catch up.
     fencing: Vec<Responder<()>>,
     leaving: Option<Responder<()>>,
     ending: Option<Ending>,

@@ -20,8 +20,8 @@ use crate::protocol::{Command, Refusal, VERSION};
 use crate::store::FlushMode;
 use crate::store::catalog::Catalog;
 
-/// These describe locks, buffers and thread pools that this broker does not have, so nothing waits for
-/// them. Tools fail without the keys.
+/// These keys describe locks, buffers and thread pools that this broker does not have, so nothing
+/// waits for them. Tools fail without the keys.
 const NOTHING_WAITS: [&str; 15] = [
     "ackThreadPoolQueueHeadWaitTimeMills",
     "ackThreadPoolQueueSize",
@@ -173,7 +173,7 @@ fn traffic_table(shards: &[Summary]) -> Table {
         ("putLatency999", millis_at(0.999)),
         ("putTps", rates(&[stored])),
         ("getTransferredTps", rates(&[delivered])),
-        // Its spelling in 4.9.
+        // The key's spelling in 4.9.
         ("getTransferedTps", rates(&[delivered])),
         ("getFoundTps", rates(&[found])),
         ("getMissTps", rates(&[missed])),

@@ -74,7 +74,7 @@ impl Scraper {
         lags.collect()
     }
 
-    /// Those with an offset or with traffic, oldest group first, and how many offsets and counters
+    /// The pairs with an offset or with traffic, oldest group first, and how many offsets and counters
     /// were not looked at.
     async fn pairs(&self) -> (Vec<Pair>, usize) {
         let (mut found, mut unseen) = (BTreeMap::<_, bool>::new(), 0);

@@ -24,7 +24,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 
 /// How far a connection is with a request that needs a topic or a group created first.
-/// It reads nothing else meanwhile, so that its requests stay in order.
+/// The connection reads nothing else meanwhile, so that its requests stay in order.
 #[derive(Default)]
 pub enum Creation {
     #[default]
@@ -35,11 +35,11 @@ pub enum Creation {
 
 /// Why the broker ends a connection.
 #[derive(Debug, thiserror::Error)]
-pub enum Dismissal {
+pub enum CloseReason {
     #[error("it was idle")]
     Idle,
     #[error("it has not finished its TLS handshake in 10 s")]
-    SlowToGreet,
+    SlowHandshake,
     #[error("memory is short, and it does not send the rest of its frame")]
     SlowToSend,
     #[error("memory is short, and it does not read its replies")]
@@ -54,13 +54,13 @@ pub struct Connection {
     tls: Option<Box<TlsSession>>,
     _permit: Permit,
     /// When its first bytes came, if it has a TLS session.
-    greeted_at: Option<Instant>,
+    first_bytes_at: Option<Instant>,
     pub active_at: Instant,
     pub input: Input,
     receiving: Option<OperationId>,
     pub creation: Creation,
     pub output: Output,
-    /// It is on one of the table's lists of those to serve, or on that of those to flush.
+    /// Whether the connection is on a list of those to serve, and on the list of those to flush.
     pub to_serve: bool,
     pub to_flush: bool,
 }
@@ -78,7 +78,7 @@ impl Connection {
             socket: Arc::new(socket),
             tls,
             _permit: permit,
-            greeted_at: None,
+            first_bytes_at: None,
             active_at: now,
             input: Input::new(&peer.budget.input),
             receiving: None,
@@ -100,7 +100,7 @@ impl Connection {
 
     pub fn receive(&mut self, driver: &mut Driver<Token>, now: Instant) -> Result<(), NoMemory> {
         let (buffer, token) = (
-            self.input.lend(&self.peer, now, self.tls.is_some())?,
+            self.input.take_buffer(&self.peer, now, self.tls.is_some())?,
             Token::Received(self.peer.slot, self.peer.id),
         );
         self.receiving =
@@ -120,7 +120,7 @@ impl Connection {
         if self.tls.is_none() {
             return Ok(());
         }
-        self.greeted_at.get_or_insert(self.active_at);
+        self.first_bytes_at.get_or_insert(self.active_at);
         let from = self.input.bytes.len() - length;
         TlsSession::open(&mut self.tls, &mut self.input.bytes, from).inspect_err(|_| self.alert())
     }
@@ -140,7 +140,7 @@ impl Connection {
             && let Err(error) = self.output.seal(tls)
         {
             tracing::warn!("closing the connection from {}: {error}", self.peer.address);
-            // Its next operation fails, and the table drops it.
+            // The socket's next operation fails, and the table drops the connection.
             _ = self.socket.shutdown(std::net::Shutdown::Both);
         }
         let next = self.output.start(now).map(|buffer| (buffer, 0));
@@ -179,28 +179,28 @@ impl Connection {
     }
 
     /// Takes back what memory it can, and says whether the connection must go.
-    pub fn inspect(&mut self, driver: &mut Driver<Token>, now: Instant) -> Result<(), Dismissal> {
+    pub fn inspect(&mut self, driver: &mut Driver<Token>, now: Instant) -> Result<(), CloseReason> {
         let (quiet, line) = (now - self.active_at >= QUIET, &self.peer.budget.input_line);
         if now - self.active_at >= IDLE_LIMIT {
-            return Err(Dismissal::Idle);
+            return Err(CloseReason::Idle);
         }
         if self.tls.as_ref().is_some_and(|tls| tls.is_in_handshake())
-            && self.greeted_at.is_some_and(|at| now - at >= HANDSHAKE_WITHIN)
+            && self.first_bytes_at.is_some_and(|at| now - at >= HANDSHAKE_WITHIN)
         {
-            return Err(Dismissal::SlowToGreet);
+            return Err(CloseReason::SlowHandshake);
         }
-        // One that does not read is not read either, so it keeps its receive buffer too.
+        // A peer that does not read is not read either, so it keeps its receive buffer too.
         if self.output.is_stuck(now)
-            && (self.peer.budget.output.is_short() || self.input.holds_what_others_lack(line))
+            && (self.peer.budget.output.is_short() || self.input.has_what_others_lack(line))
         {
-            return Err(Dismissal::SlowToRead);
+            return Err(CloseReason::SlowToRead);
         }
-        if quiet && self.output.holds_memory() {
+        if quiet && self.output.has_memory() {
             self.output.shrink();
         }
         match self.receiving {
             Some(_) if self.input.is_hoarding(line, quiet, now) => {
-                return Err(Dismissal::SlowToSend);
+                return Err(CloseReason::SlowToSend);
             }
             Some(receive) if quiet && self.input.is_oversized() => driver.cancel(receive),
             _ => {}
@@ -249,10 +249,10 @@ mod tests {
         let (mut connection, mut driver, _listener) = in_mid_frame(start);
         // What others hold, the pause in seconds, and whether it may stay.
         let table = [(0, 60, true), (POOL / 2, 1, true), (POOL / 2, 2, false), (POOL, 1, false)];
-        for (held, pause, stays) in table {
-            let _others = connection.peer.budget.input.charge(held);
+        for (arrived, pause, stays) in table {
+            let _others = connection.peer.budget.input.charge(arrived);
             let verdict = connection.inspect(&mut driver, start + pause * SECOND);
-            assert_eq!(verdict.is_ok(), stays, "{held} bytes, {pause} s");
+            assert_eq!(verdict.is_ok(), stays, "{arrived} bytes, {pause} s");
         }
     }
 
@@ -288,7 +288,7 @@ mod tests {
             let _others = pool.charge(POOL);
             assert!(connection.inspect(&mut driver, start + 3 * SECOND).is_ok());
             let verdict = connection.inspect(&mut driver, start + 4 * SECOND);
-            assert!(matches!(verdict, Err(Dismissal::SlowToRead)));
+            assert!(matches!(verdict, Err(CloseReason::SlowToRead)));
         }
     }
 }

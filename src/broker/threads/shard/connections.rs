@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::Token;
-use super::connection::{Connection, Creation, Dismissal};
+use super::connection::{CloseReason, Connection, Creation};
 use crate::broker::Config;
 use crate::broker::api::{Error, Notice, Peer, PeerId, Reply};
 use crate::broker::budget::Budget;
@@ -19,9 +19,9 @@ use crate::broker::remoting::ReplyWriter;
 use crate::runtime::driver::{Completion, Driver};
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
-/// While receive buffers are scarce, one that has stalled must be found sooner.
+/// While receive buffers are scarce, a connection that has stalled must be found sooner.
 const SCARCE_SWEEP_EVERY: Duration = Duration::from_millis(100);
-/// Memory is freed by any shard without notice, so those that wait for it try this often.
+/// Memory is freed by any shard without notice, so connections that wait for memory try this often.
 const RETRY_MEMORY_EVERY: Duration = Duration::from_millis(1);
 
 pub struct Connections {
@@ -32,17 +32,17 @@ pub struct Connections {
     budget: &'static Budget,
     table: Slab<Connection>,
     to_serve: VecDeque<(usize, PeerId)>,
-    /// Those whose next request is a send that the log has no credit for, in order of arrival.
-    starved: VecDeque<(usize, PeerId)>,
-    /// Those that wait for memory to receive a frame into, shortest frame first.
-    cramped: BTreeSet<(usize, PeerId, usize)>,
+    /// The connections whose next request is a send that the log has no credit for, in order of arrival.
+    awaiting_credit: VecDeque<(usize, PeerId)>,
+    /// The connections that wait for memory to receive a frame into, shortest frame first.
+    awaiting_memory: BTreeSet<(usize, PeerId, usize)>,
     to_flush: Vec<(usize, PeerId)>,
     sweep_at: Option<Instant>,
 }
 
 impl Connections {
     pub fn new(shard: usize, shards: Shards, control: ControlInbox, config: &Arc<Config>) -> Self {
-        let (table, to_serve, starved, cramped, to_flush) = Default::default();
+        let (table, to_serve, awaiting_credit, awaiting_memory, to_flush) = Default::default();
         Self {
             shard,
             shards,
@@ -51,8 +51,8 @@ impl Connections {
             budget: config.budget,
             table,
             to_serve,
-            starved,
-            cramped,
+            awaiting_credit,
+            awaiting_memory,
             to_flush,
             sweep_at: None,
         }
@@ -92,11 +92,11 @@ impl Connections {
         }
     }
 
-    /// The next connection to serve. With `log_has_credit`, the starved ones come first.
+    /// The next connection to serve. With `log_has_credit`, the ones that waited for credit come first.
     pub fn next_to_serve(&mut self, log_has_credit: bool) -> Option<&mut Connection> {
         loop {
-            let starved = self.starved.pop_front_if(|_| log_has_credit);
-            let (slot, id) = starved.or_else(|| self.to_serve.pop_front())?;
+            let awaiting_credit = self.awaiting_credit.pop_front_if(|_| log_has_credit);
+            let (slot, id) = awaiting_credit.or_else(|| self.to_serve.pop_front())?;
             if self.get(slot, id).is_some() {
                 let connection = self.for_output(slot, id)?;
                 connection.to_serve = false;
@@ -105,21 +105,21 @@ impl Connections {
         }
     }
 
-    pub fn starve(&mut self, slot: usize) {
+    pub fn await_credit(&mut self, slot: usize) {
         self.table[slot].to_serve = true;
-        self.starved.push_back((slot, self.table[slot].peer.id));
+        self.awaiting_credit.push_back((slot, self.table[slot].peer.id));
     }
 
     /// Asks for more input, once all the whole frames have been served. False if that must wait.
     pub fn receive(&mut self, slot: usize, driver: &mut Driver<Token>, now: Instant) -> bool {
         let connection = &mut self.table[slot];
         if let Some(frame_len) = connection.input.awaited_frame() {
-            self.cramped.remove(&(frame_len, connection.peer.id, slot));
+            self.awaiting_memory.remove(&(frame_len, connection.peer.id, slot));
         }
         let outcome = connection.receive(driver, now);
         connection.to_serve = outcome.is_err();
         if let Some(frame_len) = connection.input.awaited_frame() {
-            self.cramped.insert((frame_len, connection.peer.id, slot));
+            self.awaiting_memory.insert((frame_len, connection.peer.id, slot));
         }
         outcome.is_ok()
     }
@@ -132,8 +132,8 @@ impl Connections {
         }
     }
 
-    pub fn retry_cramped(&mut self, driver: &mut Driver<Token>, now: Instant) {
-        while let Some(&(_, _, slot)) = self.cramped.first() {
+    pub fn retry_awaiting_memory(&mut self, driver: &mut Driver<Token>, now: Instant) {
+        while let Some(&(_, _, slot)) = self.awaiting_memory.first() {
             if !self.receive(slot, driver, now) {
                 // The next in line may be another shard's.
                 let next = self.budget.input_line.next().map(|(slot, id)| (slot, PeerId(id)));
@@ -146,7 +146,7 @@ impl Connections {
     }
 
     pub fn has_work(&self, log_has_credit: bool) -> bool {
-        !self.to_serve.is_empty() || (log_has_credit && !self.starved.is_empty())
+        !self.to_serve.is_empty() || (log_has_credit && !self.awaiting_credit.is_empty())
     }
 
     pub fn complete(&mut self, done: Completion<Token>, driver: &mut Driver<Token>, now: Instant) {
@@ -222,14 +222,14 @@ impl Connections {
     pub fn close(&mut self, slot: usize, why: impl Display) {
         let connection = self.table.remove(slot);
         if let Some(frame_len) = connection.input.awaited_frame() {
-            self.cramped.remove(&(frame_len, connection.peer.id, slot));
+            self.awaiting_memory.remove(&(frame_len, connection.peer.id, slot));
         }
         tracing::debug!("the connection from {} has ended: {why}", connection.peer.address);
         self.control.post(ControlEvent::Disconnected(connection.peer.id));
         if connection.peer.request_bytes.load(Relaxed) > 0 {
             self.shards.update_all(Update::PeerLeft);
         }
-        // It fails only if the peer has already gone.
+        // Closing fails only if the peer has already gone.
         let _ = connection.close();
     }
 
@@ -239,14 +239,13 @@ impl Connections {
             return;
         }
         let inspected = self.table.iter_mut().map(|(slot, it)| (slot, it.inspect(driver, now)));
-        let dismissed: Vec<_> =
-            inspected.filter_map(|(slot, it)| Some((slot, it.err()?))).collect();
-        let mut hoarders = dismissed.iter().filter(|(_, why)| !matches!(why, Dismissal::Idle));
+        let closing: Vec<_> = inspected.filter_map(|(slot, it)| Some((slot, it.err()?))).collect();
+        let mut hoarders = closing.iter().filter(|(_, why)| !matches!(why, CloseReason::Idle));
         if let Some((slot, why)) = hoarders.next() {
             let (address, more) = (self.table[*slot].peer.address, hoarders.count());
             tracing::warn!("closing the connection from {address}, and {more} more: {why}");
         }
-        dismissed.into_iter().for_each(|(slot, why)| self.close(slot, why));
+        closing.into_iter().for_each(|(slot, why)| self.close(slot, why));
         // Nothing tells a connection that others have given up the memory that it lacked.
         for (slot, connection) in self.table.iter_mut().filter(|(_, it)| it.may_serve()) {
             if !std::mem::replace(&mut connection.to_serve, true) {
@@ -258,6 +257,6 @@ impl Connections {
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        if self.cramped.is_empty() { self.sweep_at } else { Some(now + RETRY_MEMORY_EVERY) }
+        if self.awaiting_memory.is_empty() { self.sweep_at } else { Some(now + RETRY_MEMORY_EVERY) }
     }
 }

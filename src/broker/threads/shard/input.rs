@@ -1,8 +1,8 @@
-//! A connection's receive buffer. It follows the traffic.
+//! A connection's receive buffer, whose size follows the traffic.
 //!
-//! While memory is ample, it grows for a large frame with what has arrived, never with what was
-//! merely announced. After that it is given room for all of the frame, or waits for that. So
-//! connections that wait can never hold all the memory between them.
+//! While memory is ample, the buffer grows for a large frame with what has arrived, never with what was
+//! merely announced. Otherwise the buffer gets room for the whole frame, or waits for that room. So
+//! connections that wait can never take all the memory between them.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::runtime::memory::{Charge, Pool};
 /// The buffer follows the traffic between these sizes. The first is not charged.
 const MIN_BYTES: usize = 2 << 10;
 const MAX_BYTES: usize = 256 << 10;
-/// It is halved after this many receives in a row that used little of it.
+/// The buffer is halved after this many receives in a row that used little of it.
 const SHRINK_AFTER: u8 = 16;
 /// Frames up to this size may use the end of the pool, which larger ones cannot. A buffer may grow
 /// to this size in steps until memory is short.
@@ -32,7 +32,7 @@ pub struct Input {
     pub drained: bool,
     progress: Option<Progress>,
     charge: Charge,
-    /// While it waits for memory: the length of its frame, and its place in the line.
+    /// While the connection waits for memory: the length of its frame, and its place in the line.
     waiting: Option<(usize, Place)>,
     overdraft: Option<Overdraft>,
 }
@@ -65,7 +65,12 @@ impl Input {
     }
 
     /// Gives up the buffer with room to receive into, once all the whole frames have been served.
-    pub fn lend(&mut self, peer: &Peer, now: Instant, with_tls: bool) -> Result<Vec<u8>, NoMemory> {
+    pub fn take_buffer(
+        &mut self,
+        peer: &Peer,
+        now: Instant,
+        with_tls: bool,
+    ) -> Result<Vec<u8>, NoMemory> {
         if self.taken > 0 {
             self.bytes.drain(..std::mem::take(&mut self.taken));
             self.progress = None;
@@ -74,29 +79,32 @@ impl Input {
                 overdraft.repay();
             }
         }
-        let (held, frame) = (self.bytes.len(), frame_len(&self.bytes).ok().flatten().unwrap_or(0));
-        let needed = frame.min(2 * held).max(MIN_BYTES);
+        let (arrived, frame) =
+            (self.bytes.len(), frame_len(&self.bytes).ok().flatten().unwrap_or(0));
+        let needed = frame.min(2 * arrived).max(MIN_BYTES);
         let is_ample = self.charge.pool().is_ample();
         let wanted = match is_ample {
-            true => needed.max(held + self.usual_bytes / 2).max(self.usual_bytes),
+            true => needed.max(arrived + self.usual_bytes / 2).max(self.usual_bytes),
             false => needed,
         };
         let began_at = self.progress.map_or(now, |it| it.began_at);
         if self.progress.is_none() && self.bytes.capacity() > 2 * wanted {
             self.bytes.shrink_to(wanted);
         } else if is_ample && wanted <= 2 * MAX_BYTES {
-            self.bytes.reserve_exact(wanted - held);
-        } else if held == self.bytes.capacity() {
+            self.bytes.reserve_exact(wanted - arrived);
+        } else if arrived == self.bytes.capacity() {
             let capacity = self.grant(peer, began_at, frame, wanted).ok_or(NoMemory)?;
-            self.bytes.reserve_exact(capacity - held);
+            self.bytes.reserve_exact(capacity - arrived);
         }
-        if with_tls && held > 0 && frame <= self.bytes.capacity() {
+        if with_tls && arrived > 0 && frame <= self.bytes.capacity() {
             // The record that ends the frame is longer than the frame's rest, which may be a byte.
             self.bytes.reserve_exact(MIN_BYTES);
         }
         let has_waited = self.waiting.take().is_some();
-        if held > 0 && (has_waited || self.progress.is_none_or(|it| held >= 2 * it.doubled_to)) {
-            self.progress = Some(Progress { began_at, doubled_at: now, doubled_to: held });
+        if arrived > 0
+            && (has_waited || self.progress.is_none_or(|it| arrived >= 2 * it.doubled_to))
+        {
+            self.progress = Some(Progress { began_at, doubled_at: now, doubled_to: arrived });
         }
         if self.overdraft.is_none() {
             self.charge.set(self.bytes.capacity().saturating_sub(MIN_BYTES));
@@ -113,21 +121,21 @@ impl Input {
         frame: usize,
         step: usize,
     ) -> Option<usize> {
-        let (pool, held) = (self.charge.pool(), self.bytes.len());
+        let (pool, arrived) = (self.charge.pool(), self.bytes.len());
         let is_small_step = step <= SMALL_FRAME_BYTES && !pool.is_short();
-        if step <= MIN_BYTES || is_small_step || pool.stays_ample(step - held) {
+        if step <= MIN_BYTES || is_small_step || pool.stays_ample(step - arrived) {
             return Some(step);
         }
         // What is left after a long frame is enough for a shorter one.
         let room = if frame <= SMALL_FRAME_BYTES { pool.free() } else { pool.free() / 2 };
-        if frame - held > room {
+        if frame - arrived > room {
             let join = || (frame, peer.budget.input_line.join((peer.slot, peer.id.0), began_at));
             self.overdraft = Some(self.waiting.get_or_insert_with(join).1.overdraft()?);
         }
         Some(frame)
     }
 
-    /// The length of the frame for which it waits for memory.
+    /// The length of the frame that the connection lacks memory for.
     pub fn awaited_frame(&self) -> Option<usize> {
         self.waiting.as_ref().map(|(frame, _)| *frame)
     }
@@ -147,12 +155,12 @@ impl Input {
         self.bytes = buffer;
     }
 
-    /// Whether it holds memory that it would give back if its receive were started afresh.
+    /// Whether the buffer has memory that it would give back if its receive were started afresh.
     pub fn is_oversized(&self) -> bool {
         self.charge.bytes() > MIN_BYTES && self.progress.is_none()
     }
 
-    pub fn holds_what_others_lack(&self, line: &Line) -> bool {
+    pub fn has_what_others_lack(&self, line: &Line) -> bool {
         let pool = self.charge.pool();
         (self.is_large() && !line.is_empty()) || (self.charge.bytes() > 0 && pool.is_short())
     }
@@ -161,13 +169,13 @@ impl Input {
         self.charge.bytes() > SMALL_FRAME_BYTES || self.overdraft.is_some()
     }
 
-    /// Whether its peer sits on memory, by not sending the rest of a frame. A mere pause, such as
+    /// Whether the peer sits on memory, by not sending the rest of a frame. A mere pause, such as
     /// a lost packet causes, counts only while others may be waiting for that memory.
     pub fn is_hoarding(&self, line: &Line, quiet: bool, now: Instant) -> bool {
         let Some(Progress { doubled_at, .. }) = self.progress else { return false };
         let late = now - doubled_at >= DOUBLE_WITHIN;
         let slows_others = self.is_large() && !self.charge.pool().is_ample();
-        ((quiet || late) && self.holds_what_others_lack(line)) || (late && slows_others)
+        ((quiet || late) && self.has_what_others_lack(line)) || (late && slows_others)
     }
 }
 
@@ -192,7 +200,7 @@ mod tests {
         let peer = Peer::new(PeerId(id), ([127, 0, 0, 1], 1).into(), 0, 0, budget);
         let mut input = Input::new(&budget.input);
         while input.bytes.len() < sent {
-            let Ok(mut buffer) = input.lend(&peer, Instant::now(), false) else {
+            let Ok(mut buffer) = input.take_buffer(&peer, Instant::now(), false) else {
                 return (input, false);
             };
             let before = buffer.len();

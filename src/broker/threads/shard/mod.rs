@@ -64,7 +64,7 @@ impl From<IoId> for Token {
 enum Phase {
     Serving,
     /// Shutting down: no request is read, but those from other shards are still served.
-    Deaf,
+    NotReading,
     /// The shard waits for its appends, and until this time for its replies to leave.
     Finishing(Instant, Responder<()>),
 }
@@ -249,7 +249,7 @@ impl Shard {
                 (*queues, handles.reader) = (*reopened, Some(reader));
             }
             ShardEvent::StopReading(responder) => {
-                self.phase = Phase::Deaf;
+                self.phase = Phase::NotReading;
                 _ = responder.send(());
             }
             ShardEvent::Finish(responder) => {
@@ -284,7 +284,7 @@ impl Shard {
                 Ok(Stop::NeedsInput) => {
                     _ = self.connections.receive(slot, &mut self.driver, now.instant)
                 }
-                Ok(Stop::NeedsCredit) => self.connections.starve(slot),
+                Ok(Stop::NeedsCredit) => self.connections.await_credit(slot),
                 Ok(Stop::Blocked) => {}
                 Err(error) => {
                     tracing::warn!(
@@ -330,11 +330,12 @@ impl Shard {
 
     fn fire_deadlines(&mut self, now: Now) {
         self.connections.sweep(&mut self.driver, now.instant);
-        self.connections.retry_cramped(&mut self.driver, now.instant);
+        self.connections.retry_awaiting_memory(&mut self.driver, now.instant);
         if let Phase::Finishing(give_up_at, _) = self.phase
             && self.appends.is_idle()
             && (self.connections.all_delivered() || give_up_at <= now.instant)
-            && let Phase::Finishing(_, responder) = std::mem::replace(&mut self.phase, Phase::Deaf)
+            && let Phase::Finishing(_, responder) =
+                std::mem::replace(&mut self.phase, Phase::NotReading)
         {
             _ = responder.send(());
         }

@@ -13,10 +13,10 @@ const READ_WITHIN: Duration = Duration::from_secs(2);
 
 /// The send in flight.
 struct Sending {
-    /// What is left of it, which is the end of its buffer.
+    /// The bytes that are left to send, which are the end of the buffer.
     left: usize,
     capacity: usize,
-    /// When it started, or the peer last took some.
+    /// When the send started, or the peer last took some.
     since: Instant,
 }
 
@@ -88,7 +88,7 @@ impl Output {
         self.account();
     }
 
-    /// Brings its charge up to date, and returns how much is still to be sent.
+    /// Brings the charge up to date, and returns how much is still to be sent.
     pub fn account(&mut self) -> usize {
         let (left, capacity) = self.sending.as_ref().map_or((0, 0), |it| (it.left, it.capacity));
         self.charge.set(capacity + self.bytes.capacity() + self.spare.capacity());
@@ -99,11 +99,11 @@ impl Output {
         self.sending.is_none() && self.bytes.is_empty()
     }
 
-    pub fn holds_memory(&self) -> bool {
+    pub fn has_memory(&self) -> bool {
         self.charge.bytes() > 0
     }
 
-    /// Whether its peer has stopped reading.
+    /// Whether the peer has stopped reading.
     pub fn is_stuck(&self, now: Instant) -> bool {
         self.sending.as_ref().is_some_and(|sending| now - sending.since >= READ_WITHIN)
     }

@@ -16,18 +16,18 @@ use crate::broker::remoting::{self, Inbound, request_tag};
 use crate::broker::{Config, Now, STALL};
 use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
 
-/// What a request about a queue holds while it is away, if its frame is of the usual size.
+/// The memory of a request about a queue while it is away, if its frame is of the usual size.
 const QUEUE_REQUEST_BYTES: usize = 256;
 const USUAL_FRAME_BYTES: usize = 512;
-/// What a task on the control thread holds beside its frame.
+/// The memory of a task on the control thread, beside its frame.
 const TASK_BYTES: usize = 2 << 10;
 
 /// Why serving a connection stopped.
 pub enum Stop {
     NeedsInput,
-    /// Its next request is a send, and the log has no credit.
+    /// The connection's next request is a send, and the log has no credit.
     NeedsCredit,
-    /// It waits for something of its own: a creation, answers, or its peer to read.
+    /// The connection waits for something of its own: a creation, answers, or its peer to read.
     Blocked,
 }
 
@@ -191,11 +191,11 @@ impl Requests {
     }
 }
 
-/// Every frame comes through here first. One that may not pass is answered, if it is a request.
+/// Every frame comes through here first. A request that may not pass is answered.
 #[inline(never)]
 fn passes_gate(rules: &Rules, command: &Command, connection: &mut Connection) -> bool {
     let peer = &connection.peer;
-    // Clients do not sign replies. One counts only for a call that was made on its connection.
+    // Clients do not sign replies. A reply counts only for a call that was made on its connection.
     if command.head.is_reply() {
         return peer.account.get().is_some();
     }
