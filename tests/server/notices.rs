@@ -65,7 +65,11 @@ fn a_slave_says_what_it_waits_for_and_a_change_of_role_is_no_stop() {
     // A slave is ready before its master or the name server knows of it.
     process.await_line(&["following"]);
     ringmq(&format!("cluster promote a -n {address}")).expect(0);
-    assert_eq!([manager.next_state(), manager.next_state()], ["RELOADING=1", "READY=1"]);
+    process.await_line(&["it is the master of term 1"]);
+    // The manager has heard of no reload and no stop before this one.
+    process.signal(Signal::TERM);
+    assert_eq!(manager.next_state(), "STOPPING=1");
+    process.await_line(&["stopped"]);
 }
 
 #[test]

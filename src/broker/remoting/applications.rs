@@ -100,6 +100,7 @@ impl Applications {
     pub fn disconnected(&self, peer: PeerId) {
         self.calls.disconnected(peer);
         self.fairness.disconnected(peer);
+        self.membership.disconnected(peer);
     }
 
     /// One client's groups share a heartbeat, so a bad one does not keep the others out.

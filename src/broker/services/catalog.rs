@@ -22,6 +22,9 @@ use crate::store::commit_log::Batch;
 
 pub const FULL_PERMISSION: u8 = READ | WRITE;
 
+/// The lane to the log, and the way back.
+pub type CatalogLane = (Lane, mpsc::UnboundedReceiver<Batch>);
+
 pub struct CatalogService {
     config: Arc<Config>,
     published: Arc<ArcSwap<Catalog>>,
@@ -30,9 +33,8 @@ pub struct CatalogService {
     shards: Shards,
     registrar: Rc<Registrar>,
     role: RoleWatch,
-    /// The lane to the log, and the way back. Its lock is kept from a decision until the change is
-    /// published, so each decision sees all those before it.
-    lane: Mutex<(Lane, mpsc::UnboundedReceiver<Batch>)>,
+    /// Locked from a decision until its change is published, so each decision sees those before it.
+    lane: Mutex<CatalogLane>,
     queues: Cell<QueueCount>,
     compatibility: RefCell<Compatibility>,
     version: Cell<(i64, Timestamp)>,
@@ -45,7 +47,7 @@ impl CatalogService {
         shards: Shards,
         registrar: Rc<Registrar>,
         role: RoleWatch,
-        lane: (Lane, mpsc::UnboundedReceiver<Batch>),
+        lane: CatalogLane,
     ) -> Rc<Self> {
         let queues = QueueCount::of(&published.load(), config.budget.max_queues()).into();
         let logged = Catalog::clone(&published.load()).into();

@@ -2,12 +2,13 @@
 
 mod prepared;
 mod running;
+mod services;
 mod storage;
 mod threads;
+mod wiring;
 
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 use tokio_uring::spawn;
@@ -15,17 +16,13 @@ use tokio_uring::spawn;
 pub use self::prepared::{Prepared, VIP_DISTANCE};
 pub use self::running::Running;
 use self::storage::Parts;
+use self::wiring::Wiring;
 use super::Config;
 use super::features::replication::Role;
-use super::inboxes::{Identity, Published, RoleWatch};
-use super::remoting::{Applications, Calls, Tools};
-use super::services::catalog::CatalogService;
-use super::services::deferred::DeferredService;
+use super::inboxes::{ControlInbox, Identity, Published, RoleWatch, SchedulerInbox};
 use super::services::health::Health;
-use super::services::lookups::LookupService;
-use super::services::membership::MembershipService;
 use super::services::registration::Registrar;
-use super::services::replication::{self, SlaveOffsetService};
+use super::services::replication;
 use super::services::role::RoleService;
 use super::services::scrape::Scraper;
 use super::threads::control;
@@ -43,129 +40,60 @@ impl Broker {
     /// Call this on a `tokio-uring` runtime, whose thread becomes the control thread. The broker's
     /// other threads end with the process.
     pub async fn start(prepared: Prepared, limit: &ConnectionLimit) -> io::Result<(Self, Running)> {
-        let Prepared { config, listeners, store, pace, replica: (disk, state) } = prepared;
+        let Prepared { config, listeners, store, directory, state } = prepared;
         let identity = watch::Sender::new(Identity::from(&state));
+        let (control, events) = mpsc::unbounded_channel();
+        let (scheduler, scheduler_events) = crossbeam::channel::unbounded();
         let role = RoleWatch(identity.subscribe());
-        let parts = Parts::of(store, state.clone(), &config)?;
-        let (ends, storage) = threads::start(&config, parts, (disk.clone(), pace), &role)?;
-        announce(&config, &state);
+        let wiring = Wiring::new(config, role, ControlInbox(control), SchedulerInbox(scheduler))?;
+        let Wiring { config, role, shards, log, control, scheduler, shared } = &wiring;
+        let parts = Parts::of(store, state.clone(), config)?;
+        let reader = parts.store.2.clone();
+        let (storage, lane) = threads::start(&wiring, parts, directory.clone(), scheduler_events)?;
+        announce(config, &state);
 
-        let (shards, log, scheduler) = (ends.shards, ends.log, ends.scheduler);
-        let published = Published::of(&ends.catalog);
-        let registrar = Registrar::new(config.clone(), published.clone(), role.clone());
-        let catalog = CatalogService::new(
-            config.clone(),
-            ends.catalog,
-            shards.clone(),
-            registrar.clone(),
-            role.clone(),
-            ends.lane,
-        );
-        let membership = MembershipService::start(
-            ends.subscriptions,
-            ends.producers,
-            published.clone(),
-            shards.clone(),
-            scheduler.clone(),
-            role.clone(),
-        );
-        let lookups = LookupService::new(
-            (ends.reader, ends.store_progress),
-            ends.committed,
-            published,
-            log.clone(),
-            config.log_dir.clone(),
-        );
-        let deferred =
-            DeferredService::new(config.clone(), scheduler.clone(), ends.timer_stats, role.clone());
-        let offsets = SlaveOffsetService {
-            config: config.clone(),
-            catalog: catalog.clone(),
-            shards: shards.clone(),
-            role: role.clone(),
-            disk,
-            committed: ends.slave_offsets,
-            table: Default::default(),
-            saving: Default::default(),
-        };
+        let registrar =
+            Registrar::new(config.clone(), Published::of(&shared.catalog), role.clone());
+        let applications = services::applications(&wiring, registrar.clone(), lane, reader);
+        let tools = services::tools(&wiring, &applications);
+        let (catalog, lookups) = (tools.catalog.clone(), tools.lookups.clone());
         let (reopen, reopenings) = mpsc::unbounded_channel();
         let roles = RoleService {
-            reopenings: reopen,
             identity,
             catalog: catalog.clone(),
             lookups: lookups.clone(),
             registrar: registrar.clone(),
-            control: ends.control.clone(),
+            control: control.clone(),
             log: log.clone(),
             scheduler: scheduler.clone(),
+            reopenings: reopen,
         };
-        let replication = replication::start(state, offsets.into(), roles, ends.progress).await?;
-
-        let applications = Rc::new(Applications {
-            config: config.clone(),
-            catalog: catalog.clone(),
-            membership: membership.clone(),
-            lookups: lookups.clone(),
-            deferred: deferred.clone(),
-            calls: Calls::new(shards.clone()),
-            fairness: Default::default(),
-        });
-        let tools = Tools {
-            config: config.clone(),
-            role: role.clone(),
-            catalog: catalog.clone(),
-            membership: membership.clone(),
-            lookups: lookups.clone(),
-            deferred: deferred.clone(),
-            calls: applications.calls.clone(),
-            shards: shards.clone(),
-            log: log.clone(),
-            limits: Default::default(),
-        };
+        let offsets = services::slave_offsets(&wiring, catalog.clone(), directory);
+        let replication =
+            replication::start(state, offsets, roles, shared.log_progress.subscribe()).await?;
+        let scraper =
+            services::scraper(&tools, registrar.clone(), replication.is_following.clone());
         spawn(control::run(
-            ends.events,
+            events,
             shards.clone(),
-            (applications, tools.into()),
-            catalog.clone(),
-            membership.clone(),
+            applications.into(),
+            tools.into(),
             replication.clone(),
         ));
 
         let (mut acceptors, accepted) = (Vec::new(), Rc::default());
         for socket in listeners {
             let listener = Listener::new(socket, limit.clone(), config.security.trusted_proxies())?;
-            acceptors.push(spawn(control::accept(
-                listener,
-                Rc::clone(&accepted),
-                config.security.clone(),
-                shards.clone(),
-            )));
+            let (accepted, security) = (Rc::clone(&accepted), config.security.clone());
+            acceptors.push(spawn(control::accept(listener, accepted, security, shards.clone())));
         }
         catalog.warn_of_permission();
         replication.may_register.notified().await;
         registrar.start();
         registrar.settled().await;
 
-        let health = Health {
-            role: role.clone(),
-            registrar: registrar.clone(),
-            shards: shards.clone(),
-            log: log.clone(),
-        };
-        let scraper = Rc::new(Scraper {
-            config,
-            catalog: catalog.clone(),
-            membership,
-            lookups: lookups.clone(),
-            deferred,
-            registrar: registrar.clone(),
-            shards: shards.clone(),
-            log: log.clone(),
-            role,
-            replication: replication.clone(),
-            reading: Arc::default(),
-        });
-        let control = ends.control;
+        let Wiring { role, shards, log, control, .. } = wiring;
+        let health = Health { role, registrar: registrar.clone(), shards, log };
         let running = Running {
             acceptors,
             registrar,
@@ -176,7 +104,7 @@ impl Broker {
             reopenings,
             storage,
         };
-        Ok((Self { health, scraper }, running))
+        Ok((Self { health, scraper: scraper.into() }, running))
     }
 }
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use crate::broker::Config;
 use crate::broker::services::replication::open_store;
 use crate::runtime::host;
+use crate::store::Opened;
 use crate::store::disk::{Directory, Disk};
 use crate::store::replica::ReplicaState;
-use crate::store::{Opened, Pace};
 
 /// Clients with `vipChannelEnabled` connect this far below the advertised port.
 pub const VIP_DISTANCE: u16 = 2;
@@ -20,8 +20,8 @@ pub struct Prepared {
     pub(super) config: Arc<Config>,
     pub(super) listeners: [TcpListener; 2],
     pub(super) store: Opened,
-    pub(super) pace: Arc<Pace>,
-    pub(super) replica: (Arc<dyn Disk>, ReplicaState),
+    pub(super) directory: Arc<Directory>,
+    pub(super) state: ReplicaState,
 }
 
 impl Prepared {
@@ -32,11 +32,10 @@ impl Prepared {
         if config.advertise.port() == 0 {
             config.advertise.set_port(config.listen.port());
         }
-        let directory = Directory::lock(&config.data_dir)?;
-        let (pace, disk): (_, Arc<dyn Disk>) = (directory.pace.clone(), Arc::new(directory));
-        let config = Arc::new(config);
+        let directory = Arc::new(Directory::lock(&config.data_dir)?);
+        let (config, disk): (_, Arc<dyn Disk>) = (Arc::new(config), directory.clone());
         let (store, state) = open_store(&disk, &config, waiting).await?;
-        Ok(Self { config, listeners, store, pace, replica: (disk, state) })
+        Ok(Self { config, listeners, store, directory, state })
     }
 }
 

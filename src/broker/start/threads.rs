@@ -1,168 +1,101 @@
-//! Starts the threads of the hot path and of the store, and connects them.
+//! Starts the threads of the hot path and of the store.
 
 use std::io;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use crossbeam::channel;
-use crossbeam::queue::SegQueue;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::watch;
+use crossbeam::channel::{self, Receiver};
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::storage::{Parts, Storage};
-use crate::broker::Config;
-use crate::broker::features::deferred::TimerStats;
-use crate::broker::features::groups::subscriptions::Subscriptions;
-use crate::broker::features::replication::Progress;
-use crate::broker::inboxes::{
-    CommitPosition, ControlEvent, ControlInbox, Lane, LogInbox, Published, RoleWatch,
-    SchedulerInbox, Shards,
-};
-use crate::broker::services::membership::SharedProducers;
+use super::wiring::Wiring;
+use crate::broker::inboxes::{Published, SchedulerEvent};
+use crate::broker::services::catalog::CatalogLane;
 use crate::broker::threads::log::{self, Log};
 use crate::broker::threads::scheduler;
 use crate::broker::threads::shard::{self, Shard};
 use crate::broker::threads::store::{self, spawn};
 use crate::runtime::cpus;
 use crate::runtime::driver::Driver;
-use crate::runtime::inbox::{Doorbell, Inbox};
-use crate::store::catalog::{Catalog, GroupOffset};
-use crate::store::commit_log::Batch;
-use crate::store::disk::Disk;
-use crate::store::{Pace, Reader};
+use crate::runtime::inbox::Doorbell;
+use crate::store::disk::Directory;
 
 /// Batches that a shard may have waiting for the log. While its lane is full, the shard's next
 /// batch just grows.
 const LANE_BATCHES: usize = 64;
 
-/// The control thread's ends of what connects it with the other threads.
-pub struct Connections {
-    pub events: UnboundedReceiver<ControlEvent>,
-    pub control: ControlInbox,
-    pub shards: Shards,
-    pub log: LogInbox,
-    pub scheduler: SchedulerInbox,
-    pub lane: (Lane, UnboundedReceiver<Batch>),
-    pub reader: Arc<Reader>,
-    pub committed: CommitPosition,
-    pub progress: watch::Receiver<Progress>,
-    pub catalog: Arc<ArcSwap<Catalog>>,
-    pub subscriptions: Arc<ArcSwap<Subscriptions>>,
-    pub producers: SharedProducers,
-    pub timer_stats: Arc<Mutex<TimerStats>>,
-    pub slave_offsets: Arc<SegQueue<GroupOffset>>,
-    pub store_progress: watch::Receiver<()>,
-}
-
 pub fn start(
-    config: &Arc<Config>,
+    wiring: &Wiring,
     parts: Parts,
-    (disk, pace): (Arc<dyn Disk>, Arc<Pace>),
-    role: &RoleWatch,
-) -> io::Result<(Connections, Storage)> {
-    let placement = &config.placement;
-    let bells = placement.shards.iter().map(|_| Doorbell::new()).collect::<io::Result<Vec<_>>>()?;
-    let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
-    let shards = Shards(bells.into_iter().map(Inbox::new).collect());
-    let log_inbox = LogInbox(Inbox::new(log_bell).into());
-    let ((control, events), (catalog_batches, returns)) =
-        (unbounded_channel(), unbounded_channel());
-    let ((to_readers, jobs), (to_scheduler, for_scheduler)) =
-        (channel::unbounded(), channel::unbounded());
-    let ((progress, progress_watch), (indexed, store_progress)) =
-        (watch::channel(Progress::default()), watch::channel(()));
+    directory: Arc<Directory>,
+    scheduler_events: Receiver<SchedulerEvent>,
+) -> io::Result<(Storage, CatalogLane)> {
+    let Wiring { config, shards, shared, .. } = wiring;
+    shared.catalog.store(parts.control.into());
     let mut log_ends = Vec::new();
-    let mut lane = |batches| {
-        let (ring, log_end) = rtrb::RingBuffer::new(batches);
-        log_ends.push(log_end);
-        Lane { ring, log: log_inbox.clone() }
-    };
-    let lanes = Vec::from_iter(shards.iter().map(|_| lane(LANE_BATCHES)));
-    let (control_lane, scheduler_lane) = (lane(1), lane(1));
-    let (committed, subscriptions, producers, timer_stats, slave_offsets) = Default::default();
-    let ends = Connections {
-        events,
-        control: ControlInbox(control),
-        shards: shards.clone(),
-        log: log_inbox.clone(),
-        scheduler: SchedulerInbox(to_scheduler),
-        lane: (control_lane, returns),
-        reader: parts.store.2.clone(),
-        committed,
-        progress: progress_watch,
-        catalog: ArcSwap::from_pointee(parts.control).into(),
-        subscriptions,
-        producers,
-        timer_stats,
-        slave_offsets,
-        store_progress,
-    };
+    let lanes = Vec::from_iter(shards.iter().map(|_| wiring.lane(LANE_BATCHES, &mut log_ends)));
+    let [catalog_lane, scheduler_lane] = [(); 2].map(|()| wiring.lane(1, &mut log_ends));
+    let ((catalog_batches, returns), (readers, jobs)) = (unbounded_channel(), channel::unbounded());
+    let (to_store, channels) = store::channels(&config.budget.unapplied, directory.pace.clone());
 
-    let (to_store, channels) = store::channels(&config.budget.unapplied, pace);
     let handles = log::Handles {
-        inbox: log_inbox.clone(),
+        inbox: wiring.log.clone(),
         shards: shards.clone(),
-        control: ends.control.clone(),
+        control: wiring.control.clone(),
         catalog: catalog_batches,
-        scheduler: ends.scheduler.clone(),
-        committed: ends.committed.clone(),
-        progress,
+        scheduler: wiring.scheduler.clone(),
+        committed: shared.committed.clone(),
+        progress: shared.log_progress.clone(),
     };
     let mut log = Some(Log::new(parts.log, log_ends, handles, to_store, config));
-    if let Some(cpu) = placement.log
+    if let Some(cpu) = config.placement.log
         && let Some(log) = log.take()
     {
-        spawn_pinned("log".into(), cpu, log_inbox.0.bell(), config.busy_poll, |driver| {
-            log.run(driver)
-        })?;
+        spawn_pinned("log".into(), cpu, wiring.log.0.bell(), config.busy_poll, |it| log.run(it))?;
     }
 
     let handles = shard::Handles {
         shards: shards.clone(),
-        control: ends.control.clone(),
-        readers: to_readers,
-        reader: Some(ends.reader.clone()),
-        catalog: Published::of(&ends.catalog),
-        subscriptions: Published::of(&ends.subscriptions),
-        role: role.clone(),
-        slave_offsets: ends.slave_offsets.clone(),
+        control: wiring.control.clone(),
+        readers,
+        reader: Some(parts.store.2.clone()),
+        catalog: Published::of(&shared.catalog),
+        subscriptions: Published::of(&shared.subscriptions),
+        role: wiring.role.clone(),
+        slave_offsets: shared.slave_offsets.clone(),
     };
     for (index, (lane, queues)) in lanes.into_iter().zip(parts.shards).enumerate() {
-        let own = (lane, queues, log.take());
-        let (cpu, bell, handles, config) =
-            (placement.shards[index], shards[index].bell(), handles.clone(), config.clone());
+        let (own, handles, config) = ((lane, queues, log.take()), handles.clone(), config.clone());
+        let (cpu, bell) = (config.placement.shards[index], shards[index].bell());
         spawn_pinned(format!("shard-{index}"), cpu, bell, config.busy_poll, move |driver| {
             Shard::new(index, own, driver, handles, &config).run();
         })?;
     }
 
     // The threads from here on are not pinned, and inherit this.
-    placement.others.iter().try_for_each(cpus::confine)?;
+    config.placement.others.iter().try_for_each(cpus::confine)?;
+    let handles = scheduler_handles(wiring);
+    spawn("scheduler".into(), move || {
+        scheduler::run(parts.scheduler, &scheduler_events, scheduler_lane, &handles)
+    })?;
+    let progress = shared.store_progress.clone();
     let handles =
-        store::Handles { log: log_inbox, shards: shards.clone(), jobs, progress: indexed };
+        store::Handles { log: wiring.log.clone(), shards: shards.clone(), jobs, progress };
     let threads = store::start(parts.store, channels.clone(), handles.clone())?;
-    let storage = Storage {
-        config: config.clone(),
-        disk,
-        threads,
-        channels,
-        handles,
-        scheduler: ends.scheduler.clone(),
-    };
+    let (config, scheduler) = (config.clone(), wiring.scheduler.clone());
+    let storage = Storage { config, disk: directory, threads, channels, handles, scheduler };
+    Ok((storage, (catalog_lane, returns)))
+}
 
-    let handles = scheduler::Handles {
-        shards,
-        catalog: Published::of(&ends.catalog),
-        producers: ends.producers.clone(),
-        timer_stats: ends.timer_stats.clone(),
+fn scheduler_handles(Wiring { config, role, shards, shared, .. }: &Wiring) -> scheduler::Handles {
+    scheduler::Handles {
+        shards: shards.clone(),
+        catalog: Published::of(&shared.catalog),
+        producers: shared.producers.clone(),
+        timer_stats: shared.timer_stats.clone(),
         role: role.clone(),
         config: config.clone(),
-    };
-    spawn("scheduler".into(), move || {
-        scheduler::run(parts.scheduler, &for_scheduler, scheduler_lane, &handles)
-    })?;
-    Ok((ends, storage))
+    }
 }
 
 /// Starts a pinned thread with a ring of its own, and waits to hear that it has both.

@@ -12,8 +12,6 @@ use crate::access::Security;
 use crate::broker::api::{Answer, PeerId};
 use crate::broker::inboxes::{Accepted, ControlEvent, ShardEvent, Shards};
 use crate::broker::remoting::{self, Applications, Tools};
-use crate::broker::services::catalog::CatalogService;
-use crate::broker::services::membership::MembershipService;
 use crate::broker::services::replication::ReplicationService;
 use crate::net::listener::Listener;
 
@@ -42,16 +40,16 @@ pub async fn accept(
 pub async fn run(
     mut events: UnboundedReceiver<ControlEvent>,
     shards: Shards,
-    (applications, tools): (Rc<Applications>, Rc<Tools>),
-    catalog: Rc<CatalogService>,
-    membership: Rc<MembershipService>,
+    applications: Rc<Applications>,
+    tools: Rc<Tools>,
     replication: Rc<ReplicationService>,
 ) {
     while let Some(event) = events.recv().await {
-        let (shards, replication) = (shards.clone(), replication.clone());
+        let (shards, applications) = (shards.clone(), applications.clone());
+        let replication = replication.clone();
         match event {
             ControlEvent::Request(caller, frame) => {
-                let (applications, tools) = (applications.clone(), tools.clone());
+                let tools = tools.clone();
                 spawn(async move {
                     let serving =
                         remoting::serve(&caller.peer, &frame, &applications, &tools, &replication);
@@ -60,26 +58,22 @@ pub async fn run(
                 });
             }
             ControlEvent::Create(peer, request) => {
-                let catalog = catalog.clone();
                 spawn(async move {
-                    let result = catalog.create(&request).await;
+                    let result = applications.catalog.create(&request).await;
                     shards[peer.shard].post(ShardEvent::Created(peer, result));
                 });
             }
             ControlEvent::Transacting(caller, group) => {
-                let membership = membership.clone();
                 spawn(async move {
                     // Without room for the producer, checks wait for its heartbeat.
-                    let _ = membership.add_producer(&caller.peer, &group, None);
+                    let _ = applications.membership.add_producer(&caller.peer, &group, None);
                     shards.reply(caller.answer(Answer::Done));
                 });
             }
             ControlEvent::Disconnected(peer) => {
-                let (applications, membership) = (applications.clone(), membership.clone());
                 spawn(async move {
                     applications.disconnected(peer);
                     replication.disconnected(peer);
-                    membership.disconnected(peer);
                 });
             }
             ControlEvent::ColdFetch(caller, from, written) => {
@@ -89,7 +83,7 @@ pub async fn run(
                         .reply(caller.answer(answer.map_or_else(Answer::Failed, Answer::Fetched)));
                 });
             }
-            ControlEvent::Copied(change) => catalog.publish(&change),
+            ControlEvent::Copied(change) => applications.catalog.publish(&change),
             ControlEvent::Flush(responder) => drop(spawn(async { responder.send(()) })),
         }
     }

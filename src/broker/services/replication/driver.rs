@@ -58,6 +58,7 @@ pub async fn start(
         driver,
         snapshots: Default::default(),
         may_register: Default::default(),
+        is_following: Default::default(),
     });
     let (peers, config) = (Peers::new(config.clone(), Some(roles.lookups.clone()))?, config.node());
     let (effects, welcome) = Default::default();
@@ -87,6 +88,8 @@ impl Driver {
     ) {
         let mut timer = pin!(sleep(Duration::ZERO));
         loop {
+            let upstream = self.service.upstream();
+            self.service.is_following.set(upstream.master.is_some() && upstream.problem.is_none());
             let deadline = self.service.replica.borrow().deadline().map(Into::into);
             if let Some(deadline) = deadline.filter(|it| *it != timer.deadline()) {
                 timer.as_mut().reset(deadline);
@@ -170,6 +173,7 @@ impl Driver {
             }
             Effect::Reopen => {
                 service.replica.take();
+                service.is_following.set(false);
                 let no_saves = service.offsets.saving.lock().await;
                 service.state.replace(roles.reopen().await);
                 // What the shards have given up since the last save may reach past the cut.

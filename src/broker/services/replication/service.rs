@@ -1,6 +1,6 @@
 //! What the rest of the broker, other replicas and tools may ask of replication.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -47,10 +47,12 @@ pub struct ReplicationService {
     /// The snapshots being copied, by slave id, each with its slave's connection.
     pub(super) snapshots: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
     pub may_register: Notify,
+    /// Whether this slave follows a master, for metrics.
+    pub is_following: Rc<Cell<bool>>,
 }
 
 impl ReplicationService {
-    pub fn upstream(&self) -> Upstream {
+    pub(super) fn upstream(&self) -> Upstream {
         self.replica.borrow().upstream()
     }
 

@@ -4,6 +4,7 @@
 mod groups;
 mod names;
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,6 @@ use crate::broker::Config;
 use crate::broker::features::replication::{Mode, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
 use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
-use crate::broker::services::replication::ReplicationService;
 use crate::message::{Timestamp, names::is_system};
 use crate::metrics::{Measurements, Page};
 use crate::store::catalog::Topic;
@@ -55,7 +55,7 @@ pub struct Scraper {
     pub shards: Shards,
     pub log: LogInbox,
     pub role: RoleWatch,
-    pub replication: Rc<ReplicationService>,
+    pub is_following: Rc<Cell<bool>>,
     /// Locked while a scrape reads the disk.
     pub reading: Arc<Mutex<()>>,
 }
@@ -101,9 +101,7 @@ impl Scraper {
             page.put(ROLE, &[("role", name.as_str().unwrap_or_default())], u8::from(is_own));
         }
         if own_role == Role::Slave {
-            let upstream = self.replication.upstream();
-            let follows = upstream.master.is_some() && upstream.problem.is_none();
-            return page.put(FOLLOWING, &[], u8::from(follows));
+            return page.put(FOLLOWING, &[], u8::from(self.is_following.get()));
         }
         if lags.is_empty() && self.config.replication == Mode::Sync {
             page.put(CONNECTED, &[("replica", "any")], 0);

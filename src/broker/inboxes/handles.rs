@@ -1,0 +1,156 @@
+//! The handles that send events. A thread is given only those of the inboxes that it may use.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::events::*;
+use crate::broker::api::{Error, Notice, Peer, Reply};
+use crate::broker::features::owners::Owners;
+use crate::broker::features::queues::Update;
+use crate::runtime::inbox::Inbox;
+use crate::store::commit_log::Batch;
+
+/// The inboxes of all shards, by shard number.
+#[derive(Clone)]
+pub struct Shards(pub Arc<[Inbox<ShardEvent>]>);
+
+impl Deref for Shards {
+    type Target = [Inbox<ShardEvent>];
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Shards {
+    #[inline]
+    pub fn owners(&self) -> Owners {
+        Owners { shards: self.len() as u32 }
+    }
+
+    pub fn reply(&self, reply: Reply) {
+        self[reply.caller.reply_to.shard as usize].post(ShardEvent::Reply(reply));
+    }
+
+    pub fn notify(&self, peer: Arc<Peer>, notice: Notice) {
+        peer.in_transit.fetch_add(notice.bytes(), Ordering::Relaxed);
+        self[peer.shard].post(ShardEvent::Notify(peer, notice));
+    }
+
+    pub fn update_all(&self, update: Update) {
+        self.iter().for_each(|shard| shard.post(ShardEvent::Update(update.clone())));
+    }
+
+    /// Sends each shard an event with its own lot, as [`Owners::deal`] makes them.
+    pub fn post_each<L>(&self, lots: Vec<L>, event: impl Fn(L) -> ShardEvent) {
+        self.iter().zip(lots).for_each(|(shard, lot)| shard.post(event(lot)));
+    }
+
+    /// As [`post_each`](Self::post_each), and returns the shards' answers in their order.
+    pub async fn ask_each<L, T>(
+        &self,
+        lots: impl IntoIterator<Item = L>,
+        event: impl Fn(L, Responder<T>) -> ShardEvent,
+    ) -> Vec<T> {
+        let awaited = Vec::from_iter(self.iter().zip(lots).map(|(shard, lot)| {
+            let (responder, answer) = oneshot::channel();
+            shard.post(event(lot, responder));
+            answer
+        }));
+        let mut answers = Vec::new();
+        for answer in awaited {
+            answers.push(answer.await.expect("shards end with the process"));
+        }
+        answers
+    }
+
+    pub async fn ask<T>(&self, event: impl Fn(Responder<T>) -> ShardEvent) -> Vec<T> {
+        self.ask_each(std::iter::repeat(()), |(), responder| event(responder)).await
+    }
+
+    pub async fn query<T>(&self, query: impl Fn(Responder<T>) -> ShardQuery) -> Vec<T> {
+        self.ask(|responder| ShardEvent::Query(query(responder))).await
+    }
+
+    /// Has each shard change its lot of offsets, and returns once all are in the log.
+    pub async fn change_offsets<L>(
+        &self,
+        lots: Vec<L>,
+        event: impl Fn(L, OffsetsResponder) -> ShardEvent,
+    ) -> Result<(), Error> {
+        for logged in self.ask_each(lots, event).await {
+            logged?.await.expect("the log answers every batch")?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct LogInbox(pub Arc<Inbox<LogEvent>>);
+
+impl LogInbox {
+    pub fn post(&self, event: LogEvent) {
+        self.0.post(event);
+    }
+
+    pub async fn ask<T>(&self, event: impl FnOnce(Responder<T>) -> LogEvent) -> T {
+        let (responder, answer) = oneshot::channel();
+        self.post(event(responder));
+        answer.await.expect("the log ends with the process")
+    }
+}
+
+#[derive(Clone)]
+pub struct ControlInbox(pub mpsc::UnboundedSender<ControlEvent>);
+
+impl ControlInbox {
+    pub fn post(&self, event: ControlEvent) {
+        // The control thread stops listening only when the process is about to end.
+        let _ = self.0.send(event);
+    }
+
+    /// Returns once the control thread has begun the work of every event that was posted before.
+    pub async fn flush(&self) {
+        let (responder, flushed) = oneshot::channel();
+        self.post(ControlEvent::Flush(responder));
+        _ = flushed.await;
+    }
+}
+
+#[derive(Clone)]
+pub struct SchedulerInbox(pub crossbeam::channel::Sender<SchedulerEvent>);
+
+impl SchedulerInbox {
+    pub fn post(&self, event: SchedulerEvent) {
+        self.0.send(event).expect("the scheduler ends with the process");
+    }
+
+    /// The event is posted before this returns. A stopped scheduler answers no command: `None`.
+    pub fn ask<T, E: FnOnce(Responder<T>) -> SchedulerEvent>(
+        &self,
+        event: E,
+    ) -> impl Future<Output = Option<T>> + use<T, E> {
+        let (responder, answer) = oneshot::channel();
+        self.post(event(responder));
+        async { answer.await.ok() }
+    }
+}
+
+/// A thread's end of a wait-free ring of batches to the log.
+pub struct Lane {
+    pub ring: rtrb::Producer<Batch>,
+    pub log: LogInbox,
+}
+
+impl Lane {
+    /// The lane must have room.
+    #[inline]
+    pub fn push(&mut self, batch: Batch) {
+        self.ring.push(batch).expect("the lane has room");
+        self.log.0.bell().ring();
+    }
+}
