@@ -16,8 +16,8 @@ const DOUBTFUL_GAP: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Ages {
-    /// By the segment's end. One that is not here expires only along with a later one, so a lost
-    /// age never costs a message.
+    /// Each segment's age, by its end. A segment without an age expires only along with a later
+    /// one, so a lost age never costs a message.
     segments: BTreeMap<LogOffset, Timestamp>,
     last_stored_at: Timestamp,
     /// What the ages that a jump has moved would be without it. No jump back takes them lower.
@@ -31,7 +31,9 @@ pub(super) struct Ages {
     pub has_moved: bool,
 }
 
-stored_as!(v1::Ages, Ages { segments, last_stored_at; unmoved, forward, idle, last_reading, has_moved });
+stored_as!(v1::Ages, Ages {
+    segments, last_stored_at; unmoved, forward, idle, last_reading, has_moved
+});
 
 impl Ages {
     pub fn note(&mut self, frame: &Applied) {
@@ -56,7 +58,7 @@ impl Ages {
         *age = time.max(*age);
     }
 
-    /// The store time of the last message, even if that is gone.
+    /// The store time of the last message, even if the message has expired.
     pub fn last_stored_at(&self) -> Timestamp {
         self.last_stored_at
     }
@@ -139,7 +141,7 @@ impl Ages {
     }
 
     /// No message is newer than the present. So an age that is far in the future becomes `now`,
-    /// and no longer hides the messages that its segment gets later. If it is this clock that is
+    /// and no longer hides the messages that its segment gets later. If the clock itself is
     /// wrong, its correction is a jump or a doubtful gap, and moves the age along.
     fn drop_future(&mut self, retention: Duration, now: Timestamp) -> bool {
         let (limit, mut has_changed) = (now.after(retention.max(DOUBTFUL_GAP)), false);
@@ -151,7 +153,7 @@ impl Ages {
     }
 
     /// A start cannot tell a long stop from a clock that is far ahead. So if the ages leave a gap
-    /// that no running broker does, the time since then is not counted, and this says when it began.
+    /// that no running broker does, the time since the gap began is not counted. Returns its start.
     fn skip_gap(&mut self, retention: Duration, now: Timestamp) -> Option<Timestamp> {
         let mut times = Vec::from_iter(self.segments.values().copied().filter(|&age| age < now));
         times.push(now);

@@ -4,9 +4,43 @@ use std::sync::Arc;
 
 use super::catalog::Change;
 use super::format::{DeferredId, EncodedMessage, Entry, Position};
-use super::key::Key;
 use crate::message::record::Record;
-use crate::message::{LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
+use crate::message::{Labels, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
+
+/// Files hold these hashes, so the hash function is part of the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyHash(pub(super) u32);
+
+impl KeyHash {
+    #[inline]
+    pub fn of(topic: TopicId, key: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64_with_seed(key, topic.0.into()) as u32)
+    }
+
+    /// Which of `buckets` the key belongs in.
+    #[inline]
+    pub(super) fn bucket(self, buckets: usize) -> usize {
+        ((u64::from(self.0) * buckets as u64) >> 32) as usize
+    }
+}
+
+/// A key on its way to the index.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    pub hash: KeyHash,
+    /// The number of the key's message within its batch or frame.
+    pub message: u32,
+}
+
+/// Appends the keys of a message.
+#[inline]
+pub(super) fn push_keys(keys: &mut Vec<Key>, topic: TopicId, labels: &Labels, message: usize) {
+    let mut push = |key| keys.push(Key { hash: KeyHash::of(topic, key), message: message as u32 });
+    if !labels.unique_key.is_empty() {
+        push(labels.unique_key);
+    }
+    labels.words().for_each(push);
+}
 
 /// Where one message is, in its queue and in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +75,10 @@ pub struct Applied {
     /// All but the deferrals, which need their log offsets and are in `deferred`.
     pub changes: Vec<Change>,
     pub deferred: Vec<(DeferredId, EncodedMessage)>,
-    /// The store times of the first and the last message, if there is one. Those between them rise.
+    /// The store times of the first and the last message, if there is one. Times rise between them.
     pub first_stored_at: Timestamp,
     pub stored_at: Timestamp,
-    /// In frames that a slave has joined: where those begin that follow the last to await a slave.
+    /// If a slave has joined several frames into one write, the end of the last that awaits a slave.
     pub quiet_from: Option<LogOffset>,
     /// Where the log goes on.
     pub end: Position,
@@ -53,7 +87,7 @@ pub struct Applied {
 }
 
 impl Applied {
-    /// About how much memory it keeps in use until it has been applied.
+    /// About how much memory these frames keep in use until they are indexed.
     pub fn weight(&self) -> usize {
         let deferred: usize = self.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
         let offsets = self.changes.iter().map(|change| match change {
@@ -64,12 +98,12 @@ impl Applied {
         256 + records + 16 * self.keys.len() + deferred + offsets.sum::<usize>()
     }
 
-    /// When its last deferred message was stored.
+    /// When the last deferred message in these frames was stored.
     pub(super) fn last_deferred_at(&self) -> Option<Timestamp> {
         Some(self.deferred.last()?.1.record()?.stamps().stored_at)
     }
 
-    /// Whether its messages begin with an earlier store time than `last`.
+    /// Whether these frames' messages begin with an earlier store time than `last`.
     pub(super) fn steps_back_from(&self, last: Timestamp) -> bool {
         !self.messages.is_empty() && self.first_stored_at < last
     }
@@ -90,7 +124,7 @@ impl Applied {
         (self.stored_at, self.end) = (self.stored_at.max(later.stored_at), later.end);
     }
 
-    /// Whether any of it is committed only once a required slave has it.
+    /// Whether any record here is committed only once a required slave has it.
     pub fn awaits_slave(&self) -> bool {
         !self.messages.is_empty()
             || !self.deferred.is_empty()
@@ -102,7 +136,7 @@ impl Applied {
         self.changes.iter().any(|change| change.needs().next().is_some())
     }
 
-    /// Whether it deletes a topic or a group.
+    /// Whether these frames delete a topic or a group.
     pub fn deletes(&self) -> bool {
         let deletes = |it| matches!(it, &Change::DeleteTopic { .. } | &Change::DeleteGroup { .. });
         self.changes.iter().any(deletes)
@@ -120,7 +154,7 @@ impl Applied {
 
 /// The frames that are written, and that the indexer has not been given.
 pub struct Unindexed {
-    /// The indexer has been given all before this.
+    /// The indexer has been given all frames before this offset.
     pub start: LogOffset,
     pub frames: Vec<Arc<Applied>>,
 }

@@ -10,7 +10,8 @@ use super::ages::Ages;
 use super::catalog::{Catalog, Change, MAX_QUEUES};
 use super::consume_queue::QueueIndex;
 use super::deferred::DeferredTable;
-use super::disk::{Access, Disk, File, list_numbered, numbered};
+use super::disk::{Access, Disk, File};
+use super::files::{list_numbered, numbered, write_file};
 use super::format;
 use super::format::v1::{History, KeyRuns};
 use super::format::{MAX_OFFSET, Position, Tagged, Unreadable, check_version};
@@ -138,7 +139,7 @@ impl Checkpoint {
 /// The checkpoint files, numbered in the order of their writing.
 #[derive(Debug, Default)]
 pub(super) struct Checkpoints {
-    /// The number of the newest intact one.
+    /// The number of the newest intact checkpoint.
     newest: Option<u64>,
     next: u64,
     pub newest_bytes: u64,
@@ -179,21 +180,17 @@ impl Checkpoints {
         self.newest.map_or(0, |newest| newest + 1) != self.next
     }
 
-    /// Makes `checkpoint` durable, and keeps only it and the one before.
+    /// Makes `checkpoint` durable, and removes all others but its predecessor.
     pub fn save(&mut self, disk: &dyn Disk, checkpoint: &Checkpoint) -> io::Result<()> {
         let (version, mut bytes) = checkpoint.encode();
         bytes.splice(..0, MAGIC.iter().copied().chain(version.to_be_bytes()));
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
-
-        disk.remove(TEMPORARY)?;
-        let file = disk.open(TEMPORARY, Access::Write)?;
-        file.write_at(&bytes, 0)?;
-        file.sync()?;
+        let size = write_file(disk, TEMPORARY, |out| out.push(&bytes).map(drop))?;
         disk.rename(TEMPORARY, &numbered(DIRECTORY, self.next))?;
         disk.sync_dir(DIRECTORY)?;
 
         let kept = [self.newest.replace(self.next), Some(self.next)];
-        (self.next, self.newest_bytes) = (self.next + 1, bytes.len() as u64);
+        (self.next, self.newest_bytes) = (self.next + 1, size);
         for number in list_numbered(disk, DIRECTORY)? {
             if !kept.contains(&Some(number)) {
                 disk.remove(&numbered(DIRECTORY, number))?;

@@ -13,7 +13,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstatvfs, syncfs};
 use rustix::io::Errno;
 
-use super::error::damaged;
 use super::folders::{self, Locked};
 use super::pace::{PIECE_BYTES, Pace};
 use super::shortage::{failure, sync_failure};
@@ -37,7 +36,7 @@ pub enum Access {
 }
 
 /// A data directory. Paths are relative to it, and errors name them. Errors come from
-/// [`failure`] or [`sync_failure`], which mark those that will pass.
+/// [`failure`] or [`sync_failure`], which mark the shortages.
 pub trait Disk: Send + Sync {
     fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn File>>;
     /// The names in a directory; none if it does not exist.
@@ -69,31 +68,13 @@ pub trait File: Any + Send + Sync {
     fn handle(&self) -> Option<Handle>;
 }
 
-/// Segments, index files and checkpoints are named by a number in 20 digits.
-pub(super) fn numbered(directory: &str, number: u64) -> String {
-    format!("{directory}/{number:020}")
-}
-
-/// The numbers of the files in `directory` that are so named, in order.
-pub(super) fn list_numbered(disk: &dyn Disk, directory: &str) -> io::Result<Vec<u64>> {
-    let names = disk.list(directory)?;
-    let mut numbers: Vec<u64> =
-        names.iter().filter(|name| name.len() == 20).filter_map(|name| name.parse().ok()).collect();
-    numbers.sort_unstable();
-    // Sums of smaller numbers cannot overflow.
-    if let Some(&last) = numbers.last().filter(|&&last| i64::try_from(last).is_err()) {
-        return Err(damaged(&numbered(directory, last), "has a number that no store reaches"));
-    }
-    Ok(numbers)
-}
-
 /// A directory on a real file system, locked against other processes.
 pub struct Directory {
     root: PathBuf,
-    /// The data directory, and then those of its folders that existed when it was opened.
+    /// The data directory, and then the folders that it had when it was opened.
     locked: Vec<Locked>,
     direct: AtomicBool,
-    /// Of the writes to files other than the log.
+    /// The pace of the writes to files other than the log.
     pub pace: Arc<Pace>,
 }
 

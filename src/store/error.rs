@@ -7,7 +7,7 @@ use std::io;
 pub enum ReadError {
     #[error("the message has expired")]
     Expired,
-    /// The entry that was read is out of date. Reading it again will do.
+    /// The index entry that was read is out of date. Reading the entry again will do.
     #[error("the index was damaged, and is being corrected")]
     Healed,
     #[error(transparent)]

@@ -18,7 +18,7 @@ const MARKS: [&str; 6] = [
 /// What follows the length of a record, in its two versions.
 const RECORD_MAGICS: [u32; 2] = [0xdaa3_20a7, 0xdaa3_20ab];
 
-/// It only reads.
+/// Fails if `root` holds Apache's store. Nothing is written.
 pub fn refuse(root: &Path) -> io::Result<()> {
     let mark = MARKS.iter().map(|name| root.join(name)).find(|path| path.is_file());
     let mark = mark.or_else(|| segment_in(&root.join("commitlog"))).or_else(|| segment_in(root));

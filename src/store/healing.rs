@@ -20,7 +20,7 @@ use crate::runtime::buffers::BLOCK;
 
 /// How far back an intact neighbour is sought: more than the entries in one damaged block.
 const MAX_NEIGHBOURS: u64 = 256;
-/// A search occupies a reader. If this much is not enough, the next start rebuilds the index.
+/// A search occupies a reader. If so many bytes are not enough, the next start rebuilds the index.
 const MAX_SEARCH_BYTES: u64 = 256 << 20;
 /// The most that a segment leaves unused at its end.
 const MAX_UNUSED_BYTES: u64 = (MAX_PAYLOAD_BYTES + 2 * BLOCK) as u64;
@@ -48,7 +48,7 @@ impl<'a> Healer<'a> {
         salt: Salt,
         queue: QueueKey,
     ) -> Self {
-        let segments: Vec<_> = table.read().iter().map(|(&base, &end)| base..end).collect();
+        let segments: Vec<_> = table.extents.read().iter().map(|(&base, &end)| base..end).collect();
         let indexed = segments.first().map_or(LogOffset(0), |first| first.start)..table.indexed();
         Self { disk, index, log: RawLog::new(disk, salt, segments), indexed, queue }
     }

@@ -1,9 +1,8 @@
 //! Applies durable frames to the [`State`](super::state::State), which makes their messages
 //! readable through the indexes.
 //!
-//! The indexer is fed the writer's frames, in order, and the time. It touches no file, and waits
-//! for no thread that does: what is to be written stays in memory for
-//! [`Maintenance`](super::Maintenance).
+//! The indexer is fed the writer's frames, in order, and the time. It touches no file: what is
+//! to be written stays in memory for [`Maintenance`](super::Maintenance), and never holds it up.
 
 use std::io;
 use std::sync::Arc;
@@ -21,7 +20,7 @@ const WAKE_BYTES: u64 = 256 << 10;
 /// How soon maintenance should deal with what has been indexed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
-    /// Its next regular round will do.
+    /// The next regular round will do.
     Low,
     Due,
     /// Memory is filling up, so the log should run only a little further until a round has ended.
@@ -46,7 +45,7 @@ impl Indexer {
         now: Instant,
         wall: Timestamp,
     ) -> io::Result<Urgency> {
-        let (config, mut state) = (&self.store.config, self.store.state());
+        let (config, mut state) = (&self.store.config, self.store.state.lock());
         state.follow_clock(Reading { instant: now, wall }, config);
         for frame in frames {
             let last = state.ages.last_stored_at();

@@ -19,8 +19,8 @@ fn keys_of(topic: TopicId) -> RangeInclusive<(QueueKey, GroupId)> {
 }
 
 /// A deleted group's offsets lie all over the table, and only a sweep finds them. So they stay
-/// until the whole table is wanted, or has grown by as much as a sweep costs. That is sound because
-/// no later group gets the id.
+/// until the whole table is wanted, or has grown by as much as a sweep costs. The delay is sound
+/// because no later group gets the id.
 pub(super) struct Offsets {
     table: OffsetTable,
     has_deleted_groups: bool,

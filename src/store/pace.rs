@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(super) const PIECE_BYTES: usize = 64 << 10;
 const PAUSE: Duration = Duration::from_micros(200);
 
-/// It starts out hurried, which suits recovery and the store's tools.
+/// The pace starts out hurried, which suits recovery and the store's tools.
 #[derive(Debug, Default)]
 pub struct Pace {
     is_leisurely: AtomicBool,

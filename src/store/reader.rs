@@ -151,13 +151,13 @@ impl Reader {
                 record: Bytes::copy_from_slice(record.as_bytes()),
                 is_deferred: false,
             }),
-            Some(Content::Change(bytes)) => Change::decode(bytes).ok().and_then(|change| {
+            Some(other) => other.change().ok().flatten().and_then(|change| {
                 let Change::Defer(Deferral { encoded, .. }) = change else { return None };
                 let (stamps, mut record) = (encoded.record()?.stamps(), encoded.record.to_vec());
                 Stamps { log_offset: offset, ..stamps }.write(&mut record);
                 Some(Located { topic: encoded.topic, record: record.into(), is_deferred: true })
             }),
-            _ => None,
+            None => None,
         })
     }
 
@@ -200,7 +200,7 @@ impl Reader {
     }
 
     fn is_retained(&self, range: &Range<LogOffset>) -> bool {
-        let segment = segment::containing(&self.segments.read(), range.start);
+        let segment = segment::containing(&self.segments.extents.read(), range.start);
         segment.is_some_and(|segment| range.end <= segment.end)
     }
 

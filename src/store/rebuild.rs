@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use super::applied::Applied;
 use super::commit_log::Scanner;
 use super::commit_log::segment::Header;
-use super::consume_queue::Index;
+use super::consume_queue::{Gaps, Index};
 use super::disk::{Access, Disk};
 use super::format::Position;
 use super::state::State;
 
-/// Exists for the length of a rebuild. Files that a crash leaves half made can be long enough
-/// and still have holes, so only this tells the next start not to trust them.
+/// This file exists during a rebuild. Files that a crash leaves half made can be long enough
+/// and still have holes, so only the marker tells the next start not to trust them.
 pub(super) const MARKER: &str = "rebuilding-index";
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
-/// After this many entries, those of all but the quietest queues leave memory.
+/// After this many entries, all but the quietest queues are written to their files.
 const WRITE_EVERY_ENTRIES: usize = 2_000_000;
 const QUIET_ENTRIES: usize = 256;
 
@@ -43,10 +43,8 @@ pub(super) fn index(disk: &Arc<dyn Disk>, headers: &[Header], state: &mut State)
     index_watched(disk, headers, state, &mut |frame| {
         if shown.elapsed() >= PROGRESS_EVERY {
             shown = Instant::now();
-            tracing::info!(
-                "rebuilding the index: {}%",
-                (frame.end.offset - start) * 100 / (end - start)
-            );
+            let percent = (frame.end.offset - start) * 100 / (end - start);
+            tracing::info!("rebuilding the index: {percent}%");
         }
     })
 }
@@ -66,7 +64,7 @@ pub(super) fn index_watched(
     let mut added = 0;
     while scanner.position().offset < state.position.offset {
         let frame = scanner.next_frame()?.ok_or_else(|| scanner.damage())?;
-        index.append_across_losses(&frame.messages)?;
+        index.append(&frame.messages, Gaps::Lost)?;
         state.indexes.keys.add(&frame);
         index.write_behind()?;
         state.indexes.keys.write_closed()?;

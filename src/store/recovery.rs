@@ -1,5 +1,5 @@
 //! Opens a data directory: loads the newest checkpoint, replays the log after it, and finds the
-//! end. Its cost depends on the distance between checkpoints, not on how much is retained.
+//! end. The cost depends on the distance between checkpoints, not on how much is retained.
 
 use std::io;
 use std::ops::Range;
@@ -24,7 +24,7 @@ use super::state::{Shared, State};
 use super::{folders, rebuild, reserve};
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 
-/// A recovered store, and what it held.
+/// A recovered store, and the state that it had.
 pub struct Opened {
     pub writer: Writer,
     pub indexer: Indexer,
@@ -45,7 +45,7 @@ pub fn open(
     config: Config,
     random: &mut dyn FnMut() -> u64,
 ) -> io::Result<Opened> {
-    // Nothing is changed before this has passed, so another program's store stays untouched.
+    // Nothing is changed before the headers are read, so another program's store stays untouched.
     let mut headers = Header::read_all(&*disk)?;
     let tail = if ReplicaState::load(&*disk)?.has_copied { Tail::Copied } else { Tail::Own };
     // A killed process may have left names that only memory holds, and they are about to be trusted.
@@ -66,7 +66,8 @@ pub fn open(
         }
         let log = LogIdentity { id: random(), salt: Salt(random()) };
         let header = Header { log, base: LogOffset(0), size: config.segment_bytes };
-        headers.push(Segment::create(&*disk, header)?.header);
+        headers.push(Segment::build(&*disk, header)?.header);
+        disk.sync_dir(segment::DIRECTORY)?;
     }
     let log = headers[0].log;
     let position = Position::start_of(LogOffset(0));
@@ -99,7 +100,7 @@ pub fn open(
     let expired = expired.iter().map(|header| header.base..header.end());
     let maintenance = Maintenance::new(store.clone(), checkpoints, expired, is_rebuilt)?;
 
-    let state = &mut *store.state();
+    let state = &mut *store.state.lock();
     let (end, catalog, queues) =
         (state.position, state.catalog.clone(), state.indexes.queues.all_bounds());
     let framer = Framer::new(
@@ -136,10 +137,8 @@ fn match_segments(
     let expired = headers.partition_point(|header| header.base < checkpoint.log_start);
     let mut expected = if outdated { headers[0].base } else { checkpoint.log_start };
     if expected > checkpoint.position.offset {
-        return Err(damaged(
-            checkpoint::DIRECTORY,
-            "has no intact file that the log still reaches",
-        ));
+        let problem = "has no intact file that the log still reaches";
+        return Err(damaged(checkpoint::DIRECTORY, problem));
     }
     for header in &headers[expired..] {
         if header.base != expected {

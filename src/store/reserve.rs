@@ -1,8 +1,8 @@
 //! Files that do nothing but hold space for the next checkpoints: one in the data directory, and one
 //! in each folder that a checkpoint writes to on another file system.
 //!
-//! No segment may go before two checkpoints have passed it, so without this a full disk could
-//! never free itself. It grows with what they will have to write, and sends are refused when it
+//! No segment may go before two checkpoints have passed it, so without a reserve a full disk could
+//! never free itself. The reserve grows with what they will write, and sends are refused when it
 //! cannot, which also bounds the index entries that wait in memory.
 
 use std::io;
@@ -15,11 +15,11 @@ use super::shortage::lacks_space;
 use crate::runtime::buffers::BLOCK;
 
 pub(super) const PATH: &str = "reserve";
-/// Its name in a folder, which no topic can have.
+/// The reserve's name in a folder. No topic can have this name.
 const NAME_IN_FOLDER: &str = ".reserve";
-/// An index entry in its file, or in each of the checkpoints that it rides in.
+/// The space of an index entry in its file, or inline in each of the checkpoints.
 const BYTES_PER_MESSAGE: u64 = 48;
-/// The same for an entry of the key index.
+/// The space of an entry of the key index, counted in the same way.
 const BYTES_PER_KEY: u64 = 24;
 /// A checkpoint is written before the oldest is removed, and the two that are kept may grow.
 const CHECKPOINTS: u64 = 3;
@@ -29,7 +29,7 @@ fn paths(disk: &dyn Disk) -> impl Iterator<Item = String> {
     [PATH.into()].into_iter().chain(folders.map(|folder| format!("{folder}/{NAME_IN_FOLDER}")))
 }
 
-/// Gives the space to a rebuild, a repair or a seed. The next start takes it again.
+/// Gives the space to a rebuild, a repair or a snapshot. The next start reserves it again.
 pub(super) fn remove(disk: &dyn Disk) -> io::Result<()> {
     paths(disk).try_for_each(|path| disk.remove(&path))
 }

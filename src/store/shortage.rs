@@ -1,7 +1,7 @@
-//! Tells the failures that pass from those that end the broker.
+//! Tells shortages, which pass, from the failures that end the broker.
 //!
 //! Only the disk knows whether it was a sync that failed, or the opening of the file before it.
-//! So it decides, and its verdict travels as the source of the error.
+//! So the disk decides, and its verdict travels as the source of the error.
 
 use std::error::Error;
 use std::fmt::Display;

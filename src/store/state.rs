@@ -2,7 +2,9 @@
 //! [`State::apply`], which touches no file.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::ages::Ages;
 use super::applied::Applied;
@@ -11,7 +13,7 @@ use super::checkpoint::Checkpoint;
 use super::clock::Reading;
 use super::commit_log::segment::{self, LogIdentity, Table};
 use super::config::Config;
-use super::consume_queue::Index;
+use super::consume_queue::{Gaps, Index};
 use super::deferred::DeferredStore;
 use super::disk::Disk;
 use super::error::damaged;
@@ -69,7 +71,7 @@ impl State {
         Self { position, history, catalog, offsets, ages, indexes, checkpointed, unsaved_bytes: 0 }
     }
 
-    /// A copy of the state. It names runs of the key index that may have yet to be written.
+    /// A copy of the state, which may name runs of the key index that have yet to be written.
     pub fn snapshot(&mut self, log_id: u64, log_start: LogOffset) -> Checkpoint {
         Checkpoint {
             log_id,
@@ -80,7 +82,7 @@ impl State {
             queues: self.indexes.queues.snapshot(),
             keys: self.indexes.keys.snapshot(log_start),
             ages: self.ages.clone(),
-            deferred: self.indexes.deferred.table().clone(),
+            deferred: self.indexes.deferred.table.read().clone(),
             history: self.history.clone(),
         }
     }
@@ -107,7 +109,7 @@ impl State {
                 _ => {}
             }
         }
-        queues.append(&applied.messages)?;
+        queues.append(&applied.messages, Gaps::Refused)?;
         keys.add(applied);
         deferred.apply(applied);
         self.ages.note(applied);
@@ -124,13 +126,13 @@ impl State {
     /// At 1 a checkpoint is due, for the log that follows the newest or for the memory it frees.
     pub fn checkpoint_need(&self, config: &Config) -> f64 {
         let log_bytes = self.position.offset - self.checkpointed;
-        let deferred_bytes = self.indexes.deferred.table().weight();
+        let deferred_bytes = self.indexes.deferred.table.read().weight();
         (log_bytes as f64 / config.checkpoint_bytes as f64)
             .max(deferred_bytes as f64 / config.deferred_bytes as f64)
             .max(self.indexes.keys.waiting() as f64)
     }
 
-    /// `saved_bytes` were the [`unsaved_bytes`](Self::unsaved_bytes) when its snapshot was taken.
+    /// `saved_bytes` were the [`unsaved_bytes`](Self::unsaved_bytes) at the checkpoint's snapshot.
     pub fn note_checkpoint(&mut self, position: LogOffset, saved_bytes: u64) {
         assert!((self.checkpointed..=self.position.offset).contains(&position));
         (self.checkpointed, self.unsaved_bytes) = (position, self.unsaved_bytes - saved_bytes);
@@ -145,12 +147,6 @@ pub struct Shared {
     pub segments: Arc<Table>,
     /// The same as the state's, for use without its lock.
     pub indexes: Indexes,
-    pub state: Mutex<State>,
-}
-
-impl Shared {
     /// No file is touched under this lock.
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic ends the process")
-    }
+    pub state: Mutex<State>,
 }

@@ -11,13 +11,13 @@ use super::key_index::StepBack;
 use super::reader::Reader;
 use crate::message::{QueueKey, QueueOffset, Timestamp};
 
-/// A search heeds this many of the newest steps. It takes all before them for one stretch.
+/// A search heeds this many of the newest steps. All earlier messages count as one stretch.
 const MAX_STEPS: usize = 64;
 
 impl Reader {
     /// The first offset in `range`, which is indexed, that was stored at or after `time`.
     ///
-    /// Where several stretches have an answer, it is the one that was stored nearest to `time`.
+    /// Where several stretches have an answer, the answer stored nearest to `time` wins.
     /// A stretch that began well after `time` gives none: the messages before it may have wrong
     /// times, and a consumer that starts at `time` must not miss them.
     pub fn search(

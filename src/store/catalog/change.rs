@@ -42,7 +42,7 @@ pub struct Group {
     pub retry_queues: u32,
     pub max_retries: i32,
     pub notes: GroupNotes,
-    /// Counts the resets of its offsets, which make void what slaves had been told before.
+    /// Counts the resets of the group's offsets. A reset voids earlier commits on slaves.
     pub resets: u32,
     /// Fields of format 2 that this build does not know. They stay with the group.
     pub extensions: Vec<Tagged>,
@@ -77,7 +77,7 @@ pub enum Change {
     /// The bits of `perm` that the broker takes from all its topics.
     Withhold(u8),
     Roster(Roster),
-    /// A kind of format 2 that has no effect here, except that its name counts as [needed](Self::needs).
+    /// A kind of format 2 whose only effect here is on what the log [needs](Self::needs).
     Tagged(Tagged),
 }
 

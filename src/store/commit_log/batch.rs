@@ -8,9 +8,9 @@ use std::time::Instant;
 use super::envelope;
 use crate::message::record::Draft;
 use crate::message::{Labels, LogOffset, QueueKey, QueueOffset, TagHash, TopicId};
+use crate::store::applied::{Key, push_keys};
 use crate::store::catalog::Change;
 use crate::store::format::DeferredId;
-use crate::store::key::{Key, push_keys};
 
 /// Where an append's first record went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,14 +54,14 @@ pub(super) enum Target {
 #[derive(Debug)]
 pub(super) struct Append {
     pub target: Target,
-    /// Where it ends in the batch's slots and bytes.
+    /// Where the append ends in the batch's slots and bytes.
     pub slots_end: u32,
     pub bytes_end: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slot {
-    /// Without the envelope.
+    /// The record's size without its envelope.
     pub size: u32,
     pub tag: TagHash,
 }
@@ -69,12 +69,12 @@ pub(super) struct Slot {
 /// When a batch passed each point on its way.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timeline {
-    /// When its first send was read.
+    /// When the batch's first send was read.
     pub read: Option<Instant>,
     pub queued: Option<Instant>,
     pub submitted: Option<Instant>,
     pub written: Option<Instant>,
-    /// When its wait for a slave ended, if it had one.
+    /// When the batch's wait for a slave ended, if it had to wait.
     pub replicated: Option<Instant>,
 }
 

@@ -6,10 +6,11 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam::channel::{Receiver, Sender, bounded, select};
+use parking_lot::Mutex;
 
 use super::segment::{self, Table, block_ceiling, block_floor};
 use super::span_cache::{Span, SpanCache, Window};
@@ -67,18 +68,17 @@ impl ColdLog {
         span.window.get_or_init(|| self.read_blocks(span.range.clone()).ok()).as_ref()
     }
 
-    /// The cached span that `offset` belongs to. A dense read adds it and those after it, if it can.
+    /// The cached span that `offset` belongs to. A dense read adds that span and the next few.
     fn span_for(&self, offset: LogOffset, dense: Option<QueueKey>) -> Option<Arc<Span>> {
-        let segments = self.segments.read();
+        let segments = self.segments.extents.read();
         let span_at = |offset| {
             let segment = segment::containing(&segments, offset)?;
             let start = segment.start + (offset - segment.start) / SPAN_BYTES * SPAN_BYTES;
             Some(start..segment.end.min(start + SPAN_BYTES + OVERLAP_BYTES))
         };
-        let (range, mut spans) =
-            (span_at(offset)?, self.spans.lock().expect("a panic ends the process"));
+        let (range, mut spans) = (span_at(offset)?, self.spans.lock());
         let Some(queue) = dense else { return spans.peek(&range) };
-        // One record in a reply keeps its whole span alive, even after that has left the cache.
+        // One record in a reply keeps its whole span alive, even after the span has left the cache.
         let has_room = self.pool.lent() < self.max_spans + self.max_spans.div_ceil(4);
         // A span that is still being written is never cached.
         let may_add = |range: &Range<LogOffset>| has_room && range.end <= self.segments.indexed();
@@ -92,7 +92,7 @@ impl ColdLog {
     }
 
     fn read_blocks(&self, range: Range<LogOffset>) -> Result<Window, ReadError> {
-        let segments = self.segments.read();
+        let segments = self.segments.extents.read();
         if segments.first_key_value().is_some_and(|(&start, _)| range.start < start) {
             return Err(ReadError::Expired);
         }
@@ -116,7 +116,7 @@ impl ColdLog {
 
     /// The file that holds `offset`, and the byte in it, for an error message.
     pub fn place_of(&self, offset: LogOffset) -> (String, u64) {
-        match segment::containing(&self.segments.read(), offset) {
+        match segment::containing(&self.segments.extents.read(), offset) {
             Some(segment) => (segment::path(segment.start), offset - segment.start),
             None => (segment::DIRECTORY.into(), offset.0),
         }
@@ -145,10 +145,10 @@ mod tests {
                 .unwrap()
                 .bytes
         };
-        let held = Vec::from_iter((0..19).map(read));
-        let bytes: usize = held.iter().map(Bytes::len).sum();
+        let replies = Vec::from_iter((0..19).map(read));
+        let bytes: usize = replies.iter().map(Bytes::len).sum();
         assert!((8..=14).contains(&(bytes / HUGE_PAGE)), "{bytes}");
-        drop((held, Vec::from_iter(log.wanted.1.try_iter())));
+        drop((replies, Vec::from_iter(log.wanted.1.try_iter())));
         assert_eq!(read(18).len(), HUGE_PAGE);
     }
 }

@@ -17,7 +17,7 @@ use crate::store::format::Position;
 #[derive(Clone, Debug)]
 pub struct Shipment {
     pub frames: Bytes,
-    /// The size of the segment that follows that of any of these frames.
+    /// The size of the master's next segment, after the one that these frames are in.
     pub next_segment_bytes: u64,
 }
 
@@ -28,7 +28,7 @@ pub enum Flaw {
     Broken(LogOffset),
     #[error("the master's frame at log offset {0} {1}")]
     Unreadable(LogOffset, String),
-    /// Only the master's checkpoint makes up for what was lost there, so it takes a new seed.
+    /// Only the master's checkpoint makes up for what was lost there, so the slave needs a snapshot.
     #[error("the master's log has been repaired at offset {0}")]
     Mended(LogOffset),
     /// A restart removes the segment that was made ahead.
@@ -40,7 +40,7 @@ pub(super) struct Copier {
     waiting: VecDeque<Shipment>,
     /// The end of what the framer has.
     chain: Position,
-    /// Known once a frame of the current segment has come.
+    /// The size of the master's next segment, once a frame of the current one has come.
     pub next_segment_bytes: Option<u64>,
     pub flaw: Option<Flaw>,
 }
@@ -66,7 +66,7 @@ impl Copier {
         self.flaw = None;
     }
 
-    /// Places all that need not wait for a segment or for space.
+    /// Places all frames that need not wait for a segment or for space.
     pub fn place(&mut self, framer: &mut Framer) {
         while framer.admission.is_ok()
             && let Some(mut shipment) = self.waiting.pop_front()
@@ -84,7 +84,7 @@ impl Copier {
         }
     }
 
-    /// The length of the shipment's first frame, unless that leads to a segment that is not ready.
+    /// The length of the shipment's first frame, or `None` while its next segment is not ready.
     fn place_frame(
         &mut self,
         shipment: &Shipment,

@@ -44,7 +44,7 @@ pub struct Commit {
     /// The log offset of `blocks`.
     pub offset: LogOffset,
     pub blocks: Bytes,
-    /// Where in them its header and its records are.
+    /// Where the frame's header and records are in `blocks`.
     pub frame: Range<usize>,
     pub contents: Arc<Applied>,
 }
@@ -66,7 +66,7 @@ pub enum Effect {
     Io(Io),
     Commit(Commit),
     /// A batch whose appends are all committed or refused, and the origin it was given with.
-    /// It follows the commits of its frames.
+    /// The answer follows the commits of the batch's frames.
     Answer(usize, Batch),
     /// Durable frames for the indexer, in order.
     Index(Vec<Arc<Applied>>),

@@ -9,6 +9,7 @@ use std::ops::Range;
 use crate::message::record::{Draft, MAX_HEAD_BYTES, Record, Stamps, be_u32, be_u64};
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::catalog::Change;
+use crate::store::format::Unreadable;
 
 pub const BYTES: usize = 12;
 const CHECKSUM_BYTES: usize = 4;
@@ -171,11 +172,27 @@ pub enum Content<'a> {
     Unknown(u8),
 }
 
+impl Content<'_> {
+    /// The change that this is, if any, or else why this build must refuse the record.
+    pub fn change(&self) -> Result<Option<Change>, String> {
+        match *self {
+            Self::Message(..) | Self::Filler => Ok(None),
+            Self::Change(bytes) => Change::decode(bytes).map(Some).map_err(|why| match why {
+                Unreadable::Malformed => "holds a change that only a later release can read".into(),
+                Unreadable::Unknown(..) => why.to_string(),
+            }),
+            Self::Unknown(kind) => {
+                Err(format!("holds a record of kind {kind}, from a later release"))
+            }
+        }
+    }
+}
+
 /// A record that passed its checksum.
 pub struct Opened<'a> {
     pub content: Content<'a>,
     pub checksum: u32,
-    /// With the envelope.
+    /// The record's length with its envelope.
     pub length: usize,
 }
 

@@ -28,9 +28,9 @@ pub struct Header {
     pub previous: u32,
     /// Rises when a slave is promoted, and fences the old master.
     pub term: u32,
-    /// Random at each start, so that it shows where two logs diverge.
+    /// Random at each start, so that run ids show where two logs diverge.
     pub run_id: u64,
-    /// What was durable when this frame was submitted. Damage below it is rot, not a torn write.
+    /// What was durable when this frame was submitted. Damage below that is rot, not a torn write.
     pub durable: LogOffset,
     pub committed: LogOffset,
 }
@@ -102,8 +102,8 @@ impl Header {
         Position { offset: self.next(), previous, term, run_id, committed }
     }
 
-    /// Passes the records of `payload` to `visit`, with the offsets of their envelopes. What it
-    /// has seen counts only if the result is true, which means that the frame is whole.
+    /// Passes the records of `payload` to `visit`, with the offsets of their envelopes. The visits
+    /// count only if the result is true, which means that the frame is whole.
     pub fn open_records<'a>(
         &self,
         mut payload: &'a [u8],

@@ -1,5 +1,5 @@
 //! Reads a log that may be damaged anywhere, and finds frames and records in it without the help
-//! of the chain. Both say where they were written, so nothing else is mistaken for them.
+//! of the chain. Frames and records say where they were written, so nothing else passes for one.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -62,7 +62,7 @@ impl<'a> RawLog<'a> {
         Ok(&self.buffer[(offset - self.buffered.start) as usize..][..(end - offset) as usize])
     }
 
-    /// Reads past the page cache, so that it is the disk that gets checked.
+    /// Reads past the page cache, so that the disk itself gets checked.
     fn fill(&mut self, base: LogOffset, range: Range<LogOffset>) -> io::Result<()> {
         let (path, length) = (segment::path(base), (range.end - range.start) as usize);
         if self.buffer.len() < length {
@@ -88,7 +88,7 @@ impl<'a> RawLog<'a> {
         Ok(())
     }
 
-    /// The first place in `range` that `look` picks. It is shown pieces of the log, with their
+    /// The first place in `range` that `look` picks. `look` gets pieces of the log, with their
     /// offsets, and answers with a position in the piece.
     pub fn find<T>(
         &mut self,

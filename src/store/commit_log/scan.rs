@@ -1,5 +1,6 @@
 //! Reads the log back frame by frame, and tells a torn tail from damage.
 
+use std::convert::identity;
 use std::io;
 
 use bytes::Bytes;
@@ -11,12 +12,10 @@ use super::segment;
 use super::segment::block_floor;
 use crate::message::{Labels, LogOffset};
 use crate::runtime::buffers::{self, BLOCK};
-use crate::store::applied::{Applied, Descriptor};
-use crate::store::catalog::Change;
+use crate::store::applied::{Applied, Descriptor, push_keys};
 use crate::store::disk::{Disk, File};
 use crate::store::error::damaged;
-use crate::store::format::{Position, Unreadable};
-use crate::store::key::push_keys;
+use crate::store::format::Position;
 
 /// No two frames of a segment are further apart.
 const MAX_GAP_BYTES: u64 = (MAX_PAYLOAD_BYTES + 2 * BLOCK) as u64;
@@ -25,7 +24,7 @@ const MAX_GAP_BYTES: u64 = (MAX_PAYLOAD_BYTES + 2 * BLOCK) as u64;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tail {
     Own,
-    /// Their headers say what was durable on the master, and nothing of this disk.
+    /// A master. The frames' headers say what was durable there, and nothing of this disk.
     Copied,
 }
 
@@ -55,12 +54,9 @@ impl<'a> Scanner<'a> {
     pub fn segment(&self) -> io::Result<segment::Header> {
         let offset = self.position.offset;
         let at = self.segments.partition_point(|segment| segment.end() <= offset);
-        self.segments.get(at).copied().filter(|segment| segment.base <= offset).ok_or_else(|| {
-            damaged(
-                segment::DIRECTORY,
-                format_args!("lacks the segment that holds offset {offset}"),
-            )
-        })
+        let found = self.segments.get(at).copied().filter(|segment| segment.base <= offset);
+        let problem = format_args!("lacks the segment that holds offset {offset}");
+        found.ok_or_else(|| damaged(segment::DIRECTORY, problem))
     }
 
     /// The next frame, or `None` where the chain of intact frames ends.
@@ -76,11 +72,8 @@ impl<'a> Scanner<'a> {
         }
         let payload = self.log.read(at + HEADER_BYTES as u64, header.payload_bytes as usize)?;
         let contents = contents(payload, &header, salt).map_err(|problem| {
-            let path = segment::path(segment.base);
-            io::Error::new(
-                io::ErrorKind::Unsupported,
-                format!("{path} at log offset {at} {problem}"),
-            )
+            let message = format!("{} at log offset {at} {problem}", segment::path(segment.base));
+            io::Error::new(io::ErrorKind::Unsupported, message)
         })?;
         let Some(contents) = contents else { return Ok(None) };
         self.position = header.extend(checksum);
@@ -104,7 +97,7 @@ impl<'a> Scanner<'a> {
             }
         }
         self.torn = last.is_some();
-        // Copying the torn frame again would bring back those behind it.
+        // Copying the torn frame again would bring back the stale frames behind it.
         self.stale_end = last.filter(|_| tail == Tail::Copied).unwrap_or_default();
         Ok(())
     }
@@ -112,16 +105,11 @@ impl<'a> Scanner<'a> {
     /// The error for a frame at the current position that was durable and is not intact.
     pub fn damage(&self) -> io::Error {
         let offset = self.position.offset;
-        match self.segment() {
-            Ok(segment) => damaged(
-                &segment::path(segment.base),
-                format_args!(
-                    "is damaged in the frame at byte {} (log offset {offset}), which was durable",
-                    offset - segment.base
-                ),
-            ),
-            Err(error) => error,
-        }
+        self.segment().map_or_else(identity, |segment::Header { base, .. }| {
+            let place = format_args!("at byte {} (log offset {offset})", offset - base);
+            let problem = format_args!("is damaged in the frame {place}, which was durable");
+            damaged(&segment::path(base), problem)
+        })
     }
 
     /// Ends the log for good at the current position, which is in `file`, and returns its block.
@@ -171,17 +159,11 @@ pub(super) fn contents(
                 contents.first_stored_at = contents.stored_at;
             }
         }
-        Content::Change(bytes) => match Change::decode(bytes) {
-            Ok(change) => contents.push_change(at + envelope::BYTES as u64, change),
-            Err(Unreadable::Malformed) => {
-                unreadable = Some("holds a change that only a later release can read".into())
-            }
-            Err(unknown) => unreadable = Some(unknown.to_string()),
+        other => match other.change() {
+            Ok(Some(change)) => contents.push_change(at + envelope::BYTES as u64, change),
+            Ok(None) => {}
+            Err(problem) => unreadable = Some(problem),
         },
-        Content::Filler => {}
-        Content::Unknown(kind) => {
-            unreadable = Some(format!("holds a record of kind {kind}, from a later release"));
-        }
     });
     unreadable.map_or(Ok(whole.then_some(contents)), Err)
 }

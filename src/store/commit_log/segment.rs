@@ -1,24 +1,26 @@
-//! Segment files: their headers, their creation, and the table of those that exist.
+//! Segment files: their headers, their creation, and the table of all segments.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
+use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::envelope::Salt;
 use crate::message::LogOffset;
 use crate::runtime::buffers::{self, BLOCK};
-use crate::store::disk::{Access, Disk, File, list_numbered, numbered};
+use crate::store::disk::{Access, Disk, File};
 use crate::store::error::damaged;
+use crate::store::files::{list_numbered, numbered};
 use crate::store::format::{MAX_OFFSET, check_version};
 use crate::store::shortage::lacks_space;
 
 pub use crate::store::folders::LOG as DIRECTORY;
-/// A segment has this name until it is complete. An expired one waits here to be recycled.
+/// A segment has this name until it is complete. An expired segment waits here to be recycled.
 pub const SPARE: &str = "commitlog/spare-segment";
 /// Where earlier releases leave their spare, which a rename cannot take to another file system.
 const FORMER_SPARE: &str = "spare-segment";
@@ -82,7 +84,7 @@ impl Header {
         Ok(header)
     }
 
-    /// For the numbers that a master gives.
+    /// Whether a segment can have the base and the size that a master gives.
     pub fn is_possible(base: LogOffset, size: u64) -> bool {
         let is_whole = |bytes: u64| bytes < MAX_OFFSET && bytes.is_multiple_of(BLOCK as u64);
         is_whole(base.0) && is_whole(size) && size >= 3 * BLOCK as u64
@@ -151,7 +153,7 @@ impl Header {
 pub struct Segment {
     pub(in crate::store) header: Header,
     pub file: Arc<dyn File>,
-    /// Its blocks have been written before, so durable writes to them change no metadata.
+    /// The file's blocks have been written before, so durable writes to them change no metadata.
     pub(super) recycled: bool,
 }
 
@@ -161,14 +163,8 @@ impl Segment {
         Ok(Arc::new(Self { header, file, recycled: false }))
     }
 
-    /// Makes a durable segment, out of the spare if there is one.
-    pub(in crate::store) fn create(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
-        let segment = Self::build(disk, header)?;
-        disk.sync_dir(DIRECTORY)?;
-        Ok(segment)
-    }
-
-    /// All of [`create`](Self::create) but the sync of the name. A lack of space leaves no spare.
+    /// Makes a segment, out of the spare if there is one. The caller syncs the folder to make its
+    /// name durable. A lack of space leaves no spare.
     pub(in crate::store) fn build(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
         let file = disk.open(SPARE, Access::WriteLog)?;
         let recycled = file.size()? == header.size;
@@ -196,7 +192,7 @@ pub type Extents = BTreeMap<LogOffset, LogOffset>;
 /// The segments that exist, and how far the indexer has got in them.
 pub struct Table {
     /// A reader keeps this lock while it reads, so that its segment is not recycled meanwhile.
-    extents: RwLock<Extents>,
+    pub extents: RwLock<Extents>,
     indexed: AtomicU64,
     advanced: (Mutex<()>, Condvar),
 }
@@ -207,17 +203,9 @@ impl Table {
         Self { extents, indexed: end.0.into(), advanced: Default::default() }
     }
 
-    pub fn read(&self) -> RwLockReadGuard<'_, Extents> {
-        self.extents.read().expect("a panic ends the process")
-    }
-
-    pub fn write(&self) -> RwLockWriteGuard<'_, Extents> {
-        self.extents.write().expect("a panic ends the process")
-    }
-
     /// From the first segment's base to the last one's end.
     pub fn span(&self) -> Range<LogOffset> {
-        let extents = self.read();
+        let extents = self.extents.read();
         let ends = extents.keys().next().zip(extents.values().next_back());
         ends.map(|(&start, &end)| start..end).expect("the log always has a segment")
     }
@@ -236,8 +224,8 @@ impl Table {
     }
 
     pub fn await_indexed(&self, end: LogOffset, timeout: Duration) {
-        let guard = self.advanced.0.lock().expect("a panic ends the process");
-        drop(self.advanced.1.wait_timeout_while(guard, timeout, |()| self.indexed() < end));
+        let (lock, advanced) = &self.advanced;
+        advanced.wait_while_for(&mut lock.lock(), |()| self.indexed() < end, timeout);
     }
 }
 

@@ -20,7 +20,7 @@ use crate::store::format::Entry;
 const SPAN_WORK: u64 = 128;
 /// A span that has not been used during the work of filling the cache so often has lost its readers.
 const ABANDONED_AFTER_FILLS: u64 = 4;
-/// So has a span that has not been used for this long.
+/// A span that has not been used for this long has lost its readers too.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
 
 /// Consecutive bytes of the log.
@@ -92,7 +92,7 @@ impl SpanCache {
         Self { spans: VecDeque::new(), capacity, now: Moment { work: 0, time: Instant::now() } }
     }
 
-    /// For a single record, which gives no reason to keep the span.
+    /// The cached span for a read of a single record, which gives no reason to keep the span.
     pub fn peek(&self, range: &Range<LogOffset>) -> Option<Arc<Span>> {
         self.position(range).map(|at| self.spans[at].span.clone())
     }
@@ -121,7 +121,7 @@ impl SpanCache {
         Some(span)
     }
 
-    /// A new span to read ahead. Half of the cache is left for those that readers wait for.
+    /// A new span to read ahead. Half of the cache is left for spans that readers wait for.
     pub fn add_ahead(&mut self, range: Range<LogOffset>) -> Option<Arc<Span>> {
         let needed = || self.spans.iter().filter(|it| it.is_needed() && !self.is_abandoned(it));
         if self.position(&range).is_some() || needed().count() >= self.capacity.div_ceil(2) {

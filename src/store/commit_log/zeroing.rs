@@ -3,7 +3,7 @@
 //! The first write to a block that was only fallocated also changes the file system's metadata. It
 //! takes up to twice as long, and the kernel finishes it on the CPU that took the interrupt, which
 //! may be busy for milliseconds. Zeros written ahead pay that once for many frames, and need no
-//! sync of their own. They double the bytes written, so they pause while bandwidth is the limit.
+//! sync of their own. Zeros double the bytes written, so they pause while bandwidth is the limit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ const WINDOW_BYTES: u64 = 8 << 20;
 const FRAMES_PER_PIECE: u64 = 4;
 const MIN_PIECE_BYTES: u64 = 64 << 10;
 const MAX_PIECE_BYTES: u64 = 512 << 10;
-/// Frames of this size, on average, have queued up for the disk. It is about what a disk moves in
+/// Frames of this size, on average, have queued up for the disk. A disk moves about this much in
 /// the time of its shortest write, which differs far less between disks than either of the two.
 const LARGE_FRAME_BYTES: u64 = 48 << 10;
 /// The share of the rate that began a pause below which the load has eased, and not just wavered.

@@ -6,7 +6,8 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 
 use crate::message::{LogOffset, QueueOffset, TagHash};
-use crate::store::disk::{Access, Disk, list_numbered, numbered};
+use crate::store::disk::{Access, Disk};
+use crate::store::files::{list_numbered, numbered};
 use crate::store::format::Entry;
 
 pub use crate::store::folders::QUEUES as DIRECTORY;
@@ -116,8 +117,8 @@ impl<'a> QueueFiles<'a> {
             let mut stored = Vec::new();
             match self.disk.open(&path, Access::Read) {
                 Ok(file) => {
-                    let held = file.size()?.saturating_sub(position);
-                    stored.resize(held.min(right.len() as u64) as usize, 0);
+                    let present = file.size()?.saturating_sub(position);
+                    stored.resize(present.min(right.len() as u64) as usize, 0);
                     file.read_at(&mut stored, position)?;
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -144,7 +145,7 @@ impl<'a> QueueFiles<'a> {
     }
 
     /// Whether the files exist, and are long enough to hold `range`.
-    pub fn hold(&self, range: Range<QueueOffset>) -> bool {
+    pub fn cover(&self, range: Range<QueueOffset>) -> bool {
         pieces(range).all(|piece| {
             let (path, position) = self.place(piece.start);
             let size = self.disk.open(&path, Access::Read).and_then(|file| file.size());

@@ -1,19 +1,19 @@
 //! All ConsumeQueues: their files, and the newest entries, which are written behind.
-//! The indexer adds topics and entries in memory. Maintenance writes and removes the files, outside
-//! the lock, so a topic may be deleted at any point of that work. Readers only correct entries
-//! that the disk has spoiled.
+//! The indexer adds topics and entries in memory, and readers correct entries that the disk has
+//! spoiled. All other work on the files is in `writing.rs`.
 
 use std::collections::hash_map;
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
-use super::files::{self, QueueFiles, locate};
+use super::files::QueueFiles;
 use super::pages::Pages;
 use super::queue::QueueIndex;
-use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
+use crate::message::{QueueKey, QueueOffset, TopicId};
 use crate::store::applied::Descriptor;
 use crate::store::catalog::{Catalog, Topic};
 use crate::store::disk::Disk;
@@ -22,15 +22,14 @@ use crate::store::format::Entry;
 
 /// A queue's unwritten entries go to its file when there are this many.
 const WRITE_BEHIND_ENTRIES: usize = 8192;
-/// With more queues to sync than this, one sync of the file system is cheaper.
-const MAX_SEPARATE_SYNCS: usize = 64;
 /// A search reads about a page of entries at a time.
 const SEARCH_ENTRIES: u64 = 200;
 
 /// What becomes of queue offsets that the log skips.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Gaps {
+pub enum Gaps {
     Refused,
+    /// A repair may have given up their messages.
     Lost,
 }
 
@@ -41,13 +40,13 @@ struct TopicEntry {
 }
 
 #[derive(Default)]
-struct Tables {
+pub(super) struct Tables {
     topics: FxHashMap<TopicId, TopicEntry>,
-    queues: FxHashMap<QueueKey, QueueIndex>,
+    pub(super) queues: FxHashMap<QueueKey, QueueIndex>,
     /// The queues that are due to be written behind.
-    full: Vec<QueueKey>,
+    pub(super) full: Vec<QueueKey>,
     /// The names of deleted topics whose files have yet to be removed.
-    deleted: Vec<Arc<str>>,
+    pub(super) deleted: Vec<Arc<str>>,
 }
 
 impl Tables {
@@ -73,8 +72,8 @@ impl Tables {
 }
 
 pub struct Index {
-    disk: Arc<dyn Disk>,
-    tables: RwLock<Tables>,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) tables: RwLock<Tables>,
     pages: Pages,
 }
 
@@ -92,44 +91,36 @@ impl Index {
         Self { disk, tables: tables.into(), pages: Pages::new() }
     }
 
-    fn tables(&self) -> RwLockReadGuard<'_, Tables> {
-        self.tables.read().expect("a panic ends the process")
-    }
-
-    fn tables_mut(&self) -> RwLockWriteGuard<'_, Tables> {
-        self.tables.write().expect("a panic ends the process")
-    }
-
     fn files(&self, tables: &Tables, key: QueueKey) -> QueueFiles<'_> {
         QueueFiles::new(&*self.disk, &tables.topics[&key.topic].name, key.queue)
     }
 
     /// The files of a queue and something that `look` sees in it, unless its topic is deleted.
-    fn with_files<T>(
+    pub(super) fn with_files<T>(
         &self,
         key: QueueKey,
         look: impl FnOnce(&QueueIndex) -> T,
     ) -> Option<(QueueFiles<'_>, T)> {
-        let tables = self.tables();
+        let tables = self.tables.read();
         tables.queues.get(&key).map(|queue| (self.files(&tables, key), look(queue)))
     }
 
     /// The queues for which `wanted` holds.
-    fn select(&self, wanted: impl Fn(&QueueIndex) -> bool) -> Vec<QueueKey> {
-        let tables = self.tables();
+    pub(super) fn select(&self, wanted: impl Fn(&QueueIndex) -> bool) -> Vec<QueueKey> {
+        let tables = self.tables.read();
         tables.queues.iter().filter(|(_, queue)| wanted(queue)).map(|(key, _)| *key).collect()
     }
 
-    fn update(&self, key: QueueKey, change: impl FnOnce(&mut QueueIndex)) {
-        self.tables_mut().queues.get_mut(&key).map(change);
+    pub(super) fn update(&self, key: QueueKey, change: impl FnOnce(&mut QueueIndex)) {
+        self.tables.write().queues.get_mut(&key).map(change);
     }
 
     pub fn add_topic(&self, topic: &Topic) {
-        self.tables_mut().add_topic(topic);
+        self.tables.write().add_topic(topic);
     }
 
     pub fn remove_topic(&self, topic: TopicId) {
-        let mut tables = self.tables_mut();
+        let mut tables = self.tables.write();
         let Some(TopicEntry { name, queues }) = tables.topics.remove(&topic) else { return };
         for queue in queues {
             tables.queues.remove(&QueueKey { topic, queue });
@@ -137,31 +128,10 @@ impl Index {
         tables.deleted.push(name);
     }
 
-    /// Durably removes the files of deleted topics. A new topic may have the name of a deleted one,
-    /// so this comes between choosing queues to write and writing them.
-    pub fn remove_deleted(&self) -> io::Result<()> {
-        let names = self.tables().deleted.clone();
-        if !names.is_empty() {
-            names.iter().try_for_each(|name| self.disk.remove(&files::topic_directory(name)))?;
-            self.disk.sync_dir(files::DIRECTORY)?;
-            self.tables_mut().deleted.drain(..names.len());
-        }
-        Ok(())
-    }
-
-    /// Adds entries in memory. Those of deleted topics are dropped. A queue that is new to the
-    /// index starts at its first entry, as it does when a log that has expired in part is read.
-    pub fn append(&self, messages: &[Descriptor]) -> io::Result<()> {
-        self.add(messages, Gaps::Refused)
-    }
-
-    /// As [`append`](Self::append), for a log in which a repair may have given up messages.
-    pub fn append_across_losses(&self, messages: &[Descriptor]) -> io::Result<()> {
-        self.add(messages, Gaps::Lost)
-    }
-
-    fn add(&self, messages: &[Descriptor], gaps: Gaps) -> io::Result<()> {
-        let mut tables = self.tables_mut();
+    /// Adds entries in memory. Deleted topics get none. A queue that is new to the
+    /// index starts at its first entry, as in the rebuild of a partly expired log.
+    pub fn append(&self, messages: &[Descriptor], gaps: Gaps) -> io::Result<()> {
+        let mut tables = self.tables.write();
         for message in messages {
             let new = || QueueIndex::empty_at(message.queue_offset);
             let Some(queue) = tables.queue(message.queue, new) else { continue };
@@ -181,78 +151,24 @@ impl Index {
         Ok(())
     }
 
-    pub fn write_behind(&self) -> io::Result<()> {
-        let full = std::mem::take(&mut self.tables_mut().full);
-        self.remove_deleted()?;
-        // Entries that cannot be written stay in memory, and the next checkpoint tries again.
-        if let Err(error) = full.into_iter().try_for_each(|key| self.write(key)) {
-            tracing::warn!("{error}");
-        }
-        Ok(())
-    }
-
-    fn write(&self, key: QueueKey) -> io::Result<()> {
-        let found = self.with_files(key, |queue| (queue.written, queue.unwritten.clone()));
-        let Some((files, (first, entries))) = found.filter(|(_, it)| !it.1.is_empty()) else {
-            return Ok(());
-        };
-        files.write(first, &entries)?;
-        self.update(key, |queue| {
-            assert_eq!(queue.written, first, "one thread writes the index's files");
-            queue.dirty_from.get_or_insert(first);
-            queue.written += entries.len() as u64;
-            queue.unwritten = queue.unwritten.split_off(entries.len());
-        });
-        Ok(())
-    }
-
-    /// Writes out the queues that have at least `inline` unwritten entries. The others keep
-    /// theirs in the checkpoint, at most `total`, so that it need not touch many quiet queues' files.
-    pub fn write_all(&self, inline: usize, total: usize) -> io::Result<()> {
-        let inline = inline.min(total / self.tables().queues.len().max(1)).max(1);
-        let long = self.select(|queue| queue.unwritten.len() >= inline);
-        self.remove_deleted()?;
-        long.into_iter().try_for_each(|key| self.write(key))
-    }
-
-    /// Makes all written entries durable.
-    pub fn sync(&self) -> io::Result<()> {
-        let dirty = self.select(|queue| queue.dirty_from.is_some());
-        if dirty.len() > MAX_SEPARATE_SYNCS {
-            self.disk.sync_everything()?;
-        } else {
-            let unsynced =
-                |it: &QueueIndex| (it.dirty_from.unwrap_or(it.min)..it.written, it.named);
-            for (files, (range, named)) in
-                dirty.iter().filter_map(|&it| self.with_files(it, unsynced))
-            {
-                files.sync(range, !named)?;
-            }
-        }
-        for key in dirty {
-            self.update(key, |queue| (queue.named, queue.dirty_from) = (true, None));
-        }
-        Ok(())
-    }
-
     pub fn snapshot(&self) -> Vec<(QueueKey, QueueIndex)> {
-        self.tables().queues.iter().map(|(key, queue)| (*key, queue.clone())).collect()
+        self.tables.read().queues.iter().map(|(key, queue)| (*key, queue.clone())).collect()
     }
 
     pub fn all_bounds(&self) -> Vec<(QueueKey, Range<QueueOffset>)> {
-        self.tables().queues.iter().map(|(key, queue)| (*key, queue.bounds())).collect()
+        self.tables.read().queues.iter().map(|(key, queue)| (*key, queue.bounds())).collect()
     }
 
     pub fn bounds(&self, key: QueueKey) -> Range<QueueOffset> {
-        self.tables().queues.get(&key).map(QueueIndex::bounds).unwrap_or_default()
+        self.tables.read().queues.get(&key).map(QueueIndex::bounds).unwrap_or_default()
     }
 
-    /// The queues whose files are missing or too short. They are no longer written behind.
+    /// Finds the queues whose files are missing or too short, and stops writing them behind.
     pub fn mark_incomplete(&self) -> Vec<QueueKey> {
-        let tables = self.tables();
+        let tables = self.tables.read();
         let queues = tables.queues.iter();
         let short = queues
-            .filter(|(key, queue)| !self.files(&tables, **key).hold(queue.min..queue.written));
+            .filter(|(key, queue)| !self.files(&tables, **key).cover(queue.min..queue.written));
         let short: Vec<_> = short.map(|(key, _)| *key).collect();
         drop(tables);
         short.iter().for_each(|&key| self.update(key, |queue| queue.incomplete = true));
@@ -261,7 +177,7 @@ impl Index {
 
     /// Makes queues go on where they were, though their last messages have expired or are lost.
     pub fn extend_to(&self, ends: impl Iterator<Item = (QueueKey, QueueOffset)>) {
-        let mut tables = self.tables_mut();
+        let mut tables = self.tables.write();
         for (key, end) in ends {
             if let Some(queue) = tables.queue(key, || QueueIndex::empty_at(end)) {
                 queue.lose_until(end);
@@ -271,7 +187,7 @@ impl Index {
 
     /// Whether this entry is read from a file, where it may have been spoiled.
     pub fn is_in_file(&self, key: QueueKey, offset: QueueOffset) -> bool {
-        self.tables().queues.get(&key).is_some_and(|queue| queue.in_files().contains(&offset))
+        self.tables.read().queues.get(&key).is_some_and(|queue| queue.in_files().contains(&offset))
     }
 
     /// An entry's file, and its position there.
@@ -281,7 +197,7 @@ impl Index {
 
     /// Overwrites an entry in its file. The lock keeps that file from being removed meanwhile.
     pub fn correct(&self, key: QueueKey, offset: QueueOffset, entry: Entry) -> io::Result<()> {
-        let tables = self.tables();
+        let tables = self.tables.read();
         if tables.queues.get(&key).is_some_and(|queue| queue.in_files().contains(&offset)) {
             self.files(&tables, key).write(offset, &[entry])?;
         }
@@ -290,7 +206,7 @@ impl Index {
         Ok(())
     }
 
-    /// As [`read`](Self::read), for one who will ask for the entries after these next.
+    /// As [`read`](Self::read), for a reader that will ask for the following entries next.
     pub fn read_on(
         &self,
         key: QueueKey,
@@ -310,7 +226,7 @@ impl Index {
         from: QueueOffset,
         count: u64,
     ) -> Result<Vec<Entry>, ReadError> {
-        let tables = self.tables();
+        let tables = self.tables.read();
         let Some(queue) = tables.queues.get(&key) else { return Ok(Vec::new()) };
         if from < queue.min {
             return Err(ReadError::Expired);
@@ -358,73 +274,5 @@ impl Index {
             }
         }
         Ok(low)
-    }
-
-    /// Moves each queue's minimum past the records before `log`. If it comes to rest on a damaged
-    /// entry, `seek` is asked for the queue's first offset there.
-    pub fn expire(
-        &self,
-        log: Range<LogOffset>,
-        seek: &mut dyn FnMut(QueueKey) -> io::Result<Option<QueueOffset>>,
-    ) -> io::Result<()> {
-        for key in self.select(|queue| queue.oldest < log.start && !queue.bounds().is_empty()) {
-            let found = self.first_retained(key, log.start);
-            let (first, (mut min, mut oldest)) =
-                match found.and_then(|found| Ok((self.read(key, found.0, 2)?, found))) {
-                    Err(_) if !self.tables().queues.contains_key(&key) => continue,
-                    found => found.map_err(io::Error::other)?,
-                };
-            let fits =
-                |it: &Entry| log.contains(&it.log_offset) && (it.is_plausible() || it.is_lost());
-            if !first.iter().all(fits) || !first.is_sorted_by_key(|entry| entry.log_offset) {
-                min = seek(key)?.unwrap_or(min).min(self.bounds(key).end).max(min);
-                oldest = log.start;
-            }
-            self.update(key, |queue| {
-                queue.unwritten.drain(..(min - queue.written) as usize);
-                if min >= queue.written {
-                    (queue.written, queue.named, queue.dirty_from) = (min, false, None);
-                }
-                if queue.dirty_from.is_some_and(|from| from < min) {
-                    (queue.named, queue.dirty_from) = (false, Some(min));
-                }
-                (queue.min, queue.oldest) = (min, oldest);
-            });
-        }
-        Ok(())
-    }
-
-    /// A queue's first entry at or after `log_start`, and a log offset at or before its record.
-    fn first_retained(
-        &self,
-        key: QueueKey,
-        log_start: LogOffset,
-    ) -> Result<(QueueOffset, LogOffset), ReadError> {
-        // A damaged entry must not take the messages before it along: one that no record fits
-        // counts as retained, and one that points back is believed only with the one before it.
-        let expired = |entry: &Entry| {
-            entry.log_offset < log_start && (entry.is_plausible() || entry.is_lost())
-        };
-        let (mut range, mut oldest) = (self.bounds(key), LogOffset(0));
-        loop {
-            let min = self.partition_point(key, range.clone(), |_, entry| {
-                oldest = if expired(entry) { oldest } else { entry.log_offset };
-                Ok(expired(entry))
-            })?;
-            if min - range.start < 2 {
-                return Ok((min, oldest));
-            }
-            range.end = QueueOffset(min.0 - 1);
-            if self.read(key, QueueOffset(min.0 - 2), 1)?.iter().all(expired) {
-                return Ok((min, oldest));
-            }
-        }
-    }
-
-    /// Removes the files that [`expire`](Self::expire) left without a live entry.
-    pub fn remove_expired_files(&self, moved: &[(QueueKey, Range<QueueOffset>)]) -> io::Result<()> {
-        let crossed = moved.iter().filter(|(_, mins)| locate(mins.start).0 != locate(mins.end).0);
-        let mut live = crossed.filter_map(|(key, mins)| self.with_files(*key, |_| mins.end));
-        live.try_for_each(|(files, min)| files.remove_before(min))
     }
 }

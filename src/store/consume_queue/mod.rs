@@ -5,9 +5,10 @@ mod files;
 mod index;
 mod pages;
 mod queue;
+mod writing;
 
 pub(super) use files::{DIRECTORY, Flaw, QueueFiles, topic_directory};
-pub(super) use index::Index;
+pub(super) use index::{Gaps, Index};
 pub(super) use queue::QueueIndex;
 
 pub use super::format::Entry;

@@ -1,10 +1,10 @@
-//! The index entries that lie just ahead of those who read a backlog. Without them each pull would
+//! Caches the index entries just ahead of a backlog's readers. Without this cache each pull would
 //! open its queue's file, which costs as much as checking its records.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
 
+use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 
 use crate::message::{QueueKey, QueueOffset};
@@ -13,7 +13,7 @@ use crate::store::format::Entry;
 /// All pages together take about 1 MiB.
 const SLOTS: usize = 128;
 const PAGE_ENTRIES: u64 = 512;
-/// A page runs this far into the next, so that a pull needs only one. Longer reads pass it by.
+/// A page runs this far into the next, so that a pull needs only one. Longer reads are not cached.
 const OVERLAP_ENTRIES: u64 = 32;
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl Pages {
             return read(range);
         }
         let number = range.start.0 / PAGE_ENTRIES;
-        let mut page = lock(&self.0[FxBuildHasher.hash_one((queue, number)) as usize % SLOTS]);
+        let mut page = self.0[FxBuildHasher.hash_one((queue, number)) as usize % SLOTS].lock();
         let end = page.first + page.entries.len() as u64;
         if page.queue != queue || range.start < page.first || end < range.end {
             let end = QueueOffset((number + 1) * PAGE_ENTRIES + OVERLAP_ENTRIES);
@@ -57,12 +57,8 @@ impl Pages {
 
     /// Call this after a file has changed. A page that is being read meanwhile is dropped too.
     pub fn forget(&self) {
-        self.0.iter().for_each(|slot| *lock(slot) = Page::default());
+        self.0.iter().for_each(|slot| *slot.lock() = Page::default());
     }
-}
-
-fn lock(slot: &Mutex<Page>) -> MutexGuard<'_, Page> {
-    slot.lock().expect("a panic ends the process")
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::store::format::v1::{self, stored_as};
 pub struct QueueIndex {
     /// The first entry whose record is retained.
     pub(super) min: QueueOffset,
-    /// At or before that record, so that expiry can pass over the queue without reading it.
+    /// At or before the first retained record, so that expiry need not read the queue.
     pub(super) oldest: LogOffset,
     /// The files hold the entries from `min` up to here.
     pub(super) written: QueueOffset,
@@ -25,7 +25,9 @@ pub struct QueueIndex {
     pub(super) newest: LogOffset,
 }
 
-stored_as!(v1::Queue, QueueIndex { min, oldest, written, unwritten; named, dirty_from, incomplete, newest });
+stored_as!(v1::Queue, QueueIndex {
+    min, oldest, written, unwritten; named, dirty_from, incomplete, newest
+});
 
 impl QueueIndex {
     /// A queue with no entries, whose next message gets `offset`.
@@ -41,7 +43,7 @@ impl QueueIndex {
         self.min..self.written
     }
 
-    /// The entries that follow those in the files.
+    /// The entries that are not in the files yet.
     pub fn unwritten(&self) -> &[Entry] {
         &self.unwritten
     }

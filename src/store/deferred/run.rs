@@ -1,19 +1,22 @@
-//! A file of deferred messages in the order of their ids. It never changes: which of them are still pending is
-//! kept in the checkpoint, beside the place and the checksum of each page of its index.
+//! A file of deferred messages in the order of their ids. The file never changes: the checkpoint
+//! says which messages are still pending, and has the place and the checksum of each page's slots.
 
 use std::io;
 use std::ops::{Range, RangeInclusive};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::message::LogOffset;
-use crate::store::disk::{Access, Disk, File, numbered};
+use crate::store::disk::{Access, Disk, File};
 use crate::store::error::damaged;
+use crate::store::files::{numbered, write_file};
+use crate::store::format;
 use crate::store::format::v1::{self, Extent, Page, Slot, stored_as};
 use crate::store::format::{DeferredId, EncodedMessage};
 
 pub use crate::store::folders::DEFERRED as DIRECTORY;
 const PAGE_SLOTS: usize = u128::BITS as usize;
-const WRITE_BYTES: usize = 1 << 20;
 
 pub fn path(number: u64) -> String {
     numbered(DIRECTORY, number)
@@ -46,36 +49,31 @@ impl Run {
         number: u64,
         messages: &[(DeferredId, &EncodedMessage)],
     ) -> io::Result<Self> {
-        disk.remove(&path(number))?;
-        let file = disk.open(&path(number), Access::Write)?;
-        let mut out = Appender { file, buffer: Vec::new(), flushed: 0 };
         let mut pages = Vec::new();
-        for chunk in messages.chunks(PAGE_SLOTS) {
-            let mut slots = Vec::with_capacity(chunk.len());
-            for &(deferred_id, encoded) in chunk {
-                slots.push(Slot {
-                    deferred_id,
-                    topic: encoded.topic,
-                    record: out.push(&encoded.record)?,
+        let bytes = write_file(disk, &path(number), |out| {
+            let mut push = |bytes: &[u8]| {
+                let (length, checksum) = (bytes.len() as u32, crc32fast::hash(bytes));
+                out.push(bytes).map(|position| Extent { position, length, checksum })
+            };
+            for chunk in messages.chunks(PAGE_SLOTS) {
+                let mut slots = Vec::with_capacity(chunk.len());
+                for &(id, encoded) in chunk {
+                    slots.push(Slot { id, topic: encoded.topic, record: push(&encoded.record)? });
+                }
+                let pending = u128::MAX >> (PAGE_SLOTS - chunk.len());
+                pages.push(Page {
+                    first: chunk[0].0,
+                    slots: push(&format::encode(&slots))?,
+                    pending,
                 });
             }
-            let slots = out.push(&postcard::to_stdvec(&slots).map_err(io::Error::other)?)?;
-            let pending = u128::MAX >> (PAGE_SLOTS - chunk.len());
-            pages.push(Page { first: chunk[0].0, slots, pending });
-        }
-        out.flush()?;
-        out.file.sync()?;
+            Ok(())
+        })?;
         disk.sync_dir(DIRECTORY)?;
-        let ids = || messages.iter().map(|(deferred_id, _)| deferred_id.log_offset);
-        let ids = ids().min().unwrap_or_default()..=ids().max().unwrap_or_default();
-        Ok(Self {
-            number,
-            bytes: out.flushed,
-            written: messages.len() as u64,
-            ids,
-            pages,
-            last_read: Arc::default(),
-        })
+        let offsets = || messages.iter().map(|(id, _)| id.log_offset);
+        let ids = offsets().min().unwrap_or_default()..=offsets().max().unwrap_or_default();
+        let written = messages.len() as u64;
+        Ok(Self { number, bytes, written, ids, pages, last_read: Arc::default() })
     }
 
     pub fn pending(&self) -> u64 {
@@ -87,9 +85,9 @@ impl Run {
         (self.bytes / self.written.max(1)).saturating_mul(self.pending())
     }
 
-    /// The page that would have `deferred_id`, or the first if all start after it.
-    pub fn page_of(&self, deferred_id: DeferredId) -> usize {
-        self.pages.partition_point(|page| page.first <= deferred_id).saturating_sub(1)
+    /// The page that would have `id`, or the first if all start after it.
+    pub fn page_of(&self, id: DeferredId) -> usize {
+        self.pages.partition_point(|page| page.first <= id).saturating_sub(1)
     }
 
     /// The pages that may have ids in `range`.
@@ -98,17 +96,14 @@ impl Run {
     }
 
     /// The message's slot, if it is pending here.
-    pub fn slot(&self, disk: &dyn Disk, deferred_id: DeferredId) -> io::Result<Option<Slot>> {
-        let page = self
-            .pages
-            .get(self.page_of(deferred_id))
-            .filter(|_| self.ids.contains(&deferred_id.log_offset));
+    pub fn slot(&self, disk: &dyn Disk, id: DeferredId) -> io::Result<Option<Slot>> {
+        let page = self.pages.get(self.page_of(id)).filter(|_| self.ids.contains(&id.log_offset));
         let Some(page) = page else { return Ok(None) };
-        let mut read = self.last_read.lock().expect("a panic ends the process");
+        let mut read = self.last_read.lock();
         if read.first != Some(page.first) {
             *read = ReadPage { slots: self.open(disk)?.all_slots(page)?, first: Some(page.first) };
         }
-        let at = read.slots.binary_search_by_key(&deferred_id, |slot| slot.deferred_id).ok();
+        let at = read.slots.binary_search_by_key(&id, |slot| slot.id).ok();
         let at = at.filter(|&at| at < PAGE_SLOTS && page.pending >> at & 1 == 1);
         Ok(at.map(|at| read.slots[at]))
     }
@@ -154,29 +149,5 @@ impl OpenRun {
             }
         }
         Err(damaged(&self.path, format_args!("is damaged at byte {position}")))
-    }
-}
-
-struct Appender {
-    file: Arc<dyn File>,
-    buffer: Vec<u8>,
-    flushed: u64,
-}
-
-impl Appender {
-    fn push(&mut self, bytes: &[u8]) -> io::Result<Extent> {
-        if self.buffer.len() >= WRITE_BYTES {
-            self.flush()?;
-        }
-        let position = self.flushed + self.buffer.len() as u64;
-        self.buffer.extend_from_slice(bytes);
-        Ok(Extent { position, length: bytes.len() as u32, checksum: crc32fast::hash(bytes) })
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.write_at(&self.buffer, self.flushed)?;
-        self.flushed += self.buffer.len() as u64;
-        self.buffer.clear();
-        Ok(())
     }
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
 
-use super::run::{self, Run};
-use crate::message::{LogOffset, Timestamp, TopicId};
+use super::run::Run;
+use crate::message::{LogOffset, Timestamp};
 use crate::store::catalog::{Change, MAX_QUEUES};
-use crate::store::config::Config;
 use crate::store::disk::Disk;
 use crate::store::format::v1::{self, Slot, stored_as};
 use crate::store::format::{DeferredId, EncodedMessage, Kind, MAX_OFFSET};
@@ -17,28 +16,25 @@ const LISTED_PAGES: usize = 4;
 const LISTED_RECENT: usize = 1024;
 /// What an id takes in a set.
 const ID_BYTES: usize = 48;
-/// A run is rewritten once no more than this part of it is pending.
-const SPARSE: u64 = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct DeferredTable {
     pub(super) position: LogOffset,
     pub(super) delivered_until: Timestamp,
-    recent: Messages,
-    recent_bytes: usize,
-    runs: Vec<Run>,
-    next_run: u64,
+    pub(super) recent: Messages,
+    pub(super) recent_bytes: usize,
+    pub(super) runs: Vec<Run>,
+    pub(super) next_run: u64,
     /// The messages that are finished, but that their runs still count as pending.
-    finished: BTreeSet<DeferredId>,
+    pub(super) finished: BTreeSet<DeferredId>,
     pub(super) checks: BTreeMap<DeferredId, u32>,
     /// How many of each kind are pending. Counted when first asked for, and then kept up.
-    counts: [OnceLock<u64>; 2],
+    pub(super) counts: [OnceLock<u64>; 2],
 }
 
-stored_as!(
-    v1::DeferredTable<Run>,
-    DeferredTable { position, delivered_until, recent, runs, next_run, finished, checks; recent_bytes, counts }
-);
+stored_as!(v1::DeferredTable<Run>, DeferredTable {
+    position, delivered_until, recent, runs, next_run, finished, checks; recent_bytes, counts
+});
 
 /// The ids of all pending messages from some id up to `end`, in any order.
 pub struct Listing {
@@ -46,18 +42,10 @@ pub struct Listing {
     pub end: DeferredId,
 }
 
-/// What a checkpoint is written to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Space {
-    Free,
-    /// The reserve has room for the messages in memory, and none for second copies of others.
-    Reserved,
-}
-
-type Messages = BTreeMap<DeferredId, EncodedMessage>;
+pub type Messages = BTreeMap<DeferredId, EncodedMessage>;
 
 impl DeferredTable {
-    /// Whether one that was read from a file keeps the invariants that its users rely on.
+    /// Whether a table that was read from a file keeps the invariants that its users rely on.
     pub fn is_coherent(&self) -> bool {
         let is_possible =
             |it: &EncodedMessage| it.record().is_some_and(|it| it.queue() < MAX_QUEUES);
@@ -90,10 +78,10 @@ impl DeferredTable {
         self.runs.iter().try_for_each(|run| run.open(disk).map(drop))
     }
 
-    pub fn insert(&mut self, deferred_id: DeferredId, encoded: EncodedMessage) {
+    pub fn insert(&mut self, id: DeferredId, encoded: EncodedMessage) {
         self.recent_bytes = self.recent_bytes.saturating_add(encoded.weight());
-        self.recent.insert(deferred_id, encoded);
-        self.adjust_count(deferred_id.kind, 1);
+        self.recent.insert(id, encoded);
+        self.adjust_count(id.kind, 1);
     }
 
     fn adjust_count(&mut self, kind: Kind, by: i64) {
@@ -105,52 +93,30 @@ impl DeferredTable {
     /// Takes note of a change that concerns a message that is already deferred.
     pub fn note(&mut self, change: &Change) {
         match *change {
-            Change::Finish(deferred_id) => self.finish(deferred_id),
-            Change::Checked(deferred_id) => {
-                let count = self.checks.entry(deferred_id).or_default();
+            Change::Finish(id) => self.finish(id),
+            Change::Checked(id) => {
+                let count = self.checks.entry(id).or_default();
                 *count = count.saturating_add(1);
             }
             _ => {}
         }
     }
 
-    fn finish(&mut self, deferred_id: DeferredId) {
-        self.checks.remove(&deferred_id);
-        self.adjust_count(deferred_id.kind, -1);
-        match self.recent.remove(&deferred_id) {
+    fn finish(&mut self, id: DeferredId) {
+        self.checks.remove(&id);
+        self.adjust_count(id.kind, -1);
+        match self.recent.remove(&id) {
             Some(encoded) => self.recent_bytes = self.recent_bytes.saturating_sub(encoded.weight()),
-            None => _ = self.finished.insert(deferred_id),
+            None => _ = self.finished.insert(id),
         }
-    }
-
-    pub(super) fn get(
-        &self,
-        disk: &dyn Disk,
-        deferred_id: DeferredId,
-    ) -> io::Result<Option<EncodedMessage>> {
-        if let Some(encoded) = self.recent.get(&deferred_id) {
-            return Ok(Some(encoded.clone()));
-        }
-        self.find(disk, deferred_id)?.map(|(run, slot)| run.open(disk)?.encoded(&slot)).transpose()
-    }
-
-    pub(super) fn topic(
-        &self,
-        disk: &dyn Disk,
-        deferred_id: DeferredId,
-    ) -> io::Result<Option<TopicId>> {
-        if let Some(encoded) = self.recent.get(&deferred_id) {
-            return Ok(Some(encoded.topic));
-        }
-        Ok(self.find(disk, deferred_id)?.map(|(_, slot)| slot.topic))
     }
 
     /// The run in which a message is pending.
-    fn find(&self, disk: &dyn Disk, deferred_id: DeferredId) -> io::Result<Option<(&Run, Slot)>> {
+    pub(super) fn find(&self, disk: &dyn Disk, id: DeferredId) -> io::Result<Option<(&Run, Slot)>> {
         let mut outcome = Ok(None);
-        let is_finished = self.finished.contains(&deferred_id);
+        let is_finished = self.finished.contains(&id);
         for run in self.runs.iter().filter(|_| !is_finished) {
-            match run.slot(disk, deferred_id) {
+            match run.slot(disk, id) {
                 Ok(None) => {}
                 Ok(Some(slot)) => return Ok(Some((run, slot))),
                 Err(error) if error.kind() == ErrorKind::InvalidData => outcome = Err(error),
@@ -165,14 +131,13 @@ impl DeferredTable {
         let unread =
             self.runs.iter().filter_map(|run| run.pages.get(run.page_of(from) + LISTED_PAGES));
         let unread = unread.map(|page| page.first);
-        let unlisted =
-            self.recent.range(from..).nth(LISTED_RECENT).map(|(deferred_id, _)| *deferred_id);
+        let unlisted = self.recent.range(from..).nth(LISTED_RECENT).map(|(id, _)| *id);
         let range = from..unread.chain(unlisted).fold(DeferredId::end(from.kind), DeferredId::min);
         let mut deferred_ids = Vec::from_iter(self.recent.range(range.clone()).map(|(it, _)| *it));
         for run in &self.runs {
             for page in run.pages_in(&range) {
                 let slots = unless_damaged(run.open(disk).and_then(|file| file.slots(page)))?;
-                let all = slots.into_iter().flatten().map(|(_, slot)| slot.deferred_id);
+                let all = slots.into_iter().flatten().map(|(_, slot)| slot.id);
                 deferred_ids
                     .extend(all.filter(|it| range.contains(it) && !self.finished.contains(it)));
             }
@@ -197,157 +162,15 @@ impl DeferredTable {
                     page.pending.count_ones().into()
                 } else {
                     let slots = run.open(disk)?.slots(page)?;
-                    slots.iter().filter(|(_, slot)| slot.deferred_id.kind == kind).count() as u64
+                    slots.iter().filter(|(_, slot)| slot.id.kind == kind).count() as u64
                 };
             }
         }
         Ok(count.saturating_sub(self.finished.range(range).count() as u64))
     }
-
-    /// Clears the bits of the finished messages in the runs, and returns the ids that this has
-    /// taken out of `finished`. An id whose page cannot be read stays there.
-    pub(super) fn fold(&mut self, disk: &dyn Disk) -> io::Result<BTreeSet<DeferredId>> {
-        let mut folded = std::mem::take(&mut self.finished);
-        let mut by_offset = Vec::from_iter(folded.iter().copied());
-        by_offset.sort_unstable_by_key(|id| id.log_offset);
-        for run in &mut self.runs {
-            let own =
-                &by_offset[by_offset.partition_point(|id| id.log_offset < *run.ids.start())..];
-            let own = own.iter().take_while(|id| id.log_offset <= *run.ids.end());
-            let mut own = Vec::from_iter(own.map(|&id| (run.page_of(id), id)));
-            own.sort_unstable();
-            for ids in own.chunk_by(|a, b| a.0 == b.0) {
-                let Some(page) = run.pages.get(ids[0].0) else { continue };
-                let Some(slots) = unless_damaged(run.open(disk).and_then(|file| file.slots(page)))?
-                else {
-                    self.finished.extend(ids.iter().map(|(_, id)| id));
-                    continue;
-                };
-                let done = slots.iter().filter(|(_, slot)| folded.contains(&slot.deferred_id));
-                run.pages[ids[0].0].pending &= !done.map(|(bit, _)| bit).sum::<u128>();
-            }
-        }
-        self.drop_empty_pages();
-        folded.retain(|id| !self.finished.contains(id));
-        Ok(folded)
-    }
-
-    fn drop_empty_pages(&mut self) {
-        self.runs.iter_mut().for_each(|run| run.pages.retain(|page| page.pending != 0));
-        self.runs.retain(|run| !run.pages.is_empty());
-    }
-
-    /// Takes over the runs of an earlier copy of this table, which has `folded` and `spilled`.
-    pub(super) fn adopt(&mut self, copy: &Self, folded: &BTreeSet<DeferredId>, spilled: &Messages) {
-        (self.runs, self.next_run) = (copy.runs.clone(), copy.next_run);
-        self.finished.retain(|id| !folded.contains(id));
-        // A spilled message that has left memory since the copy is finished, yet pending in its run.
-        let mut spilled = spilled.keys().peekable();
-        self.recent.retain(|id, _| {
-            self.finished.extend(std::iter::from_fn(|| spilled.next_if(|&earlier| earlier < id)));
-            spilled.next_if_eq(&id).is_none()
-        });
-        self.finished.extend(spilled);
-        self.weigh();
-    }
-
-    /// Writes the messages in memory to a run, if they are too many for a checkpoint. Sparse runs
-    /// join them, and so do small ones, which keeps the number of files low. Returns the messages
-    /// that have left memory.
-    pub(super) fn spill(
-        &mut self,
-        disk: &dyn Disk,
-        config: &Config,
-        space: Space,
-    ) -> io::Result<Messages> {
-        let is_sparse = |run: &Run| run.pending() * SPARSE <= run.written;
-        let mut candidates = Vec::from_iter(self.runs.iter().filter(|_| space == Space::Free));
-        candidates.sort_by_cached_key(|run| run.pending_bytes());
-        let (mut merged, mut replaced) = (Vec::new(), Vec::new());
-        let (mut bytes, most) = (self.recent_bytes as u64, config.deferred_bytes as u64 / 2);
-        let is_heavy = self.recent_bytes > config.deferred_bytes / 32;
-        for run in candidates {
-            let is_small = is_heavy && run.pending_bytes() <= 2 * bytes;
-            if (is_small || is_sparse(run))
-                && bytes + run.pending_bytes() <= most
-                && let Some(messages) = unless_damaged(self.read_all(disk, run))?
-            {
-                bytes += run.pending_bytes();
-                merged.extend(messages);
-                replaced.push(run.number);
-            }
-        }
-        let recent = self.recent.iter().map(|(deferred_id, encoded)| (*deferred_id, encoded));
-        let mut all =
-            Vec::from_iter(recent.chain(merged.iter().map(|(it, encoded)| (*it, encoded))));
-        if all.is_empty() || (!is_heavy && replaced.is_empty()) {
-            return Ok(Messages::new());
-        }
-        all.sort_by_key(|(deferred_id, _)| *deferred_id);
-        let run = Run::write(disk, self.next_run, &all);
-        // A disk that is full needs the space more than ever.
-        let run = run.inspect_err(|_| drop(disk.remove(&run::path(self.next_run))))?;
-        self.runs.retain(|run| !replaced.contains(&run.number));
-        self.runs.push(run);
-        (self.next_run, self.recent_bytes) = (self.next_run + 1, 0);
-        Ok(std::mem::take(&mut self.recent))
-    }
-
-    fn read_all(
-        &self,
-        disk: &dyn Disk,
-        run: &Run,
-    ) -> io::Result<Vec<(DeferredId, EncodedMessage)>> {
-        let (file, mut messages) = (run.open(disk)?, Vec::new());
-        for page in &run.pages {
-            for (_, slot) in file.slots(page)? {
-                messages.push((slot.deferred_id, file.encoded(&slot)?));
-            }
-        }
-        Ok(messages)
-    }
-
-    /// Gives up the messages that cannot be read. For each damage it returns how many it cost.
-    pub fn salvage(&mut self, disk: &dyn Disk) -> io::Result<Vec<(io::Error, u64)>> {
-        self.fold(disk)?;
-        let (mut losses, mut bits) = (Vec::new(), Vec::new());
-        let mut lose = |error: io::Error, run_at, page_at, mask: u128| {
-            if error.kind() != ErrorKind::InvalidData {
-                return Err(error);
-            }
-            let count = u64::from(mask.count_ones());
-            match losses.last_mut() {
-                Some((last, sum)) if ToString::to_string(last) == error.to_string() => {
-                    *sum += count
-                }
-                _ => losses.push((error, count)),
-            }
-            bits.push((run_at, page_at, mask));
-            Ok(())
-        };
-        for (run_at, run) in self.runs.iter().enumerate() {
-            for (page_at, page) in run.pages.iter().enumerate() {
-                match run.open(disk).and_then(|file| Ok((file.slots(page)?, file))) {
-                    Err(error) => lose(error, run_at, page_at, page.pending)?,
-                    Ok((slots, file)) => {
-                        for (bit, slot) in slots {
-                            file.encoded(&slot)
-                                .map(drop)
-                                .or_else(|it| lose(it, run_at, page_at, bit))?;
-                        }
-                    }
-                }
-            }
-        }
-        bits.into_iter().for_each(|(run, page, mask)| self.runs[run].pages[page].pending &= !mask);
-        self.drop_empty_pages();
-        self.finished.clear();
-        self.counts = Default::default();
-        Ok(losses)
-    }
 }
 
-fn unless_damaged<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_damaged<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::InvalidData => {
             tracing::error!("{error}; `ringmq store verify` says what is affected");
@@ -360,18 +183,17 @@ fn unless_damaged<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::message::TopicId;
     use crate::store::disk::Directory;
 
     #[test]
     fn runs_that_would_hang_a_listing_or_be_overwritten_are_incoherent() {
         let root = tempfile::tempdir().unwrap();
         let disk = Directory::lock(root.path()).unwrap();
-        disk.create_dir(run::DIRECTORY).unwrap();
+        disk.create_dir(crate::store::folders::DEFERRED).unwrap();
         let encoded = EncodedMessage { topic: TopicId(1), record: "x".into() };
-        let deferred_id =
-            |n| DeferredId { kind: Kind::Timer, due: Timestamp(n), log_offset: LogOffset(n) };
-        let run =
-            Run::write(&disk, 0, &Vec::from_iter((0..200).map(|n| (deferred_id(n), &encoded))));
+        let id = |n| DeferredId { kind: Kind::Timer, due: Timestamp(n), log_offset: LogOffset(n) };
+        let run = Run::write(&disk, 0, &Vec::from_iter((0..200).map(|n| (id(n), &encoded))));
         let whole =
             DeferredTable { runs: vec![run.unwrap()], next_run: 1, ..DeferredTable::default() };
         assert!(whole.is_coherent());

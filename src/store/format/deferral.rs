@@ -45,7 +45,7 @@ pub struct EncodedMessage {
 }
 
 impl EncodedMessage {
-    /// The record says when it was deferred, for those who look it up meanwhile.
+    /// The record says when it was deferred, for look-ups while it waits.
     pub fn of(topic: TopicId, draft: &Draft, now: Timestamp) -> Self {
         let mut record = Vec::with_capacity(draft.encoded_len());
         draft.encode(&mut record);

@@ -21,8 +21,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Holds the queue offset of a message that damage has destroyed. It has the log offset of
-    /// the last intact message before it, so that it sorts and expires with that one.
+    /// Holds the queue offset of a message that damage has destroyed. The entry has the log
+    /// offset of the last intact message before it, so that the two sort and expire together.
     pub(in crate::store) fn lost(after: LogOffset) -> Self {
         Self { log_offset: after, size: 0, tag: LOST }
     }

@@ -189,7 +189,7 @@ pub struct Extent {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Slot {
-    pub deferred_id: DeferredId,
+    pub id: DeferredId,
     pub topic: TopicId,
     pub record: Extent,
 }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use super::run::{ENTRY_BYTES, Entry, MAX_BUCKETS, Run};
 use crate::message::LogOffset;
 use crate::message::record::be_u32;
-use crate::store::disk::{Access, Disk, File, numbered};
+use crate::store::applied::KeyHash;
+use crate::store::disk::{Access, Disk, File};
+use crate::store::files::{numbered, write_file};
 use crate::store::format::v1::Sealed;
-use crate::store::key::KeyHash;
 
 pub use crate::store::folders::KEYS as DIRECTORY;
 /// The entries before a bucket, the entries in it, and a checksum.
 const SLOT_BYTES: usize = 12;
-const WRITE_BYTES: usize = 256 << 10;
 
 pub fn path(first: LogOffset) -> String {
     numbered(DIRECTORY, first.0)
@@ -28,35 +28,19 @@ impl Sealed {
 
     /// Makes `run` durable.
     pub fn write(disk: &dyn Disk, run: &Run) -> io::Result<Self> {
-        let (sealed, path) = (Self::of(run), path(run.span.first));
-        disk.remove(&path)?;
-        let file = disk.open(&path, Access::Write)?;
-        // Half a file would take space from a disk that has none.
-        sealed.fill(&*file, &run.buckets).inspect_err(|_| drop(disk.remove(&path)))?;
-        file.sync()?;
-        disk.sync_dir(DIRECTORY)?;
-        Ok(sealed)
-    }
-
-    fn fill(&self, file: &dyn File, buckets: &[Vec<Entry>]) -> io::Result<()> {
-        let (mut out, mut before, mut position) = (Vec::new(), 0, 0);
-        for (number, bucket) in buckets.iter().enumerate() {
-            let slot = [before, bucket.len() as u32, self.checksum(number, before, bucket)];
-            out.extend_from_slice(slot.map(u32::to_be_bytes).as_flattened());
-            before += bucket.len() as u32;
-        }
-        for piece in buckets.iter().flat_map(|bucket| bucket.as_flattened().chunks(WRITE_BYTES)) {
-            if out.len() >= WRITE_BYTES {
-                file.write_at(&out, position)?;
-                position += out.len() as u64;
-                out.clear();
+        let (sealed, mut before) = (Self::of(run), 0);
+        write_file(disk, &path(run.span.first), |out| {
+            for (number, bucket) in run.buckets.iter().enumerate() {
+                let slot = [before, bucket.len() as u32, sealed.checksum(number, before, bucket)];
+                out.push(slot.map(u32::to_be_bytes).as_flattened())?;
+                before += bucket.len() as u32;
             }
-            out.extend_from_slice(piece);
-        }
-        file.write_at(&out, position)
+            run.buckets.iter().try_for_each(|bucket| out.push(bucket.as_flattened()).map(drop))
+        })?;
+        disk.sync_dir(DIRECTORY).map(|()| sealed)
     }
 
-    /// It covers the bucket's place too, so that no bucket passes for another.
+    /// The checksum covers the bucket's place too, so that no bucket passes for another.
     fn checksum(&self, number: usize, before: u32, bucket: &[Entry]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&self.span.first.0.to_be_bytes());

@@ -3,14 +3,17 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 use super::file;
 use super::run::Run;
 use crate::message::{LogOffset, Timestamp};
 use crate::store::applied::Applied;
 use crate::store::commit_log::ENVELOPE_BYTES;
-use crate::store::disk::{Disk, list_numbered};
+use crate::store::disk::Disk;
+use crate::store::files::list_numbered;
 use crate::store::folders::KEYS as DIRECTORY;
 use crate::store::format::v1::{KeyRuns, Sealed, Span};
 
@@ -50,16 +53,16 @@ pub struct StepBack {
     pub to: Timestamp,
 }
 
-/// In the order of the log.
+/// All runs, in the order of the log.
 #[derive(Default)]
 pub(super) struct Runs {
     pub sealed: Vec<Sealed>,
-    /// These take no more keys, and wait to be written.
+    /// Runs that take no more keys, and wait to be written.
     closed: VecDeque<Arc<Run>>,
     open: Option<Run>,
-    /// The last that was written. Its memory is used again, which saves thousands of page faults.
+    /// The run that was written last. Using its memory again saves thousands of page faults.
     written: Option<Run>,
-    /// Of the last message, with or without keys.
+    /// The store time of the last message, with or without keys.
     last_stored_at: Timestamp,
 }
 
@@ -82,7 +85,7 @@ impl Runs {
 pub struct KeyIndex {
     pub(super) disk: Arc<dyn Disk>,
     run_bytes: usize,
-    runs: RwLock<Runs>,
+    pub(super) runs: RwLock<Runs>,
 }
 
 impl KeyIndex {
@@ -100,17 +103,9 @@ impl KeyIndex {
         }
     }
 
-    pub(super) fn runs(&self) -> RwLockReadGuard<'_, Runs> {
-        self.runs.read().expect("a panic ends the process")
-    }
-
-    fn runs_mut(&self) -> RwLockWriteGuard<'_, Runs> {
-        self.runs.write().expect("a panic ends the process")
-    }
-
     pub fn add(&self, frame: &Applied) {
         let Some(first) = frame.messages.first() else { return };
-        let mut runs = self.runs_mut();
+        let mut runs = self.runs.write();
         if frame.steps_back_from(std::mem::replace(&mut runs.last_stored_at, frame.stored_at)) {
             // The message's own offset may name the next run.
             let at = LogOffset(first.entry.log_offset.0 - ENVELOPE_BYTES as u64);
@@ -130,9 +125,9 @@ impl KeyIndex {
         }
     }
 
-    /// In the order of the log.
+    /// The places where store times go back, in the order of the log.
     pub fn steps_back(&self) -> Vec<StepBack> {
-        let runs = self.runs();
+        let runs = self.runs.read();
         let files = runs.sealed.iter().filter(|it| it.entries == 0).map(|it| it.span);
         let others = runs.closed.iter().filter(|it| it.entries == 0).map(|it| it.span);
         files.chain(others).map(|span| StepBack { at: span.first, to: span.newest }).collect()
@@ -140,19 +135,19 @@ impl KeyIndex {
 
     /// How many closed runs wait to be written.
     pub fn waiting(&self) -> usize {
-        self.runs().closed.len()
+        self.runs.read().closed.len()
     }
 
     pub fn last_stored_at(&self) -> Timestamp {
-        self.runs().last_stored_at
+        self.runs.read().last_stored_at
     }
 
-    /// Writes the runs that are closed by now. One that cannot be written stays in memory.
+    /// Writes the runs that are closed by now. A run that cannot be written stays in memory.
     pub fn write_closed(&self) -> io::Result<()> {
-        let closed = self.runs().closed.clone();
+        let closed = self.runs.read().closed.clone();
         for run in closed {
             let sealed = Sealed::write(&*self.disk, &run)?;
-            let mut runs = self.runs_mut();
+            let mut runs = self.runs.write();
             runs.sealed.push(sealed);
             runs.closed.pop_front();
             runs.written = Arc::into_inner(run);
@@ -163,7 +158,7 @@ impl KeyIndex {
     /// Drops the runs that end before `log_start`, and closes the open one unless it is small. The
     /// snapshot counts on [`write_closed`](Self::write_closed) for the files of the closed runs.
     pub fn snapshot(&self, log_start: LogOffset) -> KeyRuns {
-        let mut runs = self.runs_mut();
+        let mut runs = self.runs.write();
         runs.sealed.retain(|sealed| sealed.span.last >= log_start);
         runs.closed.retain(|run| run.span.last >= log_start);
         runs.open.take_if(|run| run.span.last < log_start);
@@ -177,13 +172,13 @@ impl KeyIndex {
     /// that does without them is durable.
     pub fn remove_other_files(&self) -> io::Result<()> {
         let all = list_numbered(&*self.disk, DIRECTORY)?.into_iter().map(LogOffset);
-        let mut others = all.filter(|&first| !self.runs().has_file(first));
+        let mut others = all.filter(|&first| !self.runs.read().has_file(first));
         others.try_for_each(|first| self.disk.remove(&file::path(first)))
     }
 
     /// Empties the index and its directory, for a rebuild.
     pub fn clear(&self) -> io::Result<()> {
-        *self.runs_mut() = Runs::default();
+        *self.runs.write() = Runs::default();
         self.remove_other_files()
     }
 }

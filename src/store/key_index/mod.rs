@@ -13,7 +13,6 @@ mod search;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::file::DIRECTORY;
 pub(super) use self::index::{KeyIndex, StepBack};
 pub use self::search::{Among, Located, Query};
-pub use super::key::KeyHash;
+pub use super::applied::KeyHash;

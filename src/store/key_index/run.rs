@@ -2,11 +2,10 @@
 
 use crate::message::LogOffset;
 use crate::message::record::be_u32;
-use crate::store::applied::Applied;
+use crate::store::applied::{Applied, KeyHash};
 use crate::store::format::v1::Span;
-use crate::store::key::KeyHash;
 
-/// With no more buckets than this, the ends of them all stay in a core's cache.
+/// With no more buckets than this, the ends of all buckets stay in a core's cache.
 pub const MAX_BUCKETS: usize = 1024;
 const LEAST_BUCKET_BYTES: usize = 1 << 10;
 
@@ -66,7 +65,7 @@ impl Run {
         Self { span, entries: 0, ..self }
     }
 
-    /// Takes a frame whose `span` it reaches.
+    /// Takes a frame whose `span` this run reaches.
     pub fn add(&mut self, frame: &Applied, span: Span) {
         let count = self.buckets.len();
         for key in &frame.keys {

@@ -8,10 +8,9 @@ use bytes::Bytes;
 use super::index::KeyIndex;
 use crate::message::record::Record;
 use crate::message::{Labels, LogOffset, Timestamp, TopicId};
-use crate::store::applied::{Applied, Unindexed};
+use crate::store::applied::{Applied, KeyHash, Unindexed};
 use crate::store::error::ReadError;
 use crate::store::format::v1::Sealed;
-use crate::store::key::KeyHash;
 
 /// Each wrong candidate costs a read, and a key may share its hash with one that millions have.
 const MAX_MISSES: usize = 10_000;
@@ -68,7 +67,7 @@ enum Source {
 }
 
 impl Source {
-    /// With the frame's latest time. `None` if it has no messages from these `times`.
+    /// A frame's latest time and its candidates. `None` if it has no messages from these `times`.
     fn of_frame(
         frame: &Applied,
         hash: KeyHash,
@@ -107,7 +106,7 @@ impl KeyIndex {
                 candidates.truncate(count_until(&candidates, *query.stored.end(), fetch)?);
             }
             for offset in candidates.into_iter().rev() {
-                // Whatever precedes a message that is gone is so too.
+                // All messages before an expired one have expired too.
                 let Some(message) = fetch(offset)? else { return Ok(found) };
                 if stored_at(&message) < *query.stored.start() {
                     break;
@@ -143,7 +142,7 @@ impl KeyIndex {
         let mut overlaps = |newest| {
             std::mem::replace(&mut oldest, newest) <= *times.end() && newest >= *times.start()
         };
-        let runs = self.runs();
+        let runs = self.runs.read();
         let files = runs.sealed.iter().filter(|sealed| overlaps(sealed.span.newest));
         let mut sources = Vec::from_iter(files.map(|it| (it.span.newest, Source::File(*it))));
         let others = runs.in_memory().filter(|run| overlaps(run.span.newest));
@@ -157,8 +156,8 @@ impl KeyIndex {
             Source::Memory(candidates) => return Ok(candidates),
         };
         sealed.candidates(&*self.disk, hash).or_else(|error| match error.kind() {
-            // It has expired meanwhile.
-            _ if !self.runs().has_file(sealed.span.first) => Ok(Vec::new()),
+            // The run has expired meanwhile.
+            _ if !self.runs.read().has_file(sealed.span.first) => Ok(Vec::new()),
             kind @ ErrorKind::InvalidData => {
                 let cure = "stop the broker, and run `ringmq store rebuild-index`";
                 Err(io::Error::new(kind, format!("{error}; {cure}")))

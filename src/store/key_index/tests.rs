@@ -11,13 +11,12 @@ use super::index::KeyIndex;
 use super::search::{Among, Located, Query};
 use crate::message::record::{Draft, Record, Stamps};
 use crate::message::{Labels, LogOffset, QueueOffset, Timestamp, TopicId};
-use crate::store::applied::{Applied, Descriptor, Unindexed};
+use crate::store::applied::{Applied, Descriptor, KeyHash, Unindexed, push_keys};
 use crate::store::config::USUAL_RUN_BYTES;
 use crate::store::disk::{Directory, Disk};
 use crate::store::error::ReadError;
 use crate::store::folders::KEYS as DIRECTORY;
 use crate::store::format::v1::KeyRuns;
-use crate::store::key::{KeyHash, push_keys};
 
 const TOPIC: TopicId = TopicId(7);
 
@@ -97,7 +96,7 @@ fn the_hash_is_the_one_that_files_were_written_with() {
 fn a_key_that_every_message_has_costs_few_reads() {
     // Two files of 40,000 entries, and the rest in memory.
     let log = Imagined::new(100_000, 100, 200, 320_000);
-    assert_eq!(log.index.runs().sealed.len(), 2);
+    assert_eq!(log.index.runs.read().sealed.len(), 2);
     for first in [0, 12_345, 39_998, 40_000, 79_999, 99_997] {
         let found = log.find(Among::Words, first..=first + 2).unwrap();
         assert_eq!(found, [first + 2, first + 1, first]);
@@ -114,6 +113,6 @@ fn a_key_that_every_message_has_costs_few_reads() {
 #[test]
 fn a_run_ends_where_its_entries_reach_no_further() {
     let log = Imagined::new(10, 1, 1 << 30, USUAL_RUN_BYTES);
-    assert_eq!(log.index.runs().sealed.len(), 2);
+    assert_eq!(log.index.runs.read().sealed.len(), 2);
     assert_eq!(log.find(Among::Both, 0..=9).unwrap(), Vec::from_iter((0..10).rev()));
 }

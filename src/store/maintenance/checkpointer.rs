@@ -30,19 +30,19 @@ pub struct Checkpointer {
 
 impl Checkpointer {
     pub fn new(store: Arc<Shared>, checkpoints: Checkpoints, is_rebuilt: bool) -> Self {
-        let deferred_files = store.indexes.deferred.table().files().collect();
+        let deferred_files = store.indexes.deferred.table.read().files().collect();
         let reserve = Reserve::new(&*store.disk);
         Self { store, checkpoints, reserve, deferred_files, is_rebuilt, is_owed: is_rebuilt }
     }
 
     pub fn is_due(&self) -> bool {
-        let state = self.store.state();
+        let state = self.store.state.lock();
         self.is_owed || state.ages.has_moved || state.checkpoint_need(&self.store.config) >= 1.0
     }
 
     pub fn fill_reserve(&mut self) -> io::Result<()> {
         let Shared { disk, config, .. } = &*self.store;
-        let added_bytes = config.reserve_bytes + self.store.state().unsaved_bytes;
+        let added_bytes = config.reserve_bytes + self.store.state.lock().unsaved_bytes;
         self.reserve.fill(&**disk, self.checkpoints.newest_bytes, added_bytes)
     }
 
@@ -73,7 +73,7 @@ impl Checkpointer {
         // Entries that are indexed from here on stay inline, so the copy counts only on synced ones.
         indexes.queues.write_all(inline, config.all_inline_entries)?;
         indexes.queues.sync()?;
-        let mut state = self.store.state();
+        let mut state = self.store.state.lock();
         let (mut checkpoint, saved_bytes) =
             (state.snapshot(log.id, log_start), state.unsaved_bytes);
         state.ages.has_moved = false;
@@ -85,7 +85,7 @@ impl Checkpointer {
         indexes.deferred.compact(&mut checkpoint.deferred, config, space)?;
         self.deferred_files.extend(checkpoint.deferred.files());
         self.checkpoints.save(&**disk, &checkpoint)?;
-        self.store.state().note_checkpoint(checkpoint.position.offset, saved_bytes);
+        self.store.state.lock().note_checkpoint(checkpoint.position.offset, saved_bytes);
         if self.is_rebuilt {
             rebuild::finish(&**disk)?;
         }

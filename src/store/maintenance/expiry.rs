@@ -39,7 +39,7 @@ impl Expiry {
                 return Ok(None);
             }
             // Under this lock, the queue's end and the indexed part of the log agree.
-            let state = store.state();
+            let state = store.state.lock();
             let healer = Healer::new(&*store.disk, &store.segments, index, store.log.salt, queue);
             let queue_end = index.bounds(queue).end;
             drop(state);
@@ -58,7 +58,7 @@ impl Expiry {
 
     /// Adds the dropped messages that groups had not read to `total`.
     pub fn warn_of_unread(&self, store: &Shared, dropped: &Dropped, total: &mut u64) {
-        let state = &mut *store.state();
+        let state = &mut *store.state.lock();
         let counts = retention::unread(dropped, state.offsets.table(&state.catalog));
         if counts.is_empty() {
             return;

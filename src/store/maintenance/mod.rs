@@ -6,7 +6,6 @@
 
 mod checkpointer;
 mod expiry;
-mod report;
 mod retention;
 mod segment_manager;
 mod spares;
@@ -17,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::checkpointer::Checkpointer;
-pub use self::report::Report;
+pub use self::segment_manager::Report;
 use self::segment_manager::SegmentManager;
 use super::checkpoint::Checkpoints;
 use super::clock::Reading;
@@ -76,7 +75,7 @@ impl Maintenance {
     ) -> io::Result<Instant> {
         let Self { store, checkpointer, segments, .. } = self;
         let (mut setback, mut of_reserve) = (Setback::default(), Setback::default());
-        store.state().follow_clock(Reading { instant: now, wall }, &store.config);
+        store.state.lock().follow_clock(Reading { instant: now, wall }, &store.config);
         setback.absorb(store.indexes.queues.remove_deleted())?;
         if let Some(at) = self.retry_at.filter(|&at| now < at) {
             return Ok(at);
@@ -117,7 +116,7 @@ impl Maintenance {
             report(Report::Segment(Err(why.clone())));
         }
         // Whatever no checkpoint has takes memory now, and time at the next start.
-        let is_overdue = self.store.state().checkpoint_need(&self.store.config) >= OVERDUE;
+        let is_overdue = self.store.state.lock().checkpoint_need(&self.store.config) >= OVERDUE;
         let refusal = shortage.filter(|_| is_reserve_short || is_overdue);
         if std::mem::replace(&mut self.is_admitting, refusal.is_none()) != refusal.is_none() {
             report(Report::Admission(refusal.cloned().map_or(Ok(()), Err)));

@@ -8,16 +8,27 @@ use std::time::{Duration, Instant};
 
 use super::checkpointer::Checkpointer;
 use super::expiry::Expiry;
-use super::report::Report;
 use super::retention;
 use super::spares::Spares;
-use crate::message::LogOffset;
+use crate::message::{LogOffset, QueueKey, QueueOffset};
 use crate::store::commit_log::{Segment, SegmentRequest, segment};
 use crate::store::config::Config;
 use crate::store::state::Shared;
 
 /// The pause after a whole piece of a file has gone back to the file system.
 const RELEASE_PAUSE: Duration = Duration::from_millis(25);
+
+/// What maintenance tells the log and the shards.
+pub enum Report {
+    /// The next segment, or why there is none for now.
+    Segment(Result<Arc<Segment>, Arc<str>>),
+    /// Whether the log may take messages from now on, or why not.
+    Admission(Result<(), Arc<str>>),
+    /// The segment at this base is in use, and has only messages that are due to expire.
+    EndSegment(LogOffset),
+    /// The new minimum offsets of queues whose oldest messages are about to expire.
+    Minimums(Vec<(QueueKey, QueueOffset)>),
+}
 
 pub struct SegmentManager {
     store: Arc<Shared>,
@@ -83,7 +94,7 @@ impl SegmentManager {
             if !self.spares.has_backlog() && self.start_by_size() > log_start {
                 self.expire(checkpointer, report)?;
                 if !self.spares.has_backlog() {
-                    // The records that would expire are not all indexed yet. They soon will be.
+                    // The records that would expire are not all indexed yet. A later round follows.
                     return Ok(());
                 }
             }
@@ -91,7 +102,7 @@ impl SegmentManager {
             self.built = Some(self.spares.recycle(&*self.store.disk, header)?);
         }
         self.store.disk.sync_dir(segment::DIRECTORY)?;
-        self.store.segments.write().insert(base, header.end());
+        self.store.segments.extents.write().insert(base, header.end());
         self.requested = None;
         report(Report::Segment(Ok(self.built.take().expect("it has just been built"))));
         Ok(())
@@ -108,7 +119,7 @@ impl SegmentManager {
             && let Some((log_start, flag)) = self.next_round()
         {
             // Either checkpoint may be the one that a restart replays from.
-            if self.store.state().checkpointed < log_start {
+            if self.store.state.lock().checkpointed < log_start {
                 checkpointer.checkpoint()?;
             }
             self.expiry = Some(Expiry::begin(&self.store, log_start, flag));
@@ -127,7 +138,7 @@ impl SegmentManager {
     /// Where the log should start next, and the flag that asks for it.
     fn next_round(&self) -> Option<(LogOffset, &'static str)> {
         let ((in_use, by_age), by_size) = (self.in_use_and_too_old(), self.start_by_size());
-        let extents = self.store.segments.read();
+        let extents = self.store.segments.extents.read();
         let (&start, &second) = extents.first_key_value()?;
         let reach = segment::containing(&extents, start + self.config.expiry_bytes);
         let most = reach.map_or(in_use.start, |reach| reach.start.max(second).min(in_use.start));
@@ -137,13 +148,14 @@ impl SegmentManager {
 
     fn start_by_size(&self) -> LogOffset {
         let incoming_bytes = if self.is_awaited() { self.config.segment_bytes } else { 0 };
-        retention::start_by_size(&self.store.segments.read(), &self.config, incoming_bytes)
+        retention::start_by_size(&self.store.segments.extents.read(), &self.config, incoming_bytes)
     }
 
     /// The segment in which the indexed log ends, and the end of the segments that are too old.
     fn in_use_and_too_old(&self) -> (Range<LogOffset>, LogOffset) {
-        let state = self.store.state();
-        let in_use = segment::containing(&self.store.segments.read(), state.position.offset);
+        let state = self.store.state.lock();
+        let in_use =
+            segment::containing(&self.store.segments.extents.read(), state.position.offset);
         let too_old = state.ages.too_old(self.config.retention, state.ages.now());
         (in_use.expect("the log never ends outside a segment"), too_old)
     }
@@ -158,10 +170,10 @@ impl SegmentManager {
         report(Report::Minimums(dropped.iter().map(|(key, gone)| (*key, gone.end)).collect()));
 
         if store.segments.span().start < expiry.log_start {
-            store.state().ages.forget_before(expiry.log_start);
+            store.state.lock().ages.forget_before(expiry.log_start);
             checkpointer.checkpoint_from(expiry.log_start)?;
             // The lock waits for the reads in progress, and later reads find the segments gone.
-            let mut extents = store.segments.write();
+            let mut extents = store.segments.extents.write();
             let expired = extents.extract_if(..expiry.log_start, |_, _| true);
             self.spares.extend(expired.map(|(base, end)| base..end));
             drop(extents);

@@ -1,6 +1,6 @@
 //! The files of expired segments, until they are recycled or deleted.
 //!
-//! They keep their names, and take turns at being the spare, oldest first, so that what a crash
+//! The files keep their names, and become the spare in turn, oldest first, so that what a crash
 //! leaves in the log's directory has no gap. Only the spare is ever changed.
 
 use std::collections::VecDeque;

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::store::disk::{Access, Disk};
+use crate::store::files::write_file;
 
 /// The offsets that were committed on a slave, until a master has them.
 pub const OFFSETS_FILE: &str = "replica-offsets";
@@ -27,10 +28,7 @@ pub fn load<T: DeserializeOwned>(disk: &dyn Disk, name: &str) -> io::Result<Opti
 /// Replaces a file in the data directory, durably and as a whole.
 pub fn save(disk: &dyn Disk, name: &str, value: &impl Serialize) -> io::Result<()> {
     let temporary = &format!("{name}.tmp");
-    disk.remove(temporary)?;
-    let file = disk.open(temporary, Access::Write)?;
-    file.write_at(&serde_json::to_vec(value)?, 0)?;
-    file.sync()?;
+    write_file(disk, temporary, |out| out.push(&serde_json::to_vec(value)?).map(drop))?;
     disk.rename(temporary, name)?;
     disk.sync_dir("")
 }

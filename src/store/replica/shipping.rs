@@ -42,7 +42,7 @@ impl Reader {
     /// What follows `from`, which lies before `written`, within one segment.
     pub fn fetch(&self, from: Cursor, written: LogOffset) -> Result<Fetched, ReadError> {
         let (extent, following) = {
-            let extents = self.segments.read();
+            let extents = self.segments.extents.read();
             let extent = segment::containing(&extents, from.frame).ok_or(ReadError::Expired)?;
             let following = extents.get(&extent.end).map(|&end| end - extent.end);
             (extent, following)

@@ -12,8 +12,9 @@ use crate::runtime::buffers::{self, BLOCK};
 use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
 use crate::store::commit_log::segment::{self, Header, LogIdentity};
 use crate::store::commit_log::{Salt, Segment};
-use crate::store::disk::{Access, Disk, File, list_numbered};
+use crate::store::disk::{Access, Disk, File};
 use crate::store::error::ReadError;
+use crate::store::files::list_numbered;
 use crate::store::format::{Position, check_version};
 use crate::store::reader::Reader;
 use crate::store::{deferred, folders, rebuild, reserve};
@@ -72,7 +73,7 @@ impl Snapshot {
         if start < reader.log_start() {
             return Err(ReadError::Expired);
         }
-        let extents = reader.segments.read().clone();
+        let extents = reader.segments.extents.read().clone();
         let mut parts = Vec::from_iter(extents.range(start..=end).map(|(&base, &next)| Part {
             kind: Kind::Segment { base, size: next - base },
             bytes: next.min(end) - (base + BLOCK as u64),

@@ -4,7 +4,6 @@ use std::io;
 use std::ops::Range;
 
 use super::fault::Fault;
-use super::kinds::Meaning;
 use super::layout::Slot;
 use super::stopped::{Progress, Stopped, Watch};
 use super::walk::{Met, Walk};
@@ -40,7 +39,7 @@ type Show<'a> = &'a mut dyn FnMut(LogOffset, Listed) -> io::Result<()>;
 struct Lister<'a> {
     selection: &'a Selection,
     show: Show<'a>,
-    /// For names. It takes no deletion, since the checkpoint may be newer than the record.
+    /// Gives names to ids. Deletions are not applied, since the checkpoint may be newer than they.
     catalog: Catalog,
 }
 
@@ -54,11 +53,8 @@ impl Stopped {
         let first = walk.position.offset;
         let total_bytes = end.min(walk.layout.end()) - first;
         while walk.position.offset < end && walk.step(&mut |met| lister.meet(met))? {
-            watch(Progress {
-                pass: "reading",
-                done_bytes: walk.position.offset - first,
-                total_bytes,
-            });
+            let done_bytes = walk.position.offset - first;
+            watch(Progress { pass: "reading", done_bytes, total_bytes });
         }
         let read = |slot: &&Slot| slot.header.base < end && start < slot.header.end();
         for slot in self.layout.slots.iter().filter(read) {
@@ -75,13 +71,10 @@ impl Lister<'_> {
         match met {
             Met::Record(intact) | Met::Salvaged(intact) => {
                 let at = intact.place.start + envelope::BYTES as u64;
-                match &intact.meaning {
-                    Meaning::Message(_, record) => {
-                        self.offer(at, Some(record.topic()), Listed::Message(record))
-                    }
-                    Meaning::Change(change) => self.change(at, change),
-                    Meaning::Inert => Ok(()),
+                if let Some((_, record)) = &intact.message {
+                    return self.offer(at, Some(record.topic()), Listed::Message(record));
                 }
+                intact.change.map_or(Ok(()), |change| self.change(at, &change))
             }
             Met::Breach(breach) if breach.extent.end > self.selection.log_offsets.start => {
                 let show = |fault| (self.show)(breach.extent.start, Listed::Damage(&fault));

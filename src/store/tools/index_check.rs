@@ -14,8 +14,8 @@ use crate::store::disk::Disk;
 use crate::store::format::Entry;
 
 /// Entries are compared when a queue has this many waiting, or all queues together that many.
-const QUEUE_LOT: usize = 8192;
-const TOTAL_LOT: usize = 2_000_000;
+const QUEUE_BATCH: usize = 8192;
+const TOTAL_BATCH: usize = 2_000_000;
 
 struct Checked {
     topic: Arc<str>,
@@ -58,7 +58,7 @@ impl<'a> IndexCheck<'a> {
             (offsets.start.max(bounds.start).0..offsets.end.min(bounds.end).0).map(QueueOffset)
         {
             let Checked { first, waiting, .. } = &self.queues[&key];
-            if waiting.len() >= QUEUE_LOT || *first + waiting.len() as u64 != offset {
+            if waiting.len() >= QUEUE_BATCH || *first + waiting.len() as u64 != offset {
                 self.compare(key)?;
             }
             self.queues.entry(key).and_modify(|queue| {
@@ -67,7 +67,7 @@ impl<'a> IndexCheck<'a> {
             });
             self.waiting += 1;
         }
-        if self.waiting >= TOTAL_LOT { self.compare_all() } else { Ok(()) }
+        if self.waiting >= TOTAL_BATCH { self.compare_all() } else { Ok(()) }
     }
 
     fn compare_all(&mut self) -> io::Result<()> {

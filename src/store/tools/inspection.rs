@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use super::fault::Fault;
 use super::index_check::IndexCheck;
-use super::kinds::{Intact, Meaning};
 use super::layout::{Layout, Slot};
 use super::mend::{Kept, Mend};
 use super::replay::Replay;
 use super::stopped::{Progress, Stopped, Watch};
-use super::walk::{Met, Walk};
+use super::walk::{Intact, Met, Walk};
 use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 use crate::store::applied::Descriptor;
@@ -30,10 +29,6 @@ pub struct Inspection {
     pub(super) mends: Vec<Mend>,
     pub(super) end: Position,
     pub(super) torn: bool,
-    /// Timers and half messages whose files are damaged.
-    pub(super) lost_deferred: u64,
-    /// Records are missing whose effects no checkpoint has.
-    pub(super) uncertain: bool,
 }
 
 /// The state of an inspection while the walk goes on.
@@ -43,7 +38,6 @@ struct Inspector<'a> {
     mends: Vec<Mend>,
     /// The checkpoint has the effects of all records before this.
     checkpointed: LogOffset,
-    uncertain: bool,
     /// The first frame of an earlier repair that the checkpoint does not cover.
     unsettled: Option<LogOffset>,
 }
@@ -57,14 +51,11 @@ impl Stopped {
         let mut faults = start_faults(&layout, inspector.checkpointed);
         let mut walk = Walk::new(&*disk, &mut layout, start);
         while walk.step(&mut |met| inspector.meet(met))? {
-            watch(Progress {
-                pass: "checking",
-                done_bytes: walk.position.offset - start,
-                total_bytes,
-            });
+            let done_bytes = walk.position.offset - start;
+            watch(Progress { pass: "checking", done_bytes, total_bytes });
         }
         let (end, torn) = (walk.position, walk.torn);
-        if inspector.uncertain {
+        if inspector.replay.is_uncertain {
             inspector.replay.consult_index(&*disk, end.offset)?;
         }
         let index_faults = inspector.close_queues()?;
@@ -78,10 +69,10 @@ impl Stopped {
         }));
         faults.append(&mut layout.faults);
         let deferred_losses = inspector.replay.deferred.salvage(&*disk)?;
-        faults.extend(deferred_losses.iter().map(|(error, count)| {
-            Fault::primary(&error.to_string(), format_args!("({count} held message(s))"))
+        faults.extend(deferred_losses.iter().map(|(damage, count)| {
+            Fault::primary(damage, format_args!("({count} held message(s))"))
         }));
-        let lost_deferred = deferred_losses.iter().map(|(_, count)| count).sum();
+        inspector.replay.lost_deferred = deferred_losses.iter().map(|(_, count)| count).sum();
         faults.extend(index_faults);
         if let Some(checkpoint) = &layout.checkpoint {
             faults.extend(checkpoint.keys.verify(&*disk)?.into_iter().map(Fault::derived));
@@ -91,29 +82,16 @@ impl Stopped {
             faults.push(Fault::derived(format!("{marker} says that the index must be rebuilt")));
         }
         let index_entries = inspector.index.compared;
-        let Inspector { replay, mends, uncertain, .. } = inspector;
-        Ok(Inspection {
-            faults,
-            index_entries,
-            disk,
-            layout,
-            replay,
-            mends,
-            end,
-            torn,
-            uncertain,
-            lost_deferred,
-        })
+        let Inspector { replay, mends, .. } = inspector;
+        Ok(Inspection { faults, index_entries, disk, layout, replay, mends, end, torn })
     }
 }
 
 fn start_faults(layout: &Layout, checkpointed: LogOffset) -> Vec<Fault> {
     let start = layout.start();
     let missing = layout.rightful_start.filter(|&rightful| rightful < start).map(|rightful| {
-        Fault::primary(
-            &segment::path(rightful),
-            format_args!("is missing, up to log offset {start}"),
-        )
+        let problem = format!("is missing, up to log offset {start}");
+        Fault::primary(&segment::path(rightful), problem)
     });
     let unreached = (checkpointed < start).then(|| {
         let problem = format!("has no intact file that reaches the log, which starts at {start}");
@@ -128,11 +106,10 @@ impl<'a> Inspector<'a> {
         let checkpoint = layout.checkpoint.as_ref().unwrap_or(&empty);
         let checkpointed = checkpoint.position.offset;
         Self {
-            replay: Replay::new(checkpoint, layout.rightful_start.is_some()),
+            replay: Replay::new(checkpoint, layout),
             index: IndexCheck::new(disk, checkpoint),
             mends: Vec::new(),
             checkpointed,
-            uncertain: checkpointed < layout.start(),
             unsettled: None,
         }
     }
@@ -142,11 +119,11 @@ impl<'a> Inspector<'a> {
             Met::Record(intact) => return self.record(&intact),
             Met::Mended(at) if at >= self.checkpointed => {
                 self.unsettled.get_or_insert(at);
-                self.uncertain = true;
+                self.replay.is_uncertain = true;
             }
             Met::Mended(_) => {}
             Met::Breach(breach) => {
-                self.uncertain |= breach.extent.end > self.checkpointed;
+                self.replay.is_uncertain |= breach.extent.end > self.checkpointed;
                 self.mends.push(Mend { breach, kept: Vec::new() });
             }
             Met::Remains(queue, offset) => self.replay.count_remains(queue, offset),
@@ -156,10 +133,7 @@ impl<'a> Inspector<'a> {
     }
 
     fn salvaged(&mut self, intact: &Intact) -> io::Result<()> {
-        let message = match intact.meaning {
-            Meaning::Message(message, _) => Some((message.queue, message.queue_offset)),
-            _ => None,
-        };
+        let message = intact.message.as_ref().map(|(it, _)| (it.queue, it.queue_offset));
         if message.is_some_and(|(queue, offset)| self.is_taken(queue, offset)) {
             return Ok(());
         }
@@ -175,21 +149,19 @@ impl<'a> Inspector<'a> {
 
     fn record(&mut self, intact: &Intact) -> io::Result<()> {
         let at = intact.place.start;
-        match &intact.meaning {
-            Meaning::Message(message, record) => return self.message(at, *message, record),
-            Meaning::Change(change) if at >= self.checkpointed => self.replay.apply(at, change),
-            Meaning::Change(_) | Meaning::Inert => {}
+        if let Some(change) = intact.change.as_ref().filter(|_| at >= self.checkpointed) {
+            self.replay.apply(at, change);
         }
-        Ok(())
+        intact.message.as_ref().map_or(Ok(()), |(it, record)| self.message(at, *it, record))
     }
 
     fn message(&mut self, at: LogOffset, message: Descriptor, record: &Record) -> io::Result<()> {
         let Descriptor { queue, queue_offset: offset, entry } = message;
-        if self.uncertain && at >= self.checkpointed {
+        if self.replay.is_uncertain && at >= self.checkpointed {
             self.replay.restore(at, queue, record.topic());
         }
         if !self.mends.is_empty() && self.is_taken(queue, offset) {
-            // This one is in the chain, so those that were salvaged are the leftovers.
+            // This message is in the chain, so the salvaged ones are the leftovers.
             let stands = |kept: &Kept| kept.message.is_none_or(|it| it.0 != queue || it.1 < offset);
             self.mends.iter_mut().for_each(|mend| mend.kept.retain(stands));
         }

@@ -9,7 +9,8 @@ use crate::runtime::buffers::BLOCK;
 use crate::store::checkpoint::{self, Checkpoint};
 use crate::store::commit_log::segment::{self, Header, LogIdentity};
 use crate::store::commit_log::{RawLog, Salt};
-use crate::store::disk::{Access, Disk, list_numbered, numbered};
+use crate::store::disk::{Access, Disk};
+use crate::store::files::{list_numbered, numbered};
 use crate::store::format::check_version;
 
 const BLOCK_BYTES: u64 = BLOCK as u64;
@@ -59,9 +60,9 @@ impl Slot {
 
 pub struct Layout {
     pub log: LogIdentity,
-    /// Consecutive, and at least one.
+    /// Consecutive segments, and at least one.
     pub slots: Vec<Slot>,
-    /// The newest intact one.
+    /// The newest intact checkpoint.
     pub checkpoint: Option<Checkpoint>,
     /// The positions of all intact checkpoints. The log was durable up to each.
     pub marks: Vec<LogOffset>,
@@ -81,7 +82,7 @@ impl Layout {
             Self { log, slots, checkpoint: None, marks, rightful_start: None, faults, debris };
         let fell_back = layout.read_checkpoints(disk)?;
         let start = layout.checkpoint.as_ref().map_or(LogOffset(0), |it| it.log_start);
-        // Segments before that are what an interrupted expiry has left.
+        // Segments before the start are what an interrupted expiry has left.
         let bases = list_numbered(disk, segment::DIRECTORY)?.into_iter().map(LogOffset);
         let found = bases.filter(|&base| base >= start).map(|base| read_slot(disk, base));
         let found = found.collect::<io::Result<Vec<_>>>()?;
@@ -97,7 +98,7 @@ impl Layout {
         Ok(Some(layout))
     }
 
-    /// Tells whether the newest is damaged.
+    /// Reads all checkpoints, and tells whether the newest is damaged.
     fn read_checkpoints(&mut self, disk: &dyn Disk) -> io::Result<bool> {
         let mut fell_back = false;
         for number in list_numbered(disk, checkpoint::DIRECTORY)? {
@@ -146,13 +147,14 @@ impl Layout {
         }
     }
 
-    /// Gives a size to each segment that has lost its header, and a slot to those that are missing.
+    /// Gives a size to each segment that has lost its header, and a slot to each missing one.
     fn arrange(&mut self, found: &[Slot]) -> io::Result<()> {
         for (at, mut slot) in found.iter().copied().enumerate() {
             let (base, next) = (slot.header.base, found.get(at + 1).map(|next| next.header.base));
             if !slot.header_is_intact {
-                let held = slot.file_end().max(self.durable() + BLOCK_BYTES);
-                let size = next.map_or_else(|| self.guess_size(base, held), |next| next - base);
+                let least_end = slot.file_end().max(self.durable() + BLOCK_BYTES);
+                let size =
+                    next.map_or_else(|| self.guess_size(base, least_end), |next| next - base);
                 slot.header = Header { log: self.log, base, size };
             }
             let end = slot.header.end();

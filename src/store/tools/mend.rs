@@ -19,7 +19,7 @@ const STEP_BYTES: u64 = 16 << 20;
 /// An intact record in a breach.
 #[derive(Clone, Debug)]
 pub struct Kept {
-    /// With its envelope.
+    /// The record's place, with its envelope.
     pub place: Range<LogOffset>,
     pub checksum: u32,
     pub message: Option<(QueueKey, QueueOffset)>,
@@ -28,7 +28,7 @@ pub struct Kept {
 #[derive(Clone, Debug)]
 pub struct Mend {
     pub breach: Breach,
-    /// In order.
+    /// The breach's intact records, in order.
     pub kept: Vec<Kept>,
 }
 

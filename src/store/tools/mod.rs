@@ -8,7 +8,6 @@ mod dump;
 mod fault;
 mod index_check;
 mod inspection;
-mod kinds;
 mod layout;
 mod mend;
 mod repair;

@@ -8,15 +8,16 @@ use super::inspection::Inspection;
 use super::layout::Slot;
 use super::stopped::{Progress, Watch};
 use crate::message::LogOffset;
-use crate::store::checkpoint::{self, Checkpoint, Checkpoints};
+use crate::store::checkpoint::{Checkpoint, Checkpoints};
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::segment;
 use crate::store::config::USUAL_RUN_BYTES;
 use crate::store::consume_queue::{self, QueueIndex};
-use crate::store::disk::{Access, Disk, File, list_numbered, numbered};
+use crate::store::disk::{Access, Disk, File};
+use crate::store::files::{list_numbered, numbered};
 use crate::store::format::Position;
 use crate::store::state::State;
-use crate::store::{key_index, rebuild, reserve};
+use crate::store::{folders, rebuild, reserve};
 
 const DIRECTORY: &str = "repairs";
 const COPY_BYTES: u64 = 1 << 20;
@@ -64,14 +65,7 @@ impl Inspection {
         let disk = &*self.disk;
         make_room(disk)?;
         rebuild::arrange(disk)?;
-        for directory in [
-            segment::DIRECTORY,
-            checkpoint::DIRECTORY,
-            consume_queue::DIRECTORY,
-            key_index::DIRECTORY,
-        ] {
-            disk.create_dir(directory)?;
-        }
+        folders::ALL.iter().try_for_each(|folder| disk.create_dir(folder))?;
         self.layout.slots.iter().try_for_each(|slot| self.mend_segment(slot))?;
         disk.sync_dir(segment::DIRECTORY)?;
         disk.sync_dir("")?;
@@ -139,7 +133,7 @@ impl Inspection {
     }
 }
 
-/// The disk may be full. These files hold no data, and the next start makes them again.
+/// The disk may be full. The reserve and the spare hold no data, and the next start makes them.
 fn make_room(disk: &dyn Disk) -> io::Result<()> {
     reserve::remove(disk)?;
     segment::remove_spare(disk)?;

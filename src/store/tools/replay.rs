@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::layout::Layout;
 use crate::message::perm::{READ, WRITE};
 use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId, names};
 use crate::store::applied::Descriptor;
@@ -26,7 +27,7 @@ const MIN_MESSAGE_BYTES: u64 = 100;
 pub struct Tally {
     /// The offset after the last intact message, or where the queue starts if that is known.
     pub next: Option<QueueOffset>,
-    /// The log offset of that message.
+    /// The log offset of the last intact message.
     pub newest: LogOffset,
     /// Every offset below this is known to have been used.
     used: QueueOffset,
@@ -60,13 +61,18 @@ pub struct Replay {
     deleted: FxHashMap<Arc<str>, LogOffset>,
     /// Topics that were made up, or given more queues, to hold their messages.
     pub restored: BTreeSet<TopicId>,
+    /// Timers and half messages whose files are damaged.
+    pub lost_deferred: u64,
+    /// Records are missing whose effects no checkpoint has.
+    pub is_uncertain: bool,
     /// Where a queue starts that the checkpoint does not have, if that is known.
     new_queue_start: Option<QueueOffset>,
 }
 
 impl Replay {
-    /// `starts_known` says that nothing has expired since the checkpoint.
-    pub fn new(checkpoint: &Checkpoint, starts_known: bool) -> Self {
+    pub fn new(checkpoint: &Checkpoint, layout: &Layout) -> Self {
+        // If nothing has expired since the checkpoint, its queues still start where it says.
+        let starts_known = layout.rightful_start.is_some();
         let Checkpoint { catalog, offsets, queues, .. } = checkpoint;
         let tallies = queues.iter().map(|(key, queue)| {
             let Range { start, end } = queue.bounds();
@@ -79,6 +85,8 @@ impl Replay {
             queues: tallies.collect(),
             deleted: FxHashMap::default(),
             restored: BTreeSet::new(),
+            lost_deferred: 0,
+            is_uncertain: checkpoint.position.offset < layout.start(),
             new_queue_start: starts_known.then_some(QueueOffset(0)),
         }
     }
@@ -153,7 +161,7 @@ impl Replay {
     }
 
     /// Counts an intact message, and returns the offsets before it that are lost, with the log
-    /// offset of the message before those.
+    /// offset of the message before the loss.
     pub fn count(&mut self, message: &Descriptor) -> Option<(Range<QueueOffset>, LogOffset)> {
         let tally = self.tally(message.queue)?;
         let in_order = tally.next == Some(message.queue_offset);

@@ -26,10 +26,10 @@ impl Inspection {
         self.replay.queues.values().map(|tally| tally.intact).sum()
     }
 
-    /// How many messages the retained queues lack, those of earlier repairs included.
+    /// How many messages the retained queues lack, earlier repairs' losses included.
     pub fn lost_messages(&self) -> u64 {
         let lost = self.replay.queues.values().flat_map(|tally| &tally.lost);
-        lost.map(|offsets| offsets.end - offsets.start).sum::<u64>() + self.lost_deferred
+        lost.map(|offsets| offsets.end - offsets.start).sum::<u64>() + self.replay.lost_deferred
     }
 
     /// All that a repair cannot bring back.
@@ -46,8 +46,8 @@ impl Inspection {
                 )
             }));
         }
-        if self.lost_deferred > 0 {
-            lines.push(format!("lost: {} delayed or half message(s)", self.lost_deferred));
+        if self.replay.lost_deferred > 0 {
+            lines.push(format!("lost: {} delayed or half message(s)", self.replay.lost_deferred));
         }
         lines.extend(self.replay.restored.iter().map(|id| {
             let topic = self.replay.topic(*id);
@@ -56,7 +56,7 @@ impl Inspection {
                 topic.name, topic.write_queues
             )
         }));
-        if self.uncertain {
+        if self.replay.is_uncertain {
             lines.push(
                 "note: no checkpoint covers all that is gone. A topic, group, offset or held \
                  message may have been among it, and so may last messages of a queue that left no trace"

@@ -4,10 +4,13 @@ use std::io;
 use std::ops::Range;
 
 use super::fault::Fault;
-use super::kinds::Intact;
 use super::layout::{Layout, Slot};
+use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 use crate::runtime::buffers::BLOCK;
+use crate::store::applied::Descriptor;
+use crate::store::catalog::Change;
+use crate::store::commit_log::envelope::{Content, Opened};
 use crate::store::commit_log::frame::{self, HEADER_BYTES, Header};
 use crate::store::commit_log::{RawLog, envelope};
 use crate::store::disk::Disk;
@@ -37,6 +40,29 @@ impl Breach {
         let byte = at - self.slot.header.base;
         let problem = format!("is damaged in {part} of the frame at byte {byte} (log offset {at})");
         (at < self.slot.file_end()).then(|| Fault::primary(&self.slot.path(), problem))
+    }
+}
+
+/// A record that has passed its checksum. A filler is neither a message nor a change.
+pub struct Intact<'a> {
+    /// The record's place, with its envelope.
+    pub place: Range<LogOffset>,
+    pub checksum: u32,
+    pub message: Option<(Descriptor, Record<'a>)>,
+    pub change: Option<Change>,
+}
+
+impl<'a> Intact<'a> {
+    /// Refuses what a start would refuse, since a repair would drop its effects.
+    fn read(at: LogOffset, Opened { content, checksum, length }: Opened<'a>) -> io::Result<Self> {
+        let change = content.change().map_err(|problem| {
+            io::Error::new(io::ErrorKind::Unsupported, format!("the log at offset {at} {problem}"))
+        })?;
+        let message = match content {
+            Content::Message(topic, record) => Some((Descriptor::of(topic, &record), record)),
+            _ => None,
+        };
+        Ok(Self { place: at..at + length as u64, checksum, message, change })
     }
 }
 
@@ -140,12 +166,10 @@ impl<'a> Walk<'a> {
         let (mut from, mut torn) = (at, false);
         while self.durable <= at {
             let Some(header) = self.next_live_header(from..self.layout.end())? else {
+                let litter = self.log.next_glance(at..at + LITTER_BYTES)?;
                 self.torn = torn
                     || frame::is_placed(self.log.read(at, HEADER_BYTES)?, at)
-                    || self
-                        .log
-                        .next_glance(at..at + LITTER_BYTES)?
-                        .is_some_and(|(_, it)| it.message.is_some());
+                    || litter.is_some_and(|(_, it)| it.message.is_some());
                 return Ok(false);
             };
             self.durable = self.durable.max(header.durable);

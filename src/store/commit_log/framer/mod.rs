@@ -37,7 +37,7 @@ pub(super) struct Frame {
     /// header, the records, and zeros.
     pub blocks: BytesMut,
     pub contents: Applied,
-    /// It is one or more of a master's frames, headers and all, and `contents` has their end.
+    /// `blocks` has one or more of a master's frames, headers and all, and `contents` has their end.
     pub is_copy: bool,
 }
 
@@ -52,7 +52,7 @@ impl Frame {
         block_floor(self.header.offset) + self.blocks.len() as u64
     }
 
-    /// How many more bytes it takes.
+    /// How many more bytes the frame takes.
     #[inline]
     fn room(&self) -> usize {
         FULL_BYTES.min(self.blocks.capacity() / BLOCK * BLOCK).saturating_sub(self.blocks.len())
@@ -63,7 +63,7 @@ impl Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bar {
     Messages(&'static str),
-    /// It writes no frame of its own, once those that it has are marked as durable.
+    /// The log writes no frame of its own, once its earlier frames are marked as durable.
     Everything(&'static str),
 }
 
@@ -89,7 +89,7 @@ pub struct Framer {
     pub(super) bar: Option<Bar>,
     /// The next offset of each queue of each live topic.
     queue_ends: FxHashMap<TopicId, Vec<QueueOffset>>,
-    /// The last store time. It follows the wall clock back only over a jump, since a search by
+    /// The last store time, which follows the wall clock back only over a jump, since a search by
     /// time must treat the stretch after each step back by itself.
     clock: Timestamp,
     pool: ChunkPool,
@@ -149,7 +149,7 @@ impl Framer {
         self.open.as_ref()
     }
 
-    /// Opens a frame with no records, if there is room. Its header records what is durable.
+    /// Opens a frame with no records, if there is room, for the durable offset in its header.
     pub(super) fn place_mark(&mut self) {
         self.make_room(0, 0);
     }
@@ -213,7 +213,7 @@ impl Framer {
     }
 
     /// Adds a master's frame, which starts at the [`end`](Self::end), to the next write. With
-    /// `next`, it is the last of its segment.
+    /// `next`, the frame is the last of its segment.
     pub(super) fn place_copy(
         &mut self,
         bytes: &[u8],

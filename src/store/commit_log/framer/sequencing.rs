@@ -64,7 +64,7 @@ impl Framer {
                     let count =
                         batch.appends[at..].iter().take(longest_run).take_while(joins).count();
                     self.place_messages(batch, count, batch.start_of(at + count).1);
-                    // What follows a refusal has been copied in vain, which must not happen to each.
+                    // What follows a refusal has been copied in vain, so the rest go one by one.
                     if batch.outcomes.len() < at + count {
                         longest_run = 1;
                     }
@@ -95,9 +95,9 @@ impl Framer {
     }
 
     /// Places the messages of the next `count` appends, which end at `bytes_end` in the batch, or of
-    /// those up to the first that is refused.
+    /// the appends up to the first that is refused.
     ///
-    /// They are copied in one piece, because the frame's memory is in no cache: a long copy does not
+    /// One copy takes them all, because the frame's memory is in no cache: a long copy does not
     /// fetch the lines that it overwrites, and short ones would each wait for theirs.
     fn place_messages(&mut self, batch: &mut Batch, count: usize, bytes_end: usize) {
         let (first, frame) = (batch.outcomes.len(), self.open.as_mut().expect("room was made"));

@@ -19,10 +19,10 @@ use crate::store::config::FlushMode;
 use crate::store::format::Position;
 
 const MAX_WRITES_IN_FLIGHT: usize = 4;
-/// Two keep the disk busy. A third that is not full would only wait there, and cost one more flush.
+/// Two writes keep the disk busy. A third that is not full would only wait, and cost a flush.
 const MAX_WRITES_BEFORE_FULL: usize = 2;
 /// Under `async`, a sync starts when written data is this old or this large. Writes queue behind
-/// a sync, so one that had much to flush would set the p99.
+/// a sync, so a sync with much to flush would set the p99.
 const SYNC_AFTER: Duration = Duration::from_millis(200);
 const SYNC_AFTER_BYTES: u64 = 1 << 20;
 /// Writing pauses while this much is not durable.

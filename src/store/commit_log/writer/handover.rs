@@ -1,4 +1,4 @@
-//! Durable frames go to the indexer in lots, so that it is not woken for each one.
+//! Gathers durable frames, so that the indexer is not woken for each one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use crate::message::LogOffset;
 use crate::store::applied::{Applied, Unindexed};
 
-/// A lot is due when it is this old or this large. Indexing one takes well under 100 µs, which is
-/// how long it holds up whatever shares the indexer's CPU.
+/// Frames are handed over when they are this old or weigh this much. Indexing them takes well under
+/// 100 µs, which is how long the indexer holds up whatever shares its CPU.
 const MAX_AGE: Duration = Duration::from_millis(10);
 const MAX_BYTES: usize = 64 << 10;
 

@@ -73,7 +73,7 @@ pub struct Writer {
     flights: VecDeque<Flight>,
     /// Under `sync`, what is written is durable too.
     written: LogOffset,
-    /// With no slave to wait for it is `None`, and what is written is committed.
+    /// `None` with no slave to wait for, when all that is written is committed.
     committed: Option<LogOffset>,
     unsynced: VecDeque<Unsynced>,
     syncing: bool,
@@ -146,7 +146,7 @@ impl Writer {
         self.place(now);
     }
 
-    /// Goes on in the next segment as soon as there is one, if it is still in the one at `base`.
+    /// Goes on in the next segment as soon as there is one, unless the log has already left `base`.
     pub fn end_segment(&mut self, base: LogOffset) {
         self.ending = Some(base);
     }
@@ -165,13 +165,13 @@ impl Writer {
         self.committed = None;
     }
 
-    /// Makes this log that of a node that has been promoted.
+    /// Starts writing frames in the term of this node's promotion.
     pub fn begin_term(&mut self, term: u32) {
         self.submitted.term = term;
         self.framer.place_mark();
     }
 
-    /// From the first call on, headers call committed only what these calls do.
+    /// Sets the committed offset for frames' headers. Until the first call they use the written one.
     pub fn commit(&mut self, offset: LogOffset, now: Instant) {
         self.committed = Some(offset);
         // A restart hides the records that no header calls committed, until a slave is back.
@@ -192,7 +192,7 @@ impl Writer {
         self.copier.flaw.as_ref()
     }
 
-    /// Drops the shipments that have not been placed. The next starts where the log settles.
+    /// Drops the shipments that have not been placed. Copying goes on where the log settles.
     pub fn stop_copying(&mut self) {
         self.copier.clear();
     }
@@ -318,7 +318,7 @@ impl Writer {
         Ok(rustix::fs::flock(file, rustix::fs::FlockOperation::Unlock)?)
     }
 
-    /// Whether all that it has been given is durable, and marked so.
+    /// Whether all that the writer has been given is durable, and marked so.
     pub fn is_settled(&self) -> bool {
         self.durable == self.framer.end()
             && self.unplaced.is_empty()
