@@ -5,6 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Runtime;
+
 use super::result::BrokerFacts;
 use crate::client::admin::{Broker, Registered, TopicSettings};
 use crate::client::{Client, Error, ErrorKind};
@@ -15,20 +17,25 @@ use crate::protocol::dialer::Dialer;
 use crate::protocol::{RequestCode, Status};
 use crate::watch::logs::escape;
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const UNKNOWN: &str = "unknown";
 
 pub fn client(name_servers: &str, dialer: Dialer) -> io::Result<Client> {
+    dialer.set_connect_timeout(CONNECT_TIMEOUT);
     let builder = Client::builder(name_servers).timeout(REPLY_TIMEOUT);
     builder.build_with(dialer).map_err(io::Error::other)
+}
+
+pub fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// Runs a client's requests on the calling thread. Their connections close with the runtime, so
 /// nothing stays behind to disturb a measurement. A request that the broker does not know fails
 /// with [`io::ErrorKind::Unsupported`].
 pub fn block_on<T>(requests: impl Future<Output = Result<T, Error>>) -> io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(requests).map_err(|error| {
+    runtime()?.block_on(requests).map_err(|error| {
         let text = escape(&error.to_string());
         match (error.kind(), error.status()) {
             (_, Some(Status::NOT_SUPPORTED)) => io::Error::new(io::ErrorKind::Unsupported, text),

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cluster::runtime;
 use crate::net::tls_session::TlsSession;
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::{Credentials, Signer};
@@ -22,15 +23,21 @@ pub struct Connection {
 impl Connection {
     pub fn new(address: &str, dialer: &Dialer) -> io::Result<Self> {
         let connect = || {
-            let mut socket = TcpStream::connect(address)?;
+            let socket =
+                runtime()?.block_on(async { dialer.connect(address).await?.into_std() })?;
+            socket.set_nonblocking(false)?;
             socket.set_nodelay(true)?;
             socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
-            let mut tls = TlsSession::connect(dialer, address)?;
-            tls.iter_mut().try_for_each(|it| it.shake_hands(&mut socket))?;
-            let (credentials, (signer, sealed)) = (dialer.credentials(), Default::default());
-            io::Result::Ok(Self { socket: socket.into(), credentials, signer, tls, sealed })
+            io::Result::Ok(socket)
         };
-        connect().map_err(|error| io::Error::other(format!("cannot connect to {address}: {error}")))
+        let failed = |what, error| io::Error::other(format!("cannot {what} {address}: {error}"));
+        let mut socket = connect().map_err(|error| failed("connect to", error))?;
+        let mut tls = TlsSession::connect(dialer, address)?;
+        if let Some(tls) = &mut tls {
+            tls.shake_hands(&mut socket).map_err(|error| failed("set up TLS with", error))?;
+        }
+        let (credentials, signer) = (dialer.credentials(), Signer::default());
+        Ok(Self { socket: socket.into(), credentials, signer, tls, sealed: Vec::new() })
     }
 
     /// Turns whole frames into the bytes to send.

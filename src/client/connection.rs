@@ -11,7 +11,6 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use rustc_hash::FxHashMap;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -230,7 +229,7 @@ impl Connection {
     }
 
     async fn connect_and_write(self: &Arc<Self>) -> Result<Infallible, Error> {
-        let stream = TcpStream::connect(&*self.server).await.map_err(|error| {
+        let stream = self.dialer.connect(&self.server).await.map_err(|error| {
             Error::new(ErrorKind::Connection, format_args!("cannot reach {}: {error}", self.server))
         })?;
         stream.set_nodelay(true).map_err(|error| self.lost(error))?;

@@ -1,10 +1,12 @@
-//! How outgoing connections prove who they are, and whom they trust.
+//! How outgoing connections are made, how they prove who they are, and whom they trust.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{fmt, io};
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, lookup_host};
 
 use super::signature::{Credentials, Signer};
 use super::tls;
@@ -17,6 +19,7 @@ pub struct Dialer(Arc<Mutex<Settings>>);
 struct Settings {
     credentials: Option<Arc<Credentials>>,
     tls: Option<Arc<ClientConfig>>,
+    connect_timeout: Option<Duration>,
 }
 
 impl fmt::Debug for Settings {
@@ -29,6 +32,24 @@ impl Dialer {
     /// Each change is one assignment, so a poisoned lock still guards whole settings.
     fn settings(&self) -> MutexGuard<'_, Settings> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_connect_timeout(&self, timeout: Duration) {
+        self.settings().connect_timeout = Some(timeout);
+    }
+
+    /// Tries each IP address of the host in turn, each for as long as the connect timeout allows.
+    pub async fn connect(&self, address: &str) -> io::Result<TcpStream> {
+        let timeout = self.settings().connect_timeout.unwrap_or(Duration::MAX);
+        let mut failure = io::Error::other("could not resolve to any address");
+        for candidate in lookup_host(address).await? {
+            failure = match tokio::time::timeout(timeout, TcpStream::connect(candidate)).await {
+                Ok(Ok(stream)) => return Ok(stream),
+                Ok(Err(error)) => error,
+                Err(_) => io::Error::new(io::ErrorKind::TimedOut, "connection timed out"),
+            };
+        }
+        Err(failure)
     }
 
     pub fn set_tls(&self, config: Arc<ClientConfig>) {

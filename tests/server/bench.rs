@@ -235,6 +235,19 @@ fn a_bench_that_cannot_run_says_why() {
 }
 
 #[test]
+fn a_connect_that_gets_no_answer_is_given_up_in_seconds() {
+    // Linux drops the handshakes that come while a listener's backlog is full.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    rustix::net::listen(&listener, 0).unwrap();
+    let address = listener.local_addr().unwrap();
+    let _in_backlog = TcpStream::connect(address).unwrap();
+    for command in ["bench --namesrv", "latency --broker"] {
+        let outcome = ringmq(&format!("{command} {address}")).expect(1);
+        assert!(outcome.err.contains("connection timed out"), "{}", outcome.err);
+    }
+}
+
+#[test]
 fn the_brokers_histograms_count_each_send_and_pull() {
     let (server, mut client) = Server::with_topic("--flush async", 2);
     client.call_all((0..100).map(|n| send("T", n % 2, "x")));
