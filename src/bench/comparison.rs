@@ -24,9 +24,9 @@ pub struct Threshold {
 }
 
 impl Threshold {
-    fn covers(&self, figure: Figure) -> bool {
-        let is_usual = matches!(figure, Figure::Rate | Figure::P50 | Figure::P99);
-        self.figure.map_or(is_usual, |own| own == figure)
+    fn covers(&self, figure: Option<Figure>) -> bool {
+        let is_usual = matches!(figure, Some(Figure::Rate | Figure::P50 | Figure::P99));
+        self.figure.map_or(is_usual, |own| Some(own) == figure)
     }
 }
 
@@ -77,6 +77,29 @@ impl Pair<'_> {
         paired.collect()
     }
 
+    fn failures(&self, thresholds: &[Threshold]) -> Vec<String> {
+        // A threshold that names the figure wins over the general one.
+        let share = |figure: Option<Figure>| {
+            let covering = thresholds.iter().filter(|it| it.covers(figure));
+            covering.max_by_key(|it| it.figure.is_some()).map(|it| it.share)
+        };
+        let (differences, mut failures) = (self.differences(), Vec::new());
+        if kept_up(self.base) && !kept_up(self.new) {
+            failures.push("sends failed or were left unsent".into());
+        }
+        for (name, figure, _) in figures(self.base) {
+            if share(figure).is_some() && differences.iter().all(|it| it.name != name) {
+                failures.push(format!("the new run lacks {name}"));
+            }
+        }
+        for difference in differences {
+            if share(difference.figure).is_some_and(|share| difference.is_worse_by(share)) {
+                failures.push(format!("{} {}", difference.name, difference.cells()[2]));
+            }
+        }
+        failures
+    }
+
     /// A sentence for each condition that the runs do not share.
     pub fn changed_conditions(&self) -> Vec<String> {
         let both = conditions(self.base).into_iter().zip(conditions(self.new));
@@ -119,37 +142,12 @@ impl<'a> Comparison<'a> {
             failures.push(format!("{}: acknowledged messages were lost", load(run)));
         }
         for pair in &self.pairs {
-            let (title, (base, new)) = (pair.title(), (pair.base, pair.new));
-            if kept_up(base) && !kept_up(new) {
-                failures.push(format!("{title}: sends failed or were left unsent"));
-            }
-            let judged = figures(new);
-            for (name, figure, _) in figures(base) {
-                let is_covered =
-                    figure.is_some_and(|it| thresholds.iter().any(|any| any.covers(it)));
-                if is_covered && judged.iter().all(|(other, ..)| *other != name) {
-                    failures.push(format!("{title}: the new run lacks {name}"));
-                }
-            }
-            for difference in pair.differences() {
-                let Some(figure) = difference.figure else { continue };
-                // A threshold that names the figure wins over the general one.
-                let covering = thresholds.iter().filter(|it| it.covers(figure));
-                if let Some(threshold) = covering.max_by_key(|it| it.figure.is_some())
-                    && difference.is_worse_by(threshold.share)
-                {
-                    failures.push(format!(
-                        "{title}: {} {}",
-                        difference.name,
-                        difference.cells()[2]
-                    ));
-                }
-            }
+            let title = pair.title();
+            failures.extend(pair.failures(thresholds).iter().map(|it| format!("{title}: {it}")));
         }
         let measured = Vec::from_iter(self.pairs.iter().flat_map(|pair| figures(pair.base)));
         for threshold in thresholds {
-            if !measured.iter().any(|(_, figure, _)| figure.is_some_and(|it| threshold.covers(it)))
-            {
+            if !measured.iter().any(|(_, figure, _)| threshold.covers(*figure)) {
                 failures.push("a threshold is on a figure that no pair of runs has".into());
             }
         }
@@ -169,19 +167,13 @@ fn figures(run: &Run) -> Vec<(String, Option<Figure>, f64)> {
     }
     for (side, latency) in [("Ack", &run.ack_us), ("To consumer", &run.end_to_end_us)] {
         let Some(Latency { figures: it, .. }) = latency else { continue };
-        let percentiles = [
-            ("p50", Figure::P50, it.p50),
-            ("p99", Figure::P99, it.p99),
-            ("p99.9", Figure::P999, it.p999),
-        ];
-        all.extend(
-            percentiles
-                .map(|(name, figure, us)| (format!("{side} {name}"), Some(figure), us as f64)),
-        );
+        all.push((format!("{side} p50"), Some(Figure::P50), it.p50 as f64));
+        all.push((format!("{side} p99"), Some(Figure::P99), it.p99 as f64));
+        all.push((format!("{side} p99.9"), Some(Figure::P999), it.p999 as f64));
     }
-    all.extend(
-        run.broker.cpu_us_per_message.map(|us| ("CPU a message".into(), Some(Figure::Cpu), us)),
-    );
+    if let Some(us) = run.broker.cpu_us_per_message {
+        all.push(("CPU a message".into(), Some(Figure::Cpu), us));
+    }
     all.extend(Stage::OF_SEND.iter().filter_map(|stage| {
         let p99 = run.broker.stages_ns.get(stage)?.p99;
         Some((format!("Stage {} p99", stage.name()), None, p99 as f64 / 1000.0))

@@ -1,8 +1,7 @@
 //! The files of a run, in the formats of the standard HdrHistogram tools.
 
-use std::fmt::Write;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::tally::Tally;
@@ -38,11 +37,9 @@ impl Recording {
             ("end-to-end", &self.end_to_end_log, &self.total.end_to_end.0),
         ];
         for (kind, log, total) in kinds.into_iter().filter(|(.., total)| !total.is_empty()) {
-            write_file(format!("{prefix}-{kind}.hlog").as_ref(), &log.text)?;
-            write_file(
-                format!("{prefix}-{kind}.hgrm").as_ref(),
-                percentile_table(total).as_bytes(),
-            )?;
+            let path = |ending| PathBuf::from(format!("{prefix}-{kind}.{ending}"));
+            write_file(&path("hlog"), &log.text)?;
+            write_file(&path("hgrm"), percentile_table(total).as_bytes())?;
         }
         Ok(())
     }
@@ -57,25 +54,20 @@ pub fn cannot_write(path: &Path, error: io::Error) -> io::Error {
 }
 
 fn percentile_table(histogram: &Histogram) -> String {
-    let mut text = format!(
-        "{:>12} {:>14} {:>10} {:>14}\n\n",
-        "Value", "Percentile", "TotalCount", "1/(1-Percentile)"
-    );
+    let mut text = String::from("       Value     Percentile TotalCount 1/(1-Percentile)\n\n");
     let (mut count, unit) = (0, Unit::Microseconds.per_millisecond());
     for step in histogram.iter_quantiles(5) {
         let (value, quantile) =
             (step.value_iterated_to() as f64 / unit, step.quantile_iterated_to());
         count += step.count_since_last_iteration();
-        let inverse = if quantile < 1.0 {
-            format!(" {:14.2}", 1.0 / (1.0 - quantile))
-        } else {
-            String::new()
-        };
-        let _ = writeln!(text, "{value:12.3} {quantile:.12} {count:10}{inverse}");
+        text += &format!("{value:12.3} {quantile:.12} {count:10}");
+        if quantile < 1.0 {
+            text += &format!(" {:14.2}", 1.0 / (1.0 - quantile));
+        }
+        text.push('\n');
     }
     let [mean, deviation, max] =
         [histogram.mean(), histogram.stdev(), histogram.max() as f64].map(|it| it / unit);
-    let _ = writeln!(text, "#[Mean    = {mean:12.3}, StdDeviation   = {deviation:12.3}]");
-    let _ = writeln!(text, "#[Max     = {max:12.3}, Total count    = {count:12}]");
-    text
+    text += &format!("#[Mean    = {mean:12.3}, StdDeviation   = {deviation:12.3}]\n");
+    text + &format!("#[Max     = {max:12.3}, Total count    = {count:12}]\n")
 }

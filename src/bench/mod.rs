@@ -6,12 +6,11 @@ mod producer;
 mod stamp;
 mod tally;
 
-// Sockets, threads and processes.
+// Sockets, threads and the host.
 pub mod cluster;
 mod connection;
 mod fleet;
-mod host;
-mod own_broker;
+pub mod host;
 mod run;
 mod worker;
 
@@ -25,7 +24,5 @@ pub mod sweep;
 mod warnings;
 
 pub use files::{cannot_write, write_file};
-pub use host::resident_bytes;
-pub use own_broker::{OwnBroker, OwnBrokerOptions};
-pub use run::{Bench, Progress};
+pub use run::Bench;
 pub use stamp::BYTES as MIN_BODY_BYTES;

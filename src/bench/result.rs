@@ -141,7 +141,7 @@ pub struct Replay {
 /// About a second of the measured period.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Interval {
-    /// When the interval ended, counted from the end of the warm-up.
+    /// When the interval ended, counted from the end of the warm-up. Not above 0 in the warm-up.
     pub second: f64,
     pub messages_per_second: f64,
     pub consumed_per_second: f64,
@@ -150,6 +150,11 @@ pub struct Interval {
     pub ack_p99_us: Option<u64>,
     pub end_to_end_p99_us: Option<u64>,
     pub ack_max_us: Option<u64>,
+    // Only the live lines show these two.
+    #[serde(skip)]
+    pub replayed_bytes_per_second: f64,
+    #[serde(skip)]
+    pub errors: u64,
 }
 
 /// The generator's machine.

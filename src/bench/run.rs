@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What all the runs of one command share.
-pub struct Bench<'a> {
+pub struct Bench {
     pub label: String,
     pub broker: BrokerFacts,
     /// The broker's process, if it is on this machine.
@@ -38,17 +38,11 @@ pub struct Bench<'a> {
     pub dialer: Dialer,
     /// Set to end the measured period early.
     pub interrupted: Arc<AtomicBool>,
-    pub progress: &'a dyn Fn(&Progress),
+    /// Is shown each second as it ends, in the warm-up too.
+    pub progress: fn(&Interval),
 }
 
-/// The second that has just ended. In the warm-up, `interval.second` is not above 0.
-pub struct Progress<'a> {
-    pub interval: &'a Interval,
-    pub replayed_bytes_per_second: f64,
-    pub errors: u64,
-}
-
-impl Bench<'_> {
+impl Bench {
     pub fn run(&self, settings: &Settings) -> io::Result<(Run, Recording)> {
         let cluster = Cluster::discover(&settings.namesrv, self.dialer.clone())?;
         let topics = topic_names(settings);
@@ -128,7 +122,7 @@ fn topic_names(settings: &Settings) -> Vec<Arc<str>> {
 }
 
 struct Conductor<'a> {
-    bench: &'a Bench<'a>,
+    bench: &'a Bench,
     fleet: &'a Fleet<'a>,
     settings: &'a Settings,
     start: Instant,
@@ -238,14 +232,10 @@ impl Conductor<'_> {
                 ack_p99_us: tally.ack.p99(),
                 end_to_end_p99_us: tally.end_to_end.p99(),
                 ack_max_us: tally.ack.max(),
+                replayed_bytes_per_second: per_second(tally.replayed_bytes),
+                errors: tally.errors,
             };
-            let replayed_bytes_per_second = per_second(tally.replayed_bytes);
-            let errors = tally.errors;
-            (self.bench.progress)(&Progress {
-                interval: &interval,
-                replayed_bytes_per_second,
-                errors,
-            });
+            (self.bench.progress)(&interval);
             if measured {
                 self.run.timeline.push(interval);
                 self.recording.add(now - last, &tally);

@@ -85,7 +85,7 @@ impl GuardFlags {
 }
 
 // The flags for the connections that a command makes.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct ClientFlags {
     /// Sign requests with the access key and secret in this file
     #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_CREDENTIALS",
@@ -109,17 +109,12 @@ pub struct ClientFlags {
 impl ClientFlags {
     pub fn dialer(&self) -> io::Result<Dialer> {
         // Clap does not see that a global flag has what it requires on another level.
-        let identity = match (self.tls_cert.clone(), self.tls_key.clone(), &self.tls_ca) {
-            (None, None, _) => None,
-            (Some(cert), Some(key), Some(_)) => Some(Identity(cert, key)),
-            _ => {
-                return Err(io::Error::other(
-                    "--tls-cert and --tls-key go together, with --tls-ca",
-                ));
-            }
-        };
-        Outgoing { credentials: self.credentials.clone(), ca: self.tls_ca.clone(), identity }
-            .dialer()
+        let Self { credentials, tls_ca: ca, tls_cert, tls_key } = self.clone();
+        if tls_cert.is_some() != tls_key.is_some() || tls_cert.is_some() && ca.is_none() {
+            return Err(io::Error::other("--tls-cert and --tls-key go together, with --tls-ca"));
+        }
+        let identity = tls_cert.zip(tls_key).map(|(cert, key)| Identity(cert, key));
+        Outgoing { credentials, ca, identity }.dialer()
     }
 }
 

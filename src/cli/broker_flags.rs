@@ -55,9 +55,8 @@ fn retention(text: &str) -> Result<Retention, String> {
     if text.trim().eq_ignore_ascii_case("forever") {
         return Ok(Retention(None));
     }
-    let time = values::positive_duration(text);
-    time.map(|time| Retention(Some(time)))
-        .map_err(|problem| format!("{problem}; 'forever' keeps all"))
+    let time = values::positive_duration(text).map_err(|why| format!("{why}; 'forever' keeps all"));
+    Ok(Retention(Some(time?)))
 }
 
 pub const FILE_FLAG: &str = "config";
@@ -212,6 +211,7 @@ impl BrokerFlags {
             Some(cores) => cores.as_slice().to_vec(),
             None => host.choose(allowed.as_slice(), host.node_of_disk(&log_dir)),
         };
+        let scheduled = allowed.without(&host.isolated());
         let mut name_servers = self.namesrv.map_or(Vec::new(), |list| list.0);
         name_servers.extend(own_name_server);
         if name_servers.is_empty() {
@@ -234,12 +234,7 @@ impl BrokerFlags {
             zone: self.zone,
             id: self.id,
             replication: self.replication,
-            placement: place(
-                &cores,
-                self.shards,
-                self.log_thread,
-                allowed.without(&host.isolated()),
-            ),
+            placement: place(&cores, self.shards, self.log_thread, scheduled),
             busy_poll: self.busy_poll,
             store: store::Config {
                 retention: self.retention.0,
@@ -328,23 +323,6 @@ fn no_advertised_address(wildcard: SocketAddr) -> io::Error {
          they should use, such as one of this host's: {}",
         candidates.map(|candidate| candidate.to_string()).collect::<Vec<_>>().join(", ")
     ))
-}
-
-impl clap::ValueEnum for FlushMode {
-    fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Sync, Self::Async]
-    }
-
-    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        let (name, help) = match self {
-            Self::Sync => ("sync", "Once it is durable: it survives power loss"),
-            Self::Async => (
-                "async",
-                "Once the disk has it, to be synced within 500 ms: it survives a killed process",
-            ),
-        };
-        Some(clap::builder::PossibleValue::new(name).help(help))
-    }
 }
 
 #[cfg(test)]

@@ -1,14 +1,14 @@
 //! `ringmq consume`.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::escape::escape_bytes;
 use super::session::{self, Common, Outcome, Session, fail, interruption, note};
+use super::table::{print, print_bytes};
 use super::values::{self, Delimiter, QueueName};
 use super::{shown, times};
 use crate::client::{Consumer, Filter, Received, Start};
@@ -162,15 +162,10 @@ impl ConsumeCommand {
     }
 
     fn print(&self, message: &Received) -> Outcome {
-        let mut out = io::stdout().lock();
-        let bytes = match self.common.json {
-            true => shown::json_line(message).into_bytes(),
-            false if out.is_terminal() => {
-                [escape_bytes(&shown::body(message)?).as_bytes(), &self.delimiter.0].concat()
-            }
-            false => [&shown::body(message)?[..], &self.delimiter.0].concat(),
-        };
-        Ok(out.write_all(&bytes).and_then(|()| out.flush())?)
+        if self.common.json {
+            return Ok(print(&shown::json_line(message))?);
+        }
+        Ok(print_bytes(&[&shown::body(message)?[..], &self.delimiter.0].concat())?)
     }
 }
 

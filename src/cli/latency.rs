@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
@@ -15,13 +15,13 @@ use super::access::ClientFlags;
 use super::broker_flags::DEFAULT_BROKER;
 use super::escape::escape;
 use super::session;
-use super::table::{grouped, nanos_as_micros, print, table};
+use super::table::{PERCENTILES, grouped, listing, nanos_as_micros, print};
 use super::values::{self, NameServers};
 use crate::bench::cannot_write;
 use crate::bench::cluster::{block_on, client};
 use crate::client::admin::{Broker, Registered};
 use crate::message::Timestamp;
-use crate::metrics::{Distribution, IntervalLog, Measurements, Unit};
+use crate::metrics::{IntervalLog, Measurements, Unit};
 
 /// Each thread's name, and its histograms.
 type Threads = Vec<(String, Measurements)>;
@@ -74,23 +74,24 @@ pub struct LatencyCommand {
 impl LatencyCommand {
     pub fn run(self) -> io::Result<()> {
         let broker = self.find_broker()?;
-        let (mut earlier, mut earlier_at) = (block_on(broker.measurements())?, SystemTime::now());
-        let Some(interval) = self.interval.or(self.live.then_some(Duration::from_secs(1))) else {
-            let export = |path| Export::create(path, started_at(&broker)?);
-            return self.show(earlier, earlier_at, &mut self.hlog.clone().map(export).transpose()?);
+        let (mut earlier, first_read_at) = (block_on(broker.measurements())?, SystemTime::now());
+        let interval = self.interval.or(self.live.then_some(Duration::from_secs(1)));
+        let mut export = match &self.hlog {
+            Some(path) if interval.is_some() => Some(Export::create(path, first_read_at)?),
+            Some(path) => Some(Export::create(path, started_at(&broker)?)?),
+            None => None,
         };
-        let mut export =
-            self.hlog.clone().map(|path| Export::create(path, earlier_at)).transpose()?;
+        let Some(interval) = interval else {
+            return self.show(earlier, first_read_at, &mut export);
+        };
         loop {
             std::thread::sleep(interval);
             let mut threads = block_on(broker.measurements())?;
             let before = std::mem::replace(&mut earlier, threads.clone());
-            earlier_at = SystemTime::now();
-            threads
-                .iter_mut()
-                .zip(&before)
-                .for_each(|((_, now), (_, before))| now.subtract(before));
-            self.show(threads, earlier_at, &mut export)?;
+            for ((_, now), (_, before)) in threads.iter_mut().zip(&before) {
+                now.subtract(before);
+            }
+            self.show(threads, SystemTime::now(), &mut export)?;
             if !self.live {
                 return Ok(());
             }
@@ -138,20 +139,14 @@ impl LatencyCommand {
         export: &mut Option<Export>,
     ) -> io::Result<()> {
         let all = Measurements::sum(threads.iter().map(|(_, measurements)| measurements));
-        let shown = threads.into_iter().filter(|_| self.per_core).chain([(ALL.into(), all)]);
-        let shown = Vec::from_iter(shown);
+        let mut shown = if self.per_core { threads } else { Vec::new() };
+        shown.push((ALL.into(), all));
         export.iter_mut().try_for_each(|export| export.add(&shown, until))?;
         if self.json {
-            let object: BTreeMap<_, _> =
-                shown.iter().map(|(name, it)| (name, to_json(it))).collect();
-            return print(&format!("{}\n", json!(object)));
+            let object = Value::from_iter(shown.iter().map(|(name, it)| (name, to_json(it))));
+            return print(&format!("{object}\n"));
         }
-        print(
-            &shown
-                .iter()
-                .map(|(name, measurements)| to_text(name, measurements))
-                .collect::<String>(),
-        )
+        print(&String::from_iter(shown.iter().map(|(name, it)| to_text(name, it))))
     }
 }
 
@@ -172,10 +167,10 @@ struct Export {
 }
 
 impl Export {
-    fn create(path: PathBuf, start: SystemTime) -> io::Result<Self> {
-        let file = File::create(&path).map_err(|error| cannot_write(&path, error))?;
+    fn create(path: &Path, start: SystemTime) -> io::Result<Self> {
+        let file = File::create(path).map_err(|error| cannot_write(path, error))?;
         let log = IntervalLog::new(Unit::Nanoseconds, start);
-        Ok(Self { path, file, log, start, length: Duration::ZERO })
+        Ok(Self { path: path.into(), file, log, start, length: Duration::ZERO })
     }
 
     fn add(&mut self, threads: &Threads, until: SystemTime) -> io::Result<()> {
@@ -214,11 +209,9 @@ fn to_text(thread: &str, measurements: &Measurements) -> String {
         let name = if stage.is_time() { name + ", µs" } else { name };
         [name, grouped(figures.count)].into_iter().chain(figures.percentiles().map(cell)).collect()
     });
-    let mut text = table(&[&[thread, "count"][..], &Distribution::HEADINGS].concat(), rows);
-    let (hits, pulled) = (
-        measurements.cache_hits,
-        measurements.cache_hits.saturating_add(measurements.cache_misses),
-    );
+    let mut text = listing(&[&[thread, ">count"][..], &PERCENTILES].concat(), rows);
+    let hits = measurements.cache_hits;
+    let pulled = hits.saturating_add(measurements.cache_misses);
     if pulled > 0 {
         let share = hits as f64 * 100.0 / pulled as f64;
         text += &format!("cache hits: {share:.1}% of {} messages pulled\n", grouped(pulled));

@@ -1,12 +1,9 @@
 //! `ringmq message`: look-ups.
 
-use std::io::{self, IsTerminal, Write};
-
 use clap::{ArgGroup, Args, Subcommand};
 
-use super::escape::escape_bytes;
 use super::session::{Common, Outcome, fail, note};
-use super::table::facts;
+use super::table::{facts, print, print_bytes};
 use super::{shown, times, values};
 use crate::client::Received;
 use crate::client::admin::Search;
@@ -67,18 +64,15 @@ impl MessageCommand {
             )));
         }
         found.sort_by_key(|it| (it.stored_at(), it.log_offset()));
-        let mut out = io::stdout().lock();
         for (at, message) in found.iter().enumerate() {
             if session.json {
-                out.write_all(shown::json_line(message).as_bytes())?;
-                continue;
+                print(&shown::json_line(message))?;
+            } else {
+                let head = format!("{}{}\n", if at == 0 { "" } else { "\n" }, head(message));
+                print_bytes(&[head.as_bytes(), &shown::body(message)?, b"\n"].concat())?;
             }
-            let body = shown::body(message)?;
-            let body = if out.is_terminal() { escape_bytes(&body).into() } else { body };
-            writeln!(out, "{}{}", if at == 0 { "" } else { "\n" }, head(message))?;
-            out.write_all(&[&body[..], b"\n"].concat())?;
         }
-        Ok(out.flush()?)
+        Ok(())
     }
 }
 

@@ -32,20 +32,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use self::access::AccessCommand;
-use self::bench::BenchCommand;
 use self::broker_flags::{BrokerFlags, ConfigFlag, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
-use self::cluster::ClusterCommand;
-use self::config::ConfigCommand;
-use self::consume::ConsumeCommand;
-use self::doctor::DoctorCommand;
-use self::group::GroupCommand;
-use self::latency::LatencyCommand;
-use self::message::MessageCommand;
-use self::produce::ProduceCommand;
 use self::serve::{ServerFlags, serve};
-use self::store::StoreCommand;
-use self::topic::TopicCommand;
 use crate::watch::logs;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
@@ -100,30 +88,31 @@ enum Command {
         server: ServerFlags,
     },
     /// Check a server's configuration file
-    Config(ConfigCommand),
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
     /// See how well this host suits a broker with these settings. Changes nothing
-    Doctor(DoctorCommand),
+    Doctor(doctor::DoctorCommand),
     /// Send arguments, files or lines of standard input to a topic
-    Produce(ProduceCommand),
+    Produce(produce::ProduceCommand),
     /// Print the messages of a topic
-    Consume(ConsumeCommand),
+    Consume(consume::ConsumeCommand),
     /// Create, list, describe, update or delete topics
-    Topic(TopicCommand),
+    Topic(topic::TopicCommand),
     /// See how far consumer groups are, move them, and deal with their dead letters
-    Group(GroupCommand),
+    Group(group::GroupCommand),
     /// Find messages by id or key
-    Message(MessageCommand),
+    Message(message::MessageCommand),
     /// List the brokers and their replicas, and move masters or traffic between them
-    Cluster(ClusterCommand),
+    Cluster(cluster::ClusterCommand),
     /// Measure the throughput and latency of any RocketMQ broker, or of one of its own
-    Bench(Box<BenchCommand>),
+    Bench(Box<bench::BenchCommand>),
     /// Show where the time goes inside a running broker
-    Latency(LatencyCommand),
+    Latency(latency::LatencyCommand),
     /// Check, print or repair the data directory of a stopped broker
-    Store(StoreCommand),
+    Store(store::StoreCommand),
     /// Convert access rules
     #[command(subcommand)]
-    Access(AccessCommand),
+    Access(access::AccessCommand),
     /// Print the script with which a shell completes these commands
     #[command(after_help = "\
 Examples:

@@ -13,8 +13,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::access::GuardFlags;
 use super::broker_flags::BrokerFlags;
 use super::config::Server;
-use super::log_dir;
 use super::watching::{Phase, WatchFlags};
+use super::{log_dir, session};
 use crate::access::Security;
 use crate::broker::{Broker, Prepared};
 use crate::namesrv;
@@ -53,13 +53,9 @@ pub fn serve(
     host::raise_file_limit();
     host::uring_runtime()?.block_on(async {
         let hangups = signal(SignalKind::hangup())?;
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop_signal = session::stop_signal()?;
         let mut stop = pin!(async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            stop_signal.await;
             notify::stopping();
         });
         let peers = broker.as_ref().map(|flags| flags.peers.clone());
@@ -83,21 +79,18 @@ pub fn serve(
             let routes = namesrv::start(server, limit.clone(), &data_dir, security)?;
             node.routes.get_or_init(|| routes);
         }
-        config.iter().try_for_each(|config| log_dir::link(&config.data_dir, &config.log_dir))?;
-        let broker = match config {
-            Some(config) => tokio::select! {
+        let mut running = None;
+        if let Some(config) = config {
+            log_dir::link(&config.data_dir, &config.log_dir)?;
+            let prepared = tokio::select! {
                 biased;
-                prepared = Prepared::new(config, &node.waiting) => {
-                    Some(Broker::start(prepared?, &limit).await?)
-                }
+                prepared = Prepared::new(config, &node.waiting) => prepared?,
                 () = &mut stop => return Ok(()),
-            },
-            None => None,
-        };
-        let running = broker.map(|(broker, running)| {
+            };
+            let (broker, started) = Broker::start(prepared, &limit).await?;
             node.broker.get_or_init(|| broker);
-            running
-        });
+            running = Some(started);
+        }
         node.phase.set(Phase::Serving);
         if let Some(address) = address {
             tracing::info!("name server listening on {address}");

@@ -165,25 +165,15 @@ pub fn named(name: &QueueName, topic: &str, mut queues: Vec<Queue>) -> Outcome<V
 
 /// A command's failure. The client's errors are kept apart from those of the output, where a
 /// broken pipe counts as success.
-pub struct Failure(io::Error);
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Failure(#[from] io::Error);
 
 pub type Outcome<T = ()> = Result<T, Failure>;
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self(error)
-    }
-}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         fail(explain(&error))
-    }
-}
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -206,15 +196,23 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text));
 }
 
-/// Returns a task that SIGINT and SIGTERM finish. They leave the command time to end by itself.
-pub fn interruption() -> Outcome<JoinHandle<()>> {
+/// Listens for SIGINT and SIGTERM from now on, and completes at the first.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    Ok(tokio::spawn(async move {
+    Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
+    })
+}
+
+/// Returns a task that SIGINT and SIGTERM finish. They leave the command time to end by itself.
+pub fn interruption() -> Outcome<JoinHandle<()>> {
+    let stop = stop_signal()?;
+    Ok(tokio::spawn(async move {
+        stop.await;
         tokio::spawn(async {
             sleep(GRACE).await;
             std::process::exit(1)

@@ -1,9 +1,11 @@
 //! A stored message, for people and for scripts.
 
+use std::io::{self, IsTerminal};
+
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::escape::{self, body_field};
+use super::escape::{self, body_field, escape_bytes};
 use super::session::{Outcome, fail};
 use crate::client::Received;
 use crate::message::Timestamp;
@@ -14,14 +16,16 @@ pub fn original_topic(message: &Received) -> &str {
     message.property("RETRY_TOPIC").filter(|_| is_dead).unwrap_or(message.topic())
 }
 
+/// The body for standard output, escaped if that is a terminal.
 pub fn body(message: &Received) -> Outcome<Bytes> {
-    message.body().map_err(|error| {
+    let body = message.body().map_err(|error| {
         let (queue, offset) = (message.queue(), message.offset());
         fail(format!(
             "cannot inflate the message at offset {offset} of queue {queue}: {error}; --json shows \
              the rest of it, and goes on"
         ))
-    })
+    })?;
+    Ok(if io::stdout().is_terminal() { escape_bytes(&body).into() } else { body })
 }
 
 /// One line, with its end.

@@ -7,37 +7,30 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::escape::escape;
 pub use crate::bench::format::thousands as grouped;
 
-/// The first column is aligned to the left, and the others to the right.
-pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    aligned(headings, rows, |at| at == 0)
-}
-
 /// A heading that starts with `>` marks a column of numbers. Cells may hold a peer's text.
 pub fn listing(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let names: Vec<_> = headings.iter().map(|it| it.trim_start_matches('>')).collect();
-    let rows = rows.into_iter().map(|row| row.iter().map(|cell| escape(cell)).collect());
-    aligned(&names, rows, |at| headings.get(at).is_none_or(|it| !it.starts_with('>')))
+    let names = headings.iter().map(|it| it.trim_start_matches('>'));
+    let rows = rows.into_iter().map(|row| Vec::from_iter(row.iter().map(|cell| escape(cell))));
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(names).add_rows(rows);
+    for (at, (column, heading)) in table.column_iter_mut().zip(headings).enumerate() {
+        column.set_padding((if at == 0 { 0 } else { 2 }, 0));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.lines().map(|line| format!("{}\n", line.trim())).collect()
 }
+
+/// The headings over the figures of `Distribution::percentiles`.
+pub const PERCENTILES: [&str; 7] =
+    [">p50", ">p90", ">p99", ">p99.9", ">p99.99", ">p99.999", ">max"];
 
 /// Names and values, one pair to a line. A pair without a value is left out.
 pub fn facts(pairs: &[(&str, String)]) -> String {
     let shown = || pairs.iter().filter(|(_, value)| !value.is_empty());
     let width = shown().map(|(name, _)| name.len()).max().unwrap_or_default();
     shown().map(|(name, value)| escape(&format!("{name:width$}  {value}")) + "\n").collect()
-}
-
-fn aligned(
-    headings: &[&str],
-    rows: impl IntoIterator<Item = Vec<String>>,
-    is_left: impl Fn(usize) -> bool,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(headings).add_rows(rows);
-    for (at, column) in table.column_iter_mut().enumerate() {
-        let alignment = if is_left(at) { CellAlignment::Left } else { CellAlignment::Right };
-        column.set_padding((if at == 0 { 0 } else { 2 }, 0)).set_cell_alignment(alignment);
-    }
-    table.lines().map(|line| format!("{}\n", line.trim())).collect()
 }
 
 /// With a decimal, where the whole microseconds would say too little.
@@ -52,8 +45,12 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.
 pub fn print(text: &str) -> io::Result<()> {
+    print_bytes(text.as_bytes())
+}
+
+pub fn print_bytes(bytes: &[u8]) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+    out.write_all(bytes).and_then(|()| out.flush())
 }
 
 /// For a command that must neither stop nor count as a success just because its reader has left.

@@ -11,7 +11,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracing::Level;
 
 use super::values;
-use crate::bench::resident_bytes;
+use crate::bench::host::resident_bytes;
 use crate::broker::Broker;
 use crate::message::Timestamp;
 use crate::metrics::{Metric, Page};
@@ -97,12 +97,11 @@ pub struct Node {
 impl Node {
     /// Why the process is not ready.
     async fn problems(&self) -> Vec<String> {
+        let waiting = self.waiting.borrow().clone();
         match (self.phase.get(), self.broker.get()) {
             (Phase::Stopping, _) => vec!["shutting down".into()],
-            (Phase::Starting, _) => vec![self.waiting.borrow().clone()],
-            (_, Some(_)) if !self.waiting.borrow().is_empty() => {
-                vec![self.waiting.borrow().clone()]
-            }
+            (Phase::Starting, _) => vec![waiting],
+            (Phase::Serving, Some(_)) if !waiting.is_empty() => vec![waiting],
             (Phase::Serving, Some(broker)) => broker.health.problems().await,
             (Phase::Serving, None) => Vec::new(),
         }

@@ -18,9 +18,6 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// The headings of [`percentiles`](Self::percentiles).
-    pub const HEADINGS: [&str; 7] = ["p50", "p90", "p99", "p99.9", "p99.99", "p99.999", "max"];
-
     /// `None` if nothing was recorded.
     pub fn of(histogram: &Histogram) -> Option<Self> {
         let at = |quantile| histogram.value_at_quantile(quantile);

@@ -20,9 +20,9 @@ const HEIGHT_PIXELS: f64 = 264.0;
 const TALL_PIXELS: f64 = 350.0;
 const FEW_RUNS: usize = 7;
 
-type Side = fn(&Run) -> Option<&Latency>;
-const ACK: Side = |run| run.ack_us.as_ref();
-const END_TO_END: Side = |run| run.end_to_end_us.as_ref();
+pub type Side = fn(&Run) -> Option<&Latency>;
+pub const ACK: Side = |run| run.ack_us.as_ref();
+pub const END_TO_END: Side = |run| run.end_to_end_us.as_ref();
 
 pub fn percentiles(entries: &[Entry]) -> Markup {
     let lines = |side: Side| {

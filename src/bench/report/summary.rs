@@ -2,38 +2,29 @@
 
 use maud::{Markup, html};
 
+use super::plots::{ACK, END_TO_END, Side};
 use super::roster::{self, Entry};
 use crate::bench::format::{self, ABSENT};
 use crate::bench::result::{Faults, Latency};
 
 const PERCENTILES: [&str; 4] = ["p50", "p99", "p99.9", "max"];
 
-/// The groups of columns that some run has figures for.
-#[derive(Clone, Copy)]
-struct Columns {
-    ack: bool,
-    end_to_end: bool,
-    cpu: bool,
-}
-
+/// Has only the groups of columns that some run has figures for.
 pub fn table(entries: &[Entry]) -> Markup {
-    let runs = || entries.iter().map(|entry| entry.run);
-    let columns = Columns {
-        ack: runs().any(|run| run.ack_us.is_some()),
-        end_to_end: runs().any(|run| run.end_to_end_us.is_some()),
-        cpu: runs().any(|run| run.broker.cpu_us_per_message.is_some()),
-    };
+    let mut sides = vec![("Acknowledgement", ACK), ("End to end", END_TO_END)];
+    sides.retain(|(_, side)| entries.iter().any(|entry| side(entry.run).is_some()));
+    let cpu = entries.iter().any(|entry| entry.run.broker.cpu_us_per_message.is_some());
     html! {
         section.card.summary {
             table {
-                (head(columns))
-                tbody { @for entry in entries { (row(entry, columns)) } }
+                (head(&sides, cpu))
+                tbody { @for entry in entries { (row(entry, &sides, cpu)) } }
             }
         }
     }
 }
 
-fn head(Columns { ack, end_to_end, cpu }: Columns) -> Markup {
+fn head(sides: &[(&str, Side)], cpu: bool) -> Markup {
     html! {
         thead {
             tr {
@@ -41,15 +32,14 @@ fn head(Columns { ack, end_to_end, cpu }: Columns) -> Markup {
                 th.text rowspan="2" { "Mode" }
                 th rowspan="2" { "Size" }
                 th rowspan="2" { "msg/s" }
-                @if ack { th.group colspan="4" { "Acknowledgement" } }
-                @if end_to_end { th.group colspan="4" { "End to end" } }
+                @for (title, _) in sides { th.group colspan="4" { (title) } }
                 @if cpu { th.first rowspan="2" { "CPU" br; "per msg" } }
                 th.first rowspan="2" title="Errors / lost / duplicates / reordered" {
                     "Errors / lost /" br; "dup. / reord."
                 }
             }
             tr {
-                @for _ in 0..usize::from(ack) + usize::from(end_to_end) {
+                @for _ in sides {
                     @for (at, name) in PERCENTILES.iter().enumerate() {
                         th.first[at == 0] { (name) }
                     }
@@ -59,7 +49,7 @@ fn head(Columns { ack, end_to_end, cpu }: Columns) -> Markup {
     }
 }
 
-fn row(entry: &Entry, columns: Columns) -> Markup {
+fn row(entry: &Entry, sides: &[(&str, Side)], cpu: bool) -> Markup {
     let run = entry.run;
     let Faults { errors, lost, duplicates, reordered, .. } = run.faults;
     html! {
@@ -68,9 +58,8 @@ fn row(entry: &Entry, columns: Columns) -> Markup {
             td.text { (roster::mode(run)) @if entry.is_knee { " " span.tag { "knee" } } }
             td { (roster::size(run)) }
             td.rate { (format::grouped(run.messages_per_second)) }
-            @if columns.ack { (latency(run.ack_us.as_ref())) }
-            @if columns.end_to_end { (latency(run.end_to_end_us.as_ref())) }
-            @if columns.cpu {
+            @for (_, side) in sides { (latency(side(run))) }
+            @if cpu {
                 td.first { (run.broker.cpu_us_per_message.map_or(ABSENT.into(), format::micros)) }
             }
             td.first.faults {

@@ -1,18 +1,17 @@
 //! The flags of `ringmq bench`, and the settings that they amount to.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
 
+use super::own_broker::OwnBrokerFlags;
+use crate::bench::MIN_BODY_BYTES;
 use crate::bench::result::Settings;
-use crate::bench::{MIN_BODY_BYTES, OwnBrokerOptions};
 use crate::cli::access::ClientFlags;
 use crate::cli::values::{self, NameServers};
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::cpus::CpuList;
-use crate::store::FlushMode;
 
 const WARMUP: Duration = Duration::from_secs(2);
 const DURATION: Duration = Duration::from_secs(10);
@@ -96,33 +95,8 @@ pub struct BenchFlags {
     #[arg(long, value_name = "LIST", help_heading = "Generator")]
     cores: Option<CpuList>,
 
-    /// Its flush mode
-    #[arg(
-        long,
-        value_name = "MODE",
-        default_value = "sync",
-        conflicts_with = "namesrv",
-        help_heading = "Its own broker"
-    )]
-    flush: FlushMode,
-
-    /// Its CPUs [default: the second half]
-    #[arg(long, value_name = "LIST", conflicts_with = "namesrv", help_heading = "Its own broker")]
-    broker_cores: Option<CpuList>,
-
-    /// How long it spins before it sleeps
-    #[arg(long, value_name = "TIME", default_value = "0s", conflicts_with = "namesrv", help_heading = "Its own broker",
-          value_parser = values::duration)]
-    busy_poll: Duration,
-
-    /// Where its temporary directory goes [default: the usual place, unless that is in memory]
-    #[arg(long, value_name = "DIR", conflicts_with = "namesrv", help_heading = "Its own broker")]
-    data_dir: Option<PathBuf>,
-
-    /// Its log takes this much disk at most, and two segments of 1 GiB
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", conflicts_with = "namesrv", help_heading = "Its own broker",
-          value_parser = values::retention_size)]
-    retention_size: u64,
+    #[command(flatten)]
+    pub own_broker: OwnBrokerFlags,
 
     /// Print the result as JSON, alone on standard output
     #[arg(long, help_heading = "Output")]
@@ -145,20 +119,15 @@ pub struct BenchFlags {
 }
 
 impl BenchFlags {
-    /// `None` if the brokers are somebody else's.
-    pub fn own_broker(&self) -> io::Result<Option<OwnBrokerOptions>> {
+    /// The CPUs of the benchmark's own broker. `None` if the brokers are somebody else's.
+    pub fn broker_cores(&self) -> io::Result<Option<CpuList>> {
         let allowed = CpuList::allowed()?;
         let rest = self.cores.as_ref().and_then(|cores| allowed.without(cores.as_slice()));
-        Ok(self.namesrv.is_none().then(|| OwnBrokerOptions {
-            parent_dir: self.data_dir.clone(),
-            flush: self.flush,
-            busy_poll: self.busy_poll,
-            cores: self.broker_cores.clone().or(rest).unwrap_or(allowed.second_half()),
-            retention_bytes: self.retention_size,
-        }))
+        let cores = self.own_broker.broker_cores.clone().or(rest).unwrap_or(allowed.second_half());
+        Ok(self.namesrv.is_none().then_some(cores))
     }
 
-    pub fn settings(&self, own_broker: Option<&OwnBrokerOptions>) -> io::Result<Settings> {
+    pub fn settings(&self, broker_cores: Option<&CpuList>) -> io::Result<Settings> {
         if self.connections == 0 && (self.replay.is_none() || self.sweep.is_some()) {
             return Err(io::Error::other(
                 "--connections 0 sends nothing, and is only for a --replay",
@@ -170,10 +139,11 @@ impl BenchFlags {
             ));
         }
         let allowed = CpuList::allowed()?;
-        let cores =
-            self.cores.clone().or(own_broker.and_then(|own| allowed.without(own.cores.as_slice())));
-        let cores = cores.map(|cores| cores.as_slice().to_vec());
+        let rest = broker_cores.and_then(|cores| allowed.without(cores.as_slice()));
+        let cores = self.cores.clone().or(rest).map(|cores| cores.as_slice().to_vec());
         let timed = self.messages.is_none() && self.connections > 0;
+        let warmup = self.warmup.or(timed.then_some(WARMUP)).unwrap_or_default();
+        let duration = self.duration.or(timed.then_some(DURATION));
         Ok(Settings {
             namesrv: self.namesrv.as_ref().map(|list| list.0.join(";")).unwrap_or_default(),
             rate: self.rate,
@@ -187,15 +157,8 @@ impl BenchFlags {
             groups: if self.connections == 0 { 0 } else { self.groups.into() },
             threads: self.threads.map_or(cores.as_ref().map_or(1, Vec::len), usize::from),
             cores,
-            warmup_seconds: self
-                .warmup
-                .or(timed.then_some(WARMUP))
-                .unwrap_or_default()
-                .as_secs_f64(),
-            duration_seconds: self
-                .duration
-                .or(timed.then_some(DURATION))
-                .map(|time| time.as_secs_f64()),
+            warmup_seconds: warmup.as_secs_f64(),
+            duration_seconds: duration.map(|time| time.as_secs_f64()),
             messages: self.messages,
             replay: self.replay.clone(),
             replay_bytes_per_second: self.replay_rate,

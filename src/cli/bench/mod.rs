@@ -1,6 +1,7 @@
 //! `ringmq bench`.
 
 mod flags;
+mod own_broker;
 mod saved;
 mod text;
 
@@ -11,12 +12,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use self::flags::BenchFlags;
+use self::own_broker::OwnBroker;
 use self::saved::Saved;
 use super::table::{grouped, print};
 use crate::bench::result::{Results, Run, Settings, Sweep};
-use crate::bench::{Bench, OwnBroker, sweep, write_file};
+use crate::bench::{Bench, sweep, write_file};
 use crate::protocol::dialer::Dialer;
 
 #[derive(Debug, Args)]
@@ -47,33 +50,33 @@ impl BenchCommand {
 
 fn bench(flags: &BenchFlags) -> io::Result<()> {
     crate::runtime::host::raise_file_limit();
-    let options = flags.own_broker()?;
-    let mut settings = flags.settings(options.as_ref())?;
+    let broker_cores = flags.broker_cores()?;
+    let mut settings = flags.settings(broker_cores.as_ref())?;
     let json_path = flags.output.as_ref().map(|prefix| PathBuf::from(format!("{prefix}.json")));
     // A mistyped path should not cost a whole run.
     json_path.as_deref().map_or(Ok(()), check_directory)?;
     // The benchmark's own broker needs neither credentials nor TLS.
-    let dialer = if options.is_some() { Dialer::default() } else { flags.security.dialer()? };
+    let dialer =
+        if broker_cores.is_some() { Dialer::default() } else { flags.security.dialer()? };
     let interrupted = interruption()?;
-    let own = options.as_ref().map(OwnBroker::start).transpose()?;
+    let own = broker_cores.map(|cores| OwnBroker::start(&flags.own_broker, cores)).transpose()?;
+    let mut label = settings.namesrv.clone();
     if let Some(own) = &own {
         settings.namesrv.clone_from(&own.name_server);
+        label = format!("RingMQ --flush {}", flags.own_broker.flush);
     }
-    let label =
-        options.map_or(settings.namesrv.clone(), |own| format!("RingMQ --flush {}", own.flush));
     let bench = Bench {
         label: flags.label.clone().unwrap_or(label),
         broker: own.as_ref().map(|own| own.facts.clone()).unwrap_or_default(),
         broker_pid: own.as_ref().map(OwnBroker::pid).or(flags.broker_pid),
         dialer,
         interrupted,
-        progress: &|progress| eprintln!("{}", text::live_line(progress)),
+        progress: |interval| eprintln!("{}", text::live_line(interval)),
     };
+    let prefix = flags.output.as_deref();
     let results = match &flags.sweep {
-        None => Results::Run(run_once(&bench, &settings, flags.output.clone())?.into()),
-        Some(rates) => {
-            Results::Sweep(run_sweep(&bench, &settings, rates, flags.output.as_deref())?)
-        }
+        None => Results::Run(run_once(&bench, &settings, prefix)?.into()),
+        Some(rates) => Results::Sweep(run_sweep(&bench, &settings, rates, prefix)?),
     };
 
     let json = serde_json::to_string_pretty(&results)? + "\n";
@@ -88,31 +91,24 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
 }
 
 fn check_directory(file: &Path) -> io::Result<()> {
-    match file.parent().filter(|parent| !parent.as_os_str().is_empty() && !parent.is_dir()) {
-        Some(parent) => {
-            Err(io::Error::other(format!("--output: there is no directory {}", parent.display())))
-        }
-        None => Ok(()),
-    }
+    let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let Some(missing) = parent.filter(|parent| !parent.is_dir()) else { return Ok(()) };
+    Err(io::Error::other(format!("--output: there is no directory {}", missing.display())))
 }
 
 /// The first signal ends the run in good order, and the second at once.
 fn interruption() -> io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(
-            signal,
-            128 + signal,
-            interrupted.clone(),
-        )?;
-        signal_hook::flag::register(signal, interrupted.clone())?;
+        flag::register_conditional_shutdown(signal, 128 + signal, interrupted.clone())?;
+        flag::register(signal, interrupted.clone())?;
     }
     Ok(interrupted)
 }
 
-fn run_once(bench: &Bench, settings: &Settings, prefix: Option<String>) -> io::Result<Run> {
+fn run_once(bench: &Bench, settings: &Settings, prefix: Option<&str>) -> io::Result<Run> {
     let (run, recording) = bench.run(settings)?;
-    prefix.map_or(Ok(()), |prefix| recording.write(&prefix))?;
+    prefix.map_or(Ok(()), |prefix| recording.write(prefix))?;
     run.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(run)
 }
@@ -127,11 +123,8 @@ fn run_sweep(
     let run_at = |rate: Option<u64>| {
         let name = rate.map_or("peak".into(), |rate| rate.to_string());
         eprintln!("rate: {name}");
-        run_once(
-            bench,
-            &Settings { rate, ..settings.clone() },
-            prefix.map(|it| format!("{it}-{name}")),
-        )
+        let prefix = prefix.map(|it| format!("{it}-{name}"));
+        run_once(bench, &Settings { rate, ..settings.clone() }, prefix.as_deref())
     };
     let (mut runs, mut rates) = (Vec::new(), rates.to_vec());
     if rates.is_empty() {
@@ -152,10 +145,8 @@ fn run_sweep(
 
 fn verdict(run: &Run) -> io::Result<()> {
     if run.faults.lost > 0 {
-        return Err(io::Error::other(format!(
-            "{} acknowledged messages were lost",
-            grouped(run.faults.lost)
-        )));
+        let lost = grouped(run.faults.lost);
+        return Err(io::Error::other(format!("{lost} acknowledged messages were lost")));
     }
     if run.messages == 0 && run.settings.connections > 0 {
         return Err(io::Error::other("no message was acknowledged in the measured period"));

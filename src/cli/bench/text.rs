@@ -2,10 +2,9 @@
 
 use bytesize::ByteSize;
 
-use crate::bench::Progress;
-use crate::bench::result::{Faults, Latency, Results, Run, Sweep};
+use crate::bench::result::{Faults, Interval, Latency, Results, Run, Sweep};
 use crate::cli::escape::escape;
-use crate::cli::table::{grouped, nanos_as_micros, table};
+use crate::cli::table::{PERCENTILES, grouped, listing, nanos_as_micros};
 use crate::metrics::{Distribution, Stage};
 
 fn rate(per_second: f64) -> String {
@@ -16,24 +15,21 @@ fn micros(value: Option<u64>) -> String {
     value.map_or("-".into(), grouped)
 }
 
-pub fn live_line(&Progress { interval, replayed_bytes_per_second, errors }: &Progress) -> String {
+pub fn live_line(interval: &Interval) -> String {
     let time =
         if interval.second > 0.0 { format!("{} s", interval.second) } else { "warm-up".into() };
     let (sent, p99) = (rate(interval.messages_per_second), micros(interval.ack_p99_us));
     let mut line = format!("{time:>7}  sent {sent:>9}/s  p99 {p99:>6} µs");
     if interval.end_to_end_p99_us.is_some() || interval.lag > 0 {
-        let (consumed, p99) =
-            (rate(interval.consumed_per_second), micros(interval.end_to_end_p99_us));
-        line += &format!(
-            "  consumed {consumed:>9}/s  p99 {p99:>6} µs  lag {:>5}",
-            grouped(interval.lag)
-        );
+        let consumed = rate(interval.consumed_per_second);
+        let (p99, lag) = (micros(interval.end_to_end_p99_us), grouped(interval.lag));
+        line += &format!("  consumed {consumed:>9}/s  p99 {p99:>6} µs  lag {lag:>5}");
     }
-    if replayed_bytes_per_second > 0.0 {
-        line += &format!("  replayed {}/s", ByteSize(replayed_bytes_per_second as u64));
+    if interval.replayed_bytes_per_second > 0.0 {
+        line += &format!("  replayed {}/s", ByteSize(interval.replayed_bytes_per_second as u64));
     }
-    if errors > 0 {
-        line += &format!("  errors {}", grouped(errors));
+    if interval.errors > 0 {
+        line += &format!("  errors {}", grouped(interval.errors));
     }
     line
 }
@@ -115,12 +111,20 @@ fn latencies(run: &Run) -> String {
         let cells = run.broker.stages_ns.get(&stage)?.percentiles().map(nanos_as_micros);
         Some([format!("Stage {}", stage.name())].into_iter().chain(cells).collect())
     });
-    table(&[&["Latency, µs"][..], &Distribution::HEADINGS].concat(), rows.chain(stages))
+    listing(&[&["Latency, µs"][..], &PERCENTILES].concat(), rows.chain(stages))
 }
 
 fn sweep_table(sweep: &Sweep) -> String {
-    let headings =
-        ["Offered", "Acknowledged", "p50 µs", "p99", "p99.9", "To consumer p99", "Errors", "Lost"];
+    let headings = [
+        "Offered",
+        ">Acknowledged",
+        ">p50 µs",
+        ">p99",
+        ">p99.9",
+        ">To consumer p99",
+        ">Errors",
+        ">Lost",
+    ];
     let rows = sweep.runs.iter().map(|run| {
         let ack = |pick: fn(&Distribution) -> u64| micros(figures(&run.ack_us).map(pick));
         vec![
@@ -142,9 +146,6 @@ fn sweep_table(sweep: &Sweep) -> String {
         None if !sweep.knee_reached => "The knee was not reached: no rate was offered.".into(),
         None => "The broker kept up with none of these rates.".into(),
     };
-    format!(
-        "\n{}\n{}\n{knee}\n",
-        sweep.runs.first().map(conditions).unwrap_or_default(),
-        table(&headings, rows)
-    )
+    let conditions = sweep.runs.first().map(conditions).unwrap_or_default();
+    format!("\n{conditions}\n{}\n{knee}\n", listing(&headings, rows))
 }

@@ -1,11 +1,11 @@
 //! `ringmq config check`: what a server would make of a file.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Subcommand};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::{Key, Server, Setting, Settings, Source, skim};
 use crate::cli::Cli;
@@ -15,14 +15,8 @@ use crate::cli::escape::{escape, json_line};
 use crate::cli::table::{listing, print};
 use crate::store::foreign;
 
-#[derive(Debug, Args)]
-pub struct ConfigCommand {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(Debug, Subcommand)]
-enum Action {
+pub enum ConfigCommand {
     /// Check a file, and print the settings in force with where each comes from
     #[command(after_help = "\
 Examples:
@@ -33,7 +27,7 @@ Examples:
 }
 
 #[derive(Debug, Args)]
-struct Check {
+pub struct Check {
     /// A TOML file, or Apache's broker.conf
     file: PathBuf,
 
@@ -52,14 +46,39 @@ struct Check {
 
 impl ConfigCommand {
     pub fn run(self) -> io::Result<()> {
-        let Action::Check(check) = self.action;
+        let Self::Check(check) = self;
         let settings = check.settings().map_err(|problem| io::Error::other(escape(&problem)))?;
-        let in_force = Key::all(check.server.name()).into_iter().map(|key| {
-            let default = Setting { values: key.defaults(), source: Source::Default };
-            (key.name().to_owned(), settings.given.get(key.name()).cloned().unwrap_or(default))
-        });
-        let in_force = in_force.collect();
-        print(&if check.json { as_json(in_force, &settings) } else { as_text(in_force, &settings) })
+        let (mut entries, mut rows) = (Map::new(), Vec::new());
+        for key in Key::all(check.server.name()) {
+            // There is no value where the server decides at its start, or goes without.
+            let (value, source) = match settings.given.get(key.name()) {
+                Some(Setting { value, source }) => (Some(&**value), source),
+                None => (key.default_value(), &Source::Default),
+            };
+            let value = value.map(OsStr::to_string_lossy);
+            let mut entry = json!(source);
+            entry["value"] = json!(value);
+            entries.insert(key.name().into(), entry);
+            rows.push(vec![
+                key.name().into(),
+                source.to_string(),
+                value.unwrap_or("-".into()).into(),
+            ]);
+        }
+        let Settings { ignored, notes, .. } = settings;
+        if check.json {
+            return print(&json_line(
+                &json!({ "settings": entries, "ignored": ignored, "notes": notes }),
+            ));
+        }
+        let mut parts = vec![listing(&["SETTING", "FROM", "VALUE"], rows)];
+        if !ignored.is_empty() {
+            let rows =
+                ignored.into_iter().map(|it| vec![it.key, it.line.to_string(), it.reason.into()]);
+            parts.push(listing(&["IGNORED", ">LINE", "WHY"], rows));
+        }
+        parts.extend(notes.iter().map(|note| format!("note: {note}\n")));
+        print(&parts.join("\n"))
     }
 }
 
@@ -89,42 +108,4 @@ impl Check {
         }
         flags.get_one::<PathBuf>("data_dir").map_or(Ok(()), |dir| foreign::refuse(dir))
     }
-}
-
-/// `None` where the server decides at its start, or goes without.
-fn shown(setting: &Setting) -> Option<String> {
-    let values = Vec::from_iter(setting.values.iter().map(|value| value.to_string_lossy()));
-    (!values.is_empty()).then(|| values.join(","))
-}
-
-fn as_json(in_force: Vec<(String, Setting)>, settings: &Settings) -> String {
-    let entries = in_force.into_iter().map(|(name, setting)| {
-        let value = shown(&setting);
-        let entry = match setting.source {
-            Source::Flag => json!({ "value": value, "source": "flag" }),
-            Source::Variable(key) => json!({ "value": value, "source": "environment", "key": key }),
-            Source::File { key, line } => {
-                json!({ "value": value, "source": "file", "key": key, "line": line })
-            }
-            Source::Default => json!({ "value": value, "source": "default" }),
-        };
-        (name, entry)
-    });
-    let entries: Map<String, Value> = entries.collect();
-    let all = json!({ "settings": entries, "ignored": settings.ignored, "notes": settings.notes });
-    json_line(&all)
-}
-
-fn as_text(in_force: Vec<(String, Setting)>, settings: &Settings) -> String {
-    let rows = in_force.into_iter().map(|(name, setting)| {
-        vec![name, setting.source.to_string(), shown(&setting).unwrap_or("-".into())]
-    });
-    let mut parts = vec![listing(&["SETTING", "FROM", "VALUE"], rows)];
-    if !settings.ignored.is_empty() {
-        let rows = settings.ignored.iter();
-        let rows = rows.map(|it| vec![it.key.clone(), it.line.to_string(), it.reason.into()]);
-        parts.push(listing(&["IGNORED", ">LINE", "WHY"], rows));
-    }
-    parts.extend(settings.notes.iter().map(|note| format!("note: {note}\n")));
-    parts.join("\n")
 }

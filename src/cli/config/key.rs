@@ -3,9 +3,9 @@
 use std::error::Error;
 use std::ffi::{OsStr, OsString};
 
-use clap::{Arg, ArgAction, Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 
-use super::{FILE_FLAG, Setting};
+use super::FILE_FLAG;
 use crate::cli::Cli;
 
 pub struct Key(Arg);
@@ -34,12 +34,8 @@ impl Key {
         format!("RINGMQ_{}", self.name().to_uppercase().replace('-', "_"))
     }
 
-    pub fn defaults(&self) -> Vec<OsString> {
-        self.0.get_default_values().iter().map(OsString::from).collect()
-    }
-
-    pub fn may_be_repeated(&self) -> bool {
-        matches!(self.0.get_action(), ArgAction::Append)
+    pub fn default_value(&self) -> Option<&OsStr> {
+        self.0.get_default_values().first().map(AsRef::as_ref)
     }
 
     /// What the help calls the flag's value, such as `DIR`.
@@ -52,22 +48,18 @@ impl Key {
         ["LIST", "ADDRS", "TIMES"].contains(&self.value_name())
     }
 
-    /// The command-line argument that gives this value. A switch that is off takes nothing.
-    pub fn argument(&self, value: &OsStr) -> Option<OsString> {
-        let mut argument = OsString::from(format!("--{}", self.name()));
-        if !self.0.get_action().takes_values() {
-            return (value == "true").then_some(argument);
-        }
-        argument.extend([OsStr::new("="), value]);
-        Some(argument)
+    /// The command-line argument that gives this value. Each of a server's flags takes one value.
+    pub fn argument(&self, value: &OsStr) -> OsString {
+        OsString::from_iter([format!("--{}=", self.name()).as_ref(), value])
     }
 
-    pub fn check(&self, setting: &Setting) -> Result<(), String> {
-        let checked = setting.values.iter().try_for_each(|value| self.check_value(value));
-        checked.map_err(|problem| format!("{}: {problem}", setting.source))
+    /// As [`check`](Self::check), for a value that no shell has seen.
+    pub fn check_in_file(&self, value: &OsStr) -> Result<(), String> {
+        check_is_legible(&value.to_string_lossy())?;
+        self.check(value)
     }
 
-    pub fn check_value(&self, value: &OsStr) -> Result<(), String> {
+    pub fn check(&self, value: &OsStr) -> Result<(), String> {
         let parser = self.0.get_value_parser();
         let alone = Arg::new("value").long("value").value_parser(parser.clone());
         let command = Command::new("check").no_binary_name(true).arg(alone);
@@ -87,7 +79,7 @@ impl Key {
 }
 
 /// Refuses what is surely a slip. A path takes any text, and would name a directory nobody meant.
-pub fn check_is_legible(value: &str) -> Result<(), String> {
+fn check_is_legible(value: &str) -> Result<(), String> {
     let problem = if value.contains(char::REPLACEMENT_CHARACTER) {
         "its value is in another encoding; save the file as UTF-8"
     } else if value.contains(|it: char| it.is_control() && !it.is_ascii_whitespace()) {
@@ -102,4 +94,18 @@ pub fn check_is_legible(value: &str) -> Result<(), String> {
         return Ok(());
     };
     Err(problem.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ArgAction;
+
+    use super::*;
+
+    #[test]
+    fn each_flag_of_a_server_takes_one_value() {
+        for key in ["broker", "namesrv", "standalone"].into_iter().flat_map(Key::all) {
+            assert!(matches!(key.0.get_action(), ArgAction::Set), "--{}", key.name());
+        }
+    }
 }

@@ -18,6 +18,7 @@ use std::{env, fmt};
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use serde::Serialize;
 
 pub use self::check::ConfigCommand;
 use self::key::Key;
@@ -46,10 +47,11 @@ impl Server {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "source", rename_all = "lowercase")]
 enum Source {
     Flag,
-    Variable(String),
+    Environment { key: String },
     File { key: String, line: usize },
     Default,
 }
@@ -58,7 +60,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Flag => write!(f, "flag"),
-            Self::Variable(name) => write!(f, "variable {name}"),
+            Self::Environment { key } => write!(f, "variable {key}"),
             Self::File { key, line } => write!(f, "line {line}: {key}"),
             Self::Default => write!(f, "default"),
         }
@@ -67,19 +69,12 @@ impl fmt::Display for Source {
 
 #[derive(Clone, Debug)]
 struct Setting {
-    /// More than one only for a flag that may be repeated.
-    values: Vec<OsString>,
+    value: OsString,
     source: Source,
 }
 
-impl Setting {
-    fn new(value: impl Into<OsString>, source: Source) -> Self {
-        Self { values: vec![value.into()], source }
-    }
-}
-
 /// A key of Apache's that has no effect here. The value is not kept, as it may be a secret.
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, Serialize)]
 struct Ignored {
     key: String,
     line: usize,
@@ -144,11 +139,8 @@ impl Settings {
             toml_file::parse(&text, server, keys)?
         };
         for key in keys {
-            if let Some(setting) = settings.given.get(key.name()) {
-                let mut values = setting.values.iter().map(|value| value.to_string_lossy());
-                let legible = values.try_for_each(|value| key::check_is_legible(&value));
-                legible.map_err(|problem| format!("{}: {problem}", setting.source))?;
-                key.check(setting)?;
+            if let Some(Setting { value, source }) = settings.given.get(key.name()) {
+                key.check_in_file(value).map_err(|problem| format!("{source}: {problem}"))?;
             }
         }
         Ok(settings)
@@ -160,7 +152,7 @@ impl Settings {
         for key in Key::all(subcommand) {
             let setting = self.given.get(key.name());
             if let Some(setting) = setting.filter(|it| !matches!(it.source, Source::Flag)) {
-                arguments.extend(setting.values.iter().filter_map(|value| key.argument(value)));
+                arguments.push(key.argument(&setting.value));
             }
         }
         arguments
@@ -177,14 +169,19 @@ impl Settings {
     }
 }
 
+/// A character with its code point, since the character may be invisible or look like another.
+fn spelled(sign: char) -> String {
+    format!("{sign:?} (U+{:04X})", sign as u32)
+}
+
 fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
 fn from_flag(key: &Key, flags: &ArgMatches) -> Option<Setting> {
-    let values = flags.try_get_raw(key.id()).ok()??.map(OsString::from).collect();
+    let value = flags.try_get_raw(key.id()).ok()??.next().unwrap_or_default().into();
     let is_given = flags.value_source(key.id()) == Some(ValueSource::CommandLine);
-    is_given.then_some(Setting { values, source: Source::Flag })
+    is_given.then_some(Setting { value, source: Source::Flag })
 }
 
 /// Only the variables of known keys are read, since others with the same prefix are not ours.
@@ -193,7 +190,8 @@ fn from_environment(
     server: Server,
     in_file: Option<Setting>,
 ) -> Result<Option<Setting>, String> {
-    let read = |name: String| Some(Setting::new(variable(&name)?, Source::Variable(name)));
+    let read =
+        |key: String| Some(Setting { value: variable(&key)?, source: Source::Environment { key } });
     let mut setting = read(key.variable());
     // As with Apache's broker, a file counts before Apache's variables. A standalone server is for
     // trying things out, and must not join the cluster that the shell's tools happen to point at.
@@ -201,11 +199,13 @@ fn from_environment(
         setting = match key.name() {
             "namesrv" => read("NAMESRV_ADDR".into()),
             "zone" => read("ROCKETMQ_ZONE".into())
-                .filter(|zone| !zone.values[0].to_string_lossy().trim().is_empty()),
+                .filter(|zone| !zone.value.to_string_lossy().trim().is_empty()),
             _ => None,
         };
     }
-    setting.iter().try_for_each(|setting| key.check(setting))?;
+    if let Some(Setting { value, source }) = &setting {
+        key.check(value).map_err(|problem| format!("{source}: {problem}"))?;
+    }
     Ok(setting.or(in_file))
 }
 

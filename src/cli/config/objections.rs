@@ -8,7 +8,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::{Key, Server, Setting, Settings, Source};
+use super::{Key, Server, Setting, Settings, Source, spelled};
 use crate::cli::broker_flags::DEFAULT_DATA_DIR;
 use crate::cli::{log_dir, values};
 use crate::runtime::topology::nearest_existing;
@@ -27,19 +27,17 @@ impl Settings {
         let given = &self.given;
         self.objections.retain(|it| it.unless.is_none_or(|name| !given.contains_key(name)));
         for key in keys {
-            let Some(Setting { values, source }) = given.get(key.name()) else { continue };
+            let Some(Setting { value, source }) = given.get(key.name()) else { continue };
             let check = match key.value_name() {
                 "DIR" => check_directory,
                 "ADDRS" => check_addresses,
                 _ => continue,
             };
-            let problems = values.iter().filter_map(|it| check(&it.to_string_lossy()).err());
-            self.objections.extend(problems.map(|problem| {
-                let source = source.clone();
-                let flag = format!("--{}: ", key.name());
-                let problem = if let Source::Flag = source { flag + &problem } else { problem };
-                Objection { source, problem, unless: None }
-            }));
+            let Err(mut problem) = check(&value.to_string_lossy()) else { continue };
+            if let Source::Flag = source {
+                problem = format!("--{}: {problem}", key.name());
+            }
+            self.objections.push(Objection { source: source.clone(), problem, unless: None });
         }
     }
 
@@ -58,7 +56,7 @@ impl Settings {
     }
 
     pub(super) fn is_first_start(&self, server: Server) -> bool {
-        let given = self.given.get("data-dir").and_then(|it| it.values.first());
+        let given = self.given.get("data-dir").map(|it| &it.value);
         let data_dir = given.map_or(Path::new(DEFAULT_DATA_DIR), Path::new);
         server != Server::Namesrv && !log_dir::has_store(data_dir)
     }
@@ -73,12 +71,10 @@ fn check_directory(whole: &str) -> Result<(), String> {
         part.starts_with('$') || part.len() > 2 && part.starts_with('%') && part.ends_with('%')
     };
     let is_later_word = |is: fn(&str) -> bool| path.split_whitespace().skip(1).any(is);
+    let starts_name = |text: &str| text.starts_with(|it: char| it.is_alphabetic() || it == '{');
     let cause = if path.split(['/', '\\', '-', '_', '.']).any(is_variable)
-        || path.contains(['`'])
-        || path
-            .split('$')
-            .skip(1)
-            .any(|it| it.starts_with(|it: char| it.is_alphabetic() || it == '{'))
+        || path.contains('`')
+        || path.split('$').skip(1).any(starts_name)
         || path.contains("{{")
     {
         "variables are not expanded here; write the path out"
@@ -112,27 +108,19 @@ const QUOTES: [char; 6] = ['"', '\'', '“', '”', '‘', '’'];
 fn check_addresses(list: &str) -> Result<(), String> {
     for address in values::name_servers(list)?.0 {
         let (host, port) = address.rsplit_once(':').unwrap_or_default();
-        let is_ip = host
-            .trim_matches(['[', ']'])
-            .split('%')
-            .next()
-            .is_some_and(|it| it.parse::<IpAddr>().is_ok());
+        let unscoped = host.trim_matches(['[', ']']).split('%').next().unwrap_or_default();
         let odd = host.chars().find(|it| !it.is_ascii_alphanumeric() && !"._-".contains(*it));
         let cause = match odd {
             _ if port.parse() == Ok(0_u16) => "no server listens on port 0".into(),
-            _ if is_ip => continue,
+            _ if unscoped.parse::<IpAddr>().is_ok() => continue,
             _ if host.contains("://") => "write host:port, with no scheme".into(),
             _ if host.contains('$') => "variables are not expanded here; write it out".into(),
             _ if host.contains(char::is_whitespace) => {
                 "it has a space; put a semicolon between addresses".into()
             }
             Some(sign) => {
-                let sign = host.chars().find(|it| !it.is_ascii()).unwrap_or(sign);
-                format!(
-                    "it has {sign:?} (U+{:04X}); write host:port, with an ASCII semicolon between \
-                     addresses",
-                    sign as u32
-                )
+                let sign = spelled(host.chars().find(|it| !it.is_ascii()).unwrap_or(sign));
+                format!("it has {sign}; write host:port, with an ASCII semicolon between addresses")
             }
             None if host.chars().all(|it| it.is_ascii_digit() || it == '.') => {
                 format!("{host} is no IP address")

@@ -2,6 +2,8 @@
 
 use std::str::Chars;
 
+use super::spelled;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Property {
     pub key: String,
@@ -38,11 +40,10 @@ fn split(line: &str) -> Result<(String, String), String> {
     let end = line.find(|it: char| it == '=' || it == ':' || it.is_whitespace());
     let (key, rest) = line.split_at(end.unwrap_or(line.len()));
     // A full-width sign or an invisible character would hide the key, and what it asks for.
-    if let Some(sign) = key.chars().find(|it| !it.is_ascii_graphic()) {
+    if let Some(sign) = key.chars().find(|it| !it.is_ascii_graphic()).map(spelled) {
         return Err(format!(
-            "the key has {sign:?} (U+{:04X}), which is not plain ASCII; write key=value, and \
-             start a comment with #",
-            sign as u32
+            "the key has {sign}, which is not plain ASCII; write key=value, and \
+             start a comment with #"
         ));
     }
     let rest = rest.trim_start();

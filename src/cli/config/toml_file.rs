@@ -1,10 +1,8 @@
 //! RingMQ's own file: one TOML key for each flag.
 
-use std::ffi::OsString;
-
 use toml::de::{DeTable, DeValue};
 
-use super::{Key, Server, Setting, Settings, Source};
+use super::{Key, Server, Setting, Settings, Source, spelled};
 
 const APACHE_HINT: &str = "Apache's format is read from a file named *.conf or *.properties";
 
@@ -19,13 +17,13 @@ pub fn parse(text: &str, server: Server, keys: &[Key]) -> Result<Settings, Strin
     for (name, value) in table.get_ref() {
         let (line, name) = (line_at(name.span().start), name.get_ref().to_string());
         let source = Source::File { key: name.clone(), line };
-        let values = match keys.iter().find(|key| key.name() == name) {
+        let value = match keys.iter().find(|key| key.name() == name) {
             _ if value.get_ref().is_table() => Err("the file has no tables or sections".into()),
-            Some(key) => values(key, value.get_ref()),
+            Some(key) => value_of(key, value.get_ref()),
             None => Err(unknown(&name, server, keys)),
         };
-        let values = values.map_err(|problem| format!("{source}: {problem}"))?;
-        settings.given.insert(name, Setting { values, source });
+        let value = value.map_err(|problem| format!("{source}: {problem}"))?;
+        settings.given.insert(name, Setting { value: value.into(), source });
     }
     Ok(settings)
 }
@@ -36,9 +34,7 @@ fn explain(line: &str, message: &str) -> String {
     let key = line.split_once('=').map_or("", |(key, _)| key.trim());
     let is_typeset = |it: &char| !it.is_ascii() && !it.is_alphanumeric();
     let hint = match line.split('#').next().unwrap_or_default().chars().find(is_typeset) {
-        Some(sign) => {
-            format!("; the line has {sign:?} (U+{:04X}), which is not ASCII", sign as u32)
-        }
+        Some(sign) => format!("; the line has {}, which is not ASCII", spelled(sign)),
         None if looks_like_apaches(key) => format!("; {APACHE_HINT}"),
         None if line.starts_with("```") => "; remove this fence of Markdown".into(),
         None => String::new(),
@@ -50,13 +46,11 @@ fn looks_like_apaches(key: &str) -> bool {
     key.starts_with(char::is_lowercase) && key.contains(char::is_uppercase)
 }
 
-fn values(key: &Key, value: &DeValue) -> Result<Vec<OsString>, String> {
-    let DeValue::Array(items) = value else { return Ok(vec![word(value)?.into()]) };
+fn value_of(key: &Key, value: &DeValue) -> Result<String, String> {
+    let DeValue::Array(items) = value else { return word(value) };
     let words = items.iter().map(|item| word(item.get_ref())).collect::<Result<Vec<_>, _>>()?;
-    if key.may_be_repeated() && !words.is_empty() {
-        Ok(words.into_iter().map(OsString::from).collect())
-    } else if key.takes_list() {
-        Ok(vec![words.join(",").into()])
+    if key.takes_list() {
+        Ok(words.join(","))
     } else {
         Err("it takes one value, not a list".into())
     }

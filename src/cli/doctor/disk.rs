@@ -52,7 +52,7 @@ pub fn examine(config: &Config, is_running: bool) -> Vec<Finding> {
         probe.unwrap_or_else(|error| {
             let is_full = error.kind() == ErrorKind::StorageFull;
             let cure = if is_full { "free some space" } else { "look for disk errors in `dmesg`" };
-            Finding::new(check, format!("the probe failed: {error}")).warn_if(true, cure)
+            Finding::new(check, format!("the probe failed: {error}")).warn(cure)
         })
     });
     places.into_iter().chain(findings).collect()
@@ -79,7 +79,7 @@ fn try_directory(
                 "run this as the broker's user, who must own the directory, or choose another \
                  --{flag}"
             );
-            (if is_running { finding.warn_if(true, cure) } else { finding.fail(cure) }, None)
+            (if is_running { finding.warn(cure) } else { finding.fail(cure) }, None)
         }
     }
 }
@@ -103,7 +103,7 @@ fn file_system(file: &File) -> io::Result<Finding> {
 fn direct_io(file: Option<&File>) -> io::Result<Finding> {
     let Some(file) = file else {
         return Ok(Finding::new("direct_io", "there is no O_DIRECT, so the log is buffered")
-            .warn_if(true, "put the log on ext4 or XFS for steady latency"));
+            .warn("put the log on ext4 or XFS for steady latency"));
     };
     let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)?;
     Ok(match status.stx_dio_offset_align.max(status.stx_dio_mem_align) as usize {
@@ -131,7 +131,7 @@ fn free_space(file: &File, config: &Config) -> io::Result<Finding> {
     } else if is_new && free < store.segment_bytes {
         finding.fail(cure)
     } else if free < needed {
-        finding.warn_if(true, cure)
+        finding.warn(cure)
     } else {
         let is_too_large = store.retention_bytes.is_some_and(|it| it.saturating_add(needed) > size);
         finding.warn_if(is_too_large, "lower --retention-size, which this disk cannot hold")

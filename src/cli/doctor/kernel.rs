@@ -35,16 +35,12 @@ pub fn examine(config: &Config, is_running: bool) -> Vec<Finding> {
         // The running broker's rings count against the same user's limit.
         Err(error) if is_running && error.kind() == ErrorKind::OutOfMemory => {
             Finding::new("io_uring", "the memlock limit leaves no room for a second broker's rings")
-                .warn_if(true, "raise it with `ulimit -l` or systemd's LimitMEMLOCK")
+                .warn("raise it with `ulimit -l` or systemd's LimitMEMLOCK")
         }
         Err(error) => Finding::refusal("io_uring", &error),
     };
-    vec![
-        version(),
-        rings,
-        memlock(),
-        open_files(config.budget.max_connections(config.security.takes_tls())),
-    ]
+    let connections = config.budget.max_connections(config.security.takes_tls());
+    vec![version(), rings, memlock(), open_files(connections)]
 }
 
 /// Only a warning, as vendors add features to old versions. The rings decide.

@@ -61,16 +61,16 @@ impl Finding {
         Self { check, level: Level::Ok, found: found.to_string(), cure: None }
     }
 
+    fn warn(self, cure: impl Display) -> Self {
+        Self { level: Level::Warning, cure: Some(cure.to_string()), ..self }
+    }
+
     fn warn_if(self, is_amiss: bool, cure: impl Display) -> Self {
-        if is_amiss { self.with_cure(Level::Warning, cure) } else { self }
+        if is_amiss { self.warn(cure) } else { self }
     }
 
     fn fail(self, cure: impl Display) -> Self {
-        self.with_cure(Level::Error, cure)
-    }
-
-    fn with_cure(self, level: Level, cure: impl Display) -> Self {
-        Self { level, cure: Some(cure.to_string()), ..self }
+        Self { level: Level::Error, ..self.warn(cure) }
     }
 
     /// From an error of the broker's start, which gives its cure after a semicolon.
@@ -100,13 +100,11 @@ impl DoctorCommand {
         } else {
             findings.iter().map(Finding::text).collect()
         }))?;
-        match findings.iter().filter(|it| it.level == Level::Error).count() {
-            0 => Ok(()),
-            errors => Err(io::Error::other(format!(
-                "{} would stop the broker",
-                counted(errors as u64, "finding")
-            ))),
+        let errors = findings.iter().filter(|it| it.level == Level::Error).count() as u64;
+        if errors == 0 {
+            return Ok(());
         }
+        Err(io::Error::other(format!("{} would stop the broker", counted(errors, "finding"))))
     }
 }
 

@@ -10,11 +10,9 @@ use crate::runtime::host;
 pub fn examine(config: &Config, http: Option<SocketAddr>, is_running: bool) -> Vec<Finding> {
     let main = config.listen;
     let vip = SocketAddr::new(main.ip(), main.port().saturating_sub(VIP_DISTANCE));
-    let http = http.map(|address| listener("http", &[address], is_running));
-    [listener("listen", &[main, vip], is_running), advertised(config)]
-        .into_iter()
-        .chain(http)
-        .collect()
+    let mut findings = vec![listener("listen", &[main, vip], is_running), advertised(config)];
+    findings.extend(http.map(|address| listener("http", &[address], is_running)));
+    findings
 }
 
 fn listener(flag: &'static str, addresses: &[SocketAddr], is_running: bool) -> Finding {
@@ -38,10 +36,10 @@ fn advertised(config: &Config) -> Finding {
     let finding = |found| Finding::new("advertise", format!("{ip} {found}"));
     if !is_own {
         finding("is not an address of this host")
-            .warn_if(true, "unless NAT forwards it here, set --advertise to one of `ip address`")
+            .warn("unless NAT forwards it here, set --advertise to one of `ip address`")
     } else if ip != listened && !listened.is_unspecified() {
         finding("is this host's, but the broker does not listen on it")
-            .warn_if(true, "give --listen the same address, or a wildcard")
+            .warn("give --listen the same address, or a wildcard")
     } else if ip.is_loopback() {
         finding("is this host's, and reaches no client elsewhere")
             .warn_if(!listened.is_loopback(), "set --advertise to the address that clients use")

@@ -16,7 +16,7 @@ pub fn examine(host: &Topology, cores: &str, disk: Option<&str>) -> Finding {
     }
     let disk = disk.map_or(String::new(), |name| format!(" --disk {name}"));
     Finding::new("tuning", format!("scripts/tune-host would change {}", changes.join(", ")))
-        .warn_if(true, format!("sudo scripts/tune-host --cores {cores}{disk} --apply"))
+        .warn(format!("sudo scripts/tune-host --cores {cores}{disk} --apply"))
 }
 
 fn scheduler_of(disk: &str) -> String {

@@ -22,11 +22,8 @@ pub fn text(at: LogOffset, listed: &Listed) -> String {
         let body = record.body();
         fields.push(("body_bytes", body.len().into()));
         let start = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]);
-        preview = format!(
-            " body={}{}",
-            json!(start),
-            if body.len() > PREVIEW_BYTES { "..." } else { "" }
-        );
+        let more = if body.len() > PREVIEW_BYTES { "..." } else { "" };
+        preview = format!(" body={}{more}", json!(start));
     }
     let fields: String = fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
     escape(&format!("{at} {kind}{fields}{preview}"))

@@ -234,16 +234,14 @@ impl Keys {
         };
         let of_broker =
             super::broker_keys().map(setting).chain(entries(FIXED_AT_BROKER, INERT_AT_BROKER));
-        let of_name_server = entries(FIXED_AT_NAME_SERVER, INERT_AT_NAME_SERVER);
-        let all = super::LISTENER_KEYS
+        let of_broker = of_broker.map(only_if(server != Server::Namesrv, "it is a broker's key"));
+        let of_name_server = entries(FIXED_AT_NAME_SERVER, INERT_AT_NAME_SERVER)
+            .map(only_if(server != Server::Broker, "it is a name server's key"));
+        let of_both = super::LISTENER_KEYS
             .into_iter()
             .map(setting)
-            .chain(entries(FIXED_AT_BOTH, INERT_AT_BOTH))
-            .chain(of_broker.map(only_if(server != Server::Namesrv, "it is a broker's key")))
-            .chain(
-                of_name_server.map(only_if(server != Server::Broker, "it is a name server's key")),
-            );
-        Self(all.collect())
+            .chain(entries(FIXED_AT_BOTH, INERT_AT_BOTH));
+        Self(of_both.chain(of_broker).chain(of_name_server).collect())
     }
 
     pub fn meaning(&self, key: &str) -> Option<Meaning> {

@@ -8,7 +8,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use self::keys::{Keys, letters};
-use super::key::check_is_legible;
 use super::objections::Objection;
 use super::properties::Property;
 use super::{Ignored, Key, Server, Setting, Settings, Source};
@@ -136,7 +135,8 @@ pub fn translate(unread: Vec<Property>, server: Server, keys: &[Key]) -> Result<
         }
         // One file may serve several masters, which must not share a name.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        file.settings.given.entry("name".into()).or_insert(Setting::new(host, Source::Default));
+        let name = Setting { value: host.into(), source: Source::Default };
+        file.settings.given.entry("name".into()).or_insert(name);
         file.addresses()?;
         file.role()?;
         file.newly_honoured(keys, "defaultTopicQueueNums", "auto-create-queues");
@@ -197,26 +197,22 @@ impl Translation {
 
     /// An earlier release ignored `key`, so a fault in it is an objection, and leaves it unset.
     fn newly_honoured(&mut self, flags: &[Key], key: &str, name: &'static str) {
-        let checked = self.try_take(key).and_then(|property| {
-            let Some(property) = property else { return Ok(None) };
-            let mut flag = flags.iter().filter(|flag| flag.name() == name);
-            let verdict = check_is_legible(&property.value)
-                .and_then(|()| flag.try_for_each(|flag| flag.check_value(property.value.as_ref())));
-            match verdict {
-                Ok(()) => Ok(Some(property)),
-                Err(problem) => Err((property, problem)),
-            }
-        });
-        match checked {
-            Ok(property) => property.iter().for_each(|it| self.set(name, &it.value, it)),
-            Err((property, problem)) => self.object(&property, problem, Some(name)),
+        let property = match self.try_take(key) {
+            Ok(Some(property)) => property,
+            Ok(None) => return,
+            Err((property, problem)) => return self.object(&property, problem, Some(name)),
+        };
+        let mut flag = flags.iter().filter(|flag| flag.name() == name);
+        match flag.try_for_each(|flag| flag.check_in_file(property.value.as_ref())) {
+            Ok(()) => self.set(name, &property.value, &property),
+            Err(problem) => self.object(&property, problem, Some(name)),
         }
     }
 
     /// Most files spell out the log's usual place. Without the setting, the log goes wherever
     /// `--data-dir` moves the store, and is not left in the directory of Apache's broker.
     fn drop_usual_log_dir(&mut self) {
-        let path = |name| self.settings.given.get(name).map(|it| Path::new(&it.values[0]));
+        let path = |name| self.settings.given.get(name).map(|it| Path::new(&it.value));
         if path("data-dir").map(|root| root.join("commitlog")).as_deref() == path("commitlog-dir") {
             self.settings.given.remove("commitlog-dir");
         }
@@ -227,7 +223,8 @@ impl Translation {
     }
 
     fn set(&mut self, name: &str, value: impl ToString, from: &Property) {
-        self.settings.given.insert(name.into(), Setting::new(value.to_string(), from.source()));
+        let setting = Setting { value: value.to_string().into(), source: from.source() };
+        self.settings.given.insert(name.into(), setting);
     }
 
     fn ignore(&mut self, Property { key, line, .. }: Property, reason: &'static str) {
