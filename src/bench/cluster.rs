@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 
 use super::result::BrokerFacts;
 use crate::client::admin::{Broker, Registered, TopicSettings};
-use crate::client::{Client, Error, ErrorKind};
+use crate::client::{Client, Error};
 use crate::message::QueueOffset;
 use crate::message::perm::{READ, WRITE};
 use crate::metrics::Measurements;
@@ -36,14 +36,15 @@ pub fn runtime() -> io::Result<Runtime> {
 /// with [`io::ErrorKind::Unsupported`].
 pub fn block_on<T>(requests: impl Future<Output = Result<T, Error>>) -> io::Result<T> {
     runtime()?.block_on(requests).map_err(|error| {
-        let text = escape(&error.to_string());
-        match (error.kind(), error.status()) {
-            (_, Some(Status::NOT_SUPPORTED)) => io::Error::new(io::ErrorKind::Unsupported, text),
-            (ErrorKind::Connection, _) => {
-                io::Error::other(format!("cannot connect to the cluster: {text}"))
-            }
-            _ => io::Error::other(text),
-        }
+        let kind = match error.status() {
+            Some(Status::NOT_SUPPORTED) => io::ErrorKind::Unsupported,
+            _ => io::ErrorKind::Other,
+        };
+        // A failed connect reads as it does for the generator's own connections.
+        io::Error::new(
+            kind,
+            escape(&error.to_string().replace("cannot reach", "cannot connect to")),
+        )
     })
 }
 

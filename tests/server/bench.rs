@@ -243,7 +243,10 @@ fn a_connect_that_gets_no_answer_is_given_up_in_seconds() {
     let _in_backlog = TcpStream::connect(address).unwrap();
     for command in ["bench --namesrv", "latency --broker"] {
         let outcome = ringmq(&format!("{command} {address}")).expect(1);
-        assert!(outcome.err.contains("connection timed out"), "{}", outcome.err);
+        assert_eq!(
+            outcome.err,
+            format!("error: cannot connect to {address}: connection timed out\n")
+        );
     }
 }
 
