@@ -34,6 +34,7 @@ impl Dialer {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[cfg(feature = "server")]
     pub fn set_connect_timeout(&self, timeout: Duration) {
         self.settings().connect_timeout = Some(timeout);
     }
