@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 use tokio_rustls::TlsConnector;
 
 use super::mutex::lock;
@@ -26,8 +26,6 @@ use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
 const READ_BYTES: usize = 64 << 10;
 /// Room for requests that is kept between writes.
 const KEPT_BYTES: usize = 1 << 20;
-/// How often deadlines are checked. A timer for each request would cost more than its encoding.
-const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A request, and what becomes of its reply.
 pub(super) trait Call: Send {
@@ -37,15 +35,15 @@ pub(super) trait Call: Send {
 }
 
 /// What happens on a connection without being asked for.
-pub(super) enum Notice<'a> {
+pub(crate) enum Notice<'a> {
     OneWay { server: &'a Arc<str>, command: &'a Command<'a> },
     Closed,
 }
 
-pub(super) type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
+pub(crate) type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
 
-/// At most one connection to each server. A broker knows a group's member by its connection, so
-/// each member has a pool of its own. Dropping the pool closes them.
+/// At most one connection to each server, which is replaced once it has failed. A broker knows a
+/// group's member by its connection, so each member has a pool of its own.
 pub(super) struct Pool {
     connections: Mutex<FxHashMap<Arc<str>, Arc<Connection>>>,
     timeout: Duration,
@@ -59,28 +57,16 @@ impl Pool {
     }
 
     /// The connection to `address`, which may still be connecting.
-    fn get(&self, address: &str) -> Arc<Connection> {
+    pub(super) fn get(&self, address: &str) -> Arc<Connection> {
         let mut connections = lock(&self.connections);
-        if let Some(connection) = connections.get(address).filter(|it| it.is_open()) {
+        if let Some(connection) = connections.get(address).filter(|it| it.0.is_open()) {
             return connection.clone();
         }
-        connections.retain(|_, connection| connection.is_open());
-        let connection = Arc::new(Connection {
-            server: address.into(),
-            dialer: self.dialer.clone(),
-            listener: self.listener.clone(),
-            state: Mutex::default(),
-            has_output: Notify::new(),
-            has_closed: Notify::new(),
-        });
-        connections.insert(connection.server.clone(), connection.clone());
-        drop(connections);
-        tokio::spawn(Driver(connection.clone()).run(self.timeout));
+        connections.retain(|_, connection| connection.0.is_open());
+        let connection =
+            Arc::new(Connection::open(address, self.timeout, &self.dialer, self.listener.clone()));
+        connections.insert(address.into(), connection.clone());
         connection
-    }
-
-    pub(super) fn submit(&self, address: &str, call: Box<dyn Call>) {
-        self.get(address).submit(call, self.timeout);
     }
 
     /// Sends at once, so that several calls can be made first and awaited afterwards.
@@ -89,27 +75,7 @@ impl Pool {
         address: &str,
         request: &Request,
     ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
-        self.call_after(address, None, request)
-    }
-
-    /// As [`call`](Self::call). The reply also shows that `one_way` has arrived.
-    pub(super) fn call_after(
-        &self,
-        address: &str,
-        one_way: Option<Request>,
-        request: &Request,
-    ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
-        let (done, reply) = oneshot::channel();
-        let call = Box::new(Exchange { one_way, request: request.clone(), done });
-        self.get(address).submit(call, request.long_poll + self.timeout);
-        async { reply.await.unwrap_or_else(|_| Err(runtime_gone())) }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let connections = std::mem::take(&mut *lock(&self.connections));
-        connections.values().for_each(|it| it.close(it.lost("the client has closed it")));
+        self.get(address).call(request.clone())
     }
 }
 
@@ -124,16 +90,12 @@ pub(super) fn runtime_gone() -> Error {
 }
 
 struct Exchange {
-    one_way: Option<Request>,
     request: Request,
     done: oneshot::Sender<Result<Reply, Error>>,
 }
 
 impl Call for Exchange {
     fn write(&self, opaque: i32, out: &mut Vec<u8>) {
-        if let Some(request) = &self.one_way {
-            request.write(Head::one_way(request.code), out);
-        }
         self.request.write(Head::request(self.request.code, opaque), out);
     }
 
@@ -142,8 +104,62 @@ impl Call for Exchange {
     }
 }
 
-struct Connection {
+/// One connection to a server. Once it has failed, so does every call. Dropping it closes it.
+pub(crate) struct Connection(Arc<Shared>);
+
+impl Connection {
+    /// Connects in the background. Calls can be made at once.
+    pub(crate) fn open(
+        address: &str,
+        timeout: Duration,
+        dialer: &Dialer,
+        listener: Option<Listener>,
+    ) -> Self {
+        let shared = Arc::new(Shared {
+            server: address.into(),
+            timeout,
+            dialer: dialer.clone(),
+            listener,
+            state: Mutex::default(),
+            has_output: Notify::new(),
+            has_closed: Notify::new(),
+        });
+        tokio::spawn(Driver(shared.clone()).run());
+        Self(shared)
+    }
+
+    pub(super) fn submit(&self, call: Box<dyn Call>) {
+        self.0.submit(call, Duration::ZERO);
+    }
+
+    /// Sends at once. Any status counts as an answer.
+    pub(crate) fn call(
+        &self,
+        request: Request,
+    ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
+        let (done, reply) = oneshot::channel();
+        let long_poll = request.long_poll;
+        self.0.submit(Box::new(Exchange { request, done }), long_poll);
+        async { reply.await.unwrap_or_else(|_| Err(runtime_gone())) }
+    }
+
+    /// Only the reply to a later call shows that `request` has arrived.
+    pub(super) fn send_one_way(&self, request: &Request) {
+        request.write(Head::one_way(request.code), &mut lock(&self.0.state).output);
+        self.0.has_output.notify_one();
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.0.close(self.0.lost("the client has closed it"));
+    }
+}
+
+/// What a connection's callers and its two tasks share.
+struct Shared {
     server: Arc<str>,
+    timeout: Duration,
     dialer: Dialer,
     listener: Option<Listener>,
     state: Mutex<State>,
@@ -169,13 +185,13 @@ struct Waiting {
     write: u64,
 }
 
-impl Connection {
+impl Shared {
     fn is_open(&self) -> bool {
         lock(&self.state).failure.is_none()
     }
 
-    fn submit(&self, call: Box<dyn Call>, timeout: Duration) {
-        let deadline = Instant::now() + timeout;
+    fn submit(&self, call: Box<dyn Call>, long_poll: Duration) {
+        let deadline = Instant::now() + long_poll + self.timeout;
         let mut state = lock(&self.state);
         if let Some(failure) = state.failure.clone() {
             drop(state);
@@ -216,15 +232,18 @@ impl Connection {
         }
     }
 
-    /// A request that is overdue ends the connection: the peer may be gone without a word.
-    async fn await_overdue(&self, timeout: Duration) -> Error {
+    /// A request that is overdue ends the connection: the peer may be gone without a word. One
+    /// timer serves all requests, since a timer for each would cost more than its encoding.
+    async fn await_overdue(&self) -> Error {
         loop {
-            sleep(SWEEP_INTERVAL.min(timeout)).await;
             let now = Instant::now();
-            if lock(&self.state).waiting.values().any(|it| it.deadline <= now) {
-                let text = format_args!("{} did not answer within {timeout:?}", self.server);
+            let first = lock(&self.state).waiting.values().map(|it| it.deadline).min();
+            if first.is_some_and(|deadline| deadline <= now) {
+                let text = format_args!("{} did not answer within {:?}", self.server, self.timeout);
                 return Error::new(ErrorKind::Timeout, text);
             }
+            // No request that is made meanwhile is due before a whole timeout has passed.
+            sleep_until(first.into_iter().fold(now + self.timeout, Ord::min)).await;
         }
     }
 
@@ -310,13 +329,13 @@ impl Connection {
 }
 
 /// Closes its connection however its task ends, so that a client can outlive a runtime.
-struct Driver(Arc<Connection>);
+struct Driver(Arc<Shared>);
 
 impl Driver {
-    async fn run(self, timeout: Duration) {
+    async fn run(self) {
         let failure = tokio::select! {
             Err(failure) = self.0.connect_and_write() => failure,
-            failure = self.0.await_overdue(timeout) => failure,
+            failure = self.0.await_overdue() => failure,
             () = self.0.has_closed.notified() => return,
         };
         self.0.close(failure);

@@ -32,7 +32,7 @@
 pub(crate) mod admin;
 pub(crate) mod cluster;
 mod compression;
-mod connection;
+pub(crate) mod connection;
 pub(crate) mod consumer;
 mod error;
 mod message;

@@ -1,4 +1,4 @@
-//! No code of the client panics while it holds a lock, so a poisoned mutex is still consistent.
+//! No code of the client panics halfway through a change, so a poisoned mutex is still consistent.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

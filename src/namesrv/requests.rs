@@ -48,6 +48,8 @@ struct Reply {
     body: String,
 }
 
+type Served = Result<Reply, Refusal>;
+
 impl Reply {
     fn with_body(body: String) -> Self {
         Self { fields: Vec::new(), body }
@@ -58,40 +60,31 @@ impl Reply {
     }
 }
 
-/// Serves `request`, and appends the reply to `out` if one is due.
-pub async fn answer(
-    state: &State,
-    connection: ConnectionId,
-    request: &Command<'_>,
-    now: Instant,
-    out: &mut Vec<u8>,
-) {
+/// Serves `request`, and returns the frame of the reply, which is empty if none is due.
+pub async fn answer(state: &State, connection: ConnectionId, request: &Command<'_>) -> Vec<u8> {
+    let mut out = Vec::new();
     // The name server asks nothing, so a reply answers nothing.
     if request.head.is_reply() {
-        return;
+        return out;
     }
-    let reply = match serve(state, connection, request, now).await {
-        Ok(_) if request.head.is_one_way() => return,
-        Ok(reply) => reply,
-        Err(refusal) => return refusal.write(request.head, out),
-    };
-    let start = out.len();
-    let frame = FrameWriter::new(out, request.head.reply(Status::SUCCESS));
-    let frame = reply.fields.iter().fold(frame, |frame, (name, value)| frame.text(name, value));
-    frame.finish(reply.body.as_bytes());
-    if out.len() - start > MAX_FRAME_BYTES {
-        out.truncate(start);
-        Refusal::failed("the reply would exceed the frame limit of 16 MiB")
-            .write(request.head, out);
+    match serve(state, connection, request).await {
+        Ok(_) if request.head.is_one_way() => {}
+        Ok(reply) => {
+            let frame = FrameWriter::new(&mut out, request.head.reply(Status::SUCCESS));
+            let frame = reply.fields.iter().fold(frame, |frame, (name, it)| frame.text(name, it));
+            frame.finish(reply.body.as_bytes());
+        }
+        Err(refusal) => refusal.write(request.head, &mut out),
     }
+    if out.len() > MAX_FRAME_BYTES {
+        out.clear();
+        let refusal = Refusal::failed("the reply would exceed the frame limit of 16 MiB");
+        refusal.write(request.head, &mut out);
+    }
+    out
 }
 
-async fn serve(
-    state: &State,
-    connection: ConnectionId,
-    request: &Command<'_>,
-    now: Instant,
-) -> Result<Reply, Refusal> {
+async fn serve(state: &State, connection: ConnectionId, request: &Command<'_>) -> Served {
     if let Some(rules) = state.security.rules().filter(|rules| !rules.is_public(request)) {
         gate::at_name_server(rules.authenticate(request)?, request)?;
     }
@@ -112,17 +105,13 @@ async fn serve(
             })?;
             state.values.edit(move |all| all.order_message_enable = value).await
         }
-        _ => return serve_from_memory(state, connection, request, now),
+        _ => return serve_from_memory(state, connection, request),
     };
     written.map(|()| Reply::default())
 }
 
-fn serve_from_memory(
-    state: &State,
-    connection: ConnectionId,
-    request: &Command,
-    now: Instant,
-) -> Result<Reply, Refusal> {
+fn serve_from_memory(state: &State, connection: ConnectionId, request: &Command) -> Served {
+    let now = Instant::now();
     let (table, values) = (&mut *state.table.borrow_mut(), &*state.values.current());
     Ok(match request.code() {
         RequestCode::REGISTER_BROKER => register(table, values, connection, request, now)?,
@@ -155,7 +144,7 @@ fn serve_tool(
     table: &mut RouteTable,
     values: &Contents,
     request: &Command,
-) -> Result<Reply, Refusal> {
+) -> Served {
     let flagged = |mask: i32, bits: i32| {
         Reply::with_body(bodies::topic_list(&table.flagged(|flag| flag & mask == bits)))
     };
@@ -202,7 +191,7 @@ fn listing(values: &Contents, namespace: &str) -> Option<String> {
     values.namespaces.get(namespace).map(|table| json!({ "table": table }).to_string())
 }
 
-fn register_topic(table: &mut RouteTable, request: &Command) -> Result<Reply, Refusal> {
+fn register_topic(table: &mut RouteTable, request: &Command) -> Served {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Route {
@@ -229,7 +218,7 @@ fn register(
     connection: ConnectionId,
     request: &Command,
     now: Instant,
-) -> Result<Reply, Refusal> {
+) -> Served {
     let registrant = registration::registrant(request, connection)?;
     table.register(registrant, &registration::topics(request)?, now).map_err(Refusal::failed)?;
 
@@ -247,11 +236,7 @@ fn register(
     Ok(reply)
 }
 
-fn compare_versions(
-    table: &mut RouteTable,
-    request: &Command,
-    now: Instant,
-) -> Result<Reply, Refusal> {
+fn compare_versions(table: &mut RouteTable, request: &Command, now: Instant) -> Served {
     let theirs: DataVersion = request.json_body("a data version")?;
     let replica = table.renew(request.text("brokerName")?, request.text("brokerAddr")?, now);
     // A broker that has registered only a change must follow it with all its topics.
@@ -262,7 +247,7 @@ fn compare_versions(
     })
 }
 
-fn route(table: &RouteTable, values: &Contents, request: &Command) -> Result<Reply, Refusal> {
+fn route(table: &RouteTable, values: &Contents, request: &Command) -> Served {
     let topic = request.text("topic")?;
     let shares = table.route(topic).ok_or_else(|| {
         Refusal::new(Status::NO_TOPIC, format_args!("no registered broker has the topic {topic}"))

@@ -1,7 +1,7 @@
 //! The listener and its connections, on one `tokio-uring` thread.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::table::ConnectionId;
 use super::values::Values;
 use crate::access::Security;
 use crate::net::framed::Framed;
-use crate::net::listener::{ConnectionLimit, Listener, Permit};
+use crate::net::listener::{Accepted, ConnectionLimit, Listener};
 use crate::protocol::Decoder;
 
 /// A connection is closed when it takes this long to send a frame or to take a reply.
@@ -41,9 +41,7 @@ pub fn start(
     tokio_uring::spawn(expire_brokers(state.clone()));
     tokio_uring::spawn(async move {
         for id in (0..).map(ConnectionId) {
-            let (stream, peer, _permit) = listener.accept().await;
-            let connection = Connection { id, state: state.clone(), _permit };
-            tokio_uring::spawn(connection.serve(TcpStream::from_std(stream), peer));
+            tokio_uring::spawn(serve(state.clone(), id, listener.accept().await));
         }
     });
     Ok(routes)
@@ -56,43 +54,34 @@ async fn expire_brokers(state: Rc<State>) {
     }
 }
 
-struct Connection {
-    id: ConnectionId,
-    state: Rc<State>,
-    _permit: Permit,
+async fn serve(state: Rc<State>, id: ConnectionId, (stream, peer, _permit): Accepted) {
+    match answer_all(&state, id, TcpStream::from_std(stream)).await {
+        // No error of the operating system has this kind, so the peer has broken a rule.
+        Err(error) if error.kind() == io::ErrorKind::Other => {
+            warn!("the name server closed the connection from {peer}: {error}");
+        }
+        Err(error) => debug!("the connection from {peer} ended: {error}"),
+        Ok(()) => {}
+    }
+    state.table.borrow_mut().disconnect(id);
 }
 
-impl Connection {
-    async fn serve(self, stream: TcpStream, peer: SocketAddr) {
-        match self.answer_all(stream).await {
-            // No error of the operating system has this kind, so the peer has broken a rule.
-            Err(error) if error.kind() == io::ErrorKind::Other => {
-                warn!("the name server closed the connection from {peer}: {error}");
-            }
-            Err(error) => debug!("the connection from {peer} ended: {error}"),
-            Ok(()) => {}
+async fn answer_all(state: &State, id: ConnectionId, stream: TcpStream) -> io::Result<()> {
+    let mut framed = Framed::new(stream, state.security.accept()?);
+    let mut decoder = Decoder::default();
+    while let Some(frame) = timeout(IDLE_LIMIT, framed.read()).await?? {
+        let request = decoder.decode(&frame).map_err(io::Error::other)?;
+        framed.is_trusted = framed.is_trusted
+            || state.security.rules().is_some_and(|rules| rules.is_from_admin(&request));
+        let reply = requests::answer(state, id, &request).await;
+        drop(frame);
+        if reply.is_empty() {
+            sleep(ONE_WAY_PAUSE).await;
+        } else {
+            let bytes = reply.capacity();
+            let write = async { timeout(IDLE_LIMIT, framed.write(reply)).await? };
+            state.unsent.track(bytes, write).await?;
         }
-        self.state.table.borrow_mut().disconnect(self.id);
     }
-
-    async fn answer_all(&self, stream: TcpStream) -> io::Result<()> {
-        let mut framed = Framed::new(stream, self.state.security.accept()?)?;
-        let mut decoder = Decoder::default();
-        while let Some(frame) = timeout(IDLE_LIMIT, framed.read()).await?? {
-            let request = decoder.decode(&frame).map_err(io::Error::other)?;
-            framed.is_trusted = framed.is_trusted
-                || self.state.security.rules().is_some_and(|rules| rules.is_from_admin(&request));
-            let (now, mut reply) = (Instant::now(), Vec::new());
-            requests::answer(&self.state, self.id, &request, now, &mut reply).await;
-            drop(frame);
-            if reply.is_empty() {
-                sleep(ONE_WAY_PAUSE).await;
-            } else {
-                let bytes = reply.capacity();
-                let write = async { timeout(IDLE_LIMIT, framed.write(reply)).await? };
-                self.state.unsent.track(bytes, write).await?;
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

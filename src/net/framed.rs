@@ -1,4 +1,4 @@
-//! Whole Remoting frames over a `tokio-uring` stream, for the threads off the hot path.
+//! Whole Remoting frames over a `tokio-uring` stream, for the name server.
 
 use std::io;
 use std::net::Shutdown;
@@ -30,9 +30,8 @@ pub struct Framed {
 }
 
 impl Framed {
-    pub fn new(stream: TcpStream, tls: Option<Box<TlsSession>>) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self { stream, tls, unread: Vec::new(), is_trusted: false })
+    pub fn new(stream: TcpStream, tls: Option<Box<TlsSession>>) -> Self {
+        Self { stream, tls, unread: Vec::new(), is_trusted: false }
     }
 
     /// The next frame, or `None` once the peer has closed the connection.
@@ -72,12 +71,9 @@ impl Framed {
             }
             let opened = TlsSession::open(&mut self.tls, &mut self.unread, filled);
             // After a failure, the output is the alert that tells the peer why.
-            if self.tls.as_ref().is_some_and(|tls| tls.has_output()) {
-                let written = self.write(Vec::new()).await;
-                opened.and(written)?;
-            } else {
-                opened?;
-            }
+            let has_output = self.tls.as_ref().is_some_and(|tls| tls.has_output());
+            let written = if has_output { self.write(Vec::new()).await } else { Ok(()) };
+            opened.and(written)?;
         }
     }
 

@@ -61,7 +61,7 @@ impl ConnectionLimit {
 }
 
 /// A blocking socket for io_uring, its client's address, and its permit.
-type Accepted = (TcpStream, SocketAddr, Permit);
+pub type Accepted = (TcpStream, SocketAddr, Permit);
 
 pub struct Listener {
     socket: tokio::net::TcpListener,

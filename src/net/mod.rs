@@ -1,5 +1,5 @@
 //! Remoting connections: how they are accepted, their PROXY headers, their TLS, and whole frames
-//! for the threads off the hot path.
+//! for the name server.
 
 pub mod framed;
 pub mod listener;

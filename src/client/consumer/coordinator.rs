@@ -85,19 +85,17 @@ impl Coordinator {
         let pool = settings.client.pool(Some(listener));
         let (began, routes) = (SystemTime::now(), Default::default());
         let member = Arc::new(Member { settings, id, pool, began, routes, out });
-        let (origins, shares, stoppers, workers, was_told) = Default::default();
-        let heartbeat = heartbeat(&member);
         let mut this = Self {
+            heartbeat: heartbeat(&member),
             member,
-            heartbeat,
             retry_topic,
             has_news,
             filter_checks,
-            origins,
-            shares,
-            stoppers,
-            workers,
-            was_told,
+            origins: BTreeMap::new(),
+            shares: BTreeMap::new(),
+            stoppers: BTreeMap::new(),
+            workers: JoinSet::new(),
+            was_told: false,
         };
         let failures = this.round().await;
         if let Some(error) = failures.no_name_server.or(failures.lasting) {

@@ -34,7 +34,7 @@ impl Sending {
     pub(super) fn start(mut self: Box<Self>, targets: &Targets) {
         self.attempts += 1;
         match targets.route.address(&self.queue) {
-            Ok(address) => self.producer.clone().0.pool.submit(address, self),
+            Ok(address) => self.producer.clone().0.pool.get(address).submit(self),
             Err(error) => self.fail(error),
         }
     }

@@ -202,8 +202,10 @@ impl Session {
             .field("fromTransactionCheck", was_asked)
             .field("msgId", &half.id)
             .field("transactionId", &half.id);
-        let reply = self.producer.0.pool.call_after(&half.address, Some(request), &self.heartbeat);
-        reply.await.map(drop).map_err(|error| error.stored_if(true))
+        let connection = self.producer.0.pool.get(&half.address);
+        connection.send_one_way(&request);
+        let reply = connection.call(self.heartbeat.clone()).await;
+        reply.map(drop).map_err(|error| error.stored_if(true))
     }
 
     /// Any broker may hold a message of the group from before this process began.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use self::session::Session;
@@ -20,12 +20,12 @@ use crate::store::catalog::Catalog;
 const ROUTE_WAIT: Duration = Duration::from_millis(500);
 
 /// What the registrar and one name server's task share.
+#[derive(Default)]
 struct Link {
     address: String,
     changed: RefCell<BTreeSet<Arc<str>>>,
-    wake: Notify,
     /// The latest round that this name server has been told of, or has failed to hear.
-    round: watch::Sender<u64>,
+    heard: watch::Sender<u64>,
     /// It has kept a reply waiting in vain, and keeps no other until it answers again.
     slow: Cell<bool>,
     is_up: Cell<bool>,
@@ -39,29 +39,21 @@ pub struct Registrar {
     role: RoleWatch,
     links: Vec<Link>,
     /// Counts the announcements, and says when the last was made.
-    round: Cell<(u64, Instant)>,
+    round: watch::Sender<(u64, Instant)>,
     stays_out: Cell<bool>,
     leaving: Cell<bool>,
 }
 
 impl Registrar {
     pub fn new(config: Arc<Config>, catalog: Published<Catalog>, role: RoleWatch) -> Rc<Self> {
-        let link = |address: &String| Link {
-            address: address.clone(),
-            changed: RefCell::default(),
-            wake: Notify::new(),
-            round: watch::Sender::new(0),
-            slow: Cell::new(false),
-            is_up: Cell::new(false),
-            is_stale: Cell::new(false),
-        };
+        let link = |address: &String| Link { address: address.clone(), ..Link::default() };
         let links = config.name_servers.iter().map(link).collect();
         Rc::new(Self {
             config,
             catalog,
             role,
             links,
-            round: Cell::new((0, Instant::now())),
+            round: watch::Sender::new((0, Instant::now())),
             stays_out: Cell::new(false),
             leaving: Cell::new(false),
         })
@@ -120,15 +112,14 @@ impl Registrar {
     }
 
     fn next_round(&self) {
-        self.round.set((self.round.get().0 + 1, Instant::now()));
-        self.links.iter().for_each(|link| link.wake.notify_one());
+        self.round.send_modify(|round| *round = (round.0 + 1, Instant::now()));
     }
 
     /// Waits until every name server that answers promptly has heard all that was announced.
     pub async fn settled(&self) {
-        let (round, since) = self.round.get();
+        let (round, since) = *self.round.borrow();
         for link in self.links.iter().filter(|link| !link.slow.get()) {
-            let mut heard = link.round.subscribe();
+            let mut heard = link.heard.subscribe();
             let wait = timeout_at(since + ROUTE_WAIT, heard.wait_for(|&heard| heard >= round));
             if wait.await.is_err() {
                 link.slow.set(true);

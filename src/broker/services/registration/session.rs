@@ -1,23 +1,22 @@
 //! The talk with one name server: full registrations, changes, deletions and signs of life.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::{Link, Registrar};
 use crate::broker::inboxes::Identity;
+use crate::client::Error;
+use crate::client::connection::Connection;
+use crate::client::request::{Reply, Request};
 use crate::message::Timestamp;
 use crate::message::names::TEMPLATE_TOPIC;
-use crate::net::framed::Framed;
-use crate::net::tls_session::TlsSession;
+use crate::protocol::bodies::registration_field as field;
 use crate::protocol::bodies::{self, DataVersion, Registration, Route, TopicConfig, TopicTable};
-use crate::protocol::bodies::{from_fastjson, registration_field as field};
-use crate::protocol::dialer::Dialer;
-use crate::protocol::signature::Signer;
-use crate::protocol::{Command, Decoder, FrameWriter, Head, RequestCode, Status};
+use crate::protocol::{RequestCode, Status};
 use crate::store::catalog::{Catalog, Topic};
 
 /// A name server that is down is tried this often, and one that is up is checked.
@@ -34,7 +33,8 @@ const TOPICS_PER_REQUEST: usize = 20_000;
 pub struct Session<'a> {
     registrar: &'a Registrar,
     link: &'a Link,
-    connection: Option<Framed>,
+    /// The name server drops the routes when this closes, so a new one needs a full registration.
+    connection: Option<Connection>,
     version: DataVersion,
     check_at: Instant,
     register_all_at: Instant,
@@ -44,24 +44,21 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(registrar: &'a Registrar, link: &'a Link) -> Self {
-        let version =
-            DataVersion { counter: 0, state_version: 0, timestamp: Timestamp::now().0 as i64 };
-        let (now, deleted) = (Instant::now(), BTreeSet::new());
         Self {
             registrar,
             link,
             connection: None,
-            version,
-            check_at: now,
-            register_all_at: now,
-            deleted,
+            version: DataVersion { timestamp: Timestamp::now().0 as i64, ..Default::default() },
+            check_at: Instant::now(),
+            register_all_at: Instant::now(),
+            deleted: BTreeSet::new(),
         }
     }
 
     pub async fn run(mut self) {
-        let mut was_up = None;
+        let (mut rounds, mut was_up) = (self.registrar.round.subscribe(), None);
         while !self.registrar.leaving.get() {
-            let (round, had_connection) = (self.registrar.round.get().0, self.connection.is_some());
+            let (round, had_connection) = (rounds.borrow_and_update().0, self.connection.is_some());
             let result = self.update().await;
             if result.is_err() && self.connection.take().is_some() && had_connection {
                 // The name server may only have restarted.
@@ -81,15 +78,17 @@ impl<'a> Session<'a> {
             }
             self.link.slow.set(self.link.slow.get() && result.is_err());
             self.link.is_up.set(result.is_ok());
-            self.link.round.send_replace(round);
-            let _ = timeout(CHECK_EVERY, self.link.wake.notified()).await;
+            self.link.heard.send_replace(round);
+            let _ = timeout(CHECK_EVERY, rounds.changed()).await;
         }
-        // Failing that, the name server notices when the connection closes.
-        let _ = self.call(RequestCode::UNREGISTER_BROKER, &[], &[], succeeded).await;
-        self.link.round.send_replace(u64::MAX);
+        if self.connection.is_some() {
+            // Failing that, the name server notices when the connection closes.
+            let _ = self.call(self.about_self(RequestCode::UNREGISTER_BROKER)).await;
+        }
+        self.link.heard.send_replace(u64::MAX);
     }
 
-    async fn update(&mut self) -> io::Result<()> {
+    async fn update(&mut self) -> Result<(), Error> {
         let changed = self.link.changed.take();
         let catalog = self.registrar.catalog.load_full();
         let room = TOPICS_PER_REQUEST - self.deleted.len();
@@ -97,10 +96,10 @@ impl<'a> Session<'a> {
             .extend(changed.iter().filter(|it| catalog.topic(it).is_none()).take(room).cloned());
         self.deleted.retain(|name| catalog.topic(name).is_none());
 
-        let mut is_forgotten = self.connect_or_check().await?;
+        let mut is_forgotten = self.check().await?;
         if self.registrar.stays_out.get() {
             if !is_forgotten {
-                self.call(RequestCode::UNREGISTER_BROKER, &[], &[], succeeded).await?;
+                self.call(self.about_self(RequestCode::UNREGISTER_BROKER)).await?.ok()?;
             }
             self.register_all_at = Instant::now();
             return Ok(());
@@ -132,30 +131,26 @@ impl<'a> Session<'a> {
         self.withdraw_deleted().await
     }
 
-    /// Makes sure of a connection. True if the name server needs a full registration.
-    async fn connect_or_check(&mut self) -> io::Result<bool> {
-        let dialer = &self.registrar.config.security.dialer;
+    /// True if the name server needs a full registration.
+    async fn check(&mut self) -> Result<bool, Error> {
         let is_new = self.connection.is_none();
-        if is_new {
-            self.connection =
-                Some(timeout(CALL_LIMIT, connect(&self.link.address, dialer)).await??);
-        }
         // On a new connection a small signed request comes first, and wins room for the large ones.
-        let is_due =
-            if is_new { dialer.credentials().is_some() } else { self.check_at <= Instant::now() };
+        // A node that stays out has no other request by which to tell that the name server is up.
+        let is_signed = self.registrar.config.security.dialer.credentials().is_some();
+        let goes_first = is_signed || self.registrar.stays_out.get();
+        let is_due = if is_new { goes_first } else { self.check_at <= Instant::now() };
         if !is_due {
             return Ok(is_new);
         }
         self.check_at = Instant::now() + CHECK_EVERY;
         // This request also renews the registration.
-        let version = serde_json::to_vec(&self.version)?;
-        let differs = |reply: &Command| succeeded(reply).map(|()| reply.bool_or("changed", true));
-        Ok(self.call(RequestCode::QUERY_DATA_VERSION, &[], &version, differs).await? || is_new)
+        let request = self.about_self(RequestCode::QUERY_DATA_VERSION).json(&json!(self.version));
+        Ok(self.call(request).await?.ok()?.field("changed").unwrap_or(true) || is_new)
     }
 
     /// Apache's name server cannot remove one broker from a route. So a deleted topic is registered
     /// with no queues and no permission, and its route is deleted once every broker in it is so.
-    async fn withdraw_deleted(&mut self) -> io::Result<()> {
+    async fn withdraw_deleted(&mut self) -> Result<(), Error> {
         if self.deleted.is_empty() {
             return Ok(());
         }
@@ -167,93 +162,65 @@ impl<'a> Session<'a> {
             self.deleted.clear();
         }
         while let Some(name) = self.deleted.first().cloned() {
-            let topic = [("topic", &*name)];
-            if self.call(RequestCode::ROUTE, &topic, &[], is_emptied).await? {
-                self.call(RequestCode::DELETE_ROUTE, &topic, &[], succeeded).await?;
+            // A cluster's name in the request would narrow the deletion.
+            let about_topic = |code| Request::new(code).field("topic", &name);
+            if is_emptied(&self.call(about_topic(RequestCode::ROUTE)).await?)? {
+                self.call(about_topic(RequestCode::DELETE_ROUTE)).await?.ok()?;
             }
             self.deleted.pop_first();
         }
         Ok(())
     }
 
-    /// `listing` says whether `topics` begin, and whether they end, a list of all topics.
+    /// `begins` and `ends` say whether `topics` are the first, and the last, of a list of all topics.
     /// True if the name server has removed the `deleted_topics` by itself.
-    async fn register(&mut self, topics: TopicTable, listing: [bool; 2]) -> io::Result<bool> {
-        let body = serde_json::to_vec(&Registration {
+    async fn register(
+        &mut self,
+        topics: TopicTable,
+        [begins, ends]: [bool; 2],
+    ) -> Result<bool, Error> {
+        let registration = Registration {
             filter_server_list: Vec::new(),
             topic_config_serialize_wrapper: TopicTable { data_version: self.version, ..topics },
-        })?;
-        let ([begins, ends], checksum) =
-            (listing.map(|it| it.to_string()), bodies::body_crc(&body).to_string());
-        let silence = SILENCE_MS.to_string();
-        let mut fields = vec![
-            ("heartbeatTimeoutMillis", &*silence),
-            ("bodyCrc32", &checksum),
-            ("compressed", "false"),
-            ("enableActingMaster", "false"),
-            (field::LISTING_BEGINS, &begins),
-            (field::LISTING_ENDS, &ends),
-        ];
-        fields.extend(self.registrar.config.zone.as_deref().map(|zone| (field::ZONE, zone)));
-        let removes = |reply: &Command| {
-            succeeded(reply).map(|()| reply.bool_or(field::REMOVES_TOPICS, false))
         };
-        self.call(RequestCode::REGISTER_BROKER, &fields, &body, removes).await
-    }
-
-    /// Sends the broker's identity, `fields` and `body`, and returns what `read` makes of the reply.
-    async fn call<T>(
-        &mut self,
-        code: RequestCode,
-        fields: &[(&str, &str)],
-        body: &[u8],
-        read: impl FnOnce(&Command) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let config = &self.registrar.config;
-        let mut request = Vec::new();
-        let mut frame = FrameWriter::new(&mut request, Head::request(code, 0));
-        // These two are about a topic, and a cluster's name would narrow the deletion.
-        if !matches!(code, RequestCode::ROUTE | RequestCode::DELETE_ROUTE) {
-            frame = frame
-                .text("clusterName", &config.cluster)
-                .text("brokerName", &config.name)
-                .text("brokerAddr", &config.route_address())
-                .int("brokerId", self.registrar.role.get().id);
+        let body = serde_json::to_vec(&registration).expect("all its keys are text");
+        let mut request = self
+            .about_self(RequestCode::REGISTER_BROKER)
+            .field("heartbeatTimeoutMillis", SILENCE_MS)
+            .field("bodyCrc32", bodies::body_crc(&body))
+            .field("compressed", false)
+            .field("enableActingMaster", false)
+            .field(field::LISTING_BEGINS, begins)
+            .field(field::LISTING_ENDS, ends);
+        if let Some(zone) = &self.registrar.config.zone {
+            request = request.field(field::ZONE, zone);
         }
-        fields.iter().fold(frame, |frame, (name, value)| frame.text(name, value)).finish(body);
-        config.security.dialer.sign(&mut Signer::default(), &mut request)?;
-        let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
-        timeout(CALL_LIMIT, connection.write(request)).await??;
-        let frame =
-            timeout(CALL_LIMIT, connection.read()).await??.ok_or(io::ErrorKind::UnexpectedEof)?;
-        read(&Decoder::default().decode(&frame).map_err(io::Error::other)?)
+        Ok(self.call(request.body(body)).await?.ok()?.field(field::REMOVES_TOPICS).unwrap_or(false))
     }
-}
 
-fn succeeded(reply: &Command) -> io::Result<()> {
-    match reply.status() {
-        Status::SUCCESS => Ok(()),
-        Status(code) => Err(io::Error::other(format!("code {code}, {:?}", reply.remark()))),
+    fn about_self(&self, code: RequestCode) -> Request {
+        let config = &self.registrar.config;
+        Request::new(code)
+            .field("clusterName", &config.cluster)
+            .field("brokerName", &config.name)
+            .field("brokerAddr", config.route_address())
+            .field("brokerId", self.registrar.role.get().id)
+    }
+
+    async fn call(&mut self, request: Request) -> Result<Reply, Error> {
+        let dialer = &self.registrar.config.security.dialer;
+        let open = || Connection::open(&self.link.address, CALL_LIMIT, dialer, None);
+        self.connection.get_or_insert_with(open).call(request).await
     }
 }
 
 /// Whether `reply` is a route in which no broker has a queue or a permission left.
-fn is_emptied(reply: &Command) -> io::Result<bool> {
+fn is_emptied(reply: &Reply) -> Result<bool, Error> {
     // A name server that gives no route has none to delete, or is not yet serving clients.
-    if reply.status() != Status::SUCCESS {
+    if reply.status != Status::SUCCESS {
         return Ok(false);
     }
-    let route: Route = from_fastjson(reply.body)?;
-    Ok(route.queue_datas.iter().all(|it| it.read_queue_nums == 0 && it.perm == 0))
-}
-
-async fn connect(address: &str, dialer: &Dialer) -> io::Result<Framed> {
-    let stream = tokio::net::TcpStream::connect(address).await?.into_std()?;
-    stream.set_nonblocking(false)?;
-    Framed::new(
-        tokio_uring::net::TcpStream::from_std(stream),
-        TlsSession::connect(dialer, address)?,
-    )
+    Ok(reply.json::<Route>()?.queue_datas.iter().all(|it| it.read_queue_nums == 0 && it.perm == 0))
 }
 
 fn table(configs: impl Iterator<Item = TopicConfig>) -> TopicTable {
