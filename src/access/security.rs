@@ -11,7 +11,6 @@ use rustls::pki_types::CertificateDer;
 use super::certificates::{self, Identity};
 use super::files;
 use super::rules::{self, Account, Rules};
-use crate::message::ids;
 use crate::net::proxy::TrustedProxies;
 use crate::net::tls_session::TlsSession;
 use crate::protocol::dialer::Dialer;
@@ -172,10 +171,9 @@ impl Security {
 }
 
 fn random_credentials() -> io::Result<Credentials> {
-    let mut words = [[0; 8]; 5];
+    let mut bytes = [0; 40];
     let random = tls::provider().secure_random;
-    random.fill(words.as_flattened_mut()).map_err(|_| io::Error::other("no random numbers"))?;
-    let digits = words.map(|word| ids::hex(u64::from_be_bytes(word)));
-    let text = String::from_utf8_lossy(digits.as_flattened());
+    random.fill(&mut bytes).map_err(|_| io::Error::other("no random numbers"))?;
+    let text = String::from_iter(bytes.map(|byte| format!("{byte:02X}")));
     Credentials::new(&format!("standalone-{}", &text[..16]), &text[16..]).map_err(io::Error::other)
 }

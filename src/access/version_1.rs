@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{
-    CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
+    CertificateDer as Der, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
     TrustAnchor, UnixTime,
 };
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    CertificateError, DigitallySignedStruct as Signed, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
 use webpki::RawPublicKeyEntity;
@@ -30,14 +30,14 @@ use crate::protocol::tls;
 pub struct Trust {
     pub authorities: Arc<RootCertStore>,
     /// Certificates that are trusted as they are, at whichever address.
-    pub pinned: Vec<CertificateDer<'static>>,
+    pub pinned: Vec<Der<'static>>,
 }
 
 pub struct Version1(Certificate);
 
 impl Version1 {
     /// None for every other version, and for what is no certificate.
-    pub fn parse(der: &CertificateDer) -> Option<Self> {
+    pub fn parse(der: &Der) -> Option<Self> {
         let certificate = Certificate::from_der(der).ok()?;
         let signed = certificate.tbs_certificate();
         (signed.version() == Version::V1 && signed.extensions().is_none())
@@ -115,7 +115,7 @@ impl<V: ?Sized> Verifier<V> {
     /// `host` is the name of a server, and None for a client.
     fn check(
         &self,
-        der: &CertificateDer,
+        der: &Der,
         certificate: &Version1,
         host: Option<&ServerName>,
         now: UnixTime,
@@ -138,59 +138,32 @@ impl<V: ?Sized> Verifier<V> {
         }
     }
 
-    fn tls12(&self, message: &[u8], by: &Version1, signed: &DigitallySignedStruct) -> Handshake {
+    fn tls12(&self, message: &[u8], der: &Der, signed: &Signed) -> Handshake {
+        let Some(certificate) = Version1::parse(der) else {
+            return crypto::verify_tls12_signature(message, der, signed, &self.algorithms);
+        };
         let of_scheme = self.algorithms.mapping.iter().filter(|it| it.0 == signed.scheme);
         let algorithms = of_scheme.flat_map(|(_, algorithms)| algorithms.iter());
-        if verifies(&by.public_key()?, algorithms, message, signed.signature()) {
-            Ok(HandshakeSignatureValid::assertion())
-        } else {
-            Err(CertificateError::BadSignature.into())
+        if !verifies(&certificate.public_key()?, algorithms, message, signed.signature()) {
+            return Err(CertificateError::BadSignature.into());
         }
+        Ok(HandshakeSignatureValid::assertion())
     }
 
-    fn tls13(&self, message: &[u8], by: &Version1, signed: &DigitallySignedStruct) -> Handshake {
-        verify_tls13_signature_with_raw_key(message, &by.public_key()?, signed, &self.algorithms)
+    fn tls13(&self, message: &[u8], der: &Der, signed: &Signed) -> Handshake {
+        let Some(certificate) = Version1::parse(der) else {
+            return crypto::verify_tls13_signature(message, der, signed, &self.algorithms);
+        };
+        let key = certificate.public_key()?;
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
-}
-
-/// The methods that rustls's traits for servers and for clients both have.
-macro_rules! handshake_methods {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            message: &[u8],
-            der: &CertificateDer,
-            signed: &DigitallySignedStruct,
-        ) -> Handshake {
-            match Version1::parse(der) {
-                Some(certificate) => self.tls12(message, &certificate, signed),
-                None => self.standard.verify_tls12_signature(message, der, signed),
-            }
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            der: &CertificateDer,
-            signed: &DigitallySignedStruct,
-        ) -> Handshake {
-            match Version1::parse(der) {
-                Some(certificate) => self.tls13(message, &certificate, signed),
-                None => self.standard.verify_tls13_signature(message, der, signed),
-            }
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.standard.supported_verify_schemes()
-        }
-    };
 }
 
 impl ServerCertVerifier for Verifier<WebPkiServerVerifier> {
     fn verify_server_cert(
         &self,
-        der: &CertificateDer,
-        chain: &[CertificateDer],
+        der: &Der,
+        chain: &[Der],
         host: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
@@ -201,7 +174,17 @@ impl ServerCertVerifier for Verifier<WebPkiServerVerifier> {
         self.check(der, &certificate, Some(host), now).map(|()| ServerCertVerified::assertion())
     }
 
-    handshake_methods!();
+    fn verify_tls12_signature(&self, message: &[u8], der: &Der, signed: &Signed) -> Handshake {
+        self.tls12(message, der, signed)
+    }
+
+    fn verify_tls13_signature(&self, message: &[u8], der: &Der, signed: &Signed) -> Handshake {
+        self.tls13(message, der, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.standard.supported_verify_schemes()
+    }
 }
 
 impl ClientCertVerifier for Verifier<dyn ClientCertVerifier> {
@@ -211,8 +194,8 @@ impl ClientCertVerifier for Verifier<dyn ClientCertVerifier> {
 
     fn verify_client_cert(
         &self,
-        der: &CertificateDer,
-        chain: &[CertificateDer],
+        der: &Der,
+        chain: &[Der],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         let Some(certificate) = Version1::parse(der) else {
@@ -221,5 +204,15 @@ impl ClientCertVerifier for Verifier<dyn ClientCertVerifier> {
         self.check(der, &certificate, None, now).map(|()| ClientCertVerified::assertion())
     }
 
-    handshake_methods!();
+    fn verify_tls12_signature(&self, message: &[u8], der: &Der, signed: &Signed) -> Handshake {
+        self.tls12(message, der, signed)
+    }
+
+    fn verify_tls13_signature(&self, message: &[u8], der: &Der, signed: &Signed) -> Handshake {
+        self.tls13(message, der, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.standard.supported_verify_schemes()
+    }
 }

@@ -1,7 +1,7 @@
 //! Bounds the memory of large replies that peers have not yet taken.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io;
 
 use tokio::sync::oneshot;
@@ -14,10 +14,9 @@ const SMALL_BYTES: usize = 16 << 10;
 /// closed. So a peer that does not read never keeps a reply from one that does.
 #[derive(Default)]
 pub struct Unsent {
-    /// The oldest comes first. Dropping a sender ends that reply's write.
-    replies: RefCell<BTreeMap<u64, (usize, oneshot::Sender<()>)>>,
-    bytes: Cell<usize>,
-    last_number: Cell<u64>,
+    /// The size of each reply, the oldest first. Dropping a sender ends that reply's write, and a
+    /// write that has ended has closed its sender.
+    replies: RefCell<VecDeque<(usize, oneshot::Sender<()>)>>,
 }
 
 impl Unsent {
@@ -30,25 +29,21 @@ impl Unsent {
         if bytes <= SMALL_BYTES {
             return write.await;
         }
-        let (number, (sender, given_up)) = (self.last_number.get() + 1, oneshot::channel());
-        self.last_number.set(number);
-        self.replies.borrow_mut().insert(number, (bytes, sender));
-        self.bytes.update(|sum| sum + bytes);
-        while self.bytes.get() > MAX_BYTES {
-            let oldest = *self.replies.borrow().keys().next().expect("the bytes are a reply's");
-            self.release(oldest);
-        }
-        let written = tokio::select! {
+        let (sender, given_up) = oneshot::channel();
+        self.add(bytes, sender);
+        tokio::select! {
             written = write => written,
             _ = given_up => Err(io::Error::other("it has not read a reply, and others need the room")),
-        };
-        self.release(number);
-        written
+        }
     }
 
-    fn release(&self, number: u64) {
-        if let Some((bytes, _)) = self.replies.borrow_mut().remove(&number) {
-            self.bytes.update(|sum| sum - bytes);
+    fn add(&self, bytes: usize, sender: oneshot::Sender<()>) {
+        let mut replies = self.replies.borrow_mut();
+        replies.retain(|(_, sender)| !sender.is_closed());
+        replies.push_back((bytes, sender));
+        let mut total: usize = replies.iter().map(|(bytes, _)| bytes).sum();
+        while let Some((freed, _)) = replies.pop_front_if(|_| total > MAX_BYTES) {
+            total -= freed;
         }
     }
 }
