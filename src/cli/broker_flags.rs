@@ -325,6 +325,24 @@ fn no_advertised_address(wildcard: SocketAddr) -> io::Error {
     ))
 }
 
+// Not derived, because the store knows nothing of the command line.
+impl clap::ValueEnum for FlushMode {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Sync, Self::Async]
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        let (name, help) = match self {
+            Self::Sync => ("sync", "Once it is durable: it survives power loss"),
+            Self::Async => (
+                "async",
+                "Once the disk has it, to be synced within 500 ms: it survives a killed process",
+            ),
+        };
+        Some(clap::builder::PossibleValue::new(name).help(help))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub(super) const USUAL_RUN_BYTES: usize = 8 << 20;
 
 /// When a write may be acknowledged and shown to consumers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlushMode {
     /// Once it is durable: it survives power loss.
     Sync,
