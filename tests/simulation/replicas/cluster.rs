@@ -90,7 +90,7 @@ impl Cluster {
             let disk = SimulatedDisk::new(ignored.filter(|_| configured_id > 0));
             Node::new(format!("node {configured_id}"), configured_id, disk)
         });
-        let world = World {
+        let mut world = World {
             now: Instant::now(),
             wall,
             network: Network::default(),
@@ -101,6 +101,7 @@ impl Cluster {
             policy,
             random,
         };
+        world.workload.uses_format_2 = seed.is_multiple_of(3);
         let (nodes, trace) = (nodes.collect(), vec![(0, format!("replication {:?}", world.mode))]);
         Self {
             world,
