@@ -223,6 +223,7 @@ impl Cluster {
         if let Some(master) = self.master().filter(|_| self.is_spiteful && is_behind)
             && self.world.random.bool()
         {
+            self.nodes[at].disk.note("the master fails out of spite");
             self.gather_trace(at);
             self.fail_over(master)?;
         }

@@ -285,6 +285,10 @@ impl Node {
                 if let (Command::Resume(_), Some(link)) = (&command, &mut life.link) {
                     link.has_resumed = true;
                 }
+                if let Command::Admit { id, address, .. } = &command {
+                    let is_known = process.roster.addresses.get(id) == Some(address);
+                    ensure!(is_known || self.state.is_fenced(), "{address} is not on the roster");
+                }
                 process.replicator.command(command, &mut process.writer, world.now);
             }
             Effect::FenceLog(term) => {
