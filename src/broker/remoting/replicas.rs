@@ -53,14 +53,17 @@ pub async fn serve(replication: &ReplicationService, peer: &Peer, request: &Comm
             ask(Request::Fence(request.int("term")?)).await?;
             Response::json(replication.report().await)
         }
-        Code::PROMOTE => done(ask(Request::Promote(request.int("term")?)).await?),
+        Code::PROMOTE => {
+            let term = request.int("term")?;
+            ask(Request::Promote(term)).await?;
+            tracing::info!("promoted to be the master of term {term}");
+            Response::default()
+        }
         Code::RETIRE => {
             let id = request.int("id")?;
-            done(
-                ask(Request::Retire(id))
-                    .await
-                    .inspect(|()| tracing::info!("retired slave {id}"))?,
-            )
+            ask(Request::Retire(id)).await?;
+            tracing::info!("retired slave {id}");
+            Response::default()
         }
         code @ (Code::DELETE_TOPIC | Code::DELETE_GROUP) => {
             let fields = ["topic", "groupName", "cleanOffset"].into_iter();

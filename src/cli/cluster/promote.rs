@@ -1,6 +1,5 @@
 //! `ringmq cluster promote`: fences a broker's replicas, and makes one of them the master.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -36,14 +35,13 @@ impl Promote {
         let nodes = discovery(&session, &broker)?.search(Vec::new(), None).await;
         let [reconnect, catch_up, take_over] = [3, 10, 60].map(Duration::from_secs);
         let plan = Plan { broker: broker.clone(), id, force, reconnect, catch_up, take_over };
-        let effects = &mut VecDeque::new();
-        let mut promotion = Promotion::begin(plan, nodes, Instant::now(), effects).map_err(fail)?;
-        while let Some(effect) = effects.pop_front() {
+        let mut promotion = Promotion::begin(plan, nodes, Instant::now()).map_err(fail)?;
+        while let Some(effect) = promotion.effects.pop_front() {
             match effect {
                 Effect::Call(address, request, at) => {
                     tokio::time::sleep_until(at.into()).await;
                     let answer = call(&session, &address, request).await;
-                    promotion.handle(answer, Instant::now(), effects).map_err(fail)?;
+                    promotion.handle(answer, Instant::now()).map_err(fail)?;
                 }
                 Effect::Warn(failure) => note(&failure),
             }

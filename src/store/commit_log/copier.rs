@@ -31,7 +31,7 @@ pub enum Flaw {
     /// Only the master's checkpoint makes up for what was lost there, so the slave needs a snapshot.
     #[error("the master's log has been repaired at offset {0}")]
     Mended(LogOffset),
-    /// A restart removes the segment that was made ahead.
+    /// Reopening the store removes the segment that was made ahead.
     #[error("the master's next segment has another size than it had announced")]
     Resized,
 }

@@ -11,7 +11,7 @@ fn a_late_slave_gets_the_whole_log_byte_for_byte_with_the_masters_segments() {
     master.create_topic(1);
     fill(&master, 3);
     master.broker().ok(commit_offset("G", "T", 0, 5));
-    // This leaves a checkpoint to seed from, and segments of another size behind it.
+    // This leaves a checkpoint for the snapshot, and segments of another size behind it.
     let master = master.terminate().with("--segment-size 24MiB --max-message-size 16MiB").start();
     let slave = site.node(1).start();
     fill(&master, 2);
@@ -41,7 +41,7 @@ fn a_late_slave_gets_the_whole_log_byte_for_byte_with_the_masters_segments() {
 }
 
 #[test]
-fn a_slave_resumes_where_it_stopped_and_is_seeded_afresh_once_overtaken() {
+fn a_slave_resumes_where_it_stopped_and_copies_a_snapshot_once_overtaken() {
     let site = Site::new(SHORT_LOG);
     let (master, slave) = site.pair();
     send_all(&master, &["a"]);

@@ -24,9 +24,9 @@ fn fence(term: u32) -> Request {
 /// Changes a stopped node's file `replica`.
 fn rewrite(node: &Launch, key: &str, value: u32) {
     let path = node.dir().join("replica");
-    let mut standing: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    standing[key] = value.into();
-    fs::write(path, standing.to_string()).unwrap();
+    let mut saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    saved[key] = value.into();
+    fs::write(path, saved.to_string()).unwrap();
 }
 
 #[test]

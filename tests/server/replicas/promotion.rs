@@ -112,7 +112,7 @@ fn it_takes_force_where_acknowledged_messages_may_be_lost() {
 }
 
 #[test]
-fn a_timer_and_a_half_message_outlive_their_segment_a_seed_and_a_promotion() {
+fn a_timer_and_a_half_message_outlive_their_segment_a_snapshot_and_a_promotion() {
     let site = Site::new("--segment-size 1MiB --retention-size 2MiB --memory 64MiB");
     let old = site.node(0).start();
     let (mut client, due) = (old.create_topic(2), wall_clock() + 6000);

@@ -14,9 +14,14 @@ mod process;
 mod serving;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use ringmq::store;
+use ringmq::store::disk::Disk;
+use ringmq::store::replica::{self, Cut, ReplicaState};
 
 use self::cluster::Cluster;
-use crate::disk::Ignored;
+use crate::disk::{Ignored, SimulatedDisk};
 use crate::verdict::Verdict;
 use crate::{USUAL_SEEDS, check_chosen_seeds};
 
@@ -39,24 +44,29 @@ fn replicas_keep_their_promises_through_crashes() {
 
 #[test]
 fn a_master_that_is_promoted_again_still_hides_what_no_slave_has() {
-    simulate(373, None).0.unwrap();
+    simulate(8, None).0.unwrap();
 }
 
 #[test]
 fn a_fenced_master_does_not_thwart_its_own_promotion() {
-    simulate(147, None).0.unwrap();
+    simulate(204, None).0.unwrap();
 }
 
 #[test]
 fn a_tail_without_messages_is_no_longer_history() {
-    for seed in [3005, 3021] {
-        simulate(seed, None).0.unwrap();
-    }
+    simulate(27, None).0.unwrap();
 }
 
 #[test]
 fn a_longer_cut_at_the_same_offset_is_kept_too() {
-    simulate(1894, None).0.unwrap();
+    let (disk, config) = (SimulatedDisk::new(None), Cluster::new(1, None).world.config());
+    let from = store::open(Arc::new(disk.clone()), config, &mut || 1).unwrap().outline.end.offset;
+    for bytes in [100, 200] {
+        let cut = Some(Cut { from, to: from + bytes, run_id: 1 });
+        replica::cut(&disk, &mut ReplicaState { cut, ..ReplicaState::default() }).unwrap();
+    }
+    let kept = disk.list("cut").unwrap().into_iter().map(|it| disk.bytes(&format!("cut/{it}")));
+    assert_eq!(Vec::from_iter(kept), [100, 200]);
 }
 
 #[test]

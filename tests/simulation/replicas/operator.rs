@@ -1,7 +1,6 @@
 //! Runs promotions a call at a time, so that anything can happen between two calls, and retires
 //! slaves.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use ringmq::broker::features::replication::promotion::{Answer, Call, Effect, Plan, Promotion};
@@ -15,7 +14,6 @@ use crate::verdict::Verdict;
 /// A promotion under way.
 pub struct Operation {
     promotion: Promotion,
-    effects: VecDeque<Effect>,
     /// The number of the call that a node is serving, and the start of that node that took it.
     asked: Option<(u64, u32)>,
 }
@@ -47,18 +45,17 @@ impl Cluster {
         let [reconnect, catch_up, take_over] =
             [8, 11, 8].map(|bits| Duration::from_millis((1 << random.u32(..bits)) - 1));
         let plan = Plan { broker: "a".into(), id, force, reconnect, catch_up, take_over };
-        let mut effects = VecDeque::new();
-        if let Ok(promotion) = Promotion::begin(plan, nodes, self.world.now, &mut effects) {
+        if let Ok(promotion) = Promotion::begin(plan, nodes, self.world.now) {
             let (candidate, term) = (self.place_of(&promotion.candidate), promotion.term);
             self.nodes[candidate].disk.note(format_args!("is the candidate for term {term}"));
-            self.promotion = Some(Operation { promotion, effects, asked: None });
+            self.promotion = Some(Operation { promotion, asked: None });
         }
     }
 
     /// Takes the promotion's next step, if that is with this node.
     pub fn promote(&mut self, at: usize) -> Verdict<bool> {
         let Some(mut operation) = self.promotion.take() else { return Ok(false) };
-        let answer = match operation.effects.front() {
+        let answer = match operation.promotion.effects.front() {
             Some(&Effect::Call(ref address, call, due)) => {
                 let is_due = self.place_of(address) == at && due <= self.world.now;
                 is_due.then(|| self.call(at, call, &mut operation)).flatten()
@@ -67,15 +64,15 @@ impl Cluster {
         };
         let is_busy = answer.is_some();
         if let Some(answer) = answer {
-            let Operation { promotion, effects, asked } = &mut operation;
-            (_, *asked) = (effects.pop_front(), None);
-            if let Err(why) = promotion.handle(answer, self.world.now, effects) {
+            let Operation { promotion, asked } = &mut operation;
+            (_, *asked) = (promotion.effects.pop_front(), None);
+            if let Err(why) = promotion.handle(answer, self.world.now) {
                 self.nodes[at].disk.note(format_args!("no promotion: {why}"));
                 return Ok(true);
             }
-            effects.retain(|effect| matches!(effect, Effect::Call(..)));
+            promotion.effects.retain(|effect| matches!(effect, Effect::Call(..)));
         }
-        self.promotion = Some(operation).filter(|it| !it.effects.is_empty());
+        self.promotion = Some(operation).filter(|it| !it.promotion.effects.is_empty());
         Ok(is_busy)
     }
 

@@ -22,6 +22,8 @@ mod roster;
 mod session;
 mod slave_offsets;
 mod startup;
+#[cfg(test)]
+mod tests;
 
 pub use self::effect::*;
 pub use self::handshake::{Hello, Verdict, Welcome};

@@ -62,9 +62,10 @@ pub struct Promotion {
     pub fenced: Vec<Report>,
     /// What a forced promotion may lose.
     pub risks: Vec<String>,
+    pub effects: VecDeque<Effect>,
 }
 
-/// Those that wait have their deadline.
+/// A phase that waits for a node has its deadline.
 #[derive(Clone, Copy)]
 enum Phase {
     Reconnecting(Instant),
@@ -80,12 +81,7 @@ type Step = Result<(), String>;
 
 impl Promotion {
     /// `nodes` are those that answer, in the order of their ids.
-    pub fn begin(
-        plan: Plan,
-        mut nodes: Vec<Report>,
-        now: Instant,
-        effects: &mut VecDeque<Effect>,
-    ) -> Result<Self, String> {
+    pub fn begin(plan: Plan, mut nodes: Vec<Report>, now: Instant) -> Result<Self, String> {
         let master = election::reigning(&nodes).map(|it| it.address.clone());
         let may_lead = |it: &&Report| {
             Some(&it.address) != master.as_ref() && plan.id.is_none_or(|id| id == it.state.id)
@@ -101,52 +97,35 @@ impl Promotion {
         let term = election::next_term(&nodes)?;
         nodes.sort_by_key(|it| (Some(&it.address) != master.as_ref(), it.address == candidate));
         let (phase, unfenced) = (Phase::Reconnecting(now + plan.reconnect), nodes.into());
-        let (fenced, risks) = Default::default();
-        let mut this = Self { plan, phase, candidate, term, master, unfenced, fenced, risks };
-        match &this.master {
-            Some(master) => effects.push_back(Effect::Call(master.clone(), Call::Report, now)),
-            None => this.fence_if_safe(now, effects)?,
+        let (fenced, risks, effects) = Default::default();
+        let mut this =
+            Self { plan, phase, candidate, term, master, unfenced, fenced, risks, effects };
+        match this.master {
+            Some(_) => this.ask(now),
+            None => this.fence_if_safe(now)?,
         }
         Ok(this)
     }
 
-    pub fn handle(&mut self, answer: Answer, now: Instant, effects: &mut VecDeque<Effect>) -> Step {
-        let shows =
-            |test: &dyn Fn(&Report) -> bool| matches!(&answer, Answer::Report(it) if test(it));
-        let ask_again =
-            |address: &String| Effect::Call(address.clone(), Call::Report, now + ASK_EVERY);
+    pub fn handle(&mut self, answer: Answer, now: Instant) -> Step {
+        let has_arrived = matches!(&answer, Answer::Report(report) if self.is_awaited(report));
         match self.phase {
-            Phase::Reconnecting(until) => {
-                let (master, candidate) =
-                    (&self.unfenced[0], &self.unfenced[self.unfenced.len() - 1]);
-                if shows(&|it| {
-                    it.slaves.iter().any(|it| candidate.is_at(&it.address) && it.is_in_step)
-                }) {
-                    self.fence_next(now, effects)?;
-                } else if now < until {
-                    effects.push_back(ask_again(&master.address));
-                } else {
-                    self.fence_if_safe(now, effects)?;
-                }
+            Phase::Reconnecting(until) | Phase::CatchingUp(until) | Phase::TakingOver(until)
+                if !has_arrived && now < until =>
+            {
+                self.ask(now + ASK_EVERY);
             }
-            Phase::Fencing(term) => self.take_fence(term, answer, now, effects)?,
-            Phase::CatchingUp(until) => {
-                match now < until && !shows(&|it| self.fenced[0].outline.beyond(&it.outline) == 0) {
-                    true => effects.push_back(ask_again(&self.candidate)),
-                    false => self.fence_next(now, effects)?,
-                }
-            }
+            Phase::Reconnecting(_) if !has_arrived => self.fence_if_safe(now)?,
+            Phase::Reconnecting(_) | Phase::CatchingUp(_) => self.fence_next(now)?,
+            Phase::Fencing(term) => self.take_fence(term, answer, now)?,
             Phase::Promoting => {
                 if let Answer::Refused(why) = answer {
                     return Err(format!("{why}; {AGAIN}"));
                 }
                 self.phase = Phase::TakingOver(now + self.plan.take_over);
-                effects.push_back(Effect::Call(self.candidate.clone(), Call::Report, now));
+                self.ask(now);
             }
-            _ if shows(&|it| it.role() == Role::Master && it.state.term == self.term) => {}
-            Phase::TakingOver(until) if now < until => {
-                effects.push_back(ask_again(&self.candidate))
-            }
+            Phase::TakingOver(_) if has_arrived => {}
             Phase::TakingOver(_) => {
                 let address = &self.candidate;
                 return Err(format!("{address} has not come back as the master; see its log"));
@@ -155,15 +134,31 @@ impl Promotion {
         Ok(())
     }
 
+    /// Asks the node that this phase waits for.
+    fn ask(&mut self, at: Instant) {
+        let master = self.master.as_ref().filter(|_| matches!(self.phase, Phase::Reconnecting(_)));
+        let address = master.unwrap_or(&self.candidate).clone();
+        self.effects.push_back(Effect::Call(address, Call::Report, at));
+    }
+
+    fn is_awaited(&self, report: &Report) -> bool {
+        match (self.phase, self.unfenced.back()) {
+            (Phase::Reconnecting(_), Some(candidate)) => {
+                report.slaves.iter().any(|it| candidate.is_at(&it.address) && it.is_in_step)
+            }
+            (Phase::CatchingUp(_), _) => self.fenced[0].outline.beyond(&report.outline) == 0,
+            _ => report.role() == Role::Master && report.state.term == self.term,
+        }
+    }
+
     /// For a candidate that no master feeds, and that therefore will get no more.
-    fn fence_if_safe(&mut self, now: Instant, effects: &mut VecDeque<Effect>) -> Step {
-        let nodes = Vec::from(self.unfenced.clone());
-        self.weigh(&nodes, "nothing was changed")?;
-        self.fence_next(now, effects)
+    fn fence_if_safe(&mut self, now: Instant) -> Step {
+        self.weigh(&Vec::from(self.unfenced.clone()), "nothing was changed")?;
+        self.fence_next(now)
     }
 
     /// Promotes the candidate once all nodes are fenced.
-    fn fence_next(&mut self, now: Instant, effects: &mut VecDeque<Effect>) -> Step {
+    fn fence_next(&mut self, now: Instant) -> Step {
         let (address, call) = if let Some(node) = self.unfenced.front() {
             // A node that is far behind in terms takes several fences.
             let term = self.term.min(node.state.term.saturating_add(MAX_TERM_STEP));
@@ -173,33 +168,24 @@ impl Promotion {
             (self.risks, self.phase) = (self.weigh(&self.fenced, AGAIN)?, Phase::Promoting);
             (&self.candidate, Call::Promote(self.term))
         };
-        effects.push_back(Effect::Call(address.clone(), call, now));
+        self.effects.push_back(Effect::Call(address.clone(), call, now));
         Ok(())
     }
 
-    fn take_fence(
-        &mut self,
-        term: u32,
-        answer: Answer,
-        now: Instant,
-        effects: &mut VecDeque<Effect>,
-    ) -> Step {
+    fn take_fence(&mut self, term: u32, answer: Answer, now: Instant) -> Step {
         let mut node = self.unfenced.pop_front().expect("the node being fenced comes first");
+        let is_master = self.master.as_ref() == Some(&node.address);
         match answer {
             Answer::Report(_) if term < self.term => {
                 node.state.term = term;
                 self.unfenced.push_front(node);
             }
             Answer::Report(report) => {
-                let is_master = self.master.as_ref() == Some(&node.address);
-                self.fenced.push(Report {
-                    address: node.address,
-                    aliases: node.aliases,
-                    ..*report
-                });
+                let Report { address, aliases, .. } = node;
+                self.fenced.push(Report { address, aliases, ..*report });
                 if is_master {
                     self.phase = Phase::CatchingUp(now + self.plan.catch_up);
-                    effects.push_back(Effect::Call(self.candidate.clone(), Call::Report, now));
+                    self.ask(now);
                     return Ok(());
                 }
             }
@@ -209,12 +195,12 @@ impl Promotion {
                     return Err(failure);
                 }
                 // The node's disk may have failed. It counts as one that does not answer.
-                self.master.take_if(|master| *master == node.address);
-                effects.push_back(Effect::Warn(failure));
+                self.master.take_if(|_| is_master);
+                self.effects.push_back(Effect::Warn(failure));
             }
             Answer::Promoted => unreachable!("a fence is answered with a report"),
         }
-        self.fence_next(now, effects)
+        self.fence_next(now)
     }
 
     /// The risks among `nodes`, of which the candidate is the last. `state` is for a refusal.

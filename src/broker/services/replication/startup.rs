@@ -28,86 +28,115 @@ pub async fn open_store(
     config: &Arc<Config>,
     waiting: &RefCell<String>,
 ) -> io::Result<(Opened, ReplicaState)> {
-    run(disk, config, waiting).await.map_err(|error| {
+    let opening = async {
+        let (state, peers) = (ReplicaState::load(&**disk)?, Peers::new(config.clone(), None)?);
+        let (replica, effects, installer, store) = Default::default();
+        Driver { disk, config, waiting, state, replica, effects, peers, installer, store }
+            .run()
+            .await
+    };
+    opening.await.map_err(|error| {
         let directory = config.data_dir.display();
         io::Error::new(error.kind(), format!("cannot open the store in {directory}: {error}"))
     })
 }
 
-async fn run(
-    disk: &Arc<dyn Disk>,
-    config: &Arc<Config>,
-    waiting: &RefCell<String>,
-) -> io::Result<(Opened, ReplicaState)> {
-    let (mut state, node) = (ReplicaState::load(&**disk)?, config.node());
-    let (mut replica, mut peers) = (Replica::default(), Peers::new(config.clone(), None)?);
-    let (mut store, mut installer) = (None::<Opened>, None::<Installer>);
-    let (mut effects, mut shown_at) = (VecDeque::new(), Instant::now());
-    let mut input = Some(Input::Boot { has_log: replica::has_log(&**disk)? });
-    loop {
-        if let Some(input) = input.take() {
-            let roster = &store.as_ref().map(|it| it.catalog.roster.clone()).unwrap_or_default();
-            let (config, now, effects) = (&node, Now::read(), &mut effects);
-            let mut cx = Context { config, state: &state, roster, now, effects };
-            replica.handle(input, &mut cx).map_err(io::Error::other)?;
+struct Driver<'a> {
+    disk: &'a Arc<dyn Disk>,
+    config: &'a Config,
+    waiting: &'a RefCell<String>,
+    state: ReplicaState,
+    replica: Replica,
+    effects: VecDeque<Effect>,
+    peers: Peers,
+    /// With the time at which its progress was last logged.
+    installer: Option<(Installer, Instant)>,
+    store: Option<Opened>,
+}
+
+impl Driver<'_> {
+    async fn run(mut self) -> io::Result<(Opened, ReplicaState)> {
+        self.handle(Input::Boot { has_log: replica::has_log(&**self.disk)? })?;
+        loop {
+            let outcome = match self.effects.pop_front() {
+                Some(Effect::Startup(Step::Serve)) => {
+                    return Ok((self.store.expect("the store has been opened"), self.state));
+                }
+                Some(effect) => self.carry_out(effect).await,
+                None => Ok(Some(self.next_input().await)),
+            };
+            match outcome {
+                Ok(input) => input.map_or(Ok(()), |input| self.handle(input))?,
+                Err(error) => {
+                    self.effects.clear();
+                    self.handle(Input::Failed(error.to_string()))?;
+                }
+            }
         }
-        let outcome = match effects.pop_front() {
-            None => Ok(Some(match replica.deadline() {
-                Some(retry_at) => {
-                    let problem = replica.upstream().problem.unwrap_or_default();
-                    notify::status(&format!("waiting for a seed: {problem}"));
-                    waiting.replace(format!("seeding: {problem}"));
-                    tokio::time::sleep_until(retry_at.into()).await;
-                    Input::Tick
-                }
-                None => peers.next().await,
-            })),
-            Some(Effect::Save(new)) => new.save(&**disk).map(|()| state = new).map(|()| None),
-            Some(Effect::Network(effect)) => {
-                if state.needs_snapshot && matches!(effect, Network::Search { .. }) {
-                    waiting.replace("seeding: it is copying a seed from its master".into());
-                }
-                peers.start(effect);
-                Ok(None)
+    }
+
+    fn handle(&mut self, input: Input) -> io::Result<()> {
+        let roster = &self.store.as_ref().map(|it| it.catalog.roster.clone()).unwrap_or_default();
+        let (config, state, effects) = (&self.config.node(), &self.state, &mut self.effects);
+        let mut cx = Context { config, state, roster, now: Now::read(), effects };
+        self.replica.handle(input, &mut cx).map_err(io::Error::other)
+    }
+
+    async fn next_input(&mut self) -> Input {
+        let Some(retry_at) = self.replica.deadline() else { return self.peers.next().await };
+        let problem = self.replica.upstream().problem.unwrap_or_default();
+        notify::status(&format!("waiting for a seed: {problem}"));
+        self.waiting.replace(format!("seeding: {problem}"));
+        tokio::time::sleep_until(retry_at.into()).await;
+        Input::Tick
+    }
+
+    async fn carry_out(&mut self, effect: Effect) -> io::Result<Option<Input>> {
+        const BEGUN: &str = "the installation has begun";
+        match effect {
+            Effect::Save(state) => {
+                state.save(&**self.disk)?;
+                self.state = state;
             }
-            Some(Effect::Startup(Step::Cut)) => {
-                replica::cut(&**disk, &mut state).map(|()| Some(Input::Prepared))
+            Effect::Network(effect) => {
+                if self.state.needs_snapshot && matches!(effect, Network::Search { .. }) {
+                    self.waiting.replace("seeding: it is copying a seed from its master".into());
+                }
+                self.peers.start(effect);
             }
-            Some(Effect::Startup(Step::BeginInstall(manifest))) => {
-                let (total, master) = (ByteSize(manifest.bytes()), replica.upstream().master);
-                let master = master.unwrap_or_default();
+            Effect::Startup(Step::Cut) => {
+                replica::cut(&**self.disk, &mut self.state)?;
+                return Ok(Some(Input::Prepared));
+            }
+            Effect::Startup(Step::BeginInstall(manifest)) => {
+                let total = ByteSize(manifest.bytes());
+                let master = self.replica.upstream().master.unwrap_or_default();
                 tracing::info!("copying a seed of {total} from the master at {master}");
                 notify::status(&format!("copying a seed of {total}"));
-                shown_at = Instant::now();
-                let begun = Installer::begin(disk.clone(), manifest);
-                begun.map(|it| Some(Input::Wanted(installer.insert(it).wanted())))
+                let begun = (Installer::begin(self.disk.clone(), manifest)?, Instant::now());
+                return Ok(Some(Input::Wanted(self.installer.insert(begun).0.wanted())));
             }
-            Some(Effect::Startup(Step::Install(piece))) => {
-                let installer = installer.as_mut().expect("the installation has begun");
-                if shown_at.elapsed() >= PROGRESS_EVERY {
+            Effect::Startup(Step::Install(piece)) => {
+                let (installer, logged_at) = self.installer.as_mut().expect(BEGUN);
+                installer.write(&piece)?;
+                if logged_at.elapsed() >= PROGRESS_EVERY {
                     let [done, total] = installer.progress().map(ByteSize);
                     tracing::info!("copying the seed: {done} of {total}");
-                    shown_at = Instant::now();
+                    *logged_at = Instant::now();
                 }
-                installer.write(&piece).map(|()| Some(Input::Wanted(installer.wanted())))
+                return Ok(Some(Input::Wanted(installer.wanted())));
             }
-            Some(Effect::Startup(Step::FinishInstall)) => {
-                installer.take().expect("the installation has begun").finish().map(|()| None)
+            Effect::Startup(Step::FinishInstall) => {
+                self.installer.take().expect(BEGUN).0.finish()?
             }
-            Some(Effect::Startup(Step::Open)) => {
-                waiting.replace("starting: it is recovering its store".into());
-                let opened = recover(disk.clone(), config.store).await?;
-                Ok(Some(Input::Outline(store.insert(opened).outline.clone())))
+            Effect::Startup(Step::Open) => {
+                self.waiting.replace("starting: it is recovering its store".into());
+                let opened = recover(self.disk.clone(), self.config.store).await?;
+                return Ok(Some(Input::Outline(self.store.insert(opened).outline.clone())));
             }
-            Some(Effect::Startup(Step::Serve)) => {
-                return Ok((store.expect("the store has been opened"), state));
-            }
-            Some(_) => unreachable!("the store is closed"),
-        };
-        input = outcome.unwrap_or_else(|error| {
-            effects.clear();
-            Some(Input::Failed(error.to_string()))
-        });
+            _ => unreachable!("the store is closed"),
+        }
+        Ok(None)
     }
 }
 
