@@ -1,5 +1,8 @@
 //! The broker's rules. Each takes an input and the time, and writes its effects to a buffer. None
-//! has a socket, a file or a clock, or knows a protocol.
+//! opens a socket or a file, reads a clock, or knows a protocol.
+//!
+//! A reader's job and the scheduler are handed parts of the store, whose reads block. So those two
+//! never run on a shard.
 
 pub mod deferred;
 pub mod fanout;
