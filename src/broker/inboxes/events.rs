@@ -145,8 +145,8 @@ pub enum ControlEvent {
     /// The connection has sent a half message of this producer group. The caller awaits no reply.
     Transacting(Caller, String),
     Disconnected(PeerId),
-    /// A slave's fetch that memory cannot answer, from a log that is written up to here.
-    ColdFetch(Caller, Cursor, LogOffset),
+    /// A slave's fetch that memory cannot answer, as `SlaveReply::Cold` has it.
+    ColdFetch(Caller, Cursor, LogOffset, Option<u64>),
     /// On a slave, a change to the catalog from the master's log.
     Copied(Change),
     /// Answers once the work of every earlier event has begun.

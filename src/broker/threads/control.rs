@@ -76,9 +76,9 @@ pub async fn run(
                     replication.disconnected(peer);
                 });
             }
-            ControlEvent::ColdFetch(caller, from, written) => {
+            ControlEvent::ColdFetch(caller, from, end, size) => {
                 spawn(async move {
-                    let answer = replication.fetch(&caller.peer, from, written).await;
+                    let answer = replication.fetch(&caller.peer, from, end, size).await;
                     shards
                         .reply(caller.answer(answer.map_or_else(Answer::Failed, Answer::Fetched)));
                 });

@@ -298,8 +298,8 @@ impl Log {
 
     fn reply(&self, caller: Caller, served: SlaveReply) {
         let answer = match served {
-            SlaveReply::Cold(from, written) => {
-                return self.handles.control.post(ControlEvent::ColdFetch(caller, from, written));
+            SlaveReply::Cold(from, end, size) => {
+                return self.handles.control.post(ControlEvent::ColdFetch(caller, from, end, size));
             }
             SlaveReply::Fetched(load) => Answer::Fetched(load),
             SlaveReply::Confirmed(bytes_per_second) => Answer::Confirmed { bytes_per_second },

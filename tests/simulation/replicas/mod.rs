@@ -58,6 +58,11 @@ fn a_tail_without_messages_is_no_longer_history() {
 }
 
 #[test]
+fn a_promoted_slave_announces_the_size_of_the_segment_that_it_had_made_ahead() {
+    simulate(2521, None).0.unwrap();
+}
+
+#[test]
 fn a_longer_cut_at_the_same_offset_is_kept_too() {
     let (disk, config) = (SimulatedDisk::new(None), Cluster::new(1, None).world.config());
     let from = store::open(Arc::new(disk.clone()), config, &mut || 1).unwrap().outline.end.offset;

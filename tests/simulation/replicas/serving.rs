@@ -65,13 +65,15 @@ impl Cluster {
         let Some(process) = self.nodes[at].process() else { return Ok(false) };
         let Some((peer, served)) = process.served.pop_front() else { return Ok(false) };
         let usual_bytes = process.config.segment_bytes;
-        let fetched = |it: Fetched| {
-            let next_segment_bytes = it.next_segment_bytes.unwrap_or(usual_bytes);
+        let fetched = |it: Fetched, size: Option<u64>| {
+            let next_segment_bytes = it.next_segment_bytes.or(size).unwrap_or(usual_bytes);
             Reply::Fetched(Shipment { frames: it.bytes.into(), next_segment_bytes }, it.next)
         };
         let answer = match served {
-            SlaveReply::Fetched(frames) => Ok(fetched(frames)),
-            SlaveReply::Cold(from, written) => process.reader.fetch(from, written).map(fetched),
+            SlaveReply::Fetched(frames) => Ok(fetched(frames, None)),
+            SlaveReply::Cold(from, end, size) => {
+                process.reader.fetch(from, end).map(|it| fetched(it, size))
+            }
             SlaveReply::Confirmed(bytes_per_second) => Ok(Reply::Confirmed { bytes_per_second }),
             SlaveReply::Refused(why) => {
                 self.world.network.reply(peer, Err(why));

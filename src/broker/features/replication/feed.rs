@@ -48,6 +48,9 @@ pub struct Feed<C> {
     gone: BTreeMap<u32, LogOffset>,
     opened_at: LogOffset,
     written: LogOffset,
+    /// The base and the size of a segment that was asked for while this node was a slave. The size
+    /// is the old master's, and slaves must make theirs the same.
+    pub inherited: Option<(LogOffset, u64)>,
     /// The newest frames, without a gap, while there are slaves that lack them.
     recent: VecDeque<Recent>,
     recent_bytes: usize,
@@ -61,7 +64,17 @@ impl<C> Feed<C> {
         let (slaves, recent, samples) =
             (BTreeMap::new(), VecDeque::new(), [(LogOffset(0), now)].into());
         let (gone, opened_at) = (BTreeMap::new(), written);
-        Self { slaves, gone, opened_at, written, recent, recent_bytes: 0, max_bytes, samples }
+        Self {
+            inherited: None,
+            slaves,
+            gone,
+            opened_at,
+            written,
+            recent,
+            recent_bytes: 0,
+            max_bytes,
+            samples,
+        }
     }
 
     #[inline]
@@ -166,7 +179,7 @@ impl<C> Feed<C> {
                 if is_at_end {
                     return slave.parked = Some((caller, now + PARK_FOR));
                 }
-                from_memory(&self.recent, from, self.written)
+                from_memory(&self.recent, self.inherited, from, self.written)
             }
         };
         outputs.push(Output::Reply(caller, reply));
@@ -201,7 +214,12 @@ impl<C> Feed<C> {
         for slave in self.slaves.values_mut() {
             let has_frames = slave.wanted < self.written;
             if let Some((caller, _)) = slave.parked.take_if(|it| has_frames || it.1 <= now) {
-                let reply = from_memory(&self.recent, Cursor::at(slave.wanted), self.written);
+                let reply = from_memory(
+                    &self.recent,
+                    self.inherited,
+                    Cursor::at(slave.wanted),
+                    self.written,
+                );
                 outputs.push(Output::Reply(caller, reply));
             }
         }
@@ -256,10 +274,17 @@ impl<C> Feed<C> {
     }
 }
 
-fn from_memory(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> SlaveReply {
-    let mut fetched = Fetched { bytes: Vec::new(), next: from, next_segment_bytes: None };
+fn from_memory(
+    recent: &VecDeque<Recent>,
+    inherited: Option<(LogOffset, u64)>,
+    from: Cursor,
+    written: LogOffset,
+) -> SlaveReply {
+    // One reply names one size, so it ends where the inherited segment begins.
+    let (until, next_segment_bytes) = inherited.filter(|(base, _)| from.frame < *base).unzip();
+    let mut fetched = Fetched { bytes: Vec::new(), next: from, next_segment_bytes };
     if let Ok(first) = recent.binary_search_by_key(&from, |it| Cursor::at(it.start)) {
-        for frame in recent.range(first..) {
+        for frame in recent.range(first..).take_while(|it| until.is_none_or(|end| it.start < end)) {
             if fetched.bytes.len() + frame.bytes.len() > MAX_FETCH_BYTES {
                 break;
             }
@@ -268,7 +293,7 @@ fn from_memory(recent: &VecDeque<Recent>, from: Cursor, written: LogOffset) -> S
         }
     }
     if fetched.bytes.is_empty() && from.frame < written {
-        return SlaveReply::Cold(from, written);
+        return SlaveReply::Cold(from, written, next_segment_bytes);
     }
     SlaveReply::Fetched(fetched)
 }

@@ -17,8 +17,9 @@ pub enum Output<C> {
 #[derive(Debug)]
 pub enum SlaveReply {
     Fetched(Fetched),
-    /// A reader must serve the fetch from the disk. The log is written up to this offset.
-    Cold(Cursor, LogOffset),
+    /// A reader must serve the fetch from the disk. The log is written up to this offset, and a
+    /// next segment that is yet to be made will have this size, if not the usual one.
+    Cold(Cursor, LogOffset, Option<u64>),
     /// With the slave's rate, in bytes a second.
     Confirmed(u64),
     Refused(String),

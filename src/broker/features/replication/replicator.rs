@@ -205,6 +205,7 @@ impl<C> Replicator<C> {
         // Slaves greet a master anew in each term, and are put on that term's roster.
         self.feed.dismiss_all("this broker has another role", &mut self.outputs);
         self.feed = Feed::new(end, self.settings.memory_bytes / 2, now);
+        self.feed.inherited = writer.copied_segment();
         self.state = state;
     }
 

@@ -137,8 +137,15 @@ impl ReplicationService {
     }
 
     /// Serves a fetch from the disk.
-    pub async fn fetch(&self, peer: &Peer, from: Cursor, end: LogOffset) -> Result<Fetched, Error> {
-        let fetched = self.lookups.read(move |reader| reader.fetch(from, end)).await?;
+    pub async fn fetch(
+        &self,
+        peer: &Peer,
+        from: Cursor,
+        end: LogOffset,
+        next_segment_bytes: Option<u64>,
+    ) -> Result<Fetched, Error> {
+        let mut fetched = self.lookups.read(move |reader| reader.fetch(from, end)).await?;
+        fetched.next_segment_bytes = fetched.next_segment_bytes.or(next_segment_bytes);
         peer.check_has_room().map(|()| fetched)
     }
 

@@ -63,6 +63,8 @@ pub struct Writer {
     unanswered: VecDeque<(LogOffset, usize, Batch)>,
     /// The base of the last segment that was asked for.
     requested: LogOffset,
+    /// The size of that segment, if a master has named it.
+    requested_bytes: Option<u64>,
     /// The base of a segment to leave before it is full, so that it can expire.
     ending: Option<LogOffset>,
 
@@ -125,6 +127,7 @@ impl Writer {
             handover: Handover::new(end.offset),
             version: Version::Untouched,
             closing: false,
+            requested_bytes: None,
         }
     }
 
@@ -281,10 +284,15 @@ impl Writer {
         let in_use = is_awaited || self.framer.end() - current.base > current.size / 16;
         let masters_size = self.copier.next_segment_bytes;
         if in_use && self.requested < current.end() && (masters_size.is_some() || !self.is_mute()) {
-            self.requested = current.end();
+            (self.requested, self.requested_bytes) = (current.end(), masters_size);
             effects
                 .push(Effect::Prepare(SegmentRequest { base: current.end(), bytes: masters_size }));
         }
+    }
+
+    /// The base and the size of the newest segment asked for, if its size is that of a master's.
+    pub fn copied_segment(&self) -> Option<(LogOffset, u64)> {
+        Some((self.requested, self.requested_bytes?))
     }
 
     /// Whether half of the segment is used, and the next has not come yet.
