@@ -76,7 +76,7 @@ fn settle(store: &mut Opened) {
             Some(Effect::Io(Io { id, segment, kind })) => {
                 let result = match kind {
                     IoKind::Write { position, data, .. } => {
-                        segment.file.write_at(&data, position).map(|()| data.len())
+                        segment.file().write_at(&data, position).map(|()| data.len())
                     }
                     IoKind::Sync => Ok(0),
                 };

@@ -87,7 +87,7 @@ pub fn open(
         rebuild::index(&disk, &headers, &mut state)?;
     }
     let tail = Segment::open(&*disk, scanner.segment()?)?;
-    let tail_block = scanner.cut_tail(&*tail.file)?;
+    let tail_block = scanner.cut_tail(&**tail.file())?;
     // Later segments hold at most the rest of a torn write.
     while let Some(unused) = headers.pop_if(|header| header.base > tail.header.base) {
         disk.remove(&segment::path(unused.base))?;
@@ -163,7 +163,7 @@ fn replay<'a>(
 ) -> io::Result<(State, Scanner<'a>, bool)> {
     // Only durable records may be indexed or served. Opening also waits out a killed writer.
     for &header in headers.iter().filter(|header| header.end() > checkpoint.position.offset) {
-        Segment::open(&**disk, header)?.file.sync()?;
+        Segment::open(&**disk, header)?.file().sync()?;
     }
     checkpoint.deferred.check_files(&**disk)?;
     // Since an older checkpoint, a rebuild may have written other runs of the same names and sizes.

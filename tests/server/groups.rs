@@ -33,7 +33,7 @@ fn locking(code: i32, group: &str, client: &str, queues: &[u64]) -> Request {
 }
 
 /// Asks for locks, and returns the queues that were granted.
-fn lock(connection: &mut Client, group: &str, client: &str, queues: &[u64]) -> Vec<u64> {
+pub fn lock(connection: &mut Client, group: &str, client: &str, queues: &[u64]) -> Vec<u64> {
     let reply = connection.ok(locking(41, group, client, queues)).json();
     let granted = reply["lockOKMQSet"].as_array().unwrap().iter();
     let mut granted = Vec::from_iter(granted.map(|queue| queue["queueId"].as_u64().unwrap()));

@@ -166,7 +166,7 @@ fn the_usual_seeds_reach_the_rare_paths() {
 #[test]
 fn a_disk_that_ignores_any_kind_of_sync_is_caught() {
     use Ignored::*;
-    for ignored in [DurableFlag, LogSyncs, IndexSyncs, HeldSyncs, DirectorySyncs] {
+    for ignored in [DurableFlag, LogSyncs, IndexSyncs, DeferredSyncs, DirectorySyncs] {
         let caught = USUAL_SEEDS
             .into_iter()
             .any(|seed| simulate(seed, Some(ignored)).0.is_err() && simulate(seed, None).0.is_ok());

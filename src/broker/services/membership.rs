@@ -96,7 +96,9 @@ impl MembershipService {
     /// Returns the queues that the client has locked by now, among those that it names.
     pub fn lock(&self, peer: &Peer, command: LockCommand) -> Result<Vec<QueueName>, Error> {
         self.check_grants_locks()?;
-        self.locks.borrow_mut().lock(command, peer.budget.max_queues(), Instant::now())
+        let mut locks = self.locks.borrow_mut();
+        locks.enter_term(self.role.get().led);
+        locks.lock(command, peer.budget.max_queues(), Instant::now())
     }
 
     pub fn unlock(&self, command: LockCommand) {

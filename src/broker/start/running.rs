@@ -30,8 +30,8 @@ pub struct Running {
 }
 
 impl Running {
-    /// `waiting` is empty, unless it says why the store is closed. A stop that comes then leaves the
-    /// directory as a kill would, and the next start goes on from there.
+    /// `waiting` is empty, unless it says why the store is closed. A stop that meets a reopening,
+    /// whichever began first, leaves the directory as a kill would. The next start goes on from there.
     pub async fn until(mut self, stop: impl Future, waiting: &RefCell<String>) -> io::Result<()> {
         let mut stop = pin!(stop);
         loop {
@@ -49,25 +49,35 @@ impl Running {
             };
             _ = responder.send(state);
         }
-        self.shut_down().await;
+        let Self { acceptors, registrar, replication, catalog, control, storage, .. } = self;
+        acceptors.iter().for_each(JoinHandle::abort);
+        tokio::select! {
+            biased;
+            Some(_) = self.reopenings.recv() => {}
+            () = shut_down(storage, &registrar, &replication, &catalog, &control) => {}
+        }
         Ok(())
     }
+}
 
-    /// Finishes what is in flight, and leaves a store that needs no replay.
-    async fn shut_down(self) {
-        let Storage { threads, handles, scheduler, .. } = self.storage;
-        self.acceptors.iter().for_each(JoinHandle::abort);
-        self.registrar.unregister().await;
-        self.replication.let_slaves_catch_up().await;
-        // Shards stop in two steps, because an offset that one has read is logged by another.
-        handles.shards.ask(ShardEvent::StopReading).await;
-        // The requests that they have read get their commands to the scheduler first.
-        self.control.flush().await;
-        scheduler.ask(SchedulerEvent::Stop).await;
-        self.catalog.close().await;
-        handles.shards.ask(ShardEvent::Finish).await;
-        self.replication.offsets.save().await;
-        handles.log.post(LogEvent::Close);
-        threads.close(Closing::WithCheckpoint).await;
-    }
+/// Finishes what is in flight, and leaves a store that needs no replay.
+async fn shut_down(
+    Storage { threads, handles, scheduler, .. }: Storage,
+    registrar: &Registrar,
+    replication: &ReplicationService,
+    catalog: &CatalogService,
+    control: &ControlInbox,
+) {
+    registrar.unregister().await;
+    replication.let_slaves_catch_up().await;
+    // Shards stop in two steps, because an offset that one has read is logged by another.
+    handles.shards.ask(ShardEvent::StopReading).await;
+    // The requests that they have read get their commands to the scheduler first.
+    control.flush().await;
+    scheduler.ask(SchedulerEvent::Stop).await;
+    catalog.close().await;
+    handles.shards.ask(ShardEvent::Finish).await;
+    replication.offsets.save().await;
+    handles.log.post(LogEvent::Close);
+    threads.close(Closing::WithCheckpoint).await;
 }

@@ -165,7 +165,7 @@ impl Log {
         match self.ending.take_if(|_| self.writer.is_closed()) {
             Some(Ending::Exit) => self.store = None,
             Some(Ending::Answer(responder)) => {
-                self.writer.unlock().unwrap_or_else(|error| halt(error));
+                self.writer.release_files();
                 _ = responder.send(());
             }
             None => {}
@@ -203,6 +203,7 @@ impl Log {
                     // From here, so that the scheduler starts before it hears of any new frame.
                     self.handles.scheduler.post(SchedulerEvent::Start);
                 }
+                self.handles.shards.update_all(Update::RoleChanged);
                 replicator.change_role(state, run_id, writer, now)
             }
             LogEvent::Replication(command) => replicator.command(command, writer, now),
@@ -329,7 +330,7 @@ impl Log {
     }
 
     fn start<T: From<IoId>>(&mut self, driver: &mut Driver<T>, io: Io, now: Instant) {
-        let file = io.segment.file.handle().expect("the broker runs on real files");
+        let file = io.segment.file().handle().expect("the broker runs on real files");
         match io.kind {
             IoKind::Write { position, data, durable } => driver.write(
                 file,

@@ -152,7 +152,8 @@ impl Header {
 /// A segment that is open for writing.
 pub struct Segment {
     pub(in crate::store) header: Header,
-    pub file: Arc<dyn File>,
+    /// `None` only in a writer that has closed for good.
+    file: Option<Arc<dyn File>>,
     /// The file's blocks have been written before, so durable writes to them change no metadata.
     pub(super) recycled: bool,
 }
@@ -160,7 +161,7 @@ pub struct Segment {
 impl Segment {
     pub(in crate::store) fn open(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
         let file = disk.open(&path(header.base), Access::WriteLog)?;
-        Ok(Arc::new(Self { header, file, recycled: false }))
+        Ok(Arc::new(Self { header, file: Some(file), recycled: false }))
     }
 
     /// Makes a segment, out of the spare if there is one. The caller syncs the folder to make its
@@ -177,8 +178,16 @@ impl Segment {
         match complete() {
             // Half a segment would keep the last free space from indexes and checkpoints.
             Err(error) if lacks_space(&error) => disk.remove(SPARE).and(Err(error)),
-            result => result.map(|()| Arc::new(Self { header, file, recycled })),
+            result => result.map(|()| Arc::new(Self { header, file: Some(file), recycled })),
         }
+    }
+
+    pub fn file(&self) -> &Arc<dyn File> {
+        self.file.as_ref().expect("a closed writer starts no I/O")
+    }
+
+    pub(super) fn without_file(&self) -> Arc<Self> {
+        Arc::new(Self { file: None, ..*self })
     }
 
     pub fn path(&self) -> String {

@@ -29,7 +29,7 @@ pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
     let is_undoable = checkpoint.is_none_or(|it| it.position.offset <= cut.from);
     match headers.iter().find(|it| (it.base..it.end()).contains(&cut.from)) {
         Some(&last) if is_undoable => {
-            last.erase(&*Segment::open(disk, last)?.file, cut.from..cut.to)?;
+            last.erase(&**Segment::open(disk, last)?.file(), cut.from..cut.to)?;
             for later in headers.iter().rev().take_while(|it| it.base > last.base) {
                 disk.remove(&segment::path(later.base))?;
                 disk.sync_dir(segment::DIRECTORY)?;

@@ -138,10 +138,10 @@ impl Installer {
             return Err(invalid("the master has another log; move this data directory away"));
         }
         empty_all(&*disk)?;
-        let mut sowing =
+        let mut installer =
             Self { disk, manifest, part: 0, position: 0, file: None, checkpoint: Vec::new() };
-        sowing.open_part()?;
-        Ok(sowing)
+        installer.open_part()?;
+        Ok(installer)
     }
 
     /// The part and the position to [`read`](Snapshot::read) next, until all is there.
@@ -185,7 +185,7 @@ impl Installer {
                     return Err(invalid("the master names a segment that cannot be"));
                 }
                 let log = LogIdentity { id: self.manifest.log_id, salt: Salt(self.manifest.salt) };
-                Some(Segment::build(&*self.disk, Header { log, base, size })?.file.clone())
+                Some(Segment::build(&*self.disk, Header { log, base, size })?.file().clone())
             }
             Kind::Deferred { number } => {
                 Some(self.disk.open(&deferred::path(number), Access::Write)?)

@@ -68,7 +68,7 @@ fn append_round(Opened { writer, indexer, .. }: &mut Opened, id: TopicId, name: 
             match effect {
                 Effect::Io(io) => {
                     let IoKind::Write { position, data, .. } = io.kind else { unreachable!() };
-                    let result = io.segment.file.write_at(&data, position).map(|()| data.len());
+                    let result = io.segment.file().write_at(&data, position).map(|()| data.len());
                     writer.complete(io.id, result, now, &mut effects).unwrap();
                 }
                 Effect::Index(frames) => _ = indexer.apply(&frames, now, wall).unwrap(),

@@ -41,7 +41,7 @@ fn send_a_year_ahead(launch: &Launch) {
     store.writer.poll(Instant::now(), &mut effects);
     for effect in effects {
         if let Effect::Io(Io { segment, kind: IoKind::Write { position, data, .. }, .. }) = effect {
-            segment.file.write_at(&data, position).unwrap();
+            segment.file().write_at(&data, position).unwrap();
         }
     }
 }

@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
+use crate::groups::lock;
 
 /// A member of the group `G` whose pull waits at `offset`, and that pull's number.
 fn waiting_member(node: &Server, offset: u64) -> (Client, i32) {
@@ -139,4 +140,64 @@ fn a_slave_replaces_its_log_again_and_again_and_keeps_nothing_of_the_old_ones() 
     assert_eq!(member.ok(members("G")).list("consumerIdList"), ["member"]);
     let grown = [0, 1].map(|kind| usage[3][kind].saturating_sub(usage[0][kind]));
     assert!(grown[0] < 6 && grown[1] < 9, "threads and descriptors: {usage:?}");
+}
+
+#[test]
+fn a_node_that_leads_again_has_forgotten_the_resets_and_locks_of_its_earlier_term() {
+    let site = Site::new(SYNC);
+    let (first, second) = site.pair();
+    send_all(&first, &["a", "b", "c"]);
+    let mut member = first.broker();
+    member.ok(heartbeat("member", "G"));
+    assert_eq!(lock(&mut member, "G", "member", &[0]), [0]);
+    let reset = |offset| {
+        let group = Request::new(222).with("topic", "T").with("group", "G");
+        group.with("timestamp", 0).with("queueId", 0).with("offset", offset)
+    };
+    first.broker().ok(reset(3));
+
+    site.cluster("promote a").expect(0);
+    await_level(&second, &first);
+    second.broker().ok(reset(1));
+    await_level(&second, &first);
+    site.cluster("promote a").expect(0);
+    await_level(&first, &second);
+
+    assert_eq!(member.ok(pull("T", 0, 1).by_heartbeat()).texts(), ["b", "c"]);
+    assert_eq!(lock(&mut member, "G", "another", &[0]), [0]);
+}
+
+/// A frozen slave that its master's retention has overtaken. The name server is frozen too, so a
+/// stop takes a while, and the slave finds its master for the verdict but not for the snapshot.
+fn overtaken() -> (Site, Server, Server) {
+    let site = Site::new(&format!("{SHORT_LOG} --memory 64MiB"));
+    let (master, slave) = site.pair();
+    slave.process.signal(Signal::STOP);
+    fill(&master, 12);
+    site.name_server.process.signal(Signal::STOP);
+    (site, master, slave)
+}
+
+#[test]
+fn a_slave_that_waits_for_a_snapshot_has_no_segment_open() {
+    let (_site, _master, slave) = overtaken();
+    slave.process.signal(Signal::CONT);
+    slave.process.await_line(&["closing the store"]);
+    eventually("no segment is open", || {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", slave.process.id())).unwrap();
+        let mut paths = open.filter_map(|it| it.ok()?.path().read_link().ok());
+        !paths.any(|path| path.parent().is_some_and(|it| it.ends_with("commitlog")))
+    });
+}
+
+#[test]
+fn a_stop_ends_though_a_verdict_comes_meanwhile() {
+    let (site, master, mut slave) = overtaken();
+    slave.process.signal(Signal::TERM);
+    slave.process.signal(Signal::CONT);
+    assert!(slave.process.await_exit().success());
+
+    site.name_server.process.signal(Signal::CONT);
+    let slave = slave.launch.start();
+    await_level(&master, &slave);
 }

@@ -24,7 +24,7 @@ pub enum Ignored {
     DurableFlag,
     LogSyncs,
     IndexSyncs,
-    HeldSyncs,
+    DeferredSyncs,
     DirectorySyncs,
 }
 

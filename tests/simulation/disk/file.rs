@@ -81,7 +81,7 @@ impl File for SimulatedFile {
         })?;
         let is_ignored = match device.ignored {
             Some(Ignored::IndexSyncs) => self.path.starts_with("consumequeue/"),
-            Some(Ignored::HeldSyncs) => self.path.starts_with("held/"),
+            Some(Ignored::DeferredSyncs) => self.path.starts_with("held/"),
             _ => false,
         };
         if !is_ignored {

@@ -21,7 +21,7 @@ pub struct InFlight {
 
 impl SimulatedDisk {
     pub fn submit(&self, Io { id, segment, kind }: Io) {
-        let file: &dyn Any = &*segment.file;
+        let file: &dyn Any = &**segment.file();
         let file: &SimulatedFile = file.downcast_ref().expect("a segment is on this disk");
         let mut device = self.device();
         if let IoKind::Write { position, data, .. } = &kind {

@@ -23,6 +23,7 @@ pub struct Locks {
     locks: HashMap<(String, QueueName), Lock>,
     /// Counted afresh at each expiry, and too high in between.
     text_bytes: usize,
+    term: u32,
 }
 
 fn text_bytes(group: &str, queue: &QueueName, client_id: &str) -> usize {
@@ -30,6 +31,13 @@ fn text_bytes(group: &str, queue: &QueueName, client_id: &str) -> usize {
 }
 
 impl Locks {
+    /// Drops the locks of another term, since a master in between has granted them anew.
+    pub fn enter_term(&mut self, term: u32) {
+        if self.term != term {
+            *self = Self { term, ..Self::default() };
+        }
+    }
+
     /// Takes or renews the locks that are free or the client's own, and returns their queues.
     pub fn lock(
         &mut self,

@@ -99,6 +99,10 @@ impl Consumers {
         self.resets.remove((queue, group));
     }
 
+    pub fn drop_resets(&mut self) {
+        self.resets = TwoWayMap::default();
+    }
+
     pub fn remove_topic(&mut self, topic: TopicId) {
         self.pulls.remove_left(topic.queues());
         self.resets.remove_left(topic.queues());

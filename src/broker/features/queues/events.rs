@@ -68,6 +68,8 @@ pub enum Update {
     /// This replica's log may be shorter than one that consumers have read, so an offset past its
     /// end is parked, not reset.
     MayBeBehind(bool),
+    /// Another master may move the groups from now on, so no reset is pending here any more.
+    RoleChanged,
     /// A connection has closed, and some of its pulls may still be parked.
     PeerLeft,
 }

@@ -110,6 +110,7 @@ impl<C> Queues<C> {
             }
             Update::Offsets(offsets) => self.offsets.copy(offsets),
             Update::MayBeBehind(may_be_behind) => self.partition.may_be_behind = *may_be_behind,
+            Update::RoleChanged => self.consumers.drop_resets(),
             Update::PeerLeft => self.partition.alarms.purge_soon(now),
         }
         &[]

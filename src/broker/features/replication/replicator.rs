@@ -114,7 +114,7 @@ impl<C> Replicator<C> {
         self.gate.committed
     }
 
-    /// Whether consumers may have read further on another replica.
+    /// Whether this replica's log may be shorter than one that consumers have read.
     pub fn may_be_behind(&self) -> bool {
         self.role() == Role::Slave || self.gate.may_be_behind()
     }

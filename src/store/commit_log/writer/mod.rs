@@ -318,12 +318,11 @@ impl Writer {
         self.copier.clear();
     }
 
-    /// Lets a closed writer's log be opened again, though the writer still exists.
-    pub fn unlock(&mut self) -> std::io::Result<()> {
+    /// Frees a closed writer's locks and disk space, for the log to be opened again or replaced.
+    pub fn release_files(&mut self) {
         assert!(self.is_closed(), "the lock on a segment outlasts all writes to it");
         self.framer.next_segment = NextSegment::Awaited;
-        let Some(file) = self.framer.segment.file.handle() else { return Ok(()) };
-        Ok(rustix::fs::flock(file, rustix::fs::FlockOperation::Unlock)?)
+        self.framer.segment = self.framer.segment.without_file();
     }
 
     /// Whether all that the writer has been given is durable, and marked so.

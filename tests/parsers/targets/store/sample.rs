@@ -159,5 +159,5 @@ fn settle(
 
 fn perform(Io { segment, kind, .. }: &Io) -> std::io::Result<usize> {
     let IoKind::Write { position, data, .. } = kind else { return Ok(0) };
-    segment.file.write_at(data, *position).map(|()| data.len())
+    segment.file().write_at(data, *position).map(|()| data.len())
 }

@@ -85,6 +85,7 @@ impl Bench {
             ["evict", _] => self.apply(Update::Evict(LogOffset(number(1) * FRAME_BYTES))),
             ["expire", _] => self.apply(Update::Minimums(vec![(QUEUE, offset(1))])),
             ["behind", is_behind] => self.apply(Update::MayBeBehind(*is_behind == "yes")),
+            ["change", "role"] => self.apply(Update::RoleChanged),
             ["delete", "topic"] => self.apply(Update::TopicDeleted(QUEUE.topic)),
             ["delete", "group"] => self.apply(Update::GroupDeleted(GROUP)),
             ["close"] => {

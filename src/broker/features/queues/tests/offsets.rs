@@ -83,6 +83,7 @@ fn a_running_consumers_commits_count_again_once_it_has_followed_a_reset() {
         ),
         ("pull 1 most=1; commit 2; offset", "[1] then 2; Done; 2"),
         ("delete group; pull 5", "[5] then 6"),
+        ("change role; pull 5 commit=5; offset", "[5] then 6; 5"),
     ];
     check(0, "send a a a a a a; commit 4; reset running 1", &table);
 }
