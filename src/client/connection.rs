@@ -89,12 +89,12 @@ pub(super) fn runtime_gone() -> Error {
     Error::new(ErrorKind::Connection, "the Tokio runtime has shut down").stored_if(true)
 }
 
-struct Exchange {
+struct PendingCall {
     request: Request,
     done: oneshot::Sender<Result<Reply, Error>>,
 }
 
-impl Call for Exchange {
+impl Call for PendingCall {
     fn write(&self, opaque: i32, out: &mut Vec<u8>) {
         self.request.write(Head::request(self.request.code, opaque), out);
     }
@@ -139,7 +139,7 @@ impl Connection {
     ) -> impl Future<Output = Result<Reply, Error>> + Send + use<> {
         let (done, reply) = oneshot::channel();
         let long_poll = request.long_poll;
-        self.0.submit(Box::new(Exchange { request, done }), long_poll);
+        self.0.submit(Box::new(PendingCall { request, done }), long_poll);
         async { reply.await.unwrap_or_else(|_| Err(runtime_gone())) }
     }
 

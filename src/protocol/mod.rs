@@ -1,5 +1,5 @@
 //! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes, and the signatures and
-//! TLS settings that secure it. No sockets.
+//! TLS settings that secure it. Only the dialer opens a socket.
 
 pub mod bodies;
 mod code;

@@ -85,6 +85,7 @@ impl Checkpoint {
             Tagged::required("history", &self.history),
         ];
         if self.catalog.needed.is_empty() {
+            assert_eq!(sections.len(), 8, "a later section's name is logged before it has content");
             return (1, Vec::from_iter(sections.iter().map(|it| &*it.value)).concat());
         }
         let changes = self.catalog.beyond_format_1().map(|change| Bytes::from(change.encode()));

@@ -62,13 +62,48 @@ impl Indexer {
         self.store.segments.set_indexed(state.position.offset);
 
         let need = state.checkpoint_need(config);
-        let is_due = need >= 1.0
+        // A round that a slow disk holds up writes none of the entries that come meanwhile.
+        let is_overdue = need >= OVERDUE || state.entries_since_round > config.all_inline_entries;
+        let is_due = is_overdue
+            || need >= 1.0
             || self.unannounced_bytes >= WAKE_BYTES.min(config.reserve_bytes / 4)
             || frames.iter().any(|it| it.deletes() || it.end.offset > it.segment_end);
         if !is_due {
             return Ok(Urgency::Low);
         }
         self.unannounced_bytes = 0;
-        Ok(if need >= OVERDUE { Urgency::Overdue } else { Urgency::Due })
+        Ok(if is_overdue { Urgency::Overdue } else { Urgency::Due })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
+    use crate::store::applied::Descriptor;
+    use crate::store::disk::Directory;
+    use crate::store::format::{Entry, Position};
+    use crate::store::{Config, FlushMode, open};
+
+    #[test]
+    fn the_log_waits_for_a_round_of_maintenance_once_too_many_entries_have_come_since_the_last() {
+        let dir = tempfile::tempdir().unwrap();
+        let config = Config { all_inline_entries: 10, ..Config::new(FlushMode::Sync, 1 << 20) };
+        let disk = Arc::new(Directory::lock(dir.path()).unwrap());
+        let mut store = open(disk, config, &mut || 1).unwrap();
+        let message = Descriptor {
+            queue: QueueKey { topic: TopicId(1), queue: 0 },
+            queue_offset: QueueOffset(0),
+            entry: Entry::default(),
+        };
+        let mut index = |end, count| {
+            let end = Position { offset: LogOffset(end), previous: Some(0), ..Position::default() };
+            let (messages, segment_end) = (vec![message; count], LogOffset(1 << 20));
+            let frame = Applied { messages, end, segment_end, ..Applied::default() };
+            store.indexer.apply(&[frame.into()], Instant::now(), Timestamp::now()).unwrap()
+        };
+        assert_eq!([index(10_000, 10), index(20_000, 1)], [Urgency::Low, Urgency::Overdue]);
+        store.maintenance.work(Instant::now(), Timestamp::now(), &mut drop).unwrap();
+        assert_eq!(index(30_000, 10), Urgency::Low);
     }
 }

@@ -55,6 +55,8 @@ pub struct State {
     pub checkpointed: LogOffset,
     /// The disk space that it takes to checkpoint the frames after the newest checkpoint.
     pub unsaved_bytes: u64,
+    /// The index entries that have been added since maintenance last began a round.
+    pub entries_since_round: usize,
 }
 
 impl State {
@@ -68,7 +70,17 @@ impl State {
             deferred: DeferredStore::new(disk.clone(), deferred).into(),
         };
         let (offsets, checkpointed) = (Offsets::new(offsets), position.offset);
-        Self { position, history, catalog, offsets, ages, indexes, checkpointed, unsaved_bytes: 0 }
+        Self {
+            position,
+            history,
+            catalog,
+            offsets,
+            ages,
+            indexes,
+            checkpointed,
+            unsaved_bytes: 0,
+            entries_since_round: 0,
+        }
     }
 
     /// A copy of the state, which may name runs of the key index that have yet to be written.
@@ -115,6 +127,7 @@ impl State {
         self.ages.note(applied);
         self.history.note(self.position.offset, applied);
         self.unsaved_bytes += reserve::bytes_for(applied);
+        self.entries_since_round += applied.messages.len();
         self.position = applied.end;
         Ok(())
     }

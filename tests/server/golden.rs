@@ -22,7 +22,7 @@ use crate::support::{Client, Launch, MIB, Server, eventually, ringmq};
 /// Each round has one record of each kind, and a topic of its name. The segments of the first have
 /// expired, the second ends before the newest checkpoint, and the third lies after it.
 const ROUNDS: [&str; 3] = ["expired", "checkpointed", "replayed"];
-/// A round's queues: of one message, of a batch, of held messages that have ended, and of those
+/// A round's queues: of one message, of a batch, of timers that have ended, and of those
 /// that wait.
 const SINGLE: u32 = 0;
 const BATCH: u32 = 1;

@@ -207,7 +207,9 @@ impl CatalogService {
         let mut batch = Batch::default();
         batch.push_change(change.clone());
         lane.push(batch);
-        returns.recv().await.expect("the log answers every batch").outcomes()[0].clone()?;
+        let answered = returns.recv().await.expect("the log answers every batch");
+        self.compatibility.borrow_mut().settle();
+        answered.outcomes()[0].clone()?;
 
         self.queues.set(queues);
         self.publish(&change);

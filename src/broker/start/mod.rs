@@ -71,8 +71,7 @@ impl Broker {
         let offsets = services::slave_offsets(&wiring, catalog.clone(), directory);
         let replication =
             replication::start(state, offsets, roles, shared.log_progress.subscribe()).await?;
-        let scraper =
-            services::scraper(&tools, registrar.clone(), replication.is_following.clone());
+        let scraper = services::scraper(&tools, registrar.clone(), replication.is_following());
         spawn(control::run(
             events,
             shards.clone(),

@@ -1,8 +1,9 @@
 //! Gives each service, and each part of the front end, what it needs of the others.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+
+use tokio::sync::watch;
 
 use super::wiring::Wiring;
 use crate::broker::inboxes::Published;
@@ -74,7 +75,11 @@ pub fn tools(wiring: &Wiring, applications: &Applications) -> Tools {
     }
 }
 
-pub fn scraper(tools: &Tools, registrar: Rc<Registrar>, is_following: Rc<Cell<bool>>) -> Scraper {
+pub fn scraper(
+    tools: &Tools,
+    registrar: Rc<Registrar>,
+    is_following: watch::Receiver<bool>,
+) -> Scraper {
     Scraper {
         config: tools.config.clone(),
         catalog: tools.catalog.clone(),

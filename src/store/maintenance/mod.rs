@@ -75,7 +75,10 @@ impl Maintenance {
     ) -> io::Result<Instant> {
         let Self { store, checkpointer, segments, .. } = self;
         let (mut setback, mut of_reserve) = (Setback::default(), Setback::default());
-        store.state.lock().follow_clock(Reading { instant: now, wall }, &store.config);
+        let mut state = store.state.lock();
+        state.follow_clock(Reading { instant: now, wall }, &store.config);
+        state.entries_since_round = 0;
+        drop(state);
         setback.absorb(store.indexes.queues.remove_deleted())?;
         if let Some(at) = self.retry_at.filter(|&at| now < at) {
             return Ok(at);

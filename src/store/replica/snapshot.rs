@@ -145,7 +145,7 @@ impl Installer {
     }
 
     /// The part and the position to [`read`](Snapshot::read) next, until all is there.
-    pub fn wanted(&self) -> Option<(usize, u64)> {
+    pub fn next_piece(&self) -> Option<(usize, u64)> {
         (self.part < self.manifest.parts.len()).then_some((self.part, self.position))
     }
 

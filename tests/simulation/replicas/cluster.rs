@@ -141,9 +141,9 @@ impl Cluster {
         self.nodes.iter().position(|node| node.address == address).expect("it is a node's")
     }
 
-    /// What those say of themselves that `asker` can reach.
-    pub fn reports(&self, asker: usize) -> Vec<Report> {
-        let reached = (0..self.nodes.len()).filter(|&at| self.world.network.reaches(asker, at));
+    /// What those say of themselves that `from` can reach.
+    pub fn reports(&self, from: usize) -> Vec<Report> {
+        let reached = (0..self.nodes.len()).filter(|&at| self.world.network.reaches(from, at));
         reached.filter_map(|at| self.nodes[at].report(&self.world)).collect()
     }
 
@@ -320,8 +320,8 @@ impl Cluster {
 
     /// A wiped slave has forgotten the term, so it would serve a master that has been deposed.
     fn may_wipe(&self, at: usize) -> bool {
-        let standings = || self.nodes.iter().map(|node| &node.state);
-        let term = standings().map(|it| it.term).max().unwrap_or(0);
+        let states = || self.nodes.iter().map(|node| &node.state);
+        let term = states().map(|it| it.term).max().unwrap_or(0);
         let is_deposed = |it: &Node| it.role() != Role::Slave && it.acting().led < term;
         self.nodes[at].state.id > 0
             && self.promotion.is_none()

@@ -231,12 +231,12 @@ impl Cluster {
             Step::Cut => node.cut(world).map(|()| Input::Prepared)?,
             Step::BeginInstall(manifest) => {
                 let begun = Installer::begin(Arc::new(disk.clone()), manifest);
-                Input::Wanted(installer.insert(begun.inspect_err(is_cut_short)?).wanted())
+                Input::NextPiece(installer.insert(begun.inspect_err(is_cut_short)?).next_piece())
             }
             Step::Install(piece) => {
                 let installer = installer.as_mut().expect("it has begun");
                 installer.write(&piece).inspect_err(is_cut_short)?;
-                Input::Wanted(installer.wanted())
+                Input::NextPiece(installer.next_piece())
             }
             Step::FinishInstall => return Ok(installer.take().expect("it has begun").finish()?),
             Step::Open => Input::Outline(node.open(world)?),

@@ -19,7 +19,7 @@ const MAX_GREETINGS: usize = 4 * MAX_SLAVES;
 pub struct Compatibility {
     /// By id and address, the names that each slave knew at its last greeting.
     slaves: BTreeMap<(u32, String), Vec<&'static str>>,
-    /// Names that admitted changes need. The catalog has them only once they are committed.
+    /// Names that the admitted change needs. The catalog has them only once it is committed.
     admitted: BTreeSet<Arc<str>>,
 }
 
@@ -32,15 +32,20 @@ impl Compatibility {
         }
         let known = KNOWN.iter().copied().filter(|name| knows(name));
         self.slaves.insert((hello.id, hello.address.clone()), known.collect());
-        match catalog.needed.union(&self.admitted).find(|name| !knows(name)) {
-            Some(name) => Err(format!(
-                "the master's log uses {name}, which the slave's build cannot read; upgrade the slave"
-            )),
-            None => Ok(()),
-        }
+        refuse_unless(knows, catalog.needed.union(&self.admitted))
     }
 
+    /// One change is admitted at a time, until [`settle`](Self::settle).
     pub fn admit(&mut self, catalog: &Catalog, change: &Change) -> Result<(), String> {
+        // A slave that greeted before a first use may reach the roster only after it.
+        if let Change::Roster(roster) = change {
+            let is_new = |(id, at): &(_, &String)| catalog.roster.addresses.get(*id) != Some(at);
+            for (&id, address) in roster.addresses.range(1..).filter(is_new) {
+                if let Some(known) = self.slaves.get(&(id, address.clone())) {
+                    refuse_unless(|name| known.contains(&name), &catalog.needed)?;
+                }
+            }
+        }
         for name in change.needs().filter(|name| !catalog.needed.contains(*name)) {
             for (&id, address) in catalog.roster.addresses.range(1..) {
                 let problem = match self.slaves.get(&(id, address.clone())) {
@@ -54,6 +59,22 @@ impl Compatibility {
         self.admitted.extend(change.needs().map(Arc::from));
         Ok(())
     }
+
+    /// The admitted change is in the catalog, or the log has refused it.
+    pub fn settle(&mut self) {
+        self.admitted.clear();
+    }
+}
+
+fn refuse_unless<'a>(
+    knows: impl Fn(&str) -> bool,
+    needed: impl IntoIterator<Item = &'a Arc<str>>,
+) -> Result<(), String> {
+    needed.into_iter().find(|name| !knows(name)).map_or(Ok(()), |name| {
+        Err(format!(
+            "the master's log uses {name}, which the slave's build cannot read; upgrade the slave"
+        ))
+    })
 }
 
 #[cfg(test)]
@@ -119,6 +140,25 @@ mod tests {
             assert_eq!(rules.greet(&catalog, &hello(1, "a:1", true)), Ok(()));
             catalog.apply(&first_use());
             rules = Compatibility::default();
+        }
+    }
+
+    #[test]
+    fn a_first_use_that_the_log_refused_shuts_out_no_slave() {
+        let (catalog, mut rules) = (Catalog::default(), Compatibility::default());
+        rules.admit(&catalog, &first_use()).unwrap();
+        rules.settle();
+        assert_eq!(rules.greet(&catalog, &hello(1, "a:1", false)), Ok(()));
+    }
+
+    #[test]
+    fn an_old_slave_that_greeted_just_before_a_first_use_does_not_reach_the_roster() {
+        for is_new in [false, true] {
+            let (mut own, mut rules) = (Catalog::default(), Compatibility::default());
+            rules.greet(&own, &hello(1, "a:1", is_new)).unwrap();
+            own.apply(&first_use());
+            let enrolled = rules.admit(&own, &Change::Roster(catalog().roster));
+            assert_eq!(enrolled.is_ok(), is_new, "{enrolled:?}");
         }
     }
 

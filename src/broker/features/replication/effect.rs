@@ -51,7 +51,7 @@ pub enum Input {
     Offsets(Vec<SlaveOffset>),
     Prepared,
     /// The part of the snapshot and the position in it that come next, until all is there.
-    Wanted(Option<(usize, u64)>),
+    NextPiece(Option<(usize, u64)>),
 }
 
 pub enum Request {
@@ -96,7 +96,7 @@ pub enum Effect {
 pub enum StartupEffect {
     /// Makes the cut in the saved state, if there is one. Yields [`Input::Prepared`].
     Cut,
-    /// Empties the store for this snapshot. Yields [`Input::Wanted`], as each piece does.
+    /// Empties the store for this snapshot. Yields [`Input::NextPiece`], as each piece does.
     BeginInstall(Manifest),
     Install(Bytes),
     FinishInstall,

@@ -26,7 +26,7 @@ struct Slave<C> {
     peer: PeerId,
     address: String,
     from: LogOffset,
-    wanted: LogOffset,
+    fetch_from: LogOffset,
     confirmed: LogOffset,
     heard_at: Instant,
     parked: Option<(C, Instant)>,
@@ -110,7 +110,7 @@ impl<C> Feed<C> {
             peer,
             address,
             from,
-            wanted: from,
+            fetch_from: from,
             confirmed: from,
             heard_at: now,
             parked: None,
@@ -175,7 +175,7 @@ impl<C> Feed<C> {
             Err(why) => SlaveReply::Refused(why),
             Ok(Slave { parked: Some(_), .. }) => SlaveReply::Refused("a fetch is waiting".into()),
             Ok(slave) => {
-                slave.wanted = from.frame;
+                slave.fetch_from = from.frame;
                 if is_at_end {
                     return slave.parked = Some((caller, now + PARK_FOR));
                 }
@@ -212,20 +212,21 @@ impl<C> Feed<C> {
         }
         self.dismiss("it has fallen silent", |it| it.heard_at + SILENCE <= now, outputs);
         for slave in self.slaves.values_mut() {
-            let has_frames = slave.wanted < self.written;
+            let has_frames = slave.fetch_from < self.written;
             if let Some((caller, _)) = slave.parked.take_if(|it| has_frames || it.1 <= now) {
                 let reply = from_memory(
                     &self.recent,
                     self.inherited,
-                    Cursor::at(slave.wanted),
+                    Cursor::at(slave.fetch_from),
                     self.written,
                 );
                 outputs.push(Output::Reply(caller, reply));
             }
         }
-        let wanted = self.slaves.values().map(|it| it.wanted).min().unwrap_or(self.written);
-        while let Some(frame) =
-            self.recent.pop_front_if(|it| it.start < wanted || self.recent_bytes > self.max_bytes)
+        let fetch_from = self.slaves.values().map(|it| it.fetch_from).min().unwrap_or(self.written);
+        while let Some(frame) = self
+            .recent
+            .pop_front_if(|it| it.start < fetch_from || self.recent_bytes > self.max_bytes)
         {
             self.recent_bytes -= frame.weight;
         }
@@ -243,7 +244,7 @@ impl<C> Feed<C> {
     /// The unused rest of a segment puts no slave out of step that is fed from memory.
     fn is_in_step(&self, slave: &Slave<C>) -> bool {
         let in_memory = self.recent.front().map_or(self.written, |it| it.start);
-        slave.wanted >= in_memory || self.written - slave.confirmed <= IN_STEP_BYTES
+        slave.fetch_from >= in_memory || self.written - slave.confirmed <= IN_STEP_BYTES
     }
 
     /// The bytes that a slave lacks, and the age of the oldest. A slave that has been away since the

@@ -91,8 +91,10 @@ impl Startup {
             (Input::Reply(Reply::Piece(bytes)), _) => {
                 cx.push(Effect::Startup(Step::Install(bytes)))
             }
-            (Input::Wanted(Some((part, position))), _) => cx.call(Call::Piece { part, position }),
-            (Input::Wanted(None), Phase::Copying(Some(state))) => {
+            (Input::NextPiece(Some((part, position))), _) => {
+                cx.call(Call::Piece { part, position })
+            }
+            (Input::NextPiece(None), Phase::Copying(Some(state))) => {
                 cx.network(Network::Disconnect);
                 cx.push(Effect::Startup(Step::FinishInstall));
                 cx.save(state.clone());

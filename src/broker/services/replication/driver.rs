@@ -89,7 +89,9 @@ impl Driver {
         let mut timer = pin!(sleep(Duration::ZERO));
         loop {
             let upstream = self.service.upstream();
-            self.service.is_following.set(upstream.master.is_some() && upstream.problem.is_none());
+            self.service
+                .is_following
+                .send_replace(upstream.master.is_some() && upstream.problem.is_none());
             let deadline = self.service.replica.borrow().deadline().map(Into::into);
             if let Some(deadline) = deadline.filter(|it| *it != timer.deadline()) {
                 timer.as_mut().reset(deadline);
@@ -173,7 +175,7 @@ impl Driver {
             }
             Effect::Reopen => {
                 service.replica.take();
-                service.is_following.set(false);
+                service.is_following.send_replace(false);
                 let no_saves = service.offsets.saving.lock().await;
                 service.state.replace(roles.reopen().await);
                 // What the shards have given up since the last save may reach past the cut.

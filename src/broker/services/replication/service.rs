@@ -1,12 +1,12 @@
 //! What the rest of the broker, other replicas and tools may ask of replication.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::peers::Master;
@@ -48,10 +48,14 @@ pub struct ReplicationService {
     pub(super) snapshots: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
     pub may_register: Notify,
     /// Whether this slave follows a master, for metrics.
-    pub is_following: Rc<Cell<bool>>,
+    pub(super) is_following: watch::Sender<bool>,
 }
 
 impl ReplicationService {
+    pub fn is_following(&self) -> watch::Receiver<bool> {
+        self.is_following.subscribe()
+    }
+
     pub(super) fn upstream(&self) -> Upstream {
         self.replica.borrow().upstream()
     }

@@ -114,7 +114,7 @@ impl Driver<'_> {
                 tracing::info!("copying a seed of {total} from the master at {master}");
                 notify::status(&format!("copying a seed of {total}"));
                 let begun = (Installer::begin(self.disk.clone(), manifest)?, Instant::now());
-                return Ok(Some(Input::Wanted(self.installer.insert(begun).0.wanted())));
+                return Ok(Some(Input::NextPiece(self.installer.insert(begun).0.next_piece())));
             }
             Effect::Startup(Step::Install(piece)) => {
                 let (installer, logged_at) = self.installer.as_mut().expect(BEGUN);
@@ -124,7 +124,7 @@ impl Driver<'_> {
                     tracing::info!("copying the seed: {done} of {total}");
                     *logged_at = Instant::now();
                 }
-                return Ok(Some(Input::Wanted(installer.wanted())));
+                return Ok(Some(Input::NextPiece(installer.next_piece())));
             }
             Effect::Startup(Step::FinishInstall) => {
                 self.installer.take().expect(BEGUN).0.finish()?

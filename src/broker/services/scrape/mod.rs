@@ -4,13 +4,12 @@
 mod groups;
 mod names;
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use self::groups::Lag;
@@ -55,7 +54,7 @@ pub struct Scraper {
     pub shards: Shards,
     pub log: LogInbox,
     pub role: RoleWatch,
-    pub is_following: Rc<Cell<bool>>,
+    pub is_following: watch::Receiver<bool>,
     /// Locked while a scrape reads the disk.
     pub reading: Arc<Mutex<()>>,
 }
@@ -101,7 +100,7 @@ impl Scraper {
             page.put(ROLE, &[("role", name.as_str().unwrap_or_default())], u8::from(is_own));
         }
         if own_role == Role::Slave {
-            return page.put(FOLLOWING, &[], u8::from(self.is_following.get()));
+            return page.put(FOLLOWING, &[], u8::from(*self.is_following.borrow()));
         }
         if lags.is_empty() && self.config.replication == Mode::Sync {
             page.put(CONNECTED, &[("replica", "any")], 0);
