@@ -1,4 +1,4 @@
-# Alerts for RingMQ's servers, scraped as the job `ringmq`. See docs/monitoring.md.
+# Alerts for RingMQ's servers, scraped as the job `ringmq`. docs/runbook.md has the steps for each.
 groups:
   - name: ringmq
     rules:
@@ -23,12 +23,47 @@ groups:
         annotations:
           summary: "A broker has only slaves; `ringmq cluster replicas` shows which."
 
+      - alert: RingMQBrokerLost
+        expr: ringmq_namesrv_lost_brokers > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No node of a broker is left; `ringmq status` shows which."
+
+      - alert: RingMQSlaveNotFollowing
+        expr: ringmq_following == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The slave of {{ $labels.node_id }} at {{ $labels.instance }} follows no master."
+
+      - alert: RingMQSendsUnconfirmed
+        expr: rate(ringmq_unconfirmed_sends_total[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node_id }} acknowledges no sends, because no slave confirms them."
+
+      - alert: RingMQSendsRefused
+        expr: rate(ringmq_refused_requests_total{request="send",code="14"}[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node_id }} at {{ $labels.instance }} cannot take sends."
+
+      - alert: RingMQGoingAlone
+        expr: ringmq_going_alone == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node_id }} acknowledges messages with one copy."
+
       - alert: RingMQNameServerUnreachable
         expr: ringmq_unreachable_name_servers > 0
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} cannot register with every name server."
+          summary: "{{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} cannot register with every name server."
 
       - alert: RingMQReplicaGone
         expr: ringmq_replica_connected == 0
@@ -49,7 +84,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The data volume of {{ $labels.instance }} is over 85% full."
+          summary: "The data volume of {{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} is over 85% full."
 
       - alert: RingMQGroupBehind
         expr: max by (cluster, consumer_group, topic) (rocketmq_consumer_lag_latency unless on (instance) ringmq_following == 1) > 600000
@@ -58,12 +93,37 @@ groups:
         annotations:
           summary: "{{ $labels.consumer_group }} is over 10 minutes behind in {{ $labels.topic }}."
 
+      - alert: RingMQDeadLetters
+        expr: increase(rocketmq_send_to_dlq_messages_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer_group }} has new dead letters on {{ $labels.node_id }}."
+
+      - alert: RingMQCertificateExpiring
+        expr: ringmq_certificate_remaining_seconds / 86400 < 14
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} has {{ $value | humanize }} days left."
+
+      - alert: RingMQReloadFailed
+        expr: ringmq_last_reload_failed == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} has kept an old certificate, old rules or old credentials."
+
+      - alert: RingMQRequestsDenied
+        expr: rate(ringmq_denied_requests_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} keeps denying requests; its log says whose."
+
       - alert: RingMQSlowSends
         expr: histogram_quantile(0.99, rate(ringmq_stage_duration_seconds_bucket{stage="send"}[5m])) > 0.25
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Over 1% of the sends to {{ $labels.instance }} take more than 250 ms."
+          summary: "Over 1% of the sends to {{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} take more than 250 ms."
 
       - alert: RingMQConnectionsNearLimit
         expr: ringmq_connections / ringmq_max_connections > 0.9
@@ -77,4 +137,4 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} leaves out series ({{ $labels.what }}), so other alerts may miss them."
+          summary: "{{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} leaves out series ({{ $labels.what }}), so other alerts may miss them."

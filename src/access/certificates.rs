@@ -3,12 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use super::files::MAX_FILE_MIB;
 use super::version_1::{Trust, Verifier, Version1};
@@ -25,6 +28,46 @@ impl Identity {
         tls::certified_key(&read(&self.0)?, &read(&self.1)?).map_err(|error| {
             io::Error::other(format!("{} with {}: {error}", self.0.display(), self.1.display()))
         })
+    }
+
+    /// `key` is what [`read`](Self::read) has given.
+    pub(super) fn validity(&self, key: &CertifiedKey) -> io::Result<Validity> {
+        let (mut from, mut until) = (Duration::ZERO, Duration::MAX);
+        for der in &key.cert {
+            let parsed = Certificate::from_der(der).map_err(|it| user_file::error(&self.0, it))?;
+            let dates = parsed.tbs_certificate().validity();
+            from = from.max(dates.not_before.to_unix_duration());
+            until = until.min(dates.not_after.to_unix_duration());
+        }
+        let [from, until] = [from, until].map(|it| SystemTime::UNIX_EPOCH + it);
+        Ok(Validity { file: self.0.clone(), from, until })
+    }
+}
+
+/// The time in which all the certificates of a chain are valid.
+#[derive(Debug)]
+pub struct Validity {
+    file: PathBuf,
+    from: SystemTime,
+    pub until: SystemTime,
+}
+
+impl Validity {
+    /// Fails outside that time, with the cure after a semicolon.
+    pub fn check(&self) -> io::Result<()> {
+        let date = humantime::format_rfc3339_seconds;
+        let problem = match SystemTime::now() {
+            now if now > self.until => format!("expired at {}; renew it", date(self.until)),
+            now if now < self.from => format!("begins at {}; check the clock", date(self.from)),
+            _ => return Ok(()),
+        };
+        Err(user_file::error(&self.file, format_args!("the certificate {problem}")))
+    }
+
+    /// Negative once it has expired.
+    pub fn seconds_left(&self) -> f64 {
+        let left = self.until.duration_since(SystemTime::now());
+        left.map_or_else(|past| -past.duration().as_secs_f64(), |it| it.as_secs_f64()).floor()
     }
 }
 

@@ -4,8 +4,9 @@
 
 use super::Right::{Admin, Any, Publish, Subscribe};
 use super::{Account, Right};
+use crate::message::names::TOOLS_GROUP;
 use crate::protocol::bodies::{GroupConfig, Heartbeat, LockRequest};
-use crate::protocol::{Command, Refusal, RequestCode as Code};
+use crate::protocol::{Command, Refusal, RequestCode as Code, pull_flag};
 
 const REPLY_TOPIC_SUFFIX: &[u8] = b"_REPLY_TOPIC";
 /// The broker serves no longer JSON body.
@@ -20,6 +21,7 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
     let name = |field| request.field(field).unwrap_or_default();
     let topic = |right: Right| account.check_topic(right, name("topic"));
     let group = |right: Right, field| account.check_group(right, name(field));
+    let is_tools = || name("consumerGroup") == TOOLS_GROUP.as_bytes();
     match request.code() {
         Code::SEND | Code::SEND_COMPACT | Code::SEND_BATCH => {
             account.check_topic(Publish, sent_to(request)?)
@@ -28,10 +30,13 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
             topic if topic.ends_with(REPLY_TOPIC_SUFFIX) => account.check_topic(Publish, topic),
             _ => Err(account.denial(format_args!("may send replies only to a reply topic"))),
         },
+        // The tools' group has no members, so reading under its name disturbs nobody.
+        Code::PULL if is_tools() && !may_commit(request) => topic(Subscribe),
+        Code::QUERY_OFFSET if is_tools() => topic(Any),
         Code::PULL | Code::LITE_PULL | Code::QUERY_OFFSET | Code::COMMIT_OFFSET => {
             topic(Subscribe).and_then(|()| group(Subscribe, "consumerGroup"))
         }
-        Code::QUERY_MESSAGE => topic(Subscribe),
+        Code::QUERY_MESSAGE | Code::LIST_DEFERRED => topic(Subscribe),
         Code::SEARCH_OFFSET
         | Code::MAX_OFFSET
         | Code::MIN_OFFSET
@@ -58,10 +63,12 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
         // These requests name a message by its offset, so its topic is checked once it is found.
         Code::VIEW_MESSAGE | Code::END_TRANSACTION => Ok(()),
         Code::RECALL => topic(Publish),
-        Code::SEND_BACK => group(Subscribe, "group"),
+        Code::SEND_BACK | Code::LOG_DEAD_LETTERS => group(Subscribe, "group"),
         Code::CONSUME_DIRECTLY => group(Admin, "consumerGroup"),
 
-        Code::PUT_TOPIC | Code::DELETE_TOPIC | Code::GROUPS_OF_TOPIC => topic(Admin),
+        Code::PUT_TOPIC | Code::DELETE_TOPIC | Code::GROUPS_OF_TOPIC | Code::CANCEL_DEFERRED => {
+            topic(Admin)
+        }
         Code::DELETE_GROUP => group(Admin, "groupName"),
         Code::RUNNING_INFO => group(Admin, "consumerGroup"),
         Code::MEMBER_OFFSETS => group(Admin, "group"),
@@ -83,6 +90,10 @@ pub fn at_name_server(account: &Account, request: &Command) -> Verdict {
         }
         code => Err(only_for_admins(account, code)),
     }
+}
+
+fn may_commit(pull: &Command) -> bool {
+    !pull.int::<i32>("sysFlag").is_ok_and(|flags| flags & pull_flag::COMMIT == 0)
 }
 
 fn sent_to<'a>(request: &Command<'a>) -> Result<&'a [u8], Refusal> {

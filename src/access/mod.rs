@@ -8,6 +8,6 @@ mod rules;
 mod security;
 mod version_1;
 
-pub use certificates::Identity;
+pub use certificates::{Identity, Validity};
 pub use rules::{Account, Denied, Right, Rules};
 pub use security::{Outgoing, Paths, Security};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::message::names::{DEAD_LETTER_PREFIX, HANDLED_PREFIX, RETRY_PREFIX};
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
 
@@ -71,14 +71,19 @@ impl Account {
     }
 
     /// As at Apache's broker, a topic of retries goes by its group, and one of dead letters does
-    /// not. Both are deleted with their group.
+    /// not. Both are deleted with their group, whose members may count its dead letters.
     pub fn check_topic(&self, right: Right, topic: &[u8]) -> Result<(), Refusal> {
         let group = |prefix: &str| topic.strip_prefix(prefix.as_bytes());
-        match (group(RETRY_PREFIX), group(DEAD_LETTER_PREFIX)) {
-            (Some(group), _) | (_, Some(group)) if right == Right::Admin => {
+        let may_count = |group| right == Right::Any && self.groups.allow(Right::Subscribe, group);
+        match [RETRY_PREFIX, DEAD_LETTER_PREFIX, HANDLED_PREFIX].map(group) {
+            [Some(group), ..] | [_, Some(group), _] | [.., Some(group)]
+                if right == Right::Admin =>
+            {
                 self.check_group(right, group)
             }
-            (Some(group), _) => self.check_group(Right::Subscribe, group),
+            [.., Some(group)] if right == Right::Publish => self.check_group(Right::Admin, group),
+            [Some(group), ..] | [.., Some(group)] => self.check_group(Right::Subscribe, group),
+            [_, Some(group), _] if may_count(group) => Ok(()),
             _ if self.is_admin || self.topics.allow(right, topic) => Ok(()),
             _ => Err(self.lacks(right, "topic", topic)),
         }

@@ -1,6 +1,8 @@
 //! The settings in force, and their reloading.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
@@ -8,7 +10,7 @@ use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 
-use super::certificates::{self, Identity};
+use super::certificates::{self, Identity, Validity};
 use super::files;
 use super::rules::{self, Account, Rules};
 use crate::net::proxy::TrustedProxies;
@@ -66,6 +68,12 @@ pub struct Security {
     /// An account that only this process knows, with which its broker calls its name server.
     own: Option<Credentials>,
     pub dialer: Dialer,
+    /// That of the certificate in use.
+    validity: ArcSwapOption<Validity>,
+    /// What the latest reload could not read.
+    reload_failure: ArcSwapOption<String>,
+    failed_reloads: AtomicU64,
+    denials: AtomicU64,
 }
 
 impl fmt::Debug for Security {
@@ -88,6 +96,10 @@ impl Security {
             first_certificate: OnceLock::new(),
             own,
             dialer,
+            validity: None.into(),
+            reload_failure: None.into(),
+            failed_reloads: 0.into(),
+            denials: 0.into(),
         };
         security.load_rules()?;
         security.load_certificates()?;
@@ -98,8 +110,7 @@ impl Security {
     pub fn reload(&self) {
         let outgoing = &self.paths.outgoing;
         let uses_tls = outgoing.identity.is_some() || outgoing.ca.is_some();
-        // The outgoing side reads the server's own certificate too, so it fails first.
-        let certificates = outgoing.load_tls(&self.dialer).and_then(|()| self.load_certificates());
+        let certificates = self.reload_certificates();
         let outcomes = [
             ("certificates", uses_tls, certificates),
             ("access rules", self.rules.is_some(), self.load_rules()),
@@ -112,12 +123,56 @@ impl Security {
         if outcomes.iter().all(|(_, is_used, _)| !is_used) {
             tracing::info!("there is nothing to reload");
         }
-        for (what, _, outcome) in outcomes.into_iter().filter(|(_, is_used, _)| *is_used) {
+        let outcomes = Vec::from_iter(outcomes.into_iter().filter(|(_, is_used, _)| *is_used));
+        let failure = outcomes.iter().find_map(|(_, _, it)| Some(it.as_ref().err()?.to_string()));
+        self.failed_reloads.fetch_add(failure.is_some().into(), Relaxed);
+        self.reload_failure.store(failure.map(Arc::new));
+        for (what, _, outcome) in outcomes {
             match outcome {
                 Ok(()) => tracing::info!("reloaded the {what}"),
                 Err(error) => tracing::error!("keeping the old {what}: {error}"),
             }
         }
+    }
+
+    /// A start takes a certificate that is outside its dates, as clients that do not check it still
+    /// work. A reload has a better one to keep.
+    fn reload_certificates(&self) -> io::Result<()> {
+        let outgoing = &self.paths.outgoing;
+        if let Some(identity) = &outgoing.identity {
+            identity.validity(&identity.read()?)?.check()?;
+        }
+        // The outgoing side reads the server's own certificate too, so it fails first.
+        outgoing.load_tls(&self.dialer).and_then(|()| self.load_certificates())
+    }
+
+    /// None without a certificate.
+    pub fn validity(&self) -> Option<Arc<Validity>> {
+        self.validity.load_full()
+    }
+
+    pub fn reload_failure(&self) -> Option<Arc<String>> {
+        self.reload_failure.load_full()
+    }
+
+    pub fn failed_reloads(&self) -> u64 {
+        self.failed_reloads.load(Relaxed)
+    }
+
+    /// Counts and logs a request that the rules have turned away.
+    #[cold]
+    pub fn note_denial(&self, request: &Command, from: SocketAddr, why: &Refusal) {
+        self.denials.fetch_add(1, Relaxed);
+        // A key that is unknown may be a secret in the wrong field, so only a known one is logged.
+        let rules = self.rules();
+        let account = rules.as_ref().zip(request.field(ACCESS_KEY));
+        let account = account.and_then(|(rules, key)| rules.account(key));
+        let claim = account.map(|it| format!(" as {}", it.name())).unwrap_or_default();
+        tracing::warn!("denied request {} from {from}{claim}: {}", request.head.code, why.remark);
+    }
+
+    pub fn denials(&self) -> u64 {
+        self.denials.load(Relaxed)
     }
 
     fn load_rules(&self) -> io::Result<()> {
@@ -133,8 +188,10 @@ impl Security {
         let Some(identity) = &self.paths.outgoing.identity else { return Ok(()) };
         let key = identity.read()?;
         self.first_certificate.get_or_init(|| key.cert[0].clone());
+        let validity = identity.validity(&key).ok();
         let config = certificates::for_server(key, self.paths.client_ca.as_deref())?;
         self.tls.store(Some(config));
+        self.validity.store(validity.map(Arc::new));
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 
 use super::result::BrokerFacts;
-use crate::client::admin::{Broker, Registered, TopicSettings};
+use crate::client::admin::{self, Node, TopicSettings};
 use crate::client::{Client, Error};
 use crate::message::QueueOffset;
 use crate::message::perm::{READ, WRITE};
@@ -61,34 +61,36 @@ pub fn queues_of(topics: &[Arc<str>], count: u32) -> Arc<[Queue]> {
 }
 
 /// `code` asks for the minimum or the maximum.
-pub fn offsets(at: &Broker, code: RequestCode, queues: &[Queue]) -> io::Result<Vec<QueueOffset>> {
+pub fn offsets(at: &Node, code: RequestCode, queues: &[Queue]) -> io::Result<Vec<QueueOffset>> {
     let queues = Vec::from_iter(queues.iter().map(|queue| (&*queue.topic, queue.id)));
     Ok(block_on(at.queue_bounds(code, &queues))?.into_iter().map(QueueOffset).collect())
 }
 
 pub struct Cluster {
     pub client: Client,
-    pub masters: Vec<Broker>,
-    slaves: Vec<Broker>,
+    listed: admin::Cluster,
+    pub masters: Vec<Node>,
+    slaves: Vec<Node>,
 }
 
 impl Cluster {
     pub fn discover(name_servers: &str, dialer: Dialer) -> io::Result<Self> {
         let (client, mut masters, mut slaves) = (client(name_servers, dialer)?, vec![], vec![]);
-        for Registered { id, broker, .. } in block_on(Broker::all(&client))? {
-            if id == 0 { &mut masters } else { &mut slaves }.push(broker);
+        let listed = block_on(admin::Cluster::listed(&client))?;
+        for replica in listed.registered() {
+            if replica.id == 0 { &mut masters } else { &mut slaves }.push(replica.node.clone());
         }
         if masters.is_empty() {
             let problem = format!("no master broker is registered with {name_servers}");
             return Err(io::Error::other(problem));
         }
-        Ok(Self { client, masters, slaves })
+        Ok(Self { client, listed, masters, slaves })
     }
 
     /// The queues of an existing topic on each master, in the order of the masters.
     pub fn route(&self, topic: &str) -> io::Result<Vec<Arc<[Queue]>>> {
         let route = block_on(self.client.route(topic))?;
-        let count = |master: &Broker| {
+        let count = |master: &Node| {
             route.brokers.iter().find(|it| *it.name == master.name).map_or(0, |it| it.read_queues)
         };
         Ok(self.masters.iter().map(|master| queues_of(&[topic.into()], count(master))).collect())
@@ -105,13 +107,13 @@ impl Cluster {
 
     pub async fn delete(&self, topics: &[Arc<str>]) -> Result<(), Error> {
         for topic in topics {
-            self.client.delete_topic(topic, &self.masters).await?;
+            self.listed.delete_topic(topic, &Vec::from_iter(&self.masters)).await?;
         }
         Ok(())
     }
 
     /// Each master with each of `groups` that it does not have.
-    pub async fn missing_groups(&self, groups: &[String]) -> Result<Vec<(&Broker, String)>, Error> {
+    pub async fn missing_groups(&self, groups: &[String]) -> Result<Vec<(&Node, String)>, Error> {
         let mut missing = Vec::new();
         for master in self.masters.iter().filter(|_| !groups.is_empty()) {
             let known = master.groups().await?;
@@ -140,7 +142,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn settings(&self, master: &Broker) -> Result<[Option<String>; 4], Error> {
+    async fn settings(&self, master: &Node) -> Result<[Option<String>; 4], Error> {
         let (config, info) = (master.config().await?, master.figures().await?);
         let flush = match config.get("flushDiskType").map(String::as_str) {
             Some("SYNC_FLUSH") => "sync",

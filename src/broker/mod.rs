@@ -7,6 +7,7 @@
 
 mod budget;
 mod placement;
+mod refusals;
 
 pub mod api;
 
@@ -80,6 +81,7 @@ pub(crate) struct Config {
     pub auto_create_queues: u32,
     pub started_at: Timestamp,
     pub security: Arc<Security>,
+    pub refusals: Arc<refusals::Refusals>,
 }
 
 impl Config {

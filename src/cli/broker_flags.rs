@@ -234,6 +234,7 @@ impl BrokerFlags {
             auto_create_queues: self.auto_create_queues,
             started_at: Timestamp::now(),
             security,
+            refusals: Arc::default(),
         })
     }
 }

@@ -19,11 +19,6 @@ pub fn json_line(value: &Value) -> String {
 pub fn body_field(body: &[u8]) -> (&'static str, Value) {
     match str::from_utf8(body) {
         Ok(text) => ("body", text.into()),
-        Err(_) => ("body_hex", hex(body).into()),
+        Err(_) => ("body_hex", hex::encode(body).into()),
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
 }

@@ -19,7 +19,7 @@ use super::table::{PERCENTILES, grouped, listing, nanos_as_micros, print};
 use super::values::{self, NameServers};
 use crate::bench::cannot_write;
 use crate::bench::cluster::{block_on, client};
-use crate::client::admin::{Broker, Registered};
+use crate::client::admin::{Cluster, Node, Replica};
 use crate::message::Timestamp;
 use crate::metrics::{IntervalLog, Measurements, Unit};
 
@@ -98,9 +98,9 @@ impl LatencyCommand {
         }
     }
 
-    fn find_broker(&self) -> io::Result<Broker> {
+    fn find_broker(&self) -> io::Result<Node> {
         let dialer = self.security.dialer()?;
-        let at = |address| Ok(Broker::new(&client(address, dialer.clone())?, "", address));
+        let at = |address| Ok(Node::new(&client(address, dialer.clone())?, "", address));
         let wanted = match (self.broker.as_deref(), &self.namesrv) {
             (None, None) => return at(DEFAULT_BROKER),
             (Some(address), None) if address.contains(':') => return at(address),
@@ -115,21 +115,23 @@ impl LatencyCommand {
         let servers = self.namesrv.clone().map_or_else(variable, Ok);
         let servers = servers.map_err(|why| io::Error::other(format!("NAMESRV_ADDR: {why}")))?;
         let servers = servers.0.join(";");
-        let name = |Registered { id, broker, .. }: &Registered| match id {
-            0 => broker.name.clone(),
-            id => format!("{}/{id}", broker.name),
+        let name = |Replica { id, node, .. }: &Replica| match id {
+            0 => node.name.clone(),
+            id => format!("{}/{id}", node.name),
         };
-        let known = block_on(Broker::all(&client(&servers, dialer)?))?;
+        let known = block_on(Cluster::listed(&client(&servers, dialer)?))?;
         let fits = |name: &str| {
             wanted.map_or(!name.contains('/'), |it| it.strip_suffix("/0").unwrap_or(it) == name)
         };
-        if let [only] = Vec::from_iter(known.iter().filter(|it| fits(&name(it))))[..] {
-            return Ok(only.broker.clone());
+        if let [only] = Vec::from_iter(known.registered().filter(|it| fits(&name(it))))[..] {
+            return Ok(only.node.clone());
         }
-        Err(io::Error::other(escape(&match &*Vec::from_iter(known.iter().map(name)).join(", ") {
-            "" => format!("no broker has registered with {servers}"),
-            names => format!("give --broker one of those that {servers} knows: {names}"),
-        })))
+        Err(io::Error::other(escape(
+            &match &*Vec::from_iter(known.registered().map(name)).join(", ") {
+                "" => format!("no broker has registered with {servers}"),
+                names => format!("give --broker one of those that {servers} knows: {names}"),
+            },
+        )))
     }
 
     fn show(
@@ -150,7 +152,7 @@ impl LatencyCommand {
     }
 }
 
-fn started_at(broker: &Broker) -> io::Result<SystemTime> {
+fn started_at(broker: &Node) -> io::Result<SystemTime> {
     let millis = block_on(broker.figures())?.get("bootTimestamp").and_then(|it| it.parse().ok());
     let time = millis.map(|millis| Timestamp(millis).into());
     time.ok_or_else(|| io::Error::other("the broker does not say when it started"))

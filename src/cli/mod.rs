@@ -7,6 +7,7 @@ mod cluster;
 mod config;
 mod consume;
 mod core_flags;
+mod deferred;
 mod doctor;
 mod escape;
 mod group;
@@ -19,6 +20,7 @@ mod ready;
 mod serve;
 mod session;
 mod shown;
+mod status;
 mod store;
 mod table;
 mod times;
@@ -36,6 +38,7 @@ use clap_complete::Shell;
 
 use self::broker_flags::{BrokerFlags, ConfigFlag, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
 use self::serve::{ServerFlags, serve};
+use crate::client::admin::DeferredKind;
 use crate::watch::logs;
 
 /// A message broker and NameServer for Apache RocketMQ's clients.
@@ -96,6 +99,8 @@ enum Command {
     Doctor(doctor::DoctorCommand),
     /// Ask a server whether it is ready, as a container's health check does
     Ready(ready::ReadyCommand),
+    /// List what needs attention in the cluster, with causes and cures
+    Status(status::StatusCommand),
     /// Send arguments, files or lines of standard input to a topic
     Produce(produce::ProduceCommand),
     /// Print the messages of a topic
@@ -104,8 +109,22 @@ enum Command {
     Topic(topic::TopicCommand),
     /// See how far consumer groups are, move them, and deal with their dead letters
     Group(group::GroupCommand),
-    /// Find messages by id or key
+    /// Find messages by id or key, and see what has become of them
     Message(message::MessageCommand),
+    /// Count, list or cancel the delayed messages and retries that wait
+    #[command(after_help = "\
+Examples:
+  ringmq timer count
+  ringmq timer list orders --count 20
+  ringmq timer cancel orders --key order-7")]
+    Timer(deferred::DeferredCommand),
+    /// Count, list or roll back the transactions that no producer has decided
+    #[command(after_help = "\
+Examples:
+  ringmq transaction count
+  ringmq transaction list orders --json
+  ringmq transaction cancel orders --all")]
+    Transaction(deferred::DeferredCommand),
     /// List the brokers and their replicas, and move masters or traffic between them
     Cluster(cluster::ClusterCommand),
     /// Measure the throughput and latency of any RocketMQ broker, or of one of its own
@@ -156,6 +175,9 @@ pub fn main() -> ExitCode {
         Command::Topic(topic) => session::run(topic.run()),
         Command::Group(group) => session::run(group.run()),
         Command::Message(message) => session::run(message.run()),
+        Command::Timer(timer) => session::run(timer.run(DeferredKind::Timer)),
+        Command::Transaction(transaction) => session::run(transaction.run(DeferredKind::Half)),
+        Command::Status(status) => session::run(status.run()),
         Command::Cluster(cluster) => session::run(cluster.run()),
         Command::Bench(bench) => bench.run(),
         Command::Latency(latency) => latency.run(),

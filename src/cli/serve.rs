@@ -88,6 +88,9 @@ pub fn serve(
         });
         let peers = broker.as_ref().map(|flags| flags.peers.clone());
         let security = guard.load(peers, name_server.is_some() && broker.is_some())?;
+        if let Some(Err(error)) = security.validity().map(|it| it.check()) {
+            tracing::error!("clients that check certificates cannot connect: {error}");
+        }
         tokio::task::spawn_local(reload_on(hangups, security.clone()));
         let bind = |(address, flag, dir)| host::listen(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
@@ -110,7 +113,7 @@ pub fn serve(
                 let own_files = 2 * config.placement.shards.len() + watch.files();
                 ConnectionLimit::new(config.budget.max_connections(security.takes_tls()), own_files)
             });
-        let node = watch.start_endpoints(&limit, selector.backend())?;
+        let node = watch.start_endpoints(&limit, selector.backend(), &security)?;
         if let Some((server, data_dir)) = name_server {
             let routes =
                 namesrv::start(server, limit.clone(), &data_dir, security, runtime.backend())?;

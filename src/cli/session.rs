@@ -15,8 +15,7 @@ use super::broker_flags::DEFAULT_NAME_SERVER;
 use super::escape::{escape, json_line};
 use super::table::print;
 use super::values::{self, NameServers, QueueName};
-use crate::client::admin::{Broker, Registered};
-use crate::client::route::Route;
+use crate::client::admin::{Cluster, Gaps};
 use crate::client::{Client, Error, ErrorKind, Queue};
 use crate::protocol::Status;
 
@@ -75,27 +74,32 @@ impl Consent {
 }
 
 pub struct Session {
-    pub client: Client,
+    /// It has at least one broker.
+    pub cluster: Cluster,
     pub json: bool,
-    /// All the brokers that the name server knows. There is at least one.
-    pub brokers: Vec<Registered>,
 }
 
 impl Common {
+    /// Learns which nodes answer too.
+    pub async fn connect(&self) -> Outcome<Session> {
+        self.open(Cluster::survey).await
+    }
+
+    /// For a command that needs only routes, and may have been started along with the servers.
     pub async fn connect_within(&self, limit: Duration) -> Outcome<Session> {
         let began = Instant::now();
         loop {
-            match self.connect().await {
+            match self.open(Cluster::listed).await {
                 Err(_) if began.elapsed() < limit => sleep(TRY_EVERY).await,
                 result => return result,
             }
         }
     }
 
-    pub async fn connect(&self) -> Outcome<Session> {
+    async fn open(&self, ask: impl AsyncFn(&Client) -> Result<Cluster, Error>) -> Outcome<Session> {
         let servers = self.namesrv.0.join(";");
         let client = Client::builder(&servers).build_with(self.security.dialer()?)?;
-        let brokers = Broker::all(&client).await.map_err(|error| {
+        let cluster = ask(&client).await.map_err(|error| {
             if error.status() == Some(Status::NO_PERMISSION) {
                 return fail(format!("{error}; see --credentials"));
             }
@@ -104,63 +108,78 @@ impl Common {
                  or name yours with --namesrv or NAMESRV_ADDR. One that enforces TLS needs --tls-ca"
             ))
         })?;
-        if brokers.is_empty() {
+        if cluster.brokers.is_empty() {
             return Err(fail(format!(
                 "no broker has registered with {servers}; start one with `ringmq broker --namesrv \
                  '{servers}'`"
             )));
         }
-        Ok(Session { client, json: self.json, brokers })
+        for server in &cluster.name_servers {
+            if let Err(error) = &server.brokers {
+                note(&format!("warning: going on without a name server: {error}"));
+            }
+        }
+        Ok(Session { cluster, json: self.json })
     }
 }
 
 impl Session {
-    pub fn masters(&self) -> impl Iterator<Item = &Broker> {
-        self.brokers.iter().filter(|it| it.id == 0).map(|it| &it.broker)
-    }
-
-    pub fn master(&self, name: &str) -> Outcome<&Broker> {
-        self.masters().find(|it| it.name == name).ok_or_else(|| {
-            fail(format!("no master is called {name}; `ringmq cluster` lists the brokers"))
-        })
-    }
-
-    pub async fn find_route(&self, topic: &str) -> Outcome<Option<Route>> {
-        match self.client.route(topic).await {
-            Err(error) if error.kind() == ErrorKind::NoRoute => Ok(None),
-            route => Ok(Some(route?)),
-        }
-    }
-
-    pub async fn route(&self, topic: &str) -> Outcome<Route> {
-        self.find_route(topic).await?.ok_or_else(|| {
-            fail(format!(
-                "there is no topic {topic}; `ringmq topic list` shows those that exist, and \
-                 `ringmq topic create {topic}` makes it"
-            ))
-        })
-    }
-
-    /// One broker for each part of the route, in its order.
-    pub fn brokers_of(&self, route: &Route) -> Outcome<Vec<Broker>> {
-        route.brokers.iter().map(|it| Ok(Broker::of(&self.client, it)?)).collect()
-    }
-
     pub fn report(&self, json: Value, text: String) -> Outcome {
         Ok(print(&if self.json { json_line(&json) } else { text })?)
     }
-}
 
-/// The queues of a topic that have this name. There is at least one.
-pub fn named(name: &QueueName, topic: &str, mut queues: Vec<Queue>) -> Outcome<Vec<Queue>> {
-    let QueueName { broker, id } = name;
-    queues.retain(|it| it.id() == *id && broker.as_ref().is_none_or(|name| name == it.broker()));
-    if queues.is_empty() {
+    /// Reports an answer that may lack some brokers. An object names them in `missing`.
+    pub fn report_part(&self, mut json: Value, text: String, gaps: &Gaps) -> Outcome {
+        if let Some(object) = json.as_object_mut() {
+            object.insert("missing".into(), Value::from_iter(gaps.missing.iter().cloned()));
+        }
+        let printed = self.report(json, text);
+        self.own_up(gaps).and(printed)
+    }
+
+    /// Says which slaves have answered for their masters, and fails if the answer is partial.
+    pub fn own_up(&self, gaps: &Gaps) -> Outcome {
+        self.warn_of(&Gaps { missing: Default::default(), ..gaps.clone() });
+        let brokers = gaps.missing.iter().filter_map(|name| self.cluster.broker(name).ok());
+        let cures = String::from_iter(brokers.map(|it| format!(". {}: {}", it.name, it.cure())));
+        gaps.check_whole().map_err(|error| fail(format!("{error}{cures}")))
+    }
+
+    /// For a command that goes on, and will use the brokers that come back.
+    pub fn warn_of(&self, Gaps { missing, from_slaves }: &Gaps) {
+        for name in from_slaves {
+            note(&format!("warning: the master of {name} does not answer, so a slave stands in"));
+        }
+        for name in missing {
+            note(&format!("warning: no node of {name} answers, so its messages are left out"));
+        }
+    }
+
+    /// The queues of a topic that have this name. There is at least one.
+    pub fn queues_named(
+        &self,
+        name: &QueueName,
+        topic: &str,
+        mut queues: Vec<Queue>,
+    ) -> Outcome<Vec<Queue>> {
+        let QueueName { broker, id } = name;
+        queues
+            .retain(|it| it.id() == *id && broker.as_ref().is_none_or(|name| name == it.broker()));
+        if !queues.is_empty() {
+            return Ok(queues);
+        }
+        let named = broker.as_ref().and_then(|name| self.cluster.broker(name).ok());
+        if let Some(lost) = named.filter(|it| it.is_lost) {
+            return Err(fail(format!("{} is down: {}", lost.name, lost.cure())));
+        }
         let broker = broker.as_ref().map(|name| format!("{name}/")).unwrap_or_default();
         let cure = format!("`ringmq topic describe {topic}` lists them");
-        return Err(fail(format!("{topic} has no queue {broker}{id}; {cure}")));
+        Err(fail(format!("{topic} has no queue {broker}{id}; {cure}")))
     }
-    Ok(queues)
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|it| it.to_string())).join(", ")
 }
 
 /// A command's failure. The client's errors are kept apart from those of the output, where a
@@ -179,9 +198,9 @@ impl From<Error> for Failure {
 
 pub fn explain(error: &Error) -> String {
     match error.kind() {
-        ErrorKind::Connection | ErrorKind::Timeout => format!(
-            "{error}; `ringmq cluster` shows which brokers answer at the address that they advertise"
-        ),
+        ErrorKind::Connection | ErrorKind::Timeout => {
+            format!("{error}; `ringmq cluster` shows which brokers answer")
+        }
         _ => error.to_string(),
     }
 }

@@ -30,6 +30,11 @@ pub fn body(message: &Received) -> Outcome<Bytes> {
 
 /// One line, with its end.
 pub fn json_line(message: &Received) -> String {
+    escape::json_line(&object(message))
+}
+
+/// `topic` is the one that the message was sent to. The queue and the offset are in `stored_in`.
+pub fn object(message: &Received) -> Value {
     let properties: Map<_, _> = message.properties().map(|it| (it.0.into(), it.1.into())).collect();
     let body = match message.body() {
         Ok(body) => body_field(&body),
@@ -38,6 +43,7 @@ pub fn json_line(message: &Received) -> String {
     let fields = [
         ("id", json!(message.id())),
         ("topic", json!(original_topic(message))),
+        ("stored_in", json!(message.stored_topic())),
         ("broker", json!(message.queue().broker())),
         ("queue", json!(message.queue().id())),
         ("offset", json!(message.offset())),
@@ -49,5 +55,17 @@ pub fn json_line(message: &Received) -> String {
         ("properties", properties.into()),
         body,
     ];
-    escape::json_line(&Value::from_iter(fields))
+    Value::from_iter(fields)
+}
+
+/// The last cells of a row: the tag, the keys and the beginning of the body.
+pub fn labels_and_preview(message: &Received) -> Vec<String> {
+    const PREVIEW_BYTES: usize = 40;
+    let preview = match message.body() {
+        Ok(body) if body.len() > PREVIEW_BYTES => escape_bytes(&body[..PREVIEW_BYTES]) + "...",
+        Ok(body) => escape_bytes(&body),
+        Err(error) => format!("({error})"),
+    };
+    let keys = Vec::from_iter(message.keys()).join(" ");
+    vec![message.tag().unwrap_or_default().into(), keys, preview]
 }

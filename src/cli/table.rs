@@ -22,6 +22,33 @@ pub fn listing(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -
     table.lines().map(|line| format!("{}\n", line.trim())).collect()
 }
 
+/// A table of any length. It is aligned in memory, so a long one is printed in parts.
+pub struct Rows<'a> {
+    headings: &'a [&'a str],
+    rows: Vec<Vec<String>>,
+}
+
+impl<'a> Rows<'a> {
+    const PART: usize = 10_000;
+
+    pub fn new(headings: &'a [&'a str]) -> Self {
+        Self { headings, rows: Vec::new() }
+    }
+
+    pub fn push(&mut self, row: Vec<String>) -> io::Result<()> {
+        self.rows.push(row);
+        if self.rows.len() < Self::PART { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.rows.is_empty() {
+            Ok(())
+        } else {
+            print(&listing(self.headings, self.rows.drain(..)))
+        }
+    }
+}
+
 /// The headings over the figures of `Distribution::percentiles`.
 pub const PERCENTILES: [&str; 7] =
     [">p50", ">p90", ">p99", ">p99.9", ">p99.99", ">p99.999", ">max"];

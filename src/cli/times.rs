@@ -1,5 +1,7 @@
 //! Moments and spans of time, as people write and read them.
 
+use std::io;
+use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use super::values;
@@ -37,6 +39,15 @@ fn dated(text: &str) -> Option<u64> {
     };
     let local = humantime::parse_rfc3339_weak(local).ok()?.duration_since(UNIX_EPOCH).ok()?;
     Some((local.as_millis() as u64).saturating_add_signed(-east_minutes * 60_000))
+}
+
+/// The time that `--since` and `--until` leave.
+pub fn between(since: Option<Timestamp>, until: Option<Timestamp>) -> io::Result<Range<Timestamp>> {
+    let time = since.unwrap_or_default()..until.unwrap_or(Timestamp(u64::MAX));
+    match time.is_empty() {
+        true => Err(io::Error::other("--since must be earlier than --until, as 2h is than 1h")),
+        false => Ok(time),
+    }
 }
 
 /// In UTC, and in a form that [`moment`] reads.

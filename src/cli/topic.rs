@@ -1,17 +1,12 @@
 //! `ringmq topic`.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, value_parser};
 use serde_json::json;
 
-use super::session::{Common, Consent, Outcome, Session, fail};
+use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, facts, grouped, listing};
 use super::{times, values};
-use crate::client::Queue;
-use crate::client::admin::{Extent, TopicSettings};
-use crate::client::route::Route;
-use crate::message::names;
+use crate::client::admin::{NewTopic, TopicSettings};
 use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::store::catalog::MAX_QUEUES;
 
@@ -31,20 +26,30 @@ pub struct TopicCommand {
 
 #[derive(Debug, Subcommand)]
 enum Action {
-    /// Create a topic on every master of a cluster
-    #[command(after_help = "Examples:\n  ringmq topic create orders --queues 8")]
+    /// Create a topic on every broker of a cluster that lacks it
+    #[command(after_help = "\
+Run it again to spread a topic to a new broker. Its groups then start at offset 0 there.
+
+Examples:
+  ringmq topic create orders --queues 8
+  ringmq topic create orders --broker broker-c")]
     Create {
         /// Letters, digits and the signs % | _ -
         #[arg(value_parser = values::topic)]
         topic: String,
 
         /// Queues on each broker. A group can keep as many members busy as there are queues
-        #[arg(long, value_name = "N", default_value_t = 4, value_parser = queue_count())]
-        queues: u32,
+        /// [default: as on the topic's other brokers, or else 4]
+        #[arg(long, value_name = "N", value_parser = queue_count())]
+        queues: Option<u32>,
 
         /// Needed only if the name server knows several
         #[arg(long, value_name = "NAME")]
         cluster: Option<String>,
+
+        /// Only on this broker
+        #[arg(long, value_name = "NAME", conflicts_with = "cluster")]
+        broker: Option<String>,
     },
     /// List the topics
     #[command(after_help = "Examples:\n  ringmq topic list --all")]
@@ -110,8 +115,10 @@ impl TopicCommand {
     pub async fn run(self) -> Outcome {
         let session = self.common.connect().await?;
         match self.action {
-            Action::Create { topic, queues, cluster } => {
-                create(&session, &topic, queues, cluster.as_deref()).await
+            Action::Create { topic, queues, cluster, broker } => {
+                let new =
+                    NewTopic { queues, cluster: cluster.as_deref(), broker: broker.as_deref() };
+                create(&session, &topic, new).await
             }
             Action::List { all } => list(&session, all).await,
             Action::Describe { topic } => describe(&session, &topic).await,
@@ -123,101 +130,52 @@ impl TopicCommand {
     }
 }
 
-/// A broker that has the topic keeps it as it is, so a run that failed half-way can be repeated.
-async fn create(session: &Session, topic: &str, queues: u32, cluster: Option<&str>) -> Outcome {
-    let masters = || session.brokers.iter().filter(|it| it.id == 0);
-    let known = Vec::from_iter(BTreeSet::from_iter(masters().map(|it| &*it.cluster)));
-    let cluster = match (cluster, &known[..]) {
-        (None, &[only]) => only,
-        (Some(named), _) if known.contains(&named) => named,
-        (_, []) => return Err(fail("no master is running; `ringmq cluster` lists the brokers")),
-        _ => return Err(fail(format!("--cluster must name one of: {}", known.join(", ")))),
-    };
-    let route = session.find_route(topic).await?.unwrap_or_default();
-    let chosen = masters().filter(|it| it.cluster == cluster).map(|it| &it.broker);
-    let lacking = chosen.filter(|it| route.brokers.iter().all(|has| *has.name != it.name));
-    let lacking = Vec::from_iter(lacking);
-    if lacking.is_empty() {
+async fn create(session: &Session, topic: &str, new: NewTopic<'_>) -> Outcome {
+    let created = session.cluster.create_topic(topic, new).await?;
+    if created.brokers.is_empty() {
         let cure = format!("`ringmq topic update {topic} --queues N` changes it");
         return Err(fail(format!("the topic {topic} exists already; {cure}")));
     }
-    for broker in &lacking {
-        broker.put_topic(topic, &TopicSettings::new(queues, READ | WRITE)).await?;
+    let queues = counted(created.queues.into(), "queue");
+    let mut text = format!("Created {topic} with {queues} on {}.\n", joined(&created.brokers));
+    if !created.groups.is_empty() {
+        text += &format!("These groups start at offset 0 there: {}.\n", joined(&created.groups));
     }
-    let brokers = Vec::from_iter(lacking.iter().map(|it| &*it.name));
-    let queues = counted(queues.into(), "queue");
-    let text = format!("Created {topic} with {queues} on {}.\n", brokers.join(", "));
-    session.report(json!({ "topic": topic, "brokers": brokers }), text)
-}
-
-/// Whether brokers create this topic for their own use.
-pub fn is_built_in(session: &Session, topic: &str) -> bool {
-    let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX, "RMQ_SYS_"];
-    let stem = topic.strip_suffix("_REPLY_TOPIC").unwrap_or(topic);
-    names::is_system(topic)
-        || topic == "BenchmarkTest"
-        || prefixes.iter().any(|prefix| topic.starts_with(prefix))
-        || session.brokers.iter().any(|it| it.cluster == stem || it.broker.name == topic)
-}
-
-fn access(route: &Route) -> &'static str {
-    match route.brokers.iter().fold(0, |all, it| all | it.perm) & (READ | WRITE) {
-        0 => "none",
-        READ => "read-only",
-        WRITE => "write-only",
-        _ => "read-write",
-    }
-}
-
-async fn extents(
-    session: &Session,
-    topic: &str,
-    route: &Route,
-) -> Outcome<BTreeMap<Queue, Extent>> {
-    let mut all = BTreeMap::new();
-    for broker in session.brokers_of(route)? {
-        all.extend(broker.extents(topic).await?);
-    }
-    Ok(all)
-}
-
-pub fn messages<'a>(extents: impl IntoIterator<Item = &'a Extent>) -> u64 {
-    extents.into_iter().map(Extent::messages).fold(0, u64::saturating_add)
+    session.report(
+        json!({ "topic": topic, "brokers": created.brokers, "groups": created.groups }),
+        text,
+    )
 }
 
 async fn list(session: &Session, all: bool) -> Outcome {
-    let (mut objects, mut rows) = (Vec::new(), Vec::new());
-    for topic in session.client.topics().await? {
-        let is_valid = names::topic(topic.as_bytes()).is_ok();
-        if !is_valid || !all && is_built_in(session, &topic) {
-            continue;
-        }
-        let Some(route) = session.find_route(&topic).await? else { continue };
-        let extents = extents(session, &topic, &route).await?;
-        let (queues, messages, access) =
-            (extents.len(), messages(extents.values()), access(&route));
+    let ((topics, gaps), mut objects, mut rows) =
+        (session.cluster.topics(all).await?, vec![], vec![]);
+    for state in topics {
+        let (queues, messages, access) = (state.extents.len(), state.messages(), state.access());
         objects.push(
-            json!({ "topic": topic, "queues": queues, "messages": messages, "access": access }),
+            json!({ "topic": state.name, "queues": queues, "messages": messages, "access": access }),
         );
-        rows.push(vec![topic, grouped(queues as u64), grouped(messages), access.into()]);
+        rows.push(vec![state.name, grouped(queues as u64), grouped(messages), access.into()]);
     }
-    session.report(objects.into(), listing(&["topic", ">queues", ">messages", "access"], rows))
+    let text = listing(&["topic", ">queues", ">messages", "access"], rows);
+    session.report_part(objects.into(), text, &gaps)
 }
 
 async fn describe(session: &Session, topic: &str) -> Outcome {
-    let route = session.route(topic).await?;
-    let (extents, mut groups) = (extents(session, topic, &route).await?, BTreeSet::new());
-    for broker in session.brokers_of(&route)? {
-        groups.extend(broker.groups_of(topic).await?);
-    }
-    let (messages, access) = (messages(extents.values()), access(&route));
-    let queues = extents.iter().map(|(queue, it)| {
+    let state = session.cluster.topic(topic).await?;
+    let groups = session.cluster.groups_of(topic, &state.route).await?;
+    let (messages, access, writable) = (state.messages(), state.access(), state.route.writable());
+    let takes_sends = |queue| {
+        writable.binary_search(queue).is_ok() && !state.gaps.from_slaves.contains(queue.broker())
+    };
+    let queues = state.extents.iter().map(|(queue, it)| {
         json!({
             "broker": queue.broker(),
             "queue": queue.id(),
             "first_offset": it.min_offset,
             "end_offset": it.max_offset,
             "last_stored_at": it.last_stored_at(),
+            "takes_sends": takes_sends(queue),
         })
     });
     let object = json!({
@@ -227,19 +185,22 @@ async fn describe(session: &Session, topic: &str) -> Outcome {
         "groups": groups,
         "queues": Vec::from_iter(queues),
     });
+    let closed = state.route.brokers.iter().filter(|_| access.contains("write"));
+    let closed = closed.filter_map(|it| Some(format!("{} ({})", it.name, it.why_closed()?)));
     let head = facts(&[
         ("topic", topic.into()),
         ("access", access.into()),
+        ("no sends to", joined(closed)),
         ("messages", grouped(messages)),
-        ("groups", Vec::from_iter(groups).join(", ")),
+        ("groups", groups.map_or("this account may not know".into(), joined)),
     ]);
-    let rows = extents.iter().map(|(queue, it)| {
+    let rows = state.extents.iter().map(|(queue, it)| {
         let (first, end) = (it.min_offset.to_string(), it.max_offset.to_string());
         let last = it.last_stored_at().map_or("-".into(), times::date);
         vec![queue.to_string(), first, end, grouped(it.messages()), last]
     });
     let headings = ["queue", ">first offset", ">end offset", ">messages", "last stored"];
-    session.report(object, format!("{head}\n{}", listing(&headings, rows)))
+    session.report_part(object, format!("{head}\n{}", listing(&headings, rows)), &state.gaps)
 }
 
 async fn update(
@@ -249,40 +210,42 @@ async fn update(
     access: Option<Access>,
     consent: &Consent,
 ) -> Outcome {
-    let route = session.route(topic).await?;
+    let mut state = session.cluster.topic(topic).await?;
+    let masters = session.cluster.masters_of(&state.route)?;
     if let Some(kept) = queues
-        && route.brokers.iter().any(|it| it.read_queues > kept)
+        && state.route.brokers.iter().any(|it| it.read_queues > kept)
     {
-        let mut dropped = extents(session, topic, &route).await?;
-        dropped.retain(|queue, _| queue.id() >= kept);
-        let queues = counted(dropped.len() as u64, "queue");
-        let messages = counted(messages(dropped.values()), "message");
+        state.extents.retain(|queue, _| queue.id() >= kept);
+        let queues = counted(state.extents.len() as u64, "queue");
+        let messages = counted(state.messages(), "message");
         consent.obtain(&format!("take {queues} with {messages} away from {topic}'s consumers"))?;
     }
-    let brokers = session.brokers_of(&route)?;
-    for broker in &brokers {
-        let mut settings = broker.topic_settings(topic).await?;
+    let change = |settings: &mut TopicSettings| {
         if let Some(queues) = queues {
             (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
         }
         if let Some(access) = access {
             settings.perm = settings.perm & INHERIT | access as u8;
         }
-        broker.put_topic(topic, &settings).await?;
-    }
-    let brokers = Vec::from_iter(brokers.iter().map(|it| &*it.name));
+    };
+    session.cluster.update_topic(topic, &masters, change).await?;
+    let brokers = Vec::from_iter(masters.iter().map(|it| &*it.name));
     let text = format!("Updated {topic} on {}.\n", brokers.join(", "));
     session.report(json!({ "topic": topic, "brokers": brokers }), text)
 }
 
 async fn delete(session: &Session, topic: &str, consent: &Consent) -> Outcome {
-    let route = session.find_route(topic).await?.ok_or_else(|| {
-        fail(format!("there is no topic {topic}; `ringmq topic list` shows those that exist"))
-    })?;
-    let messages = messages(extents(session, topic, &route).await?.values());
+    let route = session.cluster.route(topic).await?;
+    let masters = session.cluster.masters_of(&route)?;
+    if route.brokers.is_empty() {
+        return Err(fail(format!(
+            "there is no topic {topic}; `ringmq topic list` shows those that exist"
+        )));
+    }
+    let messages = session.cluster.topic(topic).await?.messages();
     let count = counted(messages, "message");
     consent.obtain(&format!("delete the topic {topic} and its {count}"))?;
-    session.client.delete_topic(topic, &session.brokers_of(&route)?).await?;
+    session.cluster.delete_topic(topic, &masters).await?;
     let text = format!("Deleted {topic} and its {count}.\n");
     session.report(json!({ "topic": topic, "messages": messages }), text)
 }

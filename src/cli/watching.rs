@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
@@ -11,6 +12,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracing::Level;
 
 use super::values;
+use crate::access::Security;
 use crate::bench::host::resident_bytes;
 use crate::broker::Broker;
 use crate::message::Timestamp;
@@ -28,6 +30,11 @@ const READY: Metric = ("ringmq_ready", "Whether /readyz succeeds.");
 const CONNECTIONS: Metric = ("ringmq_connections", "Open connections of clients and servers.");
 const MAX_CONNECTIONS: Metric = ("ringmq_max_connections", "The most connections that it takes.");
 const DROPPED: Metric = ("ringmq_log_dropped_lines_total", "Log lines that were not written.");
+const DENIED: Metric = ("ringmq_denied_requests_total", "Requests that the access rules denied.");
+const FAILED_RELOADS: Metric = ("ringmq_failed_reloads_total", "Reloads that kept an old file.");
+const RELOAD_FAILED: Metric = ("ringmq_last_reload_failed", "Whether the latest reload did so.");
+const CERTIFICATE: Metric =
+    ("ringmq_certificate_remaining_seconds", "The time until its certificate expires.");
 const STARTED: Metric = ("process_start_time_seconds", "When it started, since the Unix epoch.");
 const RESIDENT: Metric = ("process_resident_memory_bytes", "Resident memory.");
 const UNREADY_SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -62,10 +69,12 @@ impl WatchFlags {
         &self,
         limit: &ConnectionLimit,
         backend: Backend,
+        security: &Arc<Security>,
     ) -> io::Result<Rc<Node>> {
         let node = Rc::new(Node {
             started_at: Timestamp::now(),
             backend,
+            security: security.clone(),
             limit: limit.clone(),
             waiting: RefCell::new("starting".into()),
             phase: Cell::new(Phase::Starting),
@@ -94,6 +103,7 @@ pub enum Phase {
 pub struct Node {
     started_at: Timestamp,
     backend: Backend,
+    security: Arc<Security>,
     limit: ConnectionLimit,
     /// What the start is waiting for.
     pub waiting: RefCell<String>,
@@ -135,6 +145,13 @@ impl Node {
             // A thread that does not answer must not take the whole page with it.
             let time = if is_ready { Duration::MAX } else { UNREADY_SCRAPE_TIMEOUT };
             let _ = tokio::time::timeout(time, broker.scraper.measure(&mut page)).await;
+        }
+        // These come last, and so have a broker's labels, by which an alert names it.
+        page.put(DENIED, &[], self.security.denials());
+        page.put(FAILED_RELOADS, &[], self.security.failed_reloads());
+        page.put(RELOAD_FAILED, &[], u8::from(self.security.reload_failure().is_some()));
+        if let Some(validity) = self.security.validity() {
+            page.put(CERTIFICATE, &[], validity.seconds_left());
         }
         page
     }

@@ -78,6 +78,11 @@ impl Error {
         Self { kind, text, code: Some(status.0), may_be_stored }
     }
 
+    /// The same kind of error, in other words.
+    pub(crate) fn reworded(&self, text: impl Display) -> Self {
+        Self { text: text.to_string().into(), ..self.clone() }
+    }
+
     pub(crate) fn stored_if(mut self, maybe: bool) -> Self {
         self.may_be_stored |= maybe;
         self

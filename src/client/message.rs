@@ -119,6 +119,18 @@ impl Message {
         self.timer("TIMER_DELIVER_MS", since_epoch)
     }
 
+    /// The bytes of its body and its properties.
+    #[cfg(feature = "server")]
+    pub(crate) fn len(&self) -> usize {
+        self.body.len() + self.properties.len()
+    }
+
+    /// The first rule that one of its parts breaks.
+    #[cfg(feature = "server")]
+    pub(crate) fn flaw(&self) -> Option<&Error> {
+        self.flaw.as_ref()
+    }
+
     fn timer(mut self, name: &str, time: Duration) -> Self {
         let cleared = [("TIMER_DELAY_MS", ""), ("TIMER_DELIVER_MS", "")];
         self.properties = properties::amended(&self.properties, &cleared);

@@ -22,22 +22,23 @@
 //! | send only if a local transaction commits | [`TransactionalProducer`] |
 //! | consume as a member of a group, at least once | [`Consumer`] |
 //! | read queues and leave no trace | [`Reader`] |
+//! | create a topic, or read a group's lag | [`Client::create_topic`], [`Client::lag`] |
 //!
 //! All of them reconnect by themselves. They need a Tokio runtime with I/O and time enabled.
 
 // An item here is `pub` only if users can reach it, and then it is documented.
 #![warn(missing_docs, unreachable_pub)]
 
-#[cfg(feature = "server")]
 pub(crate) mod admin;
 pub(crate) mod cluster;
 mod compression;
 pub(crate) mod connection;
 pub(crate) mod consumer;
 mod error;
+mod manage;
 mod message;
 mod mutex;
-mod producer;
+pub(crate) mod producer;
 mod pull;
 mod reader;
 mod received;
@@ -47,6 +48,7 @@ pub(crate) mod route;
 pub use cluster::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Delivery, Mode};
 pub use error::{Error, ErrorKind};
+pub use manage::Lag;
 pub use message::Message;
 pub use producer::{
     Balance, PendingSend, Producer, ProducerBuilder, Receipt, Transaction, TransactionalProducer,
@@ -60,7 +62,7 @@ pub use route::Queue;
 // Users rely on this, and a private field could take it away unnoticed.
 const _: () = {
     const fn crosses_threads<T: Send + Sync + Unpin + std::fmt::Debug + 'static>() {}
-    crosses_threads::<(Client, ClientBuilder, Error, Message, Queue, Received, Filter)>();
+    crosses_threads::<(Client, ClientBuilder, Error, Message, Queue, Received, Filter, Lag)>();
     crosses_threads::<(Producer, ProducerBuilder, PendingSend, Receipt)>();
     crosses_threads::<(TransactionalProducer, Transaction)>();
     crosses_threads::<(Consumer, ConsumerBuilder, Delivery, Reader, ReaderBuilder)>();

@@ -2,7 +2,8 @@
 
 mod merge;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -47,14 +48,16 @@ pub struct ReaderBuilder {
     queues: BTreeSet<Queue>,
     follows: bool,
     merges: bool,
+    /// In place of the route and the start: each queue with its node's address and its offsets.
+    spans: Option<BTreeMap<Queue, (String, Range<u64>)>>,
 }
 
 impl Client {
     /// Begins a reader of `topic`, which belongs to no group.
     pub fn reader(&self, topic: &str) -> ReaderBuilder {
         let (client, topic, start) = (self.clone(), topic.into(), Start::First);
-        let (filter, queues) = Default::default();
-        ReaderBuilder { client, topic, start, filter, queues, follows: true, merges: false }
+        let (filter, queues, spans) = Default::default();
+        ReaderBuilder { client, topic, start, filter, queues, follows: true, merges: false, spans }
     }
 }
 
@@ -87,13 +90,28 @@ impl ReaderBuilder {
         Self { merges: true, ..self }
     }
 
+    /// Reads just these offsets, each queue from the node at its address.
+    pub(crate) fn within(self, spans: BTreeMap<Queue, (String, Range<u64>)>) -> Self {
+        Self { spans: Some(spans), ..self.until_end() }
+    }
+
     /// Finds the start of each queue. The call fails if the topic or a chosen queue does not exist.
     pub async fn build(self) -> Result<Reader, Error> {
         self.filter.check()?;
         let began = SystemTime::now();
-        let route = self.client.route(&self.topic).await?;
-        let mut queues = BTreeSet::from_iter(route.readable());
-        if let Some(queue) = self.queues.difference(&queues).next() {
+        let (route, mut queues) = match &self.spans {
+            Some(spans) => {
+                let route = Route::of(spans.iter().map(|(queue, (address, _))| (queue, address)));
+                (route, spans.keys().cloned().collect())
+            }
+            None => {
+                let route = self.client.route(&self.topic).await?;
+                let queues = BTreeSet::from_iter(route.readable());
+                (route, queues)
+            }
+        };
+        if let Some(queue) = self.queues.difference(&queues).next().filter(|_| self.spans.is_none())
+        {
             let text = format_args!("the topic {} has no readable queue {queue}", self.topic);
             return Err(Error::new(ErrorKind::NoRoute, text));
         }
@@ -107,6 +125,10 @@ impl ReaderBuilder {
         let mut spans = Vec::new();
         for queue in &queues {
             let (source, address) = (self.source(queue), route.address(queue)?);
+            if let Some((_, span)) = self.spans.as_ref().and_then(|it| it.get(queue)) {
+                spans.push((source, span.clone()));
+                continue;
+            }
             let from = source.locate(&pool, address, self.start).await?;
             let end = match self.follows {
                 true => u64::MAX,
@@ -202,7 +224,7 @@ impl Shared {
         _ = self.route.subscribe().wait_for(has_moved).await;
     }
 
-    async fn read(self: Arc<Self>, source: Source, mut span: std::ops::Range<u64>) {
+    async fn read(self: Arc<Self>, source: Source, mut span: Range<u64>) {
         let follows = self.settings.follows;
         while !span.is_empty() {
             let address = self.route.borrow().address(&source.queue).map(String::from);

@@ -47,6 +47,16 @@ impl Received {
         Record::parse(&self.bytes).expect("it was parsed when it arrived")
     }
 
+    /// The topic that has the message, which for a retry is not the one that it was sent to.
+    pub(crate) fn stored_topic(&self) -> &str {
+        self.record().topic_name()
+    }
+
+    /// The address that the message was sent from.
+    pub(crate) fn producer_host(&self) -> String {
+        self.record().born_host().address().to_string()
+    }
+
     pub(crate) fn log_offset(&self) -> LogOffset {
         self.record().stamps().log_offset
     }

@@ -80,6 +80,17 @@ impl BrokerRoute {
         self.addresses.values().next().map(String::as_str)
     }
 
+    /// Why producers pass this broker over.
+    pub(crate) fn why_closed(&self) -> Option<&'static str> {
+        match self.master() {
+            None => Some("it has no master"),
+            _ if self.perm & perm::WRITE == 0 => {
+                Some("it is drained, or the topic is read-only there")
+            }
+            _ => None,
+        }
+    }
+
     fn queues(&self, count: u32) -> impl Iterator<Item = Queue> {
         (0..count).map(|id| Queue { broker: self.name.clone(), id })
     }
@@ -106,14 +117,35 @@ impl Route {
         Ok(Self { brokers })
     }
 
+    /// A route that says only where to read these queues, which are sorted.
+    pub(super) fn of<'a>(queues: impl Iterator<Item = (&'a Queue, &'a String)>) -> Self {
+        let mut brokers = Vec::from_iter(queues.map(|(queue, address)| BrokerRoute {
+            name: queue.broker.clone(),
+            addresses: [(0, address.clone())].into(),
+            read_queues: 0,
+            write_queues: 0,
+            perm: 0,
+        }));
+        brokers.dedup();
+        Self { brokers }
+    }
+
     pub(crate) fn readable(&self) -> Vec<Queue> {
         let brokers = self.brokers.iter().filter(|it| it.perm & perm::READ != 0);
         brokers.flat_map(|it| it.queues(it.read_queues)).collect()
     }
 
     pub(crate) fn writable(&self) -> Vec<Queue> {
-        let takes_sends = |it: &&BrokerRoute| it.perm & perm::WRITE != 0 && it.master().is_some();
-        self.brokers.iter().filter(takes_sends).flat_map(|it| it.queues(it.write_queues)).collect()
+        let open = self.brokers.iter().filter(|it| it.why_closed().is_none());
+        open.flat_map(|it| it.queues(it.write_queues)).collect()
+    }
+
+    /// Why the broker of this name, or else each, takes no sends. Each reason follows a semicolon.
+    pub(crate) fn why_closed(&self, broker: Option<&str>) -> String {
+        let brokers = self.brokers.iter().filter(|it| broker.is_none_or(|name| *it.name == *name));
+        brokers
+            .filter_map(|it| Some(format!("; {} takes no sends: {}", it.name, it.why_closed()?)))
+            .collect()
     }
 
     /// Where to read `queue`.

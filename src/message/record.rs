@@ -42,6 +42,13 @@ impl Host {
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..host_len(self.v6)]
     }
+
+    pub fn address(&self) -> SocketAddr {
+        let ([a, b, c, d, ..], [v6 @ .., _, _, _, _]) = (self.bytes, self.bytes);
+        let ip = if self.v6 { IpAddr::from(v6) } else { IpAddr::from([a, b, c, d]) };
+        let end = host_len(self.v6);
+        SocketAddr::new(ip, u16::from_be_bytes([self.bytes[end - 2], self.bytes[end - 1]]))
+    }
 }
 
 /// The id by which clients find a record: the broker's address and the log offset.

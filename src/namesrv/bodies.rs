@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use serde_json::{Value, json};
 
-use super::table::{Broker, Share};
+use super::table::{Broker, Lost, Share};
 use crate::message::perm;
 use crate::protocol::bodies::QueueMapping;
 
@@ -48,7 +48,8 @@ pub fn route<'a>(
     )
 }
 
-pub fn cluster_info(brokers: &BTreeMap<&str, &Broker>) -> String {
+/// Only RingMQ's tools ask for the `lost` brokers.
+pub fn cluster_info(brokers: &BTreeMap<&str, &Broker>, lost: Option<&Lost>) -> String {
     let mut clusters = BTreeMap::<_, Vec<_>>::new();
     for (name, broker) in brokers {
         clusters.entry(&broker.cluster).or_default().push(name);
@@ -57,7 +58,9 @@ pub fn cluster_info(brokers: &BTreeMap<&str, &Broker>) -> String {
         format!("{}:{}", string(name), broker(name, it, Keys::Bare))
     };
     let (brokers, clusters) = (join(brokers.iter().map(entry)), json!(clusters));
-    format!(r#"{{"brokerAddrTable":{{{brokers}}},"clusterAddrTable":{clusters}}}"#)
+    let lost = lost.map(|it| format!(r#","lostBrokers":{}"#, json!(Vec::from_iter(it.iter()))));
+    let lost = lost.unwrap_or_default();
+    format!(r#"{{"brokerAddrTable":{{{brokers}}},"clusterAddrTable":{clusters}{lost}}}"#)
 }
 
 pub fn topic_list(topics: &[&str]) -> String {

@@ -7,6 +7,7 @@ use crate::metrics::{Metric, Page};
 
 const REPLICAS: Metric = ("ringmq_namesrv_replicas", "Registered masters and slaves.");
 const MASTERLESS: Metric = ("ringmq_namesrv_masterless_brokers", "Brokers that have only slaves.");
+const LOST: Metric = ("ringmq_namesrv_lost_brokers", "Brokers of which no node is left.");
 const TOPICS: Metric = ("ringmq_namesrv_topics", "Topics that have a route.");
 
 /// The table of a running name server.
@@ -21,6 +22,7 @@ impl Routes {
         page.put(REPLICAS, &[("role", "master")], masters);
         page.put(REPLICAS, &[("role", "slave")], replicas - masters);
         page.put(MASTERLESS, &[], brokers.len() - masters);
+        page.put(LOST, &[], table.lost.iter().count());
         page.put(TOPICS, &[], table.topic_count());
     }
 }

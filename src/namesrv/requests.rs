@@ -61,13 +61,18 @@ impl Reply {
 }
 
 /// Serves `request`, and returns the frame of the reply, which is empty if none is due.
-pub async fn answer(state: &State, connection: ConnectionId, request: &Command<'_>) -> Vec<u8> {
+pub async fn answer(
+    state: &State,
+    connection: ConnectionId,
+    from: SocketAddr,
+    request: &Command<'_>,
+) -> Vec<u8> {
     let mut out = Vec::new();
     // The name server asks nothing, so a reply answers nothing.
     if request.head.is_reply() {
         return out;
     }
-    match serve(state, connection, request).await {
+    match serve(state, connection, from, request).await {
         Ok(_) if request.head.is_one_way() => {}
         Ok(reply) => {
             let frame = FrameWriter::new(&mut out, request.head.reply(Status::SUCCESS));
@@ -84,9 +89,15 @@ pub async fn answer(state: &State, connection: ConnectionId, request: &Command<'
     out
 }
 
-async fn serve(state: &State, connection: ConnectionId, request: &Command<'_>) -> Served {
+async fn serve(
+    state: &State,
+    connection: ConnectionId,
+    from: SocketAddr,
+    request: &Command<'_>,
+) -> Served {
     if let Some(rules) = state.security.rules().filter(|rules| !rules.is_public(request)) {
-        gate::at_name_server(rules.authenticate(request)?, request)?;
+        let verdict = rules.authenticate(request).and_then(|it| gate::at_name_server(it, request));
+        verdict.inspect_err(|why| state.security.note_denial(request, from, why))?;
     }
     let owned = |name| request.text(name).map(str::to_owned);
     let written = match request.code() {
@@ -125,7 +136,10 @@ fn serve_from_memory(state: &State, connection: ConnectionId, request: &Command)
         }
         RequestCode::QUERY_DATA_VERSION => compare_versions(table, request, now)?,
         RequestCode::ROUTE => route(table, values, request)?,
-        RequestCode::CLUSTER_INFO => Reply::with_body(bodies::cluster_info(&table.brokers())),
+        RequestCode::CLUSTER_INFO => {
+            let lost = request.bool_or("withLost", false).then_some(&table.lost);
+            Reply::with_body(bodies::cluster_info(&table.brokers(), lost))
+        }
         RequestCode::ALL_TOPICS => Reply::with_body(bodies::topic_list(&table.topics(None))),
         RequestCode::CLUSTER_TOPICS => {
             Reply::with_body(bodies::topic_list(&table.topics(Some(request.text("cluster")?))))
@@ -159,6 +173,10 @@ fn serve_tool(
         RequestCode::REPLICAS => {
             let (cluster, name) = (request.text("clusterName")?, request.text("brokerName")?);
             Reply::with_body(bodies::replicas(cluster, name, table.broker(name)))
+        }
+        RequestCode::FORGET_BROKER => {
+            table.set_may_leave(request.text("brokerName")?, request.bool_or("forget", true));
+            Reply::default()
         }
         RequestCode::REGISTER_TOPIC => register_topic(table, request)?,
         RequestCode::WIPE_WRITE_PERM => {

@@ -62,7 +62,7 @@ async fn serve(
     (stream, peer, _permit): Accepted,
     backend: Backend,
 ) {
-    match answer_all(&state, id, stream, backend).await {
+    match answer_all(&state, id, (stream, peer), backend).await {
         // No error of the operating system has this kind, so the peer has broken a rule.
         Err(error) if error.kind() == io::ErrorKind::Other => {
             warn!("the name server closed the connection from {peer}: {error}");
@@ -76,7 +76,7 @@ async fn serve(
 async fn answer_all(
     state: &State,
     id: ConnectionId,
-    stream: TcpStream,
+    (stream, peer): (TcpStream, std::net::SocketAddr),
     backend: Backend,
 ) -> io::Result<()> {
     let mut framed = Framed::new(Stream::new(stream, backend)?, state.security.accept()?);
@@ -85,7 +85,7 @@ async fn answer_all(
         let request = decoder.decode(&frame).map_err(io::Error::other)?;
         framed.is_trusted = framed.is_trusted
             || state.security.rules().is_some_and(|rules| rules.is_from_admin(&request));
-        let reply = requests::answer(state, id, &request).await;
+        let reply = requests::answer(state, id, peer, &request).await;
         drop(frame);
         if reply.is_empty() {
             sleep(ONE_WAY_PAUSE).await;

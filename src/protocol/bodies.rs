@@ -194,9 +194,12 @@ pub struct TopicConfig {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInfo {
     pub broker_addr_table: BTreeMap<String, BrokerData>,
+    /// From RingMQ's name server: the brokers of which no process is left, each with its last.
+    #[serde(default)]
+    pub lost_brokers: Vec<BrokerData>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerData {
     #[serde(default, deserialize_with = "or_default")]

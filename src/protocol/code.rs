@@ -38,6 +38,12 @@ impl RequestCode {
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
     pub const DEFERRED_COUNTS: Self = Self(30_002);
+    pub const COUNT_DEFERRED: Self = Self(30_003);
+    pub const LIST_DEFERRED: Self = Self(30_004);
+    pub const CANCEL_DEFERRED: Self = Self(30_005);
+    pub const LOG_DEAD_LETTERS: Self = Self(30_006);
+    /// To a name server.
+    pub const FORGET_BROKER: Self = Self(30_007);
 
     // RingMQ's own, between the replicas of a broker and from the tools that steer them.
     pub const REPLICA_STATE: Self = Self(30_010);
@@ -50,6 +56,7 @@ impl RequestCode {
     pub const FENCE: Self = Self(30_017);
     pub const PROMOTE: Self = Self(30_018);
     pub const RETIRE: Self = Self(30_019);
+    pub const GO_ALONE: Self = Self(30_020);
 
     // Requests from tools to a broker, and those that it passes on to consumers.
     pub const ALL_TOPIC_CONFIGS: Self = Self(21);
@@ -109,7 +116,11 @@ impl RequestCode {
     pub const REPLICAS: Self = Self(901);
 
     pub fn is_between_replicas(self) -> bool {
-        (Self::REPLICA_STATE.0..=Self::RETIRE.0).contains(&self.0)
+        (Self::REPLICA_STATE.0..=Self::GO_ALONE.0).contains(&self.0)
+    }
+
+    pub fn is_send(self) -> bool {
+        matches!(self, Self::SEND | Self::SEND_COMPACT | Self::SEND_BATCH)
     }
 }
 

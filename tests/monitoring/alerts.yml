@@ -33,6 +33,26 @@ tests:
         values: 0+100x41
       - series: 'ringmq_stage_duration_seconds_bucket{stage="send",le="+Inf"}'
         values: 0+100x41
+      - series: 'ringmq_namesrv_lost_brokers{instance="a"}'
+        values: 0x20 1x20
+      - series: 'ringmq_following{instance="s",node_id="b"}'
+        values: 1x20 0x20
+      - series: 'ringmq_unconfirmed_sends_total{node_id="b"}'
+        values: 0x20 0+9x20
+      - series: 'ringmq_refused_requests_total{request="send",code="14"}'
+        values: 0x20 0+9x20
+      - series: 'ringmq_refused_requests_total{request="send",code="13"}'
+        values: 0+9x41
+      - series: 'ringmq_going_alone{node_id="b"}'
+        values: 0x20 1x20
+      - series: 'rocketmq_send_to_dlq_messages_total{consumer_group="g"}'
+        values: 0x30 1x10
+      - series: 'ringmq_certificate_remaining_seconds{instance="a",node_id="b"}'
+        values: 2000000x20 259200x20
+      - series: 'ringmq_last_reload_failed{instance="a"}'
+        values: 0x20 1x20
+      - series: 'ringmq_denied_requests_total{instance="a"}'
+        values: 0x20 0+9x20
     promql_expr_test:
       - expr: ALERTS
         eval_time: 20m
@@ -51,7 +71,21 @@ tests:
           - { labels: '{alertname="RingMQSlowSends"}', value: 1 }
           - { labels: '{alertname="RingMQConnectionsNearLimit"}', value: 1 }
           - { labels: '{alertname="RingMQMetricsLeftOut"}', value: 1 }
+          - { labels: '{alertname="RingMQBrokerLost"}', value: 1 }
+          - { labels: '{alertname="RingMQSlaveNotFollowing"}', value: 1 }
+          - { labels: '{alertname="RingMQSendsUnconfirmed"}', value: 1 }
+          - { labels: '{alertname="RingMQSendsRefused"}', value: 1 }
+          - { labels: '{alertname="RingMQGoingAlone"}', value: 1 }
+          - { labels: '{alertname="RingMQDeadLetters"}', value: 1 }
+          - { labels: '{alertname="RingMQCertificateExpiring"}', value: 1 }
+          - { labels: '{alertname="RingMQReloadFailed"}', value: 1 }
+          - { labels: '{alertname="RingMQRequestsDenied"}', value: 1 }
     alert_rule_test:
+      - alertname: RingMQCertificateExpiring
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, node_id: b }
+            exp_annotations: { summary: The certificate of b at a has 3 days left. }
       - alertname: RingMQReplicaGone
         eval_time: 22m
         exp_alerts: []

@@ -7,8 +7,10 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use crate::broker::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
-use crate::broker::features::deferred::DeferredCommand;
-use crate::broker::features::queues::{MessageRef, QueueStats, Queues, Request, Reset, Update};
+use crate::broker::features::deferred::{DeferredCommand, Page};
+use crate::broker::features::queues::{
+    MessageRef, Puller, QueueStats, Queues, Request, Reset, Update,
+};
 use crate::broker::features::replication::{self, Progress, Replicator, SlaveState};
 use crate::broker::features::traffic::{CounterKey, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
@@ -17,7 +19,7 @@ use crate::net::listener::Permit;
 use crate::net::tls_session::TlsSession;
 use crate::store::catalog::{Change, GroupOffset};
 use crate::store::commit_log::{Batch, Placed, Refused, Segment, Unindexed, Writer};
-use crate::store::deferred::DeferredStore;
+use crate::store::deferred::{DeferredId, DeferredStore};
 use crate::store::replica::{Cursor, Outline, ReplicaState};
 use crate::store::{Applied, Reader};
 
@@ -72,7 +74,7 @@ pub enum ShardQuery {
     Stats(Vec<(usize, QueueKey, Option<GroupId>)>, Responder<Vec<(usize, QueueStats)>>),
     FirstMessages(Responder<Vec<MessageRef>>),
     Offsets(OffsetScope, Responder<Vec<GroupOffset>>),
-    Pullers(GroupId, Responder<Vec<(QueueKey, PeerId)>>),
+    Pullers(GroupId, Responder<Vec<Puller>>),
     /// Looks at up to so many offsets and as many counters.
     Consumption(usize, Responder<Consumption>),
     /// The last minute, hour and day of each counter, and whether there is no room for another.
@@ -132,6 +134,7 @@ pub struct LogStatus {
     pub outline: Outline,
     pub progress: Progress,
     pub slaves: Vec<SlaveState>,
+    pub replication: replication::Replication,
     /// Why the log takes no messages, if it lacks space or descriptors.
     pub shortage: Option<Arc<str>>,
     /// How long the oldest write in flight has waited for the disk.
@@ -160,6 +163,8 @@ pub enum SchedulerEvent {
     Command(DeferredCommand, CommandResponder),
     /// The pending timers and half messages.
     Count(Responder<std::io::Result<[u64; 2]>>),
+    /// The pending messages from this id on, with the records of one topic or of none.
+    Page(DeferredId, Option<TopicId>, Responder<std::io::Result<Page>>),
     ProducerJoined,
     /// Takes up the timers and half messages that the store has, as a master does.
     Start,

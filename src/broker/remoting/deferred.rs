@@ -21,14 +21,13 @@ use crate::store::deferred::{DeferredId, Kind};
 
 /// The reply to a send that is deferred at log offset `id`.
 pub fn write_deferred(
-    head: Head,
+    reply: FrameWriter,
     receipt: &Receipt,
     queue: u32,
     id: LogOffset,
     config: &Config,
-    out: &mut Vec<u8>,
 ) {
-    let mut reply = FrameWriter::new(out, head)
+    let mut reply = reply
         .plain("MSG_REGION", b"DefaultRegion")
         .plain("TRACE_ON", b"true")
         .text("msgId", &offset_id(&config.advertise.into(), id))
@@ -118,11 +117,6 @@ pub async fn end_transaction(
 /// Asks a producer what has become of a transaction.
 pub fn write_check(half: DeferredId, record: &Record, config: &Config, out: &mut Vec<u8>) {
     let unique_key = String::from_utf8_lossy(record.property("UNIQ_KEY").unwrap_or_default());
-    let stamps = Stamps {
-        queue_offset: QueueOffset(half.due.0),
-        log_offset: half.log_offset,
-        ..record.stamps()
-    };
     FrameWriter::new(out, Head::one_way(RequestCode::CHECK_TRANSACTION))
         .int("commitLogOffset", half.log_offset.0)
         .int("tranStateTableOffset", half.due.0)
@@ -131,9 +125,12 @@ pub fn write_check(half: DeferredId, record: &Record, config: &Config, out: &mut
         .text("offsetMsgId", &offset_id(&config.advertise.into(), half.log_offset))
         .text("bname", &config.name)
         .text("topic", record.topic_name())
-        .finish_with(|out| {
-            let start = out.len();
-            out.extend_from_slice(record.as_bytes());
-            stamps.write(&mut out[start..]);
-        });
+        .finish_with(|out| write_record(half, record, out));
+}
+
+/// A deferred message's record, with its id in place of its offsets.
+pub fn write_record(id: DeferredId, record: &Record, out: &mut Vec<u8>) {
+    let (start, queue_offset) = (out.len(), QueueOffset(id.due.0));
+    out.extend_from_slice(record.as_bytes());
+    Stamps { queue_offset, log_offset: id.log_offset, ..record.stamps() }.write(&mut out[start..]);
 }

@@ -53,6 +53,9 @@ impl Weight {
             | Code::PRODUCER_CONNECTIONS
             | Code::COUNTER
             | Code::DEFERRED_COUNTS
+            | Code::COUNT_DEFERRED
+            | Code::LIST_DEFERRED
+            | Code::CANCEL_DEFERRED
             | Code::RUNTIME_INFO
             | Code::STAGE_HISTOGRAMS
             | Code::ALL_TOPIC_CONFIGS

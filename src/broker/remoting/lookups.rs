@@ -50,7 +50,9 @@ pub async fn query(
     let topic = catalog.topic(request.text("topic")?);
     let topic = topic.map_err(|error| Error::NotFound(error.to_string()))?.id;
     let query = Query { topic, key, among, stored, most, most_bytes: record::MAX_BYTES };
-    let Found { records, searched: (offset, time) } = lookups.find(peer, query).await?;
+    // A time cannot divide the messages of one millisecond into pages, so RingMQ's tools add this.
+    let before = LogOffset(request.int_or("beforeLogOffset", u64::MAX)?);
+    let Found { records, searched: (offset, time) } = lookups.find(peer, query, before).await?;
     Ok(Response::body(records.concat())
         .field("indexLastUpdateTimestamp", time)
         .field("indexLastUpdatePhyoffset", offset))

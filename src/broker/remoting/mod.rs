@@ -4,6 +4,7 @@
 //! [`ReplyWriter`]. Every other request goes to the control thread, to [`serve`].
 
 mod applications;
+mod asker;
 mod calls;
 mod deferred;
 mod errors;
@@ -27,6 +28,7 @@ pub use self::send_request::topic_template;
 pub use self::tools::Tools;
 use super::api::{Peer, QueueCommand, Send};
 use super::features::replication::Progress;
+use super::refusals::Refused;
 use super::services::replication::ReplicationService;
 use crate::protocol::{Command, Decoder, Refusal, RequestCode as Code};
 use crate::store::replica::Cursor;
@@ -89,5 +91,8 @@ pub async fn serve(
     } else {
         Box::pin(tools.serve(peer, &request)).await
     };
+    if let Err(refusal) = &served {
+        tools.config.refusals.count(Refused::Other, refusal.status);
+    }
     response::encode(request.head, served)
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::asker::asker;
 use super::response::{Response, Served};
 use crate::broker::api::Peer;
 use crate::broker::features::replication::{Hello, Progress, Report, Request, Role, SlaveState};
@@ -56,13 +57,19 @@ pub async fn serve(replication: &ReplicationService, peer: &Peer, request: &Comm
         Code::PROMOTE => {
             let term = request.int("term")?;
             ask(Request::Promote(term)).await?;
-            tracing::info!("promoted to be the master of term {term}");
+            tracing::info!("promoted to be the master of term {term}, by {}", asker(peer, request));
             Response::default()
         }
         Code::RETIRE => {
             let id = request.int("id")?;
             ask(Request::Retire(id)).await?;
-            tracing::info!("retired slave {id}");
+            tracing::info!("retired slave {id}, by {}", asker(peer, request));
+            Response::default()
+        }
+        Code::GO_ALONE => {
+            ask(Request::GoAlone).await?;
+            let asker = asker(peer, request);
+            tracing::warn!("going on with one copy until a slave has caught up, by {asker}");
             Response::default()
         }
         code @ (Code::DELETE_TOPIC | Code::DELETE_GROUP) => {

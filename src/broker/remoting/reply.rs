@@ -6,8 +6,9 @@ use wide::u8x16;
 
 use super::{deferred, errors};
 use crate::broker::Config;
-use crate::broker::api::{Answer, Notice, PullResult, Pulled, RequestTag, Stored};
+use crate::broker::api::{Answer, Error, Notice, PullResult, Pulled, RequestTag, Stored};
 use crate::broker::features::send::Receipt;
+use crate::broker::refusals::Refused;
 use crate::message::record::{Host, Record};
 use crate::message::{LogOffset, ids};
 use crate::protocol::{Encoding, FrameWriter, Head, Refusal, RequestCode, Status, VERSION};
@@ -33,10 +34,6 @@ fn request_head(RequestTag(tag): RequestTag) -> Head {
     Head { opaque: tag as i32, encoding, ..Head::default() }
 }
 
-fn send_reply_head(tag: RequestTag, shortfall: Option<Shortfall>) -> Head {
-    request_head(tag).reply(shortfall.map_or(Status::SUCCESS, |it| errors::status(&it.into())))
-}
-
 pub struct ReplyWriter {
     /// The broker's address in hexadecimal, with which every message id starts.
     id_prefix: Vec<u8>,
@@ -60,7 +57,8 @@ impl ReplyWriter {
         if stored.shortfall.is_none() && tag.0 & IS_BINARY == 0 && is_plain(stored.unique_key) {
             return self.stored_as_usual(tag.0 as i32, stored, out);
         }
-        let mut reply = FrameWriter::new(out, send_reply_head(tag, stored.shortfall))
+        let mut reply = self
+            .begin_stored(tag, stored.shortfall, out)
             .plain("MSG_REGION", b"DefaultRegion")
             .plain("TRACE_ON", b"true")
             .plain_with("msgId", |out| self.write_ids(stored.log_offsets, out))
@@ -70,6 +68,32 @@ impl ReplyWriter {
             reply = reply.text("transactionId", &String::from_utf8_lossy(stored.unique_key));
         }
         reply.finish(&[]);
+    }
+
+    fn begin_stored<'a>(
+        &self,
+        tag: RequestTag,
+        shortfall: Option<Shortfall>,
+        out: &'a mut Vec<u8>,
+    ) -> FrameWriter<'a> {
+        let Some(why) = shortfall else {
+            return FrameWriter::new(out, request_head(tag).reply(Status::SUCCESS));
+        };
+        self.config.refusals.count_unconfirmed();
+        let head = request_head(tag).reply(errors::status(&why.into()));
+        FrameWriter::with_remark(out, head, &why.to_string())
+    }
+
+    /// The reply to a send that the log has not stored.
+    pub fn not_stored(&self, tag: RequestTag, error: Error, out: &mut Vec<u8>) {
+        self.refuse(Refused::Send, request_head(tag), &error.into(), out);
+    }
+
+    /// Counts the refusal, even of a request that awaits no reply.
+    #[cold]
+    pub fn refuse(&self, kind: Refused, request: Head, refusal: &Refusal, out: &mut Vec<u8>) {
+        self.config.refusals.count(kind, refusal.status);
+        refusal.write(request, out);
     }
 
     /// The same reply with its constant text joined, which takes a third of the time.
@@ -120,8 +144,8 @@ impl ReplyWriter {
         shortfall: Option<Shortfall>,
         out: &mut Vec<u8>,
     ) {
-        let head = send_reply_head(tag, shortfall);
-        deferred::write_deferred(head, receipt, queue, offset, &self.config, out);
+        let reply = self.begin_stored(tag, shortfall, out);
+        deferred::write_deferred(reply, receipt, queue, offset, &self.config);
     }
 
     pub fn answer(&self, tag: RequestTag, answer: &Answer, out: &mut Vec<u8>) {
@@ -149,7 +173,9 @@ impl ReplyWriter {
                 success(out).int("bytesPerSecond", *bytes_per_second).finish(&[])
             }
             Answer::Encoded(frame) => out.extend_from_slice(frame),
-            Answer::Failed(error) => Refusal::from(error.clone()).write(request, out),
+            Answer::Failed(error) => {
+                self.refuse(Refused::Other, request, &error.clone().into(), out)
+            }
         }
     }
 

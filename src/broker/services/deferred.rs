@@ -10,14 +10,15 @@ use super::catalog::CatalogService;
 use super::lookups::{LookupService, no_message};
 use crate::broker::Config;
 use crate::broker::api::{CreateRequest, Error, SendBack};
-use crate::broker::features::deferred::{DeferredCommand, TimerStats};
+use crate::broker::features::deferred::{DeferredCommand, Page, TimerStats};
 use crate::broker::features::retry::{self, Destination, Fate};
 use crate::broker::features::send::DEFERRED_ROOM_BYTES;
 use crate::broker::inboxes::{RoleWatch, SchedulerEvent, SchedulerInbox};
 use crate::message::record::Record;
-use crate::message::{Timestamp, names};
+use crate::message::{Timestamp, TopicId, names};
 use crate::store::Located;
 use crate::store::commit_log::{Placed, Refused, max_append_bytes};
+use crate::store::deferred::DeferredId;
 
 /// A request to send a message back is tiny, and its message may be large. So only this much of
 /// such messages waits for the log, and one that has not been read yet counts as a quarter of that.
@@ -56,6 +57,11 @@ impl DeferredService {
         let counts = self.scheduler.ask(SchedulerEvent::Count).await;
         let counts = counts.ok_or_else(|| Error::failed("this broker is not delivering timers"))?;
         counts.map_err(Error::failed)
+    }
+
+    pub async fn page(&self, from: DeferredId, read: Option<TopicId>) -> Result<Page, Error> {
+        let page = self.scheduler.ask(|to| SchedulerEvent::Page(from, read, to)).await;
+        page.ok_or_else(Error::shutting_down)?.map_err(Error::failed)
     }
 
     /// What the scheduler has last reported of timers.

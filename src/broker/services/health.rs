@@ -12,6 +12,7 @@ use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuer
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Health {
     pub role: RoleWatch,
     pub registrar: Rc<Registrar>,

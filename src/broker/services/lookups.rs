@@ -130,7 +130,7 @@ impl LookupService {
         Ok(found)
     }
 
-    pub async fn find(&self, peer: &Peer, query: Query) -> Result<Found, Error> {
+    pub async fn find(&self, peer: &Peer, query: Query, before: LogOffset) -> Result<Found, Error> {
         let deadline = Instant::now() + AWAIT_INDEX;
         let _turn = self.searches.acquire().await;
         // Waiting for the index to have the newest frames would mean waiting for a sync.
@@ -142,7 +142,8 @@ impl LookupService {
         let reader = self.reader()?;
         let newest = last.map_or_else(|| reader.newest_key(), |frame| frame.stored_at);
         let searched = (if is_current { committed } else { reader.indexed() }, newest);
-        let records = self.read(move |reader| reader.find_with(&query, committed, &tail)).await?;
+        let end = committed.min(before);
+        let records = self.read(move |reader| reader.find_with(&query, end, &tail)).await?;
         match (records.is_empty(), is_current) {
             (true, true) => Err(Error::NotFound("no message from that time has this key".into())),
             (true, false) => Err(Error::unavailable("the key index is behind the log; ask again")),

@@ -61,7 +61,13 @@ impl Broker {
         let registrar =
             Registrar::new(config.clone(), Published::of(&shared.catalog), role.clone());
         let applications = services::applications(&wiring, registrar.clone(), lane, reader);
-        let tools = services::tools(&wiring, &applications);
+        let health = Health {
+            role: role.clone(),
+            registrar: registrar.clone(),
+            shards: shards.clone(),
+            log: log.clone(),
+        };
+        let tools = services::tools(&wiring, &applications, health.clone());
         let (catalog, lookups) = (tools.catalog.clone(), tools.lookups.clone());
         let (reopen, reopenings) = mpsc::unbounded_channel();
         let roles = RoleService {
@@ -102,8 +108,7 @@ impl Broker {
         registrar.start();
         registrar.settled().await;
 
-        let Wiring { role, shards, log, control, .. } = wiring;
-        let health = Health { role, registrar: registrar.clone(), shards, log };
+        let Wiring { control, .. } = wiring;
         let running = Running {
             acceptors,
             registrar,

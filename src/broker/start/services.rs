@@ -10,6 +10,7 @@ use crate::broker::inboxes::Published;
 use crate::broker::remoting::{Applications, Calls, Tools};
 use crate::broker::services::catalog::{CatalogLane, CatalogService};
 use crate::broker::services::deferred::DeferredService;
+use crate::broker::services::health::Health;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
 use crate::broker::services::registration::Registrar;
@@ -60,7 +61,7 @@ pub fn applications(
     }
 }
 
-pub fn tools(wiring: &Wiring, applications: &Applications) -> Tools {
+pub fn tools(wiring: &Wiring, applications: &Applications, health: Health) -> Tools {
     Tools {
         config: wiring.config.clone(),
         role: wiring.role.clone(),
@@ -69,6 +70,7 @@ pub fn tools(wiring: &Wiring, applications: &Applications) -> Tools {
         lookups: applications.lookups.clone(),
         deferred: applications.deferred.clone(),
         calls: applications.calls.clone(),
+        health,
         shards: wiring.shards.clone(),
         log: wiring.log.clone(),
         limits: Default::default(),

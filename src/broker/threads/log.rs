@@ -224,6 +224,7 @@ impl Log {
                     outline: replicator.outline(LogOffset(0)),
                     progress: replicator.progress(writer),
                     slaves: replicator.slaves(now),
+                    replication: replicator.replication(),
                     shortage: writer.shortage(),
                     overdue: writer.overdue(now),
                 })

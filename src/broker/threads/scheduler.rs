@@ -52,6 +52,7 @@ pub fn run(
                 SchedulerEvent::Command(..) if scheduler.is_stopped() => {}
                 SchedulerEvent::Command(command, to) => scheduler.submit(command, to),
                 SchedulerEvent::Count(responder) => drop(responder.send(scheduler.counts())),
+                SchedulerEvent::Page(from, read, to) => drop(to.send(scheduler.page(from, read))),
                 SchedulerEvent::ProducerJoined => {
                     let groups = handles.producers.lock().take_joined_groups();
                     groups.iter().for_each(|it| scheduler.producer_joined(it, Timestamp::now()));

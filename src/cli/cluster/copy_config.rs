@@ -6,12 +6,10 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::group::is_system_group;
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{counted, listing};
-use crate::cli::topic::is_built_in;
 use crate::client::Error;
-use crate::client::admin::{Broker, TopicSettings};
+use crate::client::admin::{Node, TopicSettings, is_system_group, open_with_offsets};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -84,7 +82,8 @@ fn differences<T: Serialize>(old: &T, new: &T) -> Vec<String> {
 
 impl CopyConfig {
     pub async fn run(&self, session: &Session) -> Outcome {
-        let (from, to) = (session.master(&self.from)?, session.master(&self.to)?);
+        let (from, to) =
+            (session.cluster.reader_of(&self.from)?, session.cluster.master_of(&self.to)?);
         if self.from == self.to {
             return Err(fail("FROM and TO are the same broker"));
         }
@@ -113,7 +112,7 @@ impl CopyConfig {
         Err(fail(format!("{} refused {refused}; the others have been copied", to.name)))
     }
 
-    async fn copy_groups(&self, from: &Broker, to: &Broker) -> Outcome<Vec<Step>> {
+    async fn copy_groups(&self, from: &Node, to: &Node) -> Outcome<Vec<Step>> {
         let (present, mut steps) = (to.all_group_settings().await?, Vec::new());
         for (name, group) in from.all_group_settings().await? {
             let old = present.get(&name);
@@ -130,19 +129,14 @@ impl CopyConfig {
         Ok(steps)
     }
 
-    async fn copy_topics(
-        &self,
-        session: &Session,
-        from: &Broker,
-        to: &Broker,
-    ) -> Outcome<Vec<Step>> {
+    async fn copy_topics(&self, session: &Session, from: &Node, to: &Node) -> Outcome<Vec<Step>> {
         let (present, mut steps) = (to.all_topic_settings().await?, Vec::new());
         let (offsets, groups) = (from.all_offsets().await?, to.all_group_settings().await?);
         for (name, topic) in from.all_topic_settings().await? {
             let old = present.get(&name);
             let topic = TopicSettings { is_drained: old.is_some_and(|it| it.is_drained), ..topic };
             let mut step = Step::plan("topic", &name, old, &topic);
-            if is_built_in(session, &name) {
+            if session.cluster.is_built_in(&name) {
                 step.skip("each broker makes its own");
             } else if old.is_some_and(|it| it.read_queue_nums > topic.read_queue_nums) {
                 step.skip("it has more queues here, and their messages would be out of reach");
@@ -150,30 +144,12 @@ impl CopyConfig {
             if step.action != Action::Skip && !self.dry_run {
                 let readers = offsets.get(&name).into_iter().flat_map(BTreeMap::keys);
                 let readers = readers.filter(|it| groups.contains_key(*it) && !is_system_group(it));
-                step.record(copy_topic(to, &name, old, &topic, &Vec::from_iter(readers)).await)?;
+                step.record(
+                    open_with_offsets(to, &name, old, &topic, &Vec::from_iter(readers)).await,
+                )?;
             }
             steps.push(step);
         }
         Ok(steps)
     }
-}
-
-/// A group without an offset in a queue may start at its end, and so miss what producers sent
-/// before it found the queue. So the `readers` get offsets before a new topic is opened.
-async fn copy_topic(
-    to: &Broker,
-    name: &str,
-    old: Option<&TopicSettings>,
-    topic: &TopicSettings,
-    readers: &[&String],
-) -> Result<(), Error> {
-    let closed = TopicSettings { perm: old.map_or(0, |it| it.perm), ..topic.clone() };
-    let attributes = old.map(|it| it.attributes.clone()).unwrap_or_default();
-    to.replace_topic(name, &attributes, &closed).await?;
-    for (queue, _) in to.extents(name).await?.iter().filter(|(_, it)| it.max_offset == 0) {
-        for group in readers {
-            to.commit(group, name, queue.id(), 0).await?;
-        }
-    }
-    to.put_topic(name, topic).await
 }

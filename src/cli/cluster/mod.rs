@@ -2,6 +2,7 @@
 
 mod copy_config;
 mod drain;
+mod go_alone;
 mod local;
 mod promote;
 mod replicas;
@@ -10,9 +11,8 @@ mod retire;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::session::{Common, Outcome, Session, fail};
+use super::session::{Common, Outcome, Session, fail, joined};
 use super::table::listing;
-use crate::client::admin::Registered;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -33,6 +33,14 @@ enum Action {
     Replicas,
     /// Make a slave the master of its broker
     Promote(promote::Promote),
+    /// Let a synchronous master that has no slave acknowledge sends, with one copy
+    GoAlone(go_alone::GoAlone),
+    /// Forget a broker that is gone for good, so that commands do not miss it
+    #[command(after_help = "Examples:\n  ringmq cluster forget broker-c")]
+    Forget {
+        /// The broker's name
+        broker: String,
+    },
     /// Forget a slave that is gone for good, so that promotions do not wait for it
     Retire(retire::Retire),
     /// Run two name servers and two master-slave pairs on this host, to try things on
@@ -48,55 +56,64 @@ impl ClusterCommand {
         let connect = || self.common.connect();
         match self.action {
             Some(Action::Local(local)) => local.run().await,
-            None => Self::list(connect().await?).await,
+            None => list(&connect().await?).await,
             Some(Action::Replicas) => replicas::list(connect().await?).await,
             Some(Action::Promote(promote)) => promote.run(connect().await?).await,
+            Some(Action::GoAlone(alone)) => alone.run(&connect().await?).await,
+            Some(Action::Forget { broker }) => forget(&connect().await?, &broker).await,
             Some(Action::Retire(retire)) => retire.run(connect().await?).await,
             Some(Action::Drain(drain)) => drain.run(&connect().await?).await,
             Some(Action::CopyConfig(copy)) => copy.run(&connect().await?).await,
         }
     }
+}
 
-    async fn list(session: Session) -> Outcome {
-        let (mut objects, mut rows, mut errors) = (Vec::new(), Vec::new(), Vec::new());
-        for Registered { cluster, id, broker } in &session.brokers {
-            let answer = broker.figures().await;
-            let figure = |name: &str| answer.as_ref().ok().and_then(|it| it.get(name));
-            // A rate is given for three spans, the shortest first.
-            let number = |name| figure(name)?.split(' ').next()?.parse::<f64>().ok();
-            let received = number("putTps");
-            let delivered = number("getTransferredTps").or(number("getTransferedTps"));
-            let disk = number("commitLogDiskRatio").map(|ratio| ratio * 100.0);
-            let error = answer.as_ref().err().map(ToString::to_string);
-            let role = if *id == 0 { "master" } else { "slave" };
-            objects.push(json!({
-                "cluster": cluster,
-                "broker": broker.name,
-                "role": role,
-                "address": broker.address,
-                "in_per_second": received,
-                "out_per_second": delivered,
-                "disk_used_percent": disk,
-                "error": error,
-            }));
-            let state = if error.is_some() { "no answer" } else { "up" };
-            let names = [cluster, &broker.name, role, &broker.address, state].map(String::from);
-            let whole = |(it, unit): (Option<f64>, &str)| {
-                it.map_or("-".into(), |number| format!("{number:.0}{unit}"))
-            };
-            let figures = [(received, ""), (delivered, ""), (disk, "%")].map(whole);
-            rows.push([&names[..], &figures].concat());
-            errors.extend(error);
-        }
-        let headings =
-            ["cluster", "broker", "role", "address", "state", ">in/s", ">out/s", ">disk"];
-        let printed = session.report(objects.into(), listing(&headings, rows));
-        if errors.is_empty() {
-            return printed;
-        }
-        Err(fail(format!(
-            "{}; a broker must be running, and reachable at the address that it has in --advertise",
-            errors.join("; ")
-        )))
+async fn list(session: &Session) -> Outcome {
+    let (mut objects, mut rows, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+    for node in session.cluster.nodes().await? {
+        let (received, delivered, disk) =
+            (node.in_per_second(), node.out_per_second(), node.disk_used_percent());
+        let error = node.figures.as_ref().err().map(ToString::to_string);
+        let (role, state) = (if node.id == 0 { "master" } else { "slave" }, node.state());
+        objects.push(json!({
+            "cluster": node.cluster,
+            "broker": node.broker,
+            "role": role,
+            "address": node.address,
+            "state": state,
+            "in_per_second": received,
+            "out_per_second": delivered,
+            "disk_used_percent": disk,
+            "error": error,
+        }));
+        let address = node.address.as_deref().unwrap_or("-");
+        let names = [&*node.cluster, &node.broker, role, address, state].map(String::from);
+        let whole = |(it, unit): (Option<f64>, &str)| {
+            it.map_or("-".into(), |number| format!("{number:.0}{unit}"))
+        };
+        rows.push(
+            [&names[..], &[(received, ""), (delivered, ""), (disk, "%")].map(whole)].concat(),
+        );
+        errors.extend(error);
     }
+    let headings = ["cluster", "broker", "role", "address", "state", ">in/s", ">out/s", ">disk"];
+    let printed = session.report(objects.into(), listing(&headings, rows));
+    if errors.is_empty() {
+        return printed;
+    }
+    Err(fail(format!(
+        "{}; a broker must be running, and reachable at the address that it has in --advertise. \
+         `ringmq status` says more",
+        errors.join("; ")
+    )))
+}
+
+async fn forget(session: &Session, name: &str) -> Outcome {
+    let broker = session.cluster.broker(name)?;
+    if !broker.is_lost {
+        let nodes = joined(broker.replicas.iter().map(|it| &it.node.address));
+        return Err(fail(format!("{name} is still registered, at {nodes}; drain it, and stop it")));
+    }
+    session.cluster.set_forgotten(name, true).await?;
+    session.report(json!({ "broker": name }), format!("Forgot {name}.\n"))
 }

@@ -1,13 +1,17 @@
 //! `ringmq cluster promote`: fences a broker's replicas, and makes one of them the master.
 
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
 
-use super::replicas::discovery;
-use crate::broker::features::replication::promotion::{Answer, Call, Effect, Plan, Promotion};
-use crate::cli::session::{Outcome, Session, fail, note};
+use crate::broker::features::replication::election;
+use crate::broker::features::replication::promotion::{
+    ASK_EVERY, Answer, Call, Effect, Plan, Promotion,
+};
+use crate::cli::session::{Consent, Outcome, Session, fail, note};
+use crate::client::admin::report_of;
 use crate::client::request::Request;
 use crate::protocol::RequestCode;
 
@@ -32,10 +36,16 @@ pub struct Promote {
 impl Promote {
     pub async fn run(self, session: Session) -> Outcome {
         let Self { broker, id, force } = self;
-        let nodes = discovery(&session, &broker)?.search(Vec::new(), None).await;
+        let nodes = session.cluster.reports(session.cluster.broker(&broker)?).await?;
+        let (mut warnings, has_others) = (election::doubts(&nodes), nodes.len() > 1);
         let [reconnect, catch_up, take_over] = [3, 10, 60].map(Duration::from_secs);
         let plan = Plan { broker: broker.clone(), id, force, reconnect, catch_up, take_over };
         let mut promotion = Promotion::begin(plan, nodes, Instant::now()).map_err(fail)?;
+        warnings.iter().for_each(|doubt| note(&format!("warning: {doubt}")));
+        if !warnings.is_empty() && !force && io::stdin().is_terminal() {
+            Consent { yes: false }
+                .obtain(&format!("promote {} all the same", promotion.candidate))?;
+        }
         while let Some(effect) = promotion.effects.pop_front() {
             match effect {
                 Effect::Call(address, request, at) => {
@@ -48,12 +58,34 @@ impl Promote {
         }
         let Promotion { candidate: address, term, risks, .. } = promotion;
         risks.iter().for_each(|risk| note(&format!("warning: {risk}")));
+        if lacks_slave(&session, &address, if has_others { reconnect } else { Duration::ZERO })
+            .await
+        {
+            let warning = format!(
+                "{broker} has no slave to wait for, so every send gets code 11; start one, or go on \
+                 with one copy by `ringmq cluster go-alone {broker}`"
+            );
+            note(&format!("warning: {warning}"));
+            warnings.push(warning);
+        }
         let text = format!("{address} is the master of {broker}, in term {term}\n");
         session.report(
-            json!({ "broker": broker, "address": address, "term": term, "risks": risks }),
+            json!({ "broker": broker, "address": address, "term": term, "risks": risks, "warnings": warnings }),
             text,
         )
     }
+}
+
+/// Whether the new master is still waiting for a slave after `patience`.
+async fn lacks_slave(session: &Session, master: &str, patience: Duration) -> bool {
+    let until = Instant::now() + patience;
+    while report_of(&session.cluster.client, master).await.is_ok_and(|it| it.lacks_slave()) {
+        if until <= Instant::now() {
+            return true;
+        }
+        tokio::time::sleep(ASK_EVERY).await;
+    }
+    false
 }
 
 async fn call(session: &Session, address: &str, call: Call) -> Answer {
@@ -62,7 +94,7 @@ async fn call(session: &Session, address: &str, call: Call) -> Answer {
         Call::Fence(term) => Request::new(RequestCode::FENCE).field("term", term),
         Call::Promote(term) => Request::new(RequestCode::PROMOTE).field("term", term),
     };
-    let answer = match session.client.call(address, &request).await {
+    let answer = match session.cluster.client.call(address, &request).await {
         Err(error) => return Answer::Lost(error.to_string()),
         Ok(reply) if matches!(call, Call::Promote(_)) => reply.ok().map(|_| Answer::Promoted),
         Ok(reply) => reply.ok().and_then(|reply| reply.json()).map(Answer::Report),

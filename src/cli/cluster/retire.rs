@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use serde_json::json;
 
-use super::replicas::discovery;
 use crate::broker::features::replication::{Report, election, promotion};
-use crate::broker::services::replication::discovery::report_of;
 use crate::cli::session::{Outcome, Session, fail, note};
+use crate::client::admin::report_of;
 use crate::client::request::Request;
 use crate::protocol::{RequestCode, Status};
 
@@ -31,7 +30,7 @@ pub struct Retire {
 impl Retire {
     pub async fn run(self, session: Session) -> Outcome {
         let Self { broker, id } = self;
-        let nodes = discovery(&session, &broker)?.search(Vec::new(), None).await;
+        let nodes = session.cluster.reports(session.cluster.broker(&broker)?).await?;
         let master = election::reigning(&nodes).ok_or_else(|| {
             fail(format!(
                 "{broker} has no master that answers, and only a master can retire a slave; start \
@@ -39,7 +38,7 @@ impl Retire {
             ))
         })?;
         let request = Request::new(RequestCode::RETIRE).field("id", id);
-        let reply = session.client.call(&master.address, &request).await?;
+        let reply = session.cluster.client.call(&master.address, &request).await?;
         if reply.status == Status::NOT_SUPPORTED {
             let address = &master.address;
             return Err(fail(format!("the master at {address} is too old for this; upgrade it")));
@@ -50,7 +49,7 @@ impl Retire {
         let knows = |it: Report| !it.roster.addresses.contains_key(&id);
         for slave in master.slaves.iter().filter(|it| it.id != id) {
             let until = Instant::now() + CATCH_UP;
-            while !report_of(&session.client, &slave.address).await.is_ok_and(knows) {
+            while !report_of(&session.cluster.client, &slave.address).await.is_ok_and(knows) {
                 if until <= Instant::now() {
                     note(&format!("warning: slave {} has not yet copied the change", slave.id));
                     break;

@@ -100,12 +100,13 @@ impl Check {
     /// Reads the other files that a start would, and looks at the data directory.
     fn rehearse(&self, flags: &ArgMatches) -> io::Result<()> {
         let guard = GuardFlags::from_arg_matches(flags).map_err(io::Error::other)?;
-        if self.server == Server::Namesrv {
-            guard.load(None, false)?;
+        let security = if self.server == Server::Namesrv {
+            guard.load(None, false)?
         } else {
             let broker = BrokerFlags::from_arg_matches(flags).map_err(io::Error::other)?;
-            broker.rehearse(guard, self.server == Server::Standalone)?;
-        }
+            broker.rehearse(guard, self.server == Server::Standalone)?.security
+        };
+        security.validity().map_or(Ok(()), |it| it.check())?;
         flags.get_one::<PathBuf>("data_dir").map_or(Ok(()), |dir| foreign::refuse(dir))
     }
 }

@@ -9,6 +9,7 @@ mod tuning;
 use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
@@ -18,7 +19,10 @@ use super::broker_flags::BrokerFlags;
 use super::escape::{escape, json_line};
 use super::serve::ServerFlags;
 use super::table::{counted, print, unless_reader_left};
+use super::times;
+use crate::access::Validity;
 use crate::broker::Config;
+use crate::client::admin::CERTIFICATE_NOTICE;
 use crate::runtime::backend::Backend;
 use crate::runtime::host;
 use crate::runtime::topology::Topology;
@@ -45,7 +49,7 @@ pub struct DoctorCommand {
 enum Level {
     Ok,
     Warning,
-    /// The broker would not start.
+    /// The broker would not start, or its clients could not connect.
     Error,
 }
 
@@ -105,7 +109,10 @@ impl DoctorCommand {
         if errors == 0 {
             return Ok(());
         }
-        Err(io::Error::other(format!("{} would stop the broker", counted(errors, "finding"))))
+        Err(io::Error::other(format!(
+            "{} would stop the broker or its clients",
+            counted(errors, "finding")
+        )))
     }
 }
 
@@ -115,5 +122,15 @@ fn examine(config: &Config, backend: Option<Backend>, http: Option<SocketAddr>) 
     findings.extend(disk::examine(config, is_running));
     findings.extend(cores::examine(config, &Topology::under("/")));
     findings.extend(network::examine(config, http, is_running));
+    findings.extend(config.security.validity().as_deref().map(certificate));
     findings
+}
+
+fn certificate(validity: &Validity) -> Finding {
+    if let Err(error) = validity.check() {
+        return Finding::refusal("certificate", &error);
+    }
+    let left = Duration::from_secs(validity.seconds_left() as u64);
+    Finding::new("certificate", format!("valid for {} more", times::span(left.as_secs())))
+        .warn_if(left < CERTIFICATE_NOTICE, "renew it, and send the broker SIGHUP")
 }

@@ -1,189 +1,168 @@
 //! `ringmq group dead-letters`.
-//!
-//! A dead letter cannot be taken out of its queue. The tools' own group marks, with its offset
-//! there, which of them have been sent again.
 
-use std::ops::Range;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use super::state::Group;
-use crate::cli::escape::escape_bytes;
+use crate::bench::cannot_write;
 use crate::cli::session::{Consent, Outcome, Session, fail, interruption, note};
-use crate::cli::table::{counted, listing, print};
+use crate::cli::table::{Rows, counted, print};
 use crate::cli::{shown, times, values};
-use crate::client::admin::{Broker, TOOLS_GROUP};
-use crate::client::cluster::member_id;
-use crate::client::{Queue, Received};
-use crate::message::names;
-
-/// How many messages are read at once.
-const PAGE: u32 = 32;
-const PREVIEW_BYTES: usize = 40;
-/// A table is aligned in memory, so a long one is printed in parts.
-const TABLE_ROWS: usize = 10_000;
+use crate::client::admin::{self, Disposal, Selection};
+use crate::message::Timestamp;
 
 #[derive(Debug, Args)]
-#[command(mut_arg("yes", |yes| yes.requires("resend")), after_help = "\
+#[command(group = ArgGroup::new("disposal"), mut_arg("yes", |yes| yes.requires("disposal")), after_help = "\
+Without --id, --key, --since, --until or --count it takes all.
+
 Examples:
   ringmq group dead-letters billing
-  ringmq group dead-letters billing --resend")]
+  ringmq group dead-letters billing --key order-7 --resend
+  ringmq group dead-letters billing --until 7d --export old.jsonl --discard")]
 pub struct DeadLetters {
     /// The name of a consumer group
     #[arg(value_parser = values::group)]
     group: String,
 
+    /// Only the one with this id. May be repeated
+    #[arg(long)]
+    id: Vec<String>,
+
+    /// Only those with this key. May be repeated
+    #[arg(long, short)]
+    key: Vec<String>,
+
+    /// Only those that died at or after this time, such as 10m (ago) or 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = times::moment)]
+    since: Option<Timestamp>,
+
+    /// Only those that died before this time
+    #[arg(long, value_name = "TIME", value_parser = times::moment)]
+    until: Option<Timestamp>,
+
+    /// Only the oldest so many
+    #[arg(long, short, value_name = "N", value_parser = values::count)]
+    count: Option<u64>,
+
+    /// Write them to this new file first, as lines that `ringmq produce --from-json` reads
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+
     /// Send them again, to this group alone and with a fresh count of attempts. They then leave
     /// the list
-    #[arg(long)]
+    #[arg(long, group = "disposal")]
     resend: bool,
+
+    /// Take them off the list
+    #[arg(long, group = "disposal")]
+    discard: bool,
 
     #[command(flatten)]
     consent: Consent,
 }
 
-/// The dead letters of one queue that have not been sent again.
-struct Backlog<'a> {
-    broker: &'a Broker,
-    topic: String,
-    queue: Queue,
-    offsets: Range<u64>,
-}
-
-async fn backlogs<'a>(group: &Group<'a>) -> Outcome<Vec<Backlog<'a>>> {
-    let (topic, mut backlogs) = (names::dead_letter_topic(group.name), Vec::new());
-    for &broker in &group.brokers {
-        for (queue, extent) in broker.extents(&topic).await? {
-            let sent = broker.committed(TOOLS_GROUP, &topic, queue.id()).await?;
-            let offsets = sent.max(extent.min_offset)..extent.max_offset;
-            if !offsets.is_empty() {
-                backlogs.push(Backlog { broker, topic: topic.clone(), queue, offsets });
-            }
-        }
-    }
-    Ok(backlogs)
-}
-
-fn total(backlogs: &[Backlog]) -> u64 {
-    backlogs.iter().map(|it| it.offsets.end - it.offsets.start).fold(0, u64::saturating_add)
-}
-
-pub async fn count(group: &Group<'_>) -> Outcome<u64> {
-    Ok(total(&backlogs(group).await?))
-}
-
-impl Backlog<'_> {
-    /// Messages that die meanwhile, perhaps for the second time, are left for another run.
-    async fn next_page(&mut self) -> Outcome<Option<Vec<Received>>> {
-        let start = self.offsets.start;
-        let mut page = self.broker.read(&self.topic, self.queue.id(), start, PAGE).await?;
-        page.retain(|it| self.offsets.contains(&it.offset()));
-        let Some(last) = page.last() else { return Ok(None) };
-        self.offsets.start = last.offset() + 1;
-        Ok(Some(page))
-    }
-
-    /// Holds the queue's lock, so that two runs at once do not both send.
-    async fn resend(&mut self, group: &str, sent: &mut u64, stop: &Stop) -> Outcome {
-        let (broker, topic, queue) = (self.broker, self.topic.clone(), self.queue.clone());
-        let lock = queue.lock_body(&topic, TOOLS_GROUP, &member_id());
-        let work = async {
-            loop {
-                if !broker.lock(&lock).await? {
-                    return Err(fail(
-                        "another run is sending them; if it was killed, try again in a minute",
-                    ));
-                }
-                let done = broker.committed(TOOLS_GROUP, &topic, queue.id()).await?;
-                self.offsets.start = self.offsets.start.max(done);
-                let Some(page) = self.next_page().await? else { return Ok(()) };
-                for message in page {
-                    if stop.is_finished() {
-                        return Err(fail("interrupted"));
-                    }
-                    broker.send_again(group, &message).await?;
-                    *sent += 1;
-                    broker.commit(TOOLS_GROUP, &topic, queue.id(), message.offset() + 1).await?;
-                }
-            }
-        };
-        let result = work.await;
-        // A lock that stays lapses by itself.
-        let _ = broker.unlock(&lock).await;
-        result
-    }
-}
-
-/// Finishes on a signal, which must not come between a send and its mark.
-type Stop = tokio::task::JoinHandle<()>;
-
 impl DeadLetters {
     pub async fn run(&self, session: &Session) -> Outcome {
-        let group = Group::find(session, &self.group).await?;
-        let backlogs = backlogs(&group).await?;
-        if self.resend {
-            self.resend(session, backlogs).await
-        } else {
-            self.list(session, backlogs).await
+        let Self { group, id, key, since, until, count, .. } = self;
+        times::between(*since, *until)?;
+        let selection = Selection {
+            ids: id.clone(),
+            keys: key.clone(),
+            since: *since,
+            until: *until,
+            count: *count,
+        };
+        let disposal = [(self.resend, Disposal::Resend), (self.discard, Disposal::Discard)];
+        let disposal = disposal.into_iter().find_map(|(is_asked, how)| is_asked.then_some(how));
+        let cluster = &session.cluster;
+        let mut letters = match disposal {
+            Some(_) => cluster.dead_letters_to_change(group, selection).await?,
+            None => cluster.dead_letters(group, selection).await?,
+        };
+        if letters.total() == 0 {
+            cluster.group(group).await?;
         }
-    }
-
-    async fn list(&self, session: &Session, backlogs: Vec<Backlog<'_>>) -> Outcome {
-        if backlogs.is_empty() && !session.json {
-            note(&format!("{} has no dead letters.", self.group));
-        }
-        let headings = ["id", "topic", "died", ">attempts", "tag", "keys", "body"];
-        let mut rows = Vec::new();
-        for mut backlog in backlogs {
-            while let Some(page) = backlog.next_page().await? {
-                if session.json {
-                    print(&page.iter().map(shown::json_line).collect::<String>())?;
-                } else {
-                    rows.extend(page.iter().map(row));
-                }
-                if rows.len() >= TABLE_ROWS {
-                    print(&listing(&headings, rows.drain(..)))?;
-                }
+        match (disposal, &self.export) {
+            (Some(how), _) => self.dispose(session, letters, how).await,
+            (None, Some(path)) => {
+                let count = export(&mut letters, path).await?;
+                let text =
+                    format!("Wrote {} to {}.\n", counted(count, "dead letter"), path.display());
+                session.report_part(
+                    json!({ "group": group, "exported": count }),
+                    text,
+                    &letters.gaps,
+                )
             }
+            (None, None) => self.list(session, letters).await,
         }
-        if !rows.is_empty() {
-            print(&listing(&headings, rows))?;
-        }
-        Ok(())
     }
 
-    async fn resend(&self, session: &Session, backlogs: Vec<Backlog<'_>>) -> Outcome {
-        let (name, mut sent) = (&self.group, 0);
-        if !backlogs.is_empty() {
-            let letters = counted(total(&backlogs), "dead letter");
-            self.consent.obtain(&format!("send {letters} to {name} again"))?;
+    async fn list(&self, session: &Session, mut letters: admin::DeadLetters<'_>) -> Outcome {
+        let mut rows = Rows::new(&["id", "sent to", "died", ">attempts", "tag", "keys", "body"]);
+        let mut is_empty = true;
+        while let Some(letter) = letters.next().await? {
+            let (topic, died) =
+                (shown::original_topic(&letter), times::date(letter.stored_at().into()));
+            let head = vec![letter.id().into(), topic.into(), died, letter.retries().to_string()];
+            match session.json {
+                true => print(&shown::json_line(&letter))?,
+                false => rows.push([head, shown::labels_and_preview(&letter)].concat())?,
+            }
+            is_empty = false;
         }
-        let stop = interruption()?;
-        for mut backlog in backlogs {
-            backlog.resend(name, &mut sent, &stop).await.map_err(|error| {
-                let sent = counted(sent, "dead letter");
-                fail(format!("{error}. Sent {sent} before that; another run goes on from there"))
-            })?;
+        rows.flush()?;
+        if is_empty && !session.json {
+            let such = if letters.total() > 0 { "such " } else { "" };
+            note(&format!("{} has no {such}dead letters.", self.group));
         }
-        let text = format!("Sent {} to {name} again.\n", counted(sent, "dead letter"));
-        session.report(json!({ "group": name, "resent": sent }), text)
+        session.own_up(&letters.gaps)
+    }
+
+    async fn dispose(
+        &self,
+        session: &Session,
+        mut letters: admin::DeadLetters<'_>,
+        how: Disposal,
+    ) -> Outcome {
+        let name = &self.group;
+        // The file is written after the question, so that a refusal leaves none behind.
+        let count = letters.count_selection().await?;
+        if count == 0 && !(self.id.is_empty() && self.key.is_empty()) {
+            return Err(fail(format!("{name} has no such dead letter")));
+        }
+        let words = |verbs: [&str; 2], count| match (how, counted(count, "dead letter")) {
+            (Disposal::Resend, letters) => format!("{} {letters} to {name} again", verbs[0]),
+            (Disposal::Discard, letters) => format!("{} {letters} of {name}", verbs[1]),
+        };
+        if count > 0 {
+            self.consent.obtain(&words(["send", "discard"], count))?;
+        }
+        if let Some(path) = &self.export {
+            export(&mut letters, path).await?;
+        }
+        let (stop, mut done) = (interruption()?, 0);
+        let outcome = letters.dispose(how, &mut done, || stop.is_finished()).await;
+        let text = words(["Sent", "Discarded"], done);
+        outcome.map_err(|error| {
+            fail(format!("{error}. {text} before that; another run goes on from there"))
+        })?;
+        let field = if how == Disposal::Resend { "resent" } else { "discarded" };
+        session.report(json!({ "group": name, field: done }), format!("{text}.\n"))
     }
 }
 
-fn row(message: &Received) -> Vec<String> {
-    let preview = match message.body() {
-        Ok(body) if body.len() > PREVIEW_BYTES => escape_bytes(&body[..PREVIEW_BYTES]) + "...",
-        Ok(body) => escape_bytes(&body),
-        Err(error) => format!("({error})"),
-    };
-    vec![
-        message.id().into(),
-        shown::original_topic(message).into(),
-        times::date(message.stored_at().into()),
-        message.retries().to_string(),
-        message.tag().unwrap_or_default().into(),
-        Vec::from_iter(message.keys()).join(" "),
-        preview,
-    ]
+/// Returns how many it has written, once they are on the disk.
+async fn export(letters: &mut admin::DeadLetters<'_>, path: &Path) -> Outcome<u64> {
+    let failed = |error| fail(cannot_write(path, error));
+    let (mut file, mut count) = (BufWriter::new(File::create_new(path).map_err(failed)?), 0);
+    while let Some(letter) = letters.next().await? {
+        file.write_all(shown::json_line(&letter).as_bytes()).map_err(failed)?;
+        count += 1;
+    }
+    file.flush().and_then(|()| file.get_ref().sync_all()).map_err(failed)?;
+    Ok(count)
 }

@@ -1,101 +1,26 @@
 //! `ringmq group describe`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::dead_letters;
-use super::state::{Group, State};
 use crate::cli::escape::escape;
 use crate::cli::session::{Outcome, Session, note};
 use crate::cli::table::{facts, grouped, listing};
 use crate::cli::times;
-use crate::client::admin::{Member, Position, Subscription};
-use crate::client::consumer::coordinator::average_share;
-use crate::message::names::RETRY_PREFIX;
-use crate::protocol::bodies::MessageQueue;
+use crate::client::admin::{GroupState, Position, Progress, Selection, summary};
+
+/// An offset that has stood for less may only be waiting for its member's next commit.
+const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn describe(session: &Session, name: &str) -> Outcome {
-    let group = Group::find(session, name).await?;
-    let mut state = group.state().await?;
-    ask_for_shares(&group, &mut state).await;
-    let letters = dead_letters::count(&group).await?;
-    session.report(to_json(name, &state, letters), to_text(name, &state, letters))
+    let mut state = session.cluster.group(name).await?;
+    session.cluster.ask_for_shares(&mut state).await.iter().for_each(|it| note(it));
+    let letters = session.cluster.dead_letters(name, Selection::default()).await?.total();
+    session.report_part(to_json(&state, letters), to_text(&state, letters), &state.gaps)
 }
 
-/// Where the broker does not know who has which queue, the members do.
-async fn ask_for_shares(group: &Group<'_>, state: &mut State) {
-    let mut unknown = Vec::from_iter(state.members.values_mut().filter(|it| it.queues.is_none()));
-    let Some(broker) = group.brokers.first().filter(|_| !unknown.is_empty()) else { return };
-    for topic in state.subscriptions.keys().filter(|_| !state.is_broadcasting) {
-        if let Err(error) = broker.fill_in_queues(group.name, topic, &mut unknown).await {
-            note(&format!("warning: the members did not tell their queues: {error}"));
-            break;
-        }
-    }
-    assume_even_shares(state);
-}
-
-/// A member that does not tell most likely has what the clients' default rule gives it.
-fn assume_even_shares(state: &mut State) {
-    let count = state.members.len();
-    for (rank, member) in state.members.values_mut().enumerate() {
-        if member.queues.is_some() || state.is_broadcasting {
-            continue;
-        }
-        note(&format!("The queues of {} are assumed from an even split.", member.client_id));
-        let topics = state.queues.chunk_by(|a, b| a.position.topic == b.position.topic);
-        let shares = topics.flat_map(|all| &all[average_share(all.len(), count, rank)]);
-        member.queues = Some(shares.map(|it| message_queue(&it.position)).collect());
-    }
-}
-
-fn message_queue(Position { topic, queue, .. }: &Position) -> MessageQueue {
-    let (broker_name, queue_id) = (queue.broker().into(), queue.id().into());
-    MessageQueue { broker_name, queue_id, topic: topic.clone() }
-}
-
-fn owners<'a>(state: &'a State, position: &Position) -> Vec<&'a str> {
-    let queue = message_queue(position);
-    let has_it = |member: &&Member| member.queues.iter().flatten().any(|it| *it == queue);
-    state.members.values().filter(has_it).map(|it| &*it.client_id).collect()
-}
-
-/// Two lists that select the same messages give the same text.
-fn summary<'a>(subscriptions: impl IntoIterator<Item = &'a Subscription>) -> String {
-    let own = subscriptions.into_iter().filter(|it| !it.topic.starts_with(RETRY_PREFIX));
-    let parts = own.map(|Subscription { topic, filter, filter_type }| {
-        let tags =
-            BTreeSet::from_iter(filter.split("||").map(str::trim).filter(|it| !it.is_empty()));
-        match filter.trim() {
-            sql if filter_type.as_deref() == Some("SQL92") => format!("{topic} (where {sql})"),
-            "" | "*" => topic.clone(),
-            _ => format!("{topic} ({})", Vec::from_iter(tags).join(" || ")),
-        }
-    });
-    Vec::from_iter(BTreeSet::from_iter(parts)).join(", ")
-}
-
-/// The members by what they subscribe to, unless all agree.
-fn disagreement(state: &State) -> BTreeMap<String, Vec<&str>> {
-    let mut camps = BTreeMap::<_, Vec<_>>::new();
-    for member in state.members.values() {
-        if let Some(subscriptions) = &member.subscriptions {
-            camps.entry(summary(subscriptions)).or_default().push(&*member.client_id);
-        }
-    }
-    if camps.len() > 1 { camps } else { BTreeMap::new() }
-}
-
-fn mode(state: &State) -> &'static str {
-    match state {
-        State { is_broadcasting: true, .. } => "broadcasting",
-        _ if state.members.is_empty() => "offline",
-        _ => "clustering",
-    }
-}
-
-fn to_json(name: &str, state: &State, dead_letters: u64) -> Value {
+fn to_json(state: &GroupState, dead_letters: u64) -> Value {
     let members = state.members.values().map(|it| {
         json!({
             "client_id": it.client_id,
@@ -105,6 +30,12 @@ fn to_json(name: &str, state: &State, dead_letters: u64) -> Value {
         })
     });
     let queues = state.queues.iter().map(|it| {
+        let next = it.next.as_ref().map(|it| {
+            json!({ "id": it.id, "offset": it.offset, "tag": it.tag, "keys": it.keys, "stored_at": it.stored_at })
+        });
+        let last_pull = it.pull.as_ref().map(|pull| {
+            json!({ "member": pull.member, "seconds_ago": pull.idle.as_secs(), "still_pulls": it.is_pulled() })
+        });
         json!({
             "topic": it.position.topic,
             "broker": it.position.queue.broker(),
@@ -112,30 +43,39 @@ fn to_json(name: &str, state: &State, dead_letters: u64) -> Value {
             "offset": it.position.offset,
             "end_offset": it.position.end,
             "lag": it.lag,
-            "lag_seconds": it.lag_seconds,
-            "members": owners(state, &it.position),
+            "lag_seconds": it.age().map(|it| it.as_secs()),
+            "members": it.members,
+            "next": next,
+            "stuck_seconds": it.stuck_for().map(|it| it.as_secs()),
+            "last_pull": last_pull,
         })
     });
     json!({
-        "group": name,
-        "state": mode(state),
+        "group": state.name,
+        "state": state.mode(),
         "lag": state.lag(),
         "lag_seconds": state.lag_seconds(),
         "dead_letters": dead_letters,
         "members": Vec::from_iter(members),
         "queues": Vec::from_iter(queues),
-        "disagreeing": Vec::from_iter(disagreement(state).into_values()),
+        "disagreeing": Vec::from_iter(state.disagreement().into_values()),
     })
 }
 
-fn to_text(name: &str, state: &State, dead_letters: u64) -> String {
+fn to_text(state: &GroupState, dead_letters: u64) -> String {
+    let at_least = if state.gaps.missing.is_empty() { "" } else { "at least " };
     let mut text = facts(&[
-        ("group", name.into()),
-        ("state", mode(state).into()),
+        ("group", state.name.clone()),
+        ("state", state.mode().into()),
         ("subscribes to", summary(state.subscriptions.values())),
-        ("lag", state.lag().map_or("only its members know".into(), grouped)),
+        (
+            "lag",
+            state
+                .lag()
+                .map_or("only its members know".into(), |it| format!("{at_least}{}", grouped(it))),
+        ),
         ("behind", state.lag_seconds().map(times::span).unwrap_or_default()),
-        ("dead letters", grouped(dead_letters)),
+        ("dead letters", format!("{at_least}{}", grouped(dead_letters))),
     ]);
     if !state.members.is_empty() {
         let rows = state.members.values().map(|it| {
@@ -147,55 +87,64 @@ fn to_text(name: &str, state: &State, dead_letters: u64) -> String {
     }
     if !state.queues.is_empty() {
         let rows = state.queues.iter().map(|it| {
-            let Position { topic, queue, offset, end } = &it.position;
-            let behind = it.lag_seconds.filter(|_| it.lag > 0).map_or("-".into(), times::span);
+            let Position { topic, queue, offset, end, .. } = &it.position;
+            let behind = it.next.as_ref().map_or("-".into(), |it| times::span(it.age.as_secs()));
             let (offset, end, lag) = (offset.to_string(), end.to_string(), grouped(it.lag));
-            let owners = owners(state, &it.position).join(", ");
-            vec![topic.clone(), queue.to_string(), offset, end, lag, behind, owners]
+            vec![topic.clone(), queue.to_string(), offset, end, lag, behind, it.members.join(", ")]
         });
         let headings = ["topic", "queue", ">offset", ">end", ">lag", ">behind", "member"];
         text += &format!("\n{}", listing(&headings, rows));
     }
-    let camps = disagreement(state);
-    if !camps.is_empty() {
-        text += "\nwarning: the members' subscriptions disagree, so messages can be missed. Give \
-                 them all the same, or give each kind a group of its own:\n";
+    text + &waiting_on(state) + &disagreement(state)
+}
+
+/// The message that each queue with a lag is on, and what to do about the one that has stood longest.
+fn waiting_on(state: &GroupState) -> String {
+    let span = |time: Duration| times::span(time.as_secs());
+    let row = |it: &Progress| {
+        let (Position { topic, queue, .. }, next) = (&it.position, it.next.as_ref()?);
+        let member = it.pull.as_ref().map_or(it.members.join(", "), |it| it.member.clone());
+        let pulls = match (&it.pull, it.is_pulled()) {
+            (_, Some(true)) => "yes".into(),
+            (Some(pull), _) => format!("not for {}", span(pull.idle)),
+            (None, _) => if member.is_empty() { "nobody" } else { "-" }.into(),
+        };
+        let (keys, stood) = (next.keys.join(" "), it.stuck_for().map_or("-".into(), span));
+        Some(vec![topic.clone(), queue.to_string(), next.id.clone(), keys, stood, member, pulls])
+    };
+    let rows = Vec::from_iter(state.queues.iter().filter_map(row));
+    if rows.is_empty() {
+        return String::new();
     }
-    for (subscribed, members) in camps {
-        let subscribed = if subscribed.is_empty() { "nothing" } else { &subscribed };
-        text += &(escape(&format!("  {}: {subscribed}", members.join(", "))) + "\n");
+    let headings = ["topic", "queue", "is on the message", "keys", ">for", "member", "pulls"];
+    let mut text = format!("\n{}", listing(&headings, rows));
+    let longest = state.queues.iter().filter(|it| it.stuck_for() >= Some(STUCK_AFTER));
+    if let Some(Progress { position, next: Some(next), .. }) =
+        longest.max_by_key(|it| it.stuck_for())
+    {
+        let (Position { topic, queue, .. }, group, offset) = (position, &state.name, next.offset);
+        let commands = [
+            format!("ringmq consume {topic} --queue {queue} --offset {offset} --count 1 --json"),
+            format!("ringmq group reset {group} --topic {topic} --queue {queue} --skip"),
+        ];
+        let [read, skip] = commands.map(|it| escape(&it));
+        text += &format!(
+            "\nTo read the message that has stood longest, and to skip it:\n  {read}\n  {skip}\n"
+        );
     }
     text
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cli::group::state::Progress;
-    use crate::client::Queue;
-
-    #[test]
-    fn only_a_silent_member_is_given_its_even_share() {
-        let queue = |(topic, id): (&str, u32)| Progress {
-            position: Position {
-                topic: topic.into(),
-                queue: Queue::new("b", id),
-                offset: 0,
-                end: 0,
-            },
-            lag: 0,
-            lag_seconds: None,
-        };
-        let member = |(id, queues): (&str, _)| {
-            (id.into(), Member { client_id: id.into(), queues, ..Member::default() })
-        };
-        let mut state = State {
-            members: [("silent", None), ("told", Some(Vec::new()))].map(member).into(),
-            queues: [("T", 0), ("T", 1), ("T", 2), ("U", 0)].map(queue).into(),
-            ..State::default()
-        };
-        assume_even_shares(&mut state);
-        let owned = state.queues.iter().map(|it| owners(&state, &it.position).concat());
-        assert_eq!(Vec::from_iter(owned), ["silent", "silent", "", "silent"]);
+fn disagreement(state: &GroupState) -> String {
+    let lines = state.disagreement().into_iter().map(|(subscribed, members)| {
+        let subscribed = if subscribed.is_empty() { "nothing" } else { &subscribed };
+        escape(&format!("  {}: {subscribed}", members.join(", "))) + "\n"
+    });
+    match String::from_iter(lines) {
+        lines if lines.is_empty() => lines,
+        lines => format!(
+            "\nwarning: the members' subscriptions disagree, so messages can be missed. Give them \
+             all the same, or give each kind a group of its own:\n{lines}"
+        ),
     }
 }

@@ -1,121 +1,142 @@
 //! `ringmq group reset`.
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use super::state::Group;
-use crate::cli::session::{Consent, Outcome, Session, fail};
-use crate::cli::table::{counted, listing};
-use crate::cli::{times, values};
-use crate::client::admin::{Broker, Position};
+use crate::cli::session::{self, Consent, Outcome, Session, fail};
+use crate::cli::table::{counted, grouped, listing};
+use crate::cli::times;
+use crate::cli::values::{self, QueueName};
+use crate::client::Queue;
+use crate::client::admin::{GroupState, Move, Position, Target};
 use crate::message::Timestamp;
 
 #[derive(Debug, Args)]
-#[command(after_help = "\
+#[command(group = ArgGroup::new("where").required(true), after_help = "\
 Examples:
-  ringmq group reset billing --to earliest
+  ringmq group reset billing --to earliest --dry-run
   ringmq group reset billing --to 2h --topic orders
-  ringmq group reset billing --to 2026-03-01T12:00:00Z --yes")]
+  ringmq group reset billing --to 2026-03-01T12:00:00Z --yes
+  ringmq group reset billing --queue broker-a/2 --offset 1500
+  ringmq group reset billing --queue broker-a/2 --skip")]
 pub struct Reset {
     /// The name of a consumer group
     #[arg(value_parser = values::group)]
     group: String,
 
     /// `earliest`, `latest`, or a time such as 2h (ago) or 2026-03-01T12:00:00Z
-    #[arg(long, value_name = "WHERE", value_parser = target)]
-    to: Target,
+    #[arg(long, value_name = "WHERE", group = "where", value_parser = target)]
+    to: Option<Target>,
+
+    /// The offset of the next message to consume in --queue
+    #[arg(long, value_name = "N", group = "where", requires = "queue")]
+    offset: Option<u64>,
+
+    /// Pass over the one message that the group is on in --queue
+    #[arg(long, group = "where", requires = "queue")]
+    skip: bool,
 
     /// Only in this topic [default: all that the group consumes]
     #[arg(long, value_parser = values::topic)]
     topic: Option<String>,
 
+    /// Only in this queue, such as 2 or broker-a/2
+    #[arg(long, short, value_parser = values::queue)]
+    queue: Option<QueueName>,
+
+    /// Only say what would be repeated and skipped
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+
     #[command(flatten)]
     consent: Consent,
 }
 
-/// A time, or the end of each queue.
-#[derive(Clone, Copy, Debug)]
-struct Target(Option<Timestamp>);
-
 fn target(text: &str) -> Result<Target, String> {
-    Ok(Target(match text {
-        "earliest" => Some(Timestamp(0)),
-        "latest" => None,
-        _ => {
-            Some(times::moment(text).map_err(|how| format!("write earliest or latest, or {how}"))?)
-        }
-    }))
-}
-
-/// The queues of one topic on one broker, each with its new offset.
-struct Step<'a> {
-    broker: &'a Broker,
-    topic: &'a str,
-    moves: Vec<(Position, u64)>,
+    match text {
+        "earliest" => Ok(Target::Time(Timestamp(0))),
+        "latest" => Ok(Target::End),
+        _ => times::moment(text)
+            .map(Target::Time)
+            .map_err(|how| format!("write earliest or latest, or {how}")),
+    }
 }
 
 impl Reset {
     pub async fn run(&self, session: &Session) -> Outcome {
-        let group = Group::find(session, &self.group).await?;
-        let (name, state) = (group.name, group.state().await?);
-        if state.is_broadcasting {
-            return Err(fail(format!(
-                "{name} is broadcasting, so each member keeps its own offsets; move them there"
-            )));
-        }
+        let (cluster, name) = (&session.cluster, &self.group);
+        let state = cluster.group(name).await?;
         let topics = match &self.topic {
-            Some(topic) => session.route(topic).await.map(|_| vec![&**topic])?,
+            Some(topic) => cluster.existing_route(topic).await.map(|_| vec![&**topic])?,
             None => Vec::from_iter(state.topics()),
         };
-        let steps = self.plan(&group, &topics).await?;
-        if steps.is_empty() {
+        let target = self.to.or(self.offset.map(Target::Offset)).unwrap_or(Target::SkipOne);
+        let queue = self.queue(session, &state, &topics).await?;
+        let mut plan = cluster.plan_reset(&state, &topics, queue.as_ref(), target).await?;
+        if plan.moves().next().is_none() {
             return Err(fail(format!("{name} has no offsets to move; name a topic with --topic")));
         }
-        let moves = || steps.iter().flat_map(|it| &it.moves);
-        let back = moves().map(|(at, to)| at.offset.saturating_sub(*to));
-        let ahead = moves().map(|(at, to)| to.saturating_sub(at.offset));
-        let back = counted(back.fold(0, u64::saturating_add), "message");
-        let ahead = counted(ahead.fold(0, u64::saturating_add), "message");
-        let topics = topics.join(", ");
-        self.consent.obtain(&format!("make {name} repeat {back} and skip {ahead} of {topics}"))?;
-
-        let (mut objects, mut rows) = (Vec::new(), Vec::new());
-        for Step { broker, topic, moves } in steps {
-            let planned = Vec::from_iter(moves.iter().map(|(at, to)| (at.queue.id(), *to)));
-            let done = broker.reset(name, topic, self.to.0, &planned).await?;
-            for (Position { queue, offset: from, .. }, _) in moves {
-                let to = done.get(&queue.id()).copied().unwrap_or(from);
-                objects.push(json!({
-                    "topic": topic,
-                    "broker": queue.broker(),
-                    "queue": queue.id(),
-                    "old_offset": from,
-                    "offset": to,
-                }));
-                rows.push(vec![topic.into(), queue.to_string(), from.to_string(), to.to_string()]);
-            }
+        let [repeats, skips] = [Move::repeats, Move::skips]
+            .map(|count| counted(plan.moves().map(count).fold(0, u64::saturating_add), "message"));
+        let effect =
+            format!("make {name} repeat {repeats} and skip {skips} of {}", topics.join(", "));
+        if !self.dry_run {
+            self.consent.obtain(&effect)?;
+            plan.carry_out().await?;
         }
-        let headings = ["topic", "queue", ">old offset", ">new offset"];
-        session.report(objects.into(), listing(&headings, rows))
+
+        let objects = plan.moves().map(|it| {
+            json!({
+                "topic": it.position.topic,
+                "broker": it.position.queue.broker(),
+                "queue": it.position.queue.id(),
+                "old_offset": it.position.offset,
+                "offset": it.to,
+                "repeats": it.repeats(),
+                "skips": it.skips(),
+            })
+        });
+        let rows = plan.moves().map(
+            |it @ Move { position: Position { topic, queue, offset, .. }, to, .. }| {
+                let [repeats, skips] = [it.repeats(), it.skips()].map(grouped);
+                vec![
+                    topic.clone(),
+                    queue.to_string(),
+                    offset.to_string(),
+                    to.to_string(),
+                    repeats,
+                    skips,
+                ]
+            },
+        );
+        let mut text =
+            listing(&["topic", "queue", ">old offset", ">new offset", ">repeats", ">skips"], rows);
+        if self.dry_run {
+            text += &format!("\nThis would {effect}. Nothing was changed.\n");
+        }
+        session.report(objects.collect(), text)
     }
 
-    async fn plan<'a>(&self, group: &Group<'a>, topics: &[&'a str]) -> Outcome<Vec<Step<'a>>> {
-        let mut steps = Vec::new();
-        for &topic in topics {
-            for &broker in &group.brokers {
-                let mut moves = Vec::new();
-                for position in broker.positions(group.name, Some(topic)).await? {
-                    let to = match self.to.0 {
-                        Some(time) => broker.offset_at(topic, position.queue.id(), time).await?,
-                        None => position.end,
-                    };
-                    moves.push((position, to));
-                }
-                if !moves.is_empty() {
-                    steps.push(Step { broker, topic, moves });
-                }
-            }
+    /// The one queue that `--queue` names.
+    async fn queue(
+        &self,
+        session: &Session,
+        state: &GroupState,
+        topics: &[&str],
+    ) -> Outcome<Option<Queue>> {
+        let Some(name) = &self.queue else { return Ok(None) };
+        let [topic] = topics else {
+            let (group, topics) = (&state.name, topics.join(", "));
+            return Err(fail(format!("--queue needs --topic, because {group} consumes: {topics}")));
+        };
+        // A broker that is down may have a queue of that number too.
+        let route = session.cluster.route(topic).await?;
+        if name.broker.is_none() {
+            session.cluster.readers_of(&route).1.check_whole()?;
         }
-        Ok(steps)
+        match &session.queues_named(name, topic, route.readable())?[..] {
+            [only] => Ok(Some(only.clone())),
+            several => Err(fail(format!("--queue must name one of: {}", session::joined(several)))),
+        }
     }
 }

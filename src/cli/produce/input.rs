@@ -10,6 +10,8 @@ use crate::cli::session::{Failure, Outcome, fail, note};
 use crate::protocol::MAX_FRAME_BYTES;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+/// JSON may take six characters for a byte.
+const MAX_JSON_BYTES: usize = 6 * MAX_FRAME_BYTES;
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A body, and the key that came with it.
@@ -74,6 +76,7 @@ pub struct Lines<R> {
     delimiter: Vec<u8>,
     /// The user has named no delimiter, and may not know how the lines end.
     may_warn: bool,
+    is_json: bool,
     number: u64,
     pub empty: u64,
 }
@@ -83,7 +86,13 @@ impl<R: Read> Lines<R> {
     pub fn new(input: R, delimiter: Option<Vec<u8>>) -> Self {
         let (reader, may_warn) =
             (BufReader::with_capacity(BUFFER_BYTES, input), delimiter.is_none());
-        Self { reader, delimiter: delimiter.unwrap_or(b"\n".into()), may_warn, number: 0, empty: 0 }
+        let delimiter = delimiter.unwrap_or(b"\n".into());
+        Self { reader, delimiter, may_warn, is_json: false, number: 0, empty: 0 }
+    }
+
+    /// Each item is then a whole line, which may have spaces and a carriage return around it.
+    pub fn of_json(input: R) -> Self {
+        Self { may_warn: false, is_json: true, ..Self::new(input, None) }
     }
 
     /// The next line that is not empty.
@@ -105,8 +114,13 @@ impl<R: Read> Lines<R> {
                     self.number
                 ));
             }
-            if !line.is_empty() {
-                return Item::whole(format!("line {}", self.number), line).map(Some);
+            let source = format!("line {}", self.number);
+            match self.is_json {
+                true if line.len() >= MAX_JSON_BYTES => return Err(too_long(&source)),
+                true if line.trim_ascii().is_empty() => {}
+                true => return Ok(Some(Item { source, key: None, body: line })),
+                false if line.is_empty() => {}
+                false => return Item::whole(source, line).map(Some),
             }
             self.empty += 1;
         }
@@ -125,7 +139,8 @@ impl<R: Read> Lines<R> {
     /// Reads one line, and stops at the length that no message can have.
     fn read(&mut self) -> Outcome<Option<Vec<u8>>> {
         let (mut line, last) = (Vec::new(), self.delimiter.last().copied().unwrap_or(b'\n'));
-        let mut limited = (&mut self.reader).take(MAX_FRAME_BYTES as u64);
+        let limit = if self.is_json { MAX_JSON_BYTES } else { MAX_FRAME_BYTES };
+        let mut limited = (&mut self.reader).take(limit as u64);
         let unreadable = |error| fail(format!("cannot read standard input: {error}"));
         while limited.read_until(last, &mut line).map_err(unreadable)? > 0 {
             if line.ends_with(&self.delimiter) {

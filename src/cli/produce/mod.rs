@@ -1,9 +1,8 @@
 //! `ringmq produce`.
-//!
-//! One request is under way at a time. So any broker stores the messages in the order given, and
-//! a failure has nothing after it. Batches make up for the waiting.
 
+mod copied;
 mod input;
+mod sender;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -12,20 +11,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use serde_json::json;
 
+use self::copied::Copied;
 use self::input::{Item, Lines};
-use super::escape::json_line;
-use super::session::{self, Common, Failure, Outcome, Session, explain, fail, note};
-use super::table::{counted, print, unless_reader_left};
+use self::sender::Sender;
+use super::session::{Common, Outcome, Session, fail, note};
+use super::table::counted;
 use super::values::{self, Delimiter, QueueName};
-use crate::client::{Message, Producer, Queue, Receipt};
-use crate::message::names::TEMPLATE_TOPIC;
+use crate::client::producer::Targets;
+use crate::client::{ErrorKind, Message, Queue};
+use crate::message::TagHash;
 
-/// Well below any broker's limit for a body, which a batch must fit as a whole.
-const BATCH_BYTES: usize = 48 << 10;
-/// What an entry of a batch takes besides its body and the user's labels.
-const ENTRY_BYTES: usize = 96;
 /// A server that was started on the line before needs a moment.
 const START_UP: Duration = Duration::from_secs(3);
 
@@ -39,7 +35,8 @@ Examples:
   ringmq produce orders 'paid in full' --key order-7 --tag paid --delay 10s
   ringmq produce photos --file cat.jpg
   seq 1000 | ringmq produce numbers
-  ringmq produce orders --key-separator '\t' < orders.tsv"
+  ringmq produce orders --key-separator '\t' < orders.tsv
+  ringmq consume orders --no-wait --json | ringmq produce copy --from-json"
 )]
 pub struct ProduceCommand {
     /// Letters, digits and the signs % | _ -
@@ -58,6 +55,11 @@ pub struct ProduceCommand {
     #[arg(long, short, value_name = "TEXT", value_parser = separator)]
     #[arg(conflicts_with_all = ["bodies", "file"])]
     delimiter: Option<Delimiter>,
+
+    /// Read lines as `ringmq consume --json` prints them. Each keeps its body, tag, keys and
+    /// properties, and those of one queue stay in one queue
+    #[arg(long, conflicts_with_all = ["bodies", "file", "delimiter", "key", "key_separator", "tag"])]
+    from_json: bool,
 
     /// Picks the queue, so that one key's messages stay in order, and finds them again
     #[arg(long, short, value_parser = |text: &str| input::word(text.as_bytes()))]
@@ -102,26 +104,29 @@ fn property(text: &str) -> Result<(String, String), &'static str> {
 
 impl ProduceCommand {
     pub async fn run(self) -> Outcome {
-        let session = self.common.connect_within(START_UP).await?;
-        let mut sender = Sender {
-            queue: self.queue(&session).await?,
-            producer: session.client.producer().retries(0).build(),
-            flags: &self,
-            batch: Vec::new(),
-            batch_bytes: 0,
-            stored: 0,
-        };
-        let read = sender.send_input().await;
-        // What came before a bad line is sent, wherever a batch happened to end.
-        let result = sender.flush().await.and(read);
-        let (topic, stored) = (&self.topic, counted(sender.stored, "message"));
-        let skipped = match (result, sender.stored) {
+        let (session, topic) = (self.common.connect_within(START_UP).await?, &self.topic);
+        let is_new = session.cluster.route(topic).await?.brokers.is_empty();
+        let producer = session.cluster.client.producer().retries(0).build();
+        let sender = Sender::new(producer, self.delay.is_some(), session.json);
+        let mut run = Run { flags: &self, session: &session, sender, turn: 0 };
+        // A topic that takes no sends is found before anybody types a message.
+        run.queue(None, None).await?;
+        run.turn = 0;
+        let read = run.send_input().await;
+        // What came before a bad line is sent, wherever a round happened to end.
+        let (result, count) = (run.sender.flush().await.and(read), run.sender.stored);
+        if is_new && count > 0 {
+            note(&format!("Created the topic {topic}, which did not exist."));
+        }
+        let stored = counted(count, "message");
+        let skipped = match (result, count) {
             (Ok(0), _) => String::new(),
             (Ok(empty), _) => format!(", and skipped {}", counted(empty, "empty line")),
             (Err(failure), 0) => return Err(failure),
             (Err(failure), count) => {
                 let verb = if count == 1 { "was" } else { "were" };
-                return Err(fail(format!("{failure}. Before that, {stored} {verb} stored")));
+                let when = if run.uses_several_queues() { "In all" } else { "Before that" };
+                return Err(fail(format!("{failure}. {when}, {stored} {verb} stored")));
             }
         };
         if !session.json {
@@ -129,134 +134,120 @@ impl ProduceCommand {
         }
         Ok(())
     }
-
-    /// The queue that was named, or else the first.
-    async fn queue(&self, session: &Session) -> Outcome<Queue> {
-        let topic = &self.topic;
-        let route = match session.find_route(topic).await? {
-            Some(route) => route,
-            None => match session.find_route(TEMPLATE_TOPIC).await? {
-                Some(template) => template,
-                None => session.route(topic).await?,
-            },
-        };
-        let queues = route.writable();
-        match &self.queue {
-            Some(name) if !queues.is_empty() => Ok(session::named(name, topic, queues)?.remove(0)),
-            _ => queues.into_iter().next().ok_or_else(|| {
-                fail(format!(
-                    "no master takes messages for {topic}; see `ringmq cluster`, or allow them with \
-                     `ringmq topic update {topic} --access read-write`"
-                ))
-            }),
-        }
-    }
 }
 
-struct Sender<'a> {
+struct Run<'a> {
     flags: &'a ProduceCommand,
-    producer: Producer,
-    queue: Queue,
-    /// All items of a batch have the same key.
-    batch: Vec<Item>,
-    batch_bytes: usize,
-    stored: u64,
+    session: &'a Session,
+    sender: Sender,
+    /// Counts the messages, for `--spread`.
+    turn: usize,
 }
 
-impl Sender<'_> {
+impl Run<'_> {
     /// Returns the number of empty lines.
     async fn send_input(&mut self) -> Outcome<u64> {
-        let ProduceCommand { bodies, file, delimiter, .. } = self.flags;
+        let ProduceCommand { bodies, file, delimiter, from_json, .. } = self.flags;
         // Mistakes on the command line are found before anything is sent.
         let item = |(body, number): (&OsString, u64)| {
             Item::whole(format!("body {number}"), body.as_bytes().into())
         };
-        for item in bodies.iter().zip(1..).map(item).collect::<Outcome<Vec<_>>>()? {
-            self.push(item).await?;
-        }
-        for path in file {
-            self.push(Item::file(path)?).await?;
-        }
+        let bodies = bodies.iter().zip(1..).map(item).collect::<Outcome<Vec<_>>>()?;
         if !bodies.is_empty() || !file.is_empty() {
+            for item in bodies.into_iter().map(Ok).chain(file.iter().map(|path| Item::file(path))) {
+                let (source, message, queue) = self.place(item?).await?;
+                // These are few, and so are stored in their order across the queues too.
+                if self.sender.has_others(&queue) {
+                    self.sender.flush().await?;
+                }
+                self.sender.push(source, message, queue).await?;
+            }
             return Ok(0);
         }
         if io::stdin().is_terminal() {
             note("Type a message on each line. Ctrl-D ends.");
         }
-        let mut lines = Lines::new(io::stdin(), delimiter.clone().map(|it| it.0));
+        let mut lines = match from_json {
+            true => Lines::of_json(io::stdin()),
+            false => Lines::new(io::stdin(), delimiter.clone().map(|it| it.0)),
+        };
         while let Some(item) = lines.next_item()? {
-            self.push(item).await?;
+            let (source, message, queue) = self.place(item).await?;
+            self.sender.push(source, message, queue).await?;
             if lines.may_wait() {
-                self.flush().await?;
+                self.sender.flush().await?;
             }
         }
         Ok(lines.empty)
     }
 
-    async fn push(&mut self, item: Item) -> Outcome {
-        let ProduceCommand { key, key_separator, tag, property, delay, spread, .. } = self.flags;
-        let item = match key_separator {
+    /// An item's source, its message and its queue.
+    async fn place(&mut self, item: Item) -> Outcome<(String, Message, Queue)> {
+        let ProduceCommand { topic, key, key_separator, tag, property, delay, from_json, .. } =
+            self.flags;
+        let Item { source, key, body } = match key_separator {
             Some(separator) => item.split_key(&separator.0)?,
             None => Item { key: key.clone(), ..item },
         };
-        let pairs = property.iter().flat_map(|(name, value)| [name, value]);
-        let labels = pairs.chain(tag).chain(&item.key).map(|text| text.len() + 1).sum::<usize>();
-        let bytes = item.body.len() + labels + ENTRY_BYTES;
-        let may_join = delay.is_none()
-            && !spread
-            && self.batch_bytes + bytes <= BATCH_BYTES
-            && self.batch.last().is_some_and(|last| last.key == item.key);
-        if !may_join {
-            self.flush().await?;
-        }
-        self.batch.push(item);
-        self.batch_bytes += bytes;
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> Outcome {
-        let batch = std::mem::take(&mut self.batch);
-        self.batch_bytes = 0;
-        let sources = match &batch[..] {
-            [] => return Ok(()),
-            [only] => only.source.clone(),
-            [first, .., last] => format!("{} to {}", first.source, last.source),
+        let (message, queue) = if *from_json {
+            let bad = |why| fail(format!("{source}: {why}"));
+            let copied = Copied::parse(&body).map_err(bad)?;
+            let queue = self.queue(copied.first_key(), copied.origin()).await?;
+            (copied.into_message(topic).map_err(bad)?, queue)
+        } else {
+            let message = tag.iter().fold(Message::new(topic, body), |it, tag| it.tag(tag));
+            let queue = self.queue(key.as_deref(), None).await?;
+            (key.iter().fold(message, |it, key| it.key(key)), queue)
         };
-        let mut messages = Vec::from_iter(batch.into_iter().map(|item| self.message(item)));
-        let sent = match messages.len() {
-            1 => self.producer.send(messages.remove(0)).await.map(|receipt| vec![receipt]),
-            _ => self.producer.send_batch(messages).await,
-        };
-        let receipts = sent.map_err(|error| {
-            let fate = if error.may_be_stored() { "may or may not be" } else { "could not be" };
-            fail(format!("{sources} {fate} stored: {}", explain(&error)))
-        })?;
-        self.stored += receipts.len() as u64;
-        self.show(&receipts).map_err(Failure::from)
-    }
-
-    fn message(&self, Item { key, body, .. }: Item) -> Message {
-        let ProduceCommand { topic, tag, property, delay, queue, spread, .. } = self.flags;
-        let message = Message::new(topic, body);
         let message = property.iter().fold(message, |it, (name, value)| it.property(name, value));
-        let message = tag.iter().fold(message, |it, tag| it.tag(tag));
-        let message = key.iter().fold(message, |it, key| it.key(key));
-        let message = delay.iter().fold(message, |it, delay| it.delay(*delay));
-        match &key {
-            _ if *spread => message,
-            Some(key) if queue.is_none() => message.sharding_key(key),
-            _ => message.queue(self.queue.clone()),
-        }
+        Ok((source, delay.iter().fold(message, |it, delay| it.delay(*delay)), queue))
     }
 
-    /// A reader of receipts that has left does not stop the sending.
-    fn show(&self, receipts: &[Receipt]) -> io::Result<()> {
-        let line = |it: &Receipt| {
-            let (broker, queue) = (it.queue().broker(), it.queue().id());
-            let offset = self.flags.delay.is_none().then(|| it.offset());
-            json_line(&json!({ "id": it.id(), "broker": broker, "queue": queue, "offset": offset }))
+    /// The queue for a message with this key, or for the copy of one in the queue `origin`.
+    async fn queue(&mut self, key: Option<&str>, origin: Option<Queue>) -> Outcome<Queue> {
+        let ProduceCommand { topic, queue: named, spread, .. } = self.flags;
+        let targets = match self.sender.producer.targets(topic).await {
+            Err(error) if error.kind() == ErrorKind::NoRoute => {
+                self.session.cluster.existing_route(topic).await?;
+                Err(error)
+            }
+            targets => targets,
+        }?;
+        let Targets { queues, route, .. } = &*targets;
+        let broker = named.as_ref().and_then(|it| it.broker.as_deref());
+        if queues.is_empty()
+            || broker.is_some_and(|name| queues.iter().all(|it| it.broker() != name))
+        {
+            let why = route.why_closed(broker);
+            if !why.is_empty() || queues.is_empty() {
+                return Err(fail(format!(
+                    "cannot send to {topic}{why}. See `ringmq status`, or allow sends with `ringmq \
+                     topic update {topic} --access read-write`"
+                )));
+            }
+        }
+        // As Java's hash selector has it.
+        let hash = |text: &str| TagHash::of(text.as_bytes()).0.unsigned_abs() as usize;
+        self.turn += 1;
+        let at = match (named, origin, key) {
+            (Some(name), ..) => {
+                let fits = |it: &&Queue| {
+                    it.id() == name.id && broker.is_none_or(|name| name == it.broker())
+                };
+                let found = Vec::from_iter(queues.iter().find(fits).cloned());
+                return Ok(self.session.queues_named(name, topic, found)?.remove(0));
+            }
+            _ if *spread => self.turn - 1,
+            (_, Some(origin), _) => queues
+                .binary_search(&origin)
+                .unwrap_or(hash(origin.broker()) + origin.id() as usize),
+            (.., key) => key.map_or(0, hash),
         };
-        let receipts = receipts.iter().filter(|_| self.flags.common.json);
-        unless_reader_left(print(&receipts.map(line).collect::<String>()))
+        Ok(queues[at % queues.len()].clone())
+    }
+
+    fn uses_several_queues(&self) -> bool {
+        let ProduceCommand { queue, spread, key_separator, from_json, .. } = self.flags;
+        queue.is_none() && (*spread || *from_json || key_separator.is_some())
     }
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::delivery::Offer;
-use super::member::Member;
+use super::member::{Member, Seek, TopicQueue};
 use super::worker::Worker;
 use super::{ConsumerBuilder, Mode};
 use crate::client::cluster::member_id;
@@ -28,8 +28,6 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
 /// The least time between rounds, in which notices gather.
 const ROUND_GAP: Duration = Duration::from_millis(50);
 
-type TopicQueue = (String, Queue);
-
 pub(super) struct Coordinator {
     member: Arc<Member>,
     heartbeat: Request,
@@ -41,9 +39,9 @@ pub(super) struct Coordinator {
     /// For [`Start::Last`], where the queues ended when the member joined.
     origins: BTreeMap<TopicQueue, u64>,
     shares: BTreeMap<String, Vec<Queue>>,
-    /// `None` for a worker that has been told to stop. Its queue gets no other worker until that
-    /// one has ended.
-    stoppers: BTreeMap<TopicQueue, Option<oneshot::Sender<()>>>,
+    /// Each worker's inbox. `None` for one that has been told to stop, by the closing of that. Its
+    /// queue gets no other worker until that one has ended.
+    inboxes: BTreeMap<TopicQueue, Option<mpsc::UnboundedSender<Seek>>>,
     workers: JoinSet<(TopicQueue, Result<(), Error>)>,
     was_told: bool,
 }
@@ -93,7 +91,7 @@ impl Coordinator {
             filter_checks,
             origins: BTreeMap::new(),
             shares: BTreeMap::new(),
-            stoppers: BTreeMap::new(),
+            inboxes: BTreeMap::new(),
             workers: JoinSet::new(),
             was_told: false,
         };
@@ -110,25 +108,36 @@ impl Coordinator {
         Ok(this)
     }
 
-    pub(super) async fn run(mut self, mut leave: oneshot::Receiver<()>) -> Result<(), Error> {
+    pub(super) async fn run(
+        mut self,
+        mut leave: oneshot::Receiver<()>,
+        seeks: mpsc::UnboundedReceiver<Seek>,
+    ) -> Result<(), Error> {
         tokio::select! {
             // Even a member that leaves at once has its workers record where the group starts.
             biased;
-            () = self.serve() => {}
+            () = self.serve(seeks) => {}
             _ = &mut leave => {}
         }
         self.leave().await
     }
 
-    async fn serve(&mut self) {
+    async fn serve(&mut self, mut seeks: mpsc::UnboundedReceiver<Seek>) {
         let usual = self.member.settings.client.refresh_interval().min(HEARTBEAT_INTERVAL);
-        let mut interval = usual;
+        let mut round_at = Instant::now() + usual;
         loop {
             self.match_workers_to_shares();
             tokio::select! {
-                _ = timeout(interval, self.has_news.notified()) => {}
+                _ = timeout_at(round_at, self.has_news.notified()) => {}
+                Some(seek) = seeks.recv() => {
+                    match self.inboxes.get(&seek.queue).and_then(Option::as_ref) {
+                        Some(inbox) => _ = inbox.send(seek),
+                        None => seek.refuse(),
+                    }
+                    continue;
+                }
                 Some(Ok((key, _))) = self.workers.join_next() => {
-                    self.stoppers.remove(&key);
+                    self.inboxes.remove(&key);
                     continue;
                 }
             }
@@ -136,12 +145,12 @@ impl Coordinator {
             let Failures { transient, lasting, no_name_server } = self.round().await;
             let is_lasting = lasting.is_some();
             self.was_told &= is_lasting;
-            interval = usual;
+            round_at = Instant::now() + usual;
             if let Some(error) = lasting.or(no_name_server).or(transient) {
                 self.member.report(error, is_lasting, &mut self.was_told);
                 self.match_workers_to_shares();
                 sleep(PAUSE).await;
-                interval = Duration::ZERO;
+                round_at = Instant::now();
             }
         }
     }
@@ -241,17 +250,17 @@ impl Coordinator {
     fn match_workers_to_shares(&mut self) {
         // A broadcasting member's position is only in its worker, which must outlast an outage.
         let can_stop = self.member.settings.mode != Mode::Broadcasting;
-        for ((topic, queue), stopper) in &mut self.stoppers {
+        for ((topic, queue), inbox) in &mut self.inboxes {
             let is_own = self.shares.get(topic).is_some_and(|it| it.binary_search(queue).is_ok());
             if can_stop && !is_own {
-                *stopper = None;
+                *inbox = None;
             }
         }
         for (topic, share) in &self.shares {
             let Some(route) = self.member.route(topic) else { continue };
             for queue in share {
                 let key = (topic.clone(), queue.clone());
-                let (false, Ok(address)) = (self.stoppers.contains_key(&key), route.address(queue))
+                let (false, Ok(address)) = (self.inboxes.contains_key(&key), route.address(queue))
                 else {
                     continue;
                 };
@@ -261,17 +270,17 @@ impl Coordinator {
                     (None, Start::Last) => Start::Time(self.member.began),
                     (None, start) => start,
                 };
-                let (source, (stopper, stop)) =
-                    (self.member.source(topic, queue), oneshot::channel());
+                let (source, (inbox, seeks)) =
+                    (self.member.source(topic, queue), mpsc::unbounded_channel());
                 let worker = Worker::new(self.member.clone(), source, address, start);
-                self.stoppers.insert(key.clone(), Some(stopper));
-                self.workers.spawn(async { (key, worker.run(stop).await) });
+                self.inboxes.insert(key.clone(), Some(inbox));
+                self.workers.spawn(async { (key, worker.run(seeks).await) });
             }
         }
     }
 
     async fn leave(mut self) -> Result<(), Error> {
-        self.stoppers.clear();
+        self.inboxes.clear();
         let mut outcome = Ok(());
         while let Some(joined) = self.workers.join_next().await {
             outcome = outcome.and(joined.map_or(Ok(()), |(_, ended)| ended));

@@ -119,6 +119,13 @@ impl Lease {
         }
     }
 
+    /// Ends the lease, and makes one that lasts as long as this one would have.
+    pub(super) fn replace(&self, settled: mpsc::UnboundedSender<(u64, Outcome)>) -> Self {
+        let mut terms = lock(&self.terms);
+        terms.has_ended = true;
+        Self::new(settled, terms.expiry)
+    }
+
     /// Returns how many deliveries were made under the lease.
     pub(super) fn end(&self) -> u64 {
         let mut terms = lock(&self.terms);

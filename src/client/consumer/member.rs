@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::delivery::Offer;
 use super::{ConsumerBuilder, Mode};
@@ -12,7 +12,25 @@ use crate::client::connection::Pool;
 use crate::client::mutex::lock;
 use crate::client::pull::Source;
 use crate::client::route::Route;
-use crate::client::{Error, Queue, Start};
+use crate::client::{Error, ErrorKind, Queue, Start};
+
+pub(super) type TopicQueue = (String, Queue);
+
+/// The application asks for a queue's position to be moved.
+#[derive(Debug)]
+pub(super) struct Seek {
+    pub queue: TopicQueue,
+    pub to: Start,
+    pub done: oneshot::Sender<Result<u64, Error>>,
+}
+
+impl Seek {
+    pub(super) fn refuse(self) {
+        let (topic, queue) = &self.queue;
+        let text = format_args!("this member does not have the queue {queue} of {topic}");
+        _ = self.done.send(Err(Error::new(ErrorKind::NoRoute, text)));
+    }
+}
 
 pub(super) struct Member {
     /// The topics include the group's retry topic, unless the member is broadcasting.

@@ -6,12 +6,13 @@
 pub(crate) mod coordinator;
 mod delivery;
 mod member;
+mod paused;
 mod window;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -19,8 +20,10 @@ use tokio::task::JoinHandle;
 use self::coordinator::Coordinator;
 pub use self::delivery::Delivery;
 use self::delivery::Offer;
+use self::member::Seek;
+use self::paused::Paused;
 use super::connection::runtime_gone;
-use super::{Client, Error, Filter, Start};
+use super::{Client, Error, Filter, Queue, Start};
 use crate::message::names;
 
 /// How a group's members divide its messages. All members must use the same mode.
@@ -63,6 +66,10 @@ pub enum Mode {
 pub struct Consumer {
     /// Bounded by the workers' windows.
     offers: mpsc::UnboundedReceiver<Result<Offer, Error>>,
+    /// An error that came behind the messages of a batch.
+    failure: Option<Error>,
+    paused: Paused,
+    seeks: mpsc::UnboundedSender<Seek>,
     /// Dropping this sender tells the coordinator to leave the group.
     stay: oneshot::Sender<()>,
     coordinator: JoinHandle<Result<(), Error>>,
@@ -129,8 +136,9 @@ impl ConsumerBuilder {
             filter.check()?;
         }
         let ((out, offers), (stay, leave)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let coordinator = tokio::spawn(Coordinator::join(self, out).await?.run(leave));
-        Ok(Consumer { offers, stay, coordinator })
+        let ((seeks, asked), (failure, paused)) = (mpsc::unbounded_channel(), Default::default());
+        let coordinator = tokio::spawn(Coordinator::join(self, out).await?.run(leave, asked));
+        Ok(Consumer { offers, failure, paused, seeks, stay, coordinator })
     }
 }
 
@@ -145,13 +153,67 @@ impl Consumer {
             .unwrap_or_else(|| Err(runtime_gone()))
     }
 
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Delivery, Error>>> {
-        while let Some(offer) = ready!(self.offers.poll_recv(context)) {
-            if let Some(delivery) = offer.map(Offer::take).transpose() {
-                return Poll::Ready(Some(delivery));
+    /// Waits for a message, and returns it with the others that have arrived, up to `most` in all.
+    /// In [`Mode::Ordered`] that is one of each queue. Otherwise it is as [`recv`](Self::recv).
+    pub async fn recv_batch(&mut self, most: usize) -> Result<Vec<Delivery>, Error> {
+        if most == 0 {
+            return Err(Error::invalid("a batch has at least one message"));
+        }
+        let (mut batch, mut context) =
+            (vec![self.recv().await?], Context::from_waker(Waker::noop()));
+        while batch.len() < most
+            && self.failure.is_none()
+            && let Poll::Ready(Some(next)) = self.poll(&mut context)
+        {
+            match next {
+                Ok(delivery) => batch.push(delivery),
+                Err(error) => self.failure = Some(error),
             }
         }
-        Poll::Ready(None)
+        Ok(batch)
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Delivery, Error>>> {
+        if let Some(error) = self.failure.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
+        loop {
+            let offer = match self.paused.next_resumed() {
+                Some(offer) => offer,
+                None => match ready!(self.offers.poll_recv(context)) {
+                    Some(offer) => offer?,
+                    None => return Poll::Ready(None),
+                },
+            };
+            if let Some(delivery) = self.paused.let_through(offer).and_then(Offer::take) {
+                return Poll::Ready(Some(Ok(delivery)));
+            }
+        }
+    }
+
+    /// Holds back the messages of one queue until [`resume`](Self::resume), from now on and
+    /// whenever this member has the queue. The member stays in the group, and keeps the queue.
+    ///
+    /// To pause all queues, just do not call [`recv`](Self::recv). A group's retries are in the
+    /// queues of `%RETRY%<group>`.
+    pub fn pause(&mut self, topic: &str, queue: &Queue) {
+        self.paused.pause((topic.into(), queue.clone()));
+    }
+
+    /// Goes on with a paused queue, where it was.
+    pub fn resume(&mut self, topic: &str, queue: &Queue) {
+        self.paused.resume(&(topic.into(), queue.clone()));
+    }
+
+    /// Moves the group in one of this member's queues, and returns the offset, which is committed.
+    /// [`Start::Last`] is where the queue ends now.
+    ///
+    /// The queue's next message comes from there, and settling one from before has no effect. For
+    /// a queue that another member has, the error is [`NoRoute`](super::ErrorKind::NoRoute).
+    pub async fn seek(&mut self, topic: &str, queue: &Queue, to: Start) -> Result<u64, Error> {
+        let (done, moved) = oneshot::channel();
+        _ = self.seeks.send(Seek { queue: (topic.into(), queue.clone()), to, done });
+        moved.await.unwrap_or_else(|_| Err(runtime_gone()))
     }
 
     /// Commits what is acknowledged, and hands its queues to the other members.

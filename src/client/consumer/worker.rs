@@ -4,12 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Mode;
 use super::delivery::{Lease, Offer, Outcome};
-use super::member::Member;
+use super::member::{Member, Seek};
 use super::window::Window;
 use crate::client::pull::{PAUSE, Pulled, Source};
 use crate::client::request::{Reply, Request};
@@ -69,8 +69,11 @@ impl Worker {
         Self { member, source, mode, address: address.into(), start, was_told: false }
     }
 
-    /// Works until the other end of `stop` is dropped. An error means that the last commit failed.
-    pub(super) async fn run(mut self, mut stop: oneshot::Receiver<()>) -> Result<(), Error> {
+    /// Works until the other end of `seeks` is dropped. An error means that the last commit failed.
+    pub(super) async fn run(
+        mut self,
+        mut seeks: mpsc::UnboundedReceiver<Seek>,
+    ) -> Result<(), Error> {
         let mut moved_to = None;
         loop {
             let mut session = match self.begin(moved_to).await {
@@ -78,14 +81,17 @@ impl Worker {
                 unready => {
                     unready.err().into_iter().for_each(|error| self.report(error));
                     tokio::select! {
-                        _ = &mut stop => {}
+                        seek = seeks.recv() => if let Some(seek) = seek {
+                            seek.refuse();
+                            continue;
+                        },
                         () = sleep(PAUSE) => continue,
                     }
                     self.unlock().await;
                     return Ok(());
                 }
             };
-            let ending = self.consume(&mut session, &mut stop).await;
+            let ending = self.consume(&mut session, &mut seeks).await;
             let is_settled = self.drain(&mut session, ending).await;
             moved_to = match ending {
                 Ending::Moved(offset) => Some(offset),
@@ -125,7 +131,11 @@ impl Worker {
         }))
     }
 
-    async fn consume(&mut self, session: &mut Session, stop: &mut oneshot::Receiver<()>) -> Ending {
+    async fn consume(
+        &mut self,
+        session: &mut Session,
+        seeks: &mut mpsc::UnboundedReceiver<Seek>,
+    ) -> Ending {
         let (mut pull, mut pause, mut commit_at) = (None, Duration::ZERO, Instant::now());
         loop {
             let now = Instant::now();
@@ -148,7 +158,12 @@ impl Worker {
                 pull = Some(self.pull(session.window.next, std::mem::take(&mut pause)));
             }
             tokio::select! {
-                _ = &mut *stop => return Ending::Stopped,
+                seek = seeks.recv() => {
+                    let Some(Seek { to, done, .. }) = seek else { return Ending::Stopped };
+                    let moved = self.seek(session, to).await;
+                    pull = pull.filter(|_| moved.is_err());
+                    _ = done.send(moved);
+                }
                 Some((offset, outcome)) = session.outcomes.recv() => self.settle(session, offset, outcome).await,
                 Some(pulled) = async { Some(pull.as_mut()?.await) } => {
                     pull = None;
@@ -172,6 +187,21 @@ impl Worker {
                 () = sleep_until(session.window.due().map_or(commit_at, |due| due.min(commit_at))) => {}
             }
         }
+    }
+
+    /// Begins the session anew at `to`. Deliveries that are in hand are not waited for: the one
+    /// who asks may be holding them.
+    async fn seek(&mut self, session: &mut Session, to: Start) -> Result<u64, Error> {
+        while let Ok((offset, outcome)) = session.outcomes.try_recv() {
+            self.settle(session, offset, outcome).await;
+        }
+        let offset = self.source.locate(&self.member.pool, &self.address, to).await?;
+        self.commit_at(session, offset).await?;
+        let (settled, outcomes) = mpsc::unbounded_channel();
+        session.lease = Arc::new(session.lease.replace(settled));
+        session.window = Window::new(offset, self.mode == Mode::Ordered);
+        (session.outcomes, session.outcome_count) = (outcomes, 0);
+        Ok(offset)
     }
 
     /// Ends the lease, and tells whether all deliveries made under it were settled in time.
@@ -254,7 +284,10 @@ impl Worker {
     }
 
     async fn commit(&self, session: &mut Session) -> Result<(), Error> {
-        let position = session.window.position();
+        self.commit_at(session, session.window.position()).await
+    }
+
+    async fn commit_at(&self, session: &mut Session, position: u64) -> Result<(), Error> {
         if self.mode != Mode::Broadcasting && session.committed != Some(position) {
             let request = self.source.request(RequestCode::COMMIT_OFFSET);
             self.call(&request.field("commitOffset", position)).await?;

@@ -15,6 +15,8 @@ use self::encoded::{EncodedSend, Ids};
 use self::sending::Sending;
 pub use self::targets::Balance;
 use self::targets::Directory;
+#[cfg(feature = "server")]
+pub(crate) use self::targets::Targets;
 pub use self::transaction::{Transaction, TransactionalProducer, Verdict};
 use super::connection::{Listener, Pool, runtime_gone};
 use super::{Client, Error, Message, Queue};
@@ -151,6 +153,15 @@ impl Producer {
         let receipt =
             |(id, at)| Receipt { id, offset: first.offset.saturating_add(at), ..first.clone() };
         Ok(ids.into_iter().zip(0..).map(receipt).collect())
+    }
+
+    /// Where a send to `topic` can go now, also if that send is to create the topic.
+    #[cfg(feature = "server")]
+    pub(crate) async fn targets(&self, topic: &str) -> Result<Arc<Targets>, Error> {
+        match self.0.directory.cached(topic) {
+            Some(targets) => Ok(targets),
+            None => self.0.directory.fetch(topic).await,
+        }
     }
 
     fn pack(&self, message: Message) -> Result<EncodedSend, Error> {

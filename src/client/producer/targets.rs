@@ -30,9 +30,9 @@ pub enum Balance {
 
 /// One topic's writable queues at one time.
 #[derive(Debug)]
-pub(super) struct Targets {
+pub(crate) struct Targets {
     pub route: Route,
-    queues: Vec<Queue>,
+    pub queues: Vec<Queue>,
     turn: AtomicUsize,
     fetched: Instant,
     is_being_replaced: AtomicBool,
@@ -54,11 +54,12 @@ impl Targets {
             (Placement::Any, Balance::Random) => Some(fastrand::usize(..count)),
         };
         at.map(|at| self.queues[at].clone()).ok_or_else(|| {
-            let which = match placement {
-                Placement::Queue(queue) => format!(" {queue}"),
-                _ => String::new(),
+            let (which, broker) = match placement {
+                Placement::Queue(queue) => (format!(" {queue}"), Some(queue.broker())),
+                _ => (String::new(), None),
             };
-            let text = format_args!("the topic {topic} has no writable queue{which}");
+            let why = self.route.why_closed(broker);
+            let text = format_args!("the topic {topic} has no writable queue{which}{why}");
             Error::new(ErrorKind::NoRoute, text)
         })
     }

@@ -2,6 +2,7 @@
 //! heartbeats, closed connections and the time, and does no I/O. A broker has routes exactly while
 //! one of its processes is registered, and the table stays within its [`Limits`].
 
+mod lost;
 mod registering;
 mod shares;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use tracing::info;
 
+pub use self::lost::Lost;
 pub use self::registering::{Listing, Registrant};
 pub use self::shares::Share;
 use self::shares::{BrokerShares, Topics};
@@ -51,6 +53,8 @@ pub struct Broker {
     pub has_acting_master: bool,
     pub replicas: BTreeMap<i64, Replica>,
     shares: BrokerShares,
+    /// It has been drained, so nobody will miss it.
+    may_leave: bool,
 }
 
 impl Broker {
@@ -81,6 +85,7 @@ pub struct Replica {
 pub struct RouteTable {
     limits: Limits,
     brokers: HashMap<Rc<str>, Broker>,
+    pub lost: Lost,
     topics: Topics,
     /// The brokers that each connection has registered. Some brokers may have left the connection
     /// since.
@@ -163,11 +168,26 @@ impl RouteTable {
     }
 
     fn evict(&mut self, name: &str, reason: &str, leaves: impl Fn(&Replica) -> bool) {
-        self.edit(name, |broker, _| {
+        let lost = self.edit(name, |broker, _| {
+            let mut last = None;
             for (id, replica) in broker.replicas.extract_if(.., |_, replica| leaves(replica)) {
                 info!("broker {name:?} lost id {id} at {:?}: {reason}", replica.address);
+                last = Some((id, replica.address));
             }
+            let is_missed = broker.replicas.is_empty() && !broker.may_leave;
+            last.filter(|_| is_missed).map(|last| (broker.cluster.clone(), last))
         });
+        if let Some((cluster, last)) = lost.flatten() {
+            self.lost.add(name, cluster, last);
+        }
+    }
+
+    /// Says whether a broker is to be forgotten, now or when it leaves.
+    pub fn set_may_leave(&mut self, name: &str, may_leave: bool) {
+        self.edit(name, |broker, _| broker.may_leave = may_leave);
+        if may_leave {
+            self.lost.remove(name);
+        }
     }
 
     /// Every change to a broker goes through here. A broker's queues go with its last process.

@@ -67,7 +67,9 @@ impl RouteTable {
             has_acting_master: false,
             replicas: BTreeMap::new(),
             shares: BrokerShares::new(name.clone()),
+            may_leave: false,
         });
+        self.lost.remove(&name);
         self.edit(&name, |broker, topics| {
             let is_news = broker.take_process(registrant, announced, now);
             broker.take_topics(topics, registrant, announced, is_news);

@@ -34,7 +34,10 @@ pub enum Refused {
 /// Why what has been stored is not committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Shortfall {
-    #[error("it is stored on the master alone, which has no slave")]
+    #[error(
+        "it is stored on the master alone, which has no slave; start one, or go on with one copy \
+         by `ringmq cluster go-alone`"
+    )]
     NoSlave,
     #[error("it is stored on the master, and no slave has confirmed it in time")]
     SlaveIsLate,

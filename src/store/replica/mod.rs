@@ -2,12 +2,14 @@
 
 mod cut;
 mod files;
+mod report;
 mod shipping;
 mod snapshot;
 mod state;
 
 pub use self::cut::cut;
 pub use self::files::{OFFSETS_FILE, load, save};
+pub use self::report::{Replication, Report, Role, SlaveState, Upstream};
 pub use self::shipping::{Cursor, Fetched, MAX_FETCH_BYTES};
 pub use self::snapshot::{Installer, Manifest, Snapshot, has_log};
 pub use self::state::{Cut, ReplicaState};

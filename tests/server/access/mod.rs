@@ -101,3 +101,41 @@ fn a_cluster_replicates_and_promotes_with_credentials_and_client_certificates() 
     assert_eq!(run("consume T --offset 0 --count 2").expect(0).out, "before\nafter\n");
     assert!(!run("cluster").expect(0).out.contains("stranger"));
 }
+
+#[test]
+fn a_subscriber_may_describe_its_group_and_denials_and_resets_are_logged_with_their_account() {
+    let files = Files::new();
+    let server = Launch::standalone().watched().with(&files.flags("--access @rules")).start();
+    let mut root = signed(&server, "root");
+    root.ok(put_topic("T", 1));
+    let sent = root.ok(send("T", 0, "x").properties(&[("UNIQ_KEY", "id")]));
+    root.ok(commit_offset("G", "T", 0, 0));
+    let back = crate::support::Request::new(36).with("group", "G").with("delayLevel", -1);
+    root.ok(back.with("offset", sent.log_offsets()[0]));
+    let run = |account: &str, line: &str| {
+        let address = server.launch.name_server_address();
+        ringmq(&files.flags(&format!("{line} -n {address} --credentials @{account}")))
+    };
+    let denials = || server.launch.http().scrape().one("ringmq_denied_requests_total", "broker-a");
+
+    let group = run("shop", "group describe G --json").expect(0).json();
+    assert_eq!(
+        (&group["queues"][0]["next"]["id"], &group["dead_letters"]),
+        (&"id".into(), &1.into())
+    );
+    assert_eq!(run("shop", "consume T --no-wait").expect(0).out, "x\n");
+    assert_eq!(denials(), 0.0);
+    let as_tools = || pull("T", 0, 0).with("consumerGroup", "TOOLS_CONSUMER");
+    signed(&server, "shop").refused(as_tools().with("sysFlag", 5), DENIED, "TOOLS_CONSUMER");
+    signed(&server, "guest").refused(as_tools(), DENIED, "topic");
+    signed(&server, "shop").refused(send("%DONE%G", 0, "[0]"), DENIED, "administer the group");
+    assert_eq!(denials(), 3.0);
+    server.process.await_line(&["WARN denied request 11 from 127.0.0.1:", "as guest", "may not"]);
+    assert!(run("guest", "group describe G").expect(1).err.contains("may not subscribe"));
+    run("shop", "group dead-letters G").expect(1);
+
+    run("root", "group reset G --to latest --yes").expect(0);
+    server.process.await_line(&["group G is reset in T, by the account root at 127.0.0.1:"]);
+    run("root", "group dead-letters G --resend --yes").expect(0);
+    server.process.await_line(&["are to be sent again, by the account root at"]);
+}

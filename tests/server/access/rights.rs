@@ -56,7 +56,7 @@ fn rights_go_by_the_closest_rule_for_topic_and_group() {
         (pull("Topic", 0, 0), "subscribe to the topic"),
         (pull("%RETRY%H", 0, 0), "the group"),
         (pull("%DLQ%G", 0, 0), "the topic"),
-        (Request::new(208).with("consumerGroup", "G").with("topicList", "%DLQ%G"), "the topic"),
+        (Request::new(208).with("consumerGroup", "G").with("topicList", "%DLQ%H"), "the topic"),
         (pull("T", 0, 0).with("consumerGroup", "H"), "the group"),
         (commit_offset("H", "T", 0, 1), "the group"),
         (heartbeat("c", "H"), "the group"),

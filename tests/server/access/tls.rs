@@ -1,14 +1,15 @@
 //! TLS on the servers' ports, with the library and the command line as its clients.
 
 use std::net::ToSocketAddrs;
+use std::time::Duration;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
 use ringmq::client::{Client, Message};
 use rustix::process::Signal;
 
 use super::Files;
 use crate::support::request::*;
-use crate::support::{Launch, MIB, PATIENCE, Server, payload, ringmq};
+use crate::support::{Launch, MIB, PATIENCE, Server, assert_mentions, payload, ringmq, wall_clock};
 
 const SERVER: &str = "--tls-cert @cert --tls-key @key --tls-ca @ca";
 
@@ -18,13 +19,18 @@ pub fn issue(files: &Files, prefix: &str) {
 }
 
 fn issue_for(files: &Files, prefix: &str, hosts: &[&str]) {
+    issue_dated(files, prefix, hosts, |_| {});
+}
+
+fn issue_dated(files: &Files, prefix: &str, hosts: &[&str], date: impl Fn(&mut CertificateParams)) {
     let [authority_key, key] = [(); 2].map(|()| KeyPair::generate().unwrap());
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, format!("{prefix}authority"));
     files.write(&format!("{prefix}ca"), authority.self_signed(&authority_key).unwrap().pem());
-    let leaf =
+    let mut leaf =
         CertificateParams::new(Vec::from_iter(hosts.iter().map(|it| it.to_string()))).unwrap();
+    date(&mut leaf);
     let certificate = leaf.signed_by(&key, &Issuer::new(authority, authority_key)).unwrap();
     files.write(&format!("{prefix}cert"), certificate.pem());
     files.write(&format!("{prefix}key"), key.serialize_pem());
@@ -132,4 +138,44 @@ fn routes_carry_the_address_if_the_certificate_lacks_the_name() {
         ringmq(&files.flags(&format!("produce T a -n {name_server} --tls-ca @ca"))).expect(0);
         launch = server.terminate();
     }
+}
+
+#[test]
+fn a_certificate_outside_its_dates_fails_the_checks_and_replaces_no_working_one() {
+    let files = Files::new();
+    let lasting = |seconds: i64| {
+        let end = (wall_clock() / 1000).strict_add_signed(seconds);
+        issue_dated(&files, "", &["127.0.0.1"], |it| {
+            it.not_after = date_time_ymd(1970, 1, 1) + Duration::from_secs(end)
+        });
+    };
+    lasting(3 * 86_400);
+    std::fs::copy(files.path("ca"), files.path("old-ca")).unwrap();
+    let server = Launch::standalone().watched().with(&files.flags(SERVER)).start();
+    let status = || {
+        let line = format!("status -n {} --tls-ca @old-ca", server.launch.name_server_address());
+        ringmq(&files.flags(&line)).expect(1).out
+    };
+    assert_mentions(&status(), &["[certificate]", "has 2days 23h left"]);
+    files.write("config", files.flags("tls-cert = '@cert'\ntls-key = '@key'\ndata-dir = '@data'"));
+    let checks = ["config check @config", "doctor --listen 127.0.0.1:0 --config @config"];
+    let [checked, examined] = checks.map(|line| ringmq(&files.flags(line)).expect(0).out);
+    assert!(checked.contains("tls-cert") && examined.contains("warning  certificate"));
+
+    lasting(-60);
+    for ended in checks.map(|line| ringmq(&files.flags(line)).expect(1)) {
+        assert_mentions(&(ended.out + &ended.err), &["the certificate expired at", "renew it"]);
+    }
+    server.process.signal(Signal::HUP);
+    server.process.await_line(&["keeping the old certificates", "expired at"]);
+    assert_mentions(&status(), &["[reload]", "expired at"]);
+    let page = server.launch.http().scrape();
+    let [left, failed, failures] =
+        ["certificate_remaining_seconds", "last_reload_failed", "failed_reloads_total"]
+            .map(|name| page.one(&format!("ringmq_{name}"), "node_id=\"broker-a\""));
+    assert!((2.9..=3.0).contains(&(left / 86_400.0)) && (failed, failures) == (1.0, 1.0));
+
+    // Java's clients do not check a server's certificate by default, so a start goes on.
+    let launch = server.terminate().with("--tls-mode permissive").without("--tls-ca");
+    launch.start().process.await_line(&["ERROR", "expired at"]);
 }

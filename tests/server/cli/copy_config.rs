@@ -60,7 +60,7 @@ fn settings_are_copied_once_and_what_belongs_to_a_broker_stays() {
     mentions(&ok(&a, line), &["Created 0, changed 0 and skipped"]);
 
     fails(&a, "cluster copy-config broker-a broker-a", &["the same broker"]);
-    fails(&a, "cluster copy-config broker-a nobody", &["no master is called nobody"]);
+    fails(&a, "cluster copy-config broker-a nobody", &["there is no broker nobody"]);
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn a_topic_moves_to_the_other_broker_at_both_name_servers_and_back() {
     assert_eq!(perms(&first), json!({ "broker-a": 6, "broker-b": 6 }));
     ok(&first, "produce T e");
     assert_eq!(a.broker().offset(max_offset("T", 0)), 4);
-    fails(&first, "cluster drain nobody", &["no master is called nobody"]);
+    fails(&first, "cluster drain nobody", &["there is no broker nobody"]);
     feed(&first, "cluster drain broker-a --undo --wait 1s", "").expect(2, &["--undo"]);
 }
 

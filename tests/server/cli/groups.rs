@@ -113,3 +113,60 @@ fn dead_letters_go_again_once_and_to_their_group_alone() {
     let again = &json_lines(&server, "consume T --group G --count 1")[0];
     assert_eq!(json!([again["topic"], again["body"], again["retries"]]), json!(["T", "m0", 0]));
 }
+
+#[test]
+fn a_stuck_queue_is_shown_with_its_message_and_its_member_and_can_be_skipped() {
+    let (server, mut client) = Server::with_topic("", 2);
+    client.call_all(
+        ["a", "b", "c"].map(|id| send("T", 1, id).properties(&[("UNIQ_KEY", id), ("KEYS", "k")])),
+    );
+    let mut member = server.broker();
+    member.ok(heartbeat("worker", "G"));
+    member.ok(commit_offset("G", "T", 1, 1));
+    member.ok(pull("T", 1, 1));
+    let queue = || document(&server, "group describe G")["queues"][1].take();
+    let first = queue();
+    assert_eq!(json!([first["next"]["id"], first["last_pull"]["member"]]), json!(["b", "worker"]));
+    eventually("it has stopped pulling", || queue()["last_pull"]["still_pulls"] == false);
+    assert!(queue()["stuck_seconds"].as_u64() >= Some(5));
+    mentions(&ok(&server, "group describe G"), &["is on the message", "worker  not for "]);
+    let status = feed(&server, "status --max-lag 5s", "").expect(1, &["found 1 problem"]).out;
+    mentions(
+        &String::from_utf8_lossy(&status),
+        &["[stuck]", "worker has been on the message b in queue broker-a/1"],
+    );
+    member.call(pull("T", 1, 3));
+    assert_eq!(queue()["last_pull"]["still_pulls"], true);
+
+    mentions(
+        &ok(&server, "group reset G --queue 1 --skip --dry-run"),
+        &["skip 1 message", "Nothing was changed"],
+    );
+    assert_eq!(queue()["offset"], 1);
+    fails(&server, "group reset G --queue 0 --skip --yes", &["no message waits"]);
+    fails(&server, "group reset G --queue 1 --offset 4 --yes", &["offsets 0 to 3"]);
+    feed(&server, "group reset G --offset 1 --yes", "").expect(2, &["--queue"]);
+    let moved = document(&server, "group reset G --queue 1 --skip --yes");
+    assert_eq!(json!([column(&moved, "offset"), column(&moved, "skips")]), json!([[2], [1]]));
+    assert_eq!(member.call(pull("T", 1, 3)).number("nextBeginOffset"), 2);
+    server.process.await_line(&["group G is reset in T, by 127.0.0.1:", "queue 1: 1 to 2"]);
+    ok(&server, "group reset G --queue broker-a/1 --offset 0 --yes");
+    assert_eq!(queue()["next"]["id"], "a");
+}
+
+#[test]
+fn the_status_tells_a_group_with_no_members_from_a_queue_with_none() {
+    let (server, mut client) = Server::with_topic("", 1);
+    client.ok(send("T", 0, "x"));
+    client.ok(commit_offset("G", "T", 0, 0));
+    mentions(&ok(&server, "status"), &["All is well: 1 name server, 1 broker on 1 node."]);
+    let kinds = || {
+        let out = feed(&server, "status --max-lag 1ms --json", "").expect(1, &[]).out;
+        column(&serde_json::from_slice::<Value>(&out).unwrap()["problems"], "kind")
+    };
+    assert_eq!(kinds(), json!(["offline"]));
+    client.ok(heartbeat("one", "G"));
+    let mut other = server.broker();
+    other.ok(heartbeat_as("two", "G", "CLUSTERING", subscription("U", "*")));
+    assert_eq!(kinds(), json!(["unread", "disagreeing"]));
+}

@@ -1,8 +1,14 @@
 //! The commands that talk to a running cluster, through pipes and a terminal.
 
 mod copy_config;
+mod dead_letters;
+mod deferred;
 mod drain;
 mod groups;
+mod outages;
+mod runbook;
+mod scripts;
+mod site;
 mod streams;
 mod topics;
 mod usage;
@@ -147,5 +153,5 @@ fn a_broker_that_does_not_answer_fails_the_cluster_check() {
     let server = Launch::standalone().set("--advertise", unused.broker_address()).start();
     let ended = feed(&server, "cluster", "").expect(1, &["--advertise"]);
     mentions(&String::from_utf8_lossy(&ended.out), &["no answer"]);
-    fails(&server, "group list", &[&unused.broker_address().to_string(), "ringmq cluster"]);
+    feed(&server, "group list", "").expect(1, &["no node of broker-a answers", "--advertise"]);
 }

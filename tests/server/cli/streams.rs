@@ -24,8 +24,8 @@ fn a_newcomer_sends_and_reads_and_lines_keep_their_order() {
 #[test]
 fn keys_pick_queues_and_the_queues_are_merged_in_order() {
     let (server, mut client) = Server::with_topic("", 4);
-    let lines: String = (0..200).map(|number| format!("{}:{number}:\n", number % 7)).collect();
-    feed(&server, "produce T --key-separator :", lines).expect(0, &[]);
+    let words: String = (0..200).map(|number| format!(" {}:{number}:", number % 7)).collect();
+    ok(&server, &format!("produce T --key-separator : {words}"));
     let bodies: String = (0..200).map(|number| format!("{number}:\n")).collect();
     assert_eq!(ok(&server, &format!("consume T {ALL}")), bodies);
     // Java's hash of "3" is 51.

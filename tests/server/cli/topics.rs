@@ -66,3 +66,64 @@ fn a_message_is_found_by_either_id_and_by_key() {
     fails(&server, "message get T --key other", &["no message in T has the key other"]);
     fails(&server, &format!("message get T --id {}", "0".repeat(32)), &["no message in T"]);
 }
+
+#[test]
+fn a_message_comes_with_its_producer_its_groups_and_its_trace() {
+    let (server, mut client) = Server::with_topic("", 1);
+    client.ok(send("T", 0, "x").properties(&[("UNIQ_KEY", "id"), ("TAGS", "A")]));
+    client.call_all([commit_offset("done", "T", 0, 1), commit_offset("late", "T", 0, 0)]);
+    client.ok(heartbeat_as("m", "picky", "CLUSTERING", subscription("T", "B")));
+    let entries = "SubBefore|20|r|done|q|id|0|k;SubAfter|q|id|7|true|k|0;";
+    let entries = entries.replace('|', "\u{1}").replace(';', "\u{2}");
+    client.ok(send("RMQ_SYS_TRACE_TOPIC", 0, entries).properties(&[("KEYS", "id")]));
+    let found = &json_lines(&server, "message get T --id id")[0];
+    assert_eq!(found["producer"], client.local_address().to_string());
+    assert_eq!(
+        found["groups"],
+        json!({ "done": "passed", "late": "waiting", "picky": "filtered" })
+    );
+    let event = ["event", "group", "outcome", "millis"].map(|name| &found["trace"][0][name]);
+    assert_eq!(json!(event), json!(["consumed", "done", "ok", 7]));
+    mentions(&ok(&server, "message get T --id id"), &["done (passed), late (waiting)", "consumed"]);
+}
+
+#[test]
+fn the_pages_of_a_key_meet_exactly_even_where_hundreds_share_a_millisecond() {
+    let (server, _) = Server::with_topic("", 1);
+    for lot in 0..4 {
+        let lines = String::from_iter((0..150).map(|number| format!("{}\n", lot * 150 + number)));
+        feed(&server, "produce T --key k", lines).expect(0, &[]);
+    }
+    let (mut bodies, mut flags, mut pages) = (Vec::new(), Some(String::new()), 0);
+    while let Some(until) = flags {
+        let ended =
+            feed(&server, &format!("message get T --key k --json {until}"), "").expect(0, &[]);
+        let page = serde_json::Deserializer::from_slice(&ended.out).into_iter::<Value>();
+        bodies.splice(
+            ..0,
+            page.map(|it| it.unwrap()["body"].as_str().unwrap().parse::<u32>().unwrap()),
+        );
+        flags = ended.err.split_once("; ").and_then(|it| Some(it.1.split_once(" shows")?.0.into()));
+        pages += 1;
+    }
+    assert!(pages >= 4 && bodies.into_iter().eq(0..600));
+}
+
+#[test]
+fn a_topic_that_spreads_keeps_its_settings_and_its_groups_start_at_the_beginning() {
+    let (server, mut client) = Server::with_topic("", 2);
+    client.ok(put_group(json!({ "groupName": "G", "retryMaxTimes": 3 })));
+    client.ok(commit_offset("G", "T", 0, 0));
+    let new = Launch::broker(&[server.launch.name_server_address()])
+        .with("--name b --auto-create-groups false")
+        .start();
+    let created = document(&server, "topic create T");
+    assert_eq!(created, json!({ "topic": "T", "brokers": ["b"], "groups": ["G"] }));
+    let mut client = new.broker();
+    assert_eq!(client.offset(query_offset("G", "T", 1).with("setZeroIfNotFound", false)), 0);
+    assert_eq!(
+        client.ok(crate::support::Request::new(352).with("group", "G")).json()["retryMaxTimes"],
+        3
+    );
+    assert_eq!(document(&server, "topic list")[0]["queues"], 4);
+}

@@ -49,6 +49,9 @@ scenarios! {
     members_share_and_take_over on 4,
     an_ordered_queue_waits_for_each_message on 1,
     every_broadcasting_member_gets_what_follows_its_start on 2,
+    a_member_seeks_in_its_own_queues on 1,
+    a_paused_queue_waits_while_the_other_goes_on_in_batches on 2,
+    a_topic_is_created_once_and_a_groups_lag_is_read on 1,
 }
 
 /// Apache's broker indexes a message a moment after it has acknowledged it.
@@ -311,4 +314,76 @@ async fn every_broadcasting_member_gets_what_follows_its_start(topic: Topic) {
     assert_eq!(take(&mut from_first, 8).await, &early | &late);
     next(&mut from_last).await.retry();
     assert_eq!(take(&mut from_last, 4).await, late);
+}
+
+async fn a_member_seeks_in_its_own_queues(topic: Topic) {
+    topic.send(0..5).await;
+    await_stored(&topic, 5).await;
+    let (name, queue) = (&topic.name, &topic.queues[0]);
+    for mode in [Mode::Clustering, Mode::Ordered, Mode::Broadcasting] {
+        let group = format!("{}-{mode:?}", topic.group());
+        let mut consumer =
+            topic.client.consumer(&group).subscribe(name).mode(mode).build().await.unwrap();
+        // An ordered member has its queue only once it has the lock.
+        while consumer.seek(name, queue, Start::Offset(3)).await.is_err() {}
+        let in_hand = consumer.recv().await.unwrap();
+        assert_eq!(in_hand.offset(), 3);
+        assert_eq!(consumer.seek(name, queue, Start::First).await.unwrap(), 0);
+        in_hand.ack();
+        for offset in 0..5 {
+            let delivery = consumer.recv().await.unwrap();
+            assert_eq!(delivery.offset(), offset);
+            delivery.ack();
+        }
+        let foreign = consumer.seek(name, &Queue::new(queue.broker(), 7), Start::First).await;
+        assert_eq!(foreign.unwrap_err().kind(), ErrorKind::NoRoute);
+        assert_eq!(consumer.seek(name, queue, Start::Last).await.unwrap(), 5);
+        consumer.shutdown().await.unwrap();
+    }
+}
+
+async fn a_paused_queue_waits_while_the_other_goes_on_in_batches(topic: Topic) {
+    topic.send(0..600).await;
+    await_stored(&topic, 600).await;
+    let mut consumer = topic.consumer().build().await.unwrap();
+    assert_eq!(consumer.recv_batch(0).await.unwrap_err().kind(), ErrorKind::Invalid);
+    consumer.pause(&topic.name, &topic.queues[0]);
+    for queue in topic.queues.iter().rev() {
+        let (mut offsets, mut batches) = (Vec::new(), 0);
+        while offsets.len() < 300 {
+            let batch = consumer.recv_batch(20).await.unwrap();
+            assert!(batch.len() <= 20 && batch.iter().all(|it| it.queue() == queue));
+            offsets.extend(batch.iter().map(|it| it.offset()));
+            batch.into_iter().for_each(Delivery::ack);
+            batches += 1;
+        }
+        assert!(offsets.into_iter().eq(0..300) && batches < 100);
+        consumer.resume(&topic.name, &topic.queues[0]);
+    }
+}
+
+async fn a_topic_is_created_once_and_a_groups_lag_is_read(topic: Topic) {
+    let (client, name) = (&topic.client, format!("{}-made", topic.name));
+    client.create_topic(&name, 3).await.unwrap();
+    await_queues(client, &name, 3).await;
+    client.create_topic(&name, 5).await.unwrap();
+    assert_eq!(client.queues(&name).await.unwrap().len(), 3);
+    assert_eq!(client.create_topic("a.b", 1).await.unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(client.lag("nobody").await.unwrap_err().kind(), ErrorKind::NoRoute);
+
+    topic.send(0..3).await;
+    await_stored(&topic, 3).await;
+    let mut consumer = topic.consumer().build().await.unwrap();
+    consumer.recv().await.unwrap().ack();
+    consumer.shutdown().await.unwrap();
+    let lags = tokio::spawn({
+        let (client, group) = (client.clone(), topic.group());
+        async move { client.lag(&group).await }
+    });
+    let lag = &lags.await.unwrap().unwrap()[0];
+    assert_eq!(
+        (lag.topic(), lag.queue(), lag.offset(), lag.messages()),
+        (&*topic.name, &topic.queues[0], 1, 2)
+    );
+    assert!(lag.age().is_some_and(|age| age < PATIENCE * 2));
 }

@@ -60,3 +60,28 @@ fn going_back_to_a_backup_takes_an_empty_slave() {
     await_level(&restored, &slave);
     assert_eq!(texts(&slave), ["saved", "new"]);
 }
+
+#[test]
+fn a_promotion_warns_unless_the_slave_has_been_level_with_the_master_since_its_start() {
+    for is_restored in [false, true] {
+        let site = Site::new(SYNC);
+        let (master, slave) = site.pair();
+        let backup = Backup::snapshot(&slave);
+        send_all(&master, &["acknowledged"]);
+        drop(master);
+        let slave = if is_restored {
+            let launch = slave.kill();
+            backup.restore(&launch);
+            launch.start()
+        } else {
+            slave
+        };
+        let promoted = site.cluster("promote a --json").expect(0);
+        assert_eq!(texts(&slave).is_empty(), is_restored);
+        assert_eq!(promoted.err.contains("cannot be shown that nothing is lost"), is_restored);
+        assert_eq!(
+            promoted.json()["warnings"].to_string().contains("restored backup"),
+            is_restored
+        );
+    }
+}

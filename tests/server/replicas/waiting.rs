@@ -2,6 +2,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::*;
+use crate::support::assert_mentions;
 
 #[test]
 fn without_a_slave_a_message_is_stored_and_hidden_and_changes_go_on() {
@@ -125,4 +126,39 @@ fn a_message_that_has_waited_is_not_read_from_the_padding_of_the_frame_before() 
     assert_ne!(master.broker().call(send("T", 0, "waited")).head.code, 0);
     await_level(&master, &down.start());
     assert_eq!(texts(&master), ["cached", "waited"]);
+}
+
+#[test]
+fn a_master_with_no_slave_says_so_and_can_go_on_alone_until_one_has_caught_up() {
+    let site = Site::new(SYNC);
+    let (old, new) = site.pair();
+    assert!(site.cluster("go-alone a --yes").expect(1).err.contains("keeps up"));
+    let old = old.kill();
+    let promoted = site.cluster("promote a").expect(0);
+    assert_mentions(&promoted.err, &["every send gets code 11", "ringmq cluster go-alone a"]);
+    new.broker().refused(send("T", 0, "hidden"), 11, "go-alone");
+    new.process.await_line(&["WARN", "no send is acknowledged"]);
+
+    assert!(site.cluster("go-alone a").expect(1).err.contains("--yes"));
+    for _ in 0..2 {
+        site.cluster("go-alone a --yes").expect(0);
+    }
+    send_all(&new, &["alone"]);
+    assert_eq!(texts(&new), ["hidden", "alone"]);
+    assert_eq!(state(&new)["roster"]["is_sync"], false);
+
+    let old = old.start();
+    new.process.await_line(&["slave 1 has caught up"]);
+    eventually("the slave knows", || {
+        state(&old)["roster"] == state(&new)["roster"] && state(&old)["roster"]["is_sync"] == true
+    });
+    assert_eq!(texts(&old), ["hidden", "alone"]);
+    drop(old);
+    assert_ne!(new.broker().call(send("T", 0, "waits")).head.code, 0);
+
+    site.cluster("go-alone a --yes").expect(0);
+    send_all(&new, &["kept"]);
+    let new = new.terminate().start();
+    new.broker().call(send("T", 0, "waits again")).expect(11);
+    assert_eq!(texts(&new), ["hidden", "alone", "waits", "kept"]);
 }

@@ -92,3 +92,29 @@ fn series_are_bounded_and_what_is_left_out_is_counted() {
     assert_eq!(left_out("topics"), page.one("rocketmq_topic_number", "") - 2000.0);
     assert_eq!(left_out("subscriptions"), 50.0);
 }
+
+#[test]
+fn refusals_unconfirmed_sends_and_dead_letters_are_counted_from_zero() {
+    let server = Launch::standalone().with("--replication sync").watched().start();
+    let mut client = server.create_topic(1);
+    client.ok(commit_offset("G", "T", 0, 0));
+    let counts = || {
+        let (page, refused) = (server.launch.http().scrape(), "ringmq_refused_requests_total");
+        [
+            page.one(refused, r#"request="send",code="29""#),
+            page.one(refused, r#"request="other",code="17""#),
+            page.one("ringmq_unconfirmed_sends_total", ""),
+            page.one("rocketmq_send_to_dlq_messages_total", r#"consumer_group="G""#),
+            page.one("ringmq_going_alone", ""),
+        ]
+    };
+    assert_eq!(counts(), [0.0; 5]);
+    client.call(send("T", 9, "x")).expect(29);
+    client.call(pull("missing", 0, 0)).expect(17);
+    client.call(crate::support::Request::new(202).with("topic", "missing")).expect(17);
+    let sent = client.call(send("T", 0, "x"));
+    client.ok(crate::support::Request::new(30_020));
+    let back = crate::support::Request::new(36).with("group", "G").with("delayLevel", -1);
+    client.ok(back.with("offset", sent.log_offsets()[0]));
+    eventually("all are counted", || counts() == [1.0, 2.0, 1.0, 1.0, 1.0]);
+}

@@ -61,6 +61,7 @@ impl Witness {
                 end(half, Fate::Delivered)
             }
             DeferredCommand::Decide { half: deferred_id, .. }
+            | DeferredCommand::Cancel { id: deferred_id, .. }
             | DeferredCommand::Recall { timer: deferred_id, .. } => end(deferred_id, Fate::Dropped),
             DeferredCommand::Store { ref encoded, due } => {
                 self.copies.push_back((encoded.clone(), due));

@@ -299,6 +299,10 @@ impl Node {
                 let outline = process.replicator.outline(process.reader.log_start());
                 self.feed(world, Input::Outline(outline))?;
             }
+            Effect::ReadSlaves => {
+                let slaves = process.replicator.slaves(world.now);
+                self.feed(world, Input::Slaves(slaves))?;
+            }
             Effect::Welcome(welcome) => {
                 let Some(Caller::Slave(peer)) = life.caller else { unreachable!("it is greeted") };
                 world.network.reply(peer, Ok(Reply::Welcome(welcome)));

@@ -143,6 +143,7 @@ impl Node {
             roster: process.roster.clone(),
             slaves: process.replicator.slaves(world.now),
             upstream: Default::default(),
+            replication: Some(process.replicator.replication()),
         })
     }
 

@@ -9,16 +9,18 @@ use super::transactions::{Transactions, Verdict};
 use super::turn::{Message, Turn};
 use crate::access::{Account, Right};
 use crate::broker::api::Error;
-use crate::message::Timestamp;
+use crate::message::{Timestamp, TopicId};
 use crate::store::catalog::Change;
 use crate::store::deferred::{Deferral, DeferredId, EncodedMessage, Kind};
 
 /// Under access control, `by` is the account that asks. `Store` takes a message that the broker has
-/// made, for its queue at once or when it is due.
+/// made, for its queue at once or when it is due. `Cancel` is an operator's, and ends a message of
+/// either kind with no delivery.
 #[derive(Debug)]
 pub enum DeferredCommand {
     Decide { half: DeferredId, group: String, verdict: Verdict, by: Option<Arc<Account>> },
     Recall { timer: DeferredId, unique_key: String, by: Option<Arc<Account>> },
+    Cancel { id: DeferredId, topic: TopicId },
     Store { encoded: EncodedMessage, due: Option<Timestamp> },
 }
 
@@ -27,6 +29,7 @@ pub enum DeferredCommand {
 pub(super) enum Class {
     Decisions(GroupKey),
     Recalls,
+    Cancellations,
     Copies,
 }
 
@@ -34,7 +37,9 @@ impl DeferredCommand {
     /// The deferred message that the command is to end.
     pub(super) fn target(&self) -> Option<DeferredId> {
         match *self {
-            Self::Decide { half: id, .. } | Self::Recall { timer: id, .. } => Some(id),
+            Self::Decide { half: id, .. }
+            | Self::Recall { timer: id, .. }
+            | Self::Cancel { id, .. } => Some(id),
             Self::Store { .. } => None,
         }
     }
@@ -43,6 +48,7 @@ impl DeferredCommand {
         match self {
             Self::Decide { group, .. } => Class::Decisions(GroupKey::of(group.as_bytes())),
             Self::Recall { .. } => Class::Recalls,
+            Self::Cancel { .. } => Class::Cancellations,
             Self::Store { .. } => Class::Copies,
         }
     }
@@ -71,6 +77,16 @@ impl DeferredCommand {
             }
             Self::Recall { timer, unique_key, by } => {
                 timers.recall(timer, &find(timer, by)?, &unique_key, turn)
+            }
+            Self::Cancel { id, topic } => {
+                let encoded = find(id, None)?;
+                let message = Message::parse(id, &encoded).filter(|it| it.topic == topic);
+                if message.is_none() || transactions.is_decided(id) {
+                    return Err(Error::NotFound("the message is not pending".into()));
+                }
+                timers.cursor.remove(id);
+                turn.discard(id);
+                Ok(())
             }
             Self::Store { encoded, due } => {
                 quota.spend(Some(&encoded));

@@ -3,6 +3,7 @@
 //! finished, so that a crash can neither lose nor repeat it.
 
 mod backoff;
+mod browse;
 mod bypass;
 mod cancellations;
 mod checks;
@@ -19,6 +20,7 @@ mod timers;
 mod transactions;
 mod turn;
 
+pub use browse::Page;
 pub use checks::CheckPolicy;
 pub use commands::DeferredCommand;
 pub use policy::{DelayLevels, Delivery, Policy};

@@ -13,6 +13,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::browse::{self, Page};
 use super::checks::CheckPolicy;
 use super::commands::{Class, DeferredCommand};
 use super::pending::Pending;
@@ -23,8 +24,8 @@ use super::transactions::{Check, Transactions};
 use super::turn::{Outbox, Turn};
 use crate::broker::api::Error;
 use crate::broker::features::round_robin::RoundRobin;
-use crate::message::Timestamp;
 use crate::message::record::Host;
+use crate::message::{Timestamp, TopicId};
 use crate::store::catalog::Catalog;
 use crate::store::commit_log::{Batch, Outcome, Placed, Refused};
 use crate::store::deferred::{DeferredId, DeferredStore, EncodedMessage, Kind};
@@ -93,6 +94,11 @@ impl<C> Scheduler<C> {
     /// The timers and the half messages that are pending.
     pub fn counts(&self) -> io::Result<[u64; 2]> {
         Ok([self.pending.count(Kind::Timer)?, self.pending.count(Kind::Half)?])
+    }
+
+    /// With `read`, the page has that topic's messages too.
+    pub fn page(&self, from: DeferredId, read: Option<TopicId>) -> io::Result<Page> {
+        browse::page(&self.pending, from, read)
     }
 
     pub fn take_report(&mut self) -> TimerReport {

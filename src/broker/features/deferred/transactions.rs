@@ -56,6 +56,11 @@ impl Transactions {
         self.checks.deadline().map(|at| at.max(self.backoff.until))
     }
 
+    /// Whether a producer's decision waits for room in the log.
+    pub fn is_decided(&self, id: DeferredId) -> bool {
+        self.unlogged.contains_key(&id)
+    }
+
     /// The end of this half message is committed.
     pub fn ended(&mut self, id: DeferredId) {
         self.unlogged.remove(&id);

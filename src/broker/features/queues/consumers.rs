@@ -17,6 +17,24 @@ struct LastPull {
     peer: PeerId,
     offset: QueueOffset,
     at: Instant,
+    /// When the group's offset last changed, or else when the first pull was noted.
+    moved_at: Instant,
+}
+
+/// The connection that has been the last to pull from a queue for a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Puller {
+    pub queue: QueueKey,
+    pub peer: PeerId,
+    /// The time since that pull, and since the group's offset changed.
+    pub idle: Duration,
+    pub unmoved: Duration,
+}
+
+impl Puller {
+    pub fn has_pulled_lately(&self) -> bool {
+        self.idle < LATELY
+    }
 }
 
 /// A reset that the group's consumer has yet to follow.
@@ -78,10 +96,17 @@ impl Consumers {
             self.swept_at = Some(now);
             self.pulls.retain(|_, pull| now < pull.at + LATELY);
         }
-        if self.pulls.len() < self.limit || self.pulls.get(key).is_some() {
-            self.pulls.insert(key, LastPull { peer, offset: offset?, at: now });
+        if let Some(pull) = self.pulls.get_mut(key) {
+            (pull.peer, pull.offset, pull.at) = (peer, offset?, now);
+        } else if self.pulls.len() < self.limit {
+            self.pulls.insert(key, LastPull { peer, offset: offset?, at: now, moved_at: now });
         }
         None
+    }
+
+    #[inline]
+    pub fn note_move(&mut self, queue: QueueKey, group: GroupId, now: Instant) {
+        self.pulls.get_mut((queue, group)).into_iter().for_each(|pull| pull.moved_at = now);
     }
 
     /// Where the group's latest pull began, if that was lately.
@@ -89,9 +114,14 @@ impl Consumers {
         self.pulls.get((key, group)).filter(|pull| now < pull.at + LATELY).map(|pull| pull.offset)
     }
 
-    pub fn pullers(&self, group: GroupId, now: Instant) -> Vec<(QueueKey, PeerId)> {
-        let pulls = self.pulls.with_right(group).filter(|(_, pull)| now < pull.at + LATELY);
-        pulls.map(|((queue, _), pull)| (queue, pull.peer)).collect()
+    pub fn pullers(&self, group: GroupId, now: Instant) -> Vec<Puller> {
+        let pullers = self.pulls.with_right(group).map(|((queue, _), pull)| Puller {
+            queue,
+            peer: pull.peer,
+            idle: now.saturating_duration_since(pull.at),
+            unmoved: now.saturating_duration_since(pull.moved_at),
+        });
+        pullers.collect()
     }
 
     pub fn forget(&mut self, queue: QueueKey, group: GroupId) {

@@ -30,6 +30,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 pub use self::backlog::MAX_HEALED;
+pub use self::consumers::Puller;
 use self::consumers::{Consumers, PendingReset};
 pub use self::events::{Effect, Operation, Request, Reset, Update};
 pub use self::job::Job;
@@ -42,7 +43,7 @@ use self::pull::{PendingPull, pulled};
 pub use self::stats::{MessageRef, QueueStats};
 use super::owners::Owners;
 use crate::broker::Now;
-use crate::broker::api::{Answer, Caller, Error, PeerId, PullResult};
+use crate::broker::api::{Answer, Caller, Error, PullResult};
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset};
 use crate::store::catalog::GroupOffset;
 use crate::store::commit_log::Batch;
@@ -123,10 +124,14 @@ impl<C> Queues<C> {
         let bounds = self.partition.bounds(key);
         if let Some((group, offset)) = commit
             && self.consumers.admits_commit(key, group, offset)
-            && let most = self.offsets.get(key, group).map_or(bounds.end, |it| it.max(bounds.end))
-            && let Err(error) = self.offsets.commit(key, group, offset.min(most), now.instant)
         {
-            return self.effects.push(Effect::Reply(caller.answer(error)));
+            let old = self.offsets.get(key, group);
+            let offset = offset.min(old.map_or(bounds.end, |it| it.max(bounds.end)));
+            if let Err(error) = self.offsets.commit(key, group, offset, now.instant) {
+                return self.effects.push(Effect::Reply(caller.answer(error)));
+            } else if old != Some(offset) {
+                self.consumers.note_move(key, group, now.instant);
+            }
         }
         let answer = match operation {
             Operation::Pull(group, pull) => {
@@ -258,8 +263,7 @@ impl<C> Queues<C> {
         self.partition.queues.keys().filter_map(|key| self.stats(key, None, now).first).collect()
     }
 
-    /// Each queue that the group has lately pulled from, and the connection that did so last.
-    pub fn pullers(&self, group: GroupId, now: Instant) -> Vec<(QueueKey, PeerId)> {
+    pub fn pullers(&self, group: GroupId, now: Instant) -> Vec<Puller> {
         self.consumers.pullers(group, now)
     }
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::handshake::{Hello, Welcome};
 use super::identity::Own;
 use super::replicator::{Command, Progress};
-use super::report::{Mode, Report};
+use super::report::{Mode, Report, SlaveState};
 use super::slave_offsets::SlaveOffset;
 use crate::broker::Now;
 use crate::broker::api::PeerId;
@@ -48,6 +48,7 @@ pub enum Input {
     Found(Vec<Report>),
     Reply(Reply),
     Outline(Outline),
+    Slaves(Vec<SlaveState>),
     Offsets(Vec<SlaveOffset>),
     Prepared,
     /// The part of the snapshot and the position in it that come next, until all is there.
@@ -57,6 +58,8 @@ pub enum Input {
 pub enum Request {
     Greet(PeerId, Hello),
     Retire(u32),
+    /// Acknowledges with one copy, until a slave has caught up.
+    GoAlone,
     Fence(u32),
     Promote(u32),
 }
@@ -71,6 +74,8 @@ pub enum Effect {
     FenceLog(u32),
     /// Yields [`Input::Outline`].
     ReadOutline,
+    /// Yields [`Input::Slaves`].
+    ReadSlaves,
     /// Ends once the roster is in the log.
     LogRoster(Roster),
     /// Fails if the log uses a format that this slave's build cannot read.

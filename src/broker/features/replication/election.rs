@@ -62,6 +62,26 @@ pub fn risks(candidate: &Report, nodes: &[Report], has_master: bool) -> Vec<Stri
     risks
 }
 
+/// Why the lack of [`risks`] is no proof. Without the master, only the slaves' logs tell what it has
+/// acknowledged, and a log that has been restored from a backup looks like any other.
+pub fn doubts(nodes: &[Report]) -> Vec<String> {
+    let Some(longest) = longest(nodes) else { return Vec::new() };
+    let master = longest.roster.addresses.get(&0);
+    if nodes.iter().any(|it| it.role() != Role::Slave && master.is_none_or(|at| it.is_at(at))) {
+        return Vec::new();
+    }
+    let unproven = nodes.iter().filter(|it| it.role() == Role::Slave && !it.upstream.has_caught_up);
+    let doubt = |Report { address, outline, .. }: &Report| {
+        format!(
+            "{address} has not been level with the master since it started, so it cannot be shown \
+             that nothing is lost: if its directory is a restored backup, or the master went on \
+             without it, what was acknowledged after log offset {} is gone",
+            outline.end.offset
+        )
+    };
+    unproven.map(doubt).collect()
+}
+
 /// Only one promotion can fence a node for each term.
 pub fn fence(state: &mut ReplicaState, term: u32) -> Result<(), String> {
     if term <= state.term {

@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::effect::{Context, Effect, Input, Network, Reply};
+use super::effect::{Context, Effect, Input, Network, NodeConfig, Reply};
 use super::handshake::{Verdict, Welcome};
 use super::identity::{give_way, holder_of};
 use super::replicator::Command;
@@ -148,9 +148,10 @@ impl Follower {
         tracing::info!("following the master at {master} from log offset {end}");
         // The holder of this id may have left between the search and the greeting.
         self.holder = None;
-        let term = welcome.term;
+        let (term, masters_end) = (welcome.term, welcome.end);
+        self.upstream.has_caught_up = end >= masters_end;
         cx.effects.extend([Effect::Register(true), Effect::Log(Command::Resume(welcome))]);
-        self.phase = Phase::Following(Session::new(term, end, cx));
+        self.phase = Phase::Following(Session::new(term, end, masters_end, cx));
         self.wake_at = Some(cx.now.instant + TICK);
         Ok(())
     }
@@ -160,10 +161,10 @@ impl Follower {
 pub(super) fn latest_master<'a>(nodes: &'a [Report], cx: &Context) -> Result<&'a Report, String> {
     let masters = nodes.iter().filter(|it| it.role() != Role::Slave);
     masters.max_by_key(|it| it.state.led).ok_or_else(|| {
+        let NodeConfig { name_servers, name, .. } = cx.config;
         format!(
-            "{} lists no RingMQ master of {} that answers; \
-             a secured one needs --credentials and --tls-ca",
-            cx.config.name_servers, cx.config.name
+            "{name_servers} lists no RingMQ master of {name} that answers; start it, or run \
+             `ringmq cluster promote {name}`"
         )
     })
 }

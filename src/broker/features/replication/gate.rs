@@ -37,6 +37,8 @@ pub struct Gate {
     batches: VecDeque<Waiting>,
     /// During a shortfall, batches do not wait, and frames wait without their blocks.
     shortfall: Option<Shortfall>,
+    /// A send has been told of this shortfall, and so has the operator.
+    has_warned: bool,
 }
 
 impl Gate {
@@ -53,6 +55,7 @@ impl Gate {
             weight: 0,
             batches,
             shortfall: None,
+            has_warned: false,
         }
     }
 
@@ -118,6 +121,9 @@ impl Gate {
             return;
         }
         self.shortfall = None;
+        if std::mem::take(&mut self.has_warned) {
+            tracing::info!("sends are acknowledged again");
+        }
         self.committed = if offset >= self.awaited { self.written } else { offset };
         while let Some(commit) =
             self.frames.pop_front_if(|it| it.contents.end.offset <= self.committed)
@@ -125,6 +131,14 @@ impl Gate {
             self.weight -= commit.contents.weight();
             outputs.push(Output::Commit(commit));
         }
+    }
+
+    /// Commits all that is written, now and from now on.
+    pub fn stop_waiting<C>(&mut self, now: Instant, outputs: &mut Vec<Output<C>>) {
+        self.copied(self.written, outputs);
+        self.poll(true, now, outputs);
+        assert!(self.batches.is_empty(), "a batch is answered after its frame is written");
+        (self.waits, self.shortfall) = (false, None);
     }
 
     /// Answers the batches that are committed, or have waited in vain.
@@ -148,6 +162,10 @@ impl Gate {
             }
             let Waiting { origin, mut batch, .. } = self.batches.pop_front().expect("it is there");
             batch.shortfall = self.shortfall.filter(|_| !is_committed);
+            if let Some(why) = batch.shortfall.filter(|_| !self.has_warned) {
+                tracing::warn!("no send is acknowledged: {why}");
+                self.has_warned = true;
+            }
             batch.timeline.replicated = Some(now);
             outputs.push(Output::Answer(origin, batch));
         }

@@ -3,7 +3,8 @@
 //! **Fed** slaves' greetings, reports and departures, the outcomes of searches, and ticks.
 //!
 //! **Promises** that a slave is on the logged roster before it can confirm anything, that an id has
-//! one slave at a time, and that the master is fenced or steps down once it finds a later term.
+//! one slave at a time, and that the master is fenced or steps down once it finds a later term. The
+//! logged roster never says that messages wait for a slave while they do not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use super::effect::{Context, Effect, Input};
 use super::handshake::{Hello, Verdict, Welcome, judge};
 use super::identity::{demote, holder_of};
 use super::replicator::Command;
-use super::report::{Report, Role};
+use super::report::{Mode, Report, Role, SlaveState};
 use super::roster::{self, MAX_SLAVES};
 use crate::broker::api::{Error, PeerId};
 use crate::store::FlushMode;
@@ -29,9 +30,13 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 const SEARCH_EVERY: Duration = Duration::from_secs(1);
 /// For a master that has never had a slave.
 const SEARCH_SELDOM: Duration = Duration::from_secs(30);
+/// A master that goes on alone waits again for a slave that lacks no more than this.
+const CAUGHT_UP_BYTES: u64 = 8 << 20;
 
 pub struct Leader {
     log_id: u64,
+    /// That of `--replication`, or `Async` while the master goes on alone.
+    mode: Mode,
     /// The connections on which slaves have been welcomed, with their ids.
     pub(super) slaves: BTreeMap<PeerId, u32>,
     /// Consumers that come back from a slave must not find older offsets here. So the master
@@ -46,9 +51,10 @@ pub struct Leader {
 
 impl Leader {
     pub(super) fn new(log_id: u64, cx: &mut Context) -> Result<Self, Error> {
-        let (roster, now) = (enrol(None, cx)?, cx.now.instant);
+        let (roster, now) = (enrol(None, cx.config.mode, cx)?, cx.now.instant);
         let mut leader = Self {
             log_id,
+            mode: cx.config.mode,
             slaves: BTreeMap::new(),
             unreported: roster.addresses.into_keys().filter(|&id| id > 0).collect(),
             register_at: Some(now + AWAIT_OFFSETS),
@@ -68,6 +74,7 @@ impl Leader {
         match input {
             Input::Tick => self.search_if_due(cx),
             Input::Found(others) => self.yield_to_successor(&others, cx),
+            Input::Slaves(slaves) => self.stop_going_alone(&slaves, cx)?,
             Input::SlaveReported(id) => _ = self.unreported.remove(&id),
             Input::SlaveLeft(peer) => {
                 self.slaves.remove(&peer);
@@ -97,6 +104,39 @@ impl Leader {
         }
         self.searched_at = now;
         cx.search_roster();
+        if self.mode != cx.config.mode {
+            cx.push(Effect::ReadSlaves);
+        }
+    }
+
+    pub(super) fn go_alone(&mut self, own: &Report, cx: &mut Context) -> Result<(), Error> {
+        if cx.config.mode == Mode::Async {
+            return Err(Error::failed("under --replication async, the master waits for no slave"));
+        }
+        if let Some(slave) = own.slaves.iter().find(|it| has_caught_up(it)) {
+            let SlaveState { id, address, .. } = slave;
+            return Err(Error::failed(format_args!("slave {id} at {address} keeps up")));
+        }
+        enrol(None, Mode::Async, cx)?;
+        cx.push(Effect::Log(Command::GoAlone(true)));
+        self.mode = Mode::Async;
+        Ok(())
+    }
+
+    fn stop_going_alone(&mut self, slaves: &[SlaveState], cx: &mut Context) -> Result<(), Error> {
+        if let Some(SlaveState { id, .. }) = slaves.iter().find(|it| has_caught_up(it)) {
+            tracing::info!("slave {id} has caught up, so messages wait for a slave again");
+            self.mode = cx.config.mode;
+            cx.push(Effect::Log(Command::GoAlone(false)));
+            enrol(None, self.mode, cx)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn retire(&self, id: u32, own: &Report, cx: &mut Context) -> Result<(), Error> {
+        let roster = roster::retire(cx.roster, id, &own.slaves).map_err(Error::Failed)?;
+        cx.push(Effect::LogRoster(roster));
+        Ok(())
     }
 
     /// Waits for the next search.
@@ -144,7 +184,7 @@ impl Leader {
                 return Err(Error::Failed(why));
             }
             // A promotion must know of every slave that may have confirmed a message.
-            enrol(Some((id, &address)), cx)?;
+            enrol(Some((id, &address)), self.mode, cx)?;
             cx.push(Effect::Log(Command::Admit { peer, id, address, from: outline.end.offset }));
         }
         cx.push(Effect::Welcome(welcome));
@@ -170,8 +210,8 @@ pub(super) fn welcome(hello: &Hello, own: &Report, cx: &Context) -> Result<Welco
 }
 
 /// Brings the roster up to date, adds a slave to it, and returns it.
-fn enrol(slave: Option<(u32, &str)>, cx: &mut Context) -> Result<Roster, Error> {
-    let master = (cx.state.led, cx.config.mode, &*cx.config.address);
+fn enrol(slave: Option<(u32, &str)>, mode: Mode, cx: &mut Context) -> Result<Roster, Error> {
+    let master = (cx.state.led, mode, &*cx.config.address);
     let roster = roster::enrol(cx.roster, master, slave).map_err(Error::Failed)?;
     // A fenced master's log is final, so a slave can confirm nothing that the roster predates.
     if roster == *cx.roster || cx.state.is_fenced() {
@@ -181,11 +221,7 @@ fn enrol(slave: Option<(u32, &str)>, cx: &mut Context) -> Result<Roster, Error> 
     Ok(roster)
 }
 
-pub(super) fn retire(id: u32, own: &Report, cx: &mut Context) -> Result<(), Error> {
-    if Role::of(cx.state) != Role::Master {
-        return Err(Error::unavailable("only the master can serve this"));
-    }
-    let roster = roster::retire(cx.roster, id, &own.slaves).map_err(Error::Failed)?;
-    cx.push(Effect::LogRoster(roster));
-    Ok(())
+/// A slave that has stalled may lack little, and has lacked it for long.
+fn has_caught_up(slave: &SlaveState) -> bool {
+    slave.is_in_step && slave.lag_bytes <= CAUGHT_UP_BYTES && slave.lag_ms < 1000
 }

@@ -30,5 +30,5 @@ pub use self::handshake::{Hello, Verdict, Welcome};
 pub use self::output::{Output, SlaveReply};
 pub use self::replica::Replica;
 pub use self::replicator::{Command, Progress, Replicator, Settings};
-pub use self::report::{Mode, Report, Role, SlaveState, Upstream};
+pub use self::report::{Mode, Replication, Report, Role, SlaveState, Upstream};
 pub use self::slave_offsets::{SlaveOffset, SlaveOffsets};

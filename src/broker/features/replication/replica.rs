@@ -12,7 +12,7 @@ use super::effect::{Context, Effect, Input, Request};
 use super::election;
 use super::follower::Follower;
 use super::leader::{self, Leader};
-use super::report::{Report, Upstream};
+use super::report::{Report, Role, Upstream};
 use super::startup::Startup;
 use crate::broker::api::{Error, PeerId};
 
@@ -47,14 +47,18 @@ impl Replica {
     }
 
     fn serve(&mut self, request: Request, own: &Report, cx: &mut Context) -> Result<(), Error> {
-        let mut state = cx.state.clone();
+        let (mut state, is_master) = (cx.state.clone(), Role::of(cx.state) == Role::Master);
         match (request, self) {
             (Request::Greet(peer, hello), Self::Leader(it)) => it.greet(peer, hello, own, cx)?,
             (Request::Greet(_, hello), _) => {
                 let welcome = leader::welcome(&hello, own, cx)?;
                 cx.push(Effect::Welcome(welcome));
             }
-            (Request::Retire(id), _) => leader::retire(id, own, cx)?,
+            (Request::Retire(id), Self::Leader(it)) if is_master => it.retire(id, own, cx)?,
+            (Request::GoAlone, Self::Leader(it)) if is_master => it.go_alone(own, cx)?,
+            (Request::Retire(_) | Request::GoAlone, _) => {
+                return Err(Error::unavailable("only the master can serve this"));
+            }
             (Request::Fence(term), _) => {
                 election::fence(&mut state, term).map_err(Error::Failed)?;
                 cx.save(state);

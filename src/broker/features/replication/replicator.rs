@@ -4,7 +4,7 @@
 //! [`Command`]s of the node's state machine.
 //!
 //! **Promises** that under `--replication sync` no message is shown or acknowledged before a slave
-//! has confirmed it, and that nothing of an ended term is written or copied after a fence.
+//! has confirmed it or the master is told to go on alone, and that nothing of an ended term is written or copied after a fence.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use super::feed::Feed;
 use super::gate::Gate;
 use super::handshake::Welcome;
 use super::output::{Output, SlaveReply};
-use super::report::{Mode, Role, SlaveState};
+use super::report::{Mode, Replication, Role, SlaveState};
 use crate::broker::api::PeerId;
 use crate::message::{LogOffset, Timestamp};
 use crate::store::commit_log::{Bar, Batch, Commit, Flaw, Shipment, Writer};
@@ -31,6 +31,8 @@ pub enum Command {
         from: LogOffset,
     },
     Dismiss(PeerId),
+    /// Whether a synchronous master acknowledges without a slave.
+    GoAlone(bool),
     /// This slave's whole log is the master's, so all of it may be read.
     Resume(Welcome),
     /// Frames from the master of this term.
@@ -110,6 +112,14 @@ impl<C> Replicator<C> {
         Role::of(&self.state)
     }
 
+    pub fn replication(&self) -> Replication {
+        match self.settings.mode {
+            Mode::Async => Replication::Async,
+            Mode::Sync if self.state.id == 0 && !self.gate.waits => Replication::Alone,
+            Mode::Sync => Replication::Sync,
+        }
+    }
+
     pub fn committed(&self) -> LogOffset {
         self.gate.committed
     }
@@ -138,7 +148,7 @@ impl<C> Replicator<C> {
         if std::mem::replace(&mut self.bar, bar) != bar {
             writer.bar(bar, wall);
         }
-        if self.gate.waits {
+        if self.gate.waits || self.replication() == Replication::Alone {
             writer.commit(self.gate.committed, now);
         }
     }
@@ -217,6 +227,8 @@ impl<C> Replicator<C> {
                 self.feed.admit((peer, id, address), from, now, &mut self.outputs);
             }
             Command::Dismiss(peer) => self.feed.left(peer, &mut self.outputs),
+            Command::GoAlone(true) => self.gate.stop_waiting(now, &mut self.outputs),
+            Command::GoAlone(false) => self.gate.waits = true,
             Command::Resume(welcome) => {
                 assert!(is_slave, "only a slave follows");
                 self.state.term = self.state.term.max(welcome.term);

@@ -30,6 +30,8 @@ const OFFSETS_PER_CALL: usize = 4096;
 
 pub(super) struct Session {
     term: u32,
+    /// Where the master's log ended at the greeting.
+    masters_end: LogOffset,
     cursor: Cursor,
     is_fetching: bool,
     /// What has come of a frame that is too large for one reply.
@@ -48,12 +50,13 @@ pub(super) struct Session {
 
 impl Session {
     /// The log has settled at `end`.
-    pub(super) fn new(term: u32, end: LogOffset, cx: &mut Context) -> Self {
+    pub(super) fn new(term: u32, end: LogOffset, masters_end: LogOffset, cx: &mut Context) -> Self {
         let progress = Progress { written: end, durable: end, flaw: None };
         cx.call(Call::Confirm(progress.clone()));
         cx.call(Call::Fetch(Cursor::at(end)));
         Self {
             term,
+            masters_end,
             cursor: Cursor::at(end),
             is_fetching: true,
             pieces: Vec::new(),
@@ -73,7 +76,10 @@ impl Session {
         cx: &mut Context,
     ) -> Result<Option<Flaw>, String> {
         match input {
-            Input::Progress(progress) => self.progress = progress,
+            Input::Progress(progress) => {
+                upstream.has_caught_up = progress.written >= self.masters_end;
+                self.progress = progress;
+            }
             Input::Reply(Reply::Fetched(shipment, next)) => {
                 upstream.heard_at = cx.now.wall;
                 self.copy(shipment, next, cx)?;

@@ -39,9 +39,19 @@ fn state([id, term, led]: [u32; 3]) -> ReplicaState {
 }
 
 fn report(address: &str, id_term_led: [u32; 3]) -> Report {
-    let (name, aliases, slaves, upstream) = Default::default();
+    let (name, aliases, slaves, upstream, replication) = Default::default();
     let (address, state, outline) = (address.into(), state(id_term_led), outline(START.0, 0));
-    Report { name, address, aliases, state, outline, roster: roster(), slaves, upstream }
+    Report {
+        name,
+        address,
+        aliases,
+        state,
+        outline,
+        roster: roster(),
+        slaves,
+        upstream,
+        replication,
+    }
 }
 
 #[test]
@@ -86,7 +96,7 @@ fn follow(inputs: impl IntoIterator<Item = Input>) -> Result<VecDeque<Effect>, S
     let (mut effects, now) = (VecDeque::new(), Now { instant: Instant::now(), wall: Timestamp(0) });
     let (state, roster) = (&state([1, 0, 0]), &roster());
     let cx = &mut Context { config, state, roster, now, effects: &mut effects };
-    let mut session = Session::new(0, START, cx);
+    let mut session = Session::new(0, START, START, cx);
     cx.effects.clear();
     for input in inputs {
         session.handle(input, &mut Upstream::default(), cx)?;

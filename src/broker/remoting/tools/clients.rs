@@ -10,6 +10,7 @@ use super::{join, message_queue};
 use crate::broker::Config;
 use crate::broker::api::{Peer, PeerId, Subscribe};
 use crate::broker::features::groups::group::Member;
+use crate::broker::features::queues::Puller;
 use crate::broker::inboxes::ShardQuery;
 use crate::broker::remoting::Calls;
 use crate::broker::remoting::response::{Response, Served};
@@ -30,7 +31,14 @@ pub async fn consumer_connections(sources: Sources<'_>, request: &Command<'_>) -
         entry["subscriptions"] = heartbeat.subscriptions.iter().map(describe).collect();
         // Only a queue's latest reader is known, and broadcasting members all read all.
         if !heartbeat.broadcasting {
-            entry["queues"] = json!(pulled.get(&peer.id).map_or(&[][..], Vec::as_slice));
+            let pulls = || pulled.get(&peer.id).into_iter().flatten();
+            let own = pulls().filter(|(_, it)| it.has_pulled_lately());
+            entry["queues"] = own.map(|(queue, _)| json!(queue)).collect();
+            let pull = |(queue, it): &(MessageQueue, Puller)| {
+                let (idle, unmoved) = (it.idle.as_millis(), it.unmoved.as_millis());
+                json!({ "queue": queue, "idleMillis": idle, "unmovedMillis": unmoved })
+            };
+            entry["pulls"] = pulls().map(pull).collect();
         }
         entry
     });
@@ -46,18 +54,21 @@ pub async fn consumer_connections(sources: Sources<'_>, request: &Command<'_>) -
     })))
 }
 
-/// The queues that each connection has lately been the last to pull from for the group.
-async fn pulled_queues(sources: Sources<'_>, group: &str) -> HashMap<PeerId, Vec<MessageQueue>> {
+/// The queues that each connection has been the last to pull from for the group.
+async fn pulled_queues(
+    sources: Sources<'_>,
+    group: &str,
+) -> HashMap<PeerId, Vec<(MessageQueue, Puller)>> {
     let mut queues = HashMap::<_, Vec<_>>::new();
     let Ok(id) = sources.catalog.group(group).map(|group| group.id) else { return queues };
     let mut pullers = sources.shards.query(|to| ShardQuery::Pullers(id, to)).await.concat();
     pullers.sort_unstable();
     let catalog = sources.catalog.current();
-    for (key, peer) in pullers {
+    for puller @ Puller { queue: key, peer, .. } in pullers {
         let queue = catalog
             .topic_by_id(key.topic)
             .map(|it| message_queue(sources.config, &it.name, key.queue));
-        queues.entry(peer).or_default().extend(queue);
+        queues.entry(peer).or_default().extend(queue.map(|queue| (queue, puller)));
     }
     queues
 }

@@ -12,6 +12,7 @@ use crate::broker::inboxes::{LogInbox, ShardQuery, Shards};
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::deferred::DeferredService;
+use crate::broker::services::health::Health;
 use crate::broker::services::lookups::{LookupService, Positions};
 use crate::broker::services::stats;
 use crate::message::Timestamp;
@@ -94,6 +95,7 @@ pub async fn runtime_info(
     lookups: &LookupService,
     deferred: &DeferredService,
     shards: &Shards,
+    health: &Health,
 ) -> Served {
     let started_at = config.started_at;
     let minutes = (Timestamp::now() - started_at) / 60_000;
@@ -107,6 +109,11 @@ pub async fn runtime_info(
         ("ringmqVersion", env!("CARGO_PKG_VERSION").into()),
         ("runtime", format!("[ {days} days, {hours} hours, {} minutes ]", minutes % 60)),
     ];
+    let (security, problems) = (&config.security, health.problems().await.join("; "));
+    let expiry = security.validity().map(|it| Timestamp::from(it.until).to_string());
+    table.extend(expiry.map(|time| ("ringmqCertificateExpiry", time)));
+    table.extend(security.reload_failure().map(|why| ("ringmqReloadFailure", why.to_string())));
+    table.extend((!problems.is_empty()).then_some(("ringmqNotReady", problems)));
     table.extend(NOTHING_WAITS.map(|key| (key, "0".into())));
     table.extend(traffic_table(&shards.query(ShardQuery::Summary).await));
     table.extend(deferred.timer_stats());

@@ -3,6 +3,7 @@
 mod clients;
 mod config;
 mod counters;
+mod deferred;
 mod definitions;
 mod progress;
 mod reset;
@@ -14,6 +15,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use self::progress::Sources;
+use super::asker::asker;
 use super::calls::Calls;
 use super::response::{Response, Served};
 use crate::broker::Config;
@@ -21,9 +23,10 @@ use crate::broker::api::{Error, Peer};
 use crate::broker::inboxes::{LogInbox, RoleWatch, Shards};
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::deferred::DeferredService;
+use crate::broker::services::health::Health;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
-use crate::message::{Timestamp, record};
+use crate::message::{Timestamp, names, record};
 use crate::protocol::bodies::{DataVersion, MessageQueue};
 use crate::protocol::{Command, Refusal, RequestCode as Code};
 
@@ -38,6 +41,7 @@ pub struct Tools {
     pub lookups: Rc<LookupService>,
     pub deferred: Rc<DeferredService>,
     pub calls: Rc<Calls>,
+    pub health: Health,
     pub shards: Shards,
     pub log: LogInbox,
     pub limits: Limits,
@@ -82,8 +86,12 @@ impl Tools {
                 clients::consume_directly(config, membership, lookups, calls, request).await
             }
             Code::MEMBER_OFFSETS => clients::member_offsets(membership, calls, request).await,
+            Code::LOG_DEAD_LETTERS => log_dead_letters(&asker(peer, request), request),
+            Code::CANCEL_DEFERRED => {
+                deferred::cancel(&self.deferred, catalog, &asker(peer, request), request).await
+            }
             Code::STAGE_HISTOGRAMS => return counters::histograms(shards, log, request).await,
-            _ => self.serve_from_shards(request).await,
+            _ => self.serve_from_shards(peer, request).await,
         }?;
         if response.body.len() > record::MAX_BYTES {
             return Err(Error::reply_too_long().into());
@@ -93,7 +101,7 @@ impl Tools {
         Ok(response)
     }
 
-    async fn serve_from_shards(&self, request: &Command<'_>) -> Served {
+    async fn serve_from_shards(&self, peer: &Peer, request: &Command<'_>) -> Served {
         let Self { config, catalog, membership, lookups, deferred, shards, limits, .. } = self;
         let writes = matches!(request.code(), Code::RESET_OFFSETS | Code::CLONE_OFFSETS);
         let _turn = if writes { &limits.resets } else { &limits.reads }.acquire().await;
@@ -106,15 +114,35 @@ impl Tools {
             Code::GROUPS_OF_TOPIC => sources.groups_of_topic(request).await,
             Code::TOPICS_OF_GROUP => sources.topics_of_group(request).await,
             Code::ALL_OFFSETS => Ok(sources.all_offsets().await),
-            Code::RESET_OFFSETS => reset::reset_offsets(sources, request).await,
-            Code::CLONE_OFFSETS => reset::clone_offsets(sources, request).await,
+            Code::RESET_OFFSETS => {
+                reset::reset_offsets(sources, &asker(peer, request), request).await
+            }
+            Code::CLONE_OFFSETS => {
+                reset::clone_offsets(sources, &asker(peer, request), request).await
+            }
             Code::CONSUMER_CONNECTIONS => clients::consumer_connections(sources, request).await,
             Code::COUNTER => counters::counter(config, catalog, shards, request).await,
             Code::DEFERRED_COUNTS => counters::deferred_counts(deferred).await,
-            Code::RUNTIME_INFO => counters::runtime_info(config, lookups, deferred, shards).await,
+            Code::COUNT_DEFERRED => deferred::count(deferred, catalog, request).await,
+            Code::LIST_DEFERRED => deferred::list(deferred, catalog, request).await,
+            Code::RUNTIME_INFO => {
+                counters::runtime_info(config, lookups, deferred, shards, &self.health).await
+            }
             code => Err(Refusal::unsupported(code)),
         }
     }
+}
+
+/// The tools deal with dead letters by ordinary pulls and sends, and say here that they are about to.
+fn log_dead_letters(asker: &str, request: &Command) -> Served {
+    let (group, count) = (names::group(request.bytes("group")?)?, request.int::<u64>("count")?);
+    let action = match request.text("action")? {
+        "resend" => "sent again",
+        "discard" => "discarded",
+        _ => return Err(Refusal::invalid("action is resend or discard")),
+    };
+    tracing::info!("{count} dead letter(s) of group {group} are to be {action}, by {asker}");
+    Ok(Response::default())
 }
 
 fn message_queue(config: &Config, topic: &str, queue: u32) -> MessageQueue {

@@ -14,7 +14,7 @@ use crate::message::{QueueKey, QueueOffset, Timestamp, names};
 use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, queue_map};
 use crate::store::catalog::{Group, Topic};
 
-pub async fn reset_offsets(sources: Sources<'_>, request: &Command<'_>) -> Served {
+pub async fn reset_offsets(sources: Sources<'_>, asker: &str, request: &Command<'_>) -> Served {
     let topic = sources.catalog.topic(request.text("topic")?)?;
     let group = sources.catalog.group(request.text("group")?)?;
     // A negative number stands for all queues, for no offset, and for the end of time.
@@ -46,6 +46,15 @@ pub async fn reset_offsets(sources: Sources<'_>, request: &Command<'_>) -> Serve
         (row.queue, row.committed.filter(|_| only_back).map_or(target, |now| now.min(target)))
     }));
     store_offsets(sources, &group, &offsets).await?;
+    let moves = rows.iter().zip(&offsets).map(|(row, (key, to))| {
+        format!(
+            "{}: {} to {to}",
+            key.queue,
+            row.committed.map_or("none".into(), |it| it.to_string())
+        )
+    });
+    let moves = Vec::from_iter(moves).join(", ");
+    tracing::info!("group {} is reset in {}, by {asker}; queue {moves}", group.name, topic.name);
 
     let entry = |(key, to): &(QueueKey, QueueOffset)| {
         (message_queue(sources.config, &topic.name, key.queue), *to)
@@ -55,7 +64,7 @@ pub async fn reset_offsets(sources: Sources<'_>, request: &Command<'_>) -> Serve
     Ok(Response::body(body))
 }
 
-pub async fn clone_offsets(sources: Sources<'_>, request: &Command<'_>) -> Served {
+pub async fn clone_offsets(sources: Sources<'_>, asker: &str, request: &Command<'_>) -> Served {
     let source = sources.catalog.group(request.text("srcGroup")?)?.id;
     let topic = request.text("topic").ok().map(|name| sources.catalog.topic(name)).transpose()?;
     let topic = topic.map(|topic| topic.id);
@@ -66,6 +75,8 @@ pub async fn clone_offsets(sources: Sources<'_>, request: &Command<'_>) -> Serve
         it.offsets.iter().map(|&(queue, offset)| (QueueKey { topic: it.topic.id, queue }, offset))
     }));
     store_offsets(sources, &copy, &offsets).await?;
+    let source = request.text("srcGroup")?;
+    tracing::info!("group {} is reset to the offsets of {source}, by {asker}", copy.name);
     Ok(Response::default())
 }
 

@@ -151,6 +151,7 @@ impl Driver {
             Effect::Log(command) => service.log.post(LogEvent::Replication(command)),
             Effect::FenceLog(term) => service.log.ask(|to| LogEvent::Fence(term, to)).await,
             Effect::ReadOutline => self.handle(Input::Outline(service.report().await.outline))?,
+            Effect::ReadSlaves => self.handle(Input::Slaves(service.report().await.slaves))?,
             Effect::LogRoster(roster) => {
                 roles.catalog.edit(|_| Ok(Some(Change::Roster(roster.clone())))).await?;
             }

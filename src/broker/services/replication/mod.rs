@@ -1,7 +1,6 @@
 //! The control thread's part in replication: drives the node's state machine, and serves the requests
 //! of other replicas and of tools.
 
-pub mod discovery;
 mod driver;
 mod peers;
 mod service;

@@ -9,10 +9,10 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde_json::json;
 
-use super::discovery::Discovery;
 use crate::broker::Config;
 use crate::broker::features::replication::{Call, Input, Network, Reply};
 use crate::broker::services::lookups::LookupService;
+use crate::client::admin::Discovery;
 use crate::client::request::{self, Request};
 use crate::client::{Client, Error};
 use crate::message::LogOffset;

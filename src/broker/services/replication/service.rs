@@ -62,7 +62,7 @@ impl ReplicationService {
 
     pub async fn report(&self) -> Report {
         let start = self.lookups.positions().start;
-        let LogStatus { outline, slaves, .. } = self.log.ask(LogEvent::Status).await;
+        let LogStatus { outline, slaves, replication, .. } = self.log.ask(LogEvent::Status).await;
         // A node that has saved another role does not have that role yet.
         let Identity { id, led, .. } = self.role.get();
         Report {
@@ -74,6 +74,7 @@ impl ReplicationService {
             roster: self.catalog.current().roster.clone(),
             slaves,
             upstream: self.upstream(),
+            replication: Some(replication),
         }
     }
 

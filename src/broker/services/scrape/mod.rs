@@ -21,12 +21,14 @@ use super::membership::MembershipService;
 use super::registration::Registrar;
 use super::stats;
 use crate::broker::Config;
-use crate::broker::features::replication::{Mode, Role};
+use crate::broker::features::replication::{Mode, Replication, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
 use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
-use crate::message::{Timestamp, names::is_system};
+use crate::broker::refusals::Refused;
+use crate::message::Timestamp;
+use crate::message::names::{dead_letter_topic, is_system};
 use crate::metrics::{Measurements, Page};
-use crate::store::catalog::Topic;
+use crate::store::catalog::{Group, Topic};
 
 /// The oldest topics, groups and pairs of the two have series.
 const MAX_TOPICS: usize = 2000;
@@ -67,9 +69,10 @@ impl Scraper {
             ("node_type", "broker"),
             ("node_id", &config.name),
         ]);
+        self.measure_refusals(page);
         self.measure_log(page).await;
         self.measure_topics(page).await;
-        self.measure_clients(page);
+        self.measure_clients(page).await;
         let lags = self.measure_groups(page).await;
         self.measure_disk(page, lags).await;
 
@@ -81,6 +84,16 @@ impl Scraper {
         page.put(PULLED, &[("source", "disk")], all.cache_misses);
     }
 
+    fn measure_refusals(&self, page: &mut Page) {
+        let refusals = &self.config.refusals;
+        for (request, kind) in [("send", Refused::Send), ("other", Refused::Other)] {
+            for (code, count) in refusals.refused(kind) {
+                page.put(REFUSED, &[("request", request), ("code", &code)], count);
+            }
+        }
+        page.put(UNCONFIRMED, &[], refusals.unconfirmed());
+    }
+
     async fn measure_log(&self, page: &mut Page) {
         let (Positions { start, indexed, committed }, own_role) =
             (self.lookups.positions(), self.role.get().role);
@@ -88,7 +101,7 @@ impl Scraper {
             self.catalog.current().roster.addresses.keys().copied().filter(|id| *id > 0),
         );
         let lags = self.log.ask(|to| LogEvent::Lags(ids.clone(), to)).await;
-        let LogStatus { progress, slaves, .. } = self.log.ask(LogEvent::Status).await;
+        let LogStatus { progress, slaves, replication, .. } = self.log.ask(LogEvent::Status).await;
         for name in STORAGE_SIZE {
             page.put(name, &STORAGE, progress.written - start);
         }
@@ -102,6 +115,7 @@ impl Scraper {
         if own_role == Role::Slave {
             return page.put(FOLLOWING, &[], u8::from(*self.is_following.borrow()));
         }
+        page.put(ALONE, &[], u8::from(replication == Replication::Alone));
         if lags.is_empty() && self.config.replication == Mode::Sync {
             page.put(CONNECTED, &[("replica", "any")], 0);
         }
@@ -134,14 +148,25 @@ impl Scraper {
         }
     }
 
-    fn measure_clients(&self, page: &mut Page) {
+    async fn measure_clients(&self, page: &mut Page) {
         page.put(PRODUCERS, &[], self.membership.producers().connections());
-        let (catalog, members) = (self.catalog.current(), self.membership.members());
+        let catalog = self.catalog.current();
         let mut groups = Vec::from_iter(catalog.groups());
         groups.sort_unstable_by_key(|group| group.id);
         page.put(LEFT_OUT, &[("what", "groups")], cut(&mut groups, MAX_GROUPS));
+        let buried =
+            |group: &Arc<Group>| Some((catalog.topic(&dead_letter_topic(&group.name))?.id, None));
+        let keys = Vec::from_iter(groups.iter().copied().filter_map(buried));
+        let (mut totals, members) =
+            (self.totals(&keys).await.into_iter(), self.membership.members());
         for group in groups {
-            page.put(CONSUMERS, &[("consumer_group", &group.name)], members.count(&group.name));
+            let labels = [("consumer_group", &*group.name)];
+            page.put(CONSUMERS, &labels, members.count(&group.name));
+            // The series begins at 0, so that a group's first dead letter is an increase.
+            let total = buried(group).and_then(|_| totals.next()).unwrap_or_default();
+            if !self.role.is_slave() {
+                page.put(DEAD_LETTERS, &labels, total.messages);
+            }
         }
     }
 

@@ -23,6 +23,8 @@ pub const GROUPS: Metric = ("rocketmq_consumer_group_number", "Consumer groups."
 pub const PERMISSION: Metric = ("rocketmq_broker_permission", "4 for reading, plus 2 for writing.");
 pub const TIMERS: Metric = ("rocketmq_timing_messages", "Delayed messages and retries that wait.");
 pub const HALVES: Metric = ("rocketmq_half_messages", "Undecided transactions.");
+pub const DEAD_LETTERS: Metric =
+    ("rocketmq_send_to_dlq_messages_total", "Messages that became dead letters.");
 pub const STORAGE_SIZE: [Metric; 2] = [
     ("rocketmq_storage_size", "The bytes of the retained log."),
     ("rocketmq_storage_size_bytes", "The retained log."),
@@ -40,6 +42,11 @@ pub const CONNECTED: Metric = ("ringmq_replica_connected", "Whether a known slav
 pub const REPLICA_BYTES: Metric = ("ringmq_replica_lag_bytes", "Log that a slave lacks.");
 pub const REPLICA_SECONDS: Metric =
     ("ringmq_replica_lag_seconds", "The age of the oldest write that a slave lacks.");
+pub const ALONE: Metric =
+    ("ringmq_going_alone", "Whether this synchronous master acknowledges with one copy.");
+pub const REFUSED: Metric = ("ringmq_refused_requests_total", "Requests that were refused.");
+pub const UNCONFIRMED: Metric =
+    ("ringmq_unconfirmed_sends_total", "Sends that were stored, and that no slave confirmed.");
 pub const NAME_SERVERS: Metric =
     ("ringmq_unreachable_name_servers", "Name servers that it is not registered with.");
 pub const DISK_USED: Metric = ("ringmq_disk_used_bytes", "In use on the log's volume.");

@@ -7,7 +7,7 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::connections::Connections;
-use crate::broker::api::{Answer, ReplyTo, Stored};
+use crate::broker::api::{ReplyTo, Stored};
 use crate::broker::features::queues::offset_records;
 use crate::broker::features::send::Admitted;
 use crate::broker::inboxes::{Lane, Logged, Responder};
@@ -33,7 +33,7 @@ pub struct Appends {
     in_flight_bytes: usize,
     /// Since when the batches in flight have made no progress.
     waiting_since: Option<Instant>,
-    writer: ReplyWriter,
+    pub writer: ReplyWriter,
 }
 
 impl Appends {
@@ -149,7 +149,7 @@ impl Appends {
                     out,
                 ),
                 (Err(refused), _) => {
-                    self.writer.answer(to.request, &Answer::Failed(refused.clone().into()), out)
+                    self.writer.not_stored(to.request, refused.clone().into(), out)
                 }
             }
         }

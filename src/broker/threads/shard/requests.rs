@@ -12,6 +12,7 @@ use crate::broker::features::queues::Request;
 use crate::broker::features::routing::{Route, Tables};
 use crate::broker::features::send::{self, Admission, Submitted};
 use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
+use crate::broker::refusals::Refused;
 use crate::broker::remoting::{self, Inbound, request_tag};
 use crate::broker::{Config, Now, STALL};
 use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
@@ -90,7 +91,7 @@ impl Requests {
             };
             let command = decoder.decode(frame)?;
             if let Some(rules) = &rules
-                && !passes_gate(rules, &command, connection)
+                && !passes_gate(&self.security, rules, &command, connection)
             {
                 connection.input.taken += frame.len();
                 continue;
@@ -103,7 +104,16 @@ impl Requests {
                     self.control.post(ControlEvent::Create(connection.peer.clone(), request));
                     break Stop::Blocked;
                 }
-                Err(refusal) => refusal.write(command.head, &mut connection.output.bytes),
+                Err(refusal) => {
+                    let kind =
+                        if command.code().is_send() { Refused::Send } else { Refused::Other };
+                    appends.writer.refuse(
+                        kind,
+                        command.head,
+                        &refusal,
+                        &mut connection.output.bytes,
+                    )
+                }
             }
             connection.input.taken += frame.len();
         };
@@ -193,7 +203,12 @@ impl Requests {
 
 /// Every frame comes through here first. A request that may not pass is answered.
 #[inline(never)]
-fn passes_gate(rules: &Rules, command: &Command, connection: &mut Connection) -> bool {
+fn passes_gate(
+    security: &Security,
+    rules: &Rules,
+    command: &Command,
+    connection: &mut Connection,
+) -> bool {
     let peer = &connection.peer;
     // Clients do not sign replies. A reply counts only for a call that was made on its connection.
     if command.head.is_reply() {
@@ -204,7 +219,7 @@ fn passes_gate(rules: &Rules, command: &Command, connection: &mut Connection) ->
         gate::at_broker(account, command)
     });
     let Err(refusal) = verdict else { return true };
-    tracing::debug!("request {} from {} is denied: {refusal}", command.head.code, peer.address);
+    security.note_denial(command, peer.address, &refusal);
     refusal.write(command.head, &mut connection.output.bytes);
     connection.creation = Creation::None;
     false

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::left::{Kind, Left};
 use crate::cli::session::Outcome;
-use crate::client::admin::{AllOffsets, Broker, Extent};
+use crate::client::admin::{AllOffsets, Extent, Node};
 use crate::message::Timestamp;
 use crate::protocol::RequestCode;
 
@@ -27,7 +27,7 @@ const UNCOUNTED: [(&str, &str); 4] = [
 
 type Table = BTreeMap<String, String>;
 
-pub async fn in_ringmq(broker: &Broker) -> Vec<Left> {
+pub async fn in_ringmq(broker: &Node) -> Vec<Left> {
     match broker.deferred_counts().await {
         Ok([timers, halves]) => {
             let both = [Left::some(Kind::Delayed, timers), Left::some(Kind::HalfMessages, halves)];
@@ -37,7 +37,7 @@ pub async fn in_ringmq(broker: &Broker) -> Vec<Left> {
     }
 }
 
-pub async fn in_apache(broker: &Broker, offsets: &AllOffsets) -> Outcome<Vec<Left>> {
+pub async fn in_apache(broker: &Node, offsets: &AllOffsets) -> Outcome<Vec<Left>> {
     let (config, figures) = (broker.config().await?, broker.figures().await?);
     let uncounted = UNCOUNTED.iter().filter(|(key, _)| is_on(&config, key));
     let mut left = Vec::from_iter(
@@ -62,7 +62,7 @@ fn number(table: &Table, key: &str) -> Option<u64> {
 }
 
 /// Whether the log, as far as it went in `figures`, reaches the queues in a moment.
-async fn is_dispatched(broker: &Broker, figures: &Table) -> Outcome<bool> {
+async fn is_dispatched(broker: &Node, figures: &Table) -> Outcome<bool> {
     let (end, behind) = ("commitLogMaxOffset", "dispatchBehindBytes");
     if number(figures, behind) == Some(0) {
         return Ok(true);
@@ -73,7 +73,7 @@ async fn is_dispatched(broker: &Broker, figures: &Table) -> Outcome<bool> {
     Ok(number(figures, end).is_some_and(|end| reached() >= Some(end)))
 }
 
-async fn beyond(broker: &Broker, topic: &str, queue: u32, offset: u64) -> Outcome<u64> {
+async fn beyond(broker: &Node, topic: &str, queue: u32, offset: u64) -> Outcome<u64> {
     let start = broker.queue_bounds(RequestCode::MIN_OFFSET, &[(topic, queue)]).await?[0];
     let end = broker.queue_bounds(RequestCode::MAX_OFFSET, &[(topic, queue)]).await?[0];
     Ok(end.saturating_sub(offset.max(start)))
@@ -81,7 +81,7 @@ async fn beyond(broker: &Broker, topic: &str, queue: u32, offset: u64) -> Outcom
 
 /// The broker's scan moves its offset past the half messages that are decided, and stores the
 /// others anew.
-async fn halves(broker: &Broker, offsets: &AllOffsets) -> Outcome<Option<Left>> {
+async fn halves(broker: &Node, offsets: &AllOffsets) -> Outcome<Option<Left>> {
     let scanned = offsets.get(HALF_TOPIC).and_then(|it| it.get(HALF_GROUP)?.get(&0));
     let scanned = scanned.and_then(|&it| u64::try_from(it).ok()).unwrap_or(0);
     let left = Left::some(Kind::HalfMessages, beyond(broker, HALF_TOPIC, 0, scanned).await?);
@@ -89,7 +89,7 @@ async fn halves(broker: &Broker, offsets: &AllOffsets) -> Outcome<Option<Left>> 
 }
 
 /// Each level has a queue. The topic's settings say 18 of them, however many there are.
-async fn levels(broker: &Broker, config: &Table) -> Outcome<Option<Left>> {
+async fn levels(broker: &Node, config: &Table) -> Outcome<Option<Left>> {
     let levels = config.get("messageDelayLevel").map_or(0, |it| it.split_whitespace().count());
     let (delivered, mut count) = (broker.delay_offsets().await?, 0u64);
     for level in (1..).take(levels.max(USUAL_LEVELS)) {
@@ -100,7 +100,7 @@ async fn levels(broker: &Broker, config: &Table) -> Outcome<Option<Left>> {
 }
 
 /// A timer waits in its topic until it is put on the wheel.
-async fn timers(broker: &Broker, config: &Table, figures: &Table) -> Outcome<Option<Left>> {
+async fn timers(broker: &Node, config: &Table, figures: &Table) -> Outcome<Option<Left>> {
     let extents = broker.extents(TIMER_TOPIC).await?;
     let Some(last) = extents.values().filter_map(Extent::last_stored_at).max() else {
         return Ok(None);
@@ -120,7 +120,7 @@ async fn timers(broker: &Broker, config: &Table, figures: &Table) -> Outcome<Opt
 }
 
 /// POP moves a group's offset at delivery, before the message is acknowledged.
-async fn pops(broker: &Broker, config: &Table) -> Outcome<Option<Left>> {
+async fn pops(broker: &Node, config: &Table) -> Outcome<Option<Left>> {
     let cluster = config.get("brokerClusterName").map_or("", String::as_str);
     let topic = format!("{POP_TOPIC_PREFIX}{cluster}");
     let is_used = broker.extents(&topic).await?.values().any(|it| it.messages() > 0);

@@ -5,8 +5,7 @@
 
 use super::left::{Kind, Left};
 use crate::cli::session::{Outcome, Session, fail};
-use crate::cli::topic::is_built_in;
-use crate::client::admin::{Broker, TopicSettings};
+use crate::client::admin::{Node, TopicSettings};
 use crate::client::route::BrokerRoute;
 use crate::message::perm::WRITE;
 
@@ -14,7 +13,7 @@ const PERMISSION: &str = "brokerPermission";
 
 pub struct Gate<'a> {
     pub session: &'a Session,
-    pub broker: &'a Broker,
+    pub broker: &'a Node,
     pub is_ringmq: bool,
 }
 
@@ -23,7 +22,7 @@ fn is_open(route: &BrokerRoute) -> bool {
 }
 
 impl<'a> Gate<'a> {
-    pub async fn of(session: &'a Session, broker: &'a Broker) -> Outcome<Self> {
+    pub async fn of(session: &'a Session, broker: &'a Node) -> Outcome<Self> {
         let is_ringmq = broker.figures().await?.contains_key("ringmqVersion");
         Ok(Self { session, broker, is_ringmq })
     }
@@ -31,7 +30,7 @@ impl<'a> Gate<'a> {
     /// The topics of applications.
     async fn topics(&self) -> Outcome<impl Iterator<Item = (String, TopicSettings)>> {
         let all = self.broker.all_topic_settings().await?.into_iter();
-        Ok(all.filter(|(name, _)| !is_built_in(self.session, name)))
+        Ok(all.filter(|(name, _)| !self.session.cluster.is_built_in(name)))
     }
 
     pub async fn set_closed(&self, is_closed: bool) -> Outcome {
@@ -51,7 +50,7 @@ impl<'a> Gate<'a> {
     pub async fn stranded_topics(&self) -> Outcome<Vec<String>> {
         let mut stranded = Vec::new();
         for (name, _) in self.topics().await?.filter(|(_, it)| it.perm & WRITE != 0) {
-            let route = self.session.find_route(&name).await?.unwrap_or_default();
+            let route = self.session.cluster.route(&name).await?;
             if !route.brokers.iter().any(|it| *it.name != self.broker.name && is_open(it)) {
                 stranded.push(name);
             }
@@ -62,9 +61,9 @@ impl<'a> Gate<'a> {
     /// A producer may use any name server, so each is asked.
     pub async fn open_routes(&self) -> Outcome<Vec<Left>> {
         let (topics, mut left) = (Vec::from_iter(self.topics().await?), Vec::new());
-        for server in self.session.client.name_servers() {
+        for server in self.session.cluster.client.name_servers() {
             for (topic, _) in &topics {
-                let route = match self.session.client.route_at(server, topic).await {
+                let route = match self.session.cluster.client.route_at(server, topic).await {
                     Ok(route) => route,
                     Err(error) => {
                         left.push(Left::unknown(format!("the routes at {server}: {error}")));

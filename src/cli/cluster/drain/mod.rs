@@ -16,6 +16,7 @@ use self::left::Left;
 use self::queues::Ends;
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::cli::values;
+use crate::client::admin::Cluster;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const TELL_EVERY: Duration = Duration::from_secs(30);
@@ -42,7 +43,8 @@ pub struct Drain {
     )]
     quiet_period: Duration,
 
-    /// Give up what this group has yet to consume, or what this topic holds. May be repeated
+    /// Give up what this group has yet to consume or what this topic holds, or do without this
+    /// broker. May be repeated
     #[arg(long, value_name = "NAME")]
     ignore: Vec<String>,
 
@@ -53,9 +55,18 @@ pub struct Drain {
 
 impl Drain {
     pub async fn run(&self, session: &Session) -> Outcome {
-        let (name, gate) = (&self.broker, Gate::of(session, session.master(&self.broker)?).await?);
+        let (name, cluster) = (&self.broker, &session.cluster);
+        let gate = Gate::of(session, cluster.master_of(name)?).await?;
+        if let Some(other) = self.others_down(cluster)?.first().filter(|_| !self.undo) {
+            return Err(fail(format!(
+                "{other} has no master that answers, so the producers of {name} may have nowhere to \
+                 go, and nothing was changed; see `ringmq status`, or add --ignore {other}"
+            )));
+        }
         gate.set_closed(!self.undo).await?;
         if self.undo {
+            // A name server that misses this forgets the broker at its next stop.
+            let _ = cluster.set_forgotten(name, false).await;
             let text = format!("Producers may write to {name} again.\n");
             return session.report(json!({ "broker": name }), text);
         }
@@ -66,7 +77,12 @@ impl Drain {
             note(&format!("No other broker takes sends to {}; {cure}.", stranded.join(", ")));
         }
 
-        let (left, ignored) = self.watch(&gate).await?;
+        let (mut left, ignored) = self.watch(&gate).await?;
+        let down = self.others_down(&Cluster::survey(&cluster.client).await?)?.into_iter();
+        left.extend(down.map(|it| Left::unknown(format!("{it} has no master that answers"))));
+        if left.is_empty() {
+            cluster.set_forgotten(name, true).await?;
+        }
         let mut text = left::table("left", &left) + &left::table("ignored", &ignored);
         if left.is_empty() {
             text += &format!("{name} is safe to switch off.\n");
@@ -79,6 +95,15 @@ impl Drain {
         }
         let cure = "--wait waits for that to go, and --ignore gives up a group or a topic";
         Err(fail(format!("{name} is not safe to switch off: {}; {cure}", left::summary(&left))))
+    }
+
+    /// The other brokers of this one's cluster that take no sends for lack of a master.
+    fn others_down(&self, cluster: &Cluster) -> Outcome<Vec<String>> {
+        let own = cluster.broker(&self.broker)?;
+        let others =
+            cluster.brokers.iter().filter(|it| it.cluster == own.cluster && it.name != own.name);
+        let down = others.filter(|it| it.master().is_err() && !self.ignore.contains(&it.name));
+        Ok(down.map(|it| it.name.clone()).collect())
     }
 
     /// Returns what is left and what is ignored. No broker records since when it has been quiet,

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::left::{Kind, Left};
 use crate::cli::session::{Outcome, Session};
-use crate::cli::topic::is_built_in;
 use crate::client::Queue;
-use crate::client::admin::{AllOffsets, Broker, Extent, Offsets, TOOLS_GROUP};
+use crate::client::admin::{AllOffsets, DeadLetters, Extent, Node, Offsets, TOOLS_GROUP};
 use crate::message::names::{ABANDONED_TOPIC, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 
 /// How many messages each topic has ever had.
@@ -14,7 +13,7 @@ pub type Ends = BTreeMap<String, u64>;
 
 /// Whether the topic has messages of applications.
 fn matters(session: &Session, topic: &str) -> bool {
-    !is_built_in(session, topic)
+    !session.cluster.is_built_in(topic)
         || topic == ABANDONED_TOPIC
         || [RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|prefix| topic.starts_with(prefix))
 }
@@ -22,7 +21,7 @@ fn matters(session: &Session, topic: &str) -> bool {
 /// `ends` has the topics' ends at the last call, and is brought up to date.
 pub async fn unread(
     session: &Session,
-    broker: &Broker,
+    broker: &Node,
     offsets: &AllOffsets,
     ends: &mut Option<Ends>,
 ) -> Outcome<Vec<Left>> {
@@ -42,7 +41,7 @@ pub async fn unread(
 }
 
 struct Topic<'a> {
-    broker: &'a Broker,
+    broker: &'a Node,
     name: &'a str,
     extents: BTreeMap<Queue, Extent>,
 }
@@ -67,9 +66,15 @@ impl Topic<'_> {
         groups.remove(TOOLS_GROUP);
         if groups.is_empty() {
             return Ok(Vec::from_iter(match self.name.strip_prefix(DEAD_LETTER_PREFIX) {
-                // The tools' offset is past those that have been sent again.
-                Some(group) => Left::some(Kind::DeadLetters, self.beyond(offsets.get(TOOLS_GROUP)))
-                    .map(|it| it.of(group)),
+                Some(group) => {
+                    let letters = DeadLetters::find(
+                        vec![self.broker],
+                        Default::default(),
+                        group,
+                        Default::default(),
+                    );
+                    Left::some(Kind::DeadLetters, letters.await?.total()).map(|it| it.of(group))
+                }
                 None => Left::some(Kind::Unread, self.beyond(None))
                     .map(|it| it.saying("no group is known to consume it")),
             }));

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::broker::Budget;
-use crate::broker::api::{Peer, Pulled, RequestTag};
+use crate::broker::api::{Peer, PeerId, Pulled, RequestTag};
 use crate::broker::features::filter::Filter;
 use crate::message::record::{Draft, Host, Record, Stamps};
 use crate::message::{TagHash, Timestamp, TopicId};

@@ -103,14 +103,19 @@ fn a_reset_moves_the_pulls_that_may_have_other_messages() {
 }
 
 #[test]
-fn stats_show_a_groups_progress_and_forget_an_old_pull() {
+fn stats_show_a_groups_progress_and_how_long_it_has_stood() {
     let mut bench = Bench::new(0);
     bench.run("send a a a a a; expire 1; pull 3 commit=2");
     let stats = bench.queues.stats(QUEUE, Some(GROUP), bench.now.instant);
     let messages = [stats.first, stats.consumed, stats.waiting, stats.last];
     assert_eq!(messages.map(|it| it.unwrap().offset.0), [1, 1, 2, 4]);
     assert_eq!((stats.committed, stats.pulled), (Some(QueueOffset(2)), Some(QueueOffset(3))));
-    assert_eq!(bench.queues.pullers(GROUP, bench.now.instant), [(QUEUE, PeerId(1))]);
-    bench.run("sleep 60000");
-    assert_eq!(bench.queues.pullers(GROUP, bench.now.instant), []);
+    let mut puller_after = |script| {
+        bench.run(script);
+        let [it] = bench.queues.pullers(GROUP, bench.now.instant)[..] else { panic!("not one") };
+        assert_eq!((it.queue, it.peer), (QUEUE, PeerId(1)));
+        (it.idle.as_secs(), it.unmoved.as_secs(), it.has_pulled_lately())
+    };
+    assert_eq!(puller_after("sleep 5000; pull 4 commit=2; sleep 1000"), (1, 6, true));
+    assert_eq!(puller_after("pull 4 commit=3; sleep 60000"), (60, 60, false));
 }

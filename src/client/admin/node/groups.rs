@@ -1,14 +1,14 @@
 //! Consumer groups: their members, offsets and locks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Broker, Result};
-use crate::client::Queue;
+use super::{Node, Result};
 use crate::client::request::{Request, about_queue};
+use crate::client::{Error, Queue};
 use crate::message::Timestamp;
 use crate::protocol::bodies::MessageQueue;
 use crate::protocol::{RequestCode, Status, queue_map};
@@ -30,6 +30,16 @@ pub(crate) struct Member {
     /// Only RingMQ tells a member's subscriptions and queues.
     pub subscriptions: Option<Vec<Subscription>>,
     pub queues: Option<Vec<MessageQueue>>,
+    /// The queues that it has been the last to pull from, however long ago.
+    pub pulls: Vec<Pull>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Pull {
+    pub queue: MessageQueue,
+    pub idle_millis: u64,
+    pub unmoved_millis: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -40,6 +50,14 @@ pub(crate) struct Subscription {
     pub filter: String,
     #[serde(rename(deserialize = "expressionType"))]
     pub filter_type: Option<String>,
+}
+
+impl Subscription {
+    /// Empty for all messages, and `None` for an SQL92 condition.
+    pub(crate) fn tags(&self) -> Option<BTreeSet<&str>> {
+        let tags = self.filter.split("||").map(str::trim).filter(|it| !["", "*"].contains(it));
+        (self.filter_type.as_deref() != Some("SQL92")).then(|| tags.collect())
+    }
 }
 
 /// The next message to consume in each queue of a topic. A negative one stands for none.
@@ -55,6 +73,8 @@ pub(crate) struct Position {
     pub queue: Queue,
     /// The next message to consume.
     pub offset: u64,
+    /// Where the latest pull began.
+    pub pulled: u64,
     pub end: u64,
 }
 
@@ -66,7 +86,7 @@ fn member_offsets(group: &str, topic: &str) -> Request {
     Request::new(RequestCode::MEMBER_OFFSETS).field("topic", topic).field("group", group)
 }
 
-impl Broker {
+impl Node {
     /// The request for one group would create it, so this is also how to tell whether one exists.
     pub(crate) async fn groups(&self) -> Result<Vec<String>> {
         Ok(self.all_group_settings().await?.into_keys().collect())
@@ -144,6 +164,8 @@ impl Broker {
         struct Entry {
             broker_offset: i64,
             consumer_offset: i64,
+            #[serde(default)]
+            pull_offset: i64,
         }
         let request = about(RequestCode::CONSUME_STATS, group);
         let request = topic.into_iter().fold(request, |it, topic| it.field("topic", topic));
@@ -153,6 +175,7 @@ impl Broker {
             topic,
             queue,
             offset: entry.consumer_offset.try_into().unwrap_or(0),
+            pulled: entry.pull_offset.try_into().unwrap_or(0),
             end: entry.broker_offset.try_into().unwrap_or(0),
         });
         Ok(positions.collect())
@@ -186,6 +209,52 @@ impl Broker {
             return Ok(planned.iter().copied().collect());
         }
         Ok(self.offset_table(reply)?.into_iter().map(|(_, queue, it)| (queue.id(), it)).collect())
+    }
+
+    /// Moves a group in one queue. Apache's broker would move it in all, unless it has the setting
+    /// `useServerSideResetOffset`, which only an administrator may read.
+    pub(crate) async fn reset_queue(
+        &self,
+        group: &str,
+        topic: &str,
+        queue: u32,
+        offset: u64,
+    ) -> Result<()> {
+        const SETTING: &str = "useServerSideResetOffset";
+        let lacks_setting = match self.config().await {
+            Err(error) if error.status() == Some(Status::NO_PERMISSION) => false,
+            config => config?.get(SETTING).is_none_or(|it| it != "true"),
+        };
+        if lacks_setting && self.connections(group).await?.connection_set.is_empty() {
+            return self.commit(group, topic, queue, offset).await;
+        } else if lacks_setting {
+            let text = format_args!(
+                "without {SETTING}, one queue can be moved only while the group is offline"
+            );
+            return Err(Error::invalid(text));
+        }
+        let request = Request::new(RequestCode::RESET_OFFSETS)
+            .field("topic", topic)
+            .field("group", group)
+            .field("queueId", queue)
+            .field("offset", offset)
+            .field("timestamp", -1)
+            .field("isForce", true);
+        self.ask(request).await.map(drop)
+    }
+
+    /// Has RingMQ log who is about to `resend` or `discard` a group's dead letters.
+    pub(crate) async fn log_dead_letters(
+        &self,
+        group: &str,
+        action: &str,
+        count: u64,
+    ) -> Result<()> {
+        let request = Request::new(RequestCode::LOG_DEAD_LETTERS).field("group", group);
+        match self.call(request.field("action", action).field("count", count)).await? {
+            reply if reply.status == Status::NOT_SUPPORTED => Ok(()),
+            reply => reply.ok().map(drop),
+        }
     }
 
     /// The group's committed offset, or 0 if it has none.

@@ -1,17 +1,19 @@
 //! Single messages: found by position, id or key, and sent again.
 
-use super::{Broker, Result, TOOLS_GROUP};
+use std::ops::Range;
+
+use super::{Node, Result, TOOLS_GROUP};
 use crate::client::Received;
 use crate::client::compression::{CODEC_BITS, COMPRESSED};
 use crate::client::request::{Request, about_queue};
 use crate::message::names::{self, TEMPLATE_TOPIC};
 use crate::message::record::offset_id;
-use crate::message::{LogOffset, properties};
+use crate::message::{LogOffset, Timestamp, properties};
 use crate::protocol::pull_flag;
 use crate::protocol::{RequestCode, Status};
 
 /// The properties that would defer a message again, or mark it as a retry.
-const SPENT: [&str; 12] = [
+pub(crate) const SPENT: [&str; 12] = [
     "DELAY",
     "TIMER_DELAY_SEC",
     "TIMER_DELAY_MS",
@@ -38,7 +40,7 @@ impl Search<'_> {
     pub(crate) const MOST: usize = 64;
 }
 
-impl Broker {
+impl Node {
     /// Up to `most` of the retained messages from `offset` on. None means that there are no more.
     pub(crate) async fn read(
         &self,
@@ -70,15 +72,23 @@ impl Broker {
         }
     }
 
-    pub(crate) async fn find(&self, topic: &str, search: Search<'_>) -> Result<Vec<Received>> {
+    /// The newest that were stored in this time. RingMQ also keeps to those `before` a log offset.
+    pub(crate) async fn search(
+        &self,
+        topic: &str,
+        search: Search<'_>,
+        stored: Range<Timestamp>,
+        before: Option<LogOffset>,
+    ) -> Result<Vec<Received>> {
         let (Search::Id(key) | Search::Key(key)) = search;
         let is_id = matches!(search, Search::Id(_));
         let request = Request::new(RequestCode::QUERY_MESSAGE)
             .field("topic", topic)
             .field("key", key)
             .field("maxNum", Search::MOST)
-            .field("beginTimestamp", 0)
-            .field("endTimestamp", i64::MAX)
+            .field("beginTimestamp", stored.start)
+            .field("endTimestamp", stored.end.0.saturating_sub(1).min(i64::MAX as u64))
+            .field("beforeLogOffset", before.map_or(i64::MAX as u64, |it| it.0))
             .field("_UNIQUE_KEY_QUERY", is_id);
         let reply = self.call(request).await?;
         let mut found = match reply.status {
@@ -87,9 +97,11 @@ impl Broker {
         };
         // Apache's broker compares only hashes.
         found.retain(|it| if is_id { it.id() == key } else { it.keys().any(|it| it == key) });
-        if is_id && found.is_empty() {
+        if is_id && found.is_empty() && before.is_none() {
             found = self.view(topic, key).await?;
         }
+        // It also rounds times to seconds.
+        found.retain(|it| stored.contains(&it.stored_at().into()));
         Ok(found)
     }
 
@@ -119,12 +131,7 @@ impl Broker {
         let host = record.store_host();
         let draft = record.draft(&host, &host);
         let kept = properties::amended(record.properties(), &SPENT.map(|name| (name, "")));
-        let request = Request::new(RequestCode::SEND)
-            .field("producerGroup", "CLIENT_INNER_PRODUCER")
-            .field("topic", names::retry_topic(group))
-            .field("defaultTopic", TEMPLATE_TOPIC)
-            .field("defaultTopicQueueNums", 1)
-            .field("queueId", 0)
+        let request = send(&names::retry_topic(group), 0)
             .field("sysFlag", draft.sys_flag & (COMPRESSED | CODEC_BITS))
             .field("bornTimestamp", draft.born_at)
             .field("flag", draft.flag)
@@ -135,4 +142,21 @@ impl Broker {
             .body(draft.body);
         self.ask(request).await.map(drop)
     }
+
+    /// Stores a message with no properties, and returns its offset.
+    pub(crate) async fn send(&self, topic: &str, queue: u32, body: String) -> Result<u64> {
+        let request = send(topic, queue).field("sysFlag", 0).field("flag", 0);
+        self.ask(request.field("bornTimestamp", Timestamp::now()).body(body))
+            .await?
+            .field("queueOffset")
+    }
+}
+
+fn send(topic: &str, queue: u32) -> Request {
+    Request::new(RequestCode::SEND)
+        .field("producerGroup", "CLIENT_INNER_PRODUCER")
+        .field("topic", topic)
+        .field("defaultTopic", TEMPLATE_TOPIC)
+        .field("defaultTopicQueueNums", 1)
+        .field("queueId", queue)
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Broker, Result};
+use super::{Node, Result};
 use crate::client::Error;
 use crate::client::request::Request;
 use crate::message::names::TEMPLATE_TOPIC;
@@ -72,7 +72,7 @@ fn edits(old: &Attributes, new: &Attributes) -> Attributes {
     removed.map(|key| (format!("-{key}"), String::new())).chain(set).collect()
 }
 
-impl Broker {
+impl Node {
     /// The broker's configuration, by Apache's names.
     pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>> {
         let reply = self.ask(Request::new(RequestCode::BROKER_CONFIG)).await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Broker, Result};
+use super::{Node, Result};
 use crate::client::request::Request;
 use crate::client::route::Route;
 use crate::client::{Client, Queue};
@@ -31,12 +31,9 @@ impl Extent {
 }
 
 impl Client {
-    /// Sorted, with the topics of the system, of retries and of dead letters.
-    pub(crate) async fn topics(&self) -> Result<Vec<String>> {
-        let reply = self.call_name_server(&Request::new(RequestCode::ALL_TOPICS)).await?;
-        let mut topics: Vec<String> = reply.member("topicList")?;
-        topics.sort();
-        Ok(topics)
+    /// With the topics of the system, of retries and of dead letters.
+    pub(crate) async fn topics_at(&self, server: &str) -> Result<Vec<String>> {
+        self.call(server, &Request::new(RequestCode::ALL_TOPICS)).await?.ok()?.member("topicList")
     }
 
     /// The route as this one name server has it. Empty for a topic that it does not know.
@@ -47,28 +44,21 @@ impl Client {
             reply => Route::parse(&reply.ok()?),
         }
     }
-
-    /// Deletes a topic from those of `brokers` that have it, and then its route. Name servers do
-    /// not talk to each other, so each is told, whatever the others answer.
-    pub(crate) async fn delete_topic(
-        &self,
-        topic: &str,
-        brokers: impl IntoIterator<Item = &Broker>,
-    ) -> Result<()> {
-        for broker in brokers {
-            broker.ask(Request::new(RequestCode::DELETE_TOPIC).field("topic", topic)).await?;
-        }
-        let request = Request::new(RequestCode::DELETE_ROUTE).field("topic", topic);
-        let mut result = Ok(());
-        for server in self.name_servers() {
-            let reply = self.call(server, &request).await;
-            result = result.and(reply.and_then(|it| it.ok()).map(drop));
-        }
-        result
-    }
 }
 
-impl Broker {
+impl Node {
+    /// It succeeds if the broker does not have the topic.
+    pub(crate) async fn delete_topic(&self, topic: &str) -> Result<()> {
+        self.ask(Request::new(RequestCode::DELETE_TOPIC).field("topic", topic)).await.map(drop)
+    }
+
+    /// When the oldest message of a queue was stored.
+    pub(crate) async fn earliest_time(&self, topic: &str, queue: u32) -> Result<Timestamp> {
+        let request = Request::new(RequestCode::EARLIEST_STORE_TIME).field("topic", topic);
+        let time: i64 = self.ask(request.field("queueId", queue)).await?.field("timestamp")?;
+        Ok(Timestamp(time.try_into().unwrap_or(0)))
+    }
+
     /// The extent of each queue. Empty for a topic that the broker does not have.
     pub(crate) async fn extents(&self, topic: &str) -> Result<BTreeMap<Queue, Extent>> {
         let reply = self.call(Request::new(RequestCode::TOPIC_STATS).field("topic", topic)).await?;

@@ -7,21 +7,21 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use crate::broker::features::replication::Report;
 use crate::client::request::Request;
 use crate::client::{Client, Error};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::{RequestCode, Status};
+use crate::store::replica::Report;
 
 /// A node or a name server that takes longer counts as absent.
 const TIMEOUT: Duration = Duration::from_millis(1500);
 
-pub struct Discovery {
+pub(crate) struct Discovery {
     client: Client,
     cluster: String,
     name: String,
     /// A node does not ask itself, by its name or by its IP address.
-    pub(super) own_addresses: Vec<String>,
+    pub own_addresses: Vec<String>,
     warning: Once,
 }
 
@@ -31,7 +31,7 @@ enum Found {
 }
 
 impl Discovery {
-    pub fn new(
+    pub(crate) fn new(
         name_servers: &[String],
         cluster: &str,
         name: &str,
@@ -51,7 +51,7 @@ impl Discovery {
     /// All that answer, in the order of their ids: those at `known` addresses, those that any name
     /// server lists, and those that any of them has on its roster. With `master_of`, the search ends
     /// at the first master of that term or a later one.
-    pub async fn search(&self, known: Vec<String>, master_of: Option<u32>) -> Vec<Report> {
+    pub(crate) async fn search(&self, known: Vec<String>, master_of: Option<u32>) -> Vec<Report> {
         let (mut calls, mut nodes) = (JoinSet::new(), Vec::new());
         let members = Request::new(RequestCode::REPLICAS)
             .field("clusterName", &self.cluster)
@@ -95,7 +95,7 @@ impl Discovery {
     }
 }
 
-pub async fn report_of(client: &Client, address: &str) -> Result<Report, Error> {
+pub(crate) async fn report_of(client: &Client, address: &str) -> Result<Report, Error> {
     let reply = client.call(address, &Request::new(RequestCode::REPLICA_STATE)).await?;
     Ok(Report { aliases: vec![address.into()], ..reply.ok()?.json()? })
 }

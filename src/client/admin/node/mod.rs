@@ -1,0 +1,93 @@
+//! The requests to one node, in the shapes that Apache's tools give them.
+
+mod deferred;
+mod groups;
+mod messages;
+mod settings;
+mod topics;
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::deferred::{Deferred, DeferredId, DeferredKind};
+pub(crate) use self::groups::{AllOffsets, Member, Offsets, Position, Subscription};
+pub(crate) use self::messages::{SPENT, Search};
+pub(crate) use self::settings::TopicSettings;
+pub(crate) use self::topics::Extent;
+use crate::client::request::{Reply, Request};
+use crate::client::{Client, Error, Queue};
+pub(crate) use crate::message::names::TOOLS_GROUP;
+#[cfg(feature = "server")]
+use crate::metrics::Measurements;
+use crate::protocol::bodies::MessageQueue;
+use crate::protocol::{RequestCode, queue_map};
+
+pub(super) type Result<T> = std::result::Result<T, Error>;
+
+/// One broker process, and the requests that can be made of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    client: Client,
+    pub name: String,
+    pub address: String,
+}
+
+impl Node {
+    pub(crate) fn new(client: &Client, name: &str, address: &str) -> Self {
+        Self { client: client.clone(), name: name.into(), address: address.into() }
+    }
+
+    /// Succeeds if the node answers. Every account may make this request, which changes nothing.
+    pub(super) async fn probe(&self) -> Result<()> {
+        let request = Request::new(RequestCode::UNREGISTER_CLIENT).field("clientID", "ringmq");
+        self.call(request).await.map(drop)
+    }
+
+    /// The broker's version, rates and so on, by Apache's names.
+    pub(crate) async fn figures(&self) -> Result<BTreeMap<String, String>> {
+        self.member(RequestCode::RUNTIME_INFO, "table").await
+    }
+
+    /// Each thread's name, and its histograms since the broker started. Only RingMQ answers.
+    #[cfg(feature = "server")]
+    pub(crate) async fn measurements(&self) -> Result<Vec<(String, Measurements)>> {
+        self.ask(Request::new(RequestCode::STAGE_HISTOGRAMS).field("version", 2)).await?.json()
+    }
+
+    /// The timers, retries among them, and the half messages that wait. Only RingMQ tells.
+    pub(crate) async fn deferred_counts(&self) -> Result<[u64; 2]> {
+        let reply = self.ask(Request::new(RequestCode::DEFERRED_COUNTS)).await?;
+        Ok([reply.member("timers")?, reply.member("halfMessages")?])
+    }
+
+    /// For each of Apache's delay levels, the next offset to deliver from its queue.
+    pub(crate) async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>> {
+        self.member(RequestCode::DELAY_OFFSETS, "offsetTable").await
+    }
+
+    /// One member of the body that answers a request without fields.
+    async fn member<T: DeserializeOwned>(&self, code: RequestCode, name: &str) -> Result<T> {
+        self.ask(Request::new(code)).await?.member(name)
+    }
+
+    async fn call(&self, request: Request) -> Result<Reply> {
+        self.client.call(&self.address, &request).await
+    }
+
+    async fn ask(&self, request: Request) -> Result<Reply> {
+        self.call(request).await?.ok()
+    }
+
+    /// The topic, the queue and the value of each entry.
+    fn offset_table<T: DeserializeOwned>(&self, reply: Reply) -> Result<Vec<(String, Queue, T)>> {
+        let entry = |(key, value): (MessageQueue, T)| {
+            Some((key.topic, Queue::new(&key.broker_name, key.queue_id.try_into().ok()?), value))
+        };
+        let entries = queue_map::read(&reply.ok()?.body, "offsetTable");
+        let entries = entries.and_then(|entries| entries.into_iter().map(entry).collect());
+        entries.ok_or_else(|| {
+            Error::malformed(format_args!("cannot read the offsets of {}", self.address))
+        })
+    }
+}

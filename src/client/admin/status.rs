@@ -1,0 +1,254 @@
+//! What needs attention in a cluster, each thing with its cause and its cure.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use serde::Serialize;
+
+use super::cluster::{Broker, Cluster, NameServer, gather};
+use super::dead_letters::Selection;
+use super::group::{GroupState, Progress};
+use super::node::Result;
+use super::nodes::NodeState;
+use crate::message::{Timestamp, names};
+use crate::store::replica::{Replication, Role};
+
+// The alerts in deploy/prometheus have the same thresholds.
+pub(crate) const CERTIFICATE_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
+const FULL_PERCENT: f64 = 85.0;
+const SLAVE_LAG: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Problem {
+    /// For scripts. docs/runbook.md has a section for each.
+    pub kind: &'static str,
+    /// Such as `broker a` or `group billing`.
+    pub subject: String,
+    pub cause: String,
+    pub cure: String,
+}
+
+/// Collects the problems of one subject after another.
+#[derive(Default)]
+struct Findings {
+    subject: String,
+    problems: Vec<Problem>,
+}
+
+impl Findings {
+    fn add(&mut self, kind: &'static str, cause: impl Into<String>, cure: impl Into<String>) {
+        let (subject, cause, cure) = (self.subject.clone(), cause.into(), cure.into());
+        self.problems.push(Problem { kind, subject, cause, cure });
+    }
+}
+
+impl Cluster {
+    /// A group needs attention once one of its messages has waited for `max_lag`.
+    pub(crate) async fn problems(&self, nodes: &[NodeState], max_lag: Duration) -> Vec<Problem> {
+        let mut found = Findings::default();
+        for server in &self.name_servers {
+            found.subject = format!("name server {}", server.address);
+            self.examine_name_server(server, &mut found);
+        }
+        for broker in &self.brokers {
+            found.subject = format!("broker {}", broker.name);
+            let own = Vec::from_iter(nodes.iter().filter(|it| it.broker == broker.name));
+            examine_broker(broker, &own, &mut found);
+        }
+        if let Err(error) = self.examine_groups(max_lag, &mut found).await {
+            found.subject = "groups".into();
+            found.add("unknown", format!("they cannot be examined: {error}"), "remove that cause");
+        }
+        found.problems
+    }
+
+    fn examine_name_server(&self, server: &NameServer, found: &mut Findings) {
+        let listed = match &server.brokers {
+            Ok(listed) => listed,
+            Err(error) => return found.add("name_server", error.to_string(), "start it"),
+        };
+        for Broker { name, .. } in self.brokers.iter().filter(|it| !it.is_lost) {
+            if !listed.contains(name) {
+                let cause = format!("it does not list {name}, so its clients miss that broker");
+                found.add("name_server", cause, format!("add it to the --namesrv of {name}"));
+            }
+        }
+    }
+
+    async fn examine_groups(&self, max_lag: Duration, found: &mut Findings) -> Result<()> {
+        let ((groups, _), topics) = (self.groups(false).await?, self.topic_names(true).await?);
+        let count = async |group: &GroupState| match topics
+            .contains(&names::dead_letter_topic(&group.name))
+        {
+            true => Ok(self.dead_letters(&group.name, Selection::default()).await?.total()),
+            false => Ok(0),
+        };
+        for (group, letters) in groups.iter().zip(gather(groups.iter().map(count)).await?) {
+            found.subject = format!("group {}", group.name);
+            examine_group(group, letters, max_lag, found);
+        }
+        Ok(())
+    }
+}
+
+impl NodeState {
+    /// What is wrong with the node's part in replication.
+    pub(crate) fn replication_problem(&self) -> Option<Problem> {
+        let mut found = Findings::default();
+        examine_replication(self, &mut found);
+        found.problems.into_iter().next()
+    }
+
+    fn name(&self) -> String {
+        let at = self.address.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+        if self.id == 0 { format!("the master{at}") } else { format!("slave {}{at}", self.id) }
+    }
+}
+
+fn examine_broker(broker: &Broker, nodes: &[&NodeState], found: &mut Findings) {
+    let name = &broker.name;
+    let answers = |it: &&&NodeState| it.state() != "no answer";
+    if !nodes.iter().any(|it| answers(&it)) {
+        let cause = "no node answers, so its messages and its groups' lag are out of sight";
+        return found.add("broker_down", cause, broker.cure());
+    }
+    let has_master = nodes.iter().filter(answers).any(|it| it.id == 0);
+    for node in nodes {
+        let who = node.name();
+        match &node.figures {
+            Err(error) if error.code().is_some() => {
+                let cure = "give --credentials of an account with admin = true";
+                found.add("unknown", format!("{who} cannot be examined: {error}"), cure);
+            }
+            Err(_) if node.id == 0 && !has_master => {
+                let cause = format!("{who} does not answer, so {name} takes no sends");
+                found.add("no_master", cause, broker.cure());
+            }
+            Err(_) if node.id == 0 => {
+                let cause = format!("{who} has been replaced, and does not answer");
+                found.add("slave_down", cause, "start it, and it becomes a slave");
+            }
+            Err(_) => {
+                let id = node.id;
+                let cure = format!("start it, or run `ringmq cluster retire {name} --id {id}`");
+                found.add("slave_down", format!("{who} does not answer"), cure);
+            }
+            Ok(_) => {
+                // That a slave has no master is said once.
+                if has_master {
+                    examine_replication(node, found);
+                }
+                examine_host(node, found);
+            }
+        }
+    }
+    if nodes.iter().any(|it| it.is_drained) {
+        let cure = format!("switch it off, or run `ringmq cluster drain {name} --undo`");
+        found.add("drained", "it is drained, so producers pass it over", cure);
+    }
+}
+
+fn examine_replication(node: &NodeState, found: &mut Findings) {
+    let (Some(report), name, who) = (&node.report, &node.broker, node.name()) else { return };
+    let behind = node.lag.as_ref().map_or(Duration::ZERO, |it| seconds(it.lag_ms / 1000));
+    if report.role() == Role::Fenced {
+        let cause = format!("{who} is fenced, and takes no writes");
+        found.add("no_master", cause, format!("run `ringmq cluster promote {name}`"));
+    } else if report.lacks_slave() {
+        let cause = format!("{who} has no slave to wait for, so every send gets code 11");
+        let cure = format!("start a slave, or run `ringmq cluster go-alone {name}`");
+        found.add("no_slave", cause, cure);
+    } else if report.replication == Some(Replication::Alone) {
+        let cause = format!("{who} goes on alone, so new messages have one copy");
+        found.add("alone", cause, "start a slave; the master waits for it once it has caught up");
+    } else if let Some(why) = &report.upstream.problem {
+        let (why, cure) = why.split_once("; ").unwrap_or((why, "see its log"));
+        found.add("not_following", format!("{who} does not follow: {why}"), cure);
+    } else if behind > SLAVE_LAG {
+        let cause = format!("{who} is {} behind", format_duration(behind));
+        found.add("slave_behind", cause, "look at its disk, and at the network to its master");
+    }
+}
+
+fn examine_host(node: &NodeState, found: &mut Findings) {
+    let who = node.name();
+    if let Some(why) = node.figure("ringmqNotReady").filter(|it| !it.starts_with("fenced")) {
+        found.add("not_ready", format!("{who} is not ready: {why}"), "see its log");
+    }
+    if let Some(percent) = node.disk_used_percent().filter(|it| *it > FULL_PERCENT) {
+        let cause = format!("the disk of {who} is {percent:.0}% full");
+        found.add("disk", cause, "free some of it, or lower --retention-size");
+    }
+    if let Some(expiry) = node.figure("ringmqCertificateExpiry").and_then(|it| it.parse().ok()) {
+        let left = seconds((Timestamp(expiry) - Timestamp::now()) / 3_600_000 * 3600);
+        let cause = match left {
+            _ if Timestamp(expiry) < Timestamp::now() => Some("has expired".into()),
+            left if left < CERTIFICATE_NOTICE => {
+                Some(format!("has {} left", format_duration(left)))
+            }
+            _ => None,
+        };
+        if let Some(cause) = cause {
+            let cause = format!("the certificate of {who} {cause}");
+            found.add("certificate", cause, "renew it, and send the broker SIGHUP");
+        }
+    }
+    if let Some(why) = node.figure("ringmqReloadFailure") {
+        let cause = format!("{who} has kept an old file: {why}");
+        found.add("reload", cause, "mend the file, and send the broker SIGHUP");
+    }
+}
+
+fn examine_group(group: &GroupState, dead_letters: u64, max_lag: Duration, found: &mut Findings) {
+    let (name, lag) = (&group.name, group.lag().unwrap_or(0));
+    let age = |it: &Progress| it.age().unwrap_or_default();
+    let late = Vec::from_iter(group.queues.iter().filter(|it| it.lag > 0 && age(it) >= max_lag));
+    let place = |it: &Progress| format!("queue {} of {}", it.position.queue, it.position.topic);
+    let whole = |time: Duration| format_duration(seconds(time.as_secs()));
+    let describe = format!("`ringmq group describe {name}`");
+    let stuck = late.iter().find(|it| it.stuck_for().is_some_and(|time| time >= max_lag));
+    // Only RingMQ tells a member's subscriptions, and with them its queues.
+    let knows_shares = group.members.values().all(|it| it.subscriptions.is_some());
+    let unread = late.iter().find(|it| knows_shares && it.members.is_empty() && it.pull.is_none());
+    if let Some(oldest) = late.iter().map(|it| age(it)).max().map(whole) {
+        if group.members.is_empty() {
+            let cause =
+                format!("it has no members, and {lag} message(s) wait, the oldest for {oldest}");
+            found.add("offline", cause, format!("start it, or run `ringmq group delete {name}`"));
+        } else if let Some(queue @ Progress { next: Some(next), pull: Some(pull), .. }) = stuck {
+            let (place, time) = (place(queue), whole(queue.stuck_for().unwrap_or_default()));
+            let cause = format!(
+                "{} has been on the message {} in {place} for {time}",
+                pull.member, next.id
+            );
+            found.add(
+                "stuck",
+                cause,
+                format!("{describe} shows how to read the message, and to skip it"),
+            );
+        } else if let Some(queue) = unread {
+            let cause =
+                format!("no member reads {}, where {} message(s) wait", place(queue), queue.lag);
+            found.add("unread", cause, format!("{describe} shows who has which queue"));
+        } else {
+            let cause = format!("it is {lag} message(s) behind, the oldest for {oldest}");
+            found.add(
+                "behind",
+                cause,
+                format!("add members or queues; {describe} shows the shares"),
+            );
+        }
+    }
+    if !group.disagreement().is_empty() {
+        let cause = "its members' subscriptions disagree, so messages can be missed";
+        found.add("disagreeing", cause, format!("give them all the same; {describe} names them"));
+    }
+    if dead_letters > 0 {
+        let cure = format!("`ringmq group dead-letters {name}` lists them, to resend or discard");
+        found.add("dead_letters", format!("it has given up on {dead_letters} message(s)"), cure);
+    }
+}
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
