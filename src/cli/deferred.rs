@@ -178,6 +178,9 @@ async fn cancel(
 ) -> Outcome {
     let (cluster, topic) = (&session.cluster, &choice.topic);
     let masters = cluster.masters_of(&cluster.existing_route(topic).await?)?;
+    for master in &masters {
+        master.check_has_slave().await?;
+    }
     let (mut walk, mut chosen, mut count) = (Walk::new(kind, choice, masters), BTreeMap::new(), 0);
     while let Some((node, deferred)) = walk.next().await? {
         chosen.entry(&node.name).or_insert((node, Vec::new())).1.push(deferred.id);

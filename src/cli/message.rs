@@ -99,10 +99,14 @@ impl MessageCommand {
         if let Some(time) = more_before.map(times::date) {
             note(&format!("warning: there are older ones; --until {time} shows the next"));
         }
-        for broker in cut_short {
-            note(&format!("warning: {broker} has more of one millisecond than it gives"));
+        session.own_up(&gaps)?;
+        if cut_short.is_empty() {
+            return Ok(());
         }
-        session.own_up(&gaps)
+        let names = cut_short.join(", ");
+        Err(fail(format!(
+            "the answer is partial: {names} cannot page through so many of one moment"
+        )))
     }
 }
 

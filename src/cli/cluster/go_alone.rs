@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::broker::features::replication::election;
 use crate::cli::session::{Consent, Outcome, Session, fail};
+use crate::client::admin::report_of;
 use crate::client::request::Request;
 use crate::protocol::{RequestCode, Status};
 
@@ -26,6 +27,11 @@ impl GoAlone {
     pub async fn run(self, session: &Session) -> Outcome {
         let (Self { broker, consent }, cluster) = (self, &session.cluster);
         let nodes = cluster.reports(cluster.broker(&broker)?).await?;
+        if nodes.is_empty() && cluster.broker(&broker)?.master().is_ok() {
+            return Err(fail(format!(
+                "{broker} is not RingMQ, or this account is no administrator"
+            )));
+        }
         let master = election::reigning(&nodes).ok_or_else(|| {
             fail(format!(
                 "{broker} has no master that answers; run `ringmq cluster promote {broker}`"
@@ -42,6 +48,12 @@ impl GoAlone {
             return Err(fail(format!("the master at {address} is too old for this; {cure}")));
         }
         reply.ok()?;
+        let noted = async {
+            cluster.note_alone(&broker, &report_of(&cluster.client, address).await?.outline).await
+        };
+        noted.await.map_err(|error| {
+            fail(format!("{broker} goes on with one copy, but a later promotion may not know of that: {error}"))
+        })?;
         let text = format!("{broker} goes on with one copy, until a slave has caught up.\n");
         session.report(json!({ "broker": broker, "address": address }), text)
     }

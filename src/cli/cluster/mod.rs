@@ -70,6 +70,7 @@ impl ClusterCommand {
 
 async fn list(session: &Session) -> Outcome {
     let (mut objects, mut rows, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+    let mut is_denied = false;
     for node in session.cluster.nodes().await? {
         let (received, delivered, disk) =
             (node.in_per_second(), node.out_per_second(), node.disk_used_percent());
@@ -95,11 +96,14 @@ async fn list(session: &Session) -> Outcome {
             [&names[..], &[(received, ""), (delivered, ""), (disk, "%")].map(whole)].concat(),
         );
         errors.extend(error);
+        is_denied |= state == "refuses";
     }
     let headings = ["cluster", "broker", "role", "address", "state", ">in/s", ">out/s", ">disk"];
     let printed = session.report(objects.into(), listing(&headings, rows));
     if errors.is_empty() {
         return printed;
+    } else if is_denied {
+        return Err(fail(format!("{}; see --credentials", errors.join("; "))));
     }
     Err(fail(format!(
         "{}; a broker must be running, and reachable at the address that it has in --advertise. \

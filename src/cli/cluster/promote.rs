@@ -38,9 +38,23 @@ impl Promote {
         let Self { broker, id, force } = self;
         let nodes = session.cluster.reports(session.cluster.broker(&broker)?).await?;
         let (mut warnings, has_others) = (election::doubts(&nodes), nodes.len() > 1);
+        let logs = Vec::from_iter(nodes.iter().map(|it| (it.address.clone(), it.outline.clone())));
         let [reconnect, catch_up, take_over] = [3, 10, 60].map(Duration::from_secs);
         let plan = Plan { broker: broker.clone(), id, force, reconnect, catch_up, take_over };
         let mut promotion = Promotion::begin(plan, nodes, Instant::now()).map_err(fail)?;
+        let notes = session.cluster.notes_of_alone(&broker).await;
+        let candidate = logs.iter().find(|(address, _)| *address == promotion.candidate);
+        let is_unaware =
+            candidate.is_some_and(|(_, log)| notes.iter().any(|it| it.is_unknown_to(log)));
+        let alone = (is_unaware && promotion.master.is_none()).then(|| {
+            format!(
+                "the master went on alone, and {} lacks all that it acknowledged since",
+                promotion.candidate
+            )
+        });
+        if let Some(risk) = alone.as_ref().filter(|_| !force) {
+            return Err(fail(format!("{risk}. It takes --force; nothing was changed")));
+        }
         warnings.iter().for_each(|doubt| note(&format!("warning: {doubt}")));
         if !warnings.is_empty() && !force && io::stdin().is_terminal() {
             Consent { yes: false }
@@ -56,7 +70,8 @@ impl Promote {
                 Effect::Warn(failure) => note(&failure),
             }
         }
-        let Promotion { candidate: address, term, risks, .. } = promotion;
+        let Promotion { candidate: address, term, mut risks, .. } = promotion;
+        risks.extend(alone);
         risks.iter().for_each(|risk| note(&format!("warning: {risk}")));
         if lacks_slave(&session, &address, if has_others { reconnect } else { Duration::ZERO })
             .await

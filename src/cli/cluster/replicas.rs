@@ -38,7 +38,8 @@ fn describe(node: &NodeState) -> Value {
             node.replication_problem().map(|Problem { cause, cure, .. }| format!("{cause}; {cure}"))
         }
         (None, Err(error)) if error.code().is_some() => Some(error.to_string()),
-        (None, _) => Some("it does not answer as a RingMQ broker".into()),
+        (None, Err(_)) => Some("it does not answer".into()),
+        (None, Ok(_)) => Some("it does not answer as a RingMQ broker".into()),
     };
     json!({
         "broker": node.broker,

@@ -74,7 +74,9 @@ impl ConsumeCommand {
                 biased;
                 _ = &mut stop => break,
                 delivery = consumer.recv() => delivery?,
-                () = sleep(self.timeout.unwrap_or(Duration::MAX)) => break,
+                () = sleep(self.timeout.unwrap_or(Duration::MAX)) => {
+                    return if self.no_wait { Err(self.gave_up()) } else { Ok(()) };
+                }
                 () = reader_left() => break,
             };
             self.print(&delivery)?;

@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::time::{Instant, sleep_until};
 
-use super::session::{Common, Outcome, Session, fail, note};
+use super::session::{Common, Failure, Outcome, Session, fail, note};
 use super::table::{print, print_bytes};
 use super::values::{self, Delimiter, QueueName};
 use super::{shown, times};
@@ -131,7 +131,9 @@ impl ConsumeCommand {
             gaps.keep(|broker| name.broker.as_ref().is_none_or(|named| named == broker));
         }
         if is_of_stored {
-            self.print_all(self.stored(&session, reader, &queues, start).await?).await?;
+            if !self.print_all(self.stored(&session, reader, &queues, start).await?).await? {
+                return Err(self.gave_up());
+            }
             return session.own_up(&gaps);
         }
         session.warn_of(&gaps);
@@ -141,7 +143,15 @@ impl ConsumeCommand {
                 "Waiting for new messages in {topic}. --offset 0 shows the stored ones."
             ));
         }
-        self.print_all(reader).await
+        self.print_all(reader).await?;
+        if self.until.is_some() { session.own_up(&gaps) } else { Ok(()) }
+    }
+
+    fn gave_up(&self) -> Failure {
+        fail(format!(
+            "--timeout has passed before the end of {}, so the output is partial",
+            self.topic
+        ))
     }
 
     /// A reader of what `queues` hold now.
@@ -165,7 +175,8 @@ impl ConsumeCommand {
             && self.until.is_none_or(|until| Timestamp::from(message.stored_at()) < until)
     }
 
-    async fn print_all(&self, mut reader: Reader) -> Outcome {
+    /// False if a time has run out.
+    async fn print_all(&self, mut reader: Reader) -> Outcome<bool> {
         let after = |time: Duration| Instant::now().checked_add(time);
         let to_go = |until| Duration::from_millis(until - Timestamp::now());
         let until = self.until.filter(|it| *it > Timestamp::now()).and_then(|it| after(to_go(it)));
@@ -177,7 +188,7 @@ impl ConsumeCommand {
                 timeout.into_iter().chain(until.map(|it| it.max(found_at) + LATECOMERS)).min();
             let message = tokio::select! {
                 biased;
-                () = sleep_until(end.unwrap_or(printed_at)), if end.is_some() => None,
+                () = sleep_until(end.unwrap_or(printed_at)), if end.is_some() => return Ok(false),
                 message = reader.recv() => message?,
                 () = reader_left() => None,
             };
@@ -191,7 +202,7 @@ impl ConsumeCommand {
                 found_at = printed_at;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn print(&self, message: &Received) -> Outcome {

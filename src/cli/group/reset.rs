@@ -78,8 +78,14 @@ impl Reset {
         }
         let [repeats, skips] = [Move::repeats, Move::skips]
             .map(|count| counted(plan.moves().map(count).fold(0, u64::saturating_add), "message"));
-        let effect =
+        let mut effect =
             format!("make {name} repeat {repeats} and skip {skips} of {}", topics.join(", "));
+        if !state.members.is_empty() && plan.moves().any(|it| it.to < it.position.end) {
+            effect += ", and its members repeat what they have taken beyond that";
+            if let count @ 1.. = plan.moves().map(Move::in_hand).fold(0, u64::saturating_add) {
+                effect += &format!(": about {}", counted(count, "message"));
+            }
+        }
         if !self.dry_run {
             self.consent.obtain(&effect)?;
             plan.carry_out().await?;
@@ -94,6 +100,7 @@ impl Reset {
                 "offset": it.to,
                 "repeats": it.repeats(),
                 "skips": it.skips(),
+                "in_hand": it.in_hand(),
             })
         });
         let rows = plan.moves().map(

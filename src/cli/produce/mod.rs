@@ -4,6 +4,7 @@ mod copied;
 mod input;
 mod sender;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
@@ -105,10 +106,20 @@ fn property(text: &str) -> Result<(String, String), &'static str> {
 impl ProduceCommand {
     pub async fn run(self) -> Outcome {
         let (session, topic) = (self.common.connect_within(START_UP).await?, &self.topic);
-        let is_new = session.cluster.route(topic).await?.brokers.is_empty();
+        let route = session.cluster.route(topic).await?;
+        let (is_new, gaps) = (route.brokers.is_empty(), session.cluster.readers_of(&route).1);
+        let has_keys = self.key.is_some() || self.key_separator.is_some() || self.from_json;
+        if has_keys && self.queue.is_none() && !self.spread {
+            for name in gaps.missing.iter().chain(&gaps.from_slaves) {
+                note(&format!(
+                    "warning: {name} has no master, so messages go to other queues than usual"
+                ));
+            }
+        }
         let producer = session.cluster.client.producer().retries(0).build();
         let sender = Sender::new(producer, self.delay.is_some(), session.json);
-        let mut run = Run { flags: &self, session: &session, sender, turn: 0 };
+        let mut run =
+            Run { flags: &self, session: &session, sender, turn: 0, copies: BTreeMap::new() };
         // A topic that takes no sends is found before anybody types a message.
         run.queue(None, None).await?;
         run.turn = 0;
@@ -142,6 +153,8 @@ struct Run<'a> {
     sender: Sender,
     /// Counts the messages, for `--spread`.
     turn: usize,
+    /// Where the copies of each queue go, whatever becomes of the route.
+    copies: BTreeMap<Queue, Queue>,
 }
 
 impl Run<'_> {
@@ -238,9 +251,16 @@ impl Run<'_> {
                 return Ok(self.session.queues_named(name, topic, found)?.remove(0));
             }
             _ if *spread => self.turn - 1,
-            (_, Some(origin), _) => queues
-                .binary_search(&origin)
-                .unwrap_or(hash(origin.broker()) + origin.id() as usize),
+            (_, Some(origin), _) => {
+                let at = queues
+                    .binary_search(&origin)
+                    .unwrap_or(hash(origin.broker()) + origin.id() as usize);
+                return Ok(self
+                    .copies
+                    .entry(origin)
+                    .or_insert(queues[at % queues.len()].clone())
+                    .clone());
+            }
             (.., key) => key.map_or(0, hash),
         };
         Ok(queues[at % queues.len()].clone())

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::cluster::{Broker, Cluster, Gaps, masters, readers};
 use super::node::{Node, Result, TOOLS_GROUP, TopicSettings};
 use crate::client::cluster::member_id;
-use crate::client::{Error, Queue, Received};
+use crate::client::{Error, ErrorKind, Queue, Received};
 use crate::message::perm::{READ, WRITE};
 use crate::message::{Timestamp, names};
 
@@ -93,6 +93,9 @@ impl Cluster {
         let letters = self.dead_letters(group, of).await?;
         let has_some = |it: &Broker| letters.backlogs.iter().any(|has| has.node.name == it.name);
         masters(self.brokers.iter().filter(|it| it.reader().is_none() || has_some(it)))?;
+        for backlog in &letters.backlogs {
+            backlog.node.check_has_slave().await?;
+        }
         Ok(letters)
     }
 }
@@ -280,12 +283,17 @@ impl Backlog<'_> {
             if must_stop() {
                 return Err(Error::invalid("interrupted"));
             } else if is_all || self.chosen.contains(&letter.offset()) {
-                self.node.send_again(&self.group, &letter).await?;
+                // A letter that no slave has confirmed is stored, and must not be sent once more.
+                let sent = self.node.send_again(&self.group, &letter).await;
+                if sent.as_ref().is_err_and(|it| it.kind() != ErrorKind::Unconfirmed) {
+                    return sent.map(|()| true);
+                }
                 *done += 1;
                 match is_all {
                     true => self.pass(letter.offset() + 1).await?,
                     false => self.mark(vec![letter.offset()]).await?,
                 }
+                sent?;
             }
         }
         self.chosen = self.chosen.split_off(&next);

@@ -82,7 +82,11 @@ impl Discovery {
                         break;
                     }
                 }
-                Some(Ok(Err(error))) if error.status() == Some(Status::NO_PERMISSION) => {
+                // A tool has no address, and reports a denial in its own way.
+                Some(Ok(Err(error)))
+                    if error.status() == Some(Status::NO_PERMISSION)
+                        && !self.own_addresses.is_empty() =>
+                {
                     self.warning.call_once(|| {
                         tracing::warn!("cannot ask for the replicas: {error}; see --credentials")
                     })

@@ -97,7 +97,7 @@ impl Cluster {
         for broker in &self.brokers {
             // Only an administrator may list the groups, and a question about one would create it.
             let listed = match broker.reader() {
-                Some(node) => if_allowed(node.groups().await)?,
+                Some(node) => if_allowed(node.optional().groups().await)?,
                 None => None,
             };
             found
@@ -187,7 +187,7 @@ async fn progress(node: &Node, position: Position) -> Result<Progress> {
     let Position { topic, queue, offset, end, .. } = &position;
     let (mut lag, mut next) = (end.saturating_sub(*offset), None);
     if lag > 0
-        && let Some(found) = if_allowed(node.read(topic, queue.id(), *offset, 1).await)?
+        && let Some(found) = if_allowed(node.optional().read(topic, queue.id(), *offset, 1).await)?
     {
         next = found.first().map(Next::of);
         lag = next.as_ref().map_or(0, |it| end.saturating_sub(it.offset));

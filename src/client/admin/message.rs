@@ -94,7 +94,7 @@ impl Cluster {
             for group in groups.iter().filter(|it| !is_system_group(it)) {
                 let failures = self.failures(group, messages).await?;
                 for node in self.readers_of(&route).0 {
-                    let reading = Reading::of(node, group, topic).await?;
+                    let reading = Reading::of(&node.optional(), group, topic).await?;
                     for (at, message) in messages.iter().enumerate() {
                         if message.queue().broker() == node.name {
                             fates[at].insert(
@@ -116,13 +116,14 @@ impl Cluster {
         let topics = [names::retry_topic(group), names::dead_letter_topic(group)];
         for (topic, fate) in topics.iter().zip([Fate::Retried, Fate::DeadLetter]) {
             for node in self.readers_of(&self.route(topic).await?).0 {
+                let node = node.optional();
                 if node.extents(topic).await?.values().all(|it| it.messages() == 0) {
                     continue;
                 }
                 let copies =
                     messages.iter().map(|it| node.search(topic, Search::Id(it.id()), ALWAYS, None));
                 for (own, copies) in fates.iter_mut().zip(gather(copies).await?) {
-                    *own = if copies.is_empty() { *own } else { Some(fate) };
+                    *own = if copies.0.is_empty() { *own } else { Some(fate) };
                 }
             }
         }
@@ -138,8 +139,11 @@ impl Cluster {
         let trace = async |message: &Received| {
             let (mut traces, search) = (Vec::new(), Search::Key(message.id()));
             for node in &nodes {
-                traces
-                    .extend(newest(node, names::TRACE_TOPIC, search, ALWAYS, MAX_TRACES).await?.0);
+                traces.extend(
+                    newest(&node.optional(), names::TRACE_TOPIC, search, ALWAYS, MAX_TRACES)
+                        .await?
+                        .0,
+                );
             }
             Ok(trace::events(&traces, message.id()))
         };
@@ -160,8 +164,7 @@ async fn newest(
 ) -> Result<(Vec<Received>, bool)> {
     let (mut found, mut before) = (Vec::<Received>::new(), None);
     loop {
-        let mut page = node.search(topic, search, stored.clone(), before).await?;
-        let was_full = page.len() >= Search::MOST;
+        let (mut page, was_full) = node.search(topic, search, stored.clone(), before).await?;
         // Apache's broker goes by the time alone, and gives the same ones again.
         page.retain(|it| before.is_none_or(|before| it.log_offset() < before));
         page.sort_by_key(|it| std::cmp::Reverse(it.log_offset()));

@@ -7,6 +7,8 @@
 // The library alone offers only a few of these answers.
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "server")]
+mod alone;
 mod browse;
 mod cluster;
 mod dead_letters;

@@ -9,7 +9,7 @@ use super::discovery::Discovery;
 use super::node::{Node, Result};
 use crate::client::{Error, ErrorKind};
 use crate::message::perm::WRITE;
-use crate::store::replica::{Report, Role, SlaveState};
+use crate::store::replica::{Replication, Report, Role, SlaveState};
 
 #[derive(Debug)]
 pub(crate) struct NodeState {
@@ -57,6 +57,7 @@ impl NodeState {
             (Err(_), _) => "no answer",
             (_, Some(report)) if report.role() == Role::Fenced => "fenced",
             (_, Some(report)) if report.lacks_slave() => "no slave",
+            (_, Some(report)) if report.replication == Some(Replication::Alone) => "alone",
             (_, Some(report)) if report.upstream.problem.is_some() => "not following",
             _ if self.figure("ringmqNotReady").is_some() => "not ready",
             _ if self.is_drained => "drained",

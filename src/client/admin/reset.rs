@@ -29,6 +29,11 @@ impl Move {
         self.from.saturating_sub(self.to)
     }
 
+    /// About how many more a running member repeats. It has taken them, and not committed them.
+    pub(crate) fn in_hand(&self) -> u64 {
+        self.position.pulled.saturating_sub(self.from.max(self.to))
+    }
+
     pub(crate) fn skips(&self) -> u64 {
         self.to.saturating_sub(self.from)
     }

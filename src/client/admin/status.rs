@@ -206,7 +206,8 @@ fn examine_group(group: &GroupState, dead_letters: u64, max_lag: Duration, found
     let place = |it: &Progress| format!("queue {} of {}", it.position.queue, it.position.topic);
     let whole = |time: Duration| format_duration(seconds(time.as_secs()));
     let describe = format!("`ringmq group describe {name}`");
-    let stuck = late.iter().find(|it| it.stuck_for().is_some_and(|time| time >= max_lag));
+    let stuck =
+        late.iter().filter(|it| it.stuck_for() >= Some(max_lag)).max_by_key(|it| it.stuck_for());
     // Only RingMQ tells a member's subscriptions, and with them its queues.
     let knows_shares = group.members.values().all(|it| it.subscriptions.is_some());
     let unread = late.iter().find(|it| knows_shares && it.members.is_empty() && it.pull.is_none());
@@ -226,6 +227,10 @@ fn examine_group(group: &GroupState, dead_letters: u64, max_lag: Duration, found
                 cause,
                 format!("{describe} shows how to read the message, and to skip it"),
             );
+        } else if late.iter().all(|it| it.pull.is_none()) && (!knows_shares || unread.is_none()) {
+            let cause =
+                format!("it is stuck or slow: {lag} message(s) wait, the oldest for {oldest}");
+            found.add("behind", cause, format!("run {describe} twice, to see if its offsets move"));
         } else if let Some(queue) = unread {
             let cause =
                 format!("no member reads {}, where {} message(s) wait", place(queue), queue.lag);

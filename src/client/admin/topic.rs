@@ -136,7 +136,12 @@ impl Cluster {
         topic: &str,
         route: &Route,
     ) -> Result<Option<BTreeSet<String>>> {
-        let answers = gather(self.readers_of(route).0.into_iter().map(|it| it.groups_of(topic)));
+        let answers = gather(
+            self.readers_of(route)
+                .0
+                .into_iter()
+                .map(async |it| it.optional().groups_of(topic).await),
+        );
         Ok(if_allowed(answers.await)?.map(|all| all.into_iter().flatten().collect()))
     }
 
@@ -164,7 +169,8 @@ impl Cluster {
         }
         for source in sources {
             settings = TopicSettings { is_drained: false, ..source.topic_settings(topic).await? };
-            let mut known = if_allowed(source.all_group_settings().await)?.unwrap_or_default();
+            let mut known =
+                if_allowed(source.optional().all_group_settings().await)?.unwrap_or_default();
             for name in source.groups_of(topic).await?.into_iter().filter(|it| !is_system_group(it))
             {
                 // An offset would give a broadcasting group a lag that nothing ever clears.
@@ -185,7 +191,7 @@ impl Cluster {
                 if groups.is_empty() {
                     return node.replace_topic(topic, &BTreeMap::new(), &settings).await;
                 }
-                let present = if_allowed(node.groups().await)?.unwrap_or_default();
+                let present = if_allowed(node.optional().groups().await)?.unwrap_or_default();
                 for group in
                     groups.values().flatten().filter(|it| !present.contains(&it.group_name))
                 {

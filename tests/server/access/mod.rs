@@ -124,6 +124,7 @@ fn a_subscriber_may_describe_its_group_and_denials_and_resets_are_logged_with_th
         (&"id".into(), &1.into())
     );
     assert_eq!(run("shop", "consume T --no-wait").expect(0).out, "x\n");
+    assert!(run("shop", "message get T --id id").expect(0).out.contains("may not know"));
     assert_eq!(denials(), 0.0);
     let as_tools = || pull("T", 0, 0).with("consumerGroup", "TOOLS_CONSUMER");
     signed(&server, "shop").refused(as_tools().with("sysFlag", 5), DENIED, "TOOLS_CONSUMER");

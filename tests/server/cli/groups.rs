@@ -140,7 +140,7 @@ fn a_stuck_queue_is_shown_with_its_message_and_its_member_and_can_be_skipped() {
 
     mentions(
         &ok(&server, "group reset G --queue 1 --skip --dry-run"),
-        &["skip 1 message", "Nothing was changed"],
+        &["skip 1 message", "beyond that: about 1 message", "Nothing was changed"],
     );
     assert_eq!(queue()["offset"], 1);
     fails(&server, "group reset G --queue 0 --skip --yes", &["no message waits"]);

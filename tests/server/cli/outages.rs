@@ -110,6 +110,7 @@ fn a_missing_slave_or_name_server_is_named_and_stops_nothing_else() {
     assert_eq!(states(&site), json!(["up", "up", "no slave", "no answer"]));
     READS.iter().for_each(|line| drop(site.ok(line)));
     site.fails("produce T x --queue c/0", &["code 11", "has no slave", "go-alone"]);
+    site.fails("timer cancel T --all --yes", &["nothing was changed", "c has no slave"]);
     site.start(C_SLAVE, slave);
     site.await_code("status", 0);
 

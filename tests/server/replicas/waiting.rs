@@ -162,3 +162,17 @@ fn a_master_with_no_slave_says_so_and_can_go_on_alone_until_one_has_caught_up() 
     new.broker().call(send("T", 0, "waits again")).expect(11);
     assert_eq!(texts(&new), ["hidden", "alone", "waits", "kept"]);
 }
+
+#[test]
+fn a_slave_that_was_stalled_while_its_master_went_alone_takes_force() {
+    let site = Site::new(SYNC);
+    let (master, slave) = site.pair();
+    slave.process.signal(Signal::STOP);
+    master.broker().call(send("T", 0, "late")).expect(12);
+    site.cluster("go-alone a --yes").expect(0);
+    send_all(&master, &["alone"]);
+    drop(master);
+    slave.process.signal(Signal::CONT);
+    assert_mentions(&site.cluster("promote a").expect(1).err, &["went on alone", "--force"]);
+    assert_mentions(&site.cluster("promote a --force --json").expect(0).out, &["went on alone"]);
+}

@@ -50,6 +50,7 @@ pub async fn list(
 }
 
 /// The body lists pairs of due time and log offset. Those that are not pending are passed over.
+/// The reply counts the `cancelled`, and has the first `failure` if there is one.
 pub async fn cancel(
     deferred: &DeferredService,
     catalog: &CatalogService,
@@ -71,8 +72,10 @@ pub async fn cancel(
     let count = outcomes.iter().filter(is_logged).count();
     let what = if kind == Kind::Timer { "timer(s)" } else { "half message(s)" };
     tracing::info!("{count} {what} of {} are cancelled, by {asker}", topic.name);
-    outcomes.into_iter().try_for_each(|it| it.map(drop))?;
-    Ok(Response::default().field("cancelled", count))
+    let failure = outcomes.into_iter().find_map(Result::err);
+    Ok(failure
+        .into_iter()
+        .fold(Response::default().field("cancelled", count), |it, why| it.field("failure", why)))
 }
 
 fn kind(request: &Command) -> Result<Kind, Refusal> {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{Node, Result};
-use crate::client::Received;
 use crate::client::request::{Reply, Request};
+use crate::client::{Error, ErrorKind, Received};
 use crate::message::{LogOffset, Timestamp};
 use crate::protocol::{RequestCode, Status};
 
@@ -88,7 +88,11 @@ impl Node {
         for ids in ids.chunks(CANCELLED_AT_ONCE) {
             let ids = json!(Vec::from_iter(ids.iter().map(|it| (it.due, it.log_offset))));
             let request = kind.request(RequestCode::CANCEL_DEFERRED).field("topic", topic);
-            *done += self.ask(request.json(&ids)).await?.field::<u64>("cancelled")?;
+            let reply = self.ask(request.json(&ids)).await?;
+            *done += reply.field::<u64>("cancelled")?;
+            if let Ok(why) = reply.field::<String>("failure") {
+                return Err(Error::new(ErrorKind::Refused, format_args!("{}: {why}", self.name)));
+            }
         }
         Ok(())
     }

@@ -221,7 +221,7 @@ impl Node {
         offset: u64,
     ) -> Result<()> {
         const SETTING: &str = "useServerSideResetOffset";
-        let lacks_setting = match self.config().await {
+        let lacks_setting = match self.optional().config().await {
             Err(error) if error.status() == Some(Status::NO_PERMISSION) => false,
             config => config?.get(SETTING).is_none_or(|it| it != "true"),
         };

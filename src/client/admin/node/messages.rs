@@ -73,13 +73,14 @@ impl Node {
     }
 
     /// The newest that were stored in this time. RingMQ also keeps to those `before` a log offset.
+    /// True if the broker has given as many as it ever does.
     pub(crate) async fn search(
         &self,
         topic: &str,
         search: Search<'_>,
         stored: Range<Timestamp>,
         before: Option<LogOffset>,
-    ) -> Result<Vec<Received>> {
+    ) -> Result<(Vec<Received>, bool)> {
         let (Search::Id(key) | Search::Key(key)) = search;
         let is_id = matches!(search, Search::Id(_));
         let request = Request::new(RequestCode::QUERY_MESSAGE)
@@ -95,6 +96,7 @@ impl Node {
             Status::NOT_FOUND => Vec::new(),
             _ => self.client.decode(&self.name, &reply.ok()?.body)?,
         };
+        let is_full = found.len() >= Search::MOST;
         // Apache's broker compares only hashes.
         found.retain(|it| if is_id { it.id() == key } else { it.keys().any(|it| it == key) });
         if is_id && found.is_empty() && before.is_none() {
@@ -102,7 +104,7 @@ impl Node {
         }
         // It also rounds times to seconds.
         found.retain(|it| stored.contains(&it.stored_at().into()));
-        Ok(found)
+        Ok((found, is_full))
     }
 
     /// An offset id also holds an address, but only the topic's own brokers are ever asked.

@@ -31,11 +31,39 @@ pub(crate) struct Node {
     client: Client,
     pub name: String,
     pub address: String,
+    is_optional: bool,
 }
 
 impl Node {
     pub(crate) fn new(client: &Client, name: &str, address: &str) -> Self {
-        Self { client: client.clone(), name: name.into(), address: address.into() }
+        Self {
+            client: client.clone(),
+            name: name.into(),
+            address: address.into(),
+            is_optional: false,
+        }
+    }
+
+    /// For questions that a tool can do without. RingMQ does not count it as a denial when it
+    /// withholds such an answer from a known account.
+    pub(super) fn optional(&self) -> Self {
+        Self { is_optional: true, ..self.clone() }
+    }
+
+    /// Fails for a RingMQ master that waits for a slave and has none, as far as the account may know.
+    /// Such a master would store a change, and neither confirm nor show it.
+    pub(crate) async fn check_has_slave(&self) -> Result<()> {
+        let reply = self.optional().ask(Request::new(RequestCode::REPLICA_STATE)).await;
+        let Ok(report) = reply.and_then(|it| it.json::<serde_json::Value>()) else { return Ok(()) };
+        let mut slaves = report["slaves"].as_array().into_iter().flatten();
+        if report["replication"] != "sync" || slaves.any(|it| it["is_in_step"] == true) {
+            return Ok(());
+        }
+        let name = &self.name;
+        Err(Error::invalid(format_args!(
+            "nothing was changed, because {name} has no slave to wait for; start one, or run \
+             `ringmq cluster go-alone {name}`"
+        )))
     }
 
     /// Succeeds if the node answers. Every account may make this request, which changes nothing.
@@ -72,6 +100,7 @@ impl Node {
     }
 
     async fn call(&self, request: Request) -> Result<Reply> {
+        let request = if self.is_optional { request.field("isOptional", true) } else { request };
         self.client.call(&self.address, &request).await
     }
 
