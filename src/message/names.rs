@@ -8,9 +8,9 @@ const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
-/// Where half messages go that no check has settled.
 /// The tools note in this topic of a group which of its dead letters they have dealt with.
 pub const HANDLED_PREFIX: &str = "%DONE%";
+/// Where half messages go that no check has settled.
 pub const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 /// The topic that producers copy when they ask for a new one.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
@@ -63,11 +63,11 @@ pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
-/// Whether clients are barred from sending to this topic.
 pub fn handled_topic(group: &str) -> String {
     format!("{HANDLED_PREFIX}{group}")
 }
 
+/// Whether clients are barred from sending to this topic.
 pub fn is_internal(topic: &str) -> bool {
     INTERNAL_TOPICS.contains(&topic) || topic.starts_with("rmq_sys_")
 }

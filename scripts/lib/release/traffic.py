@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import closing
 
 from .. import Failure, wait_until
-from ..launcher import Cli, Server
+from ..launcher import Cli, Row, Server
 from ..remoting import Connection, Header, frame
 
 # The topic of timers, delay levels and transactions.
@@ -17,6 +17,8 @@ DELAY_LEVELS = f"{SHORT_DELAY} {LONG_DELAY}"
 KEYS, MESSAGES_PER_KEY = 5, 4
 SEND, END_TRANSACTION = 310, 37
 PREPARED, COMMIT = 4, 8
+RELEASED_FIELDS = ["id", "topic", "broker", "queue", "offset", "tag", "keys", "sent_at"]
+RELEASED_FIELDS += ["stored_at", "retries", "properties", "body"]
 
 # What a broker shows, by the command that showed it.
 View = dict[str, object]
@@ -103,6 +105,10 @@ class Traffic:
             half = {"TRAN_MSG": "true", "PGROUP": "producers", "UNIQ_KEY": body}
             self.undecided[body] = self.send_deferred(body, PREPARED, **half)
 
+    def messages(self, *words: str) -> list[Row]:
+        """With the fields that the release prints. A later build may add others."""
+        return [{key: it[key] for key in RELEASED_FIELDS} for it in self.cli.messages(*words)]
+
     def view(self) -> View:
         """All that stays as it is until the next round. It must hold just what was sent."""
         topics = json.loads(self.ringmq("topic list --json"))
@@ -111,11 +117,11 @@ class Traffic:
         expect("the groups", sorted(self.groups), sorted(it["group"] for it in groups))
         view: View = {"topic list": [it for it in topics if it["topic"] != DELAYED]}
         for topic in self.sent.keys() - {DELAYED}:
-            messages = self.cli.messages("consume", topic, "--no-wait")
+            messages = self.messages("consume", topic, "--no-wait")
             self.expect_bodies(topic, [it["body"] for it in messages])
             view[f"consume {topic}"] = sorted(messages, key=lambda it: (it["queue"], it["offset"]))
         for key in range(KEYS):
-            found = self.cli.messages("message", "get", "keyed", "--key", f"key-{key}")
+            found = self.messages("message", "get", "keyed", "--key", f"key-{key}")
             expect(f"the count of key-{key}", self.rounds * MESSAGES_PER_KEY, len(found))
             view[f"message get --key key-{key}"] = sorted(found, key=lambda it: it["offset"])
         for group in self.groups:
