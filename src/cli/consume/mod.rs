@@ -2,12 +2,13 @@
 
 mod member;
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::{Args, value_parser};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::session::{Common, Failure, Outcome, Session, fail, note};
 use super::table::{print, print_bytes};
@@ -98,6 +99,13 @@ pub struct ConsumeCommand {
     common: Common,
 }
 
+struct Progress {
+    /// How many more may be printed.
+    left: u64,
+    /// For each queue that has given a message, the offset after it.
+    next: BTreeMap<Queue, u64>,
+}
+
 impl ConsumeCommand {
     pub async fn run(self) -> Outcome {
         times::between(self.since, self.until)?;
@@ -130,21 +138,30 @@ impl ConsumeCommand {
             reader = queues.iter().fold(reader, |reader, queue| reader.queue(queue.clone()));
             gaps.keep(|broker| name.broker.as_ref().is_none_or(|named| named == broker));
         }
-        if is_of_stored {
-            if !self.print_all(self.stored(&session, reader, &queues, start).await?).await? {
-                return Err(self.gave_up());
+        let mut progress = Progress { left: self.count.unwrap_or(u64::MAX), next: BTreeMap::new() };
+        if !is_of_stored {
+            session.warn_of(&gaps);
+            let follower = reader.clone().start(start).build().await?;
+            if start == Start::Last && io::stderr().is_terminal() {
+                note(&format!(
+                    "Waiting for new messages in {topic}. --offset 0 shows the stored ones."
+                ));
             }
-            return session.own_up(&gaps);
+            let to_go = |until| Duration::from_millis(until - Timestamp::now()) + LATECOMERS;
+            tokio::select! {
+                printed = self.print_all(follower, &mut progress) => {
+                    printed?;
+                    return if self.until.is_some() { session.own_up(&gaps) } else { Ok(()) };
+                }
+                // The follower may be behind by then, so what it lacks is read as stored messages.
+                () = sleep(self.until.map_or(Duration::MAX, to_go)) => {}
+            }
         }
-        session.warn_of(&gaps);
-        let reader = reader.start(start).build().await?;
-        if start == Start::Last && io::stderr().is_terminal() {
-            note(&format!(
-                "Waiting for new messages in {topic}. --offset 0 shows the stored ones."
-            ));
+        let reader = self.stored(&session, reader, &queues, start, &progress).await?;
+        if !self.print_all(reader, &mut progress).await? {
+            return Err(self.gave_up());
         }
-        self.print_all(reader).await?;
-        if self.until.is_some() { session.own_up(&gaps) } else { Ok(()) }
+        session.own_up(&gaps)
     }
 
     fn gave_up(&self) -> Failure {
@@ -154,16 +171,21 @@ impl ConsumeCommand {
         ))
     }
 
-    /// A reader of what `queues` hold now.
+    /// A reader of what `queues` hold now, beyond what has been read.
     async fn stored(
         &self,
         session: &Session,
         reader: ReaderBuilder,
         queues: &[Queue],
         start: Start,
+        progress: &Progress,
     ) -> Outcome<Reader> {
         let topic = session.cluster.topic(&self.topic).await?;
         let mut spans = session.cluster.spans(&topic, queues, start, self.until).await?;
+        for (queue, (_, offsets)) in &mut spans.0 {
+            offsets.start =
+                progress.next.get(queue).map_or(offsets.start, |it| offsets.end.min(*it));
+        }
         if let Some(count) = self.last {
             spans.keep_last(count as usize, &reader, |it| self.admits(it)).await?;
         }
@@ -175,17 +197,11 @@ impl ConsumeCommand {
             && self.until.is_none_or(|until| Timestamp::from(message.stored_at()) < until)
     }
 
-    /// False if a time has run out.
-    async fn print_all(&self, mut reader: Reader) -> Outcome<bool> {
-        let after = |time: Duration| Instant::now().checked_add(time);
-        let to_go = |until| Duration::from_millis(until - Timestamp::now());
-        let until = self.until.filter(|it| *it > Timestamp::now()).and_then(|it| after(to_go(it)));
-        let (mut left, mut printed_at) = (self.count.unwrap_or(u64::MAX), Instant::now());
-        let mut found_at = printed_at;
-        while left > 0 {
-            let timeout = self.timeout.and_then(|it| printed_at.checked_add(it));
-            let end =
-                timeout.into_iter().chain(until.map(|it| it.max(found_at) + LATECOMERS)).min();
+    /// False if `--timeout` has run out. Cancelling the call loses no message.
+    async fn print_all(&self, mut reader: Reader, progress: &mut Progress) -> Outcome<bool> {
+        let mut printed_at = Instant::now();
+        while progress.left > 0 {
+            let end = self.timeout.and_then(|it| printed_at.checked_add(it));
             let message = tokio::select! {
                 biased;
                 () = sleep_until(end.unwrap_or(printed_at)), if end.is_some() => return Ok(false),
@@ -193,13 +209,10 @@ impl ConsumeCommand {
                 () = reader_left() => None,
             };
             let Some(message) = message else { break };
-            if self.until.is_some_and(|until| Timestamp::from(message.stored_at()) < until) {
-                found_at = Instant::now();
-            }
+            progress.next.insert(message.queue().clone(), message.offset() + 1);
             if self.admits(&message) {
                 self.print(&message)?;
-                (left, printed_at) = (left - 1, Instant::now());
-                found_at = printed_at;
+                (progress.left, printed_at) = (progress.left - 1, Instant::now());
             }
         }
         Ok(true)
@@ -216,7 +229,7 @@ impl ConsumeCommand {
 /// Without this, `ringmq consume orders | head -1` would last until the next message came.
 async fn reader_left() {
     loop {
-        tokio::time::sleep(POLL_INTERVAL).await;
+        sleep(POLL_INTERVAL).await;
         let out = io::stdout();
         let mut polled = [PollFd::new(&out, PollFlags::empty())];
         if poll(&mut polled, Some(&Timespec::default())).is_ok()

@@ -42,6 +42,19 @@ fn the_last_ones_a_time_and_a_key_select_across_queues() {
 }
 
 #[test]
+fn a_time_that_passes_while_the_command_starts_still_ends_it() {
+    let (server, mut client) = Server::with_topic("", 256);
+    client.ok(send("T", 0, "0"));
+    // Finding the start of each queue takes longer than the steps between these times.
+    std::thread::scope(|scope| {
+        for ahead in [10, 20, 40, 80, 160, 320] {
+            let (server, line) = (&server, format!("consume T --until {}", wall_clock() + ahead));
+            scope.spawn(move || assert_eq!(ok(server, &line), "0\n"));
+        }
+    });
+}
+
+#[test]
 fn a_group_is_drained_and_the_command_ends() {
     let (server, _) = Server::with_topic("", 3);
     assert_eq!(ok(&server, "consume T --group G --no-wait"), "");
