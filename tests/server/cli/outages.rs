@@ -138,6 +138,37 @@ fn a_drained_broker_shows_and_is_not_missed_once_it_is_switched_off() {
     assert_eq!(site.problems(), [""; 0]);
 }
 
+#[track_caller]
+fn assert_changes_reach_both(site: &Site) {
+    site.ok("group reset G --to latest --yes");
+    assert_eq!(site.node(C).broker().offset(query_offset("G", "T", 0)), 10);
+    mentions(&site.ok("topic create U"), &["on a, c"]);
+    mentions(&site.ok("topic update T --queues 3"), &["on a, c"]);
+    site.ok("group delete G --yes");
+    site.ok("topic delete T --yes");
+    let stats = crate::support::Request::new(202).with("topic", "T");
+    assert_eq!(site.node(C).broker().call(stats).head.code, 17);
+}
+
+#[test]
+fn with_a_broker_drained_every_command_still_reaches_it() {
+    let site = Site::new().with_lag();
+    site.ok("cluster drain c --quiet-period 100ms --wait 10s --ignore G");
+    READS.iter().for_each(|line| drop(site.ok(line)));
+    assert_eq!(site.run("group describe G --json").json()["lag"], 1010);
+    site.ok("produce T --spread 1 2 3 4");
+    site.ok("timer cancel T --all --yes");
+    assert_changes_reach_both(&site);
+    assert_eq!(site.problems(), ["broker c drained"]);
+}
+
+#[test]
+fn topics_and_groups_can_be_changed_with_a_slave_down() {
+    let mut site = Site::new().with_lag();
+    let _ports = site.kill(C_SLAVE);
+    assert_changes_reach_both(&site);
+}
+
 #[test]
 fn a_change_that_fails_half_way_says_what_is_left() {
     let site = Site::new();
