@@ -17,7 +17,7 @@ const CODES: [Status; 6] = [
 const ANSWERS: [Status; 2] = [Status::NOT_FOUND, Status::GROUP_OFFLINE];
 
 #[derive(Clone, Copy)]
-pub enum Refused {
+pub enum RequestKind {
     Send,
     Other,
 }
@@ -31,7 +31,7 @@ pub struct Refusals {
 
 impl Refusals {
     #[cold]
-    pub fn count(&self, request: Refused, status: Status) {
+    pub fn count(&self, request: RequestKind, status: Status) {
         if !ANSWERS.contains(&status) {
             let at = CODES.iter().position(|it| *it == status).unwrap_or(CODES.len());
             self.refused[request as usize][at].fetch_add(1, Relaxed);
@@ -44,7 +44,7 @@ impl Refusals {
     }
 
     /// Each code, or `other`, with its count.
-    pub fn refused(&self, request: Refused) -> impl Iterator<Item = (String, u64)> {
+    pub fn refused(&self, request: RequestKind) -> impl Iterator<Item = (String, u64)> {
         let codes = CODES.iter().map(|it| it.0.to_string()).chain(["other".into()]);
         codes.zip(self.refused[request as usize].iter().map(|it| it.load(Relaxed)))
     }

@@ -7,23 +7,11 @@ use bytes::Bytes;
 use super::{Error, Queue};
 use crate::message::{TagHash, properties};
 
-/// Properties that steer brokers and clients. Methods set those that a producer may.
-const RESERVED: [&str; 14] = [
-    "TAGS",
-    "KEYS",
-    "UNIQ_KEY",
-    "WAIT",
-    "DELAY",
-    "TIMER_DELAY_SEC",
-    "TIMER_DELAY_MS",
-    "TIMER_DELIVER_MS",
-    "TIMER_OUT_MS",
-    "TRAN_MSG",
-    "PGROUP",
-    "REAL_TOPIC",
-    "REAL_QID",
-    "RETRY_TOPIC",
-];
+/// Whether a property steers brokers and clients. Methods set those that a producer may.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    matches!(name, "TAGS" | "KEYS" | "UNIQ_KEY" | "WAIT" | "RETRY_TOPIC")
+        || properties::DEFERRING.contains(&name)
+}
 
 /// A message to send. A part that breaks a rule makes the send fail with
 /// [`ErrorKind::Invalid`](super::ErrorKind::Invalid).
@@ -90,7 +78,7 @@ impl Message {
     /// Sets a property, by which consumers can [filter](super::Filter::sql). Neither name nor value
     /// may be empty, and the names that RocketMQ itself uses, such as `TAGS`, are refused.
     pub fn property(self, name: &str, value: &str) -> Self {
-        if RESERVED.contains(&name) {
+        if is_reserved(name) {
             return self.flawed(format_args!("the property name {name} is reserved"));
         }
         self.set(name, value)

@@ -36,7 +36,7 @@ pub(crate) mod connection;
 pub(crate) mod consumer;
 mod error;
 mod manage;
-mod message;
+pub(crate) mod message;
 mod mutex;
 pub(crate) mod producer;
 mod pull;

@@ -5,6 +5,21 @@ use super::search;
 /// Clients read the length of the properties as a signed 16-bit number.
 pub const MAX_BYTES: usize = i16::MAX as usize;
 
+/// The properties that ask for a delay or a transaction, or say where such a message is to go.
+pub const DEFERRING: [&str; 9] = [
+    "DELAY",
+    "TIMER_DELAY_SEC",
+    "TIMER_DELAY_MS",
+    "TIMER_DELIVER_MS",
+    "TIMER_OUT_MS",
+    "TRAN_MSG",
+    "PGROUP",
+    "REAL_TOPIC",
+    "REAL_QID",
+];
+/// The properties that count a message's deliveries, or name one of them.
+pub const OF_DELIVERY: [&str; 3] = ["RECONSUME_TIME", "MAX_RECONSUME_TIMES", "POP_CK"];
+
 const NAME_END: u8 = 1;
 pub const PAIR_END: u8 = 2;
 

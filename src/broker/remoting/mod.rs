@@ -28,7 +28,7 @@ pub use self::send_request::topic_template;
 pub use self::tools::Tools;
 use super::api::{Peer, QueueCommand, Send};
 use super::features::replication::Progress;
-use super::refusals::Refused;
+use super::refusals::RequestKind;
 use super::services::replication::ReplicationService;
 use crate::protocol::{Command, Decoder, Refusal, RequestCode as Code};
 use crate::store::replica::Cursor;
@@ -92,7 +92,7 @@ pub async fn serve(
         Box::pin(tools.serve(peer, &request)).await
     };
     if let Err(refusal) = &served {
-        tools.config.refusals.count(Refused::Other, refusal.status);
+        tools.config.refusals.count(RequestKind::Other, refusal.status);
     }
     response::encode(request.head, served)
 }

@@ -8,7 +8,7 @@ use super::{deferred, errors};
 use crate::broker::Config;
 use crate::broker::api::{Answer, Error, Notice, PullResult, Pulled, RequestTag, Stored};
 use crate::broker::features::send::Receipt;
-use crate::broker::refusals::Refused;
+use crate::broker::refusals::RequestKind;
 use crate::message::record::{Host, Record};
 use crate::message::{LogOffset, ids};
 use crate::protocol::{Encoding, FrameWriter, Head, Refusal, RequestCode, Status, VERSION};
@@ -86,12 +86,12 @@ impl ReplyWriter {
 
     /// The reply to a send that the log has not stored.
     pub fn not_stored(&self, tag: RequestTag, error: Error, out: &mut Vec<u8>) {
-        self.refuse(Refused::Send, request_head(tag), &error.into(), out);
+        self.refuse(RequestKind::Send, request_head(tag), &error.into(), out);
     }
 
     /// Counts the refusal, even of a request that awaits no reply.
     #[cold]
-    pub fn refuse(&self, kind: Refused, request: Head, refusal: &Refusal, out: &mut Vec<u8>) {
+    pub fn refuse(&self, kind: RequestKind, request: Head, refusal: &Refusal, out: &mut Vec<u8>) {
         self.config.refusals.count(kind, refusal.status);
         refusal.write(request, out);
     }
@@ -174,7 +174,7 @@ impl ReplyWriter {
             }
             Answer::Encoded(frame) => out.extend_from_slice(frame),
             Answer::Failed(error) => {
-                self.refuse(Refused::Other, request, &error.clone().into(), out)
+                self.refuse(RequestKind::Other, request, &error.clone().into(), out)
             }
         }
     }

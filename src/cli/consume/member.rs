@@ -1,13 +1,12 @@
 //! `ringmq consume --group`: printing as a member of a group.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::{ConsumeCommand, reader_left};
 use crate::cli::session::{Outcome, Session, fail, interruption};
-use crate::client::admin::{Extent, Node};
+use crate::client::admin::{Extent, Node, terms};
 use crate::client::{Consumer, Filter, Queue, Start};
 use crate::message::names::{RETRY_PREFIX, retry_topic};
 
@@ -105,9 +104,4 @@ async fn drained(group: &str, ends: Vec<Ends<'_>>) -> Outcome {
         }
     }
     Ok(())
-}
-
-/// The tags of an expression, in no order. An SQL92 condition is one term.
-fn terms(expression: &str) -> BTreeSet<&str> {
-    expression.split("||").map(str::trim).filter(|term| !matches!(*term, "" | "*")).collect()
 }

@@ -4,19 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::client::admin::SPENT;
+use crate::client::message::is_reserved;
 use crate::client::{Message, Queue};
+use crate::message::properties::OF_DELIVERY;
 
-/// Beside those of a deferral or a retry, these properties are about the original's own way.
-const LEFT_BEHIND: [&str; 14] = [
-    "TAGS",
-    "KEYS",
-    "UNIQ_KEY",
-    "WAIT",
+/// Beside those that are reserved or of a delivery, these properties are about the original's own way.
+const LEFT_BEHIND: [&str; 9] = [
     "CLUSTER",
     "MSG_REGION",
     "TRACE_ON",
-    "RETRY_TOPIC",
     "ORIGIN_MESSAGE_ID",
     "ORIGIN_GROUP",
     "TRANSACTION_CHECK_TIMES",
@@ -67,7 +63,8 @@ impl Copied {
             _ => return Err("it needs one of body and body_hex".into()),
         };
         let is_own = |name: &str| {
-            !LEFT_BEHIND.contains(&name) && !SPENT.contains(&name) && !name.starts_with("TIMER_")
+            let is_listed = LEFT_BEHIND.contains(&name) || OF_DELIVERY.contains(&name);
+            !(is_listed || is_reserved(name) || name.starts_with("TIMER_"))
         };
         let own = self.properties.iter().filter(|(name, value)| is_own(name) && !value.is_empty());
         let message =

@@ -168,8 +168,8 @@ impl<'a> DeadLetters<'a> {
         Ok(std::mem::take(&mut self.taken))
     }
 
-    /// Deals with the selection, once that has been counted, and counts in `done` as it goes. `must_stop` is asked between
-    /// letters, and never between a send and its mark.
+    /// Deals with the selection, once that has been counted, and counts in `done` as it goes.
+    /// `must_stop` is asked between letters, and never between a send and its mark.
     pub(crate) async fn dispose(
         mut self,
         how: Disposal,

@@ -4,7 +4,8 @@
 //! [`Command`]s of the node's state machine.
 //!
 //! **Promises** that under `--replication sync` no message is shown or acknowledged before a slave
-//! has confirmed it or the master is told to go on alone, and that nothing of an ended term is written or copied after a fence.
+//! has confirmed it or the master is told to go on alone, and that nothing of an ended term is
+//! written or copied after a fence.
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -24,7 +24,7 @@ use crate::broker::Config;
 use crate::broker::features::replication::{Mode, Replication, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
 use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
-use crate::broker::refusals::Refused;
+use crate::broker::refusals::RequestKind;
 use crate::message::Timestamp;
 use crate::message::names::{dead_letter_topic, is_system};
 use crate::metrics::{Measurements, Page};
@@ -86,7 +86,7 @@ impl Scraper {
 
     fn measure_refusals(&self, page: &mut Page) {
         let refusals = &self.config.refusals;
-        for (request, kind) in [("send", Refused::Send), ("other", Refused::Other)] {
+        for (request, kind) in [("send", RequestKind::Send), ("other", RequestKind::Other)] {
             for (code, count) in refusals.refused(kind) {
                 page.put(REFUSED, &[("request", request), ("code", &code)], count);
             }

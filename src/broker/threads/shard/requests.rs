@@ -12,7 +12,7 @@ use crate::broker::features::queues::Request;
 use crate::broker::features::routing::{Route, Tables};
 use crate::broker::features::send::{self, Admission, Submitted};
 use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
-use crate::broker::refusals::Refused;
+use crate::broker::refusals::RequestKind;
 use crate::broker::remoting::{self, Inbound, request_tag};
 use crate::broker::{Config, Now, STALL};
 use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
@@ -105,8 +105,11 @@ impl Requests {
                     break Stop::Blocked;
                 }
                 Err(refusal) => {
-                    let kind =
-                        if command.code().is_send() { Refused::Send } else { Refused::Other };
+                    let kind = if command.code().is_send() {
+                        RequestKind::Send
+                    } else {
+                        RequestKind::Other
+                    };
                     appends.writer.refuse(
                         kind,
                         command.head,

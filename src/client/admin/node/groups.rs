@@ -55,9 +55,13 @@ pub(crate) struct Subscription {
 impl Subscription {
     /// Empty for all messages, and `None` for an SQL92 condition.
     pub(crate) fn tags(&self) -> Option<BTreeSet<&str>> {
-        let tags = self.filter.split("||").map(str::trim).filter(|it| !["", "*"].contains(it));
-        (self.filter_type.as_deref() != Some("SQL92")).then(|| tags.collect())
+        (self.filter_type.as_deref() != Some("SQL92")).then(|| terms(&self.filter))
     }
+}
+
+/// The tags of an expression, in no order. An SQL92 condition is one term.
+pub(crate) fn terms(expression: &str) -> BTreeSet<&str> {
+    expression.split("||").map(str::trim).filter(|term| !matches!(*term, "" | "*")).collect()
 }
 
 /// The next message to consume in each queue of a topic. A negative one stands for none.

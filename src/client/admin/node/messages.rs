@@ -12,22 +12,6 @@ use crate::message::{LogOffset, Timestamp, properties};
 use crate::protocol::pull_flag;
 use crate::protocol::{RequestCode, Status};
 
-/// The properties that would defer a message again, or mark it as a retry.
-pub(crate) const SPENT: [&str; 12] = [
-    "DELAY",
-    "TIMER_DELAY_SEC",
-    "TIMER_DELAY_MS",
-    "TIMER_DELIVER_MS",
-    "TIMER_OUT_MS",
-    "TRAN_MSG",
-    "PGROUP",
-    "REAL_TOPIC",
-    "REAL_QID",
-    "RECONSUME_TIME",
-    "MAX_RECONSUME_TIMES",
-    "POP_CK",
-];
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Search<'a> {
     /// The producer's id, or the broker's offset id.
@@ -132,7 +116,9 @@ impl Node {
         let record = message.record();
         let host = record.store_host();
         let draft = record.draft(&host, &host);
-        let kept = properties::amended(record.properties(), &SPENT.map(|name| (name, "")));
+        let spent = properties::DEFERRING.into_iter().chain(properties::OF_DELIVERY);
+        let removed = Vec::from_iter(spent.map(|name| (name, "")));
+        let kept = properties::amended(record.properties(), &removed);
         let request = send(&names::retry_topic(group), 0)
             .field("sysFlag", draft.sys_flag & (COMPRESSED | CODEC_BITS))
             .field("bornTimestamp", draft.born_at)

@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::deferred::{Deferred, DeferredId, DeferredKind};
-pub(crate) use self::groups::{AllOffsets, Member, Offsets, Position, Subscription};
-pub(crate) use self::messages::{SPENT, Search};
+pub(crate) use self::groups::{AllOffsets, Member, Offsets, Position, Subscription, terms};
+pub(crate) use self::messages::Search;
 pub(crate) use self::settings::TopicSettings;
 pub(crate) use self::topics::Extent;
 use crate::client::request::{Reply, Request};
