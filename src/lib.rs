@@ -30,8 +30,15 @@ mod metrics;
 pub mod watch;
 
 #[cfg(feature = "server")]
+mod display;
+
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod store;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod election;
 
 pub mod client;
 

@@ -168,6 +168,8 @@ fn each_layer_knows_only_its_own_business() {
         ("broker/api", &remoting[..]),
         ("broker/features", &remoting),
         ("broker/features", &io),
+        ("election", &remoting),
+        ("election", &io),
         ("broker/inboxes", &["protocol", "dyn Fn", ": fn(", "(fn("]),
         ("store", &remoting),
         ("store", &["clap", "tokio"]),

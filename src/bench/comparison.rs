@@ -1,8 +1,8 @@
 //! How one result differs from another, and whether it is worse by more than a threshold.
 
-use super::format;
 use super::result::{Latency, Results, Run};
 use super::sweep::kept_up;
+use crate::display::format;
 use crate::metrics::Stage;
 
 /// What a threshold can be set on. A percentile stands for that to the ack and that to the consumer.

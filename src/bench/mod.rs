@@ -17,7 +17,6 @@ mod worker;
 // Results.
 pub mod comparison;
 mod files;
-pub mod format;
 pub mod report;
 pub mod result;
 pub mod sweep;

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 
-use super::escape::json_line;
 use super::session::{Common, Consent, Outcome, Session, fail, note};
 use super::table::{Rows, counted, grouped, listing, print};
-use super::{shown, times, values};
+use super::{shown, values};
 use crate::client::admin::{Deferred, DeferredId, DeferredKind, Node};
+use crate::display::escape::json_line;
+use crate::display::times;
 use crate::message::Timestamp;
 
 /// A run keeps the id of each message that it is to cancel.
@@ -146,7 +147,7 @@ async fn list(session: &Session, kind: DeferredKind, choice: &Choice) -> Outcome
         }
     });
     while let Some((_, Deferred { id, message, checks })) = walk.next().await? {
-        let (mut object, group) = (shown::object(&message), message.property("PGROUP"));
+        let (mut object, group) = (message.to_json(), message.property("PGROUP"));
         let mut row = vec![message.id().into(), message.queue().to_string()];
         object["offset"] = json!(null);
         if kind == DeferredKind::Timer {

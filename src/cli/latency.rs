@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use super::access::ClientFlags;
 use super::broker_flags::DEFAULT_BROKER;
-use super::escape::escape;
 use super::session;
 use super::table::{PERCENTILES, grouped, listing, nanos_as_micros, print};
 use super::values::{self, NameServers};
 use crate::bench::cannot_write;
 use crate::bench::cluster::{block_on, client};
 use crate::client::admin::{Cluster, Node, Replica};
+use crate::display::escape::escape;
 use crate::message::Timestamp;
 use crate::metrics::{IntervalLog, Measurements, Unit};
 

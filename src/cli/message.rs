@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use serde_json::json;
 
-use super::escape::json_line;
 use super::session::{Common, Outcome, fail, note};
 use super::table::{facts, listing, print, print_bytes};
-use super::{shown, times, values};
+use super::{shown, values};
 use crate::client::Received;
 use crate::client::admin::{Fate, Lookup, Search, TraceEvent};
+use crate::display::escape::json_line;
+use crate::display::times;
 use crate::message::Timestamp;
 
 const EXAMPLES: &str = "\
@@ -68,7 +69,7 @@ impl MessageCommand {
             (Some(id), _) => (Search::Id(id), format!("the id {id}")),
             (None, key) => (Search::Key(key), format!("the key {key}")),
         };
-        let stored = times::between(since, until)?;
+        let stored = values::between(since, until)?;
         let session = self.common.connect().await?;
         let Lookup { messages, more_before, cut_short, gaps } =
             session.cluster.find(&topic, search, stored, count.into()).await?;
@@ -86,7 +87,7 @@ impl MessageCommand {
             let (fates, trace) =
                 (fates.as_ref().map(|it| &it[at]), traces.as_ref().map(|it| &it[at][..]));
             if session.json {
-                let mut object = shown::object(message);
+                let mut object = message.to_json();
                 (object["groups"], object["trace"]) = (json!(fates), json!(trace));
                 object["producer"] = json!(message.producer_host());
                 print(&json_line(&object))?;
@@ -123,7 +124,7 @@ fn head(
         format!("{group} ({})", json!(fate).as_str().unwrap_or_default().replace('_', " "))
     };
     let groups = fates.map_or(WITHHELD.into(), |it| Vec::from_iter(it.iter().map(fate)).join(", "));
-    let sent_to = Some(shown::original_topic(message)).filter(|it| *it != message.stored_topic());
+    let sent_to = Some(message.original_topic()).filter(|it| *it != message.stored_topic());
     let text = facts(&[
         ("id", message.id().into()),
         ("topic", message.stored_topic().into()),

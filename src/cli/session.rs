@@ -12,11 +12,11 @@ use tokio::time::sleep;
 
 use super::access::ClientFlags;
 use super::broker_flags::DEFAULT_NAME_SERVER;
-use super::escape::{escape, json_line};
 use super::table::print;
 use super::values::{self, NameServers, QueueName};
 use crate::client::admin::{Cluster, Gaps};
 use crate::client::{Client, Error, ErrorKind, Queue};
+use crate::display::escape::{escape, json_line};
 use crate::protocol::Status;
 
 const TRY_EVERY: Duration = Duration::from_millis(50);

@@ -5,11 +5,11 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::escape::escape;
 use super::session::{Common, Outcome, fail};
 use super::table::counted;
 use super::values;
 use crate::client::admin::Problem;
+use crate::display::escape::escape;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::escape::escape;
-pub use crate::bench::format::thousands as grouped;
+use crate::display::escape::escape;
+pub use crate::display::format::thousands as grouped;
 
 /// A heading that starts with `>` marks a column of numbers. Cells may hold a peer's text.
 pub fn listing(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, facts, grouped, listing};
-use super::{times, values};
+use super::values;
 use crate::client::admin::{NewTopic, TopicSettings};
+use crate::display::times;
 use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::store::catalog::MAX_QUEUES;
 

@@ -1,12 +1,15 @@
 //! Reads the values of flags as people write them.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
 use crate::client::cluster::split_name_servers;
+pub use crate::display::times::duration;
+use crate::message::Timestamp;
 use crate::message::names::{self, NameError};
 
 /// A size such as `16MiB`, `1g` or `4096`. A bare `k`, `m` or `g` is binary, as in Java's flags.
@@ -26,11 +29,13 @@ pub fn retention_size(text: &str) -> Result<u64, String> {
     size(text, 1 << 20..=u64::MAX)
 }
 
-/// A time such as `500ms`, `10s` or `72h`.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    let time = humantime::parse_duration(text.trim()).ok().filter(|time| *time <= CENTURY);
-    time.ok_or_else(|| "write a time with its unit, such as 500ms, 10s or 72h".into())
+/// The time that `--since` and `--until` leave.
+pub fn between(since: Option<Timestamp>, until: Option<Timestamp>) -> io::Result<Range<Timestamp>> {
+    let time = since.unwrap_or_default()..until.unwrap_or(Timestamp(u64::MAX));
+    match time.is_empty() {
+        true => Err(io::Error::other("--since must be earlier than --until, as 2h is than 1h")),
+        false => Ok(time),
+    }
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::scale::Scale;
+use crate::display::scale::Scale;
 
 /// In pixels at the page's full width. The charts of one row share `ROW_WIDTH`.
 const ROW_WIDTH: f64 = 1110.0;

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::roster::{self, Entry};
-use crate::bench::format::{self, bytes, grouped, known, seconds};
 use crate::bench::result::Run;
+use crate::display::format::{self, bytes, grouped, known, seconds};
 
 /// A heading, and how to read its value from a run that has one.
 type Fact = (&'static str, fn(&Run) -> Option<String>);

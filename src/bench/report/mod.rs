@@ -5,7 +5,6 @@ mod details;
 mod differences;
 mod plots;
 mod roster;
-mod scale;
 mod stages;
 mod summary;
 #[cfg(test)]
@@ -13,8 +12,8 @@ mod tests;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::format;
 use super::result::Results;
+use crate::display::format;
 use roster::Entry;
 
 const TITLE: &str = "RingMQ benchmark report";

@@ -5,9 +5,9 @@ use maud::{Markup, html};
 
 use super::chart::{self, Axes, Line, Pen};
 use super::roster::{self, Entry};
-use super::scale::{self, NINES, Scale};
-use crate::bench::format;
 use crate::bench::result::{Interval, Latency, Run};
+use crate::display::format;
+use crate::display::scale::{self, NINES, Scale};
 use crate::metrics::Distribution;
 
 /// Rates further apart than this would crowd one end of a linear axis.

@@ -1,8 +1,8 @@
 //! Gives each run the name and the pen by which the whole page knows it.
 
 use super::chart::Pen;
-use crate::bench::format;
 use crate::bench::result::{Results, Run};
+use crate::display::format;
 
 pub struct Entry<'a> {
     pub run: &'a Run,

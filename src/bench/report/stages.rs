@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::roster::Entry;
-use crate::bench::format::{self, ABSENT};
+use crate::display::format::{self, ABSENT};
 use crate::metrics::Stage;
 
 pub fn table(entries: &[Entry]) -> Markup {

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::plots::{ACK, END_TO_END, Side};
 use super::roster::{self, Entry};
-use crate::bench::format::{self, ABSENT};
 use crate::bench::result::{Faults, Latency};
+use crate::display::format::{self, ABSENT};
 
 const PERCENTILES: [&str; 4] = ["p50", "p99", "p99.9", "max"];
 

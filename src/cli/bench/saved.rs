@@ -8,8 +8,8 @@ use clap::{Subcommand, ValueEnum};
 use crate::bench::comparison::{Comparison, Figure, Threshold};
 use crate::bench::result::Results;
 use crate::bench::{report, write_file};
-use crate::cli::escape::escape;
 use crate::cli::table::{listing, print, unless_reader_left};
+use crate::display::escape::escape;
 
 #[derive(Debug, Subcommand)]
 pub enum Saved {

@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 
 use crate::bench::result::{Faults, Interval, Latency, Results, Run, Sweep};
-use crate::cli::escape::escape;
 use crate::cli::table::{PERCENTILES, grouped, listing, nanos_as_micros};
+use crate::display::escape::escape;
 use crate::metrics::{Distribution, Stage};
 
 fn rate(per_second: f64) -> String {

@@ -3,10 +3,10 @@
 use clap::Args;
 use serde_json::json;
 
-use crate::broker::features::replication::election;
 use crate::cli::session::{Consent, Outcome, Session, fail};
 use crate::client::admin::report_of;
 use crate::client::request::Request;
+use crate::election;
 use crate::protocol::{RequestCode, Status};
 
 #[derive(Debug, Args)]

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use serde_json::json;
 
-use crate::broker::features::replication::{Report, election, promotion};
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::client::admin::report_of;
 use crate::client::request::Request;
+use crate::election::{self, promotion};
 use crate::protocol::{RequestCode, Status};
+use crate::store::replica::Report;
 
 /// How long each remaining slave may take to copy the change.
 const CATCH_UP: Duration = Duration::from_secs(10);

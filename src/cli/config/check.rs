@@ -11,8 +11,8 @@ use super::{Key, Server, Setting, Settings, Source, skim};
 use crate::cli::Cli;
 use crate::cli::access::GuardFlags;
 use crate::cli::broker_flags::BrokerFlags;
-use crate::cli::escape::{escape, json_line};
 use crate::cli::table::{listing, print};
+use crate::display::escape::{escape, json_line};
 use crate::store::foreign;
 
 #[derive(Debug, Subcommand)]

@@ -24,8 +24,8 @@ pub use self::check::ConfigCommand;
 use self::key::Key;
 use self::objections::Objection;
 use super::broker_flags::FILE_FLAG;
-use super::escape::escape;
 use super::{Cli, idle};
+use crate::display::escape::escape;
 use crate::runtime::user_file::{self, Malformed};
 
 const MAX_FILE_MIB: u64 = 1;

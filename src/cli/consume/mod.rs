@@ -11,10 +11,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::session::{Common, Failure, Outcome, Session, fail, note};
+use super::shown;
 use super::table::{print, print_bytes};
 use super::values::{self, Delimiter, QueueName};
-use super::{shown, times};
 use crate::client::{Filter, Queue, Reader, ReaderBuilder, Received, Start};
+use crate::display::times;
 use crate::message::Timestamp;
 
 /// How long after `--until` a message from before that time may still arrive.
@@ -108,7 +109,7 @@ struct Progress {
 
 impl ConsumeCommand {
     pub async fn run(self) -> Outcome {
-        times::between(self.since, self.until)?;
+        values::between(self.since, self.until)?;
         let (session, topic) = (self.common.connect().await?, &self.topic);
         let route = session.cluster.existing_route(topic).await?;
         let mut queues = route.readable();
@@ -220,7 +221,7 @@ impl ConsumeCommand {
 
     fn print(&self, message: &Received) -> Outcome {
         if self.common.json {
-            return Ok(print(&shown::json_line(message))?);
+            return Ok(print(&message.to_json_line())?);
         }
         Ok(print_bytes(&[&shown::body(message)?[..], &self.delimiter.0].concat())?)
     }

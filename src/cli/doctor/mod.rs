@@ -16,13 +16,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::broker_flags::BrokerFlags;
-use super::escape::{escape, json_line};
 use super::serve::ServerFlags;
 use super::table::{counted, print, unless_reader_left};
-use super::times;
 use crate::access::Validity;
 use crate::broker::Config;
 use crate::client::admin::CERTIFICATE_NOTICE;
+use crate::display::escape::{escape, json_line};
+use crate::display::times;
 use crate::runtime::backend::Backend;
 use crate::runtime::host;
 use crate::runtime::topology::Topology;

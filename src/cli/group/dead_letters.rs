@@ -10,8 +10,9 @@ use serde_json::json;
 use crate::bench::cannot_write;
 use crate::cli::session::{Consent, Outcome, Session, fail, interruption, note};
 use crate::cli::table::{Rows, counted, print};
-use crate::cli::{shown, times, values};
+use crate::cli::{shown, values};
 use crate::client::admin::{self, Disposal, Selection};
+use crate::display::times;
 use crate::message::Timestamp;
 
 #[derive(Debug, Args)]
@@ -67,7 +68,7 @@ pub struct DeadLetters {
 impl DeadLetters {
     pub async fn run(&self, session: &Session) -> Outcome {
         let Self { group, id, key, since, until, count, .. } = self;
-        times::between(*since, *until)?;
+        values::between(*since, *until)?;
         let selection = Selection {
             ids: id.clone(),
             keys: key.clone(),
@@ -105,11 +106,10 @@ impl DeadLetters {
         let mut rows = Rows::new(&["id", "sent to", "died", ">attempts", "tag", "keys", "body"]);
         let mut is_empty = true;
         while let Some(letter) = letters.next().await? {
-            let (topic, died) =
-                (shown::original_topic(&letter), times::date(letter.stored_at().into()));
+            let (topic, died) = (letter.original_topic(), times::date(letter.stored_at().into()));
             let head = vec![letter.id().into(), topic.into(), died, letter.retries().to_string()];
             match session.json {
-                true => print(&shown::json_line(&letter))?,
+                true => print(&letter.to_json_line())?,
                 false => rows.push([head, shown::labels_and_preview(&letter)].concat())?,
             }
             is_empty = false;
@@ -160,7 +160,7 @@ async fn export(letters: &mut admin::DeadLetters<'_>, path: &Path) -> Outcome<u6
     let failed = |error| fail(cannot_write(path, error));
     let (mut file, mut count) = (BufWriter::new(File::create_new(path).map_err(failed)?), 0);
     while let Some(letter) = letters.next().await? {
-        file.write_all(shown::json_line(&letter).as_bytes()).map_err(failed)?;
+        file.write_all(letter.to_json_line().as_bytes()).map_err(failed)?;
         count += 1;
     }
     file.flush().and_then(|()| file.get_ref().sync_all()).map_err(failed)?;

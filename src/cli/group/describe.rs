@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::cli::escape::escape;
 use crate::cli::session::{Outcome, Session, note};
 use crate::cli::table::{facts, grouped, listing};
-use crate::cli::times;
 use crate::client::admin::{GroupState, Position, Progress, Selection, summary};
+use crate::display::escape::escape;
+use crate::display::times;
 
 /// An offset that has stood for less may only be waiting for its member's next commit.
 const STUCK_AFTER: Duration = Duration::from_secs(10);

@@ -11,8 +11,9 @@ use self::dead_letters::DeadLetters;
 use self::reset::Reset;
 use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, grouped, listing};
-use super::{times, values};
+use super::values;
 use crate::client::admin::{Selection, is_system_group};
+use crate::display::times;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

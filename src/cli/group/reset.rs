@@ -5,10 +5,10 @@ use serde_json::json;
 
 use crate::cli::session::{self, Consent, Outcome, Session, fail};
 use crate::cli::table::{counted, grouped, listing};
-use crate::cli::times;
 use crate::cli::values::{self, QueueName};
 use crate::client::Queue;
 use crate::client::admin::{GroupState, Move, Position, Target};
+use crate::display::times;
 use crate::message::Timestamp;
 
 #[derive(Debug, Args)]

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::cli::escape::json_line;
 use crate::cli::session::{Outcome, explain, fail};
 use crate::cli::table::{print, unless_reader_left};
 use crate::client::{Error, Message, Producer, Queue, Receipt};
+use crate::display::escape::json_line;
 
 /// Well below any broker's limit for a body, which a batch must fit as a whole.
 const BATCH_BYTES: usize = 48 << 10;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::cli::escape::{body_field, escape};
+use crate::display::escape::{body_field, escape};
 use crate::message::record::Record;
 use crate::message::{LogOffset, properties};
 use crate::store::catalog::Change;

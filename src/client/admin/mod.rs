@@ -14,11 +14,15 @@ mod cluster;
 mod dead_letters;
 #[cfg(feature = "server")]
 mod discovery;
+#[cfg(feature = "server")]
+mod export;
 mod group;
 mod message;
 mod node;
 #[cfg(feature = "server")]
 mod nodes;
+#[cfg(feature = "server")]
+mod promote;
 mod reset;
 #[cfg(feature = "server")]
 mod status;
@@ -34,6 +38,8 @@ pub(crate) use self::message::{Fate, Lookup};
 pub(crate) use self::node::*;
 #[cfg(feature = "server")]
 pub(crate) use self::nodes::NodeState;
+#[cfg(feature = "server")]
+pub(crate) use self::promote::Promoted;
 pub(crate) use self::reset::{Move, Target};
 #[cfg(feature = "server")]
 pub(crate) use self::status::{CERTIFICATE_NOTICE, Problem};

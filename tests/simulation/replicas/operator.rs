@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use ringmq::broker::features::replication::promotion::{Answer, Call, Effect, Plan, Promotion};
-use ringmq::broker::features::replication::{Report, Request, Role, election};
+use ringmq::broker::features::replication::{Report, Request, Role};
+use ringmq::election;
+use ringmq::election::promotion::{Answer, Call, Effect, Plan, Promotion};
 use ringmq::store::catalog::Roster;
 
 use super::cluster::{Cluster, OPERATOR};

@@ -1,7 +1,7 @@
 //! How a node comes by its id: from `--id`, by stepping down, or by giving way to another slave.
 
-use super::election::{MAX_TERM_STEP, reigning};
 use super::report::{Report, Role, SlaveState};
+use crate::election::{MAX_TERM_STEP, reigning};
 use crate::store::catalog::Roster;
 use crate::store::replica::ReplicaState;
 

@@ -2,11 +2,10 @@
 //!
 //! On the control thread, a [`Replica`] runs the sequence of its node's role: start-up, leader or
 //! follower. On the log's thread, the [`Replicator`] stands between the writer and the rest of the
-//! broker. A tool runs a [`promotion`] against the nodes.
+//! broker. [`crate::election`] has the rules of a promotion.
 
 pub mod compatibility;
 mod effect;
-pub mod election;
 mod feed;
 mod follower;
 mod gate;
@@ -14,7 +13,6 @@ mod handshake;
 mod identity;
 mod leader;
 mod output;
-pub mod promotion;
 mod replica;
 mod replicator;
 mod report;

@@ -9,12 +9,12 @@
 use std::time::Instant;
 
 use super::effect::{Context, Effect, Input, Request};
-use super::election;
 use super::follower::Follower;
 use super::leader::{self, Leader};
 use super::report::{Report, Role, Upstream};
 use super::startup::Startup;
 use crate::broker::api::{Error, PeerId};
+use crate::election;
 
 #[derive(Default)]
 pub enum Replica {

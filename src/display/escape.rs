@@ -1,4 +1,4 @@
-//! Producers and clients choose their bytes, so none of them reaches a terminal raw.
+//! Producers and clients choose their bytes, so none of them reaches a terminal or a page raw.
 
 use serde_json::Value;
 

@@ -1,19 +1,23 @@
 //! Moments and spans of time, as people write and read them.
 
-use std::io;
-use std::ops::Range;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::values;
 use crate::message::Timestamp;
 
 /// The last moment that RFC 3339 can write.
 const YEAR_9999: u64 = 253_402_300_799_999;
 
+/// A time such as `500ms`, `10s` or `72h`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    let time = humantime::parse_duration(text.trim()).ok().filter(|time| *time <= CENTURY);
+    time.ok_or_else(|| "write a time with its unit, such as 500ms, 10s or 72h".into())
+}
+
 /// `10m` ago, `2026-03-01T12:00:00+08:00`, or milliseconds since the epoch.
 pub fn moment(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
-    let ago = || values::duration(text).ok().map(|span| span.as_millis() as u64);
+    let ago = || duration(text).ok().map(|span| span.as_millis() as u64);
     // Fewer digits are seconds, or a span that lacks its unit.
     let epoch = || text.parse().ok().filter(|_| text.len() == 13);
     let found = epoch().or_else(|| dated(text));
@@ -39,15 +43,6 @@ fn dated(text: &str) -> Option<u64> {
     };
     let local = humantime::parse_rfc3339_weak(local).ok()?.duration_since(UNIX_EPOCH).ok()?;
     Some((local.as_millis() as u64).saturating_add_signed(-east_minutes * 60_000))
-}
-
-/// The time that `--since` and `--until` leave.
-pub fn between(since: Option<Timestamp>, until: Option<Timestamp>) -> io::Result<Range<Timestamp>> {
-    let time = since.unwrap_or_default()..until.unwrap_or(Timestamp(u64::MAX));
-    match time.is_empty() {
-        true => Err(io::Error::other("--since must be earlier than --until, as 2h is than 1h")),
-        false => Ok(time),
-    }
 }
 
 /// In UTC, and in a form that [`moment`] reads.

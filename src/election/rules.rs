@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::report::{Report, Role};
-use crate::store::replica::ReplicaState;
+use crate::store::replica::{ReplicaState, Report, Role};
 
 /// The most that one fence may raise a node's term by. Terms never fall, so without this limit a
 /// stray fence could take the last one, and leave none for a promotion.

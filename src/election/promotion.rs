@@ -9,8 +9,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::election::{self, MAX_TERM_STEP};
-use super::report::{Report, Role};
+use super::rules::{self, MAX_TERM_STEP};
+use crate::store::replica::{Report, Role};
 
 /// A node announces nothing to a tool, so one that is awaited is asked this often.
 pub const ASK_EVERY: Duration = Duration::from_millis(20);
@@ -82,11 +82,11 @@ type Step = Result<(), String>;
 impl Promotion {
     /// `nodes` are those that answer, in the order of their ids.
     pub fn begin(plan: Plan, mut nodes: Vec<Report>, now: Instant) -> Result<Self, String> {
-        let master = election::reigning(&nodes).map(|it| it.address.clone());
+        let master = rules::reigning(&nodes).map(|it| it.address.clone());
         let may_lead = |it: &&Report| {
             Some(&it.address) != master.as_ref() && plan.id.is_none_or(|id| id == it.state.id)
         };
-        let chosen = election::longest(nodes.iter().filter(may_lead)).ok_or_else(|| {
+        let chosen = rules::longest(nodes.iter().filter(may_lead)).ok_or_else(|| {
             let which = plan.id.map_or(String::new(), |id| format!(" {id}"));
             let cure = "`ringmq cluster replicas` shows those that do";
             format!("{} has no slave{which} that answers; {cure}", plan.broker)
@@ -94,7 +94,7 @@ impl Promotion {
         let (candidate, log_id) = (chosen.address.clone(), chosen.outline.log_id);
         nodes.retain(|node| node.outline.log_id == log_id);
         let master = master.filter(|master| nodes.iter().any(|it| it.address == *master));
-        let term = election::next_term(&nodes)?;
+        let term = rules::next_term(&nodes)?;
         nodes.sort_by_key(|it| (Some(&it.address) != master.as_ref(), it.address == candidate));
         let (phase, unfenced) = (Phase::Reconnecting(now + plan.reconnect), nodes.into());
         let (fenced, risks, effects) = Default::default();
@@ -207,7 +207,7 @@ impl Promotion {
     fn weigh(&self, nodes: &[Report], state: &str) -> Result<Vec<String>, String> {
         let candidate = nodes.last().expect("the candidate has answered");
         assert_eq!(candidate.address, self.candidate, "the candidate is fenced last");
-        let risks = election::risks(candidate, nodes, self.master.is_some());
+        let risks = rules::risks(candidate, nodes, self.master.is_some());
         if risks.is_empty() || self.plan.force {
             return Ok(risks);
         }

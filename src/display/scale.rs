@@ -101,7 +101,7 @@ fn enclosing(rising: impl Iterator<Item = f64>, low: f64, high: f64) -> Vec<f64>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::format::{micros, short};
+    use crate::display::format::{micros, short};
 
     fn labels(scale: &Scale) -> String {
         scale.ticks().map(|(_, label)| label).collect::<Vec<_>>().join(", ")
