@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-FLAGS = "--listen 127.0.0.1:0 --namesrv-listen 127.0.0.1:0 --shards 1 --segment-size 16MiB"
+PORTS = "--listen 127.0.0.1:0 --namesrv-listen 127.0.0.1:0 --console off"
+FLAGS = f"{PORTS} --shards 1 --segment-size 16MiB"
 
 
 @contextmanager

@@ -53,5 +53,8 @@ mod namesrv;
 mod bench;
 
 #[cfg(feature = "server")]
+mod console;
+
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;

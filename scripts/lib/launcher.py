@@ -1,6 +1,7 @@
 """Starts servers, picks their ports, waits until they are ready, and stops them."""
 
 import json
+import os
 import random
 import socket
 import subprocess
@@ -22,6 +23,8 @@ DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 PARENT_THREAD = ThreadPoolExecutor(1)
 # A proxy in the environment must not get requests for loopback.
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Standalone servers' consoles would all want one port. A release without one ignores the variable.
+os.environ["RINGMQ_CONSOLE"] = "off"
 
 Row = dict[str, Any]
 P = TypeVar("P", bound="Process")
@@ -177,6 +180,16 @@ class Server(Process):
         """What `store verify` of its own binary, or of another, finds in the stopped store."""
         done = run([binary or self.binary, "store", "verify", "--data-dir", self.data])
         return [f"{self.name} is damaged:\n{done.stdout}{done.stderr}"] if done.returncode else []
+
+
+class Console(Process):
+    """`ringmq console` on a free port. Its pages are below `url`."""
+
+    def __init__(self, binary: Path, log: Path, namesrv: str, flags: Sequence[str] = ()) -> None:
+        self.ports = Ports()
+        self.url = f"http://{self.ports.http}"
+        command = [str(binary), "console", "--listen", self.ports.http, "--namesrv", namesrv]
+        super().__init__(log, [*command, *flags], "is ready")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ ringmq_start() {
   local binary=$1 kind=$2 dir=$3 flags=("${@:4}")
   [[ $kind != standalone ]] || flags+=(--namesrv-listen 127.0.0.1:0)
   mkdir -p "$dir"
-  "$binary" "$kind" --listen 127.0.0.1:0 --data-dir "$dir/store" "${flags[@]}" \
+  RINGMQ_CONSOLE=off "$binary" "$kind" --listen 127.0.0.1:0 --data-dir "$dir/store" "${flags[@]}" \
     </dev/null >"$dir/console.log" 2>&1 &
   RINGMQ_PIDS[$dir]=$!
   ringmq_await "$dir" 'is ready' 30

@@ -162,9 +162,15 @@ impl Security {
     /// Counts and logs a request that the rules have turned away.
     #[cold]
     pub fn note_denial(&self, request: &Command, from: SocketAddr, why: &Refusal) {
+        // A tool asks for some things in case it may know them. A wrong secret counts all the same.
+        let rules = self.rules();
+        let is_honest = request.field(ACCESS_KEY).is_none()
+            || rules.as_ref().is_some_and(|it| it.authenticate(request).is_ok());
+        if request.bool_or("isOptional", false) && is_honest {
+            return;
+        }
         self.denials.fetch_add(1, Relaxed);
         // A key that is unknown may be a secret in the wrong field, so only a known one is logged.
-        let rules = self.rules();
         let account = rules.as_ref().zip(request.field(ACCESS_KEY));
         let account = account.and_then(|(rules, key)| rules.account(key));
         let claim = account.map(|it| format!(" as {}", it.name())).unwrap_or_default();

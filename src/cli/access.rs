@@ -92,6 +92,18 @@ pub struct ClientFlags {
           help_heading = HEADING)]
     credentials: Option<PathBuf>,
 
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+impl ClientFlags {
+    pub fn dialer(&self) -> io::Result<Dialer> {
+        self.tls.dialer(self.credentials.clone())
+    }
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct TlsFlags {
     /// Use TLS, and trust these authorities, in PEM
     #[arg(long, global = true, value_name = "FILE", env = "RINGMQ_TLS_CA", help_heading = HEADING)]
     tls_ca: Option<PathBuf>,
@@ -106,10 +118,10 @@ pub struct ClientFlags {
     tls_key: Option<PathBuf>,
 }
 
-impl ClientFlags {
-    pub fn dialer(&self) -> io::Result<Dialer> {
+impl TlsFlags {
+    pub fn dialer(&self, credentials: Option<PathBuf>) -> io::Result<Dialer> {
         // Clap does not see that a global flag has what it requires on another level.
-        let Self { credentials, tls_ca: ca, tls_cert, tls_key } = self.clone();
+        let Self { tls_ca: ca, tls_cert, tls_key } = self.clone();
         if tls_cert.is_some() != tls_key.is_some() || tls_cert.is_some() && ca.is_none() {
             return Err(io::Error::other("--tls-cert and --tls-key go together, with --tls-ca"));
         }

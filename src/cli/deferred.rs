@@ -1,6 +1,6 @@
 //! `ringmq timer` and `ringmq transaction`: the messages that wait outside any queue.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
@@ -8,7 +8,7 @@ use serde_json::json;
 use super::session::{Common, Consent, Outcome, Session, fail, note};
 use super::table::{Rows, counted, grouped, listing, print};
 use super::{shown, values};
-use crate::client::admin::{Deferred, DeferredId, DeferredKind, Node};
+use crate::client::admin::{Deferred, DeferredId, DeferredKind, DeferredWalk, Node, Selection};
 use crate::display::escape::json_line;
 use crate::display::times;
 use crate::message::Timestamp;
@@ -67,49 +67,16 @@ struct Choice {
     count: Option<u64>,
 }
 
-/// The chosen messages of several brokers, in the order in which they are due.
-struct Walk<'a> {
-    kind: DeferredKind,
-    choice: &'a Choice,
-    /// Each broker with what has been read of it, and where its next page begins.
-    sources: Vec<(&'a Node, VecDeque<Deferred>, Option<DeferredId>)>,
-    taken: u64,
-}
-
-impl<'a> Walk<'a> {
-    fn new(kind: DeferredKind, choice: &'a Choice, nodes: Vec<&'a Node>) -> Self {
-        let sources =
-            nodes.into_iter().map(|it| (it, VecDeque::new(), Some(DeferredId::default())));
-        Self { kind, choice, sources: sources.collect(), taken: 0 }
-    }
-
-    async fn next(&mut self) -> Outcome<Option<(&'a Node, Deferred)>> {
-        let Choice { topic, id: ids, key: keys, count } = self.choice;
-        if *count == Some(self.taken) {
-            return Ok(None);
-        }
-        let is_chosen = |Deferred { message, .. }: &Deferred| {
-            (ids.is_empty() || ids.iter().any(|id| id == message.id()))
-                && (keys.is_empty() || message.keys().any(|key| keys.iter().any(|it| it == key)))
+impl Choice {
+    fn walk<'a>(&'a self, kind: DeferredKind, nodes: Vec<&'a Node>) -> DeferredWalk<'a> {
+        let Self { topic, id: ids, key: keys, count } = self;
+        let selection = Selection {
+            ids: ids.clone(),
+            keys: keys.clone(),
+            count: *count,
+            ..Selection::default()
         };
-        for (node, read, next) in &mut self.sources {
-            while let Some(from) = next.filter(|_| read.is_empty()) {
-                let page;
-                (page, *next) = node.list_deferred(self.kind, topic, from).await?;
-                read.extend(page.into_iter().filter(is_chosen));
-            }
-        }
-        self.taken += 1;
-        let sources = self.sources.iter_mut().filter(|(_, read, _)| !read.is_empty());
-        let soonest = sources.min_by_key(|(_, read, _)| read[0].id);
-        Ok(soonest.and_then(|(node, read, _)| Some((*node, read.pop_front()?))))
-    }
-}
-
-fn noun(kind: DeferredKind) -> &'static str {
-    match kind {
-        DeferredKind::Timer => "timer",
-        DeferredKind::Half => "undecided transaction",
+        DeferredWalk::new(kind, topic, selection, nodes, DeferredId::default())
     }
 }
 
@@ -125,12 +92,7 @@ impl DeferredCommand {
 }
 
 async fn count(session: &Session, kind: DeferredKind) -> Outcome {
-    let ((nodes, gaps), mut counts) = (session.cluster.readers(), BTreeMap::<_, u64>::new());
-    for node in nodes {
-        for (topic, count) in node.count_deferred(kind).await? {
-            *counts.entry(topic).or_default() += count;
-        }
-    }
+    let (counts, gaps) = session.cluster.count_deferred(kind).await?;
     let objects = counts.iter().map(|(topic, count)| json!({ "topic": topic, "count": count }));
     let rows = counts.iter().map(|(topic, count)| vec![topic.clone(), grouped(*count)]);
     session.report_part(objects.collect(), listing(&["topic", ">count"], rows), &gaps)
@@ -139,7 +101,7 @@ async fn count(session: &Session, kind: DeferredKind) -> Outcome {
 async fn list(session: &Session, kind: DeferredKind, choice: &Choice) -> Outcome {
     let cluster = &session.cluster;
     let (nodes, gaps) = cluster.readers_of(&cluster.existing_route(&choice.topic).await?);
-    let (mut walk, mut is_empty) = (Walk::new(kind, choice, nodes), true);
+    let (mut walk, mut is_empty) = (choice.walk(kind, nodes), true);
     let mut rows = Rows::new(match kind {
         DeferredKind::Timer => &["id", "queue", "due", "tag", "keys", "body"],
         DeferredKind::Half => {
@@ -166,7 +128,7 @@ async fn list(session: &Session, kind: DeferredKind, choice: &Choice) -> Outcome
     }
     rows.flush()?;
     if is_empty && !session.json {
-        note(&format!("{} has no such {}.", choice.topic, noun(kind)));
+        note(&format!("{} has no such {}.", choice.topic, kind.noun()));
     }
     session.own_up(&gaps)
 }
@@ -182,7 +144,7 @@ async fn cancel(
     for master in &masters {
         master.check_has_slave().await?;
     }
-    let (mut walk, mut chosen, mut count) = (Walk::new(kind, choice, masters), BTreeMap::new(), 0);
+    let (mut walk, mut chosen, mut count) = (choice.walk(kind, masters), BTreeMap::new(), 0);
     while let Some((node, deferred)) = walk.next().await? {
         chosen.entry(&node.name).or_insert((node, Vec::new())).1.push(deferred.id);
         count += 1;
@@ -194,15 +156,15 @@ async fn cancel(
         }
     }
     if count == 0 && !(choice.id.is_empty() && choice.key.is_empty()) {
-        return Err(fail(format!("{topic} has no such {}; it may have ended", noun(kind))));
+        return Err(fail(format!("{topic} has no such {}; it may have ended", kind.noun())));
     }
-    let (chosen_count, mut done) = (counted(count as u64, noun(kind)), 0);
+    let (chosen_count, mut done) = (counted(count as u64, kind.noun()), 0);
     if count > 0 {
         consent.obtain(&format!("drop {chosen_count} of {topic}, never to be delivered"))?;
     }
     for (node, ids) in chosen.values() {
         node.cancel_deferred(kind, topic, ids, &mut done).await.map_err(|error| {
-            let done = counted(done, noun(kind));
+            let done = counted(done, kind.noun());
             fail(format!("{error}. Cancelled {done} before that; another run does the rest"))
         })?;
     }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
-use hdrhistogram::serialization::interval_log::Tag;
 use serde_json::{Value, json};
 
 use super::access::ClientFlags;
@@ -21,13 +20,10 @@ use crate::bench::cluster::{block_on, client};
 use crate::client::admin::{Cluster, Node, Replica};
 use crate::display::escape::escape;
 use crate::message::Timestamp;
-use crate::metrics::{IntervalLog, Measurements, Unit};
+use crate::metrics::{ALL_THREADS, IntervalLog, Measurements, Unit};
 
 /// Each thread's name, and its histograms.
 type Threads = Vec<(String, Measurements)>;
-
-/// The name of all threads together.
-const ALL: &str = "all";
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -142,7 +138,7 @@ impl LatencyCommand {
     ) -> io::Result<()> {
         let all = Measurements::sum(threads.iter().map(|(_, measurements)| measurements));
         let mut shown = if self.per_core { threads } else { Vec::new() };
-        shown.push((ALL.into(), all));
+        shown.push((ALL_THREADS.into(), all));
         export.iter_mut().try_for_each(|export| export.add(&shown, until))?;
         if self.json {
             let object = Value::from_iter(shown.iter().map(|(name, it)| (name, to_json(it))));
@@ -180,11 +176,9 @@ impl Export {
         for (thread, measurements) in threads {
             for (stage, histogram) in measurements.histograms().filter(|(stage, _)| stage.is_time())
             {
-                let name = stage.name();
-                let name = if thread == ALL { name } else { format!("{thread}.{name}") };
-                let tag =
-                    Tag::new(&name).ok_or_else(|| io::Error::other("a thread has an odd name"))?;
-                self.log.add(self.length, length, Some(tag), &histogram);
+                if !self.log.add_stage((self.length, length), (thread, stage), &histogram) {
+                    return Err(io::Error::other("a thread has an odd name"));
+                }
             }
         }
         self.length += length;

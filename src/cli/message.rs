@@ -72,7 +72,7 @@ impl MessageCommand {
         let stored = values::between(since, until)?;
         let session = self.common.connect().await?;
         let Lookup { messages, more_before, cut_short, gaps } =
-            session.cluster.find(&topic, search, stored, count.into()).await?;
+            session.cluster.find((&topic, search), stored, count.into(), |it| it).await?;
         if messages.is_empty() {
             session.own_up(&gaps)?;
             let time = if since.or(until).is_some() { " from that time" } else { "" };
@@ -120,9 +120,7 @@ fn head(
     const WITHHELD: &str = "this account may not know";
     let others = message.properties().filter(|it| !["TAGS", "KEYS", "UNIQ_KEY"].contains(&it.0));
     let others = Vec::from_iter(others.map(|(name, value)| format!("{name}={value}")));
-    let fate = |(group, fate): (&String, &Fate)| {
-        format!("{group} ({})", json!(fate).as_str().unwrap_or_default().replace('_', " "))
-    };
+    let fate = |(group, fate): (&String, &Fate)| format!("{group} ({})", fate.words());
     let groups = fates.map_or(WITHHELD.into(), |it| Vec::from_iter(it.iter().map(fate)).join(", "));
     let sent_to = Some(message.original_topic()).filter(|it| *it != message.stored_topic());
     let text = facts(&[

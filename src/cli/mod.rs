@@ -5,6 +5,7 @@ mod bench;
 mod broker_flags;
 mod cluster;
 mod config;
+mod console;
 mod consume;
 mod core_flags;
 mod deferred;
@@ -61,6 +62,9 @@ enum Command {
         namesrv_listen: SocketAddr,
 
         #[command(flatten)]
+        console: console::ConsoleFlag,
+
+        #[command(flatten)]
         broker: BrokerFlags,
 
         #[command(flatten)]
@@ -90,6 +94,8 @@ enum Command {
         #[command(flatten)]
         server: ServerFlags,
     },
+    /// Serve a web console for a cluster
+    Console(console::ConsoleCommand),
     /// Check a server's configuration file
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -157,14 +163,15 @@ pub fn main() -> ExitCode {
     logs::install();
 
     let result = match cli.command {
-        Command::Standalone { namesrv_listen, broker, server } => {
+        Command::Standalone { namesrv_listen, console, broker, server } => {
             let name_server = (namesrv_listen, "--namesrv-listen", broker.data_dir.clone());
-            serve(Some(name_server), Some(broker), server, &warnings)
+            serve(Some(name_server), Some(broker), Some(console), server, &warnings)
         }
         Command::Namesrv { listen, data_dir, server, .. } => {
-            serve(Some((listen, "--listen", data_dir)), None, server, &warnings)
+            serve(Some((listen, "--listen", data_dir)), None, None, server, &warnings)
         }
-        Command::Broker { broker, server } => serve(None, Some(broker), server, &warnings),
+        Command::Broker { broker, server } => serve(None, Some(broker), None, server, &warnings),
+        Command::Console(console) => console.run(),
         Command::Config(config) => config.run(),
         Command::Doctor(doctor) => doctor.run(&warnings),
         Command::Ready(ready) => session::run(ready.run()),

@@ -12,10 +12,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::serve::reachable;
 use super::session::{Outcome, fail};
 use super::table::print;
-use super::values;
+use super::values::{self, reachable};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 const ASK_EVERY: Duration = Duration::from_millis(50);

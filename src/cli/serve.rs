@@ -1,7 +1,7 @@
 //! Runs a name server, a broker or both, until a signal ends them.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,6 +13,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::access::GuardFlags;
 use super::broker_flags::BrokerFlags;
 use super::config::Server;
+use super::console::{self, ConsoleFlag};
+use super::values::reachable;
 use super::watching::{Phase, WatchFlags};
 use super::{log_dir, session};
 use crate::access::Security;
@@ -71,6 +73,7 @@ pub fn outlast_early_hangups() {
 pub fn serve(
     name_server: Option<(SocketAddr, &str, PathBuf)>,
     broker: Option<BrokerFlags>,
+    console: Option<ConsoleFlag>,
     ServerFlags { io, watch, guard }: ServerFlags,
     warnings: &[String],
 ) -> io::Result<()> {
@@ -96,6 +99,8 @@ pub fn serve(
         let name_server = name_server.map(bind).transpose()?;
         let address = name_server.as_ref().map(|(server, _)| server.local_addr()).transpose()?;
         let own_name_server = address.map(reachable);
+        let console = console.map(|flag| flag.address(&security)).transpose()?.flatten();
+        let console = console.zip(own_name_server.clone());
         let mut config =
             broker.map(|flags| flags.into_config(own_name_server, security.clone())).transpose()?;
         let mut engines = Vec::new();
@@ -110,13 +115,19 @@ pub fn serve(
         // A shard has an engine and a doorbell.
         let limit =
             config.as_ref().map_or(ConnectionLimit::new(usize::MAX, watch.files()), |config| {
-                let own_files = 2 * config.placement.shards.len() + watch.files();
+                let console_files = console.as_ref().map_or(0, |_| crate::console::FILES);
+                let own_files = 2 * config.placement.shards.len() + watch.files() + console_files;
                 ConnectionLimit::new(config.budget.max_connections(security.takes_tls()), own_files)
             });
         let node = watch.start_endpoints(&limit, selector.backend(), &security)?;
         if let Some((server, data_dir)) = name_server {
-            let routes =
-                namesrv::start(server, limit.clone(), &data_dir, security, runtime.backend())?;
+            let routes = namesrv::start(
+                server,
+                limit.clone(),
+                &data_dir,
+                security.clone(),
+                runtime.backend(),
+            )?;
             node.routes.get_or_init(|| routes);
         }
         let mut running = None;
@@ -134,6 +145,10 @@ pub fn serve(
         node.phase.set(Phase::Serving);
         if let Some(address) = address {
             tracing::info!("name server listening on {address}");
+        }
+        // The console comes last: every other port is taken, and its thread keeps off pinned cores.
+        if let Some((address, name_server)) = console {
+            console::start_beside(address, name_server, &security)?;
         }
         tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
         if let Some(running) = running {
@@ -165,16 +180,4 @@ fn warn_if_open(security: &Security, addresses: impl Iterator<Item = SocketAddr>
     for address in addresses.filter(is_open).filter(|_| security.rules().is_none()) {
         tracing::warn!("whoever can reach {address} may read, change and delete all; see --access");
     }
-}
-
-/// How this host reaches a server that listens on `address`.
-pub fn reachable(mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address.to_string()
 }

@@ -11,6 +11,8 @@ use super::values;
 use crate::client::admin::Problem;
 use crate::display::escape::escape;
 
+pub const DEFAULT_MAX_LAG: &str = "1m";
+
 #[derive(Debug, Args)]
 #[command(after_help = "\
 The exit code is 0 only if nothing needs attention. docs/runbook.md has the steps for each kind.
@@ -20,7 +22,7 @@ Examples:
   ringmq status --max-lag 10m --json")]
 pub struct StatusCommand {
     /// A group needs attention once a message has waited for it this long
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = values::positive_duration)]
+    #[arg(long, value_name = "TIME", default_value = DEFAULT_MAX_LAG, value_parser = values::positive_duration)]
     max_lag: Duration,
 
     #[command(flatten)]

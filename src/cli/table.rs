@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::display::escape::escape;
-pub use crate::display::format::thousands as grouped;
+pub use crate::display::format::{counted, thousands as grouped};
 
 /// A heading that starts with `>` marks a column of numbers. Cells may hold a peer's text.
 pub fn listing(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -63,11 +63,6 @@ pub fn facts(pairs: &[(&str, String)]) -> String {
 /// With a decimal, where the whole microseconds would say too little.
 pub fn nanos_as_micros(nanos: u64) -> String {
     if nanos < 10_000 { format!("{:.1}", nanos as f64 / 1000.0) } else { grouped(nanos / 1000) }
-}
-
-/// `1 queue`, `2 queues`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.

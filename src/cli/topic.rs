@@ -6,9 +6,9 @@ use serde_json::json;
 use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, facts, grouped, listing};
 use super::values;
-use crate::client::admin::{NewTopic, TopicSettings};
+use crate::client::admin::NewTopic;
 use crate::display::times;
-use crate::message::perm::{INHERIT, READ, WRITE};
+use crate::message::perm::{READ, WRITE};
 use crate::store::catalog::MAX_QUEUES;
 
 #[derive(Debug, Args)]
@@ -152,11 +152,11 @@ async fn list(session: &Session, all: bool) -> Outcome {
     let ((topics, gaps), mut objects, mut rows) =
         (session.cluster.topics(all).await?, vec![], vec![]);
     for state in topics {
-        let (queues, messages, access) = (state.extents.len(), state.messages(), state.access());
+        let (queues, messages, access) = (state.queues, state.messages, state.access());
         objects.push(
             json!({ "topic": state.name, "queues": queues, "messages": messages, "access": access }),
         );
-        rows.push(vec![state.name, grouped(queues as u64), grouped(messages), access.into()]);
+        rows.push(vec![state.name, grouped(queues), grouped(messages), access.into()]);
     }
     let text = listing(&["topic", ">queues", ">messages", "access"], rows);
     session.report_part(objects.into(), text, &gaps)
@@ -211,25 +211,12 @@ async fn update(
     access: Option<Access>,
     consent: &Consent,
 ) -> Outcome {
-    let mut state = session.cluster.topic(topic).await?;
+    let state = session.cluster.topic(topic).await?;
     let masters = session.cluster.masters_of(&state.route)?;
-    if let Some(kept) = queues
-        && state.route.brokers.iter().any(|it| it.read_queues > kept)
-    {
-        state.extents.retain(|queue, _| queue.id() >= kept);
-        let queues = counted(state.extents.len() as u64, "queue");
-        let messages = counted(state.messages(), "message");
-        consent.obtain(&format!("take {queues} with {messages} away from {topic}'s consumers"))?;
+    if let Some(loss) = queues.and_then(|kept| state.loss_at(kept)) {
+        consent.obtain(&loss)?;
     }
-    let change = |settings: &mut TopicSettings| {
-        if let Some(queues) = queues {
-            (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
-        }
-        if let Some(access) = access {
-            settings.perm = settings.perm & INHERIT | access as u8;
-        }
-    };
-    session.cluster.update_topic(topic, &masters, change).await?;
+    session.cluster.update_topic(topic, &masters, queues, access.map(|it| it as u8)).await?;
     let brokers = Vec::from_iter(masters.iter().map(|it| &*it.name));
     let text = format!("Updated {topic} on {}.\n", brokers.join(", "));
     session.report(json!({ "topic": topic, "brokers": brokers }), text)

@@ -1,7 +1,7 @@
 //! Reads the values of flags as people write them.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
@@ -103,6 +103,18 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
         format!("{error}; write an address with its port, such as 127.0.0.1:10911 or [::1]:10911")
     })?;
     addresses.next().ok_or_else(|| "the name has no address".into())
+}
+
+/// How this host reaches a server that listens on `address`.
+pub fn reachable(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address.to_string()
 }
 
 /// Where a broker tells its clients that it is.

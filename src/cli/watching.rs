@@ -21,8 +21,8 @@ use crate::namesrv::Routes;
 use crate::net::listener::ConnectionLimit;
 use crate::runtime::backend::Backend;
 use crate::runtime::host;
+use crate::watch::endpoints;
 use crate::watch::logs::{self, Format};
-use crate::watch::{endpoints, http};
 
 const BUILD: Metric = ("ringmq_build_info", "Always 1, with the version.");
 const IO: Metric = ("ringmq_io_info", "Always 1, with the backend: io_uring or epoll.");
@@ -62,7 +62,7 @@ impl WatchFlags {
 
     /// The descriptors that the endpoints may take.
     pub fn files(&self) -> usize {
-        self.http.map_or(0, |_| http::MAX_CONNECTIONS + 2)
+        self.http.map_or(0, |_| endpoints::LIMITS.connections + 2)
     }
 
     pub fn start_endpoints(

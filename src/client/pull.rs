@@ -63,7 +63,7 @@ impl Filter {
     }
 
     /// The type and the text of the expression.
-    fn expression(&self) -> (&'static str, String) {
+    pub(super) fn expression(&self) -> (&'static str, String) {
         match &self.sql {
             Some(condition) => ("SQL92", condition.clone()),
             None if self.tags.is_empty() => ("TAG", "*".into()),
@@ -72,7 +72,7 @@ impl Filter {
     }
 
     /// Apache's broker compares only the hashes of tags.
-    fn admits(&self, message: &Received) -> bool {
+    pub(super) fn admits(&self, message: &Received) -> bool {
         self.tags.is_empty() || self.tags.iter().any(|tag| Some(&**tag) == message.tag())
     }
 

@@ -64,9 +64,18 @@ impl Received {
     /// The body as its producer gave it. A compressed one is inflated by each call, which fails if
     /// it is corrupt or [too large](super::ClientBuilder::max_inflated_bytes).
     pub fn body(&self) -> Result<Bytes, Error> {
+        self.body_within(self.max_inflated_bytes)
+    }
+
+    /// As [`body`](Self::body), with another limit on what it inflates to.
+    pub(crate) fn body_within(&self, limit: usize) -> Result<Bytes, Error> {
         let record = self.record();
-        let stored = self.bytes.slice_ref(record.body());
-        compression::inflate(stored, record.sys_flag(), self.max_inflated_bytes)
+        compression::inflate(self.bytes.slice_ref(record.body()), record.sys_flag(), limit)
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.record().sys_flag() & compression::COMPRESSED != 0
     }
 
     /// The topic that the message was sent to, also when it comes back through the group's retry

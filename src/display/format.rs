@@ -35,8 +35,13 @@ pub fn thousands(count: u64) -> String {
     }
 }
 
+/// `1 queue`, `2 queues`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    counted(count as u64, noun)
 }
 
 /// Results leave a text empty where they do not know it.

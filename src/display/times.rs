@@ -10,7 +10,9 @@ const YEAR_9999: u64 = 253_402_300_799_999;
 /// A time such as `500ms`, `10s` or `72h`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    let time = humantime::parse_duration(text.trim()).ok().filter(|time| *time <= CENTURY);
+    // humantime panics on a sum of just 2^64 seconds, which takes more digits than this to write.
+    let text = Some(text.trim()).filter(|it| it.bytes().filter(u8::is_ascii_digit).count() <= 16);
+    let time = text.and_then(|it| humantime::parse_duration(it).ok()).filter(|it| *it <= CENTURY);
     time.ok_or_else(|| "write a time with its unit, such as 500ms, 10s or 72h".into())
 }
 
@@ -71,6 +73,7 @@ mod tests {
         for text in written.into_iter().chain([&*date(noon)]) {
             assert_eq!(moment(text), Ok(noon), "{text}");
         }
+        assert!(moment("18446744073709551615s 1000000000ns").is_err());
         assert!(Timestamp::now() - moment("2h").unwrap() < 7_260_000);
         assert!(Timestamp::now() - moment("2h").unwrap() > 7_140_000);
         for text in ["", "0", "10", "1772366400", "2026-03-01", "2026-03-01T12:00:00", "订单订单"]

@@ -6,6 +6,7 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
 use super::Histogram;
+use super::stages::{ALL_THREADS, Stage};
 
 /// What the histograms count in. The text beside each is in milliseconds, as is usual.
 #[derive(Clone, Copy)]
@@ -42,6 +43,19 @@ impl IntervalLog {
         let begun = builder.begin_log_with(&mut text, &mut V2DeflateSerializer::new()).is_ok();
         assert!(begun, "writing to memory cannot fail");
         Self { unit, text }
+    }
+
+    /// Adds a stage of one of a broker's threads, or of all of them. False if the thread's name
+    /// cannot be in a tag.
+    pub fn add_stage(
+        &mut self,
+        (from, length): (Duration, Duration),
+        (thread, stage): (&str, Stage),
+        values: &Histogram,
+    ) -> bool {
+        let name = stage.name();
+        let name = if thread == ALL_THREADS { name } else { format!("{thread}.{name}") };
+        Tag::new(&name).map(|tag| self.add(from, length, Some(tag), values)).is_some()
     }
 
     /// Adds the interval that begins `from` the start. A tag has no comma or white space.

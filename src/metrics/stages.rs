@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Distribution, Histogram};
 
+/// The name of all of a broker's threads together.
+pub const ALL_THREADS: &str = "all";
+
 /// What is measured. Scripts rely on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,7 +34,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 13] = {
+    pub const ALL: [Self; 13] = {
         use Stage::*;
         [
             Parse,
@@ -70,6 +73,7 @@ pub fn histogram() -> Histogram {
     Histogram::new(2).expect("the precision is valid")
 }
 
+#[derive(Clone)]
 pub struct Recorder {
     histograms: [Histogram; Stage::ALL.len()],
     /// Messages pulled from memory, and from the disk.
@@ -121,6 +125,14 @@ impl Measurements {
         self.combine(other, u64::saturating_add);
     }
 
+    /// False if a count has fallen, as it does when the broker restarts.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        earlier.stages.iter().all(|(stage, buckets)| {
+            let own = |value| self.stages.get(stage).and_then(|it| it.get(value));
+            buckets.iter().all(|(value, count)| own(value) >= Some(count))
+        })
+    }
+
     pub fn subtract(&mut self, earlier: &Self) {
         self.combine(earlier, u64::saturating_sub);
     }
@@ -141,6 +153,12 @@ impl Measurements {
         let mut sum = Self::default();
         parts.into_iter().for_each(|part| sum.add(part));
         sum
+    }
+
+    /// The value and the count of each bucket that has any, rising.
+    pub fn buckets(&self, stage: Stage) -> impl Iterator<Item = (u64, u64)> {
+        let all = self.stages.get(&stage).into_iter().flatten();
+        all.filter(|(_, count)| **count > 0).map(|(value, count)| (*value, *count))
     }
 
     pub fn remove(&mut self, stage: Stage) {

@@ -44,6 +44,8 @@ impl RequestCode {
     pub const LOG_DEAD_LETTERS: Self = Self(30_006);
     /// To a name server.
     pub const FORGET_BROKER: Self = Self(30_007);
+    pub const TOPIC_SUMMARIES: Self = Self(30_008);
+    pub const GROUP_SUMMARIES: Self = Self(30_009);
 
     // RingMQ's own, between the replicas of a broker and from the tools that steer them.
     pub const REPLICA_STATE: Self = Self(30_010);

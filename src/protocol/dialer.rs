@@ -13,35 +13,37 @@ use super::tls;
 
 /// Clones share their settings, so a server's reload reaches all of its connections.
 #[derive(Clone, Debug, Default)]
-pub struct Dialer(Arc<Mutex<Settings>>);
+pub struct Dialer {
+    settings: Arc<Mutex<Settings>>,
+    credentials: Arc<Mutex<Option<Arc<Credentials>>>>,
+}
 
 #[derive(Default)]
 struct Settings {
-    credentials: Option<Arc<Credentials>>,
     tls: Option<Arc<ClientConfig>>,
     connect_timeout: Option<Duration>,
 }
 
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "credentials: {:?}, TLS: {}", self.credentials, self.tls.is_some())
+        write!(f, "TLS: {}", self.tls.is_some())
     }
 }
 
-impl Dialer {
-    /// Each change is one assignment, so a poisoned lock still guards whole settings.
-    fn settings(&self) -> MutexGuard<'_, Settings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// Each change is one assignment, so a poisoned lock still guards whole settings.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
+impl Dialer {
     #[cfg(feature = "server")]
     pub fn set_connect_timeout(&self, timeout: Duration) {
-        self.settings().connect_timeout = Some(timeout);
+        lock(&self.settings).connect_timeout = Some(timeout);
     }
 
     /// Tries each IP address of the host in turn, each for as long as the connect timeout allows.
     pub async fn connect(&self, address: &str) -> io::Result<TcpStream> {
-        let timeout = self.settings().connect_timeout.unwrap_or(Duration::MAX);
+        let timeout = lock(&self.settings).connect_timeout.unwrap_or(Duration::MAX);
         let mut failure = io::Error::other("could not resolve to any address");
         for candidate in lookup_host(address).await? {
             failure = match tokio::time::timeout(timeout, TcpStream::connect(candidate)).await {
@@ -54,7 +56,7 @@ impl Dialer {
     }
 
     pub fn set_tls(&self, config: Arc<ClientConfig>) {
-        self.settings().tls = Some(config);
+        lock(&self.settings).tls = Some(config);
     }
 
     /// What a handshake with the server at `address` needs. None without TLS.
@@ -62,16 +64,23 @@ impl Dialer {
         &self,
         address: &str,
     ) -> io::Result<Option<(Arc<ClientConfig>, ServerName<'static>)>> {
-        let config = self.settings().tls.clone();
+        let config = lock(&self.settings).tls.clone();
         config.map(|config| Ok((config, tls::server_name(address)?))).transpose()
     }
 
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.settings().credentials = Some(credentials.into());
+        *lock(&self.credentials) = Some(credentials.into());
+    }
+
+    /// A dialer with other credentials, or none, that goes on following this one's other settings.
+    #[cfg(feature = "server")]
+    pub fn signing_with(&self, credentials: Option<Credentials>) -> Self {
+        let credentials = Mutex::new(credentials.map(Arc::new)).into();
+        Self { settings: self.settings.clone(), credentials }
     }
 
     pub fn credentials(&self) -> Option<Arc<Credentials>> {
-        self.settings().credentials.clone()
+        lock(&self.credentials).clone()
     }
 
     /// Signs the requests among these whole frames, if there are credentials.

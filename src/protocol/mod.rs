@@ -16,6 +16,7 @@ mod refusal;
 #[cfg(feature = "server")]
 pub(crate) mod settings;
 pub mod signature;
+pub(crate) mod summaries;
 mod template;
 #[cfg(test)]
 mod tests;

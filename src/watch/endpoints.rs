@@ -2,6 +2,7 @@
 
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -11,9 +12,12 @@ use axum::routing::{MethodRouter, get};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::http;
+use super::http::{self, Limits};
 use super::logs::escape;
 use crate::metrics::Page;
+
+pub const LIMITS: Limits =
+    Limits { connections: 16, header_bytes: 8 << 10, time: Duration::from_secs(15) };
 
 /// Serves on the calling thread's runtime. `problems` gives the reasons why the
 /// process is not ready.
@@ -41,14 +45,14 @@ pub fn start(
         .route("/metrics", get_local(scrape))
         .fallback((StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n"));
     socket.set_nonblocking(true)?;
-    tokio::spawn(http::serve(TcpListener::from_std(socket)?, router));
+    tokio::spawn(http::serve(TcpListener::from_std(socket)?, router, LIMITS));
     Ok(())
 }
 
 /// A route whose `handler` uses this thread's state. axum's own handlers must be `Send`, so each
 /// request is passed to a local task, which ends early if the connection does.
 fn get_local(handler: impl AsyncFn() -> Response + 'static) -> MethodRouter {
-    let (requests, mut inbox) = mpsc::channel::<oneshot::Sender<_>>(http::MAX_CONNECTIONS);
+    let (requests, mut inbox) = mpsc::channel::<oneshot::Sender<_>>(LIMITS.connections);
     let handler = Rc::new(handler);
     tokio::task::spawn_local(async move {
         while let Some(mut reply) = inbox.recv().await {

@@ -14,18 +14,23 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-/// One more closes the oldest, so that idle connections cannot shut out a probe.
-pub const MAX_CONNECTIONS: usize = 16;
-const MAX_HEADER_BYTES: usize = 8 << 10;
 const MAX_DISCARDED_BYTES: u64 = 1 << 20;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 /// Accepting fails for as long as there is no descriptor, so the loop must not spin.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// hyper sends no response when the header times out.
 const TIMED_OUT: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\r\n";
 
-pub async fn serve(socket: TcpListener, router: Router) {
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// One more closes the oldest, so that idle connections cannot shut others out.
+    pub connections: usize,
+    pub header_bytes: usize,
+    /// For a request and its response.
+    pub time: Duration,
+}
+
+pub async fn serve(socket: TcpListener, router: Router, limits: Limits) {
     let mut open = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok((stream, _)) = socket.accept().await else {
@@ -33,22 +38,26 @@ pub async fn serve(socket: TcpListener, router: Router) {
             continue;
         };
         open.retain(|task| !task.is_finished());
-        if open.len() == MAX_CONNECTIONS
+        if open.len() == limits.connections
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();
             let _ = oldest.await;
         }
-        let serving = serve_connection(stream, router.clone());
-        open.push_back(tokio::spawn(timeout(CONNECTION_TIMEOUT, serving)));
+        let serving = serve_connection(stream, router.clone(), limits);
+        open.push_back(tokio::spawn(timeout(limits.time, serving)));
     }
 }
 
-async fn serve_connection(mut stream: TcpStream, router: Router) -> io::Result<u64> {
+async fn serve_connection(
+    mut stream: TcpStream,
+    router: Router,
+    limits: Limits,
+) -> io::Result<u64> {
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
-        .max_header_size(MAX_HEADER_BYTES)
+        .max_header_size(limits.header_bytes)
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))

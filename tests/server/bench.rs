@@ -5,15 +5,12 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
-use hdrhistogram::Histogram;
-use hdrhistogram::serialization::Deserializer;
-use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use ringmq::protocol::{Decoder, FrameWriter, RequestCode, Status, frame_len};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::request::*;
-use crate::support::{Finished, Launch, Server, assert_mentions, host_has_rings, ringmq};
+use crate::support::{Finished, Launch, Server, assert_mentions, host_has_rings, logged, ringmq};
 
 fn bench(server: &Server, flags: &str) -> Finished {
     ringmq(&format!("bench --json --namesrv {} {flags}", server.launch.name_server_address()))
@@ -186,20 +183,6 @@ fn a_broker_that_loses_repeats_refuses_and_reorders_is_found_out() {
     // With no consumer to see the messages, the queue is found to be too short.
     let run = bench(&server, "--messages 15 --connections 1 --groups 0").expect(1);
     assert_eq!(faults(&run.json()), json!([0, 1, 0, 0]));
-}
-
-/// How many values the intervals with this tag have.
-fn logged(log: &[u8], tag: Option<&str>) -> u64 {
-    let counts = IntervalLogIterator::new(log).map(|entry| match entry.unwrap() {
-        LogEntry::Interval(interval) if interval.tag().map(|it| it.as_str()) == tag => {
-            use base64::prelude::*;
-            let bytes = BASE64_STANDARD.decode(interval.encoded_histogram()).unwrap();
-            let histogram: Histogram<u64> = Deserializer::new().deserialize(&mut &*bytes).unwrap();
-            histogram.len()
-        }
-        _ => 0,
-    });
-    counts.sum()
 }
 
 #[test]

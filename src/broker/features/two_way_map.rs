@@ -81,8 +81,12 @@ impl<L: Half, R: Half, V> TwoWayMap<L, R, V> {
 
     /// The entries that have this right half, in the order of their keys.
     pub fn with_right(&self, right: R) -> impl Iterator<Item = ((L, R), &V)> {
-        let keys = self.by_right.range((right, L::default())..);
-        let keys = keys.take_while(move |(other, _)| *other == right);
+        self.with_rights(right..=right)
+    }
+
+    pub fn with_rights(&self, rights: RangeInclusive<R>) -> impl Iterator<Item = ((L, R), &V)> {
+        let keys = self.by_right.range((*rights.start(), L::default())..);
+        let keys = keys.take_while(move |(right, _)| right <= rights.end());
         keys.map(|&(right, left)| ((left, right), &self.values[&(left, right)]))
     }
 

@@ -14,7 +14,7 @@ use crate::broker::features::queues::{
 use crate::broker::features::replication::{self, Progress, Replicator, SlaveState};
 use crate::broker::features::traffic::{CounterKey, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
-use crate::metrics::Measurements;
+use crate::metrics::Recorder;
 use crate::net::listener::Permit;
 use crate::net::tls_session::TlsSession;
 use crate::store::catalog::{Change, GroupOffset};
@@ -85,13 +85,14 @@ pub enum ShardQuery {
     Summary(Responder<Summary>),
     /// The messages that found no room for a counter.
     Uncounted(Responder<u64>),
-    Histograms(Responder<Measurements>),
+    Histograms(Responder<Box<Recorder>>),
 }
 
 #[derive(Clone, Copy)]
 pub enum OffsetScope {
     All,
-    Group(GroupId),
+    /// From the one id to the other, both included.
+    Groups(GroupId, GroupId),
     Topic(TopicId),
 }
 
@@ -126,7 +127,7 @@ pub enum LogEvent {
     /// How many bytes each of these slaves lacks, and the age of the oldest.
     Lags(Vec<u32>, Responder<Vec<(u64, Duration)>>),
     Unindexed(Responder<Unindexed>),
-    Histograms(Responder<Measurements>),
+    Histograms(Responder<Box<Recorder>>),
 }
 
 pub struct LogStatus {

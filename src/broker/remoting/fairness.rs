@@ -45,6 +45,8 @@ impl Weight {
             | Code::TOPIC_STATS
             | Code::CONSUME_STATS
             | Code::ALL_CONSUME_STATS
+            | Code::TOPIC_SUMMARIES
+            | Code::GROUP_SUMMARIES
             | Code::TIME_SPANS
             | Code::GROUPS_OF_TOPIC
             | Code::TOPICS_OF_GROUP

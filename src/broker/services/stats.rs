@@ -13,6 +13,8 @@ use crate::store::catalog::{Catalog, Group, Topic};
 
 /// No reply has room for more rows than this.
 const MAX_ROWS: usize = 160_000;
+/// The most that a shard looks up for one query, where there may be many more.
+pub const LOT: usize = 512;
 
 /// A topic's queues, with one group's progress in them or with none.
 #[derive(Default)]
@@ -37,11 +39,8 @@ pub async fn topics(
     if asked.iter().map(|(_, queues)| *queues as usize).sum::<usize>() > MAX_ROWS {
         return Err(Error::reply_too_long());
     }
-    let rows = asked.iter().enumerate().flat_map(|(at, &((topic, group), queues))| {
-        (0..queues).map(move |queue| (at, QueueKey { topic, queue }, group))
-    });
     let mut all = Vec::from_iter(asked.iter().map(|_| TopicStats::default()));
-    queues(shards, &Vec::from_iter(rows)).await.for_each(|(at, row)| all[at].queues.push(row));
+    queues(shards, &rows(asked)).await.for_each(|(at, row)| all[at].queues.push(row));
     let keys: Arc<[CounterKey]> = asked.iter().map(|(key, _)| *key).collect();
     for (tallies, _) in shards.query(|to| ShardQuery::Tallies(keys.clone(), to)).await {
         for (stats, tallies) in all.iter_mut().zip(tallies) {
@@ -56,8 +55,24 @@ pub async fn topic(shards: &Shards, key: CounterKey, queues: u32) -> Result<Topi
     Ok(topics(shards, &[(key, queues)]).await?.pop().unwrap_or_default())
 }
 
+/// As [`topics`], for any number and without their rates. Shards serve their clients between the lots.
+pub async fn in_lots(shards: &Shards, asked: &[(CounterKey, u32)]) -> Vec<Vec<QueueStats>> {
+    let mut all = Vec::from_iter(asked.iter().map(|_| Vec::new()));
+    for lot in rows(asked).chunks(LOT) {
+        queues(shards, lot).await.for_each(|(at, row)| all[at].push(row));
+    }
+    all
+}
+
+fn rows(asked: &[(CounterKey, u32)]) -> Vec<(usize, QueueKey, Option<GroupId>)> {
+    let rows = asked.iter().enumerate().flat_map(|(at, &((topic, group), queues))| {
+        (0..queues).map(move |queue| (at, QueueKey { topic, queue }, group))
+    });
+    rows.collect()
+}
+
 /// The stats of each queue for its group, with the number that its row came with.
-pub async fn queues(
+async fn queues(
     shards: &Shards,
     rows: &[(usize, QueueKey, Option<GroupId>)],
 ) -> impl Iterator<Item = (usize, QueueStats)> + use<> {
@@ -82,10 +97,10 @@ pub async fn offsets(shards: &Shards, catalog: &Catalog, scope: OffsetScope) -> 
     all
 }
 
-/// The histograms of each pinned thread, with the thread's name.
+/// The histograms of each pinned thread, with the thread's name. A pinned thread only copies its own.
 pub async fn histograms(shards: &Shards, log: &LogInbox) -> Vec<(String, Measurements)> {
     let (shards, log) =
         tokio::join!(shards.query(ShardQuery::Histograms), log.ask(LogEvent::Histograms));
     let named = shards.into_iter().enumerate().map(|(index, it)| (format!("shard-{index}"), it));
-    named.chain([("log".into(), log)]).collect()
+    named.chain([("log".into(), log)]).map(|(name, it)| (name, it.measurements())).collect()
 }

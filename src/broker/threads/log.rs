@@ -233,7 +233,7 @@ impl Log {
                 _ = to.send(ids.into_iter().map(|id| replicator.lag(id, now)).collect())
             }
             LogEvent::Unindexed(to) => _ = to.send(writer.unindexed()),
-            LogEvent::Histograms(to) => _ = to.send(self.recorder.measurements()),
+            LogEvent::Histograms(to) => _ = to.send(self.recorder.clone().into()),
         }
     }
 

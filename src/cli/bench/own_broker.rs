@@ -65,7 +65,7 @@ impl OwnBroker {
             // Settings that are meant for a real broker must not make this one join its cluster.
             .env_clear()
             .args(["standalone", "--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"])
-            .args(["--flush", &flush, "--cores", &cores])
+            .args(["--console", "off", "--flush", &flush, "--cores", &cores])
             .args(flags.io.backend().map(|backend| format!("--io={backend}")))
             .args(["--busy-poll", &humantime::format_duration(flags.busy_poll).to_string()])
             .args(["--retention-size", &flags.retention_size.to_string(), "--data-dir"])

@@ -210,6 +210,7 @@ Try this in another terminal:
   kill -9 PID                        # that of the master of a
   ringmq consume orders --no-wait    # its slave serves its queues
   ringmq cluster promote a
+  ringmq console                     # prints a link for your browser
 
 The cluster is ready. Ctrl-C ends it.
 "

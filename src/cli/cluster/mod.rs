@@ -75,7 +75,7 @@ async fn list(session: &Session) -> Outcome {
         let (received, delivered, disk) =
             (node.in_per_second(), node.out_per_second(), node.disk_used_percent());
         let error = node.figures.as_ref().err().map(ToString::to_string);
-        let (role, state) = (if node.id == 0 { "master" } else { "slave" }, node.state());
+        let (role, state) = (node.role(), node.state());
         objects.push(json!({
             "cluster": node.cluster,
             "broker": node.broker,

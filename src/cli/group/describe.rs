@@ -6,17 +6,14 @@ use serde_json::{Value, json};
 
 use crate::cli::session::{Outcome, Session, note};
 use crate::cli::table::{facts, grouped, listing};
-use crate::client::admin::{GroupState, Position, Progress, Selection, summary};
+use crate::client::admin::{GroupState, Position, Progress, summary};
 use crate::display::escape::escape;
 use crate::display::times;
-
-/// An offset that has stood for less may only be waiting for its member's next commit.
-const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn describe(session: &Session, name: &str) -> Outcome {
     let mut state = session.cluster.group(name).await?;
     session.cluster.ask_for_shares(&mut state).await.iter().for_each(|it| note(it));
-    let letters = session.cluster.dead_letters(name, Selection::default()).await?.total();
+    let letters = session.cluster.count_dead_letters(name).await?;
     session.report_part(to_json(&state, letters), to_text(&state, letters), &state.gaps)
 }
 
@@ -26,6 +23,7 @@ fn to_json(state: &GroupState, dead_letters: u64) -> Value {
             "client_id": it.client_id,
             "address": it.client_addr,
             "language": it.language,
+            "version": it.release(),
             "subscriptions": it.subscriptions,
         })
     });
@@ -118,7 +116,7 @@ fn waiting_on(state: &GroupState) -> String {
     }
     let headings = ["topic", "queue", "is on the message", "keys", ">for", "member", "pulls"];
     let mut text = format!("\n{}", listing(&headings, rows));
-    let longest = state.queues.iter().filter(|it| it.stuck_for() >= Some(STUCK_AFTER));
+    let longest = state.queues.iter().filter(|it| it.stuck_for() >= Some(Progress::STUCK_AFTER));
     if let Some(Progress { position, next: Some(next), .. }) =
         longest.max_by_key(|it| it.stuck_for())
     {

@@ -9,11 +9,11 @@ use serde_json::json;
 
 use self::dead_letters::DeadLetters;
 use self::reset::Reset;
-use super::session::{Common, Consent, Outcome, Session, fail, joined};
+use super::session::{Common, Consent, Outcome, Session};
 use super::table::{counted, grouped, listing};
 use super::values;
-use crate::client::admin::{Selection, is_system_group};
 use crate::display::times;
+use crate::message::Timestamp;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -79,8 +79,9 @@ async fn list(session: &Session, all: bool) -> Outcome {
     let ((groups, gaps), mut objects, mut rows) =
         (session.cluster.groups(all).await?, vec![], vec![]);
     for state in groups {
-        let (members, lag, seconds) = (state.members.len(), state.lag(), state.lag_seconds());
-        let topics = Vec::from_iter(state.topics());
+        let (members, lag) = (state.members.len(), state.known_lag());
+        let seconds = state.age(Timestamp::now()).map(|it| it.as_secs());
+        let topics = Vec::from_iter(state.topics);
         objects.push(json!({
             "group": state.name,
             "members": members,
@@ -97,22 +98,11 @@ async fn list(session: &Session, all: bool) -> Outcome {
 }
 
 async fn delete(session: &Session, name: &str, consent: &Consent) -> Outcome {
-    let cluster = &session.cluster;
-    let masters = cluster.masters_with_group(name).await?;
-    if is_system_group(name) {
-        return Err(fail(format!("{name} is one of the broker's own groups, which tools need")));
-    }
-    let members = cluster.group(name).await?.members;
-    if !members.is_empty() {
-        let members = joined(members.keys());
-        return Err(fail(format!(
-            "{name} has members, which would bring it back; stop them first: {members}"
-        )));
-    }
-    let letters = cluster.dead_letters(name, Selection::default()).await?.total();
+    let deletion = session.cluster.plan_group_deletion(name).await?;
+    let letters = deletion.dead_letters;
     let along = format!("with its offsets, its retries and {}", counted(letters, "dead letter"));
     consent.obtain(&format!("delete the group {name} {along}"))?;
-    cluster.delete_group(name, &masters).await?;
+    session.cluster.delete_group(deletion).await?;
     let text = format!("Deleted {name} {along}.\n");
     session.report(json!({ "group": name, "dead_letters": letters }), text)
 }

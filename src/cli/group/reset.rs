@@ -4,12 +4,10 @@ use clap::{ArgGroup, Args};
 use serde_json::json;
 
 use crate::cli::session::{self, Consent, Outcome, Session, fail};
-use crate::cli::table::{counted, grouped, listing};
+use crate::cli::table::{grouped, listing};
 use crate::cli::values::{self, QueueName};
 use crate::client::Queue;
 use crate::client::admin::{GroupState, Move, Position, Target};
-use crate::display::times;
-use crate::message::Timestamp;
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("where").required(true), after_help = "\
@@ -25,7 +23,7 @@ pub struct Reset {
     group: String,
 
     /// `earliest`, `latest`, or a time such as 2h (ago) or 2026-03-01T12:00:00Z
-    #[arg(long, value_name = "WHERE", group = "where", value_parser = target)]
+    #[arg(long, value_name = "WHERE", group = "where", value_parser = Target::parse)]
     to: Option<Target>,
 
     /// The offset of the next message to consume in --queue
@@ -52,16 +50,6 @@ pub struct Reset {
     consent: Consent,
 }
 
-fn target(text: &str) -> Result<Target, String> {
-    match text {
-        "earliest" => Ok(Target::Time(Timestamp(0))),
-        "latest" => Ok(Target::End),
-        _ => times::moment(text)
-            .map(Target::Time)
-            .map_err(|how| format!("write earliest or latest, or {how}")),
-    }
-}
-
 impl Reset {
     pub async fn run(&self, session: &Session) -> Outcome {
         let (cluster, name) = (&session.cluster, &self.group);
@@ -76,16 +64,7 @@ impl Reset {
         if plan.moves().next().is_none() {
             return Err(fail(format!("{name} has no offsets to move; name a topic with --topic")));
         }
-        let [repeats, skips] = [Move::repeats, Move::skips]
-            .map(|count| counted(plan.moves().map(count).fold(0, u64::saturating_add), "message"));
-        let mut effect =
-            format!("make {name} repeat {repeats} and skip {skips} of {}", topics.join(", "));
-        if !state.members.is_empty() && plan.moves().any(|it| it.to < it.position.end) {
-            effect += ", and its members repeat what they have taken beyond that";
-            if let count @ 1.. = plan.moves().map(Move::in_hand).fold(0, u64::saturating_add) {
-                effect += &format!(": about {}", counted(count, "message"));
-            }
-        }
+        let effect = plan.effect(&state, &topics);
         if !self.dry_run {
             self.consent.obtain(&effect)?;
             plan.carry_out().await?;

@@ -55,6 +55,8 @@ pub(crate) struct Replica {
     pub node: Node,
     /// Why the node does not answer.
     pub error: Option<Error>,
+    /// The node answers, and its access rules turn this client away.
+    pub denies: bool,
 }
 
 /// What an answer lacks, by the names of brokers.
@@ -87,11 +89,26 @@ impl Gaps {
     }
 }
 
+impl Replica {
+    async fn probe(&mut self) {
+        match timeout(PROBE, self.node.optional().probe()).await {
+            Ok(Ok(admits)) => self.denies = !admits,
+            Ok(Err(error)) => self.error = Some(error),
+            Err(_) => {
+                let (address, seconds) = (&self.node.address, PROBE.as_secs());
+                let silent = format!("{address} is silent for {seconds} s");
+                self.error = Some(Error::new(ErrorKind::Timeout, silent));
+            }
+        }
+    }
+}
+
 impl Broker {
     fn new(client: &Client, name: String, listed: BrokerData, is_lost: bool) -> Self {
         let replica = |(id, address): (i64, String)| {
             let gone = || Error::new(ErrorKind::Connection, format_args!("{address} has left"));
-            Replica { id, node: Node::new(client, &name, &address), error: is_lost.then(gone) }
+            let node = Node::new(client, &name, &address);
+            Replica { id, node, error: is_lost.then(gone), denies: false }
         };
         let replicas = listed.broker_addrs.into_iter().map(replica).collect();
         Self { name, cluster: listed.cluster, replicas, is_lost }
@@ -127,20 +144,10 @@ impl Cluster {
     /// Asks the name servers, and then every node.
     pub(crate) async fn survey(client: &Client) -> Result<Self> {
         let mut cluster = Self::listed(client).await?;
-        let probe = async |replica: &mut Replica| {
-            let late = |_| {
-                let (address, seconds) = (&replica.node.address, PROBE.as_secs());
-                Err(Error::new(
-                    ErrorKind::Timeout,
-                    format_args!("{address} is silent for {seconds} s"),
-                ))
-            };
-            replica.error = timeout(PROBE, replica.node.probe()).await.unwrap_or_else(late).err();
-        };
         let mut probes = Vec::new();
         for broker in cluster.brokers.iter_mut().filter(|it| !it.is_lost) {
             for replica in &mut broker.replicas {
-                probes.push(probe(replica));
+                probes.push(replica.probe());
             }
         }
         join_all(probes).await;
@@ -180,6 +187,19 @@ impl Cluster {
         let mut brokers = Vec::from_iter(brokers.into_values());
         brokers.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         Ok(Self { client: client.clone(), name_servers, brokers })
+    }
+
+    /// Whether the name servers that answered still list just the brokers that they did.
+    pub(crate) async fn has_same_brokers(&self) -> bool {
+        for NameServer { address, brokers } in &self.name_servers {
+            let Ok(before) = brokers else { continue };
+            let now = ask_name_server(&self.client, address).await;
+            if !now.is_ok_and(|it| BTreeSet::from_iter(it.broker_addr_table.into_keys()) == *before)
+            {
+                return false;
+            }
+        }
+        true
     }
 
     pub(crate) fn registered(&self) -> impl Iterator<Item = &Replica> {
@@ -256,15 +276,18 @@ impl Broker {
     }
 }
 
-/// One answer for each name server, in their order.
-async fn ask_name_servers(client: &Client) -> Vec<Result<ClusterInfo>> {
+async fn ask_name_server(client: &Client, address: &str) -> Result<ClusterInfo> {
     let request = Request::new(RequestCode::CLUSTER_INFO).field("withLost", true);
+    client.call(address, &request.field("isOptional", true)).await?.ok()?.json()
+}
+
+/// One answer for each name server, in their order.
+pub(super) async fn ask_name_servers(client: &Client) -> Vec<Result<ClusterInfo>> {
     let (mut answers, mut calls) = (Vec::new(), FuturesUnordered::new());
     for (at, address) in client.name_servers().iter().enumerate() {
         let silent = format_args!("{address} is silent");
         answers.push(Err(Error::new(ErrorKind::Timeout, silent)));
-        let reply = client.call(address, &request);
-        calls.push(async move { (at, reply.await.and_then(|it| it.ok()?.json())) });
+        calls.push(async move { (at, ask_name_server(client, address).await) });
     }
     let mut patience = Duration::MAX;
     while let Ok(Some((at, answer))) = timeout(patience, calls.next()).await {

@@ -33,7 +33,7 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    fn admits(&self, letter: &Received) -> bool {
+    pub(super) fn admits(&self, letter: &Received) -> bool {
         let died_at = Timestamp::from(letter.stored_at());
         (self.ids.is_empty() || self.ids.iter().any(|id| id == letter.id()))
             && (self.keys.is_empty()
@@ -56,6 +56,8 @@ pub(crate) struct DeadLetters<'a> {
     backlogs: Vec<Backlog<'a>>,
     selection: Selection,
     taken: u64,
+    /// None of them has died later.
+    pub last_died_at: Timestamp,
     pub gaps: Gaps,
 }
 
@@ -107,11 +109,12 @@ impl<'a> DeadLetters<'a> {
         group: &str,
         selection: Selection,
     ) -> Result<Self> {
-        let mut backlogs = Vec::new();
+        let (mut backlogs, mut last_died_at) = (Vec::new(), Timestamp(0));
         for node in nodes {
             let extents = node.extents(&names::dead_letter_topic(group)).await?;
             let queues = extents.len() as u32;
             for (queue, extent) in extents.into_iter().filter(|(_, it)| it.messages() > 0) {
+                last_died_at = last_died_at.max(extent.last_stored_at().unwrap_or_default());
                 let (marked, next_mark, page, unread, chosen) = Default::default();
                 let (group, offsets) = (group.into(), extent.min_offset..extent.max_offset);
                 let mut backlog = Backlog {
@@ -130,7 +133,7 @@ impl<'a> DeadLetters<'a> {
                 backlogs.extend((backlog.count() > 0).then_some(backlog));
             }
         }
-        Ok(Self { backlogs, selection, taken: 0, gaps })
+        Ok(Self { backlogs, selection, taken: 0, last_died_at, gaps })
     }
 
     /// All of them, whatever the selection.
@@ -263,8 +266,10 @@ impl Backlog<'_> {
         }
         while self.page.is_empty() && self.unread < self.offsets.end {
             let (page, next) = self.read(self.unread).await?;
+            let is_past =
+                |it: &Received| selection.until.is_some_and(|end| end <= it.stored_at().into());
+            self.unread = if page.last().is_some_and(is_past) { self.offsets.end } else { next };
             self.page.extend(page.into_iter().filter(|it| selection.admits(it)));
-            self.unread = next;
         }
         Ok(())
     }

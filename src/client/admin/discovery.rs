@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::client::request::Request;
 use crate::client::{Client, Error};
@@ -31,21 +32,20 @@ enum Found {
 }
 
 impl Discovery {
+    /// A node's own, with connections that serve nothing else.
     pub(crate) fn new(
         name_servers: &[String],
         cluster: &str,
         name: &str,
         dialer: Dialer,
     ) -> Result<Self, Error> {
-        let client =
-            Client::builder(&name_servers.join(";")).timeout(TIMEOUT).build_with(dialer)?;
-        Ok(Self {
-            client,
-            cluster: cluster.into(),
-            name: name.into(),
-            own_addresses: Vec::new(),
-            warning: Once::new(),
-        })
+        let client = Client::builder(&name_servers.join(";")).timeout(TIMEOUT);
+        Ok(Self::over(client.build_with(dialer)?, cluster, name))
+    }
+
+    pub(super) fn over(client: Client, cluster: &str, name: &str) -> Self {
+        let (cluster, name) = (cluster.into(), name.into());
+        Self { client, cluster, name, own_addresses: Vec::new(), warning: Once::new() }
     }
 
     /// All that answer, in the order of their ids: those at `known` addresses, those that any name
@@ -57,21 +57,22 @@ impl Discovery {
             .field("clusterName", &self.cluster)
             .field("brokerName", &self.name);
         for server in self.client.name_servers() {
-            calls.spawn(listed(self.client.clone(), server.clone(), members.clone()));
+            let listing = listed(self.client.clone(), server.clone(), members.clone());
+            calls.spawn(timeout(TIMEOUT, listing));
         }
         let mut asked = BTreeSet::from_iter(self.own_addresses.clone());
         let mut addresses = known;
         loop {
             for address in addresses.drain(..).filter(|address| asked.insert(address.clone())) {
                 let client = self.client.clone();
-                calls.spawn(
-                    async move { Ok(Found::Node(report_of(&client, &address).await?.into())) },
-                );
+                let asking =
+                    async move { Ok(Found::Node(report_of(&client, &address).await?.into())) };
+                calls.spawn(timeout(TIMEOUT, asking));
             }
-            match calls.join_next().await {
+            match calls.join_next().await.map(|it| it.ok()?.ok()) {
                 None => break,
-                Some(Ok(Ok(Found::Addresses(more)))) => addresses = more,
-                Some(Ok(Ok(Found::Node(mut node)))) if node.name == self.name => {
+                Some(Some(Ok(Found::Addresses(more)))) => addresses = more,
+                Some(Some(Ok(Found::Node(mut node)))) if node.name == self.name => {
                     addresses.extend(node.roster.addresses.values().cloned());
                     let is_last = node.ends_search(master_of);
                     let is_same = |other: &mut Report| other.address == node.address;
@@ -83,7 +84,7 @@ impl Discovery {
                     }
                 }
                 // A tool has no address, and reports a denial in its own way.
-                Some(Ok(Err(error)))
+                Some(Some(Err(error)))
                     if error.status() == Some(Status::NO_PERMISSION)
                         && !self.own_addresses.is_empty() =>
                 {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::cluster::{Broker, Cluster, Gaps, Outcomes, gather, if_allowed, masters, readers};
+use super::cluster::{Broker, Cluster, Gaps, gather, if_allowed, readers};
 use super::node::{Member, Node, Position, Result, Subscription, TOOLS_GROUP};
 use crate::client::consumer::coordinator::average_share;
 use crate::client::{Error, ErrorKind, Received};
@@ -73,15 +73,6 @@ pub(crate) fn is_system_group(name: &str) -> bool {
 }
 
 impl Cluster {
-    /// By name. The brokers' own groups are among them only with `all`.
-    pub(crate) async fn groups(&self, all: bool) -> Result<(Vec<GroupState>, Gaps)> {
-        let ((nodes, gaps), mut names) = (readers(&self.brokers), BTreeSet::new());
-        for node in nodes {
-            names.extend(node.groups().await?.into_iter().filter(|it| all || !is_system_group(it)));
-        }
-        Ok((gather(names.iter().map(|name| self.group_state(name))).await?, gaps))
-    }
-
     /// Fails if there is no such group.
     pub(crate) async fn group(&self, name: &str) -> Result<GroupState> {
         let state = self.group_state(name).await?;
@@ -95,13 +86,11 @@ impl Cluster {
     pub(crate) async fn brokers_with_group(&self, name: &str) -> Result<Vec<&Broker>> {
         let mut found = Vec::new();
         for broker in &self.brokers {
-            // Only an administrator may list the groups, and a question about one would create it.
-            let listed = match broker.reader() {
-                Some(node) => if_allowed(node.optional().groups().await)?,
+            let has_group = match broker.reader() {
+                Some(node) => node.has_group(name).await?,
                 None => None,
             };
-            found
-                .extend(listed.is_none_or(|all| all.iter().any(|it| it == name)).then_some(broker));
+            found.extend((has_group != Some(false)).then_some(broker));
         }
         if found.is_empty() {
             let text = format_args!(
@@ -113,7 +102,7 @@ impl Cluster {
         Ok(found)
     }
 
-    async fn group_state(&self, name: &str) -> Result<GroupState> {
+    pub(super) async fn group_state(&self, name: &str) -> Result<GroupState> {
         let (nodes, gaps) = readers(&self.brokers);
         let mut state = GroupState { name: name.into(), gaps, ..GroupState::default() };
         for node in &nodes {
@@ -161,26 +150,6 @@ impl Cluster {
         state.match_members_to_queues();
         notes
     }
-
-    /// The masters to delete a group from, if all of them answer.
-    pub(crate) async fn masters_with_group(&self, name: &str) -> Result<Vec<&Node>> {
-        masters(self.brokers_with_group(name).await?)
-    }
-
-    /// Deletes a group with its offsets, retries and dead letters.
-    pub(crate) async fn delete_group(&self, name: &str, masters: &[&Node]) -> Result<()> {
-        let topics = [names::retry_topic, names::dead_letter_topic, names::handled_topic];
-        let (topics, mut outcomes) = (topics.map(|topic| topic(name)), Outcomes::default());
-        for node in masters {
-            // The group goes last, so that a run that fails half-way can be repeated.
-            let deleting = async {
-                gather(topics.iter().map(|topic| node.delete_topic(topic))).await?;
-                node.delete_group(name).await
-            };
-            outcomes.note(&node.name, deleting.await);
-        }
-        self.delete_routes(&topics, outcomes).await
-    }
 }
 
 async fn progress(node: &Node, position: Position) -> Result<Progress> {
@@ -210,6 +179,9 @@ impl Next {
 }
 
 impl Progress {
+    /// An offset that has stood for less may only be waiting for its member's next commit.
+    pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(10);
+
     /// The age of the oldest unconsumed message.
     pub(crate) fn age(&self) -> Option<Duration> {
         if self.lag == 0 { Some(Duration::ZERO) } else { self.next.as_ref().map(|it| it.age) }

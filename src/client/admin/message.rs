@@ -1,6 +1,7 @@
 //! Finds messages, and what has become of them.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::ops::Range;
 
 use serde::Serialize;
@@ -18,10 +19,10 @@ const MAX_TIES: usize = 10_000;
 const MAX_TRACES: usize = 256;
 
 /// The newest messages that a search finds in a span of time.
-#[derive(Debug, Default)]
-pub(crate) struct Lookup {
+#[derive(Debug)]
+pub(crate) struct Lookup<T> {
     /// Oldest first.
-    pub messages: Vec<Received>,
+    pub messages: Vec<T>,
     /// There are older ones, all of them before this time.
     pub more_before: Option<Timestamp>,
     /// The brokers that have more in one millisecond than they can give.
@@ -46,6 +47,13 @@ pub(crate) enum Fate {
     Broadcasting,
 }
 
+impl Fate {
+    /// As in JSON, with spaces.
+    pub(crate) fn words(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().replace('_', " ")
+    }
+}
+
 /// A group on one broker, in one topic.
 struct Reading {
     offsets: BTreeMap<Queue, u64>,
@@ -55,28 +63,29 @@ struct Reading {
 
 impl Cluster {
     /// About `count` of them. A page ends between two milliseconds, so that a time can continue it.
-    pub(crate) async fn find(
+    /// `keep` makes of each what the caller needs, which may be less than its whole body.
+    pub(crate) async fn find<T>(
         &self,
-        topic: &str,
-        search: Search<'_>,
+        (topic, search): (&str, Search<'_>),
         stored: Range<Timestamp>,
         count: usize,
-    ) -> Result<Lookup> {
+        keep: fn(Received) -> T,
+    ) -> Result<Lookup<T>> {
         let (nodes, gaps) = self.readers_of(&self.existing_route(topic).await?);
-        let mut lookup = Lookup { gaps, ..Lookup::default() };
+        let (mut found, mut cut_short, mut more_before) = (Vec::new(), Vec::new(), None);
         for node in nodes {
-            let (found, is_whole) = newest(node, topic, search, stored.clone(), count).await?;
-            lookup.messages.extend(found);
-            lookup.cut_short.extend((!is_whole).then(|| node.name.clone()));
+            let (own, is_whole) =
+                newest(node, (topic, search), stored.clone(), count, keep).await?;
+            found.extend(own.into_iter().rev());
+            cut_short.extend((!is_whole).then(|| node.name.clone()));
         }
-        let messages = &mut lookup.messages;
-        messages.sort_by_key(|it| (it.stored_at(), it.log_offset()));
-        let oldest = messages.len().checked_sub(count).and_then(|at| messages.get(at));
-        if let Some(oldest) = oldest.map(Received::stored_at) {
-            let older = messages.partition_point(|it| it.stored_at() < oldest);
-            lookup.more_before = (messages.drain(..older).len() > 0).then(|| oldest.into());
+        found.sort_by_key(|(stored_at, _)| *stored_at);
+        if let Some(&(oldest, _)) = found.len().checked_sub(count).and_then(|at| found.get(at)) {
+            let older = found.partition_point(|(stored_at, _)| *stored_at < oldest);
+            more_before = (found.drain(..older).len() > 0).then_some(oldest);
         }
-        Ok(lookup)
+        let messages = found.into_iter().map(|(_, message)| message).collect();
+        Ok(Lookup { messages, more_before, cut_short, gaps })
     }
 
     /// For each message, what each of the topic's groups has made of it. `None` if the account may
@@ -139,11 +148,9 @@ impl Cluster {
         let trace = async |message: &Received| {
             let (mut traces, search) = (Vec::new(), Search::Key(message.id()));
             for node in &nodes {
-                traces.extend(
-                    newest(&node.optional(), names::TRACE_TOPIC, search, ALWAYS, MAX_TRACES)
-                        .await?
-                        .0,
-                );
+                let (node, wanted) = (node.optional(), (names::TRACE_TOPIC, search));
+                let (found, _) = newest(&node, wanted, ALWAYS, MAX_TRACES, identity).await?;
+                traces.extend(found.into_iter().map(|(_, trace)| trace));
             }
             Ok(trace::events(&traces, message.id()))
         };
@@ -155,14 +162,14 @@ const ALWAYS: Range<Timestamp> = Timestamp(0)..Timestamp(u64::MAX);
 
 /// The newest `count` on one node, with the rest of their oldest millisecond and at least one that is
 /// older, as far as there are any. False if a millisecond is cut short.
-async fn newest(
+async fn newest<T>(
     node: &Node,
-    topic: &str,
-    search: Search<'_>,
+    (topic, search): (&str, Search<'_>),
     mut stored: Range<Timestamp>,
     count: usize,
-) -> Result<(Vec<Received>, bool)> {
-    let (mut found, mut before) = (Vec::<Received>::new(), None);
+    keep: fn(Received) -> T,
+) -> Result<(Vec<(Timestamp, T)>, bool)> {
+    let (mut found, mut before) = (Vec::new(), None);
     loop {
         let (mut page, was_full) = node.search(topic, search, stored.clone(), before).await?;
         // Apache's broker goes by the time alone, and gives the same ones again.
@@ -170,9 +177,9 @@ async fn newest(
         page.sort_by_key(|it| std::cmp::Reverse(it.log_offset()));
         let Some(oldest) = page.last() else { return Ok((found, !was_full)) };
         (before, stored.end) = (Some(oldest.log_offset()), Timestamp::from(oldest.stored_at()) + 1);
-        found.extend(page);
-        let edge = found.get(count.saturating_sub(1)).map(Received::stored_at);
-        if found.last().zip(edge).is_some_and(|(last, edge)| last.stored_at() < edge) {
+        found.extend(page.into_iter().map(|it| (Timestamp::from(it.stored_at()), keep(it))));
+        let edge = found.get(count.saturating_sub(1));
+        if found.last().zip(edge).is_some_and(|(last, edge)| last.0 < edge.0) {
             return Ok((found, true));
         } else if found.len() > count.saturating_add(MAX_TIES) {
             return Ok((found, false));

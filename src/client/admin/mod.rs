@@ -8,40 +8,51 @@
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "server")]
+mod admission;
+#[cfg(feature = "server")]
 mod alone;
 mod browse;
 mod cluster;
 mod dead_letters;
+mod deferred;
 #[cfg(feature = "server")]
 mod discovery;
 #[cfg(feature = "server")]
 mod export;
 mod group;
+mod group_settings;
 mod message;
 mod node;
 #[cfg(feature = "server")]
 mod nodes;
+mod paging;
+mod producers;
 #[cfg(feature = "server")]
 mod promote;
 mod reset;
 #[cfg(feature = "server")]
 mod status;
+mod summaries;
 mod topic;
 mod trace;
 
 pub(crate) use self::cluster::{Cluster, Gaps, Replica};
 pub(crate) use self::dead_letters::{DeadLetters, Disposal, Selection};
+pub(crate) use self::deferred::DeferredWalk;
 #[cfg(feature = "server")]
 pub(crate) use self::discovery::{Discovery, report_of};
 pub(crate) use self::group::{GroupState, Progress, is_system_group, summary};
+pub(crate) use self::group_settings::GroupSettings;
 pub(crate) use self::message::{Fate, Lookup};
 pub(crate) use self::node::*;
 #[cfg(feature = "server")]
 pub(crate) use self::nodes::NodeState;
+pub(crate) use self::paging::{Anchor, Brief, MessagePage};
 #[cfg(feature = "server")]
-pub(crate) use self::promote::Promoted;
-pub(crate) use self::reset::{Move, Target};
+pub(crate) use self::promote::{Promoted, PromotionPlan};
+pub(crate) use self::reset::{Move, Plan, Target};
 #[cfg(feature = "server")]
 pub(crate) use self::status::{CERTIFICATE_NOTICE, Problem};
-pub(crate) use self::topic::{NewTopic, open_with_offsets};
+pub(crate) use self::summaries::{GroupSummary, TopicSummary};
+pub(crate) use self::topic::{ACCESSES, NewTopic, TopicState, open_with_offsets};
 pub(crate) use self::trace::TraceEvent;

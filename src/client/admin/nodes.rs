@@ -8,6 +8,7 @@ use super::cluster::{Broker, Cluster};
 use super::discovery::Discovery;
 use super::node::{Node, Result};
 use crate::client::{Error, ErrorKind};
+use crate::message::Timestamp;
 use crate::message::perm::WRITE;
 use crate::store::replica::{Replication, Report, Role, SlaveState};
 
@@ -46,8 +47,30 @@ impl NodeState {
         self.number("getTransferredTps").or(self.number("getTransferedTps"))
     }
 
+    /// The messages that it has received and delivered since it started.
+    pub(crate) fn totals(&self) -> Option<[u64; 2]> {
+        let total = |name| self.figure(name)?.parse().ok();
+        Some([total("msgPutTotalTodayNow")?, total("msgGetTotalTodayNow")?])
+    }
+
+    pub(crate) fn started_at(&self) -> Option<Timestamp> {
+        self.figure("bootTimestamp")?.parse().ok().map(Timestamp)
+    }
+
     pub(crate) fn disk_used_percent(&self) -> Option<f64> {
         self.number("commitLogDiskRatio").map(|ratio| ratio * 100.0)
+    }
+
+    pub(crate) fn role(&self) -> &'static str {
+        if self.id == 0 { "master" } else { "slave" }
+    }
+
+    /// With the product's name.
+    pub(crate) fn version(&self) -> Option<String> {
+        let apache =
+            |it: &str| format!("RocketMQ {}", it.trim_start_matches('V').replace('_', "."));
+        let own = self.figure("ringmqVersion").map(|it| format!("RingMQ {it}"));
+        own.or_else(|| self.figure("brokerVersionDesc").map(apache))
     }
 
     /// In a word or two.
@@ -79,8 +102,7 @@ impl Cluster {
 
     /// What each RingMQ node of a broker says of its replication, if it answers.
     pub(crate) async fn reports(&self, broker: &Broker) -> Result<Vec<Report>> {
-        let (servers, dialer) = (self.client.name_servers(), self.client.dialer());
-        let discovery = Discovery::new(servers, &broker.cluster, &broker.name, dialer)?;
+        let discovery = Discovery::over(self.client.clone(), &broker.cluster, &broker.name);
         let known = broker.replicas.iter().map(|it| it.node.address.clone());
         Ok(discovery.search(known.collect(), None).await)
     }

@@ -16,6 +16,20 @@ pub(crate) enum Target {
     SkipOne,
 }
 
+#[cfg(feature = "server")]
+impl Target {
+    /// `earliest`, `latest` or a time.
+    pub(crate) fn parse(text: &str) -> std::result::Result<Self, String> {
+        match text.trim() {
+            "earliest" => Ok(Self::Time(Timestamp(0))),
+            "latest" => Ok(Self::End),
+            _ => crate::display::times::moment(text)
+                .map(Self::Time)
+                .map_err(|how| format!("write earliest or latest, or {how}")),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Move {
     pub position: Position,
@@ -110,6 +124,23 @@ async fn plan_move(node: &Node, position: Position, first: u64, target: Target) 
 impl Plan<'_> {
     pub(crate) fn moves(&self) -> impl Iterator<Item = &Move> {
         self.steps.iter().flat_map(|(_, moves)| moves)
+    }
+
+    /// The words go on from "this will".
+    #[cfg(feature = "server")]
+    pub(crate) fn effect(&self, group: &GroupState, topics: &[&str]) -> String {
+        use crate::display::format::counted;
+        let sum = |count: fn(&Move) -> u64| self.moves().map(count).fold(0, u64::saturating_add);
+        let [repeats, skips] = [Move::repeats, Move::skips].map(|it| counted(sum(it), "message"));
+        let (name, topics) = (&group.name, topics.join(", "));
+        let mut effect = format!("make {name} repeat {repeats} and skip {skips} of {topics}");
+        if !group.members.is_empty() && self.moves().any(|it| it.to < it.position.end) {
+            effect += ", and its members repeat what they have taken beyond that";
+            if let count @ 1.. = sum(Move::in_hand) {
+                effect += &format!(": about {}", counted(count, "message"));
+            }
+        }
+        effect
     }
 
     /// Afterwards the moves say where the brokers have put the group.

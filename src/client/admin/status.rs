@@ -6,19 +6,21 @@ use humantime::format_duration;
 use serde::Serialize;
 
 use super::cluster::{Broker, Cluster, NameServer, gather};
-use super::dead_letters::Selection;
 use super::group::{GroupState, Progress};
 use super::node::Result;
 use super::nodes::NodeState;
-use crate::message::{Timestamp, names};
+use super::summaries::GroupSummary;
+use crate::client::Error;
+use crate::display::format::counted;
+use crate::display::times::span;
+use crate::message::Timestamp;
 use crate::store::replica::{Replication, Role};
 
 // The alerts in deploy/prometheus have the same thresholds.
 pub(crate) const CERTIFICATE_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
-const FULL_PERCENT: f64 = 85.0;
 const SLAVE_LAG: Duration = Duration::from_secs(30);
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Problem {
     /// For scripts. docs/runbook.md has a section for each.
     pub kind: &'static str,
@@ -40,11 +42,36 @@ impl Findings {
         let (subject, cause, cure) = (self.subject.clone(), cause.into(), cure.into());
         self.problems.push(Problem { kind, subject, cause, cure });
     }
+
+    fn of_group(name: &str) -> Self {
+        Self { subject: format!("group {name}"), problems: Vec::new() }
+    }
+
+    fn add_offline(&mut self, group: &str, lag: u64, age: Duration) {
+        let (waiting, oldest) = (counted(lag, "message"), span(age.as_secs()));
+        let cause = format!("it has no members, and is {waiting} behind, the oldest for {oldest}");
+        self.add("offline", cause, format!("start it, or run `ringmq group delete {group}`"));
+    }
+
+    fn add_dead_letters(&mut self, group: &str, count: u64) {
+        if count > 0 {
+            let cause = format!("it has given up on {}", counted(count, "message"));
+            let cure =
+                format!("`ringmq group dead-letters {group}` lists them, to resend or discard");
+            self.add("dead_letters", cause, cure);
+        }
+    }
 }
 
 impl Cluster {
     /// A group needs attention once one of its messages has waited for `max_lag`.
     pub(crate) async fn problems(&self, nodes: &[NodeState], max_lag: Duration) -> Vec<Problem> {
+        let groups = self.groups(false).await;
+        let groups = self.group_problems(groups.as_ref().map(|it| &it.0[..]), max_lag).await;
+        self.server_problems(nodes).into_iter().chain(groups).collect()
+    }
+
+    pub(crate) fn server_problems(&self, nodes: &[NodeState]) -> Vec<Problem> {
         let mut found = Findings::default();
         for server in &self.name_servers {
             found.subject = format!("name server {}", server.address);
@@ -55,11 +82,24 @@ impl Cluster {
             let own = Vec::from_iter(nodes.iter().filter(|it| it.broker == broker.name));
             examine_broker(broker, &own, &mut found);
         }
-        if let Err(error) = self.examine_groups(max_lag, &mut found).await {
-            found.subject = "groups".into();
-            found.add("unknown", format!("they cannot be examined: {error}"), "remove that cause");
-        }
         found.problems
+    }
+
+    /// That the groups cannot be listed is a problem too.
+    pub(crate) async fn group_problems(
+        &self,
+        groups: std::result::Result<&[GroupSummary], &Error>,
+        max_lag: Duration,
+    ) -> Vec<Problem> {
+        let examined = match groups {
+            Ok(groups) => gather(groups.iter().map(|it| self.examine_summary(it, max_lag))).await,
+            Err(error) => Err(error.clone()),
+        };
+        examined.map(|all| all.concat()).unwrap_or_else(|error| {
+            let mut found = Findings { subject: "groups".into(), problems: Vec::new() };
+            found.add("unknown", format!("they cannot be examined: {error}"), "remove that cause");
+            found.problems
+        })
     }
 
     fn examine_name_server(&self, server: &NameServer, found: &mut Findings) {
@@ -75,23 +115,37 @@ impl Cluster {
         }
     }
 
-    async fn examine_groups(&self, max_lag: Duration, found: &mut Findings) -> Result<()> {
-        let ((groups, _), topics) = (self.groups(false).await?, self.topic_names(true).await?);
-        let count = async |group: &GroupState| match topics
-            .contains(&names::dead_letter_topic(&group.name))
-        {
-            true => Ok(self.dead_letters(&group.name, Selection::default()).await?.total()),
-            false => Ok(0),
-        };
-        for (group, letters) in groups.iter().zip(gather(groups.iter().map(count)).await?) {
-            found.subject = format!("group {}", group.name);
-            examine_group(group, letters, max_lag, found);
+    /// Only a running group that is late or divided takes more questions.
+    async fn examine_summary(
+        &self,
+        group: &GroupSummary,
+        max_lag: Duration,
+    ) -> Result<Vec<Problem>> {
+        let GroupSummary { name, lag, dead_letters, .. } = group;
+        let late_by = group.age(Timestamp::now()).filter(|age| *lag > 0 && *age >= max_lag);
+        if !group.members.is_empty() && (late_by.is_some() || group.is_divided) {
+            return Ok(self.group_state(name).await?.problems(*dead_letters, max_lag));
         }
-        Ok(())
+        let mut found = Findings::of_group(name);
+        late_by.into_iter().for_each(|age| found.add_offline(name, *lag, age));
+        found.add_dead_letters(name, *dead_letters);
+        Ok(found.problems)
+    }
+}
+
+impl GroupState {
+    pub(crate) fn problems(&self, dead_letters: u64, max_lag: Duration) -> Vec<Problem> {
+        let mut found = Findings::of_group(&self.name);
+        examine_group(self, max_lag, &mut found);
+        found.add_dead_letters(&self.name, dead_letters);
+        found.problems
     }
 }
 
 impl NodeState {
+    /// A disk that is fuller needs attention.
+    pub(crate) const FULL_PERCENT: f64 = 85.0;
+
     /// What is wrong with the node's part in replication.
     pub(crate) fn replication_problem(&self) -> Option<Problem> {
         let mut found = Findings::default();
@@ -175,7 +229,7 @@ fn examine_host(node: &NodeState, found: &mut Findings) {
     if let Some(why) = node.figure("ringmqNotReady").filter(|it| !it.starts_with("fenced")) {
         found.add("not_ready", format!("{who} is not ready: {why}"), "see its log");
     }
-    if let Some(percent) = node.disk_used_percent().filter(|it| *it > FULL_PERCENT) {
+    if let Some(percent) = node.disk_used_percent().filter(|it| *it > NodeState::FULL_PERCENT) {
         let cause = format!("the disk of {who} is {percent:.0}% full");
         found.add("disk", cause, "free some of it, or lower --retention-size");
     }
@@ -199,23 +253,22 @@ fn examine_host(node: &NodeState, found: &mut Findings) {
     }
 }
 
-fn examine_group(group: &GroupState, dead_letters: u64, max_lag: Duration, found: &mut Findings) {
+fn examine_group(group: &GroupState, max_lag: Duration, found: &mut Findings) {
     let (name, lag) = (&group.name, group.lag().unwrap_or(0));
     let age = |it: &Progress| it.age().unwrap_or_default();
     let late = Vec::from_iter(group.queues.iter().filter(|it| it.lag > 0 && age(it) >= max_lag));
     let place = |it: &Progress| format!("queue {} of {}", it.position.queue, it.position.topic);
-    let whole = |time: Duration| format_duration(seconds(time.as_secs()));
+    let whole = |time: Duration| span(time.as_secs());
     let describe = format!("`ringmq group describe {name}`");
     let stuck =
         late.iter().filter(|it| it.stuck_for() >= Some(max_lag)).max_by_key(|it| it.stuck_for());
     // Only RingMQ tells a member's subscriptions, and with them its queues.
     let knows_shares = group.members.values().all(|it| it.subscriptions.is_some());
     let unread = late.iter().find(|it| knows_shares && it.members.is_empty() && it.pull.is_none());
-    if let Some(oldest) = late.iter().map(|it| age(it)).max().map(whole) {
+    if let Some(longest) = late.iter().map(|it| age(it)).max() {
+        let (waiting, oldest) = (counted(lag, "message"), whole(longest));
         if group.members.is_empty() {
-            let cause =
-                format!("it has no members, and {lag} message(s) wait, the oldest for {oldest}");
-            found.add("offline", cause, format!("start it, or run `ringmq group delete {name}`"));
+            found.add_offline(name, lag, longest);
         } else if let Some(queue @ Progress { next: Some(next), pull: Some(pull), .. }) = stuck {
             let (place, time) = (place(queue), whole(queue.stuck_for().unwrap_or_default()));
             let cause = format!(
@@ -228,15 +281,17 @@ fn examine_group(group: &GroupState, dead_letters: u64, max_lag: Duration, found
                 format!("{describe} shows how to read the message, and to skip it"),
             );
         } else if late.iter().all(|it| it.pull.is_none()) && (!knows_shares || unread.is_none()) {
-            let cause =
-                format!("it is stuck or slow: {lag} message(s) wait, the oldest for {oldest}");
+            let cause = format!("it is stuck or slow: {waiting} behind, the oldest for {oldest}");
             found.add("behind", cause, format!("run {describe} twice, to see if its offsets move"));
         } else if let Some(queue) = unread {
-            let cause =
-                format!("no member reads {}, where {} message(s) wait", place(queue), queue.lag);
+            let cause = format!(
+                "no member reads {}, which is {} behind",
+                place(queue),
+                counted(queue.lag, "message")
+            );
             found.add("unread", cause, format!("{describe} shows who has which queue"));
         } else {
-            let cause = format!("it is {lag} message(s) behind, the oldest for {oldest}");
+            let cause = format!("it is {waiting} behind, the oldest for {oldest}");
             found.add(
                 "behind",
                 cause,
@@ -247,10 +302,6 @@ fn examine_group(group: &GroupState, dead_letters: u64, max_lag: Duration, found
     if !group.disagreement().is_empty() {
         let cause = "its members' subscriptions disagree, so messages can be missed";
         found.add("disagreeing", cause, format!("give them all the same; {describe} names them"));
-    }
-    if dead_letters > 0 {
-        let cure = format!("`ringmq group dead-letters {name}` lists them, to resend or discard");
-        found.add("dead_letters", format!("it has given up on {dead_letters} message(s)"), cure);
     }
 }
 

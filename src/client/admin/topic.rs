@@ -9,7 +9,7 @@ use crate::client::request::Request;
 use crate::client::route::Route;
 use crate::client::{Error, ErrorKind, Queue};
 use crate::message::names;
-use crate::message::perm::{READ, WRITE};
+use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::protocol::RequestCode;
 
 const USUAL_QUEUES: u32 = 4;
@@ -28,14 +28,35 @@ impl TopicState {
     }
 
     /// What clients may do on one broker or another.
-    pub(crate) fn access(&self) -> &'static str {
-        match self.route.brokers.iter().fold(0, |all, it| all | it.perm) & (READ | WRITE) {
-            0 => "none",
-            READ => "read-only",
-            WRITE => "write-only",
-            _ => "read-write",
-        }
+    pub(super) fn perm(&self) -> u8 {
+        self.route.brokers.iter().fold(0, |all, it| all | it.perm)
     }
+
+    pub(crate) fn access(&self) -> &'static str {
+        access(self.perm())
+    }
+
+    /// What going down to `kept` queues on each broker does, if it takes any away. The words go on
+    /// from "this will".
+    #[cfg(feature = "server")]
+    pub(crate) fn loss_at(&self, kept: u32) -> Option<String> {
+        use crate::display::format::counted;
+        let gone = Vec::from_iter(self.extents.iter().filter(|(queue, _)| queue.id() >= kept));
+        let messages = gone.iter().map(|(_, it)| it.messages()).fold(0, u64::saturating_add);
+        let (queues, messages) =
+            (counted(gone.len() as u64, "queue"), counted(messages, "message"));
+        let shrinks = self.route.brokers.iter().any(|it| it.read_queues > kept);
+        shrinks
+            .then(|| format!("take {queues} with {messages} away from {}'s consumers", self.name))
+    }
+}
+
+/// Each permission of a topic, by its name.
+pub(crate) const ACCESSES: [(&str, u8); 4] =
+    [("read-write", READ | WRITE), ("read-only", READ), ("write-only", WRITE), ("none", 0)];
+
+pub(super) fn access(perm: u8) -> &'static str {
+    ACCESSES.iter().find(|it| it.1 == perm & (READ | WRITE)).expect("all four are listed").0
 }
 
 #[derive(Debug, Default)]
@@ -78,16 +99,6 @@ impl Cluster {
         Ok(topics)
     }
 
-    pub(crate) async fn topics(&self, all: bool) -> Result<(Vec<TopicState>, Gaps)> {
-        let names = self.topic_names(all).await?;
-        let state = async |name: &String| self.topic_state(name, self.route(name).await?).await;
-        let mut topics = gather(names.iter().map(state)).await?;
-        topics.retain(|it| !it.route.brokers.is_empty());
-        let (_, mut gaps) = readers(self.brokers.iter().filter(|it| it.is_lost));
-        topics.iter().for_each(|it| gaps.add(&it.gaps));
-        Ok((topics, gaps))
-    }
-
     /// Fails if there is no such topic.
     pub(crate) async fn existing_route(&self, topic: &str) -> Result<Route> {
         let route = self.route(topic).await?;
@@ -106,6 +117,11 @@ impl Cluster {
 
     pub(crate) async fn topic(&self, name: &str) -> Result<TopicState> {
         self.topic_state(name, self.existing_route(name).await?).await
+    }
+
+    /// With an empty route, if there is no such topic.
+    pub(super) async fn topic_if_any(&self, name: &str) -> Result<TopicState> {
+        self.topic_state(name, self.route(name).await?).await
     }
 
     async fn topic_state(&self, name: &str, route: Route) -> Result<TopicState> {
@@ -206,7 +222,7 @@ impl Cluster {
         outcomes.conclude().map(|()| created)
     }
 
-    fn chosen_brokers(&self, new: &NewTopic) -> Result<Vec<&Broker>> {
+    pub(super) fn chosen_brokers(&self, new: &NewTopic) -> Result<Vec<&Broker>> {
         if let Some(name) = new.broker {
             return Ok(vec![self.broker(name)?]);
         }
@@ -227,13 +243,17 @@ impl Cluster {
         &self,
         topic: &str,
         masters: &[&Node],
-        change: impl Fn(&mut TopicSettings),
+        queues: Option<u32>,
+        perm: Option<u8>,
     ) -> Result<()> {
         let mut outcomes = Outcomes::default();
         for node in masters {
             let updating = async {
                 let mut settings = node.topic_settings(topic).await?;
-                change(&mut settings);
+                if let Some(queues) = queues {
+                    (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
+                }
+                settings.perm = perm.map_or(settings.perm, |it| settings.perm & INHERIT | it);
                 node.put_topic(topic, &settings).await
             };
             outcomes.note(&node.name, updating.await);

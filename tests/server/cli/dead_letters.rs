@@ -1,6 +1,5 @@
 //! Choosing dead letters, and what can be done with those.
 
-use super::site::bury;
 use super::*;
 use crate::support::wall_clock;
 

@@ -21,7 +21,7 @@ use rustix::pty::{self, OpenptFlags};
 use serde_json::{Value, json};
 
 use crate::support::request::*;
-use crate::support::{Launch, Server, eventually};
+use crate::support::{Launch, Server, bury, eventually};
 
 /// A command line, split at its spaces. `''` is an empty word.
 fn command(server: &Server, line: &str) -> Command {

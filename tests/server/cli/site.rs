@@ -110,13 +110,6 @@ impl Site {
     }
 }
 
-/// Makes a new message in `T` a dead letter of `G`. Its id is its body.
-pub fn bury(client: &mut crate::support::Client, body: &str, key: &str) {
-    let sent = client.ok(send("T", 0, body).properties(&[("KEYS", key), ("UNIQ_KEY", body)]));
-    let back = Request::new(36).with("group", "G").with("delayLevel", -1);
-    client.ok(back.with("offset", sent.log_offsets()[0]));
-}
-
 pub fn half_message(body: &str) -> Request {
     let properties = [("TRAN_MSG", "true"), ("PGROUP", "P"), ("UNIQ_KEY", body)];
     send("T", 0, body).with("f", 4).properties(&properties)

@@ -2,6 +2,7 @@
 
 mod backup;
 mod client;
+mod hlog;
 mod http;
 mod launch;
 mod ports;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use backup::Backup;
 pub use client::Client;
+pub use hlog::logged;
 pub use http::Http;
 pub use launch::{Launch, Server};
 pub use process::Process;
@@ -50,6 +52,14 @@ pub fn payload(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
+}
+
+/// Makes a new message in `T` a dead letter of `G`. Its id is its body.
+pub fn bury(client: &mut Client, body: &str, key: &str) {
+    let sent =
+        client.ok(request::send("T", 0, body).properties(&[("KEYS", key), ("UNIQ_KEY", body)]));
+    let back = Request::new(36).with("group", "G").with("delayLevel", -1);
+    client.ok(back.with("offset", sent.log_offsets()[0]));
 }
 
 /// The wall clock, in milliseconds since the Unix epoch.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::cancellations::{CANCELLED_KEY, cancellation_due};
 use super::checks::CheckPolicy;
 use crate::broker::api::Error;
+use crate::display::times;
 use crate::message::decimal::decimal;
 use crate::message::{Timestamp, properties};
 
@@ -46,7 +47,7 @@ impl FromStr for DelayLevels {
     fn from_str(text: &str) -> Result<Self, String> {
         let words =
             text.split(|it: char| it == ',' || it.is_whitespace()).filter(|it| !it.is_empty());
-        let level = |word| match humantime::parse_duration(word) {
+        let level = |word| match times::duration(word) {
             Ok(delay) if delay <= MAX_DELAY => Ok(delay),
             Ok(_) => Err(format!("the level {word} is longer than a year")),
             Err(_) => Err(format!("the level {word:?} is not a time such as 500ms, 5s or 2h")),

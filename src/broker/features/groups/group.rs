@@ -33,7 +33,7 @@ impl Member {
     }
 
     /// Whether both have the same topics and filters.
-    pub(super) fn wants_the_same_as(&self, other: &Self) -> bool {
+    pub fn wants_the_same_as(&self, other: &Self) -> bool {
         let (own, others) = (&self.subscriptions, &other.subscriptions);
         own.iter()
             .map(|it| (&it.topic, &it.filter))

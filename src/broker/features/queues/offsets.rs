@@ -1,5 +1,6 @@
 //! Each group's progress. A commit takes effect at once, and is logged shortly after.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
@@ -36,8 +37,8 @@ impl Offsets {
         self.current.iter().map(group_offset)
     }
 
-    pub fn of_group(&self, group: GroupId) -> impl Iterator<Item = GroupOffset> {
-        self.current.with_right(group).map(group_offset)
+    pub fn of_groups(&self, groups: RangeInclusive<GroupId>) -> impl Iterator<Item = GroupOffset> {
+        self.current.with_rights(groups).map(group_offset)
     }
 
     pub fn of_topic(&self, topic: TopicId) -> impl Iterator<Item = GroupOffset> {

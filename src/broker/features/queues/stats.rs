@@ -29,6 +29,11 @@ pub struct QueueStats {
 }
 
 impl QueueStats {
+    /// The retained messages that the group has not consumed.
+    pub fn lag(&self) -> u64 {
+        self.bounds.end - self.committed.unwrap_or_default().max(self.bounds.start)
+    }
+
     pub(super) fn new(
         key: QueueKey,
         queue: Option<&Queue>,

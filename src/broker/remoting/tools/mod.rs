@@ -7,6 +7,7 @@ mod deferred;
 mod definitions;
 mod progress;
 mod reset;
+mod summaries;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -110,6 +111,8 @@ impl Tools {
             Code::TOPIC_STATS => sources.topic_stats(request).await,
             Code::CONSUME_STATS => sources.consume_stats(request).await,
             Code::ALL_CONSUME_STATS => sources.all_consume_stats(request).await,
+            Code::TOPIC_SUMMARIES => summaries::topics(sources, request).await,
+            Code::GROUP_SUMMARIES => summaries::groups(sources, request).await,
             Code::TIME_SPANS => sources.time_spans(request).await,
             Code::GROUPS_OF_TOPIC => sources.groups_of_topic(request).await,
             Code::TOPICS_OF_GROUP => sources.topics_of_group(request).await,

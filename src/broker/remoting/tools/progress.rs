@@ -70,7 +70,7 @@ impl Sources<'_> {
                     .filter_map(|name| Some((group.clone(), self.catalog.topic(name).ok()?)))
                     .collect()
             }
-            (Ok(group), None) => self.subscribed(OffsetScope::Group(group.id)).await,
+            (Ok(group), None) => self.subscribed(OffsetScope::Groups(group.id, group.id)).await,
         };
         Ok(Response::body(self.write_progress(&self.progress(&pairs).await?)))
     }
@@ -171,7 +171,7 @@ impl Sources<'_> {
 
     pub async fn topics_of_group(&self, request: &Command<'_>) -> Served {
         let stored = match self.catalog.group(request.text("group")?) {
-            Ok(group) => self.offsets(OffsetScope::Group(group.id)).await,
+            Ok(group) => self.offsets(OffsetScope::Groups(group.id, group.id)).await,
             Err(_) => Vec::new(),
         };
         let topics = Vec::from_iter(stored.iter().map(|it| &it.topic.name));

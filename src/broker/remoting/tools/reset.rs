@@ -69,7 +69,7 @@ pub async fn clone_offsets(sources: Sources<'_>, asker: &str, request: &Command<
     let topic = request.text("topic").ok().map(|name| sources.catalog.topic(name)).transpose()?;
     let topic = topic.map(|topic| topic.id);
     let copy = sources.catalog.group_or_new(names::group(request.bytes("destGroup")?)?).await?;
-    let mut stored = sources.offsets(OffsetScope::Group(source)).await;
+    let mut stored = sources.offsets(OffsetScope::Groups(source, source)).await;
     stored.retain(|it| topic.is_none_or(|topic| topic == it.topic.id));
     let offsets = Vec::from_iter(stored.iter().flat_map(|it| {
         it.offsets.iter().map(|&(queue, offset)| (QueueKey { topic: it.topic.id, queue }, offset))

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::names::*;
-use super::{LOT, MAX_PAIRS, Scraper, cut, topic_labels, truth};
+use super::{MAX_PAIRS, Scraper, cut, topic_labels, truth};
 use crate::broker::features::queues::{MessageRef, QueueStats};
 use crate::broker::inboxes::{Consumption, ShardQuery};
 use crate::broker::services::stats;
-use crate::message::QueueKey;
 use crate::message::names::RETRY_PREFIX;
 use crate::metrics::Page;
 use crate::store::catalog::{Group, Topic};
@@ -58,7 +57,8 @@ impl Scraper {
         page.put(LEFT_OUT, &[("what", "subscriptions")], left_out);
         page.put(LEFT_OUT, &[("what", "offsets")], unseen);
 
-        let stats = self.stats_in_lots(&pairs).await;
+        let asked = pairs.iter().map(|it| ((it.topic.id, Some(it.group.id)), it.topic.read_queues));
+        let stats = stats::in_lots(&self.shards, &Vec::from_iter(asked)).await;
         let lags = pairs.into_iter().zip(stats).map(|(pair, rows)| {
             let (mut behind, mut ready) = (0, 0);
             for QueueStats { bounds, committed, pulled, .. } in &rows {
@@ -90,18 +90,5 @@ impl Scraper {
             Some(Pair { group: group.clone(), topic: topic.clone(), has_lag })
         });
         (pairs.collect(), unseen)
-    }
-
-    /// The queues of each pair. Shards serve their clients between the lots.
-    async fn stats_in_lots(&self, pairs: &[Pair]) -> Vec<Vec<QueueStats>> {
-        let rows = pairs.iter().enumerate().flat_map(|(at, Pair { group, topic, .. })| {
-            let key = |queue| QueueKey { topic: topic.id, queue };
-            (0..topic.read_queues).map(move |queue| (at, key(queue), Some(group.id)))
-        });
-        let mut all = Vec::from_iter(pairs.iter().map(|_| Vec::new()));
-        for lot in Vec::from_iter(rows).chunks(LOT) {
-            stats::queues(&self.shards, lot).await.for_each(|(at, row)| all[at].push(row));
-        }
-        all
     }
 }

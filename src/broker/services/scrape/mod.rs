@@ -19,7 +19,7 @@ use super::deferred::DeferredService;
 use super::lookups::{LookupService, Positions};
 use super::membership::MembershipService;
 use super::registration::Registrar;
-use super::stats;
+use super::stats::{self, LOT};
 use crate::broker::Config;
 use crate::broker::features::replication::{Mode, Replication, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
@@ -34,8 +34,6 @@ use crate::store::catalog::{Group, Topic};
 const MAX_TOPICS: usize = 2000;
 const MAX_GROUPS: usize = 2000;
 const MAX_PAIRS: usize = 2000;
-/// The most that a shard looks up for one query.
-const LOT: usize = 512;
 const DISK_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The figures that may have to wait for the disk.

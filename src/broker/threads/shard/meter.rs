@@ -7,12 +7,12 @@ use crate::broker::Now;
 use crate::broker::api::{Answer, PullResult, Pulled, Reply};
 use crate::broker::features::queues::Update;
 use crate::broker::features::traffic::{Total, Traffic};
-use crate::metrics::{Measurements, Recorder, Stage};
+use crate::metrics::{Recorder, Stage};
 use crate::store::Descriptor;
 use crate::store::commit_log::Timeline;
 
 pub struct Meter {
-    recorder: Recorder,
+    pub recorder: Recorder,
     pub traffic: Traffic,
     max_counters: usize,
     started: Now,
@@ -100,9 +100,5 @@ impl Meter {
                 _ => {}
             }
         }
-    }
-
-    pub fn measurements(&self) -> Measurements {
-        self.recorder.measurements()
     }
 }

@@ -16,7 +16,9 @@ pub fn answer<C>(query: ShardQuery, queues: &Queues<C>, meter: &Meter, now: Inst
         }
         ShardQuery::FirstMessages(to) => send(to, queues.first_messages(now)),
         ShardQuery::Offsets(OffsetScope::All, to) => send(to, offsets.all().collect()),
-        ShardQuery::Offsets(OffsetScope::Group(id), to) => send(to, offsets.of_group(id).collect()),
+        ShardQuery::Offsets(OffsetScope::Groups(first, last), to) => {
+            send(to, offsets.of_groups(first..=last).collect())
+        }
         ShardQuery::Offsets(OffsetScope::Topic(id), to) => send(to, offsets.of_topic(id).collect()),
         ShardQuery::Pullers(group, to) => send(to, queues.pullers(group, now)),
         ShardQuery::Consumption(most, to) => send(to, consumption(queues, traffic, most)),
@@ -29,7 +31,7 @@ pub fn answer<C>(query: ShardQuery, queues: &Queues<C>, meter: &Meter, now: Inst
         }
         ShardQuery::Summary(to) => send(to, traffic.summary()),
         ShardQuery::Uncounted(to) => send(to, traffic.uncounted),
-        ShardQuery::Histograms(to) => send(to, meter.measurements()),
+        ShardQuery::Histograms(to) => send(to, meter.recorder.clone().into()),
     }
 }
 

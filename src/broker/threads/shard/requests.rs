@@ -222,10 +222,7 @@ fn passes_gate(
         gate::at_broker(account, command)
     });
     let Err(refusal) = verdict else { return true };
-    // A tool asks for some things in case its account may know them.
-    if !(command.bool_or("isOptional", false) && rules.authenticate(command).is_ok()) {
-        security.note_denial(command, peer.address, &refusal);
-    }
+    security.note_denial(command, peer.address, &refusal);
     refusal.write(command.head, &mut connection.output.bytes);
     connection.creation = Creation::None;
     false

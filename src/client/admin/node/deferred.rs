@@ -25,7 +25,7 @@ pub(crate) enum DeferredKind {
 pub(crate) struct DeferredId {
     /// When a timer is delivered, or a transaction first checked.
     pub due: Timestamp,
-    log_offset: LogOffset,
+    pub log_offset: LogOffset,
 }
 
 #[derive(Debug)]
@@ -38,6 +38,13 @@ pub(crate) struct Deferred {
 }
 
 impl DeferredKind {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Timer => "timer",
+            Self::Half => "undecided transaction",
+        }
+    }
+
     fn request(self, code: RequestCode) -> Request {
         Request::new(code).field("kind", if self == Self::Timer { "timer" } else { "half" })
     }

@@ -27,11 +27,23 @@ pub(crate) struct Member {
     pub client_id: String,
     pub client_addr: String,
     pub language: Option<String>,
+    pub version: i32,
     /// Only RingMQ tells a member's subscriptions and queues.
     pub subscriptions: Option<Vec<Subscription>>,
     pub queues: Option<Vec<MessageQueue>>,
     /// The queues that it has been the last to pull from, however long ago.
     pub pulls: Vec<Pull>,
+}
+
+impl Member {
+    /// The release of RocketMQ whose protocol the client says it speaks. Clients send a place in a
+    /// list that has a snapshot and a release for each of 4.0.0, 4.0.1 and so on.
+    pub(crate) fn release(&self) -> Option<String> {
+        const V4_0_0_SNAPSHOT: i32 = 212;
+        let steps =
+            self.version.checked_sub(V4_0_0_SNAPSHOT).filter(|it| (0..400).contains(it))? / 2;
+        Some(format!("{}.{}.{}", 4 + steps / 100, steps / 10 % 10, steps % 10))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -91,7 +103,15 @@ fn member_offsets(group: &str, topic: &str) -> Request {
 }
 
 impl Node {
-    /// The request for one group would create it, so this is also how to tell whether one exists.
+    /// `None` if the account may not know: only an administrator may list the groups, and a question
+    /// about one would create it.
+    pub(crate) async fn has_group(&self, group: &str) -> Result<Option<bool>> {
+        match self.optional().all_group_settings().await {
+            Err(error) if error.status() == Some(Status::NO_PERMISSION) => Ok(None),
+            all => Ok(Some(all?.contains_key(group))),
+        }
+    }
+
     pub(crate) async fn groups(&self) -> Result<Vec<String>> {
         Ok(self.all_group_settings().await?.into_keys().collect())
     }
@@ -109,6 +129,28 @@ impl Node {
         } else {
             reply.ok()?.json()
         }
+    }
+
+    /// The connected producers, by their group.
+    pub(crate) async fn producers(&self) -> Result<BTreeMap<String, Vec<Member>>> {
+        #[derive(Deserialize)]
+        struct Producer {
+            #[serde(rename = "remoteIP")]
+            remote_ip: String,
+            #[serde(flatten)]
+            member: Member,
+        }
+        let all: BTreeMap<String, Vec<Producer>> =
+            self.member(RequestCode::ALL_PRODUCERS, "data").await?;
+        // Java writes an address as `name/ip:port`.
+        let member = |Producer { remote_ip, member }| Member {
+            client_addr: remote_ip.rsplit('/').next().unwrap_or_default().into(),
+            ..member
+        };
+        Ok(all
+            .into_iter()
+            .map(|(group, all)| (group, all.into_iter().map(member).collect()))
+            .collect())
     }
 
     /// Has the broker ask these members which of the topic's queues they have.

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{Node, Result, TOOLS_GROUP};
-use crate::client::Received;
 use crate::client::compression::{CODEC_BITS, COMPRESSED};
 use crate::client::request::{Request, about_queue};
+use crate::client::{Filter, Received};
 use crate::message::names::{self, TEMPLATE_TOPIC};
 use crate::message::record::offset_id;
 use crate::message::{LogOffset, Timestamp, properties};
@@ -34,25 +34,49 @@ impl Node {
         most: u32,
     ) -> Result<Vec<Received>> {
         loop {
-            let request = about_queue(RequestCode::PULL, TOOLS_GROUP, topic, queue)
-                .field("queueOffset", offset)
-                .field("maxMsgNums", most)
-                .field("sysFlag", pull_flag::SUBSCRIPTION)
-                .field("subscription", "*")
-                .field("commitOffset", 0)
-                .field("suspendTimeoutMillis", 0)
-                .field("subVersion", 0);
-            let reply = self.call(request).await?;
-            match reply.status {
-                Status::PULL_NOT_FOUND => return Ok(Vec::new()),
-                Status::PULL_AGAIN | Status::PULL_OFFSET_MOVED => {
-                    match reply.field("nextBeginOffset")? {
-                        next if next > offset => offset = next,
-                        _ => return Ok(Vec::new()),
-                    }
-                }
-                _ => return self.client.decode(&self.name, &reply.ok()?.body),
+            match self.pull(topic, queue, offset, most, &Filter::default()).await? {
+                (found, Some(next)) if found.is_empty() => offset = next,
+                (found, _) => return Ok(found),
             }
+        }
+    }
+
+    /// Up to `most` that pass the filter from `offset` on, and where to go on unless the queue ends
+    /// there. A broker looks only so far for one request, so there may be none.
+    pub(crate) async fn pull(
+        &self,
+        topic: &str,
+        queue: u32,
+        offset: u64,
+        most: u32,
+        filter: &Filter,
+    ) -> Result<(Vec<Received>, Option<u64>)> {
+        let (kind, expression) = filter.expression();
+        let request = about_queue(RequestCode::PULL, TOOLS_GROUP, topic, queue)
+            .field("queueOffset", offset)
+            .field("maxMsgNums", most)
+            .field("sysFlag", pull_flag::SUBSCRIPTION)
+            .field("expressionType", kind)
+            .field("subscription", expression)
+            .field("commitOffset", 0)
+            .field("suspendTimeoutMillis", 0)
+            .field("subVersion", 0);
+        let reply = self.call(request).await?;
+        let reply = match reply.status {
+            Status::PULL_NOT_FOUND | Status::PULL_AGAIN | Status::PULL_OFFSET_MOVED => reply,
+            _ => reply.ok()?,
+        };
+        let mut found = self.client.decode(&self.name, &reply.body)?;
+        found.retain(|it| filter.admits(it));
+        Ok((found, Some(reply.field("nextBeginOffset")?).filter(|next| *next > offset)))
+    }
+
+    /// In a pull, Apache's broker takes bad SQL to match everything.
+    pub(crate) async fn check_filter(&self, topic: &str, filter: &Filter) -> Result<()> {
+        filter.check()?;
+        match filter.check_request(topic, TOOLS_GROUP, TOOLS_GROUP) {
+            Some(request) => self.ask(request).await.map(drop),
+            None => Ok(()),
         }
     }
 

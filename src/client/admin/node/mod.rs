@@ -21,7 +21,7 @@ pub(crate) use crate::message::names::TOOLS_GROUP;
 #[cfg(feature = "server")]
 use crate::metrics::Measurements;
 use crate::protocol::bodies::MessageQueue;
-use crate::protocol::{RequestCode, queue_map};
+use crate::protocol::{RequestCode, Status, queue_map};
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
@@ -45,7 +45,7 @@ impl Node {
     }
 
     /// For questions that a tool can do without. RingMQ does not count it as a denial when it
-    /// withholds such an answer from a known account.
+    /// withholds such an answer, unless the signature is wrong.
     pub(super) fn optional(&self) -> Self {
         Self { is_optional: true, ..self.clone() }
     }
@@ -66,10 +66,33 @@ impl Node {
         )))
     }
 
-    /// Succeeds if the node answers. Every account may make this request, which changes nothing.
-    pub(super) async fn probe(&self) -> Result<()> {
+    /// Succeeds if the node answers, and says whether its access rules let this client in. Every
+    /// account may make this request, which changes nothing.
+    pub(super) async fn probe(&self) -> Result<bool> {
         let request = Request::new(RequestCode::UNREGISTER_CLIENT).field("clientID", "ringmq");
-        self.call(request).await.map(drop)
+        Ok(self.call(request).await?.status == Status::SUCCESS)
+    }
+
+    /// Every entry of one of RingMQ's lists. `None` if the node has no such list for this account.
+    pub(super) async fn summaries<T: DeserializeOwned>(
+        &self,
+        code: RequestCode,
+    ) -> Result<Option<Vec<T>>> {
+        let (mut all, mut next) = (Vec::new(), Some(0u32));
+        while let Some(from) = next {
+            let reply = self.call(Request::new(code).field("from", from)).await?;
+            if matches!(reply.status, Status::NOT_SUPPORTED | Status::NO_PERMISSION) {
+                return Ok(None);
+            }
+            let reply = reply.ok()?;
+            for entry in serde_json::Deserializer::from_slice(&reply.body).into_iter() {
+                all.push(
+                    entry.map_err(|it| Error::malformed(format_args!("{}: {it}", self.address)))?,
+                );
+            }
+            next = reply.field("next").ok().filter(|next| *next > from);
+        }
+        Ok(Some(all))
     }
 
     /// The broker's version, rates and so on, by Apache's names.

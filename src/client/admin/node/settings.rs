@@ -136,6 +136,18 @@ impl Node {
         self.whole_table(RequestCode::ALL_GROUP_CONFIGS, names).await
     }
 
+    /// The question creates a group that does not exist.
+    pub(crate) async fn group_config(&self, group: &str) -> Result<GroupConfig> {
+        let reply =
+            self.call(Request::new(RequestCode::GROUP_CONFIG).field("group", group)).await?;
+        if reply.status != Status::NOT_SUPPORTED {
+            return reply.ok()?.json();
+        }
+        // Apache's 4.9 offers only all of them at once.
+        let found = self.all_group_settings().await?.remove(group);
+        found.ok_or_else(|| Error::refused(&self.address, Status::NO_GROUP, "no such group"))
+    }
+
     /// `old` are the attributes that the group has on the broker.
     pub(crate) async fn replace_group(&self, old: &Attributes, group: &GroupConfig) -> Result<()> {
         let group = GroupConfig { attributes: edits(old, &group.attributes), ..group.clone() };
