@@ -15,10 +15,14 @@ from .launcher import Process
 FAILED_SEND = "a send failed"
 
 
-def compile_driver(user: str) -> str:
-    """Returns the class path."""
-    script = f"source scripts/lib/process.sh; source scripts/lib/java.sh; compile_load {user}"
+def compile_with(function: str) -> str:
+    """Calls a function of java.sh, and returns the class path that it prints."""
+    script = f"source scripts/lib/process.sh; source scripts/lib/java.sh; {function}"
     return subprocess.check_output(["bash", "-ec", script], cwd=ROOT, text=True).strip()
+
+
+def compile_driver(user: str) -> str:
+    return compile_with(f"compile_load {user}")
 
 
 class Jvm(Process):

@@ -73,3 +73,12 @@ compile_load() {
   compile_java "$jars" "$classes" tests/compat/load/*.java || return
   echo "$classes:$jars/*"
 }
+
+# Compiles the clients that scripts/check-console looks at, and prints the class path that runs them.
+compile_shop() {
+  local classes=$JAVA_OUTPUT/classes/shop jars
+  jars=$(fetch_jars client "${CLIENT_VERSIONS[0]}") || return
+  compile_java "$jars" "$classes" tests/compat/shop/*.java tests/compat/load/{Commands,Workers}.java ||
+    return
+  echo "$classes:$jars/*"
+}
