@@ -1,4 +1,4 @@
-# A name server and a broker, for applications on this host at 127.0.0.1:9876:
+# A name server and a broker, for applications on this host at 127.0.0.1:9876, and a console at :9880:
 #   docker compose --file deploy/docker/compose.yaml up --wait
 name: ringmq
 
@@ -28,9 +28,18 @@ services:
       NAMESRV_ADDR: "namesrv:9876"
       # What clients are told. For applications in this file's network, make it `broker`.
       RINGMQ_ADVERTISE: "${RINGMQ_ADVERTISE:-127.0.0.1}"
-    ports: ["127.0.0.1:10911:10911", "127.0.0.1:10909:10909"]
+    ports: ["127.0.0.1:10911:10911", "127.0.0.1:10909:10909", "127.0.0.1:9880:9880"]
     volumes: ["broker:/data"]
     depends_on: [namesrv]
+
+  console:
+    <<: *server
+    command: [console, --listen, "0.0.0.0:9880", --allow-anonymous]
+    environment:
+      NAMESRV_ADDR: "namesrv:9876"
+    # Only in the broker's own network does the address that it advertises lead to it.
+    network_mode: "service:broker"
+    healthcheck: { disable: true }
 
 volumes:
   namesrv:

@@ -47,6 +47,17 @@ broker:
   # With OnDelete you restart the pods yourself, in the order of docs/upgrading.md.
   updateStrategy: RollingUpdate
 
+# The web console listens on its pod's loopback, so only `kubectl port-forward` reaches it.
+console:
+  enabled: true
+  # Flags of `ringmq console`, such as `--read-only` or `--tls-ca=/etc/ringmq/ca.pem`.
+  args: []
+  resources:
+    requests: { cpu: 50m, memory: 64Mi }
+    limits: { memory: 512Mi }
+  nodeSelector: {}
+  tolerations: []
+
 # A drain of nodes takes away one name server and one broker pod at a time.
 disruptionBudget:
   enabled: true

@@ -9,12 +9,14 @@ import yaml
 from .. import ROOT, Failure, output_of, run
 from ..chaos.network import Network
 from ..launcher import Cli
-from .podman import Podman, expect
+from .podman import Podman, await_console, expect
 
 CHART = str(ROOT / "deploy/helm/ringmq")
 TEMPLATE = ["helm", "template", "mq", CHART, "--namespace", "shop", "--kube-version", "1.28.0"]
 VALUES = "broker.names={a,b},broker.flags.replication=sync,broker.flags.segment-size=16777216"
 REFUSED = ["broker.slave=2", "broker.flags.id=3", "broker.names={A}", "namesrv.replicas=0"]
+
+CONSOLE = "mq-console-0"
 
 Manifest = dict[str, Any]
 
@@ -44,18 +46,18 @@ def installed(podman: Podman, network: Network) -> None:
     text = output_of([*TEMPLATE, "--set", f"{VALUES},serviceMonitor.enabled=true"])
     manifests: list[Manifest] = [it for it in yaml.safe_load_all(text) if it]
     kinds = {it["kind"] for it in manifests}
-    if kinds != {"PodDisruptionBudget", "Service", "ServiceMonitor", "StatefulSet"}:
+    if kinds != {"Deployment", "PodDisruptionBudget", "Service", "ServiceMonitor", "StatefulSet"}:
         raise Failure(f"the chart has {kinds}")
 
     pods, hosts = {}, []
     for spec, name in ((it["spec"], it["metadata"]["name"]) for it in manifests):
         for pod in (f"{name}-{index}" for index in range(spec.get("replicas", 0))):
             pods[pod] = spec["template"]["spec"]["containers"][0]
-            full_name = f"{pod}.{spec['serviceName']}.shop.svc.cluster.local"
+            full_name = f"{pod}.{spec.get('serviceName')}.shop.svc.cluster.local"
             hosts.append(f"--add-host={full_name}:{network.add(pod).ip}")
     for pod, container in pods.items():
         start_pod(podman, network, pod, container, hosts)
-    for pod in pods:
+    for pod in pods.keys() - {CONSOLE}:
         podman.await_health(pod)
 
     name_servers = next(it["value"] for it in pods["mq-a-0"]["env"] if it["name"] == "NAMESRV_ADDR")
@@ -63,3 +65,4 @@ def installed(podman: Podman, network: Network) -> None:
     cli.await_pairs(["a", "b"], [], at_rest=False)
     cli.output("produce", "orders", "hello")
     expect(cli.output("consume", "orders", "--no-wait"), "hello")
+    await_console(next(it for it in network.hosts if it.name == CONSOLE))

@@ -6,7 +6,7 @@ from pathlib import Path
 from .. import ROOT, Failure, output_of
 from ..chaos.network import Host, Network
 from ..launcher import Cli
-from .podman import DEFAULT_PROFILE, Podman, expect
+from .podman import DEFAULT_PROFILE, Podman, await_console, expect
 
 RING_CALLS = ["io_uring_setup", "io_uring_enter", "io_uring_register"]
 
@@ -52,8 +52,8 @@ def composed(podman: Podman, network: Network) -> None:
     """The compose file's services, with their commands and variables, all on one host."""
     compose = ["docker-compose", "--file", str(ROOT / "deploy/docker/compose.yaml")]
     services = json.loads(output_of([*compose, "config", "--format", "json"]))["services"]
-    ports = {it["published"] for service in services.values() for it in service["ports"]}
-    if ports != {"9876", "10909", "10911"}:
+    ports = {it["published"] for service in services.values() for it in service.get("ports", [])}
+    if ports != {"9876", "9880", "10909", "10911"}:
         raise Failure(f"it publishes {ports}")
     host = network.add("compose")
     for number, (name, service) in enumerate(services.items(), 1):
@@ -62,8 +62,9 @@ def composed(podman: Podman, network: Network) -> None:
         flags = [f"--env={key}={value}" for key, value in variables.items()]
         flags += [f"--add-host={other}:127.0.0.1" for other in services]
         podman.start(name, host, flags, service["command"])
-    for name in services:
+    for name in services.keys() - {"console"}:
         podman.await_health(name)
     round_trip(podman, host, ["a"])
+    await_console(host)
     for name in services:
         podman.stop(name)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,6 +64,13 @@ class Podman:
         self.output("stop", "--time", "60", name)
         if (code := self.output("wait", name).strip()) != "0":
             raise Failure(f"{name} ended with {code} on SIGTERM:\n{self.log(name)}")
+
+
+def await_console(host: Host) -> None:
+    """Until the console on that host's loopback lists the topic `orders`."""
+    fetch = "from lib.launcher import http_get; print(http_get('127.0.0.1:9880', '/topics'))"
+    command = [*host.inside, "env", f"PYTHONPATH={ROOT}/scripts", sys.executable, "-c", fetch]
+    wait_until("the console lists the topic", lambda: "/topics/orders" in run(command).stdout)
 
 
 def expect(text: str, *parts: str) -> None:

@@ -59,24 +59,7 @@ spec:
     metadata:
       labels: {{- $labels | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
-      {{- with $all.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ . | quote }}
-        {{- end }}
-      {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10911
-        runAsGroup: 10911
-        fsGroup: 10911
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {{ toJson $all.seccompProfile }}
-      nodeSelector: {{ toJson .values.nodeSelector }}
-      tolerations: {{ toJson .values.tolerations }}
+      {{- include "ringmq.pod" . | nindent 6 }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -87,8 +70,7 @@ spec:
                   matchLabels: {{- $labels | nindent 20 }}
       containers:
         - name: {{ .component }}
-          image: "{{ $all.image.repository }}:{{ $all.image.tag | default .root.Chart.AppVersion }}"
-          imagePullPolicy: {{ $all.image.pullPolicy }}
+          {{- include "ringmq.container" . | nindent 10 }}
           args:
             - {{ .component }}
             - --listen=0.0.0.0:{{ .port }}
@@ -118,18 +100,10 @@ spec:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 5
             timeoutSeconds: 4
-          resources: {{ toJson .values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: data, mountPath: /data }
             {{- if $all.secretName }}
             - { name: secret, mountPath: /etc/ringmq, readOnly: true }
-      volumes:
-        - name: secret
-          secret: { secretName: {{ $all.secretName | quote }}, defaultMode: 0440 }
             {{- end }}
   volumeClaimTemplates:
     - metadata:
