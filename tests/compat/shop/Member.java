@@ -15,6 +15,7 @@ import org.apache.rocketmq.common.message.MessageQueue;
 
 /** One consumer of the shop. It cannot handle a message whose key begins with "bad". */
 final class Member {
+    /** What sets a member apart. */
     enum Habit {
         /** Gives up on a bad message at once, which makes it a dead letter. */
         GIVES_UP,
@@ -39,17 +40,22 @@ final class Member {
         consumer.setPollNameServerInterval(2000);
         consumer.subscribe(topic, tags);
         if (habit == Habit.INSISTS) {
-            consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> consume(messages)
-                    ? ConsumeOrderlyStatus.SUCCESS : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
+            MessageListenerOrderly listener = (messages, context) -> consume(messages)
+                    ? ConsumeOrderlyStatus.SUCCESS
+                    : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT;
+            consumer.registerMessageListener(listener);
         } else {
+            MessageListenerConcurrently listener = (messages, context) -> consume(messages)
+                    ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
+                    : ConsumeConcurrentlyStatus.RECONSUME_LATER;
             consumer.setMaxReconsumeTimes(0);
-            consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> consume(messages)
-                    ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS : ConsumeConcurrentlyStatus.RECONSUME_LATER);
+            consumer.registerMessageListener(listener);
         }
         if (habit == Habit.LEAVES_A_QUEUE) {
             consumer.setAllocateMessageQueueStrategy(new AllocateMessageQueueAveragely() {
                 @Override
-                public List<MessageQueue> allocate(String it, String id, List<MessageQueue> all, List<String> ids) {
+                public List<MessageQueue> allocate(
+                        String it, String id, List<MessageQueue> all, List<String> ids) {
                     return super.allocate(it, id, all, ids).stream().skip(1).toList();
                 }
             });

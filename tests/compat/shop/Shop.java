@@ -57,12 +57,17 @@ public final class Shop implements TransactionListener {
                 Message message = message(first, words.get(1), words.get(2), words.get(3));
                 System.out.println(traced.send(message).getMsgId());
             }
-            case "undecided" -> plain.sendMessageInTransaction(message(first, "", words.get(1), words.get(2)), null);
-            case "stream" -> Executors.newSingleThreadScheduledExecutor().scheduleAtFixedRate(
-                    () -> order(first), 0, 1_000_000 / Integer.parseInt(words.get(1)), TimeUnit.MICROSECONDS);
+            case "undecided" -> plain.sendMessageInTransaction(
+                    message(first, "", words.get(1), words.get(2)), null);
+            case "stream" -> {
+                long micros = 1_000_000 / Integer.parseInt(words.get(1));
+                Executors.newSingleThreadScheduledExecutor()
+                        .scheduleAtFixedRate(() -> order(first), 0, micros, TimeUnit.MICROSECONDS);
+            }
             case "join" -> {
+                String name = words.get(1);
                 var habit = Member.Habit.valueOf(words.get(4));
-                members.put(words.get(1), new Member(first, words.get(1), words.get(2), words.get(3), habit));
+                members.put(name, new Member(first, name, words.get(2), words.get(3), habit));
             }
             case "mend" -> members.get(first).mend();
             case "consumed" -> System.out.println(members.get(first).consumed(words.get(1)));
@@ -77,8 +82,10 @@ public final class Shop implements TransactionListener {
     private void order(String topic) {
         int total = 5 + random.nextInt(400);
         String region = REGIONS.get(random.nextInt(REGIONS.size()));
-        String body = "{\"order\":%d,\"region\":\"%s\",\"total\":%d}".formatted(++orders, region, total);
-        Message message = message(topic, TAGS.get(random.nextInt(TAGS.size())), "order-" + orders, body);
+        String body = "{\"order\":%d,\"region\":\"%s\",\"total\":%d}"
+                .formatted(++orders, region, total);
+        String tag = TAGS.get(random.nextInt(TAGS.size()));
+        Message message = message(topic, tag, "order-" + orders, body);
         message.putUserProperty("region", region);
         message.putUserProperty("total", Integer.toString(total));
         try {
