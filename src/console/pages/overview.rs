@@ -57,7 +57,7 @@ fn tiles(visit: &Visit, survey: &Survey, census: Option<&Census>) -> Markup {
             (tile("Nodes", format!("{answering} of {}", survey.nodes.len()), "are up"))
             (tile("In", grouped(received), "messages a second"))
             (tile("Out", grouped(delivered), "messages a second"))
-            (tile("p99 of a send", p99, link(slowest, &format!("slowest node, last {P99_SECONDS} s"))))
+            (tile(&format!("Send p99, last {P99_SECONDS} s"), p99, link(slowest, "on the slowest node")))
             (tile("Lag", lag, html! { a href="/groups?sort=-lag" { "in " (counted(behind as u64, "group")) } }))
             (tile("Topics", topics, html! { a href="/topics?sort=-ins" { "see the busiest" } }))
         }

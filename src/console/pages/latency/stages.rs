@@ -102,7 +102,7 @@ impl Row {
 
 fn headings<'a>(view: &View, first: &'a str, usual: &'a str) -> [&'a str; 8] {
     let last = if view.other.is_some() { "p99 beside the other interval's" } else { usual };
-    [first, ">Count?", ">p50", ">p99", "", ">p99.9?", ">Max?", last]
+    [first, ">Count?", ">p50", ">p99", "?", ">p99.9?", ">Max?", last]
 }
 
 pub fn split(visit: &Visit, view: &View) -> Markup {
