@@ -114,7 +114,7 @@ fn row(visit: &Visit, group: &str, letter: &Received) -> [Markup; 7] {
     let address = Address::message(&names::dead_letter_topic(group), queue, *offset);
     let resend = Address::group(group).at("dispose").with("how", "resend").with("letter", &name);
     [
-        html! { input type="checkbox" name="letter" value=(name) aria-label={ "Tick " (clipped(id)) }; },
+        html! { input type="checkbox" name="letter" value=(name) aria-label={ "Tick " (id) }; },
         html! { a href=(address) { (time(place.stored_at)) } },
         clipped(letter.original_topic()),
         count(letter.retries().into()),

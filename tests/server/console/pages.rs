@@ -47,6 +47,8 @@ fn dead_letters_timers_and_a_key_are_paged_to_their_end() {
         client.ok(send("T", 0, &**body).properties(&[("DELAY", "18")]));
     }
     assert_eq!(follow(&browser, "/groups/G/dead-letters", "Newer"), bodies);
+    let labels = between(&browser.get("/groups/G/dead-letters").body, "aria-label=\"Tick ", "\"");
+    assert_eq!(labels, bodies[..50]);
     assert_eq!(follow(&browser, "/topics/T/timers", "Later"), bodies);
     assert_eq!(browser.get("/groups/G/dead-letters.jsonl?all=on").body.lines().count(), 130);
     bodies.reverse();
