@@ -164,9 +164,11 @@ impl Security {
     pub fn note_denial(&self, request: &Command, from: SocketAddr, why: &Refusal) {
         // A tool asks for some things in case it may know them. A wrong secret counts all the same.
         let rules = self.rules();
-        let is_honest = request.field(ACCESS_KEY).is_none()
-            || rules.as_ref().is_some_and(|it| it.authenticate(request).is_ok());
-        if request.bool_or("isOptional", false) && is_honest {
+        let is_honest = || {
+            request.field(ACCESS_KEY).is_none()
+                || rules.as_ref().is_some_and(|it| it.authenticate(request).is_ok())
+        };
+        if request.bool_or("isOptional", false) && is_honest() {
             return;
         }
         self.denials.fetch_add(1, Relaxed);

@@ -155,11 +155,7 @@ impl Cluster {
             Some("ASYNC_MASTER") => "none",
             _ => UNKNOWN,
         };
-        let version = match (info.get("ringmqVersion"), info.get("brokerVersionDesc")) {
-            (Some(version), _) => format!("RingMQ {version}"),
-            (_, Some(it)) => format!("RocketMQ {}", it.trim_start_matches('V').replace('_', ".")),
-            _ => UNKNOWN.into(),
-        };
+        let version = admin::version_in(&info).unwrap_or(UNKNOWN.into());
         Ok([
             Some(flush.into()),
             Some(replication.into()),

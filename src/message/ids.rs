@@ -62,6 +62,10 @@ impl Timestamp {
         Self(since_epoch.as_secs() * 1000 + u64::from(since_epoch.subsec_millis()))
     }
 
+    pub fn before(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(time.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+
     pub fn after(self, time: Duration) -> Self {
         Self(self.0.saturating_add(time.as_millis().try_into().unwrap_or(u64::MAX)))
     }

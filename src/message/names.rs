@@ -17,6 +17,8 @@ pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// The group of RocketMQ's tools, which exists even when groups are not created automatically.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+/// Every Java client is in this producer group, whatever it does.
+pub const INNER_PRODUCER_GROUP: &str = "CLIENT_INNER_PRODUCER";
 
 /// Topics that only Apache's broker itself writes to.
 const INTERNAL_TOPICS: [&str; 6] = [

@@ -10,7 +10,7 @@ use serde_json::json;
 use self::dead_letters::DeadLetters;
 use self::reset::Reset;
 use super::session::{Common, Consent, Outcome, Session};
-use super::table::{counted, grouped, listing};
+use super::table::{grouped, listing};
 use super::values;
 use crate::display::times;
 use crate::message::Timestamp;
@@ -99,8 +99,7 @@ async fn list(session: &Session, all: bool) -> Outcome {
 
 async fn delete(session: &Session, name: &str, consent: &Consent) -> Outcome {
     let deletion = session.cluster.plan_group_deletion(name).await?;
-    let letters = deletion.dead_letters;
-    let along = format!("with its offsets, its retries and {}", counted(letters, "dead letter"));
+    let (letters, along) = (deletion.dead_letters, deletion.along());
     consent.obtain(&format!("delete the group {name} {along}"))?;
     session.cluster.delete_group(deletion).await?;
     let text = format!("Deleted {name} {along}.\n");

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, ask_name_servers, if_allowed};
-use super::node::Result;
+use super::cluster::{Cluster, ask_name_servers};
+use super::node::{Result, if_allowed};
 use crate::client::Client;
 use crate::protocol::Status;
 

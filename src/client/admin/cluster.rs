@@ -365,11 +365,3 @@ pub(super) fn gather<T, F: Future<Output = Result<T>>>(
 ) -> impl Future<Output = Result<Vec<T>>> {
     stream::iter(Vec::from_iter(questions)).buffered(AT_ONCE).try_collect()
 }
-
-/// `None` for an answer that the access rules withhold.
-pub(super) fn if_allowed<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Err(error) if error.status() == Some(Status::NO_PERMISSION) => Ok(None),
-        answer => answer.map(Some),
-    }
-}

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::cluster::{Broker, Cluster, Gaps, gather, if_allowed, readers};
-use super::node::{Member, Node, Position, Result, Subscription, TOOLS_GROUP};
+use super::cluster::{Broker, Cluster, Gaps, gather, readers};
+use super::node::{Member, Node, Position, Result, Subscription, TOOLS_GROUP, if_allowed};
 use crate::client::consumer::coordinator::average_share;
 use crate::client::{Error, ErrorKind, Received};
 use crate::message::{Timestamp, names};

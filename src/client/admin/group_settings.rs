@@ -47,6 +47,15 @@ pub(crate) struct Deletion<'a> {
     pub dead_letters: u64,
 }
 
+#[cfg(feature = "server")]
+impl Deletion<'_> {
+    /// What goes with the group. The words go on from its name.
+    pub(crate) fn along(&self) -> String {
+        let letters = crate::display::format::counted(self.dead_letters, "dead letter");
+        format!("with its offsets, its retries and {letters}")
+    }
+}
+
 impl Cluster {
     /// On every broker of the cluster that lacks it. Returns their names.
     pub(crate) async fn create_group(

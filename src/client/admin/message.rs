@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::cluster::{Cluster, Gaps, gather, if_allowed};
+use super::cluster::{Cluster, Gaps, gather};
 use super::group::is_system_group;
-use super::node::{Node, Result, Search, Subscription};
+use super::node::{Node, Result, Search, Subscription, if_allowed};
 use super::trace::{self, TraceEvent};
 use crate::client::{Queue, Received};
 use crate::message::{Timestamp, names};

@@ -46,7 +46,7 @@ pub(crate) use self::group_settings::GroupSettings;
 pub(crate) use self::message::{Fate, Lookup};
 pub(crate) use self::node::*;
 #[cfg(feature = "server")]
-pub(crate) use self::nodes::NodeState;
+pub(crate) use self::nodes::{NodeState, version_in};
 pub(crate) use self::paging::{Anchor, Brief, MessagePage};
 #[cfg(feature = "server")]
 pub(crate) use self::promote::{Promoted, PromotionPlan};

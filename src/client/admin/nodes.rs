@@ -29,6 +29,13 @@ pub(crate) struct NodeState {
     pub is_drained: bool,
 }
 
+/// The product and its version, from a node's figures.
+pub(crate) fn version_in(figures: &BTreeMap<String, String>) -> Option<String> {
+    let apache = |it: &String| format!("RocketMQ {}", it.trim_start_matches('V').replace('_', "."));
+    let own = figures.get("ringmqVersion").map(|it| format!("RingMQ {it}"));
+    own.or_else(|| figures.get("brokerVersionDesc").map(apache))
+}
+
 impl NodeState {
     pub(crate) fn figure(&self, name: &str) -> Option<&str> {
         Some(self.figures.as_ref().ok()?.get(name)?)
@@ -65,12 +72,8 @@ impl NodeState {
         if self.id == 0 { "master" } else { "slave" }
     }
 
-    /// With the product's name.
     pub(crate) fn version(&self) -> Option<String> {
-        let apache =
-            |it: &str| format!("RocketMQ {}", it.trim_start_matches('V').replace('_', "."));
-        let own = self.figure("ringmqVersion").map(|it| format!("RingMQ {it}"));
-        own.or_else(|| self.figure("brokerVersionDesc").map(apache))
+        version_in(self.figures.as_ref().ok()?)
     }
 
     /// In a word or two.

@@ -6,9 +6,7 @@ use super::cluster::Cluster;
 use super::node::Member;
 use super::paging::Brief;
 use crate::message::Timestamp;
-
-/// Every Java client is in this producer group, whatever it does.
-const INNER_GROUP: &str = "CLIENT_INNER_PRODUCER";
+use crate::message::names::INNER_PRODUCER_GROUP;
 
 #[derive(Debug, Default)]
 pub(crate) struct Sender {
@@ -37,7 +35,9 @@ impl Cluster {
                 for client in clients {
                     let key = (node.name.clone(), client.client_addr.clone());
                     if let Some(sender) = senders.get_mut(&key) {
-                        sender.groups.extend((group != INNER_GROUP).then(|| group.clone()));
+                        sender
+                            .groups
+                            .extend((group != INNER_PRODUCER_GROUP).then(|| group.clone()));
                         sender.client = Some(client);
                     }
                 }

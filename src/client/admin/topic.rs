@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cluster::{Broker, Cluster, Gaps, Outcomes, gather, if_allowed, masters, readers};
+use super::cluster::{Broker, Cluster, Gaps, Outcomes, gather, masters, readers};
 use super::group::is_system_group;
-use super::node::{Extent, Node, Result, TopicSettings};
+use super::node::{Extent, Node, Result, TopicSettings, if_allowed};
 use crate::client::request::Request;
 use crate::client::route::Route;
 use crate::client::{Error, ErrorKind, Queue};

@@ -3,6 +3,7 @@
 
 use std::fmt::Write;
 use std::ops::Range;
+use std::time::Duration;
 
 use maud::{Markup, html};
 
@@ -100,7 +101,7 @@ pub fn over_time<const N: usize>(
     points: &[(Timestamp, [f64; N])],
 ) -> Markup {
     let now = Timestamp::now();
-    let start = points.first().map_or(now, |it| it.0).min(Timestamp(now.0.saturating_sub(60_000)));
+    let start = points.first().map_or(now, |it| it.0).min(now.before(Duration::from_secs(60)));
     let axis = TimeAxis(start..now);
     let values = points.iter().flat_map(|it| it.1);
     let scale = Scale::linear(values.map(|it| it * 1.05), short);

@@ -10,7 +10,6 @@ use crate::console::failure::Failure;
 use crate::console::html::parts::{Tone, banner, card, empty, heading, sentence};
 use crate::console::html::{Page, Section, forms};
 use crate::console::visit::{Done, GroupName, Visit};
-use crate::display::format::counted;
 use crate::message::names;
 use crate::protocol::bodies::GroupConfig;
 
@@ -72,7 +71,7 @@ pub async fn settings(visit: Visit, GroupName(name): GroupName) -> Result<Page, 
     };
     let delete = match cluster.plan_group_deletion(&name).await {
         Ok(plan) => {
-            let loss = format!("delete {name} {}", along(plan.dead_letters));
+            let loss = format!("delete {name} {}", plan.along());
             forms::destroy(
                 Address::group(&name).at("delete"),
                 html! {},
@@ -105,11 +104,7 @@ pub async fn delete(
     form.confirm(&name)?;
     let cluster = visit.fresh_cluster().await?;
     let plan = cluster.plan_group_deletion(&name).await?;
-    let done = format!("Deleted {name} {}.", along(plan.dead_letters));
+    let done = format!("Deleted {name} {}.", plan.along());
     cluster.delete_group(plan).await?;
     Ok(Done(done, Address::of(&["groups"])))
-}
-
-fn along(dead_letters: u64) -> String {
-    format!("with its offsets, its retries and {}", counted(dead_letters, "dead letter"))
 }

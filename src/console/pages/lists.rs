@@ -1,5 +1,7 @@
 //! All topics, and all groups.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 
 use crate::client::admin::GroupSummary;
@@ -14,8 +16,8 @@ use crate::display::format::counted;
 use crate::message::Timestamp;
 
 /// A lag's trend is drawn through so many points, this far apart.
-const TREND_POINTS: u64 = 30;
-const TREND_STEP_MILLIS: u64 = 10_000;
+const TREND_POINTS: u32 = 30;
+const TREND_STEP: Duration = Duration::from_secs(10);
 /// Clients commit this often, so a group that keeps up shows a lag of so many seconds' messages.
 const COMMIT_SECONDS: f64 = 5.0;
 
@@ -100,8 +102,7 @@ fn chosen<'a, T>(
 fn trend(visit: &Visit, group: &Counted<GroupSummary>, now: Timestamp) -> Markup {
     let trends = visit.watcher.trends.lock();
     let trend = trends.lags.get(&group.summary.name);
-    let times =
-        (0..=TREND_POINTS).rev().map(|at| Timestamp(now - Timestamp(at * TREND_STEP_MILLIS)));
+    let times = (0..=TREND_POINTS).rev().map(|at| now.before(TREND_STEP * at));
     let uncommitted = (group.rate.unwrap_or(0.0) * COMMIT_SECONDS) as u64;
     chart::sparkline(&Vec::from_iter(times.filter_map(|time| trend?.at(time))), uncommitted)
 }

@@ -28,8 +28,8 @@ impl Trend {
     }
 
     pub fn last_hour(&self) -> impl Iterator<Item = (Timestamp, u64)> {
-        let start = self.0.back().map_or(0, |(at, _)| *at - Timestamp(0).after(KEPT));
-        self.0.iter().map(move |(at, value)| (Timestamp(at.0.max(start)), *value))
+        let start = self.0.back().map_or(Timestamp(0), |(at, _)| at.before(KEPT));
+        self.0.iter().map(move |(at, value)| (start.max(*at), *value))
     }
 
     /// `None` before the first point.

@@ -118,7 +118,7 @@ fn group_offset(((queue, group), &offset): ((QueueKey, GroupId), &QueueOffset)) 
 /// time that this returns. So a group that was started before its topic gets the first message,
 /// and a "from last" group does not replay a long history.
 pub fn new_group_horizon(group_created_at: Option<Timestamp>, now: Timestamp) -> Timestamp {
-    let young = Timestamp(now.0.saturating_sub(YOUNG.as_millis() as u64));
+    let young = now.before(YOUNG);
     group_created_at.map_or(young, |created| created.min(young))
 }
 

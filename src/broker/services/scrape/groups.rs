@@ -61,9 +61,9 @@ impl Scraper {
         let stats = stats::in_lots(&self.shards, &Vec::from_iter(asked)).await;
         let lags = pairs.into_iter().zip(stats).map(|(pair, rows)| {
             let (mut behind, mut ready) = (0, 0);
-            for QueueStats { bounds, committed, pulled, .. } in &rows {
+            for row @ QueueStats { bounds, committed, pulled, .. } in &rows {
                 let committed = committed.unwrap_or_default().max(bounds.start);
-                behind += bounds.end.0.saturating_sub(committed.0);
+                behind += row.lag();
                 ready += bounds.end.0.saturating_sub(pulled.unwrap_or_default().max(committed).0);
             }
             page.put(LAG, &pair.labels(), behind);

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Node, Result};
+use super::{Node, Result, if_allowed};
 use crate::client::request::{Request, about_queue};
 use crate::client::{Error, Queue};
 use crate::message::Timestamp;
@@ -98,6 +98,15 @@ fn about(code: RequestCode, group: &str) -> Request {
     Request::new(code).field("consumerGroup", group)
 }
 
+/// With no time, it is to the end, or to an offset that is added.
+fn reset_offsets(group: &str, topic: &str, time: Option<Timestamp>) -> Request {
+    Request::new(RequestCode::RESET_OFFSETS)
+        .field("topic", topic)
+        .field("group", group)
+        .field("timestamp", time.map_or("-1".into(), |time| time.to_string()))
+        .field("isForce", true)
+}
+
 fn member_offsets(group: &str, topic: &str) -> Request {
     Request::new(RequestCode::MEMBER_OFFSETS).field("topic", topic).field("group", group)
 }
@@ -106,10 +115,8 @@ impl Node {
     /// `None` if the account may not know: only an administrator may list the groups, and a question
     /// about one would create it.
     pub(crate) async fn has_group(&self, group: &str) -> Result<Option<bool>> {
-        match self.optional().all_group_settings().await {
-            Err(error) if error.status() == Some(Status::NO_PERMISSION) => Ok(None),
-            all => Ok(Some(all?.contains_key(group))),
-        }
+        let all = if_allowed(self.optional().all_group_settings().await)?;
+        Ok(all.map(|it| it.contains_key(group)))
     }
 
     pub(crate) async fn groups(&self) -> Result<Vec<String>> {
@@ -242,12 +249,7 @@ impl Node {
         time: Option<Timestamp>,
         planned: &[(u32, u64)],
     ) -> Result<BTreeMap<u32, u64>> {
-        let request = Request::new(RequestCode::RESET_OFFSETS)
-            .field("topic", topic)
-            .field("group", group)
-            .field("timestamp", time.map_or("-1".into(), |time| time.to_string()))
-            .field("isForce", true);
-        let reply = self.call(request).await?;
+        let reply = self.call(reset_offsets(group, topic, time)).await?;
         if reply.status == Status::GROUP_OFFLINE {
             for &(queue, offset) in planned {
                 self.commit(group, topic, queue, offset).await?;
@@ -279,13 +281,8 @@ impl Node {
             );
             return Err(Error::invalid(text));
         }
-        let request = Request::new(RequestCode::RESET_OFFSETS)
-            .field("topic", topic)
-            .field("group", group)
-            .field("queueId", queue)
-            .field("offset", offset)
-            .field("timestamp", -1)
-            .field("isForce", true);
+        let request =
+            reset_offsets(group, topic, None).field("queueId", queue).field("offset", offset);
         self.ask(request).await.map(drop)
     }
 

@@ -166,7 +166,7 @@ impl Node {
 
 fn send(topic: &str, queue: u32) -> Request {
     Request::new(RequestCode::SEND)
-        .field("producerGroup", "CLIENT_INNER_PRODUCER")
+        .field("producerGroup", names::INNER_PRODUCER_GROUP)
         .field("topic", topic)
         .field("defaultTopic", TEMPLATE_TOPIC)
         .field("defaultTopicQueueNums", 1)

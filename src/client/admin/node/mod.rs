@@ -25,6 +25,14 @@ use crate::protocol::{RequestCode, Status, queue_map};
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
+/// `None` for an answer that the access rules withhold.
+pub(super) fn if_allowed<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if error.status() == Some(Status::NO_PERMISSION) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// One broker process, and the requests that can be made of it.
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
