@@ -5,7 +5,8 @@
 use super::Right::{Admin, Any, Publish, Subscribe};
 use super::{Account, Right};
 use crate::message::names::TOOLS_GROUP;
-use crate::protocol::bodies::{GroupConfig, Heartbeat, LockRequest};
+use crate::protocol::bodies::{AssignmentQuery, GroupConfig, Heartbeat, LockRequest, ModeSetting};
+use crate::protocol::handle::AckBatch;
 use crate::protocol::{Command, Refusal, RequestCode as Code, pull_flag};
 
 const REPLY_TOPIC_SUFFIX: &[u8] = b"_REPLY_TOPIC";
@@ -33,9 +34,16 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
         // The tools' group has no members, so reading under its name disturbs nobody.
         Code::PULL if is_tools() && !may_commit(request) => topic(Subscribe),
         Code::QUERY_OFFSET if is_tools() => topic(Any),
-        Code::PULL | Code::LITE_PULL | Code::QUERY_OFFSET | Code::COMMIT_OFFSET => {
-            topic(Subscribe).and_then(|()| group(Subscribe, "consumerGroup"))
-        }
+        Code::PULL
+        | Code::LITE_PULL
+        | Code::QUERY_OFFSET
+        | Code::COMMIT_OFFSET
+        | Code::POP
+        | Code::ACK
+        | Code::CHANGE_INVISIBLE_TIME
+        | Code::PEEK
+        | Code::NOTIFICATION
+        | Code::POLLING_INFO => topic(Subscribe).and_then(|()| group(Subscribe, "consumerGroup")),
         Code::QUERY_MESSAGE | Code::LIST_DEFERRED => topic(Subscribe),
         Code::SEARCH_OFFSET
         | Code::MAX_OFFSET
@@ -54,11 +62,16 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
             group(Subscribe, "group")
         }
         Code::TIME_SPANS => topic(Subscribe).and_then(|()| group(Subscribe, "group")),
-        Code::HEARTBEAT | Code::LOCK_QUEUES | Code::UNLOCK_QUEUES | Code::PUT_GROUP => {
-            by_body(account, request)
-        }
+        Code::HEARTBEAT
+        | Code::LOCK_QUEUES
+        | Code::UNLOCK_QUEUES
+        | Code::PUT_GROUP
+        | Code::ASSIGNMENT
+        | Code::SET_MODE
+        | Code::ACK_BATCH => by_body(account, request),
         // These requests touch only the connection's own memberships, or nothing.
         Code::UNREGISTER_CLIENT | Code::CHECK_SUBSCRIPTION => Ok(()),
+        code if code.is_for_lite_topics() => Ok(()),
 
         // These requests name a message by its offset, so its topic is checked once it is found.
         Code::VIEW_MESSAGE | Code::END_TRANSACTION => Ok(()),
@@ -123,6 +136,22 @@ fn by_body(account: &Account, request: &Command) -> Verdict {
         Code::PUT_GROUP => {
             let config: GroupConfig = request.json_body("a group's settings")?;
             account.check_group(Admin, config.group_name.as_bytes())
+        }
+        Code::ASSIGNMENT => {
+            let query: AssignmentQuery = request.json_body("a query for an assignment")?;
+            consumes(account, &query.consumer_group, [&query.topic].into_iter())
+        }
+        Code::SET_MODE => {
+            let ModeSetting { consumer_group, topic, .. } = request.json_body("a consume mode")?;
+            account.check_group(Admin, consumer_group.as_bytes())?;
+            account.check_topic(Subscribe, topic.as_bytes())
+        }
+        Code::ACK_BATCH => {
+            let batch: AckBatch = request.json_body("a batch of acks")?;
+            batch
+                .acks
+                .iter()
+                .try_for_each(|it| consumes(account, &it.group, [&it.topic].into_iter()))
         }
         _ => {
             let locks: LockRequest = request.json_body("a lock request")?;

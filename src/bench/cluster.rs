@@ -66,6 +66,17 @@ pub fn offsets(at: &Node, code: RequestCode, queues: &[Queue]) -> io::Result<Vec
     Ok(block_on(at.queue_bounds(code, &queues))?.into_iter().map(QueueOffset).collect())
 }
 
+/// Creates the group if need be, and gives it these offsets.
+pub async fn place_group(
+    at: &Node,
+    group: &str,
+    offsets: impl Iterator<Item = (&Queue, QueueOffset)>,
+) -> Result<(), Error> {
+    at.group_config(group).await?;
+    let commits = offsets.map(|(queue, offset)| at.commit(group, &queue.topic, queue.id, offset.0));
+    admin::gather(commits).await.map(drop)
+}
+
 pub struct Cluster {
     pub client: Client,
     listed: admin::Cluster,

@@ -1,5 +1,5 @@
 //! One group's connection to one broker. As in Apache's push consumer, each queue has one pull in
-//! flight, which asks for 32 messages and waits at the end of the queue.
+//! flight, which asks for 32 messages and waits at the end of the queue. Or else it [POPs](Popper).
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 
 use super::cluster::Queue;
+use super::popper::{Answered, Popper};
 use super::stamp::Stamp;
 use super::tally::Tally;
 use crate::message::QueueOffset;
@@ -44,8 +45,15 @@ impl Ledger {
         Self { run, seen, highest, duplicates: 0, reordered: 0 }
     }
 
+    /// True for a message of this run that is new. POP keeps no order, and names no `queue`.
     #[inline]
-    fn enter(&mut self, queue: usize, body: &[u8], now: Duration, tally: &mut Tally) {
+    fn enter(
+        &mut self,
+        queue: Option<usize>,
+        body: &[u8],
+        now: Duration,
+        tally: &mut Tally,
+    ) -> bool {
         let producers = self.seen.len();
         // A damaged stamp must not be believed: no connection makes a message in 10 ns.
         let Some(Stamp { producer, sequence, due, .. }) = Stamp::read(body).filter(|stamp| {
@@ -53,7 +61,7 @@ impl Ledger {
                 && (stamp.producer as usize) < producers
                 && u128::from(stamp.sequence) <= now.as_nanos() / 10
         }) else {
-            return;
+            return false;
         };
         let seen = &mut self.seen[producer as usize];
         if sequence as usize >= seen.len() {
@@ -61,13 +69,16 @@ impl Ledger {
         }
         if seen.put(sequence as usize) {
             self.duplicates += 1;
-            return;
+            return false;
         }
-        let highest = &mut self.highest[queue * producers + producer as usize];
-        self.reordered += u64::from(sequence < *highest);
-        *highest = sequence.max(*highest);
-        tally.consumed += 1;
+        if let Some(queue) = queue {
+            let highest = &mut self.highest[queue * producers + producer as usize];
+            self.reordered += u64::from(sequence < *highest);
+            *highest = sequence.max(*highest);
+            tally.consumed += 1;
+        }
         tally.end_to_end.record(now.saturating_sub(due), 1);
+        true
     }
 }
 
@@ -83,6 +94,8 @@ pub struct Consumer {
     not_before: Duration,
     /// What one pull is expected to take of a paced replay's time.
     pace: Duration,
+    /// With one, `next` stays where the run began.
+    popper: Option<Popper>,
 }
 
 impl Consumer {
@@ -93,12 +106,34 @@ impl Consumer {
         purpose: Purpose,
     ) -> Self {
         let (idle, zero) = ((0..queues.len()).collect(), Duration::ZERO);
-        Self { group, queues, purpose, next, expired: 0, idle, not_before: zero, pace: zero }
+        Self {
+            group,
+            queues,
+            purpose,
+            next,
+            expired: 0,
+            idle,
+            not_before: zero,
+            pace: zero,
+            popper: None,
+        }
+    }
+
+    /// Has the group POP instead, with so many `consumers`. It must have its offsets at the start.
+    pub fn popping(self, broker: &str, consumers: usize) -> Self {
+        let popper = Popper::new(self.group.clone(), broker.into(), &self.queues, consumers);
+        Self { popper: Some(popper), idle: VecDeque::new(), ..self }
+    }
+
+    /// The group, and each queue with the offset to go on from.
+    pub fn position(&self) -> (&str, impl Iterator<Item = (&Queue, QueueOffset)>) {
+        (&self.group, self.queues.iter().zip(self.next.iter().copied()))
     }
 
     /// How many messages this consumer has still to read before `ends`.
     pub fn distance_to(&self, ends: &[QueueOffset]) -> u64 {
-        self.next.iter().zip(ends).map(|(next, end)| *end - *next).sum()
+        let all: u64 = self.next.iter().zip(ends).map(|(next, end)| *end - *next).sum();
+        all.saturating_sub(self.popper.as_ref().map_or(0, |it| it.done + self.expired))
     }
 
     pub fn has_replayed(&self) -> bool {
@@ -107,6 +142,15 @@ impl Consumer {
 
     /// Writes the pulls that are due, and says when to call again if no reply comes first.
     pub fn poll(&mut self, now: Duration, out: &mut Vec<u8>) -> Option<Duration> {
+        let is_over = self.popper.is_some() && self.has_replayed();
+        if let Some(popper) = self.popper.as_mut().filter(|_| !is_over) {
+            popper.write_acks(out);
+            while popper.can_pop() && self.not_before <= now {
+                popper.write_pop(out);
+                self.not_before = self.not_before.max(now.saturating_sub(CATCH_UP)) + self.pace;
+            }
+            return popper.can_pop().then_some(self.not_before);
+        }
         while let Some(at) = self.idle.pop_front_if(|_| self.not_before <= now) {
             if !matches!(&self.purpose, Purpose::Replay { ends, .. } if self.next[at] >= ends[at]) {
                 self.write_pull(at, out);
@@ -135,6 +179,9 @@ impl Consumer {
     }
 
     pub fn reply(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
+        if self.popper.is_some() {
+            return self.pop_reply(reply, now, tally);
+        }
         let at = reply.head.opaque as usize;
         let Some(&asked) = self.next.get(at) else { return };
         self.idle.push_back(at);
@@ -154,10 +201,35 @@ impl Consumer {
         while let Some(record) = Record::parse(rest) {
             rest = &rest[record.as_bytes().len()..];
             match &mut self.purpose {
-                Purpose::Follow(ledger) => ledger.enter(at, record.body(), now, tally),
+                Purpose::Follow(ledger) => _ = ledger.enter(Some(at), record.body(), now, tally),
                 Purpose::Replay { .. } => tally.replayed += 1,
             }
         }
+        self.note_replayed(reply, now, tally);
+    }
+
+    /// A message counts as consumed once its ack is answered.
+    fn pop_reply(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
+        let (Some(popper), purpose) = (&mut self.popper, &mut self.purpose) else { return };
+        let answered = popper.reply(reply, tally, |record, tally| match purpose {
+            Purpose::Follow(ledger) => ledger.enter(None, record.body(), now, tally),
+            Purpose::Replay { .. } => true,
+        });
+        match (answered, &self.purpose) {
+            (Answered::Ack, Purpose::Follow(_)) => tally.consumed += 1,
+            (Answered::Ack, Purpose::Replay { .. }) => {
+                (tally.replayed, tally.answered_at) = (tally.replayed + 1, now)
+            }
+            (Answered::Nothing, Purpose::Replay { ends, .. }) => {
+                self.expired += self.distance_to(ends)
+            }
+            (Answered::Refusal, _) => self.not_before = now + PAUSE_AFTER_ERROR,
+            _ if reply.body.is_empty() => {}
+            _ => self.note_replayed(reply, now, tally),
+        }
+    }
+
+    fn note_replayed(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
         if let Purpose::Replay { bytes_per_second, .. } = self.purpose {
             tally.answered_at = now;
             tally.replayed_bytes += reply.body.len() as u64;
@@ -182,7 +254,7 @@ mod tests {
         for (run, queue, producer, sequence) in deliveries.into_iter().chain(damaged) {
             let mut body = Vec::new();
             Stamp { run, producer, sequence, due: Duration::ZERO }.write(&mut body);
-            ledger.enter(queue, &body, Duration::from_secs(1), &mut tally);
+            ledger.enter(Some(queue), &body, Duration::from_secs(1), &mut tally);
         }
         assert_eq!((tally.consumed, ledger.duplicates, ledger.reordered), (4, 1, 1));
         assert_eq!(Vec::from_iter(ledger.seen[0].ones()), [1, 2, 4]);

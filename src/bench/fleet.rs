@@ -3,13 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use super::cluster::{Cluster, Queue, offsets};
+use super::cluster::{Cluster, Queue, block_on, offsets, place_group};
 use super::connection::Connection;
 use super::consumer::{Consumer, Ledger, Purpose};
 use super::producer::{Producer, Share};
 use super::result::{Faults, Settings};
 use super::tally::Tally;
 use super::worker::{Link, Role, Worker};
+use crate::client::admin::Node;
 use crate::message::{QueueOffset, Timestamp};
 use crate::protocol::RequestCode;
 
@@ -50,7 +51,15 @@ impl<'a> Fleet<'a> {
         }
         fleet.workers.resize_with(settings.threads.min(roles.len()), Worker::default);
         for ((master, role), worker) in roles.into_iter().zip(fleet.workers.iter().cycle()) {
-            let address = &cluster.masters[master].address;
+            let node @ Node { address, name, .. } = &cluster.masters[master];
+            let role = match (role, settings.pop) {
+                (Role::Consumer(consumer), Some(consumers)) => {
+                    let (group, offsets) = consumer.position();
+                    block_on(place_group(node, group, offsets))?;
+                    Role::Consumer(consumer.popping(name, consumers))
+                }
+                (role, _) => role,
+            };
             let connection = Connection::new(address, &cluster.client.dialer())?;
             worker.lock().links.push(Link::new(role, master, connection));
         }

@@ -2,6 +2,7 @@
 
 // Logic, which takes replies and the time, and writes requests to a buffer.
 mod consumer;
+mod popper;
 mod producer;
 mod stamp;
 mod tally;

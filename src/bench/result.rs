@@ -185,6 +185,7 @@ pub struct BrokerFacts {
     /// Whether an acknowledgement meant that the message survives power loss. Never on tmpfs.
     pub durable: Option<bool>,
     /// The process's user and system time in the measured period, for each message acknowledged.
+    /// In a run that only replays, for each message replayed.
     pub cpu_us_per_message: Option<f64>,
     /// The most that a sample, taken each second, showed.
     pub peak_resident_bytes: Option<u64>,
@@ -211,6 +212,9 @@ pub struct Settings {
     /// Requests, for each connection.
     pub in_flight: usize,
     pub groups: usize,
+    /// The consumers of each group and topic on each broker, if they POP. Otherwise groups pull.
+    #[serde(default)]
+    pub pop: Option<usize>,
     pub threads: usize,
     /// The CPUs that the threads are pinned to, if they are.
     pub cores: Option<Vec<usize>>,

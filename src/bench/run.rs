@@ -171,6 +171,8 @@ impl Conductor<'_> {
             unless_unsupported(stages_before.and_then(|before| self.stages_since(&before)));
 
         let (per_second, total) = (|count| count as f64 / seconds.max(1e-9), &self.recording.total);
+        let handled =
+            if self.settings.connections == 0 { measured.replayed } else { measured.acknowledged };
         let mut run = Run {
             label: self.bench.label.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -178,8 +180,8 @@ impl Conductor<'_> {
             hardware: host::hardware(),
             settings: self.settings.clone(),
             broker: BrokerFacts {
-                cpu_us_per_message: (broker.first().filter(|_| measured.acknowledged > 0))
-                    .map(|time| time.as_secs_f64() * 1e6 / measured.acknowledged as f64),
+                cpu_us_per_message: (broker.first().filter(|_| handled > 0))
+                    .map(|time| time.as_secs_f64() * 1e6 / handled as f64),
                 peak_resident_bytes: self.run.broker.peak_resident_bytes,
                 stages_ns: stages.as_ref().cloned().unwrap_or_default(),
                 ..self.bench.broker.clone()

@@ -79,6 +79,8 @@ pub(crate) struct Config {
     pub auto_create: AutoCreate,
     /// The queues of the template topic, and so the most that a send can give a new topic.
     pub auto_create_queues: u32,
+    /// How members that ask for their queues are to consume, unless a tool has set another mode.
+    pub consume_mode: store::pop::ConsumeMode,
     pub started_at: Timestamp,
     pub security: Arc<Security>,
     pub refusals: Arc<refusals::Refusals>,

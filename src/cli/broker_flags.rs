@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{ArgAction, Args};
+use clap::{ArgAction, Args, ValueEnum};
 
 use super::access::{GuardFlags, PeerFlags};
 use super::core_flags::CoreFlags;
@@ -24,6 +24,7 @@ use crate::runtime::backend::Backend;
 use crate::runtime::buffers::BLOCK;
 use crate::runtime::memory;
 use crate::runtime::topology::Topology;
+use crate::store::pop::ConsumeMode;
 use crate::store::{self, FlushMode};
 
 pub const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
@@ -44,6 +45,12 @@ fn retention(text: &str) -> Result<Retention, String> {
     }
     let time = values::positive_duration(text).map_err(|why| format!("{why}; 'forever' keeps all"));
     Ok(Retention(Some(time?)))
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum UsualMode {
+    Pull,
+    Pop,
 }
 
 pub const FILE_FLAG: &str = "config";
@@ -160,6 +167,10 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     auto_create_groups: bool,
 
+    /// How a consumer that asks the broker for its queues consumes, unless its group has a mode
+    #[arg(long, value_name = "MODE", default_value = "pull", ignore_case = true)]
+    consume_mode: UsualMode,
+
     #[command(flatten)]
     pub(super) peers: PeerFlags,
 }
@@ -232,6 +243,10 @@ impl BrokerFlags {
                 groups: self.auto_create_groups,
             },
             auto_create_queues: self.auto_create_queues,
+            consume_mode: match self.consume_mode {
+                UsualMode::Pull => ConsumeMode::Pull,
+                UsualMode::Pop => ConsumeMode::Pop { shares: 0 },
+            },
             started_at: Timestamp::now(),
             security,
             refusals: Arc::default(),

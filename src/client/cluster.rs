@@ -9,6 +9,7 @@ use rustls::RootCertStore;
 use rustls::sign::SingleCertAndKey;
 
 use super::connection::{Listener, Pool};
+use super::namespace::Namespace;
 use super::request::{Reply, Request};
 use super::route::Route;
 use super::{Error, ErrorKind, Queue, Received};
@@ -40,6 +41,7 @@ pub struct ClientBuilder {
     timeout: Duration,
     refresh: Duration,
     max_inflated_bytes: usize,
+    namespace: Namespace,
     credentials: Option<Result<Credentials, &'static str>>,
     authorities: Option<Result<Arc<RootCertStore>, Error>>,
     identity: Option<Result<Arc<SingleCertAndKey>, Error>>,
@@ -59,6 +61,12 @@ impl ClientBuilder {
     /// The most that a compressed body may inflate to. The default is 64 MiB.
     pub fn max_inflated_bytes(self, max_inflated_bytes: usize) -> Self {
         Self { max_inflated_bytes, ..self }
+    }
+
+    /// Puts `name%` before the name of each topic and group, as Java's `setNamespace` does. The
+    /// application gives and gets the names without it. The name may not have a `%` itself.
+    pub fn namespace(self, name: &str) -> Self {
+        Self { namespace: Namespace::new(name), ..self }
     }
 
     /// Signs every request, for servers with access control.
@@ -108,6 +116,11 @@ impl ClientBuilder {
         if !sane.contains(&self.timeout) || !sane.contains(&self.refresh) {
             return Err(Error::invalid("a timeout or an interval must be from 1 ms to a day"));
         }
+        if !self.namespace.is_valid() {
+            return Err(Error::invalid(
+                "a namespace has letters, digits and the signs | _ -, and is not empty",
+            ));
+        }
         let (pool, preferred) =
             (Pool::new(self.timeout, dialer.clone(), None), AtomicUsize::new(0));
         Ok(Client(Arc::new(Inner { name_servers, preferred, pool, dialer, settings: self })))
@@ -128,6 +141,7 @@ impl Client {
             timeout: Duration::from_secs(10),
             refresh: Duration::from_secs(10),
             max_inflated_bytes: 64 << 20,
+            namespace: Namespace::default(),
             credentials: None,
             authorities: None,
             identity: None,
@@ -136,7 +150,7 @@ impl Client {
 
     /// The queues of `topic` that can be read, by broker name and then by id.
     pub async fn queues(&self, topic: &str) -> Result<Vec<Queue>, Error> {
-        Ok(self.route(topic).await?.readable())
+        Ok(self.route(&self.namespace().add(topic)).await?.readable())
     }
 
     pub(crate) fn name_servers(&self) -> &[String] {
@@ -190,7 +204,11 @@ impl Client {
 
     /// The messages in the body of a reply from the broker of this name.
     pub(crate) fn decode(&self, broker: &str, body: &bytes::Bytes) -> Result<Vec<Received>, Error> {
-        Received::decode_all(broker, body, self.0.settings.max_inflated_bytes)
+        Received::decode_all(broker, body, self.0.settings.max_inflated_bytes, self.namespace())
+    }
+
+    pub(super) fn namespace(&self) -> &Namespace {
+        &self.0.settings.namespace
     }
 
     pub(crate) fn dialer(&self) -> Dialer {

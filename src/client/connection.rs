@@ -21,7 +21,9 @@ use super::request::{Reply, Request};
 use super::{Error, ErrorKind};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Signer;
-use crate::protocol::{Command, Decoder, FrameError, Head, Refusal, frame_len};
+use crate::protocol::{
+    Command, Decoder, FrameError, FrameWriter, Head, Refusal, RequestCode, Status, frame_len,
+};
 
 const READ_BYTES: usize = 64 << 10;
 /// Room for requests that is kept between writes.
@@ -36,7 +38,11 @@ pub(super) trait Call: Send {
 
 /// What happens on a connection without being asked for.
 pub(crate) enum Notice<'a> {
-    OneWay { server: &'a Arc<str>, command: &'a Command<'a> },
+    /// A request that needs no answer, or has had a plain success for one.
+    Call {
+        server: &'a Arc<str>,
+        command: &'a Command<'a>,
+    },
     Closed,
 }
 
@@ -315,15 +321,20 @@ impl Shared {
             if let Some(waiting) = waiting {
                 waiting.call.finish(&self.server, Ok(command));
             }
-        } else if !command.head.is_one_way() {
-            let mut state = lock(&self.state);
-            // A server that asks and never reads must not fill the memory.
-            if state.output.len() < KEPT_BYTES {
-                Refusal::unsupported(command.code()).write(command.head, &mut state.output);
-                self.has_output.notify_one();
+            return;
+        }
+        let is_heard = command.head.is_one_way() || command.code() == RequestCode::PUSH_REPLY;
+        let listener = self.listener.as_ref().filter(|_| is_heard);
+        listener.inspect(|listener| listener(Notice::Call { server: &self.server, command }));
+        let mut state = lock(&self.state);
+        // A server that asks and never reads must not fill the memory.
+        if !command.head.is_one_way() && state.output.len() < KEPT_BYTES {
+            match listener {
+                Some(_) => FrameWriter::new(&mut state.output, command.head.reply(Status::SUCCESS))
+                    .finish(&[]),
+                None => Refusal::unsupported(command.code()).write(command.head, &mut state.output),
             }
-        } else if let Some(listener) = &self.listener {
-            listener(Notice::OneWay { server: &self.server, command });
+            self.has_output.notify_one();
         }
     }
 }

@@ -35,6 +35,9 @@ pub enum ErrorKind {
     Malformed,
     /// A body inflates to more than [`max_inflated_bytes`](super::ClientBuilder::max_inflated_bytes).
     TooLarge,
+    /// An ack or an extension has done nothing: the group has been reset since the message was
+    /// received, or the message has moved on.
+    Stale,
 }
 
 impl Error {
@@ -104,6 +107,9 @@ impl Error {
         const GO_AWAY: i32 = 1500;
         matches!(self.kind, Connection | Timeout | NoRoute)
             || matches!(self.code, Some(BUSY | FLOW_CONTROL | GO_AWAY))
-            || matches!(self.status(), Some(Status::SYSTEM_ERROR | Status::UNAVAILABLE))
+            || matches!(
+                self.status(),
+                Some(Status::SYSTEM_ERROR | Status::UNAVAILABLE | Status::POLLING_FULL)
+            )
     }
 }

@@ -50,6 +50,7 @@ impl Client {
     /// It fails, and changes nothing, if such a broker has no master, or if the name servers know
     /// several clusters.
     pub async fn create_topic(&self, topic: &str, queues: u32) -> Result<(), Error> {
+        let topic = &self.namespace().add(topic);
         names::topic(topic.as_bytes()).map_err(Error::invalid)?;
         if queues == 0 {
             return Err(Error::invalid("a topic needs at least one queue"));
@@ -63,13 +64,14 @@ impl Client {
     /// A slave answers for a master that is down. The call fails if a broker has no node that
     /// answers, so the result is never a part of the lag.
     pub async fn lag(&self, group: &str) -> Result<Vec<Lag>, Error> {
+        let group = &self.namespace().add(group);
         names::group(group.as_bytes()).map_err(Error::invalid)?;
         let state = Cluster::survey(self).await?.group(group).await?;
         state.gaps.check_whole()?;
         let lags = state.queues.into_iter().map(|it| Lag {
             age: it.age(),
             messages: it.lag,
-            topic: it.position.topic,
+            topic: self.namespace().remove(&it.position.topic).unwrap_or(it.position.topic),
             queue: it.position.queue,
             offset: it.position.offset,
         });

@@ -20,7 +20,9 @@
 //! |---|---|
 //! | send | [`Producer`] |
 //! | send only if a local transaction commits | [`TransactionalProducer`] |
-//! | consume as a member of a group, at least once | [`Consumer`] |
+//! | send, and wait for a consumer's reply | [`Requester`] |
+//! | consume as a member of a group that divides the queues, at least once | [`Consumer`] |
+//! | the same by POP, with all members on all queues and an ack for each message | [`SimpleConsumer`] |
 //! | read queues and leave no trace | [`Reader`] |
 //! | create a topic, or read a group's lag | [`Client::create_topic`], [`Client::lag`] |
 //!
@@ -35,15 +37,18 @@ mod compression;
 pub(crate) mod connection;
 pub(crate) mod consumer;
 mod error;
+mod heartbeat;
 mod manage;
 pub(crate) mod message;
 mod mutex;
+mod namespace;
 pub(crate) mod producer;
 mod pull;
 mod reader;
 mod received;
 pub(crate) mod request;
 pub(crate) mod route;
+mod simple;
 
 pub use cluster::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Delivery, Mode};
@@ -51,19 +56,21 @@ pub use error::{Error, ErrorKind};
 pub use manage::Lag;
 pub use message::Message;
 pub use producer::{
-    Balance, PendingSend, Producer, ProducerBuilder, Receipt, Transaction, TransactionalProducer,
-    Verdict,
+    Balance, PendingSend, Producer, ProducerBuilder, Receipt, Requester, Transaction,
+    TransactionalProducer, Verdict,
 };
 pub use pull::{Filter, Start};
 pub use reader::{Reader, ReaderBuilder};
 pub use received::Received;
 pub use route::Queue;
+pub use simple::{Popped, SimpleConsumer, SimpleConsumerBuilder};
 
 // Users rely on this, and a private field could take it away unnoticed.
 const _: () = {
     const fn crosses_threads<T: Send + Sync + Unpin + std::fmt::Debug + 'static>() {}
     crosses_threads::<(Client, ClientBuilder, Error, Message, Queue, Received, Filter, Lag)>();
     crosses_threads::<(Producer, ProducerBuilder, PendingSend, Receipt)>();
-    crosses_threads::<(TransactionalProducer, Transaction)>();
+    crosses_threads::<(TransactionalProducer, Transaction, Requester)>();
+    crosses_threads::<(SimpleConsumer, SimpleConsumerBuilder, Popped)>();
     crosses_threads::<(Consumer, ConsumerBuilder, Delivery, Reader, ReaderBuilder)>();
 };

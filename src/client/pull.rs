@@ -1,5 +1,6 @@
 //! Reading one queue: where to start, what to leave out, and the request that fetches messages.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
@@ -7,14 +8,14 @@ use serde_json::{Value, json};
 use super::connection::Pool;
 use super::request::{Request, about_queue};
 use super::{Client, Error, Queue, Received};
-use crate::message::{TagHash, Timestamp};
+use crate::message::{TagHash, Timestamp, names};
 use crate::protocol::{RequestCode, Status, pull_flag};
 
-const MAX_MESSAGES: u32 = 32;
+pub(super) const MAX_MESSAGES: u32 = 32;
 /// How long a broker may park a pull at the end of a queue.
-const LONG_POLL: Duration = Duration::from_secs(15);
+pub(super) const LONG_POLL: Duration = Duration::from_secs(15);
 /// Apache's broker looks for expired pulls only this often.
-const LONG_POLL_SLACK: Duration = Duration::from_secs(6);
+pub(super) const LONG_POLL_SLACK: Duration = Duration::from_secs(6);
 
 /// The wait before a failed request is made again.
 pub(super) const PAUSE: Duration = Duration::from_millis(500);
@@ -93,6 +94,21 @@ impl Filter {
         let body = json!({"clientId": member, "group": group, "subscriptionData": subscription});
         Some(Request::new(RequestCode::CHECK_SUBSCRIPTION).json(&body))
     }
+}
+
+/// Checks the names and the filters of a group's member.
+pub(super) fn check_subscriptions(
+    group: &str,
+    topics: &BTreeMap<String, Filter>,
+) -> Result<(), Error> {
+    names::group(group.as_bytes()).map_err(Error::invalid)?;
+    if topics.is_empty() {
+        return Err(Error::invalid("a consumer must subscribe to a topic"));
+    }
+    topics.iter().try_for_each(|(topic, filter)| {
+        names::topic(topic.as_bytes()).map_err(Error::invalid)?;
+        filter.check()
+    })
 }
 
 /// One queue, as a group reads it.

@@ -55,7 +55,7 @@ pub struct ReaderBuilder {
 impl Client {
     /// Begins a reader of `topic`, which belongs to no group.
     pub fn reader(&self, topic: &str) -> ReaderBuilder {
-        let (client, topic, start) = (self.clone(), topic.into(), Start::First);
+        let (client, topic, start) = (self.clone(), self.namespace().add(topic), Start::First);
         let (filter, queues, spans) = Default::default();
         ReaderBuilder { client, topic, start, filter, queues, follows: true, merges: false, spans }
     }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use super::namespace::Namespace;
 use super::{Error, Queue, compression};
 use crate::message::record::{Record, offset_id};
 use crate::message::{LogOffset, Timestamp, names, properties};
@@ -16,13 +17,20 @@ pub struct Received {
     bytes: Bytes,
     queue: Queue,
     id: String,
+    /// The topic without the client's namespace, if it is in that.
+    own_topic: Option<Box<str>>,
     /// Deliveries that this process has repeated without the broker.
     pub(super) local_retries: u32,
     max_inflated_bytes: usize,
 }
 
 impl Received {
-    pub(super) fn decode_all(broker: &str, body: &Bytes, limit: usize) -> Result<Vec<Self>, Error> {
+    pub(super) fn decode_all(
+        broker: &str,
+        body: &Bytes,
+        limit: usize,
+        namespace: &Namespace,
+    ) -> Result<Vec<Self>, Error> {
         let (mut messages, mut rest) = (Vec::<Self>::new(), &body[..]);
         while !rest.is_empty() {
             let record = Record::parse(rest).ok_or_else(|| {
@@ -38,7 +46,18 @@ impl Received {
             };
             let bytes = body.slice_ref(record.as_bytes());
             rest = &rest[bytes.len()..];
-            messages.push(Self { bytes, queue, id, local_retries: 0, max_inflated_bytes: limit });
+            let mut message = Self {
+                bytes,
+                queue,
+                id,
+                own_topic: None,
+                local_retries: 0,
+                max_inflated_bytes: limit,
+            };
+            if namespace.is_set() {
+                message.own_topic = namespace.remove(message.full_topic()).map(Box::from);
+            }
+            messages.push(message);
         }
         Ok(messages)
     }
@@ -81,6 +100,11 @@ impl Received {
     /// The topic that the message was sent to, also when it comes back through the group's retry
     /// topic.
     pub fn topic(&self) -> &str {
+        self.own_topic.as_deref().unwrap_or_else(|| self.full_topic())
+    }
+
+    /// The same with any namespace, as brokers know it.
+    pub(super) fn full_topic(&self) -> &str {
         let stored = self.record().topic_name();
         let original =
             stored.starts_with(names::RETRY_PREFIX).then(|| self.property("RETRY_TOPIC"));

@@ -265,6 +265,22 @@ impl<'a> Record<'a> {
         host
     }
 
+    /// Appends the record as a consumer gets it: with this count, and these further properties.
+    #[inline]
+    pub fn write_delivered(&self, reconsume_times: i32, added: &[u8], out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(self.bytes);
+        out.extend_from_slice(added);
+        let mut put =
+            |at: usize, bytes: &[u8]| out[start + at..][..bytes.len()].copy_from_slice(bytes);
+        put(0, &((self.bytes.len() + added.len()) as u32).to_be_bytes());
+        put(self.body.start - 16, &reconsume_times.to_be_bytes());
+        put(
+            self.properties_at - 2,
+            &((self.properties().len() + added.len()) as u16).to_be_bytes(),
+        );
+    }
+
     /// The message, to be stored anew.
     pub fn draft(&self, born_host: &'a Host, store_host: &'a Host) -> Draft<'a> {
         Draft {

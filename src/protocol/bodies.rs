@@ -120,6 +120,30 @@ impl Default for GroupConfig {
     }
 }
 
+/// A member's question for its queues.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AssignmentQuery {
+    pub client_id: String,
+    pub consumer_group: String,
+    pub topic: String,
+    #[serde(default, rename = "messageModel", deserialize_with = "is_broadcasting")]
+    pub broadcasting: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    pub strategy_name: String,
+}
+
+/// Whether a group is to `PULL` or to `POP` a topic.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModeSetting {
+    pub consumer_group: String,
+    pub topic: String,
+    pub mode: String,
+    #[serde(default)]
+    pub pop_share_queue_num: i32,
+}
+
 /// The body of a broker's registration with a name server.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -250,7 +274,7 @@ pub fn body_crc(body: &[u8]) -> u32 {
     crc32fast::hash(body) & 0x7FFF_FFFF
 }
 
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     input: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(input)?.unwrap_or_default())
@@ -286,7 +310,7 @@ fn starting_point<'de, D: Deserializer<'de>>(input: D) -> Result<Constant, D::Er
     constant(input, &names)
 }
 
-fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
+pub(super) fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
     match Value::deserialize(input)? {
         Value::Null => Some(0),
         Value::String(text) => text.parse().ok(),

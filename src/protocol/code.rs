@@ -35,6 +35,14 @@ impl RequestCode {
     pub const PUSH_REPLY: Self = Self(326);
     pub const LITE_PULL: Self = Self(361);
     pub const RECALL: Self = Self(370);
+    pub const ASSIGNMENT: Self = Self(400);
+    pub const POP: Self = Self(200_050);
+    pub const ACK: Self = Self(200_051);
+    pub const PEEK: Self = Self(200_052);
+    pub const CHANGE_INVISIBLE_TIME: Self = Self(200_053);
+    pub const NOTIFICATION: Self = Self(200_054);
+    pub const POLLING_INFO: Self = Self(200_055);
+    pub const ACK_BATCH: Self = Self(200_151);
     /// RingMQ's own, far from Apache's codes.
     pub const STAGE_HISTOGRAMS: Self = Self(30_001);
     pub const DEFERRED_COUNTS: Self = Self(30_002);
@@ -90,6 +98,8 @@ impl RequestCode {
     pub const SUBSCRIPTION: Self = Self(345);
     pub const TOPIC_CONFIG: Self = Self(351);
     pub const GROUP_CONFIG: Self = Self(352);
+    pub const SET_MODE: Self = Self(401);
+    pub const ALL_MODES: Self = Self(402);
     pub const HA_STATUS: Self = Self(907);
 
     // Requests to a name server.
@@ -121,13 +131,17 @@ impl RequestCode {
         (Self::REPLICA_STATE.0..=Self::GO_ALONE.0).contains(&self.0)
     }
 
+    pub fn is_for_lite_topics(self) -> bool {
+        (200_070..=200_079).contains(&self.0)
+    }
+
     pub fn is_send(self) -> bool {
         matches!(self, Self::SEND | Self::SEND_COMPACT | Self::SEND_BATCH)
     }
 }
 
 /// The code in a reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status(pub i32);
 
 impl Status {
@@ -151,6 +165,8 @@ impl Status {
     pub const INVALID_PARAMETER: Self = Self(29);
     pub const GROUP_OFFLINE: Self = Self(206);
     pub const CLIENT_TIMEOUT: Self = Self(207);
+    pub const NO_MESSAGE: Self = Self(208);
     pub const POLLING_FULL: Self = Self(209);
+    pub const POLLING_TIMEOUT: Self = Self(210);
     pub const ILLEGAL_OPERATION: Self = Self(604);
 }

@@ -9,6 +9,7 @@ mod decode;
 pub(crate) mod dialer;
 mod encode;
 mod fields;
+pub mod handle;
 mod head;
 mod json;
 pub mod queue_map;

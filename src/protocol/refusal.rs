@@ -39,7 +39,11 @@ impl Refusal {
     }
 
     pub fn unsupported(code: RequestCode) -> Self {
-        Self::new(Status::NOT_SUPPORTED, format_args!("request code {} is not supported", code.0))
+        let why = if code.is_for_lite_topics() { ", as lite topics are not" } else { "" };
+        Self::new(
+            Status::NOT_SUPPORTED,
+            format_args!("request code {} is not supported{why}", code.0),
+        )
     }
 
     /// Appends the reply to `request`, unless that was one-way.

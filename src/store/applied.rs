@@ -92,6 +92,9 @@ impl Applied {
         let deferred: usize = self.deferred.iter().map(|(_, encoded)| encoded.weight()).sum();
         let offsets = self.changes.iter().map(|change| match change {
             Change::Offsets(offsets) => size_of_val(offsets.as_slice()),
+            Change::Pop(changes) => {
+                changes.iter().map(|it| size_of_val(it) + size_of_val(it.runs.as_slice())).sum()
+            }
             _ => 0,
         });
         let records = 64 * (self.messages.len() + self.changes.len());

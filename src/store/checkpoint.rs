@@ -14,8 +14,9 @@ use super::disk::{Access, Disk, File};
 use super::files::{list_numbered, numbered, write_file};
 use super::format;
 use super::format::v1::{History, KeyRuns};
-use super::format::{MAX_OFFSET, Position, Tagged, Unreadable, check_version};
-use super::offsets::OffsetTable;
+use super::format::{MAX_OFFSET, POP, Position, Tagged, Unreadable, check_version};
+use super::offsets::{OffsetTable, PopTable};
+use super::pop;
 use crate::message::record::be_u32;
 use crate::message::{LogOffset, QueueKey, names};
 
@@ -26,9 +27,9 @@ const MAGIC: &[u8; 8] = b"RINGMQCP";
 const HEADER_BYTES: usize = 12;
 const CHECKSUM_BYTES: u64 = 4;
 const READ_BYTES: u64 = 1 << 20;
-/// The sections that this build reads. Format 1 is the values of all but the last, in this order.
+/// The sections that this build reads. Format 1 is the values of the first eight, in this order.
 const SECTIONS: &[&str] =
-    &["log", "catalog", "offsets", "queues", "keys", "ages", "deferred", "history", "changes"];
+    &["log", "catalog", "offsets", "queues", "keys", "ages", "deferred", "history", "changes", POP];
 
 #[derive(Debug, Default)]
 pub(super) struct Checkpoint {
@@ -38,6 +39,7 @@ pub(super) struct Checkpoint {
     pub position: Position,
     pub catalog: Catalog,
     pub offsets: OffsetTable,
+    pub pops: PopTable,
     pub queues: Vec<(QueueKey, QueueIndex)>,
     pub keys: KeyRuns,
     pub ages: Ages,
@@ -84,6 +86,11 @@ impl Checkpoint {
             Tagged::required("deferred", &self.deferred),
             Tagged::required("history", &self.history),
         ];
+        if !self.pops.is_empty() {
+            let all = self.pops.iter().flat_map(|((queue, group), it)| it.changes(*queue, *group));
+            let records = pop::records(all).map(|it| Bytes::from(Change::Pop(it).encode()));
+            sections.push(Tagged::required(POP, &Vec::from_iter(records)));
+        }
         if self.catalog.needed.is_empty() {
             assert_eq!(sections.len(), 8, "a later section's name is logged before it has content");
             return (1, Vec::from_iter(sections.iter().map(|it| &*it.value)).concat());
@@ -109,6 +116,7 @@ impl Checkpoint {
             position,
             catalog: sections.take("catalog")?,
             offsets: sections.take("offsets")?,
+            pops: PopTable::new(),
             queues: sections.take("queues")?,
             keys: sections.take("keys")?,
             ages: sections.take("ages")?,
@@ -117,6 +125,14 @@ impl Checkpoint {
         };
         for change in sections.take_later::<Vec<Bytes>>("changes")?.unwrap_or_default() {
             checkpoint.catalog.apply(&Change::decode(&change)?);
+        }
+        for record in sections.take_later::<Vec<Bytes>>(POP)?.unwrap_or_default() {
+            let Change::Pop(changes) = Change::decode(&record)? else {
+                return Err(Unreadable::Malformed);
+            };
+            for change in changes {
+                checkpoint.pops.entry((change.queue, change.group)).or_default().apply(&change);
+            }
         }
         Some(checkpoint).filter(Self::is_coherent).ok_or(Unreadable::Malformed)
     }
@@ -127,6 +143,7 @@ impl Checkpoint {
             && self.catalog.topics().all(|topic| names::topic(topic.name.as_bytes()).is_ok())
             && self.keys.is_coherent(self.position.offset)
             && self.deferred.is_coherent()
+            && (self.pops.is_empty() || self.catalog.needed.contains(POP))
             && self.queues.iter().all(|(key, queue)| {
                 let Range { start, end } = queue.in_files();
                 let is_possible =

@@ -27,6 +27,7 @@ pub mod key_index;
 mod maintenance;
 mod offsets;
 mod pace;
+pub mod pop;
 mod reader;
 mod rebuild;
 mod recovery;

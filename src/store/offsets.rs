@@ -1,4 +1,4 @@
-//! The groups' offsets, as the durable log has them.
+//! The groups' offsets and what they have in flight by POP, as the durable log has them.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -7,12 +7,15 @@ use rustc_hash::FxHashSet;
 
 use super::catalog::{Catalog, Change};
 use super::format::v1::GroupOffset;
+use super::pop::{PopChange, PopState};
 use crate::message::{GroupId, QueueKey, QueueOffset, TopicId};
 
 /// Each group's next offset in each queue.
 pub type OffsetTable = BTreeMap<(QueueKey, GroupId), QueueOffset>;
+/// A group's offset in a queue for which this has an entry is that entry's floor.
+pub(super) type PopTable = BTreeMap<(QueueKey, GroupId), PopState>;
 
-/// The keys of an [`OffsetTable`] that belong to one topic.
+/// The keys of either table that belong to one topic.
 fn keys_of(topic: TopicId) -> RangeInclusive<(QueueKey, GroupId)> {
     let key = |number| (QueueKey { topic, queue: number }, GroupId(number));
     key(0)..=key(u32::MAX)
@@ -23,14 +26,18 @@ fn keys_of(topic: TopicId) -> RangeInclusive<(QueueKey, GroupId)> {
 /// because no later group gets the id.
 pub(super) struct Offsets {
     table: OffsetTable,
+    pops: PopTable,
+    /// The messages in all of `pops`.
+    pub in_flight: usize,
     has_deleted_groups: bool,
     /// The size of the table after the last sweep.
     swept_len: usize,
 }
 
 impl Offsets {
-    pub fn new(table: OffsetTable) -> Self {
-        Self { swept_len: table.len(), table, has_deleted_groups: false }
+    pub fn new(table: OffsetTable, pops: PopTable) -> Self {
+        let in_flight = pops.values().map(PopState::in_flight).sum();
+        Self { swept_len: table.len(), table, pops, in_flight, has_deleted_groups: false }
     }
 
     /// Takes a change that `catalog` has just taken.
@@ -43,16 +50,33 @@ impl Offsets {
                     offsets.iter().filter(|it| catalog.topic_by_id(it.queue.topic).is_some());
                 live.for_each(|new| self.commit(*new));
             }
+            Change::Pop(changes) => {
+                let live =
+                    changes.iter().filter(|it| catalog.topic_by_id(it.queue.topic).is_some());
+                live.for_each(|change| self.pop(change));
+            }
             _ => {}
         }
     }
 
+    /// A plain offset is logged only once the group's POP of the queue has ended, as by a reset.
     fn commit(&mut self, GroupOffset { queue, group, offset }: GroupOffset) {
         self.table.insert((queue, group), offset);
+        self.in_flight -= self.pops.remove(&(queue, group)).map_or(0, |it| it.in_flight());
+    }
+
+    fn pop(&mut self, change: &PopChange) {
+        let state = self.pops.entry((change.queue, change.group)).or_default();
+        self.in_flight -= state.in_flight();
+        state.apply(change);
+        self.in_flight += state.in_flight();
+        self.table.insert((change.queue, change.group), state.floor());
     }
 
     pub fn remove_topic(&mut self, topic: TopicId) {
         self.table.extract_if(keys_of(topic), |_, _| true).for_each(drop);
+        let gone = self.pops.extract_if(keys_of(topic), |_, _| true);
+        self.in_flight -= gone.map(|(_, state)| state.in_flight()).sum::<usize>();
     }
 
     /// Takes note that `catalog` has lost a group.
@@ -69,9 +93,17 @@ impl Offsets {
             // This also takes the commits that were logged after a deletion.
             let kept: FxHashSet<_> = catalog.group_ids().collect();
             self.table.retain(|(_, group), _| kept.contains(group));
+            self.pops.retain(|(_, group), _| kept.contains(group));
+            self.in_flight = self.pops.values().map(PopState::in_flight).sum();
             self.swept_len = self.table.len();
         }
         &self.table
+    }
+
+    /// All that the groups in `catalog` have in flight.
+    pub fn pops(&mut self, catalog: &Catalog) -> &PopTable {
+        self.table(catalog);
+        &self.pops
     }
 }
 
@@ -106,7 +138,8 @@ mod tests {
     fn deleting_groups_costs_as_much_among_many_as_among_few_and_leaks_nothing() {
         const CHURN: u32 = 5000;
         for lasting in [100, 1000] {
-            let (mut catalog, mut offsets) = (Catalog::default(), Offsets::new([].into()));
+            let (mut catalog, mut offsets) =
+                (Catalog::default(), Offsets::new([].into(), [].into()));
             (0..lasting).for_each(|id| create(&mut catalog, &mut offsets, id));
             let mut visited = 0;
             for id in lasting..lasting + CHURN {

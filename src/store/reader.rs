@@ -19,6 +19,7 @@ use super::error::{ReadError, damaged};
 use super::format::{Deferral, Entry};
 use super::healing::Healer;
 use super::key_index::{KeyIndex, Located, Query};
+use super::pop::RecoveredPop;
 use super::state::Shared;
 use crate::message::record::{Record, Stamps};
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
@@ -33,10 +34,12 @@ pub struct Reader {
     pub(super) segments: Arc<Table>,
     pub(super) log: ColdLog,
     pub(super) identity: LogIdentity,
+    store: Arc<Shared>,
 }
 
 impl Reader {
-    pub(super) fn new(Shared { disk, segments, indexes, log, config, .. }: &Shared) -> Self {
+    pub(super) fn new(store: &Arc<Shared>) -> Self {
+        let Shared { disk, segments, indexes, log, config, .. } = &**store;
         Self {
             disk: disk.clone(),
             index: indexes.queues.clone(),
@@ -44,7 +47,13 @@ impl Reader {
             segments: segments.clone(),
             log: ColdLog::new(disk.clone(), segments.clone(), config.backlog_cache_bytes),
             identity: *log,
+            store: store.clone(),
         }
+    }
+
+    /// What the groups have in flight by POP, as far as the log is [indexed](Self::indexed).
+    pub fn pops(&self) -> Vec<RecoveredPop> {
+        self.store.state.lock().pops()
     }
 
     /// Every message below this log offset is in the index that this reader sees.

@@ -21,6 +21,7 @@ use super::format::Position;
 use super::format::v1::History;
 use super::key_index::KeyIndex;
 use super::offsets::Offsets;
+use super::pop::RecoveredPop;
 use super::reserve;
 use super::shortage::Setback;
 use crate::message::LogOffset;
@@ -62,14 +63,23 @@ pub struct State {
 impl State {
     pub fn restore(disk: &Arc<dyn Disk>, key_run_bytes: usize, checkpoint: Checkpoint) -> Self {
         let Checkpoint {
-            position, catalog, offsets, queues, keys, ages, deferred, history, ..
+            position,
+            catalog,
+            offsets,
+            pops,
+            queues,
+            keys,
+            ages,
+            deferred,
+            history,
+            ..
         } = checkpoint;
         let indexes = Indexes {
             queues: Index::new(disk.clone(), &catalog, queues).into(),
             keys: KeyIndex::new(disk.clone(), key_run_bytes, keys, ages.last_stored_at()).into(),
             deferred: DeferredStore::new(disk.clone(), deferred).into(),
         };
-        let (offsets, checkpointed) = (Offsets::new(offsets), position.offset);
+        let (offsets, checkpointed) = (Offsets::new(offsets, pops), position.offset);
         Self {
             position,
             history,
@@ -91,12 +101,21 @@ impl State {
             position: self.position,
             catalog: self.catalog.clone(),
             offsets: self.offsets.table(&self.catalog).clone(),
+            pops: self.offsets.pops(&self.catalog).clone(),
             queues: self.indexes.queues.snapshot(),
             keys: self.indexes.keys.snapshot(log_start),
             ages: self.ages.clone(),
             deferred: self.indexes.deferred.table.read().clone(),
             history: self.history.clone(),
         }
+    }
+
+    pub fn pops(&mut self) -> Vec<RecoveredPop> {
+        let all = self.offsets.pops(&self.catalog).iter().map(|(&(queue, group), state)| {
+            let queue_end = self.indexes.queues.bounds(queue).end;
+            RecoveredPop { queue, group, state: state.clone(), queue_end }
+        });
+        all.collect()
     }
 
     /// Changes go first, whatever their place among the messages. That order is sound because no
@@ -130,6 +149,11 @@ impl State {
         self.entries_since_round += applied.messages.len();
         self.position = applied.end;
         Ok(())
+    }
+
+    /// The most disk space that the next checkpoints can take, beyond what the newest took.
+    pub fn bytes_to_save(&self) -> u64 {
+        self.unsaved_bytes + reserve::BYTES_IN_FLIGHT * self.offsets.in_flight as u64
     }
 
     pub fn follow_clock(&mut self, now: Reading, config: &Config) {

@@ -221,7 +221,10 @@ impl Ledger {
                 ends.retain(|queue, _| queue.topic != *id);
                 self.queues.retain(|queue, _| queue.topic != *id);
             }
-            Change::DeleteGroup { .. } | Change::Withhold(_) | Change::Roster(_) => {
+            Change::DeleteGroup { .. }
+            | Change::Withhold(_)
+            | Change::Roster(_)
+            | Change::Pop(_) => {
                 unreachable!("the workload has no such change")
             }
             Change::Tagged(_) => *is_format_2 = true,

@@ -97,7 +97,7 @@ pub enum PullFilter<'a> {
     Subscribed { version: i64 },
 }
 
-/// Creates a topic or a group that another command has named.
+/// Creates what another command has named, or needs.
 #[derive(Debug)]
 pub enum CreateRequest {
     Topic {
@@ -110,6 +110,8 @@ pub enum CreateRequest {
     Retries(Arc<str>),
     /// A group's topic of dead letters.
     DeadLetters(Arc<str>),
+    /// The log's marker of POP, which every slave must be able to read.
+    PopFormat,
 }
 
 /// What a consumer's heartbeat says of one of its groups.

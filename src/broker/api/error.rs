@@ -1,8 +1,10 @@
 //! Why a command fails. Each front end maps these to its own codes.
 
 use std::fmt::Display;
+use std::ops::Range;
 
 use crate::access::Denied;
+use crate::message::QueueOffset;
 use crate::message::names::NameError;
 use crate::message::record::TooLarge;
 use crate::store::commit_log::{Refused, Shortfall};
@@ -24,6 +26,8 @@ pub enum Error {
     Forbidden(String),
     #[error("{0}")]
     CannotRecall(&'static str),
+    #[error("the handle {0}")]
+    BadHandle(String),
 
     // The command names something that does not exist.
     /// The topic's name, and why the topic was not created.
@@ -37,6 +41,10 @@ pub enum Error {
     StaleSubscription(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("offset {offset} is outside its queue, which has {} to {}", bounds.start, bounds.end)]
+    NoMessage { offset: QueueOffset, bounds: Range<QueueOffset> },
+    #[error("the batch names no message")]
+    NoAcks,
 
     // The broker cannot serve the command now.
     #[error("the broker has its limit of {limit} {what}")]
@@ -45,6 +53,11 @@ pub enum Error {
     NoMemory(&'static str),
     #[error("this connection has its share of the broker's --memory in waiting pulls")]
     TooManyParkedPulls,
+    #[error(
+        "the group has {0} unacknowledged messages in this queue, which is its share of the \
+         broker's --memory; it gets no new ones until it acknowledges some"
+    )]
+    TooManyInFlight(usize),
     /// Another broker, or this one a little later, may serve the command.
     #[error("{0}")]
     Unavailable(String),

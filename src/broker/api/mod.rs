@@ -5,9 +5,11 @@
 mod command;
 mod error;
 mod peer;
+mod pop;
 mod reply;
 
 pub use command::*;
 pub use error::Error;
 pub use peer::{Peer, PeerId, ReplyTo, RequestTag, Software};
+pub use pop::*;
 pub use reply::{Answer, Caller, Notice, PullResult, Pulled, Reply, Stored};

@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::error::Error;
 use super::peer::{Peer, ReplyTo, RequestTag};
+use super::pop::{Handle, Popped};
 use crate::message::{GroupId, QueueOffset, Timestamp, TopicId};
 use crate::runtime::memory::Charge;
 use crate::store::commit_log::Shortfall;
@@ -35,6 +36,18 @@ pub enum Answer {
     Offset(QueueOffset),
     StoreTime(Option<Timestamp>),
     Pulled(Pulled),
+    Popped(Box<Popped>),
+    /// The handle of a message whose invisible time has been changed.
+    Extended(Handle),
+    /// An ack or a change has done nothing, because its handle is from before a reset, or its
+    /// message is no longer the consumer's.
+    Stale(Handle),
+    /// Whether a POP would find a message, and whether the request could not wait for one.
+    Notified {
+        has_message: bool,
+        is_full: bool,
+    },
+    Waiters(usize),
     /// Frames of the log, for a slave.
     Fetched(Fetched),
     /// With the rate at which the slave has been copying.
@@ -132,6 +145,7 @@ impl Caller {
             Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) => {
                 records.iter().map(Bytes::len).sum()
             }
+            Answer::Popped(popped) => popped.bytes(),
             Answer::Fetched(Fetched { bytes, .. }) | Answer::Encoded(bytes) => bytes.len(),
             _ => 0,
         };

@@ -1,5 +1,5 @@
-//! How `--memory` is divided. What these shares leave, about a quarter, is for the tables of
-//! topics, queues and offsets, whose limits follow the budget too.
+//! How `--memory` is divided. About a quarter is for the tables of topics, queues, offsets and
+//! messages in flight, whose limits follow the budget too.
 
 pub mod overdraft;
 
@@ -18,12 +18,14 @@ pub struct Budget {
     pub requests: Pool,
     /// What is durable, and waits for the indexer, or for a checkpoint that is overdue.
     pub unapplied: Pool,
+    /// The messages that POP has handed out, and that are not acknowledged.
+    pub in_flight: Pool,
 }
 
 impl Budget {
     /// A budget lasts as long as the process.
     pub fn new(bytes: usize) -> &'static Self {
-        let [input, output, requests] = [(); 3].map(|()| Pool::new(bytes / 8));
+        let [input, output, requests, in_flight] = [(); 4].map(|()| Pool::new(bytes / 8));
         Box::leak(Box::new(Self {
             bytes,
             input,
@@ -31,6 +33,7 @@ impl Budget {
             output,
             requests,
             unapplied: Pool::new(bytes / 16),
+            in_flight,
         }))
     }
 

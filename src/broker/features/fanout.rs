@@ -53,8 +53,9 @@ impl Fanout {
                 Change::DeleteGroup { id, keep_offsets: false, .. } => {
                     self.tell_all(Update::GroupDeleted(*id))
                 }
-                Change::Offsets(offsets) if is_copy => {
-                    let lots = self.owners.deal(offsets.iter().copied(), |it| it.queue);
+                Change::Offsets(_) | Change::Pop(_) if is_copy => {
+                    let offsets = Vec::from_iter(change.offsets());
+                    let lots = self.owners.deal(offsets.into_iter(), |it| it.queue);
                     self.updates.extend(lots.into_iter().map(Update::Offsets).enumerate());
                 }
                 _ => {}

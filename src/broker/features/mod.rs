@@ -4,11 +4,13 @@
 //! A reader's job and the scheduler are handed parts of the store, whose reads block. So those two
 //! never run on a shard.
 
+pub mod assignment;
 pub mod deferred;
 pub mod fanout;
 pub mod filter;
 pub mod groups;
 pub mod owners;
+pub mod pop_routing;
 pub mod producers;
 pub mod queues;
 pub mod replication;

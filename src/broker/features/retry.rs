@@ -41,6 +41,19 @@ pub struct Destination<'a> {
     pub store_host: &'a Host,
 }
 
+/// The dead letter of a stored message that POP has delivered so many times.
+pub fn dead_letter(
+    record: &[u8],
+    deliveries: u16,
+    topic: &Topic,
+    store_host: &Host,
+    now: Timestamp,
+) -> Result<EncodedMessage, Error> {
+    let record = Record::parse(record).expect("the log holds records");
+    let destination = Destination { fate: Fate::DeadLetter, topic, queue: 0, store_host };
+    destination.encode(&record, None, deliveries.into(), now)
+}
+
 impl Destination<'_> {
     /// The copy and, for a retry, its due time.
     pub fn copy(
@@ -49,20 +62,28 @@ impl Destination<'_> {
         levels: &DelayLevels,
         now: Timestamp,
     ) -> Result<(EncodedMessage, Option<Timestamp>), Error> {
+        let level = if let Fate::Retry { level } = self.fate { Some(level) } else { None };
+        let (delay, retries) =
+            (level.map(|it| levels.clamp(it).to_string()), record.reconsume_times());
+        let copy = self.encode(record, delay, retries.saturating_add(1), now)?;
+        Ok((copy, level.map(|level| levels.due(level, now))))
+    }
+
+    /// A retry has a delay `level`.
+    fn encode(
+        &self,
+        record: &Record,
+        level: Option<String>,
+        reconsume_times: i32,
+        now: Timestamp,
+    ) -> Result<EncodedMessage, Error> {
         let own_id = offset_id(&record.store_host(), record.stamps().log_offset);
         let kept = |name, first: &str| {
             let earlier = record.property(name).filter(|value| !value.is_empty());
             earlier.map_or(first.into(), |value| String::from_utf8_lossy(value).into_owned())
         };
-        let (level, topic, queue, due) = match self.fate {
-            Fate::DeadLetter => Default::default(),
-            Fate::Retry { level } => (
-                levels.clamp(level).to_string(),
-                &*self.topic.name,
-                self.queue.to_string(),
-                Some(levels.due(level, now)),
-            ),
-        };
+        let (level, topic, queue) =
+            level.map(|it| (it, &*self.topic.name, self.queue.to_string())).unwrap_or_default();
         let added = [
             ("RETRY_TOPIC", &*kept("RETRY_TOPIC", record.topic_name())),
             ("ORIGIN_MESSAGE_ID", &kept("ORIGIN_MESSAGE_ID", &own_id)),
@@ -76,12 +97,12 @@ impl Destination<'_> {
         let draft = Draft {
             topic: &self.topic.name,
             queue: self.queue,
-            reconsume_times: original.reconsume_times.saturating_add(1),
+            reconsume_times,
             properties: [&text, &[]],
             ..original
         };
         draft.check()?;
-        Ok((EncodedMessage::of(self.topic.id, &draft, now), due))
+        Ok(EncodedMessage::of(self.topic.id, &draft, now))
     }
 }
 

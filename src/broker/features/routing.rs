@@ -7,11 +7,11 @@ use super::filter::Filter;
 use super::filter::recent::RecentFilters;
 use super::groups::subscriptions::Subscriptions;
 use super::queues::{Operation, Pull, Request};
-use super::topics::{check_queue, no_group, refuse_internal};
+use super::topics::{check_may_read, check_queue, no_group, refuse_internal};
 use crate::broker::api::{
     CreateRequest, Error, PeerId, PullCommand, PullFilter, QueueCommand, QueueOperation,
 };
-use crate::message::{QueueKey, TopicId, names, perm};
+use crate::message::{QueueKey, TopicId, names};
 use crate::store::catalog::{Catalog, Group, Topic};
 
 /// No topic has this id, so its queues are all empty.
@@ -112,14 +112,14 @@ impl<'a> Tables<'a> {
                 check_queue(topic, queue, topic.read_queues)?;
                 let PullCommand { offset, max_records, max_wait, commit, filter, .. } = pull;
                 let filter = self.pull_filter(filter, topic, group, peer, filters)?;
-                let pull = Pull { offset, max_records, filter, max_wait };
+                let pull = Pull { offset, max_records, filter, max_wait, only: None };
                 (Operation::Pull(group.id, pull), commit.map(|offset| (group.id, offset)))
             }
         };
         Ok(Route::Owner(Request { queue: key, commit, operation }))
     }
 
-    fn create_group(&self, name: &str) -> Result<Route, Error> {
+    pub(super) fn create_group(&self, name: &str) -> Result<Route, Error> {
         if !self.auto_create.groups {
             return Err(no_group(name));
         }
@@ -135,22 +135,16 @@ impl<'a> Tables<'a> {
         peer: PeerId,
         filters: &mut RecentFilters,
     ) -> Result<Filter, Error> {
-        let forbidden = |what, name, why| Err(Error::Forbidden(format!("{what} {name} {why}")));
-        if topic.perm & perm::READ == 0 {
-            return forbidden("topic", &topic.name, "is not readable");
-        }
-        if self.catalog.permitted(perm::READ) == 0 {
-            return forbidden("topic", &topic.name, "is not readable under this brokerPermission");
-        }
-        if !group.may_consume {
-            return forbidden("group", &group.name, "is not allowed to consume");
-        }
+        check_may_read(self.catalog, topic, group)?;
         match filter {
             PullFilter::Given { kind, expression } => filters.get(&kind, &expression),
             PullFilter::Subscribed { version } => {
                 let found = self.subscriptions.find(&group.name, &topic.name, peer, version)?;
                 if found.broadcasting && !group.may_broadcast {
-                    return forbidden("group", &group.name, "is not allowed to broadcast");
+                    return Err(Error::Forbidden(format!(
+                        "group {} is not allowed to broadcast",
+                        group.name
+                    )));
                 }
                 found.filter.clone()
             }
@@ -165,7 +159,7 @@ mod tests {
     use super::*;
     use crate::broker::features::groups::subscriptions::{GroupNumber, Subscription};
     use crate::broker::features::topics::{plain_topic, usual_group};
-    use crate::message::{GroupId, QueueOffset, Timestamp};
+    use crate::message::{GroupId, QueueOffset, Timestamp, perm};
     use crate::runtime::memory::Pool;
     use crate::store::catalog::Change;
 

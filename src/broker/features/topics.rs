@@ -9,9 +9,13 @@ use crate::message::names::{self, TEMPLATE_TOPIC, TOOLS_GROUP, TRACE_TOPIC};
 use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::message::{GroupId, Timestamp};
 use crate::store::catalog::{Catalog, Change, Group, GroupNotes, MAX_QUEUES, Topic};
+use crate::store::format::{POP, Tagged};
+use crate::store::pop::{ConsumeMode, PopSettings};
 
 const MAX_TOPICS: usize = 200_000;
 const MAX_GROUPS: usize = 100_000;
+/// The topics for which one group can have a consume mode. They are all in the group's record.
+const MAX_MODES: usize = 256;
 
 /// A slave numbers the groups that it makes for itself from here, where no master gets.
 pub const FIRST_LOCAL_GROUP: GroupId = GroupId(1 << 31);
@@ -49,6 +53,21 @@ pub fn resize_template(catalog: &Catalog, queues: u32) -> Decision {
 pub fn check_queue(topic: &Topic, queue: u32, queues: u32) -> Result<(), Error> {
     let why = || format!("there is no queue {queue}: topic {} has {queues}", topic.name);
     if queue < queues { Ok(()) } else { Err(Error::InvalidArgument(why())) }
+}
+
+#[inline]
+pub fn check_may_read(catalog: &Catalog, topic: &Topic, group: &Group) -> Result<(), Error> {
+    let forbidden = |what, name, why| Err(Error::Forbidden(format!("{what} {name} {why}")));
+    if topic.perm & READ == 0 {
+        return forbidden("topic", &topic.name, "is not readable");
+    }
+    if catalog.permitted(READ) == 0 {
+        return forbidden("topic", &topic.name, "is not readable under this brokerPermission");
+    }
+    if !group.may_consume {
+        return forbidden("group", &group.name, "is not allowed to consume");
+    }
+    Ok(())
 }
 
 pub fn no_group(name: &str) -> Error {
@@ -145,7 +164,11 @@ fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Re
             ("message.type", "MIXED") => {
                 return Err(Error::invalid("a topic cannot have message.type=MIXED"));
             }
-            ("message.type", "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION")
+            ("message.type", "LITE") | ("lite.topic.expiration", _) => return Err(no_lite_topics()),
+            (
+                "message.type",
+                "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "PRIORITY",
+            )
             | ("queue.type", "SimpleCQ")
             | ("cleanup.policy", "DELETE") => attributes.insert(key.into(), value.into()),
             _ => {
@@ -156,6 +179,20 @@ fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Re
         };
     }
     Ok(())
+}
+
+pub fn no_lite_topics() -> Error {
+    Error::failed("lite topics are not supported")
+}
+
+/// Whether each of the topic's queues is a level of priority.
+pub fn has_priorities(topic: &Topic) -> bool {
+    topic.attributes.get("message.type").is_some_and(|kind| kind == "PRIORITY")
+}
+
+/// The marker that precedes the log's first record of POP.
+pub fn ensure_pop_format(catalog: &Catalog) -> Decision {
+    Ok((!catalog.needed.contains(POP)).then(|| Change::Tagged(Tagged::required(POP, &()))))
 }
 
 pub fn delete_topic(catalog: &Catalog, name: &str) -> Decision {
@@ -218,7 +255,16 @@ pub fn usual_group(name: &str, now: Timestamp) -> Group {
 }
 
 /// Creates a group with these settings. A group that exists keeps its id, its age and its resets.
-pub fn put_group(catalog: &Catalog, mut group: Group) -> Decision {
+pub fn put_group(catalog: &Catalog, group: Group) -> Decision {
+    put_group_with(catalog, group, |_| Ok(()))
+}
+
+/// As [`put_group`], with an `edit` of the group's settings for POP.
+pub fn put_group_with(
+    catalog: &Catalog,
+    mut group: Group,
+    edit: impl FnOnce(&mut PopSettings) -> Result<(), Error>,
+) -> Decision {
     names::group(group.name.as_bytes())?;
     check_queue_count(group.retry_queues)?;
     match catalog.group_or_retired(&group.name) {
@@ -231,8 +277,31 @@ pub fn put_group(catalog: &Catalog, mut group: Group) -> Decision {
         }
         None => group.id = catalog.next_group_id(),
     }
+    let mut settings = group.pop_settings();
+    edit(&mut settings)?;
+    group.set_pop_settings(&settings);
     let is_news = catalog.group(&group.name).is_none_or(|old| **old != group);
     Ok(is_news.then(|| Change::PutGroup(group.into())))
+}
+
+/// Sets how the group is to consume `topic`. The `usual` mode needs no setting.
+pub fn set_mode(
+    catalog: &Catalog,
+    (group, topic): (&str, &str),
+    mode: ConsumeMode,
+    usual: ConsumeMode,
+) -> Decision {
+    if topic.starts_with(names::RETRY_PREFIX) {
+        return Err(Error::Forbidden(format!("{topic} is a retry topic, which is always pulled")));
+    }
+    catalog.topic(topic).ok_or_else(|| Error::NoTopic(topic.into(), ""))?;
+    let group = catalog.group(group).ok_or_else(|| no_group(group))?;
+    put_group_with(catalog, Group::clone(group), |PopSettings { modes, .. }| {
+        modes.retain(|name, _| **name != *topic && catalog.topic(name).is_some());
+        modes.extend((mode != usual).then(|| (topic.into(), mode)));
+        let too_many = || Error::at_limit("topics with a consume mode for one group", MAX_MODES);
+        (modes.len() <= MAX_MODES).then_some(()).ok_or_else(too_many)
+    })
 }
 
 pub fn count_reset(catalog: &Catalog, name: &str) -> Decision {

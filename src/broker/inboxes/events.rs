@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use crate::broker::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
 use crate::broker::features::deferred::{DeferredCommand, Page};
 use crate::broker::features::queues::{
-    MessageRef, Puller, QueueStats, Queues, Request, Reset, Update,
+    Handoff, MessageRef, PopCounts, Puller, QueueStats, Queues, Request, Reset, Update,
 };
 use crate::broker::features::replication::{self, Progress, Replicator, SlaveState};
 use crate::broker::features::traffic::{CounterKey, Summary, Tally, Total};
@@ -53,6 +53,7 @@ pub enum ShardEvent {
     // For the shard as the owner of queues.
     Update(Update),
     Request(Caller, Request),
+    Handoff(Handoff),
     Reset(Reset, OffsetsResponder),
     /// Offsets that were committed on a slave. Each counts unless the stored one is higher.
     Raise(Vec<GroupOffset>, OffsetsResponder),
@@ -74,6 +75,9 @@ pub enum ShardQuery {
     Stats(Vec<(usize, QueueKey, Option<GroupId>)>, Responder<Vec<(usize, QueueStats)>>),
     FirstMessages(Responder<Vec<MessageRef>>),
     Offsets(OffsetScope, Responder<Vec<GroupOffset>>),
+    /// Up to so many messages in all that the group's next POPs of these queues would look at.
+    Upcoming(Vec<QueueKey>, GroupId, usize, Responder<Vec<MessageRef>>),
+    PopCounts(Responder<PopCounts>),
     Pullers(GroupId, Responder<Vec<Puller>>),
     /// Looks at up to so many offsets and as many counters.
     Consumption(usize, Responder<Consumption>),
@@ -145,7 +149,8 @@ pub struct LogStatus {
 pub enum ControlEvent {
     /// A Remoting request off the hot path, as its frame.
     Request(Caller, Vec<u8>),
-    Create(Arc<Peer>, CreateRequest),
+    /// The connection, if one waits for this, is told of the outcome.
+    Create(Option<Arc<Peer>>, CreateRequest),
     /// The connection has sent a half message of this producer group. The caller awaits no reply.
     Transacting(Caller, String),
     Disconnected(PeerId),

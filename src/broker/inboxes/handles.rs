@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 use tokio::sync::{mpsc, oneshot};
 
 use super::events::*;
-use crate::broker::api::{Error, Notice, Peer, Reply};
+use crate::broker::api::{Answer, Error, Notice, Peer, Reply};
 use crate::broker::features::owners::Owners;
-use crate::broker::features::queues::Update;
+use crate::broker::features::queues::{Concluded, Job, Update};
 use crate::runtime::inbox::Inbox;
 use crate::store::commit_log::Batch;
 
@@ -34,6 +34,16 @@ impl Shards {
 
     pub fn reply(&self, reply: Reply) {
         self[reply.caller.reply_to.shard as usize].post(ShardEvent::Reply(reply));
+    }
+
+    /// Passes on the answer of a reader.
+    pub fn conclude(&self, job: Job, answer: Answer) {
+        match job.conclude(answer) {
+            Concluded::Reply(reply) => self.reply(reply),
+            Concluded::ToOwner(queue, it) => {
+                self[self.owners().of(queue)].post(ShardEvent::Handoff(it))
+            }
+        }
     }
 
     pub fn notify(&self, peer: Arc<Peer>, notice: Notice) {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::calls::Calls;
 use super::fairness::{Fairness, Turns, Weight};
 use super::response::{Response, Served};
-use super::{deferred, lookups, request_reply};
+use super::{assignment, deferred, lookups, request_reply};
 use crate::broker::Config;
 use crate::broker::api::{
     Error, LockCommand, Membership, Peer, PeerId, QueueName, SendBack, Software, Subscribe,
@@ -18,6 +18,7 @@ use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::deferred::DeferredService;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
+use crate::broker::services::routes::RouteService;
 use crate::message::{LogOffset, names};
 use crate::protocol::bodies::{
     ConsumerData, Heartbeat, LockRequest, MessageQueue, SubscriptionCheck,
@@ -30,6 +31,7 @@ pub struct Applications {
     pub membership: Rc<MembershipService>,
     pub lookups: Rc<LookupService>,
     pub deferred: Rc<DeferredService>,
+    pub routes: RouteService,
     pub calls: Rc<Calls>,
     pub fairness: Fairness,
 }
@@ -49,6 +51,10 @@ impl Applications {
             Code::HEARTBEAT => self.heartbeat(peer, turns, request).await?,
             Code::UNREGISTER_CLIENT => unregister(membership, peer.id, request)?,
             Code::LIST_MEMBERS => list_members(membership, request.text("consumerGroup")?)?,
+            Code::ASSIGNMENT => {
+                Box::pin(assignment::query(config, catalog, membership, &self.routes, request))
+                    .await?
+            }
             Code::LOCK_QUEUES => {
                 membership.check_grants_locks()?;
                 let locked = membership.lock(peer, lock_command(request)?)?.into_iter();

@@ -23,6 +23,9 @@ pub fn status(error: &Error) -> Status {
         Error::NoSubscription { .. } => Status::NO_SUBSCRIPTION,
         Error::StaleSubscription(_) => Status::STALE_SUBSCRIPTION,
         Error::NotFound(_) => Status::NOT_FOUND,
+        Error::NoMessage { .. } | Error::NoAcks => Status::NO_MESSAGE,
+        // Java's consumer logs the cause of this code, and then waits for a second.
+        Error::TooManyInFlight(_) | Error::BadHandle(_) => Status::SYSTEM_ERROR,
         Error::TooManyParkedPulls => Status::POLLING_FULL,
         Error::Unavailable(_) | Error::Refused(Refused::Shortage(_)) => Status::UNAVAILABLE,
         Error::Refused(Refused::TooLarge) => Status::MESSAGE_ILLEGAL,

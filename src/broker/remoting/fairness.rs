@@ -38,6 +38,8 @@ impl Weight {
             | Code::PUT_GROUP
             | Code::DELETE_GROUP
             | Code::GROUP_CONFIG
+            | Code::ASSIGNMENT
+            | Code::SET_MODE
             | Code::SET_BROKER_CONFIG
             | Code::RESET_OFFSETS
             | Code::CLONE_OFFSETS => Some(Self::Light),
@@ -48,6 +50,8 @@ impl Weight {
             | Code::TOPIC_SUMMARIES
             | Code::GROUP_SUMMARIES
             | Code::TIME_SPANS
+            | Code::PEEK
+            | Code::ALL_MODES
             | Code::GROUPS_OF_TOPIC
             | Code::TOPICS_OF_GROUP
             | Code::ALL_OFFSETS

@@ -5,11 +5,14 @@
 
 mod applications;
 mod asker;
+mod assignment;
 mod calls;
 mod deferred;
 mod errors;
 mod fairness;
 mod lookups;
+mod pop_reply;
+mod pop_request;
 mod queue_request;
 mod replicas;
 mod reply;
@@ -26,10 +29,11 @@ use self::fairness::Weight;
 pub use self::reply::{ReplyWriter, request_tag};
 pub use self::send_request::topic_template;
 pub use self::tools::Tools;
-use super::api::{Peer, QueueCommand, Send};
+use super::api::{AckCommand, Extension, Peer, PopCommand, QueueCommand, Send};
 use super::features::replication::Progress;
 use super::refusals::RequestKind;
 use super::services::replication::ReplicationService;
+use crate::message::Timestamp;
 use crate::protocol::{Command, Decoder, Refusal, RequestCode as Code};
 use crate::store::replica::Cursor;
 
@@ -40,6 +44,9 @@ const MAX_CONTROL_FRAME_BYTES: usize = 2 << 20;
 pub enum Inbound<'a> {
     Send(Send<'a>),
     Queue(QueueCommand<'a>),
+    Pop(PopCommand<'a>),
+    Ack(AckCommand<'a>, Option<Extension>),
+    Acks(pop_request::Acks),
     // A slave's requests, which go from its shard straight to the log.
     Fetch(Cursor),
     Confirm(Progress),
@@ -47,13 +54,25 @@ pub enum Inbound<'a> {
     Control,
 }
 
+/// `broker` is this broker's name.
 #[inline(always)]
-pub fn read<'a>(request: &Command<'a>, frame_bytes: usize) -> Result<Inbound<'a>, Refusal> {
+pub fn read<'a>(
+    request: &Command<'a>,
+    frame_bytes: usize,
+    broker: &str,
+    now: Timestamp,
+) -> Result<Inbound<'a>, Refusal> {
     Ok(match request.code() {
         _ if request.head.is_reply() => Inbound::Control,
         Code::SEND | Code::SEND_COMPACT | Code::SEND_BATCH => {
             Inbound::Send(send_request::send(request)?)
         }
+        Code::POP | Code::NOTIFICATION | Code::POLLING_INFO => {
+            Inbound::Pop(pop_request::pop(request, now)?)
+        }
+        Code::ACK | Code::CHANGE_INVISIBLE_TIME => pop_request::ack(request, broker)
+            .map(|(ack, extension)| Inbound::Ack(ack, extension))?,
+        Code::ACK_BATCH => Inbound::Acks(pop_request::Acks::read(request, broker)?),
         Code::FETCH => Inbound::Fetch(replicas::fetch(request)?),
         Code::CONFIRM => Inbound::Confirm(replicas::confirm(request)?),
         Code::SEND_REPLY | Code::SEND_REPLY_COMPACT => Inbound::Control,

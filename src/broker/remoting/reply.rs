@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wide::u8x16;
 
+use super::pop_reply::{write_handle, write_popped};
 use super::{deferred, errors};
 use crate::broker::Config;
 use crate::broker::api::{Answer, Error, Notice, PullResult, Pulled, RequestTag, Stored};
@@ -17,6 +18,10 @@ use crate::store::commit_log::Shortfall;
 /// A request's tag is its `opaque` and these bits. So the default tag awaits no reply.
 const AWAITS_REPLY: u64 = 1 << 32;
 const IS_BINARY: u64 = 1 << 33;
+
+/// Apache's broker answers such an ack with success too.
+const STALE: &str =
+    "nothing is done: the handle is from before a reset, or the message has moved on";
 
 #[inline]
 pub fn request_tag(request: Head) -> RequestTag {
@@ -161,6 +166,17 @@ impl ReplyWriter {
                 success(out).int("timestamp", time.map_or(-1, |time| time.0 as i64)).finish(&[])
             }
             Answer::Pulled(pulled) => write_pulled(request, pulled, out),
+            Answer::Popped(popped) => write_popped(request, popped, out),
+            Answer::Extended(handle) => write_handle(success(out), *handle).finish(&[]),
+            Answer::Stale(handle) => {
+                let frame = FrameWriter::with_remark(out, request.reply(Status::SUCCESS), STALE);
+                write_handle(frame, *handle).plain("stale", b"true").finish(&[])
+            }
+            Answer::Notified { has_message, is_full } => success(out)
+                .text("hasMsg", &has_message.to_string())
+                .text("pollingFull", &is_full.to_string())
+                .finish(&[]),
+            Answer::Waiters(count) => success(out).int("pollingNum", *count).finish(&[]),
             Answer::Fetched(load) => success(out)
                 .int("next", load.next.frame.0)
                 .int("skip", load.next.skip)

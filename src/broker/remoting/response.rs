@@ -7,16 +7,17 @@ use crate::protocol::{FrameWriter, Head, Refusal, Status};
 
 pub type Served = Result<Response, Refusal>;
 
-/// A success. The default has no fields and no body.
+/// The default is a success with no fields and no body.
 #[derive(Default)]
 pub struct Response {
+    pub status: Status,
     pub fields: Vec<(&'static str, String)>,
     pub body: Vec<u8>,
 }
 
 impl Response {
     pub fn body(body: impl Into<Vec<u8>>) -> Self {
-        Self { fields: Vec::new(), body: body.into() }
+        Self { body: body.into(), ..Self::default() }
     }
 
     pub fn json(body: impl Serialize) -> Self {
@@ -35,8 +36,8 @@ pub fn encode(request: Head, served: Served) -> Vec<u8> {
     match served {
         Err(refusal) => refusal.write(request, &mut out),
         Ok(_) if request.is_one_way() => {}
-        Ok(Response { fields, body }) => {
-            let frame = FrameWriter::new(&mut out, request.reply(Status::SUCCESS));
+        Ok(Response { status, fields, body }) => {
+            let frame = FrameWriter::new(&mut out, request.reply(status));
             fields.iter().fold(frame, |frame, (name, value)| frame.text(name, value)).finish(&body)
         }
     }

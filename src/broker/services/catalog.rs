@@ -114,6 +114,7 @@ impl CatalogService {
     pub async fn create(&self, request: &CreateRequest) -> Result<(), Error> {
         match request {
             CreateRequest::Group(name) => return self.ensure_group(name).await,
+            CreateRequest::PopFormat => return self.edit(topics::ensure_pop_format).await,
             CreateRequest::Topic { name, template, queues } => {
                 self.edit(|it| topics::inherit_topic(it, name, template, *queues)).await?
             }

@@ -211,6 +211,28 @@ impl LookupService {
         Ok(places.iter().map(|place| place.and_then(|_| times.next().flatten())).collect())
     }
 
+    /// The first of these messages, as far as they fit in `most_bytes`, and at least one.
+    pub async fn records(
+        &self,
+        places: Vec<MessageRef>,
+        most_bytes: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        let entries = self.read_each(&places, entry).await?;
+        let intact = places.iter().zip(entries).filter_map(|(place, entry)| {
+            Some((place.queue, place.offset, entry.filter(|entry| !entry.is_lost())?))
+        });
+        let (mut wanted, mut bytes) = (Vec::new(), 0);
+        for message @ (.., entry) in intact {
+            bytes += entry.size as usize;
+            wanted.extend((wanted.is_empty() || bytes <= most_bytes).then_some(message));
+        }
+        let found = self.read_each(&wanted, |reader, &(queue, offset, entry)| {
+            let mut record = Bytes::new();
+            reader.records(queue, &[(offset, entry)], |it| record = it).map(|()| record)
+        });
+        Ok(found.await?.into_iter().flatten().collect())
+    }
+
     /// The space on the log's volume.
     pub async fn volume(&self) -> Result<StatVfs, Error> {
         let directory = self.log_dir.clone();

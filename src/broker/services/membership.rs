@@ -77,6 +77,11 @@ impl MembershipService {
         self.change(|all, now| all.unregister(&(client_id.into(), peer), group, now));
     }
 
+    /// Has the group's members work out, or ask for, their queues again.
+    pub fn reassign(self: &Rc<Self>, group: &str) {
+        self.change(|all, now| all.announce(&group.into(), now));
+    }
+
     pub fn add_producer(
         &self,
         peer: &Arc<Peer>,

@@ -11,5 +11,6 @@ pub mod membership;
 pub mod registration;
 pub mod replication;
 pub mod role;
+pub mod routes;
 pub mod scrape;
 pub mod stats;

@@ -10,10 +10,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::catalog::CatalogService;
 use super::lookups::LookupService;
 use super::registration::Registrar;
+use crate::broker::features::queues::Update;
 use crate::broker::features::replication::Role;
 use crate::broker::inboxes::{
     ControlInbox, Identity, LogEvent, LogInbox, Responder, RoleWatch, SchedulerEvent,
-    SchedulerInbox,
+    SchedulerInbox, ShardEvent, Shards,
 };
 use crate::store::replica::ReplicaState;
 
@@ -23,6 +24,7 @@ pub struct RoleService {
     pub lookups: Rc<LookupService>,
     pub registrar: Rc<Registrar>,
     pub control: ControlInbox,
+    pub shards: Shards,
     pub log: LogInbox,
     pub scheduler: SchedulerInbox,
     /// To whoever owns the store's threads.
@@ -42,6 +44,7 @@ impl RoleService {
 
     /// A master that has heard of a later term serves no more of what only a master may.
     pub fn fence(&self) {
+        self.shards.update_all(Update::Resign);
         self.identity.send_modify(|it| {
             if it.role == Role::Master {
                 it.role = Role::Fenced;
@@ -53,15 +56,23 @@ impl RoleService {
     /// log fenced and settled. One change must end before the next begins.
     pub async fn change(&self, state: &ReplicaState) {
         let (old, new) = (*self.identity.borrow(), Identity::from(state));
-        let is_promoted = old.role == Role::Slave && new.role != Role::Slave;
-        if is_promoted {
-            // The catalog and the scheduler must know all that was copied, before they add to it.
+        if new.role == Role::Slave {
+            self.shards.update_all(Update::Resign);
+            self.scheduler.ask(SchedulerEvent::Stop).await;
+        } else {
+            // The catalog, the scheduler and POP must know all of the log, before they add to it.
             self.control.flush().await;
             let end = self.log.ask(LogEvent::Status).await.progress.written;
             self.lookups.await_store(|| self.lookups.positions().indexed >= end).await;
-            self.catalog.drop_local_groups();
-        } else if new.role == Role::Slave {
-            self.scheduler.ask(SchedulerEvent::Stop).await;
+            if old.role == Role::Slave {
+                self.catalog.drop_local_groups();
+            }
+        }
+        if new.role == Role::Master {
+            let pops = self.lookups.read(|reader| Ok(reader.pops())).await;
+            let pops = pops.expect("the store of a node whose log has settled is open");
+            let lots = self.shards.owners().deal(pops.into_iter(), |it| it.queue);
+            self.shards.post_each(lots, |lot| ShardEvent::Update(Update::Lead(lot)));
         }
         // The log hears first, so that it takes whatever is written in the new role.
         let run_id = RandomState::new().hash_one(0);

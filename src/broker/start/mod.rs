@@ -76,6 +76,7 @@ impl Broker {
             lookups: lookups.clone(),
             registrar: registrar.clone(),
             control: control.clone(),
+            shards: wiring.shards.clone(),
             log: log.clone(),
             scheduler: scheduler.clone(),
             reopenings: reopen,

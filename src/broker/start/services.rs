@@ -15,6 +15,7 @@ use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
 use crate::broker::services::registration::Registrar;
 use crate::broker::services::replication::SlaveOffsetService;
+use crate::broker::services::routes::RouteService;
 use crate::broker::services::scrape::Scraper;
 use crate::store::Reader;
 use crate::store::disk::Disk;
@@ -56,6 +57,7 @@ pub fn applications(
             timer_stats,
             role.clone(),
         ),
+        routes: RouteService::new(config),
         calls: Calls::new(shards.clone()),
         fairness: Default::default(),
     }

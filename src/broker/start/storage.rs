@@ -6,11 +6,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::broker::Config;
 use crate::broker::api::{Caller, Error};
 use crate::broker::features::owners::Owners;
-use crate::broker::features::queues::Queues;
-use crate::broker::features::replication::{Replicator, Settings};
+use crate::broker::features::queues::{Queues, Update};
+use crate::broker::features::replication::{Replicator, Role, Settings};
 use crate::broker::inboxes::{
     LogEvent, OffsetsResponder, SchedulerEvent, SchedulerInbox, ShardEvent,
 };
@@ -18,6 +17,8 @@ use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::replication::open_store;
 use crate::broker::threads::store::{self, Channels, Closing, StoreThreads};
+use crate::broker::{Config, Now};
+use crate::message::LogOffset;
 use crate::store::catalog::Catalog;
 use crate::store::commit_log::Writer;
 use crate::store::deferred::DeferredStore;
@@ -40,6 +41,7 @@ impl Parts {
             (config.budget, Owners { shards: config.placement.shards.len() as u32 });
         let (mode, flush, memory_bytes) =
             (config.replication, config.store.flush, budget.uncommitted_bytes());
+        let pops = (Role::of(&state) == Role::Master).then(|| store.reader.pops());
         let replicator = Replicator::new(
             &mut store,
             state,
@@ -50,11 +52,16 @@ impl Parts {
             owners,
             store.queues,
             store.offsets,
-            budget.max_offsets(),
+            (budget.max_offsets(), &budget.in_flight),
             replicator.may_be_behind(),
         );
+        let mut shards = Vec::from_iter(queues);
+        let lots = pops.into_iter().flat_map(|all| owners.deal(all.into_iter(), |it| it.queue));
+        for (queues, lot) in shards.iter_mut().zip(lots) {
+            queues.apply(&Update::Lead(lot), LogOffset(0), Now::read());
+        }
         Ok(Self {
-            shards: queues.collect(),
+            shards,
             log: (store.writer, replicator),
             scheduler: store.deferred,
             control: store.catalog,
@@ -91,7 +98,7 @@ impl Storage {
         // Not earlier, or a segment that was being prepared would reach the writer and stay locked.
         log.ask(LogEvent::Detach).await;
         self.channels.clear();
-        jobs.try_iter().for_each(|job| shards.reply(job.caller.answer(Error::store_is_closed())));
+        jobs.try_iter().for_each(|job| shards.conclude(job, Error::store_is_closed().into()));
 
         let (opened, state) = open_store(&self.disk, config, waiting).await?;
         let parts = Parts::of(opened, state.clone(), config)?;

@@ -60,7 +60,13 @@ pub async fn run(
             ControlEvent::Create(peer, request) => {
                 spawn_local(async move {
                     let result = applications.catalog.create(&request).await;
-                    shards[peer.shard].post(ShardEvent::Created(peer, result));
+                    match (peer, result) {
+                        (Some(peer), result) => {
+                            shards[peer.shard].post(ShardEvent::Created(peer, result))
+                        }
+                        (None, Err(error)) => tracing::warn!("cannot create {request:?}: {error}"),
+                        (None, Ok(())) => {}
+                    }
                 });
             }
             ControlEvent::Transacting(caller, group) => {

@@ -324,7 +324,11 @@ impl Log {
         // On a master, whoever has made a change to the catalog has published it.
         for change in contents.changes.iter().filter(|_| is_copy) {
             match change {
-                Change::Defer(_) | Change::Finish(_) | Change::Checked(_) | Change::Offsets(_) => {}
+                Change::Defer(_)
+                | Change::Finish(_)
+                | Change::Checked(_)
+                | Change::Offsets(_)
+                | Change::Pop(_) => {}
                 change => self.handles.control.post(ControlEvent::Copied(change.clone())),
             }
         }

@@ -42,7 +42,7 @@ impl Jobs {
 }
 
 pub fn run(jobs: &Jobs, reader: &Reader, shards: &Shards) {
-    for mut job in std::iter::from_fn(|| jobs.next()).filter(|job| !job.caller.peer.is_closed()) {
+    for mut job in std::iter::from_fn(|| jobs.next()).filter(Job::is_wanted) {
         let give_up_at = Instant::now() + AWAIT_INDEX;
         let answer = loop {
             let (indexed, now) = (reader.indexed(), Instant::now());
@@ -52,6 +52,6 @@ pub fn run(jobs: &Jobs, reader: &Reader, shards: &Shards) {
                 None => reader.await_indexed(indexed + 1, give_up_at - now),
             }
         };
-        shards.reply(job.caller.answer(answer));
+        shards.conclude(job, answer);
     }
 }

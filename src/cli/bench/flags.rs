@@ -62,6 +62,11 @@ pub struct BenchFlags {
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Load")]
     groups: u8,
 
+    /// Consume by POP, with this many consumers in each group, and acknowledge each message [default: 16]
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "16", help_heading = "Load",
+          value_parser = value_parser!(u16).range(1..))]
+    pop: Option<u16>,
+
     /// Use this topic, and keep it [default: a new one, deleted afterwards]
     #[arg(long, value_name = "NAME", value_parser = values::topic, help_heading = "Load")]
     topic: Option<String>,
@@ -133,6 +138,9 @@ impl BenchFlags {
                 "--connections 0 sends nothing, and is only for a --replay",
             ));
         }
+        if self.pop.is_some() && self.groups == 0 && self.replay.is_none() {
+            return Err(io::Error::other("--pop needs a group or a --replay"));
+        }
         if usize::from(self.batch) * (self.size as usize + ENTRY_BYTES) > MAX_FRAME_BYTES - 1024 {
             return Err(io::Error::other(
                 "such a batch would not fit in a frame of 16 MiB; lower --batch or --size",
@@ -155,6 +163,7 @@ impl BenchFlags {
             connections: self.connections.into(),
             in_flight: self.in_flight.into(),
             groups: if self.connections == 0 { 0 } else { self.groups.into() },
+            pop: self.pop.map(usize::from),
             threads: self.threads.map_or(cores.as_ref().map_or(1, Vec::len), usize::from),
             cores,
             warmup_seconds: warmup.as_secs_f64(),

@@ -10,6 +10,7 @@ use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{counted, listing};
 use crate::client::Error;
 use crate::client::admin::{Node, TopicSettings, is_system_group, open_with_offsets};
+use crate::protocol::bodies::ModeSetting;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -30,7 +31,7 @@ pub struct CopyConfig {
     dry_run: bool,
 }
 
-/// What becomes of one topic or group.
+/// What becomes of one topic, group or consume mode.
 #[derive(Serialize)]
 struct Step {
     kind: &'static str,
@@ -90,6 +91,7 @@ impl CopyConfig {
         // Groups go first, since a topic's route brings its consumers.
         let mut steps = self.copy_groups(from, to).await?;
         steps.extend(self.copy_topics(session, from, to).await?);
+        steps.extend(self.copy_modes(from, to).await?);
 
         let count = |action| steps.iter().filter(|it| it.action == action).count() as u64;
         let [created, changed, skipped, refused] =
@@ -123,6 +125,21 @@ impl CopyConfig {
             if step.action != Action::Skip && !self.dry_run {
                 let attributes = old.map(|it| it.attributes.clone()).unwrap_or_default();
                 step.record(to.replace_group(&attributes, &group).await)?;
+            }
+            steps.push(step);
+        }
+        Ok(steps)
+    }
+
+    /// A member asks any broker how to consume, so all must give the same answer.
+    async fn copy_modes(&self, from: &Node, to: &Node) -> Outcome<Vec<Step>> {
+        let name = |it: &ModeSetting| format!("{} of {}", it.consumer_group, it.topic);
+        let present = BTreeMap::from_iter(to.modes().await?.into_iter().map(|it| (name(&it), it)));
+        let mut steps = Vec::new();
+        for mode in from.modes().await? {
+            let mut step = Step::plan("mode", &name(&mode), present.get(&name(&mode)), &mode);
+            if step.action != Action::Skip && !self.dry_run {
+                step.record(to.set_mode(&mode).await)?;
             }
             steps.push(step);
         }

@@ -2,16 +2,21 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{ConsumeCommand, reader_left};
-use crate::cli::session::{Outcome, Session, fail, interruption};
+use crate::cli::session::{Outcome, Session, fail, interruption, note};
 use crate::client::admin::{Extent, Node, terms};
-use crate::client::{Consumer, Filter, Queue, Start};
+use crate::client::{
+    Consumer, Delivery, Error, ErrorKind, Filter, Popped, Queue, SimpleConsumer, Start,
+};
 use crate::message::names::{RETRY_PREFIX, retry_topic};
 
 /// How often a drain looks at the group's offsets.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A message that has been popped and not printed within this time goes to another member.
+const INVISIBLE: Duration = Duration::from_secs(30);
 
 /// The queues of one topic on one node, as they were when the command began.
 type Ends<'a> = (&'a Node, String, Vec<(Queue, Extent)>);
@@ -34,16 +39,25 @@ impl ConsumeCommand {
                 ends.push((node, topic, extents.collect()));
             }
         }
-        let consumer = session.cluster.client.consumer(group).subscribe_with(&self.topic, filter);
-        let mut consumer = consumer.start(start).build().await?;
+        let (client, topic) = (&session.cluster.client, &self.topic);
+        let mut member = match self.pop {
+            true => Member::Popping(
+                client.simple_consumer(group).subscribe_with(topic, filter).build().await?,
+            ),
+            false => Member::Pulling(
+                client.consumer(group).subscribe_with(topic, filter).start(start).build().await?,
+            ),
+        };
         if !self.no_wait {
             session.warn_of(&gaps);
         }
         let result = tokio::select! {
-            result = self.take_part(&mut consumer) => result,
+            result = self.take_part(&mut member) => result,
             result = drained(group, ends), if self.no_wait => result,
         };
-        consumer.shutdown().await?;
+        if let Member::Pulling(consumer) = member {
+            consumer.shutdown().await?;
+        }
         result.and_then(|()| if self.no_wait { session.own_up(&gaps) } else { Ok(()) })
     }
 
@@ -66,24 +80,73 @@ impl ConsumeCommand {
         Ok(())
     }
 
-    async fn take_part(&self, consumer: &mut Consumer) -> Outcome {
-        let mut stop = interruption()?;
-        for _ in 0..self.count.unwrap_or(u64::MAX) {
-            let delivery = tokio::select! {
+    async fn take_part(&self, member: &mut Member) -> Outcome {
+        let (mut stop, mut left) = (interruption()?, self.count.unwrap_or(u64::MAX));
+        while left > 0 {
+            let taken = tokio::select! {
                 biased;
                 _ = &mut stop => break,
-                delivery = consumer.recv() => delivery?,
+                taken = member.next(left) => taken?,
                 () = sleep(self.timeout.unwrap_or(Duration::MAX)) => {
                     return if self.no_wait { Err(self.gave_up()) } else { Ok(()) };
                 }
                 () = reader_left() => break,
             };
-            self.print(&delivery)?;
-            delivery.ack();
+            left -= self.print_and_acknowledge(taken).await?;
             // A steady flow must not keep a drain from seeing that it is done.
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
+    }
+
+    /// Returns the number of messages.
+    async fn print_and_acknowledge(&self, taken: Taken) -> Outcome<u64> {
+        let messages = match taken {
+            Taken::Pulled(delivery) => {
+                return self.print(&delivery).map(|()| delivery.ack()).map(|()| 1);
+            }
+            Taken::Popped(messages) => messages,
+        };
+        let mut outcome = Ok(());
+        let printed = messages.iter().take_while(|it| {
+            outcome = self.print(it);
+            outcome.is_ok()
+        });
+        for acknowledged in join_all(printed.map(Popped::ack)).await {
+            // After a reset the group gets the message again, if it should.
+            acknowledged
+                .or_else(|it| if it.kind() == ErrorKind::Stale { Ok(()) } else { Err(it) })?;
+        }
+        outcome.map(|()| messages.len() as u64)
+    }
+}
+
+enum Member {
+    Pulling(Consumer),
+    Popping(SimpleConsumer),
+}
+
+enum Taken {
+    Pulled(Delivery),
+    Popped(Vec<Popped>),
+}
+
+impl Member {
+    /// Waits for 1 to `most` messages. Either kind rides out an outage.
+    async fn next(&mut self, most: u64) -> Result<Taken, Error> {
+        let consumer = match self {
+            Self::Pulling(consumer) => return consumer.recv().await.map(Taken::Pulled),
+            Self::Popping(consumer) => consumer,
+        };
+        loop {
+            match consumer.receive(most.min(32) as usize, INVISIBLE).await {
+                Ok(messages) if messages.is_empty() => {}
+                Err(error) if error.is_transient() => {
+                    note(&format!("warning: {error}; trying again"))
+                }
+                outcome => return outcome.map(Taken::Popped),
+            }
+        }
     }
 }
 

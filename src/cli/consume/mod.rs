@@ -34,6 +34,7 @@ Examples:
   ringmq consume orders --last 10
   ringmq consume orders --since 2h --until 1h --key order-7
   ringmq consume orders --group audit --no-wait
+  ringmq consume jobs --group workers --pop
   ringmq consume photos --offset 0 --count 1 --delimiter '' > cat.jpg")]
 pub struct ConsumeCommand {
     /// The topic to read
@@ -74,6 +75,10 @@ pub struct ConsumeCommand {
     /// left off; a new one starts at the oldest message, or at --since
     #[arg(long, short, value_parser = values::group)]
     group: Option<String>,
+
+    /// Share the group's messages with its other members by POP, and acknowledge each once it is printed
+    #[arg(long, requires = "group", conflicts_with = "since")]
+    pop: bool,
 
     /// Only this queue, such as 2 or broker-a/2
     #[arg(long, short, value_parser = values::queue, conflicts_with = "group")]

@@ -41,6 +41,8 @@ fn to_json(state: &GroupState, dead_letters: u64) -> Value {
             "offset": it.position.offset,
             "end_offset": it.position.end,
             "lag": it.lag,
+            "ready": it.position.pop.map(|it| it.ready),
+            "in_flight": it.position.pop.map(|it| it.in_flight),
             "lag_seconds": it.age().map(|it| it.as_secs()),
             "members": it.members,
             "next": next,
@@ -52,6 +54,8 @@ fn to_json(state: &GroupState, dead_letters: u64) -> Value {
         "group": state.name,
         "state": state.mode(),
         "lag": state.lag(),
+        "ready": state.popped().map(|it| it.ready),
+        "in_flight": state.popped().map(|it| it.in_flight),
         "lag_seconds": state.lag_seconds(),
         "dead_letters": dead_letters,
         "members": Vec::from_iter(members),
@@ -62,7 +66,7 @@ fn to_json(state: &GroupState, dead_letters: u64) -> Value {
 
 fn to_text(state: &GroupState, dead_letters: u64) -> String {
     let at_least = if state.gaps.missing.is_empty() { "" } else { "at least " };
-    let mut text = facts(&[
+    let mut rows = vec![
         ("group", state.name.clone()),
         ("state", state.mode().into()),
         ("subscribes to", summary(state.subscriptions.values())),
@@ -74,7 +78,18 @@ fn to_text(state: &GroupState, dead_letters: u64) -> String {
         ),
         ("behind", state.lag_seconds().map(times::span).unwrap_or_default()),
         ("dead letters", format!("{at_least}{}", grouped(dead_letters))),
-    ]);
+    ];
+    if let Some(popped) = state.popped() {
+        let oldest = state.oldest_popped().map(|(Position { topic, queue, .. }, it)| {
+            format!("{}, in {topic} {queue}, for {}", it.id, times::span(it.age.as_secs()))
+        });
+        rows.extend([
+            ("ready for POP", format!("{at_least}{}", grouped(popped.ready))),
+            ("in flight", format!("{at_least}{}", grouped(popped.in_flight))),
+            ("oldest unacknowledged", oldest.unwrap_or_default()),
+        ]);
+    }
+    let mut text = facts(&rows);
     if !state.members.is_empty() {
         let rows = state.members.values().map(|it| {
             let language = it.language.clone().unwrap_or_default();
@@ -84,13 +99,21 @@ fn to_text(state: &GroupState, dead_letters: u64) -> String {
         text += &format!("\n{}", listing(&["member", "address", "language", ">queues"], rows));
     }
     if !state.queues.is_empty() {
+        let pops = state.popped().is_some();
         let rows = state.queues.iter().map(|it| {
             let Position { topic, queue, offset, end, .. } = &it.position;
             let behind = it.next.as_ref().map_or("-".into(), |it| times::span(it.age.as_secs()));
             let (offset, end, lag) = (offset.to_string(), end.to_string(), grouped(it.lag));
-            vec![topic.clone(), queue.to_string(), offset, end, lag, behind, it.members.join(", ")]
+            let mut row = vec![topic.clone(), queue.to_string(), offset, end, lag];
+            let counts = it.position.pop.map(|it| [it.ready, it.in_flight].map(grouped));
+            row.extend(counts.unwrap_or(["-".into(), "-".into()]).into_iter().filter(|_| pops));
+            row.extend([behind, it.holders()]);
+            row
         });
-        let headings = ["topic", "queue", ">offset", ">end", ">lag", ">behind", "member"];
+        let counts = if pops { &[">ready", ">in flight"][..] } else { &[] };
+        let headings =
+            [&["topic", "queue", ">offset", ">end", ">lag"], counts, &[">behind", "member"]]
+                .concat();
         text += &format!("\n{}", listing(&headings, rows));
     }
     text + &waiting_on(state) + &disagreement(state)
@@ -101,7 +124,7 @@ fn waiting_on(state: &GroupState) -> String {
     let span = |time: Duration| times::span(time.as_secs());
     let row = |it: &Progress| {
         let (Position { topic, queue, .. }, next) = (&it.position, it.next.as_ref()?);
-        let member = it.pull.as_ref().map_or(it.members.join(", "), |it| it.member.clone());
+        let member = it.pull.as_ref().map_or(it.holders(), |it| it.member.clone());
         let pulls = match (&it.pull, it.is_pulled()) {
             (_, Some(true)) => "yes".into(),
             (Some(pull), _) => format!("not for {}", span(pull.idle)),

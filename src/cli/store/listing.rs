@@ -48,14 +48,21 @@ fn describe(listed: &Listed) -> (&'static str, Fields) {
             (if id.kind == Kind::Timer { "timer" } else { "half" }, fields)
         }
         Listed::Change(change) => describe_change(change),
-        Listed::Offset { group, topic, queue, offset } => {
-            let fields = vec![
+        Listed::Offset { group, topic, queue, offset, pop } => {
+            let mut fields = vec![
                 ("group", group.into()),
                 ("topic", topic.into()),
                 ("queue", queue.into()),
                 ("queue_offset", offset.0.into()),
             ];
-            ("offset", fields)
+            let Some(pop) = pop else { return ("offset", fields) };
+            let offsets = |is_acknowledged| {
+                let marks = pop.marks().filter(|(_, it)| it.is_none() == is_acknowledged);
+                marks.map(|(offset, _)| offset.0).collect()
+            };
+            let next = pop.advance.end.0.into();
+            fields.extend([("next", next), ("hidden", offsets(false)), ("acked", offsets(true))]);
+            ("pop", fields)
         }
         Listed::Damage(fault) => ("damage", vec![("fault", fault.to_string().into())]),
     }
@@ -101,7 +108,9 @@ fn describe_change(change: &Change) -> (&'static str, Fields) {
         Change::Tagged(kind) => {
             ("tagged", vec![("name", json!(kind.name)), ("bytes", kind.value.len().into())])
         }
-        Change::Defer(_) | Change::Offsets(_) => unreachable!("each has a listing of its own"),
+        Change::Defer(_) | Change::Offsets(_) | Change::Pop(_) => {
+            unreachable!("each has a listing of its own")
+        }
     }
 }
 

@@ -360,7 +360,7 @@ impl Outcomes {
 }
 
 /// The answers in the order of the questions, of which a few are under way at once.
-pub(super) fn gather<T, F: Future<Output = Result<T>>>(
+pub(crate) fn gather<T, F: Future<Output = Result<T>>>(
     questions: impl IntoIterator<Item = F>,
 ) -> impl Future<Output = Result<Vec<T>>> {
     stream::iter(Vec::from_iter(questions)).buffered(AT_ONCE).try_collect()

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::cluster::{Broker, Cluster, Gaps, gather, readers};
-use super::node::{Member, Node, Position, Result, Subscription, TOOLS_GROUP, if_allowed};
+use super::node::{
+    Member, Node, Position, Result, Subscription, TOOLS_GROUP, Unacknowledged, if_allowed,
+};
 use crate::client::consumer::coordinator::average_share;
 use crate::client::{Error, ErrorKind, Received};
 use crate::message::{Timestamp, names};
@@ -161,6 +163,7 @@ async fn progress(node: &Node, position: Position) -> Result<Progress> {
         next = found.first().map(Next::of);
         lag = next.as_ref().map_or(0, |it| end.saturating_sub(it.offset));
     }
+    let lag = position.pop.map_or(lag, Unacknowledged::total);
     Ok(Progress { position, lag, next, members: Vec::new(), pull: None })
 }
 
@@ -187,9 +190,17 @@ impl Progress {
         if self.lag == 0 { Some(Duration::ZERO) } else { self.next.as_ref().map(|it| it.age) }
     }
 
-    /// How long the offset has stood at a message, though a member has pulled from the queue.
+    /// How long the offset has stood at a message, though a member has pulled from the queue. Under
+    /// POP it is the age of a message that has been handed out, and that later ones have passed.
     pub(crate) fn stuck_for(&self) -> Option<Duration> {
-        Some(self.next.as_ref()?.age.min(self.pull.as_ref()?.unmoved))
+        let (Position { offset, pulled, end, pop, .. }, age) =
+            (&self.position, self.next.as_ref()?.age);
+        match pop {
+            Some(_) => {
+                (offset < pulled && (self.lag < end - offset || pulled == end)).then_some(age)
+            }
+            None => Some(age.min(self.pull.as_ref()?.unmoved)),
+        }
     }
 
     /// Whether the member that pulled last still does. One that has been given all there is waits
@@ -198,6 +209,14 @@ impl Progress {
         let LastPull { member, idle, .. } = self.pull.as_ref()?;
         let is_waiting = self.position.pulled >= self.position.end && self.members.contains(member);
         Some(is_waiting || *idle < PULLS_AGAIN)
+    }
+
+    /// Who has the queue, in words. Under POP there may be thousands.
+    pub(crate) fn holders(&self) -> String {
+        match self.members.len() {
+            count @ 2.. if self.position.pop.is_some() => format!("any of {count}"),
+            _ => self.members.join(", "),
+        }
     }
 
     fn message_queue(&self) -> MessageQueue {
@@ -225,6 +244,20 @@ impl GroupState {
         for queue in &mut self.queues {
             queue.members.clear();
             queues.insert(key(&queue.message_queue()), queue);
+        }
+        // Under POP, all who subscribe to a topic share its queues.
+        for member in self.members.values_mut() {
+            let subscribed = member.subscriptions.iter().flatten().map(|it| &it.topic);
+            let topics = BTreeSet::from_iter(subscribed);
+            let is_shared = |it: &&&mut Progress| {
+                it.position.pop.is_some() && topics.contains(&it.position.topic)
+            };
+            let shared =
+                Vec::from_iter(queues.values().filter(is_shared).map(|it| it.message_queue()));
+            if let Some(own) = &mut member.queues {
+                own.retain(|it| queues.get(&key(it)).is_none_or(|it| it.position.pop.is_none()));
+                own.extend(shared);
+            }
         }
         for (id, member) in &self.members {
             for own in member.queues.iter().flatten() {
@@ -265,6 +298,22 @@ impl GroupState {
     pub(crate) fn lag(&self) -> Option<u64> {
         let lags = self.queues.iter().map(|it| it.lag);
         (!self.is_broadcasting).then(|| lags.fold(0, u64::saturating_add))
+    }
+
+    /// The sum over the queues that the group POPs, if there are any.
+    pub(crate) fn popped(&self) -> Option<Unacknowledged> {
+        self.queues.iter().filter_map(|it| it.position.pop).reduce(|a, b| Unacknowledged {
+            ready: a.ready.saturating_add(b.ready),
+            in_flight: a.in_flight.saturating_add(b.in_flight),
+        })
+    }
+
+    /// The oldest message that is not acknowledged, in the queues that the group POPs.
+    pub(crate) fn oldest_popped(&self) -> Option<(&Position, &Next)> {
+        let popped = self.queues.iter().filter(|it| it.position.pop.is_some());
+        popped
+            .filter_map(|it| Some((&it.position, it.next.as_ref()?)))
+            .min_by_key(|it| it.1.stored_at)
     }
 
     pub(crate) fn lag_seconds(&self) -> Option<u64> {
@@ -310,7 +359,7 @@ mod tests {
     fn only_a_silent_member_is_given_its_even_share() {
         let queue = |(topic, id): (&str, u32)| {
             let (topic, queue) = (topic.into(), Queue::new("b", id));
-            let position = Position { topic, queue, offset: 0, pulled: 0, end: 0 };
+            let position = Position { topic, queue, offset: 0, pulled: 0, end: 0, pop: None };
             Progress { position, lag: 0, next: None, members: Vec::new(), pull: None }
         };
         let member = |(id, queues): (&str, _)| {

@@ -36,7 +36,7 @@ mod summaries;
 mod topic;
 mod trace;
 
-pub(crate) use self::cluster::{Cluster, Gaps, Replica};
+pub(crate) use self::cluster::{Cluster, Gaps, Replica, gather};
 pub(crate) use self::dead_letters::{DeadLetters, Disposal, Selection};
 pub(crate) use self::deferred::DeferredWalk;
 #[cfg(feature = "server")]

@@ -36,20 +36,37 @@ pub(crate) struct Move {
     /// Where the group really is: at its offset, or at the oldest message if that has expired.
     from: u64,
     pub to: u64,
+    only_skips: bool,
 }
 
 impl Move {
     pub(crate) fn repeats(&self) -> u64 {
-        self.from.saturating_sub(self.to)
+        match self.position.pop {
+            Some(_) if self.only_skips => 0,
+            // All from the new offset on comes, and some of that is acknowledged.
+            Some(pop) => {
+                let kept = pop.total().saturating_sub(self.skips());
+                self.position.end.saturating_sub(self.to).saturating_sub(kept)
+            }
+            None => self.from.saturating_sub(self.to),
+        }
     }
 
     /// About how many more a running member repeats. It has taken them, and not committed them.
     pub(crate) fn in_hand(&self) -> u64 {
-        self.position.pulled.saturating_sub(self.from.max(self.to))
+        let taken = self.position.pulled.saturating_sub(self.from.max(self.to));
+        self.position
+            .pop
+            .map_or(taken, |pop| if self.only_skips { 0 } else { taken.min(pop.in_flight) })
     }
 
+    /// For an offset among the messages that POP has handed out, this is the most that it can be.
     pub(crate) fn skips(&self) -> u64 {
-        self.to.saturating_sub(self.from)
+        let (Position { pop, pulled, end, .. }, passed) =
+            (&self.position, self.to.saturating_sub(self.from));
+        pop.map_or(passed, |pop| {
+            passed.min(pop.total().saturating_sub(end.saturating_sub(self.to.max(*pulled))))
+        })
     }
 }
 
@@ -118,7 +135,7 @@ async fn plan_move(node: &Node, position: Position, first: u64, target: Target) 
             return Err(Error::invalid(text));
         }
     };
-    Ok(Move { position, from, to })
+    Ok(Move { position, from, to, only_skips: matches!(target, Target::SkipOne) })
 }
 
 impl Plan<'_> {
@@ -134,7 +151,9 @@ impl Plan<'_> {
         let [repeats, skips] = [Move::repeats, Move::skips].map(|it| counted(sum(it), "message"));
         let (name, topics) = (&group.name, topics.join(", "));
         let mut effect = format!("make {name} repeat {repeats} and skip {skips} of {topics}");
-        if !group.members.is_empty() && self.moves().any(|it| it.to < it.position.end) {
+        let leaves_in_hand =
+            |it: &Move| it.to < it.position.end && !(it.only_skips && it.position.pop.is_some());
+        if !group.members.is_empty() && self.moves().any(leaves_in_hand) {
             effect += ", and its members repeat what they have taken beyond that";
             if let count @ 1.. = sum(Move::in_hand) {
                 effect += &format!(": about {}", counted(count, "message"));
@@ -150,7 +169,7 @@ impl Plan<'_> {
         for (node, moves) in steps {
             let part = format!("{} for {}", node.name, moves[0].position.topic);
             let outcome = match is_for_queue {
-                true => move_queue(node, group, &moves[0], *target).await,
+                true => move_queue(node, group, &moves[0]).await,
                 false => move_topic(node, group, moves, *target).await,
             };
             outcomes.note(&part, outcome);
@@ -169,15 +188,13 @@ async fn move_topic(node: &Node, group: &str, moves: &mut [Move], target: Target
     Ok(())
 }
 
-async fn move_queue(node: &Node, group: &str, planned: &Move, target: Target) -> Result<()> {
+async fn move_queue(node: &Node, group: &str, planned: &Move) -> Result<()> {
     let Position { topic, queue, offset, .. } = &planned.position;
     // Somebody may have taken minutes to say yes.
-    if matches!(target, Target::SkipOne)
-        && node.committed(group, topic, queue.id()).await? > planned.from
-    {
+    if planned.only_skips && node.committed(group, topic, queue.id()).await? > planned.from {
         return Err(Error::invalid(format_args!(
             "{group} has gone on from offset {offset} by itself"
         )));
     }
-    node.reset_queue(group, topic, queue.id(), planned.to).await
+    node.reset_queue(group, topic, queue.id(), planned.to, planned.only_skips).await
 }

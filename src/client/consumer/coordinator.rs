@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde_json::json;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -16,15 +15,15 @@ use super::worker::Worker;
 use super::{ConsumerBuilder, Mode};
 use crate::client::cluster::member_id;
 use crate::client::connection::{Listener, Notice};
+use crate::client::heartbeat::{self, HEARTBEAT_INTERVAL};
 use crate::client::mutex::lock;
 use crate::client::pull::PAUSE;
 use crate::client::request::{Reply, Request};
 use crate::client::route::{BrokerRoute, Route};
 use crate::client::{Error, ErrorKind, Filter, Queue, Start};
-use crate::message::{Timestamp, names};
+use crate::message::names;
 use crate::protocol::RequestCode;
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
 /// The least time between rounds, in which notices gather.
 const ROUND_GAP: Duration = Duration::from_millis(50);
 
@@ -77,7 +76,7 @@ impl Coordinator {
         let has_news = Arc::new(Notify::new());
         let wake = has_news.clone();
         let listener: Listener = Arc::new(move |notice| match notice {
-            Notice::OneWay { command, .. } if command.code() != RequestCode::MEMBERS_CHANGED => {}
+            Notice::Call { command, .. } if command.code() != RequestCode::MEMBERS_CHANGED => {}
             _ => wake.notify_one(),
         });
         let pool = settings.client.pool(Some(listener));
@@ -297,23 +296,8 @@ impl Coordinator {
 }
 
 fn heartbeat(member: &Member) -> Request {
-    let (ConsumerBuilder { group, topics, mode, .. }, version) =
-        (&member.settings, Timestamp::now().0);
-    let subscriptions = topics.iter().map(|(topic, filter)| filter.subscription(topic, version));
-    let consumer = json!({
-        "groupName": group,
-        "consumeType": "CONSUME_PASSIVELY",
-        "messageModel": if *mode == Mode::Broadcasting { "BROADCASTING" } else { "CLUSTERING" },
-        "consumeFromWhere": match member.start() {
-            Start::First | Start::Offset(_) => "CONSUME_FROM_FIRST_OFFSET",
-            Start::Last => "CONSUME_FROM_LAST_OFFSET",
-            Start::Time(_) => "CONSUME_FROM_TIMESTAMP",
-        },
-        "subscriptionDataSet": Vec::from_iter(subscriptions),
-        "unitMode": false,
-    });
-    let body = json!({"clientID": member.id, "producerDataSet": [], "consumerDataSet": [consumer]});
-    Request::new(RequestCode::HEARTBEAT).json(&body)
+    let ConsumerBuilder { group, topics, mode, .. } = &member.settings;
+    heartbeat::of_member(&member.id, group, topics, member.start(), *mode == Mode::Broadcasting)
 }
 
 /// As Java's `AllocateMessageQueueAveragely`: runs of neighbouring queues, the longer runs first.

@@ -23,8 +23,9 @@ use self::delivery::Offer;
 use self::member::Seek;
 use self::paused::Paused;
 use super::connection::runtime_gone;
+use super::namespace::Namespace;
+use super::pull::check_subscriptions;
 use super::{Client, Error, Filter, Queue, Start};
-use crate::message::names;
 
 /// How a group's members divide its messages. All members must use the same mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +70,7 @@ pub struct Consumer {
     /// An error that came behind the messages of a batch.
     failure: Option<Error>,
     paused: Paused,
+    namespace: Namespace,
     seeks: mpsc::UnboundedSender<Seek>,
     /// Dropping this sender tells the coordinator to leave the group.
     stay: oneshot::Sender<()>,
@@ -91,7 +93,14 @@ impl Client {
     /// Begins a member of the consumer group `group`.
     pub fn consumer(&self, group: &str) -> ConsumerBuilder {
         let (client, (topics, mode, start, max_retries)) = (self.clone(), Default::default());
-        ConsumerBuilder { client, group: group.into(), topics, mode, start, max_retries }
+        ConsumerBuilder {
+            client,
+            group: self.namespace().add(group),
+            topics,
+            mode,
+            start,
+            max_retries,
+        }
     }
 }
 
@@ -103,7 +112,7 @@ impl ConsumerBuilder {
 
     /// Adds some of a topic's messages. The group passes over the others for good.
     pub fn subscribe_with(mut self, topic: &str, filter: Filter) -> Self {
-        self.topics.insert(topic.into(), filter);
+        self.topics.insert(self.client.namespace().add(topic), filter);
         self
     }
 
@@ -127,18 +136,12 @@ impl ConsumerBuilder {
     /// Joins the group. Joining fails if no name server answers, or a broker refuses the member or
     /// a filter. A topic that does not exist yet is waited for.
     pub async fn build(self) -> Result<Consumer, Error> {
-        names::group(self.group.as_bytes()).map_err(Error::invalid)?;
-        if self.topics.is_empty() {
-            return Err(Error::invalid("a consumer must subscribe to a topic"));
-        }
-        for (topic, filter) in &self.topics {
-            names::topic(topic.as_bytes()).map_err(Error::invalid)?;
-            filter.check()?;
-        }
+        check_subscriptions(&self.group, &self.topics)?;
+        let namespace = self.client.namespace().clone();
         let ((out, offers), (stay, leave)) = (mpsc::unbounded_channel(), oneshot::channel());
         let ((seeks, asked), (failure, paused)) = (mpsc::unbounded_channel(), Default::default());
         let coordinator = tokio::spawn(Coordinator::join(self, out).await?.run(leave, asked));
-        Ok(Consumer { offers, failure, paused, seeks, stay, coordinator })
+        Ok(Consumer { offers, failure, paused, namespace, seeks, stay, coordinator })
     }
 }
 
@@ -197,12 +200,12 @@ impl Consumer {
     /// To pause all queues, just do not call [`recv`](Self::recv). A group's retries are in the
     /// queues of `%RETRY%<group>`.
     pub fn pause(&mut self, topic: &str, queue: &Queue) {
-        self.paused.pause((topic.into(), queue.clone()));
+        self.paused.pause((self.namespace.add(topic), queue.clone()));
     }
 
     /// Goes on with a paused queue, where it was.
     pub fn resume(&mut self, topic: &str, queue: &Queue) {
-        self.paused.resume(&(topic.into(), queue.clone()));
+        self.paused.resume(&(self.namespace.add(topic), queue.clone()));
     }
 
     /// Moves the group in one of this member's queues, and returns the offset, which is committed.
@@ -212,7 +215,7 @@ impl Consumer {
     /// a queue that another member has, the error is [`NoRoute`](super::ErrorKind::NoRoute).
     pub async fn seek(&mut self, topic: &str, queue: &Queue, to: Start) -> Result<u64, Error> {
         let (done, moved) = oneshot::channel();
-        _ = self.seeks.send(Seek { queue: (topic.into(), queue.clone()), to, done });
+        _ = self.seeks.send(Seek { queue: (self.namespace.add(topic), queue.clone()), to, done });
         moved.await.unwrap_or_else(|_| Err(runtime_gone()))
     }
 

@@ -253,7 +253,7 @@ impl Worker {
             .field("offset", message.log_offset())
             .field("delayLevel", if is_dead { -1 } else { 0 })
             .field("originMsgId", message.id())
-            .field("originTopic", message.topic())
+            .field("originTopic", message.full_topic())
             .field("unitMode", false)
             .field("maxReconsumeTimes", self.member.max_retries().min(i32::MAX as u32));
         self.call(&request).await.map_err(|error| self.report(error)).is_ok()

@@ -51,7 +51,7 @@ impl Ids {
 
     /// Java's tools first read an id as an address and connect to it, so bytes 4 to 7 are no valid
     /// port. The tools then search from the time of the month in bytes 10 to 13, so those are 0.
-    fn next(&self) -> Id {
+    pub(super) fn next(&self) -> Id {
         const NO_PORT: u64 = 1 << 30;
         let count = self.count.fetch_add(1, Relaxed);
         let high = self.producer.wrapping_add(count >> 32) | NO_PORT;
@@ -169,7 +169,7 @@ fn check(message: &Message) -> Result<(), Error> {
     }
 }
 
-fn check_length(length: usize) -> Result<(), Error> {
+pub(super) fn check_length(length: usize) -> Result<(), Error> {
     match length {
         ..=MAX_BODY_BYTES => Ok(()),
         _ => {

@@ -1,6 +1,9 @@
 //! Sending messages.
 
 mod encoded;
+mod presence;
+mod recall;
+mod request_reply;
 mod sending;
 mod targets;
 mod transaction;
@@ -12,10 +15,10 @@ use std::task::{Context, Poll};
 use tokio::sync::{Semaphore, oneshot};
 
 use self::encoded::{EncodedSend, Ids};
+pub use self::request_reply::Requester;
 use self::sending::Sending;
 pub use self::targets::Balance;
 use self::targets::Directory;
-#[cfg(feature = "server")]
 pub(crate) use self::targets::Targets;
 pub use self::transaction::{Transaction, TransactionalProducer, Verdict};
 use super::connection::{Listener, Pool, runtime_gone};
@@ -49,7 +52,7 @@ struct Inner {
     ids: Ids,
 }
 
-/// The settings of a [`Producer`] or a [`TransactionalProducer`].
+/// The settings of a [`Producer`], a [`TransactionalProducer`] or a [`Requester`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ProducerBuilder {
@@ -146,6 +149,7 @@ impl Producer {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Receipt>, Error> {
+        let messages = messages.into_iter().map(|message| self.in_namespace(message));
         let Some((encoded, ids)) = EncodedSend::batch(messages, &self.0.ids)? else {
             return Ok(Vec::new());
         };
@@ -156,7 +160,6 @@ impl Producer {
     }
 
     /// Where a send to `topic` can go now, also if that send is to create the topic.
-    #[cfg(feature = "server")]
     pub(crate) async fn targets(&self, topic: &str) -> Result<Arc<Targets>, Error> {
         match self.0.directory.cached(topic) {
             Some(targets) => Ok(targets),
@@ -165,7 +168,11 @@ impl Producer {
     }
 
     fn pack(&self, message: Message) -> Result<EncodedSend, Error> {
-        EncodedSend::single(message, &self.0.ids, self.0.settings.compress_above)
+        EncodedSend::single(self.in_namespace(message), &self.0.ids, self.0.settings.compress_above)
+    }
+
+    fn in_namespace(&self, message: Message) -> Message {
+        Message { topic: self.0.settings.client.namespace().add(message.topic), ..message }
     }
 
     async fn submit(&self, encoded: EncodedSend, pace: Pace) -> Result<PendingSend, Error> {
@@ -213,6 +220,7 @@ pub struct Receipt {
     offset: u64,
     server: Arc<str>,
     log_offset: LogOffset,
+    recall_handle: Option<Arc<str>>,
 }
 
 impl Receipt {
@@ -230,5 +238,10 @@ impl Receipt {
     /// means nothing.
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// What [`Producer::recall`] takes. Only a delayed message has one.
+    pub fn recall_handle(&self) -> Option<&str> {
+        self.recall_handle.as_deref()
     }
 }

@@ -51,6 +51,9 @@ impl Sending {
                 queue: self.queue.with_id(reply.int("queueId").ok()?),
                 offset: reply.int("queueOffset").ok()?,
                 log_offset: LogOffset(u64::from_str_radix(digits, 16).ok()?),
+                recall_handle: reply
+                    .field("recallHandle")
+                    .map(|it| String::from_utf8_lossy(it).into()),
             })
         };
         read().ok_or_else(|| {

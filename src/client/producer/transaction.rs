@@ -1,25 +1,18 @@
 //! Messages that consumers see only if a local transaction commits.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde_json::json;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 
-use super::{Pace, Producer, ProducerBuilder, Receipt};
-use crate::client::cluster::member_id;
-use crate::client::connection::{Listener, Notice};
-use crate::client::pull::PAUSE;
-use crate::client::request::{Reply, Request};
+use super::presence::Presence;
+use super::{Pace, ProducerBuilder, Receipt};
+use crate::client::request::Request;
 use crate::client::{Error, Message, Received};
 use crate::message::names;
 use crate::protocol::{Command, RequestCode};
 
 const PREPARED: u32 = 4;
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
 /// Checks that run at once, and as many that wait. Brokers repeat the checks that are dropped.
 const MAX_CHECKS: usize = 256;
 
@@ -55,7 +48,7 @@ pub enum Verdict {
 /// ```
 #[derive(Clone, Debug)]
 pub struct TransactionalProducer {
-    session: Arc<Session>,
+    presence: Arc<Presence>,
     /// Dropping the last clone ends the heartbeats and the checks.
     _tasks: Arc<JoinSet<()>>,
 }
@@ -64,14 +57,8 @@ pub struct TransactionalProducer {
 #[derive(Debug)]
 #[must_use = "the message stays hidden until it is committed"]
 pub struct Transaction {
-    session: Arc<Session>,
+    presence: Arc<Presence>,
     half: Half,
-}
-
-#[derive(Debug)]
-struct Session {
-    producer: Producer,
-    heartbeat: Request,
 }
 
 /// How a broker finds a hidden message.
@@ -97,38 +84,24 @@ impl ProducerBuilder {
     where
         F: Future<Output = Verdict> + Send + 'static,
     {
+        let (client, (asked, checks)) = (self.client.clone(), mpsc::channel(MAX_CHECKS));
+        let group = client.namespace().add(group);
         names::group(group.as_bytes()).map_err(Error::invalid)?;
-        let ((asked, checks), has_closed) = (mpsc::channel(MAX_CHECKS), Arc::new(Notify::new()));
-        let (client, wake) = (self.client.clone(), has_closed.clone());
-        let listener: Listener = Arc::new(move |notice| match notice {
-            Notice::OneWay { server, command }
-                if command.code() == RequestCode::CHECK_TRANSACTION =>
+        let on_call = move |server: &Arc<str>, call: &Command| {
+            let (broker, body) =
+                (call.text("bname").unwrap_or_default(), || call.body.to_vec().into());
+            if call.code() == RequestCode::CHECK_TRANSACTION
+                && let Some(message) =
+                    client.decode(broker, &body()).ok().and_then(|mut it| it.pop())
+                && let Some(half) = Half::of_check(server, call, &message)
             {
-                let body = bytes::Bytes::copy_from_slice(command.body);
-                let decoded = client.decode(command.text("bname").unwrap_or_default(), &body);
-                if let Some(message) = decoded.ok().and_then(|mut messages| messages.pop())
-                    && let Some(half) = Half::of_check(server, command, &message)
-                {
-                    _ = asked.try_send((half, message));
-                }
+                _ = asked.try_send((half, message));
             }
-            Notice::OneWay { .. } => {}
-            Notice::Closed => wake.notify_one(),
-        });
-        let groups = json!([{"groupName": group}]);
-        let body =
-            json!({"clientID": member_id(), "producerDataSet": groups, "consumerDataSet": []});
-        let session = Arc::new(Session {
-            producer: Producer(Arc::new(self.into_inner(group, Some(listener)))),
-            heartbeat: Request::new(RequestCode::HEARTBEAT).json(&body),
-        });
-        let mut masters = BTreeMap::new();
-        session.find_masters(&mut masters).await?;
-        session.announce(&masters).await;
-        let mut tasks = JoinSet::new();
-        tasks.spawn(session.clone().stay_known(masters, has_closed));
-        tasks.spawn(session.clone().answer(checks, checker));
-        Ok(TransactionalProducer { session, _tasks: Arc::new(tasks) })
+        };
+        // Any broker may hold a message of the group from before this process began.
+        let (presence, mut tasks) = Presence::begin(self, &group, on_call).await?;
+        tasks.spawn(presence.clone().answer(checks, checker));
+        Ok(TransactionalProducer { presence, _tasks: Arc::new(tasks) })
     }
 }
 
@@ -139,10 +112,11 @@ impl TransactionalProducer {
         if message.is_delayed {
             return Err(Error::invalid("a transactional message cannot be delayed"));
         }
-        let (producer, topic) = (&self.session.producer, message.topic.clone());
+        let producer = &self.presence.producer;
         let mut encoded =
             producer.pack(message.set("TRAN_MSG", "true").set("PGROUP", &producer.0.group))?;
         encoded.sys_flag |= PREPARED;
+        let topic = encoded.topic.clone();
         let receipt: Receipt = producer.submit(encoded, Pace::Awaited).await?.await?;
         let half = Half {
             id: receipt.id().into(),
@@ -151,7 +125,7 @@ impl TransactionalProducer {
             log_offset: receipt.log_offset.0,
             table_offset: receipt.offset,
         };
-        Ok(Transaction { session: self.session.clone(), half })
+        Ok(Transaction { presence: self.presence.clone(), half })
     }
 }
 
@@ -165,12 +139,12 @@ impl Transaction {
     /// that it has arrived. A verdict that is lost, with an error or without, is asked of the
     /// checker.
     pub async fn commit(self) -> Result<(), Error> {
-        self.session.end(&self.half, Verdict::Commit, false).await
+        self.presence.end(&self.half, Verdict::Commit, false).await
     }
 
     /// Discards the message. As with [`commit`](Self::commit), the checker makes up for a loss.
     pub async fn rollback(self) -> Result<(), Error> {
-        self.session.end(&self.half, Verdict::Rollback, false).await
+        self.presence.end(&self.half, Verdict::Rollback, false).await
     }
 }
 
@@ -178,7 +152,7 @@ impl Half {
     fn of_check(server: &Arc<str>, check: &Command, message: &Received) -> Option<Self> {
         Some(Self {
             address: server.clone(),
-            topic: message.topic().into(),
+            topic: message.full_topic().into(),
             id: message.id().into(),
             log_offset: check.int("commitLogOffset").ok()?,
             table_offset: check.int("tranStateTableOffset").ok()?,
@@ -186,7 +160,7 @@ impl Half {
     }
 }
 
-impl Session {
+impl Presence {
     async fn end(&self, half: &Half, verdict: Verdict, was_asked: bool) -> Result<(), Error> {
         let code = match verdict {
             Verdict::Commit => 8,
@@ -206,40 +180,6 @@ impl Session {
         connection.send_one_way(&request);
         let reply = connection.call(self.heartbeat.clone()).await;
         reply.map(drop).map_err(|error| error.stored_if(true))
-    }
-
-    /// Any broker may hold a message of the group from before this process began.
-    async fn find_masters(&self, masters: &mut BTreeMap<String, String>) -> Result<(), Error> {
-        let brokers = self.producer.0.settings.client.brokers().await?.into_iter();
-        masters
-            .extend(brokers.filter_map(|(name, mut it)| Some((name, it.broker_addrs.remove(&0)?))));
-        Ok(())
-    }
-
-    async fn announce(&self, masters: &BTreeMap<String, String>) {
-        let call = |address: &String| self.producer.0.pool.call(address, &self.heartbeat);
-        for reply in Vec::from_iter(masters.values().map(call)) {
-            if let Err(error) = reply.await.and_then(Reply::ok) {
-                tracing::debug!("a producer's heartbeat failed: {error}");
-            }
-        }
-    }
-
-    async fn stay_known(
-        self: Arc<Self>,
-        mut masters: BTreeMap<String, String>,
-        has_closed: Arc<Notify>,
-    ) {
-        let interval = self.producer.0.settings.client.refresh_interval().min(HEARTBEAT_INTERVAL);
-        loop {
-            if timeout(interval, has_closed.notified()).await.is_ok() {
-                sleep(PAUSE).await;
-            }
-            if let Err(error) = self.find_masters(&mut masters).await {
-                tracing::debug!("cannot list the brokers: {error}");
-            }
-            self.announce(&masters).await;
-        }
     }
 
     async fn answer<F: Future<Output = Verdict> + Send + 'static>(

@@ -45,6 +45,7 @@ pub async fn show(visit: Visit, GroupName(name): GroupName) -> Result<Page, Fail
             (tile("Members", group.members.len(), group.mode()))
             (tile("Dead letters", format!("{at_least}{}", thousands(letters)), dead_letters))
         }
+        (popped(&group, at_least))
         .rows #findings {
             @for it in &problems { (banner(Tone::Warning, sentence(&it.cause))) }
             (stuck(&visit, &group))
@@ -56,26 +57,46 @@ pub async fn show(visit: Visit, GroupName(name): GroupName) -> Result<Page, Fail
     Ok(tabs::of_group(&visit, &name, "Lag", body))
 }
 
+fn popped(group: &GroupState, at_least: &str) -> Markup {
+    let Some(popped) = group.popped() else { return html! {} };
+    let (age, oldest) = match group.oldest_popped() {
+        Some((Position { topic, queue, .. }, next)) => (
+            times::span(next.age.as_secs()),
+            link(Address::message(topic, queue, next.offset), "read it"),
+        ),
+        None => (ABSENT.into(), html! { "there is none" }),
+    };
+    html! {
+        dl.tiles {
+            (tile("Ready", format!("{at_least}{}", thousands(popped.ready)), "for the next POP"))
+            (tile("In flight", format!("{at_least}{}", thousands(popped.in_flight)), "handed out and hidden"))
+            (tile("Oldest unacknowledged", age, oldest))
+        }
+    }
+}
+
 fn stuck(visit: &Visit, group: &GroupState) -> Markup {
     let threshold = Progress::STUCK_AFTER.min(visit.watcher.max_lag);
     let mut queues =
         Vec::from_iter(group.queues.iter().filter(|it| it.stuck_for() >= Some(threshold)));
     queues.sort_by_key(|it| std::cmp::Reverse(it.stuck_for()));
     let row = |it: &&Progress| {
-        let (Position { topic, queue, .. }, next, pull) =
-            (&it.position, it.next.as_ref()?, it.pull.as_ref()?);
+        let (Position { topic, queue, .. }, next) = (&it.position, it.next.as_ref()?);
         let skip =
             Address::group(&group.name).at("reset").with("topic", topic).with("queue", queue);
-        let pulls = match it.is_pulled() {
-            Some(true) => html! { "yes" },
-            _ => badge(Tone::Bad, &format!("not for {}", times::span(pull.idle.as_secs()))),
+        let pulls = match (&it.pull, it.is_pulled()) {
+            (None, _) => absent(),
+            (_, Some(true)) => html! { "yes" },
+            (Some(pull), _) => {
+                badge(Tone::Bad, &format!("not for {}", times::span(pull.idle.as_secs())))
+            }
         };
         Some([
             html! { a href=(Address::message(topic, queue, next.offset)) { code { (clipped(&next.id)) } } },
             clipped(&next.keys.join(" ")),
             text(&format!("{topic} {queue}")),
             span(it.stuck_for().map(|it| it.as_secs())),
-            clipped(&pull.member),
+            clipped(&it.pull.as_ref().map_or(it.holders(), |it| it.member.clone())),
             pulls,
             html! { @if visit.may_change { (button(skip.with("offset", next.offset + 1).with("one", 1), "Skip")) } },
         ])
@@ -153,15 +174,22 @@ fn queues(visit: &Visit, group: &GroupState) -> Markup {
     } else {
         "It has some once a member has consumed."
     };
-    Listing::new(visit.here(), "", &group.queues)
-        .column("Topic", |it| link(Address::topic(&it.position.topic), &it.position.topic))
-        .column("Queue", |it| text(&it.position.queue.to_string()))
-        .column("Member?", |it| {
-            if it.members.is_empty() { absent() } else { clipped(&it.members.join(", ")) }
-        })
-        .column(">Next offset?", next)
-        .counts(">End?", |it| Some(it.position.end))
-        .counts(">Lag", |it| Some(it.lag))
+    let mut listing =
+        Listing::new(visit.here(), "", &group.queues)
+            .column("Topic", |it| link(Address::topic(&it.position.topic), &it.position.topic))
+            .column("Queue", |it| text(&it.position.queue.to_string()))
+            .column("Member?", |it| {
+                if it.members.is_empty() { absent() } else { clipped(&it.holders()) }
+            })
+            .column(">Next offset?", next)
+            .counts(">End?", |it| Some(it.position.end))
+            .counts(">Lag", |it| Some(it.lag));
+    if group.popped().is_some() {
+        listing = listing
+            .counts(">Ready?", |it| Some(it.position.pop?.ready))
+            .counts(">In flight?", |it| Some(it.position.pop?.in_flight));
+    }
+    listing
         .figures(
             ">Behind",
             |it| it.age().map(|it| it.as_secs_f64()),

@@ -34,6 +34,7 @@ async fn plan<'a>(
         (Some(Target::Time(Timestamp(1..))), Some(_)) => {
             return Err(Failure::invalid("give a time or an offset, and not both"));
         }
+        (_, Some(_)) if given.get("one").is_some() => Target::SkipOne,
         (_, Some(offset)) => Target::Offset(offset),
         (Some(target), _) => target,
     };
@@ -43,7 +44,7 @@ async fn plan<'a>(
         topics.extend(group.topics());
     }
     let queue = given.queue()?;
-    if queue.is_none() && matches!(target, Target::Offset(_)) {
+    if queue.is_none() && matches!(target, Target::Offset(_) | Target::SkipOne) {
         return Err(Failure::invalid("an offset is one of a queue, so choose the queue too"));
     } else if queue.is_some() && topics.len() > 1 {
         return Err(Failure::invalid("a queue is one of a topic, so choose the topic too"));
@@ -53,14 +54,15 @@ async fn plan<'a>(
         return Err(Failure::invalid("there are no offsets to move there"));
     };
     // A skip is for the one message that the person has seen.
-    if given.get("one").is_some() && first.skips() != 1 {
+    if matches!(target, Target::SkipOne) && given.number("offset")? != Some(first.to) {
         return Err(Failure::invalid("the group is no longer on that message"));
     }
     let place = match target {
         Target::Time(Timestamp(0)) => "the oldest message".into(),
         Target::Time(time) => times::date(time),
         Target::Offset(offset) => format!("the offset {offset}"),
-        _ => "the end, wherever that is by then".into(),
+        Target::SkipOne => format!("the offset {}", first.to),
+        Target::End => "the end, wherever that is by then".into(),
     };
     let effect = plan.effect(group, &topics);
     Ok(Some(Reset { plan, place, effect }))

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::message::{GroupId, Timestamp, TopicId};
+use crate::store::format::pop::{PopChange, PopSettings};
 use crate::store::format::v1::{self, GroupNotes, GroupOffset, Roster, stored_as};
-use crate::store::format::{self, Deferral, DeferredId, FORMAT_2, Tagged, Unreadable};
+use crate::store::format::{
+    self, Deferral, DeferredId, FORMAT_2, POP, POP_SETTINGS, Tagged, Unreadable,
+};
 
 /// The most queues that a topic can have.
 pub const MAX_QUEUES: u32 = 65_536;
@@ -44,7 +47,7 @@ pub struct Group {
     pub notes: GroupNotes,
     /// Counts the resets of the group's offsets. A reset voids earlier commits on slaves.
     pub resets: u32,
-    /// Fields of format 2 that this build does not know. They stay with the group.
+    /// The fields of format 2. Those that this build does not know stay with the group.
     pub extensions: Vec<Tagged>,
 }
 
@@ -52,6 +55,21 @@ stored_as!(v1::Group, Group {
     id, name, created_at, may_consume, may_broadcast, notify_members, retry_queues, max_retries,
     notes, resets; extensions
 });
+
+impl Group {
+    pub fn pop_settings(&self) -> PopSettings {
+        let field = self.extensions.iter().find(|field| &*field.name == POP_SETTINGS);
+        field.and_then(|field| postcard::from_bytes(&field.value).ok()).unwrap_or_default()
+    }
+
+    /// The default settings take no field, and so no format 2.
+    pub fn set_pop_settings(&mut self, settings: &PopSettings) {
+        self.extensions.retain(|field| &*field.name != POP_SETTINGS);
+        if *settings != PopSettings::default() {
+            self.extensions.push(Tagged::optional(POP_SETTINGS, settings));
+        }
+    }
+}
 
 /// A log record that is not a message in a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,6 +95,8 @@ pub enum Change {
     /// The bits of `perm` that the broker takes from all its topics.
     Withhold(u8),
     Roster(Roster),
+    /// Deliveries and acks of POP.
+    Pop(Vec<PopChange>),
     /// A kind of format 2 whose only effect here is on what the log [needs](Self::needs).
     Tagged(Tagged),
 }
@@ -84,7 +104,19 @@ pub enum Change {
 impl Change {
     /// Whether the change decides the fate of a message, and so waits for a slave as messages do.
     pub fn awaits_slave(&self) -> bool {
-        matches!(self, Self::Defer(_) | Self::Finish(_))
+        matches!(self, Self::Defer(_) | Self::Finish(_) | Self::Pop(_))
+    }
+
+    /// The group offsets that the change sets. Those of POP are the lowest that are unacknowledged.
+    pub fn offsets(&self) -> impl Iterator<Item = GroupOffset> {
+        let (plain, popped): (&[_], &[_]) = match self {
+            Self::Offsets(offsets) => (offsets, &[]),
+            Self::Pop(changes) => (&[], changes),
+            _ => (&[], &[]),
+        };
+        let floor =
+            |it: &PopChange| GroupOffset { queue: it.queue, group: it.group, offset: it.floor };
+        plain.iter().copied().chain(popped.iter().map(floor))
     }
 
     fn fields(&self) -> &[Tagged] {
@@ -99,7 +131,9 @@ impl Change {
     pub fn needs(&self) -> impl Iterator<Item = &str> {
         let kind = if let Self::Tagged(kind) = self { Some(kind) } else { None };
         let parts = kind.into_iter().chain(self.fields());
-        parts.flat_map(|it| [FORMAT_2].into_iter().chain(it.is_required.then_some(&*it.name)))
+        parts
+            .flat_map(|it| [FORMAT_2].into_iter().chain(it.is_required.then_some(&*it.name)))
+            .chain(matches!(self, Self::Pop(_)).then_some([FORMAT_2, POP]).into_iter().flatten())
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -116,6 +150,7 @@ impl Change {
             }
             Self::Withhold(bits) => Stored::Withhold(bits),
             Self::Roster(roster) => Stored::Roster(roster),
+            Self::Pop(changes) => Stored::Tagged(Tagged::required(POP, &changes)),
             Self::Tagged(kind) => Stored::Tagged(kind),
         };
         match self.fields() {
@@ -147,6 +182,11 @@ impl Change {
             }
             Stored::Withhold(bits) => Self::Withhold(bits),
             Stored::Roster(roster) => Self::Roster(roster),
+            Stored::Tagged(kind) if &*kind.name == POP && !kind.value.is_empty() => {
+                let changes: Vec<PopChange> = postcard::from_bytes(&kind.value)?;
+                let are_possible = changes.iter().all(PopChange::is_possible);
+                are_possible.then_some(Self::Pop(changes)).ok_or(Unreadable::Malformed)?
+            }
             Stored::Tagged(kind) => {
                 kind.check("record kind", format::KNOWN).map(|()| Self::Tagged(kind))?
             }

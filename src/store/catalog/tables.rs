@@ -165,7 +165,11 @@ impl Catalog {
     }
 
     pub fn apply(&mut self, change: &Change) {
-        self.needed.extend(change.needs().map(Arc::from));
+        for name in change.needs() {
+            if !self.needed.contains(name) {
+                self.needed.insert(name.into());
+            }
+        }
         match change {
             Change::PutTopic(topic) => {
                 self.last_topic_id = self.last_topic_id.max(topic.id.0);
@@ -186,7 +190,7 @@ impl Catalog {
             Change::Withhold(bits) => self.withheld = *bits,
             Change::Roster(roster) => self.roster = roster.clone(),
             Change::Offsets(_) | Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
-            Change::Tagged(_) => {}
+            Change::Pop(_) | Change::Tagged(_) => {}
         }
     }
 }

@@ -48,8 +48,9 @@ pub type Outcome = Result<Placed, Refused>;
 #[derive(Debug)]
 pub(super) enum Target {
     Queue(QueueKey),
-    /// A message, and then the change that finishes the deferred message that it delivers.
-    Release(QueueKey, Box<DeferredId>),
+    /// A message, and then the change that ends its earlier life: as a deferred message, or as one
+    /// that a group has in flight.
+    Move(QueueKey, Box<Change>),
     State(Box<Change>),
 }
 
@@ -115,8 +116,13 @@ impl Batch {
 
     /// Completes an append that delivers a deferred message.
     pub fn finish_release(&mut self, queue: QueueKey, deferred_id: DeferredId) {
-        envelope::push_change(&mut self.bytes, &Change::Finish(deferred_id));
-        self.push_append(Target::Release(queue, deferred_id.into()));
+        self.finish_move(queue, Change::Finish(deferred_id));
+    }
+
+    /// Completes an append of one message, which is stored together with `change` or not at all.
+    pub fn finish_move(&mut self, queue: QueueKey, change: Change) {
+        envelope::push_change(&mut self.bytes, &change);
+        self.push_append(Target::Move(queue, change.into()));
     }
 
     /// Drops the messages pushed since the last complete append.
@@ -219,8 +225,8 @@ impl Batch {
     /// The change that an append holds, if it holds one.
     pub fn change(&self, append: usize) -> Option<&Change> {
         match &self.appends[append].target {
-            Target::State(change) => Some(change),
-            Target::Queue(_) | Target::Release(..) => None,
+            Target::State(change) | Target::Move(_, change) => Some(change),
+            Target::Queue(_) => None,
         }
     }
 

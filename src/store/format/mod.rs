@@ -4,10 +4,11 @@
 
 mod deferral;
 mod places;
+pub mod pop;
 pub mod v1;
 mod v2;
 
 pub use self::deferral::{Deferral, DeferredId, EncodedMessage, Kind};
 pub use self::places::{Entry, MAX_OFFSET, Position};
-pub use self::v2::{FORMAT_2, KNOWN, Tagged, Unreadable};
+pub use self::v2::{FORMAT_2, KNOWN, POP, POP_SETTINGS, Tagged, Unreadable};
 pub(super) use self::v2::{check_version, encode};

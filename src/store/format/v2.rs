@@ -9,9 +9,13 @@ use serde::{Deserialize, Serialize};
 
 /// The name that everything of format 2 needs.
 pub const FORMAT_2: &str = "format-2";
+/// The record kind and the checkpoint's section of POP.
+pub const POP: &str = "pop";
+/// An optional field of a group.
+pub const POP_SETTINGS: &str = "pop-settings";
 /// The required record kinds, fields and later sections that this build reads. A slave tells its
 /// master this list.
-pub const KNOWN: &[&str] = &[FORMAT_2];
+pub const KNOWN: &[&str] = &[FORMAT_2, POP];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tagged {

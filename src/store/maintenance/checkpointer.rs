@@ -42,7 +42,7 @@ impl Checkpointer {
 
     pub fn fill_reserve(&mut self) -> io::Result<()> {
         let Shared { disk, config, .. } = &*self.store;
-        let added_bytes = config.reserve_bytes + self.store.state.lock().unsaved_bytes;
+        let added_bytes = config.reserve_bytes + self.store.state.lock().bytes_to_save();
         self.reserve.fill(&**disk, self.checkpoints.newest_bytes, added_bytes)
     }
 

@@ -13,6 +13,7 @@ use crate::store::catalog::{Catalog, Change};
 use crate::store::commit_log::envelope;
 use crate::store::format::DeferredId;
 use crate::store::format::v1::GroupOffset;
+use crate::store::pop::PopChange;
 
 pub struct Selection {
     pub topic: Option<String>,
@@ -29,6 +30,8 @@ pub enum Listed<'a> {
         topic: &'a str,
         queue: u32,
         offset: QueueOffset,
+        /// The change of POP whose floor the offset is.
+        pop: Option<&'a PopChange>,
     },
     Deferred(DeferredId, &'a Record<'a>),
     Damage(&'a Fault),
@@ -97,16 +100,25 @@ impl Lister<'_> {
                 return self.offer(at, Some(record.topic()), listed);
             }
             Change::Offsets(offsets) => {
-                return offsets.iter().try_for_each(|it| self.offset(at, it));
+                return offsets.iter().try_for_each(|it| self.offset(at, *it, None));
+            }
+            Change::Pop(changes) => {
+                let mut all = change.offsets().zip(changes);
+                return all.try_for_each(|(floor, pop)| self.offset(at, floor, Some(pop)));
             }
             _ => None,
         };
         self.offer(at, topic, Listed::Change(change))
     }
 
-    fn offset(&mut self, at: LogOffset, new: &GroupOffset) -> io::Result<()> {
+    fn offset(
+        &mut self,
+        at: LogOffset,
+        new: GroupOffset,
+        pop: Option<&PopChange>,
+    ) -> io::Result<()> {
         let unknown = |id: u32| format!("#{id}").into();
-        let GroupOffset { queue: key, group, offset } = *new;
+        let GroupOffset { queue: key, group, offset } = new;
         let group =
             &self.catalog.group_by_id(group).map_or_else(|| unknown(group.0), |it| it.name.clone());
         let topic = &self
@@ -116,7 +128,7 @@ impl Lister<'_> {
         self.offer(
             at,
             Some(topic.as_bytes()),
-            Listed::Offset { group, topic, queue: key.queue, offset },
+            Listed::Offset { group, topic, queue: key.queue, offset, pop },
         )
     }
 

@@ -102,6 +102,7 @@ impl Inspection {
             position,
             queues: ends.collect(),
             offsets: replay.offsets.table(&replay.catalog).clone(),
+            pops: replay.offsets.pops(&replay.catalog).clone(),
             catalog: replay.catalog,
             deferred: replay.deferred,
             ..Checkpoint::default()

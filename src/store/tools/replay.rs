@@ -73,14 +73,14 @@ impl Replay {
     pub fn new(checkpoint: &Checkpoint, layout: &Layout) -> Self {
         // If nothing has expired since the checkpoint, its queues still start where it says.
         let starts_known = layout.rightful_start.is_some();
-        let Checkpoint { catalog, offsets, queues, .. } = checkpoint;
+        let Checkpoint { catalog, offsets, pops, queues, .. } = checkpoint;
         let tallies = queues.iter().map(|(key, queue)| {
             let Range { start, end } = queue.bounds();
             (*key, Tally { next: starts_known.then_some(start), used: end, ..Tally::default() })
         });
         Self {
             catalog: catalog.clone(),
-            offsets: Offsets::new(offsets.clone()),
+            offsets: Offsets::new(offsets.clone(), pops.clone()),
             deferred: checkpoint.deferred.clone(),
             queues: tallies.collect(),
             deleted: FxHashMap::default(),
@@ -119,6 +119,9 @@ impl Replay {
             }
             Change::Offsets(offsets) => {
                 offsets.iter().for_each(|it| self.note_used(it.queue, it.offset))
+            }
+            Change::Pop(changes) => {
+                changes.iter().for_each(|it| self.note_used(it.queue, it.advance.end))
             }
             _ => {}
         }

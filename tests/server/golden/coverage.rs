@@ -43,6 +43,7 @@ change_kinds![
     Change::Checked(_),
     Change::Withhold(_),
     Change::Roster(_),
+    Change::Pop(_),
     Change::Tagged(_),
 ];
 

@@ -207,7 +207,12 @@ impl Process<'_> {
         let lots = self.owners.deal(targets.into_iter(), |(queue, _)| *queue);
         self.clients.unapplied_resets += lots.len();
         for (shard, offsets) in self.shards.iter_mut().zip(lots) {
-            shard.inbox.push_back(Event::Reset(Reset { group, offsets, is_running }));
+            shard.inbox.push_back(Event::Reset(Reset {
+                group,
+                offsets,
+                is_running,
+                only_skips: false,
+            }));
         }
         true
     }

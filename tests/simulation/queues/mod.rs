@@ -2,7 +2,6 @@
 //! readers, over the real store. Only the loops of the threads and the clients are played here.
 
 mod clients;
-mod log;
 mod messages;
 mod offsets;
 mod process;

@@ -19,8 +19,8 @@ use ringmq::store::{Config, Opened};
 
 use super::World;
 use super::clients::{Clients, QUEUES, TOPICS};
-use super::log::Log;
 use super::shard::{Event, Shard};
+use crate::shard_log::Log;
 use crate::verdict::{Verdict, ensure};
 
 /// A broker with no new requests that is still busy after this many rounds never will be idle.
@@ -55,7 +55,8 @@ impl<'a> Process<'a> {
         let (owners, is_tight) = (Owners { shards: random.u32(1..=3) }, random.u8(..4) == 0);
         let budget = Budget::new(if is_tight { 256 << 10 } else { 64 << 20 });
         let (bounds, offsets) = (opened.queues.clone(), opened.offsets.clone());
-        let queues = Queues::for_shards(owners, bounds, offsets, budget.max_offsets(), false);
+        let limits = (budget.max_offsets(), &budget.in_flight);
+        let queues = Queues::for_shards(owners, bounds, offsets, limits, false);
         let shards = queues.map(|it| Shard::new(it, budget, &config, random.fork())).collect();
         Ok(Self {
             fanout: Fanout::new(owners, 1 << random.u32(10..20)),
@@ -196,7 +197,8 @@ impl<'a> Process<'a> {
     }
 
     fn write(&mut self) -> Verdict<bool> {
-        self.log.write(self.world, self.instant)
+        let World { disk, random, messages, .. } = self.world;
+        self.log.write((disk, random), self.instant, |commit| messages.commit(commit))
     }
 
     /// Posts one of the log's outputs, so that shards may run between any two.

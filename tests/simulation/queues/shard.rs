@@ -86,7 +86,7 @@ impl Shard {
 impl Process<'_> {
     /// A shard sleeps until it has an event, a request or a deadline. False if it sleeps on.
     pub fn turn(&mut self, at: usize) -> Verdict<bool> {
-        let (shard, now) = (&self.shards[at], self.instant);
+        let (shard, now, clocks) = (&self.shards[at], self.instant, self.now());
         let is_due = shard.queues.deadline(now).is_some_and(|deadline| deadline <= now);
         let has_work = is_due || !shard.inbox.is_empty() || !shard.arrived.is_empty();
         if has_work {
@@ -94,7 +94,7 @@ impl Process<'_> {
                 self.handle(at, event)?;
                 self.carry_out_effects(at)?;
             }
-            self.shards[at].queues.poll(now);
+            self.shards[at].queues.poll(clocks);
             self.carry_out_effects(at)?;
             for _ in 0..self.world.random.u8(1..8) {
                 let Some(number) = self.shards[at].arrived.pop_front() else { break };
@@ -134,12 +134,12 @@ impl Process<'_> {
     }
 
     fn handle(&mut self, at: usize, event: Event) -> Verdict {
-        let (now, queues) = (self.instant, &mut self.shards[at].queues);
+        let (now, queues) = (self.now(), &mut self.shards[at].queues);
         match event {
             Event::Update(update) => _ = queues.apply(&update, self.log.reader.indexed(), now),
             Event::Request(caller, request) => return self.serve_own(at, caller, request),
             Event::Reset(reset) => {
-                let Reset { group, ref offsets, is_running } = reset;
+                let Reset { group, ref offsets, is_running, .. } = reset;
                 let versions = Vec::from_iter(offsets.iter().map(|&(queue, target)| {
                     self.world.offsets.reset((queue, group), target, is_running)
                 }));
@@ -288,6 +288,9 @@ impl Process<'_> {
                 }
                 Effect::Log(offsets, reset) => self.log_offsets(at, &offsets, reset)?,
                 Effect::Refuse(_, error) => return Err(format!("a reset fails: {error}").into()),
+                Effect::Hand(..) | Effect::Append(_) | Effect::Create(_) => {
+                    return Err("there is an effect of POP, and nobody POPs".into());
+                }
             }
         }
         Ok(())

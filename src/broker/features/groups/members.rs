@@ -226,7 +226,7 @@ impl Members {
     }
 
     /// Tells the members of a change: at once, unless they have only just heard of another.
-    fn announce(&mut self, name: &GroupName, now: Instant) {
+    pub fn announce(&mut self, name: &GroupName, now: Instant) {
         let Some(group) = self.groups.get_mut(name).filter(|it| !it.owes_notice) else { return };
         group.owes_notice = true;
         if now < group.quiet_until {

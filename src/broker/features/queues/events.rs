@@ -6,11 +6,15 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::job::Job;
+use super::pop_request::{Ack, Handoff, Pop};
 use super::pull::Pull;
-use crate::broker::api::{Error, Reply};
+use crate::broker::api::{CreateRequest, Error, Extension, Reply};
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::store::Applied;
-use crate::store::catalog::GroupOffset;
+use crate::store::catalog::{Change, GroupOffset};
+use crate::store::commit_log::Batch;
+use crate::store::deferred::EncodedMessage;
+use crate::store::pop::{PopChange, RecoveredPop};
 
 /// A client's command about one queue, with its names resolved.
 #[derive(Debug)]
@@ -37,6 +41,11 @@ pub enum Operation {
         last_before: bool,
     },
     EarliestTime,
+    /// A POP of all queues names queue 0.
+    Pop(Box<Pop>),
+    Ack(Ack, Option<Extension>),
+    /// The first is of the request's queue, and those of each shard are together.
+    Acks(Vec<Ack>),
 }
 
 /// New offsets for a group, in queues of one shard.
@@ -45,6 +54,8 @@ pub struct Reset {
     pub offsets: Vec<(QueueKey, QueueOffset)>,
     /// The group has members, which take their offsets from the broker.
     pub is_running: bool,
+    /// A group that POPs gives up the messages below the offsets, and keeps its acks above them.
+    pub only_skips: bool,
 }
 
 /// What the other threads tell the owner of queues.
@@ -70,6 +81,10 @@ pub enum Update {
     MayBeBehind(bool),
     /// Another master may move the groups from now on, so no reset is pending here any more.
     RoleChanged,
+    /// This node has become the master, and serves POP from these states on.
+    Lead(Vec<RecoveredPop>),
+    /// This node is the master no more.
+    Resign,
     /// A connection has closed, and some of its pulls may still be parked.
     PeerLeft,
 }
@@ -82,4 +97,27 @@ pub enum Effect<C> {
     Log(Vec<GroupOffset>, Option<C>),
     /// A reset or a raise has failed.
     Refuse(C, Error),
+    /// Pass this to the [`Queues`](super::Queues) of the shard with this number.
+    Hand(usize, Handoff),
+    /// Add this to the shard's batch, in order with the offsets.
+    Append(PopAppend),
+    Create(CreateRequest),
+}
+
+/// A record of POP, with the dead letter that it acknowledges, if any.
+pub struct PopAppend {
+    pub changes: Vec<PopChange>,
+    pub dead_letter: Option<EncodedMessage>,
+}
+
+impl PopAppend {
+    /// Adds exactly one append.
+    pub fn push_to(self, batch: &mut Batch) {
+        let change = Change::Pop(self.changes);
+        let Some(letter) = self.dead_letter else { return batch.push_change(change) };
+        let record = letter.record().expect("the broker has encoded it");
+        let (born_host, store_host) = (record.born_host(), record.store_host());
+        batch.push_whole_message(letter.topic, &record.draft(&born_host, &store_host));
+        batch.finish_move(QueueKey { topic: letter.topic, queue: record.queue() }, change);
+    }
 }

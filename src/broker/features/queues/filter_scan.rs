@@ -15,8 +15,8 @@ const READER_WORK: usize = 4 * SHARD_WORK;
 
 /// Is offered a queue's records in order, and keeps those that match.
 pub struct FilterScan<'a> {
+    pull: &'a Pull,
     program: &'a Program,
-    max_records: usize,
     record_bytes: u64,
     /// Becomes 0 when a record is turned away for its cost.
     pub work_left: usize,
@@ -27,10 +27,10 @@ pub struct FilterScan<'a> {
 }
 
 impl<'a> FilterScan<'a> {
-    pub fn on_shard(pull: &Pull, program: &'a Program, from: QueueOffset) -> Self {
+    pub fn on_shard(pull: &'a Pull, program: &'a Program, from: QueueOffset) -> Self {
         Self {
+            pull,
             program,
-            max_records: pull.limit(),
             record_bytes: 0,
             work_left: SHARD_WORK,
             is_full: false,
@@ -39,7 +39,7 @@ impl<'a> FilterScan<'a> {
         }
     }
 
-    pub fn on_reader(pull: &Pull, program: &'a Program, from: QueueOffset) -> Self {
+    pub fn on_reader(pull: &'a Pull, program: &'a Program, from: QueueOffset) -> Self {
         Self { work_left: READER_WORK, ..Self::on_shard(pull, program, from) }
     }
 
@@ -50,6 +50,9 @@ impl<'a> FilterScan<'a> {
 
     pub fn offer(&mut self, offset: QueueOffset, record: Bytes) {
         if self.is_done() {
+            return;
+        } else if !self.pull.may_want(offset) {
+            self.next = offset + 1;
             return;
         }
         let properties = Record::parse(&record).expect("the log holds records").properties();
@@ -67,7 +70,7 @@ impl<'a> FilterScan<'a> {
                 return;
             }
             self.records.push(record);
-            self.is_full = self.records.len() == self.max_records;
+            self.is_full = self.records.len() == self.pull.limit();
         }
         self.next = offset + 1;
     }

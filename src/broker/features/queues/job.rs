@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::pop_request::{ColdRead, Handoff, PendingPop, Pop};
 use super::pull::Pull;
 use super::queue::Queue;
-use crate::broker::api::Caller;
+use crate::broker::api::{Answer, Caller, Reply};
 use crate::message::{QueueKey, QueueOffset, Timestamp};
 use crate::store::consume_queue::Entry;
 
@@ -18,6 +19,14 @@ pub struct Job {
     pub(super) recent: Vec<Entry>,
     pub(super) recent_start: QueueOffset,
     pub(super) task: Task,
+    /// The POP that has asked. The queue's owner goes on with it.
+    pub(super) pop: Option<Box<Pop>>,
+}
+
+/// Where a job's answer goes.
+pub enum Concluded {
+    Reply(Reply),
+    ToOwner(QueueKey, Handoff),
 }
 
 #[derive(Debug)]
@@ -52,6 +61,27 @@ impl Job {
         let recent_start = if recent.is_empty() { queue.bounds.end } else { from };
         caller.charge_more(recent.capacity() * size_of::<Entry>());
         caller.from_disk = true;
-        Self { caller, queue: key, bounds: queue.bounds.clone(), recent, recent_start, task }
+        Self {
+            caller,
+            queue: key,
+            bounds: queue.bounds.clone(),
+            recent,
+            recent_start,
+            task,
+            pop: None,
+        }
+    }
+
+    /// The owner waits for a POP's job even if the connection has closed.
+    pub fn is_wanted(&self) -> bool {
+        self.pop.is_some() || !self.caller.peer.is_closed()
+    }
+
+    pub fn conclude(self, answer: Answer) -> Concluded {
+        let Self { caller, queue, bounds, task, pop, .. } = self;
+        let Some(pop) = pop else { return Concluded::Reply(caller.answer(answer)) };
+        let pull = if let Task::Pull(pull, from) = task { Some((pull, from)) } else { None };
+        let read = ColdRead { queue, end: bounds.end, pull, answer };
+        Concluded::ToOwner(queue, Handoff::Read(PendingPop { caller, pop }, read.into()))
     }
 }

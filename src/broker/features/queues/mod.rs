@@ -10,6 +10,9 @@
 //! - A commit raises no offset past the end of its queue. A changed offset is handed to the log
 //!   within half a second, and again if the log refuses it.
 //! - After a reset, a running consumer's commits count only once it has followed the reset.
+//!
+//! [POP](pop) has promises of its own. For it the shard also passes on [`Handoff`]s, and calls
+//! [`end_turn`](Queues::end_turn) before it hands its batch to the log.
 
 mod alarms;
 mod backlog;
@@ -20,6 +23,8 @@ mod filter_scan;
 mod job;
 mod offsets;
 mod partition;
+mod pop;
+mod pop_request;
 mod pull;
 mod queue;
 mod stats;
@@ -32,19 +37,24 @@ use std::time::Instant;
 pub use self::backlog::MAX_HEALED;
 pub use self::consumers::Puller;
 use self::consumers::{Consumers, PendingReset};
-pub use self::events::{Effect, Operation, Request, Reset, Update};
-pub use self::job::Job;
+pub use self::events::{Effect, Operation, PopAppend, Request, Reset, Update};
 use self::job::Task;
+pub use self::job::{Concluded, Job};
 pub use self::offsets::{Offsets, offset_records};
 use self::offsets::{new_group_horizon, no_offset};
 use self::partition::Partition;
-pub use self::pull::Pull;
+use self::pop::{Around, Popping, Pops};
+pub use self::pop::{BYTES_IN_FLIGHT, DeadLetterSite, PopCounts};
+use self::pop_request::PendingPop;
+pub use self::pop_request::{Ack, Handoff, MAX_INVISIBLE, Pop, Scope};
+pub use self::pull::{MAX_BYTES, MAX_RECORDS, Pull};
 use self::pull::{PendingPull, pulled};
-pub use self::stats::{MessageRef, QueueStats};
+pub use self::stats::{MessageRef, PopStats, QueueStats};
 use super::owners::Owners;
 use crate::broker::Now;
 use crate::broker::api::{Answer, Caller, Error, PullResult};
 use crate::message::{GroupId, LogOffset, QueueKey, QueueOffset};
+use crate::runtime::memory::Pool;
 use crate::store::catalog::GroupOffset;
 use crate::store::commit_log::Batch;
 use crate::store::{Descriptor, OffsetTable};
@@ -56,18 +66,20 @@ pub struct Queues<C> {
     partition: Partition,
     offsets: Offsets,
     consumers: Consumers,
+    pops: Pops,
     /// Scratch space for this shard's part of a committed frame.
     own_messages: Vec<Descriptor>,
     effects: Vec<Effect<C>>,
 }
 
 impl<C> Queues<C> {
-    /// Divides what a start has recovered, and the limit on offsets, among all shards.
+    /// Divides what a start has recovered, and the limit on offsets, among all shards. They serve
+    /// POP from an [`Update::Lead`] on.
     pub fn for_shards(
         owners: Owners,
         bounds: Vec<(QueueKey, Range<QueueOffset>)>,
         offsets: OffsetTable,
-        max_offsets: usize,
+        (max_offsets, in_flight): (usize, &'static Pool),
         may_be_behind: bool,
     ) -> impl Iterator<Item = Self> {
         let bounds = owners.deal(bounds.into_iter(), |(queue, _)| *queue);
@@ -79,6 +91,7 @@ impl<C> Queues<C> {
             partition: Partition::new(bounds, may_be_behind),
             offsets: Offsets::new(offsets, limit),
             consumers: Consumers::new(limit),
+            pops: Pops::new(in_flight, limit),
             own_messages: Vec::new(),
             effects: Vec::new(),
         })
@@ -90,7 +103,7 @@ impl<C> Queues<C> {
         &'a mut self,
         update: &'a Update,
         indexed: LogOffset,
-        now: Instant,
+        now: Now,
     ) -> &'a [Descriptor] {
         match update {
             Update::Committed { offset, blocks, contents, .. } => {
@@ -112,9 +125,25 @@ impl<C> Queues<C> {
             Update::Offsets(offsets) => self.offsets.copy(offsets),
             Update::MayBeBehind(may_be_behind) => self.partition.may_be_behind = *may_be_behind,
             Update::RoleChanged => self.consumers.drop_resets(),
-            Update::PeerLeft => self.partition.alarms.purge_soon(now),
+            Update::Lead(recovered) => self.pops.is_used |= !recovered.is_empty(),
+            Update::Resign => {}
+            Update::PeerLeft => self.partition.alarms.purge_soon(now.instant),
         }
+        self.popping(now).apply(update);
         &[]
+    }
+
+    fn popping(&mut self, now: Now) -> Popping<'_, C> {
+        let Self { owners, shard, partition, offsets, consumers, pops, effects, .. } = self;
+        pops.among(
+            Around { owners: *owners, shard: *shard, partition, offsets, consumers, effects },
+            now,
+        )
+    }
+
+    /// Takes a POP or a part of one, from another shard or from a reader.
+    pub fn hand(&mut self, handoff: Handoff) {
+        self.pops.take(handoff);
     }
 
     /// `indexed` is as for [`apply`](Self::apply).
@@ -127,7 +156,11 @@ impl<C> Queues<C> {
         {
             let old = self.offsets.get(key, group);
             let offset = offset.min(old.map_or(bounds.end, |it| it.max(bounds.end)));
-            if let Err(error) = self.offsets.commit(key, group, offset, now.instant) {
+            let may_rewind = matches!(operation, Operation::CommitOnly);
+            if self.pops.is_used && self.popping(now).owner.commit((key, group), offset, may_rewind)
+            {
+                // The records of POP carry the offset.
+            } else if let Err(error) = self.offsets.commit(key, group, offset, now.instant) {
                 return self.effects.push(Effect::Reply(caller.answer(error)));
             } else if old != Some(offset) {
                 self.consumers.note_move(key, group, now.instant);
@@ -145,6 +178,12 @@ impl<C> Queues<C> {
                     }
                 }
             }
+            Operation::Pop(pop) => return self.hand(Handoff::Arrive(PendingPop { caller, pop })),
+            Operation::Acks(acks) => return self.hand(Handoff::Acks(caller, acks)),
+            Operation::Ack(ack, extension) => match self.pops.check_is_leading() {
+                Ok(()) => return self.popping(now).owner.acknowledge(caller, &ack, extension),
+                Err(error) => error.into(),
+            },
             Operation::CommitOnly => Answer::Done,
             Operation::MinOffset => Answer::Offset(bounds.start),
             Operation::MaxOffset => Answer::Offset(bounds.end),
@@ -170,15 +209,22 @@ impl<C> Queues<C> {
         self.effects.push(Effect::Reply(caller.answer(answer)));
     }
 
-    /// Leaves a question about the queue's first message to a reader.
     fn read(&mut self, caller: Caller, key: QueueKey, indexed: LogOffset, task: Task) {
-        let queue = self.partition.queues.get_or_add(key);
-        let job = Job::new(caller, key, queue, queue.first_from(indexed), 1, task);
-        self.effects.push(Effect::Read(job));
+        self.effects.push(Effect::Read(self.partition.first_job(caller, key, indexed, task)));
     }
 
     /// Sets a group's offsets. All of them are logged at once, changed or not.
-    pub fn reset(&mut self, Reset { group, offsets, is_running }: Reset, to: C, now: Instant) {
+    pub fn reset(&mut self, reset: Reset, to: C, now: Now) {
+        let Reset { group, mut offsets, is_running, only_skips } = reset;
+        if self.pops.is_used {
+            let mut owner = self.popping(now).owner;
+            offsets.retain(|&(key, target)| {
+                !(only_skips && owner.commit((key, group), target, false))
+            });
+            offsets.iter().for_each(|(key, _)| owner.end((*key, group)));
+            owner.write();
+        }
+        let now = now.instant;
         let outcome = offsets.into_iter().try_for_each(|(key, target)| {
             let skips = self.offsets.get(key, group).is_some_and(|old| old < target);
             self.offsets.commit(key, group, target, now)?;
@@ -194,13 +240,16 @@ impl<C> Queues<C> {
     }
 
     /// Takes those of `offsets` that are no lower than the stored ones, as far as the queues reach.
-    pub fn raise(&mut self, offsets: &[GroupOffset], to: C, now: Instant) {
+    pub fn raise(&mut self, offsets: &[GroupOffset], to: C, now: Now) {
         let outcome = offsets.iter().try_for_each(|&GroupOffset { queue, group, offset }| {
             let offset = self.partition.bounds(queue).end.min(offset);
             // An equal one is logged too: a promoted slave has its own offsets in memory alone.
-            if self.offsets.get(queue, group) <= Some(offset) {
-                self.offsets.commit(queue, group, offset, now)?;
-                self.offsets.log_later(queue, group, now);
+            if self.offsets.get(queue, group) <= Some(offset)
+                && !(self.pops.is_used
+                    && self.popping(now).owner.commit((queue, group), offset, false))
+            {
+                self.offsets.commit(queue, group, offset, now.instant)?;
+                self.offsets.log_later(queue, group, now.instant);
             }
             Ok(())
         });
@@ -208,39 +257,62 @@ impl<C> Queues<C> {
     }
 
     fn conclude(&mut self, outcome: Result<(), Error>, to: C) {
-        self.effects.push(match outcome {
-            Ok(()) => Effect::Log(self.offsets.take_changed(), Some(to)),
-            Err(error) => Effect::Refuse(to, error),
-        });
+        match outcome {
+            Ok(()) => self.log_offsets(Some(to)),
+            Err(error) => self.effects.push(Effect::Refuse(to, error)),
+        }
     }
 
-    /// Hands the changed offsets to the log without further delay.
-    pub fn flush_offsets(&mut self) {
-        self.effects.push(Effect::Log(self.offsets.take_changed(), None));
+    fn log_offsets(&mut self, to: Option<C>) {
+        let changed = self.offsets.take_changed(|key| self.pops.get(key).is_some());
+        self.effects.push(Effect::Log(changed, to));
+    }
+
+    /// Hands all that has changed to the log without further delay, ahead of a shutdown.
+    pub fn finish(&mut self, now: Now) {
+        self.log_offsets(None);
+        self.popping(now).resign(&Error::shutting_down());
     }
 
     /// Answers the pulls that wait, and gives up the changed offsets, before the store is closed.
     pub fn close(&mut self) {
         self.partition.release(&mut self.effects);
-        self.flush_offsets();
+        self.log_offsets(None);
     }
 
     /// Takes note of a batch of this shard's that is back from the log.
     #[inline]
-    pub fn appended(&mut self, batch: &Batch, now: Instant) {
-        self.offsets.retry_refused(batch, now);
-    }
-
-    /// Starts a turn, with a new allowance of work for SQL92 filters.
-    pub fn poll(&mut self, now: Instant) {
-        self.partition.poll(now, &mut self.effects);
-        if self.offsets.log_at.is_some_and(|at| at <= now) {
-            self.flush_offsets();
+    pub fn appended(&mut self, batch: &Batch, now: Now) {
+        self.offsets.retry_refused(batch, now.instant);
+        if self.pops.has_appends() {
+            self.popping(now).owner.appended(batch);
         }
     }
 
+    /// Starts a turn, with a new allowance of work for SQL92 filters.
+    pub fn poll(&mut self, now: Now) {
+        self.partition.poll(now.instant, &mut self.effects);
+        if self.pops.is_used {
+            self.popping(now).start_turn();
+        }
+        if self.offsets.log_at.is_some_and(|at| at <= now.instant) {
+            self.log_offsets(None);
+        }
+    }
+
+    /// Until then, [`end_turn`](Self::end_turn) does nothing.
+    #[inline]
+    pub fn serves_pop(&self) -> bool {
+        self.pops.is_used
+    }
+
+    pub fn end_turn(&mut self, site: &DeadLetterSite, now: Now) {
+        self.popping(now).end_turn(site);
+    }
+
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        self.partition.deadline(now).into_iter().chain(self.offsets.log_at).min()
+        let pops = self.pops.is_used.then(|| self.pops.deadline(now)).flatten();
+        [self.partition.deadline(now), self.offsets.log_at, pops].into_iter().flatten().min()
     }
 
     #[inline]
@@ -255,7 +327,24 @@ impl<C> Queues<C> {
     pub fn stats(&self, key: QueueKey, group: Option<GroupId>, now: Instant) -> QueueStats {
         let committed = group.and_then(|group| self.offsets.get(key, group));
         let pulled = group.and_then(|group| self.consumers.last_pulled(key, group, now));
-        QueueStats::new(key, self.partition.queues.get(key), committed, pulled)
+        let deliveries = group.and_then(|group| self.pops.get((key, group)));
+        let pop = deliveries.map(|it| it.stats(self.partition.bounds(key).end));
+        QueueStats::new(key, self.partition.queues.get(key), committed, pulled, pop)
+    }
+
+    /// The first so many messages that the group's next POPs of the queue would look at.
+    pub fn upcoming(&self, key: QueueKey, group: GroupId, most: usize) -> Vec<MessageRef> {
+        let Some(queue) = self.partition.queues.get(key) else { return Vec::new() };
+        let (deliveries, Range { start, end }) =
+            (self.pops.get((key, group)), queue.bounds.clone());
+        let next = deliveries.map(|it| it.next()).or(self.offsets.get(key, group));
+        let new = (next.unwrap_or_default().max(start).0..end.0).map(QueueOffset);
+        let offsets = deliveries.into_iter().flat_map(|it| it.returned(end)).chain(new);
+        offsets.take(most).filter_map(|offset| MessageRef::to(key, queue, offset)).collect()
+    }
+
+    pub fn pop_counts(&self) -> PopCounts {
+        self.pops.counts()
     }
 
     /// The first message of each queue that has one.

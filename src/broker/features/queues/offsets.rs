@@ -83,10 +83,19 @@ impl Offsets {
         self.current.extend(offsets.iter().map(|it| ((it.queue, it.group), it.offset)));
     }
 
-    /// The offsets that have changed since the last call.
-    pub(super) fn take_changed(&mut self) -> Vec<GroupOffset> {
+    /// Sets an offset that the records of POP carry.
+    pub(super) fn follow(&mut self, queue: QueueKey, group: GroupId, offset: QueueOffset) {
+        self.current.insert((queue, group), offset);
+    }
+
+    /// The offsets that have changed since the last call, but for those that `is_popped`.
+    pub(super) fn take_changed(
+        &mut self,
+        is_popped: impl Fn((QueueKey, GroupId)) -> bool,
+    ) -> Vec<GroupOffset> {
         self.log_at = None;
-        let changed = self.unlogged.drain().filter_map(|(queue, group)| {
+        let plain = self.unlogged.drain().filter(|key| !is_popped(*key));
+        let changed = plain.filter_map(|(queue, group)| {
             Some(GroupOffset { queue, group, offset: *self.current.get((queue, group))? })
         });
         changed.collect()

@@ -10,7 +10,7 @@ use super::cache::FrameCache;
 use super::events::Effect;
 use super::filter_scan::{FilterScan, SHARD_WORK};
 use super::job::{Job, Task};
-use super::pull::{PendingPull, found, pulled};
+use super::pull::{PendingPull, Pull, Selection, found, pulled};
 use super::queue::QueueTable;
 use crate::broker::api::{Answer, Caller, Error, PeerId, PullResult};
 use crate::broker::features::filter::Filter;
@@ -26,6 +26,14 @@ const REPORT_SKIPPED_WITHIN: Duration = Duration::from_secs(2);
 
 type Effects<C> = Vec<Effect<C>>;
 
+pub enum Cached {
+    /// The records that match, and the offset after the last that was looked at.
+    Found(Vec<Bytes>, QueueOffset),
+    /// SQL92 filters have had their share of this turn.
+    NextTurn,
+    Missing,
+}
+
 #[derive(Default)]
 pub struct Partition {
     pub queues: QueueTable,
@@ -37,6 +45,8 @@ pub struct Partition {
     pub alarms: Alarms,
     /// The queues whose parked pulls the next poll tries again.
     woken: Vec<QueueKey>,
+    /// The queues with new messages that POP has yet to hear of.
+    pub grown: Vec<QueueKey>,
     /// What SQL92 filters have spent since the last poll.
     filter_work: usize,
     /// Pulls whose filters go on in a later turn.
@@ -61,7 +71,9 @@ impl Partition {
             if queue.push(message.entry, self.keep_from) {
                 self.long_tails.push(message.queue);
             }
-            if !queue.parked.is_empty() && !std::mem::replace(&mut queue.is_woken, true) {
+            if (queue.is_popped || !queue.parked.is_empty())
+                && !std::mem::replace(&mut queue.is_woken, true)
+            {
                 self.woken.push(message.queue);
             }
         }
@@ -108,7 +120,7 @@ impl Partition {
             Some(at) if at >= end || !pending.caller.peer.may_be_given_messages() => {
                 (PullResult::Again, at)
             }
-            Some(at) => return self.read(pending, at, now, effects),
+            Some(at) => return self.read(pending, at, bounds, now, effects),
         };
         effects.push(reply(pending, pulled(result, next, bounds)));
     }
@@ -119,38 +131,18 @@ impl Partition {
         &mut self,
         mut pending: PendingPull,
         from: QueueOffset,
+        bounds: Range<QueueOffset>,
         now: Instant,
         effects: &mut Effects<C>,
     ) {
-        let (queue, pull) = (&*self.queues.get_or_add(pending.queue), &pending.pull);
-        let cached = match &pull.filter {
-            Filter::Sql(_) if self.filter_work >= SHARD_WORK => return self.postpone(pending),
-            Filter::Sql(selector) => queue.entries_from(from).and_then(|entries| {
-                let mut scan = FilterScan::on_shard(pull, &selector.program, from);
-                let mut records = entries.take(pull.reach()).map_while(|it| self.cache.record(it));
-                while !scan.is_done()
-                    && let Some(record) = records.next()
-                {
-                    scan.offer(scan.next, record);
-                }
-                self.filter_work += SHARD_WORK - scan.work_left;
-                // Otherwise the first message is not in memory, or is too much work for a shard.
-                (scan.next > from).then_some((scan.records, scan.next))
-            }),
-            Filter::All | Filter::Tags(_) => queue.entries_from(from).and_then(|entries| {
-                let selection = pull.select(from, entries);
-                let records = selection.messages.iter().map(|(_, it)| self.cache.record(it));
-                Some((records.collect::<Option<Vec<_>>>()?, selection.next))
-            }),
+        let (records, next) = match self.read_cached(pending.queue, &pending.pull, from) {
+            Cached::Found(records, next) => (records, next),
+            Cached::NextTurn => return self.postpone(pending),
+            Cached::Missing => {
+                let job = self.pull_job(pending.caller, pending.queue, pending.pull, from);
+                return effects.push(Effect::Read(job));
+            }
         };
-        let Some((records, next)) = cached else {
-            // A connection that has its share of memory gets one entry at a time.
-            let reach = if pending.caller.peer.may_park() { pull.reach() } else { 1 };
-            let task = Task::Pull(pending.pull, from);
-            let job = Job::new(pending.caller, pending.queue, queue, from, reach, task);
-            return effects.push(Effect::Read(job));
-        };
-        let bounds = queue.bounds.clone();
         if records.is_empty() && pending.was_parked && pending.until > now {
             (pending.pull.offset, pending.has_skipped) = (Some(next), true);
             pending.until = pending.until.min(now + REPORT_SKIPPED_WITHIN);
@@ -161,6 +153,60 @@ impl Partition {
             }
         }
         effects.push(reply(pending, found(records, next, bounds)));
+    }
+
+    /// What `pull` finds in memory, from an offset at which the queue has a message.
+    pub fn read_cached(&mut self, key: QueueKey, pull: &Pull, from: QueueOffset) -> Cached {
+        let entries = self.queues.get(key).and_then(|queue| queue.entries_from(from));
+        let Some(entries) = entries else { return Cached::Missing };
+        match &pull.filter {
+            Filter::Sql(_) if self.filter_work >= SHARD_WORK => Cached::NextTurn,
+            Filter::Sql(selector) => {
+                let mut scan = FilterScan::on_shard(pull, &selector.program, from);
+                let mut records = entries.take(pull.reach()).map_while(|it| self.cache.record(it));
+                while !scan.is_done()
+                    && let Some(record) = records.next()
+                {
+                    scan.offer(scan.next, record);
+                }
+                self.filter_work += SHARD_WORK - scan.work_left;
+                // Otherwise the first message is not in memory, or is too much work for a shard.
+                if scan.next > from {
+                    Cached::Found(scan.records, scan.next)
+                } else {
+                    Cached::Missing
+                }
+            }
+            Filter::All | Filter::Tags(_) => {
+                let Selection { messages, next } = pull.select(from, entries);
+                let records = messages.iter().map(|(_, entry)| self.cache.record(entry));
+                records.collect::<Option<_>>().map_or(Cached::Missing, |it| Cached::Found(it, next))
+            }
+        }
+    }
+
+    pub fn pull_job(
+        &mut self,
+        caller: Caller,
+        key: QueueKey,
+        pull: Pull,
+        from: QueueOffset,
+    ) -> Job {
+        // A connection that has its share of memory gets one entry at a time.
+        let reach = if caller.peer.may_park() { pull.reach() } else { 1 };
+        Job::new(caller, key, self.queues.get_or_add(key), from, reach, Task::Pull(pull, from))
+    }
+
+    /// Leaves a question about the queue's first message to a reader.
+    pub fn first_job(
+        &mut self,
+        caller: Caller,
+        key: QueueKey,
+        indexed: LogOffset,
+        task: Task,
+    ) -> Job {
+        let queue = self.queues.get_or_add(key);
+        Job::new(caller, key, queue, queue.first_from(indexed), 1, task)
     }
 
     fn postpone(&mut self, pending: PendingPull) {
@@ -252,6 +298,7 @@ impl Partition {
         while let Some(key) = self.woken.pop() {
             let Some(queue) = self.queues.get_mut(key) else { continue };
             queue.is_woken = false;
+            self.grown.extend(queue.is_popped.then_some(key));
             for mut pending in std::mem::take(&mut queue.parked) {
                 pending.caller.since = now;
                 if !pending.caller.peer.is_closed() {

@@ -14,9 +14,9 @@ use crate::store::consume_queue::Entry;
 pub const MAX_RECORDS: usize = 32;
 pub const MAX_BYTES: u64 = 256 << 10;
 /// A filter that matches little looks at this many entries, and lets the client ask again.
-const MAX_EXAMINED: usize = 800;
+pub const MAX_EXAMINED: usize = 800;
 /// Clients give up on a pull after 30 s.
-const MAX_WAIT: Duration = Duration::from_secs(60);
+pub const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
 pub struct Pull {
@@ -26,6 +26,8 @@ pub struct Pull {
     pub filter: Filter,
     /// How long to wait at the end of the queue.
     pub max_wait: Duration,
+    /// Only these offsets, in order, are wanted: those of messages that return to a POP.
+    pub only: Option<Box<[QueueOffset]>>,
 }
 
 /// A pull that its queue's owner has not answered yet.
@@ -62,7 +64,17 @@ impl Pull {
 
     /// The most entries that [`select`](Self::select) can need.
     pub fn reach(&self) -> usize {
-        if matches!(self.filter, Filter::All) { self.limit() } else { MAX_EXAMINED }
+        match (self.only.as_deref(), &self.filter) {
+            (Some([first, .., last]), _) => MAX_EXAMINED.min((*last - *first) as usize + 1),
+            (Some(_), _) => 1,
+            (None, Filter::All) => self.limit(),
+            (None, _) => MAX_EXAMINED,
+        }
+    }
+
+    #[inline]
+    pub fn may_want(&self, offset: QueueOffset) -> bool {
+        self.only.as_ref().is_none_or(|only| only.binary_search(&offset).is_ok())
     }
 
     /// Chooses among `entries`, the first of which is at `from`. Entries have only tags, so the
@@ -78,7 +90,7 @@ impl Pull {
             // The tag of a damaged entry means nothing. Reading its record heals it.
             let wanted =
                 if entry.is_plausible() { self.filter.admits(entry.tag) } else { !entry.is_lost() };
-            if wanted {
+            if wanted && self.may_want(next) {
                 bytes += u64::from(entry.size);
                 if bytes > MAX_BYTES && !messages.is_empty() {
                     break;
@@ -123,7 +135,7 @@ mod tests {
         ];
         for (filter, max_records, entries, matches, next) in table {
             let filter = Filter::of_tags(filter).unwrap();
-            let pull = Pull { offset: None, max_records, filter, max_wait: Duration::ZERO };
+            let pull = Pull { max_records, filter, ..Pull::default() };
             let selection = pull.select(QueueOffset(0), entries.iter());
             assert_eq!((selection.messages.len(), selection.next), (matches, QueueOffset(next)));
         }

@@ -63,6 +63,8 @@ pub struct Queue {
     /// The newest entries: at least those that are cached or that readers cannot find yet.
     tail: VecDeque<Entry>,
     pub parked: Vec<PendingPull>,
+    /// A POP has named the queue, or all queues of its topic.
+    pub is_popped: bool,
     /// The next poll tries the parked pulls again.
     pub is_woken: bool,
     /// When the parked pulls are tried again, at the latest.

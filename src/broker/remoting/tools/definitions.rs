@@ -1,20 +1,23 @@
 //! The settings of topics and groups, as tools write them and read them back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::versioned;
 use crate::broker::Config;
+use crate::broker::api::Error;
 use crate::broker::features::topics;
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::catalog::CatalogService;
 use crate::message::{Timestamp, names};
 use crate::protocol::bodies::GroupConfig;
-use crate::protocol::{Command, Refusal, Status};
+use crate::protocol::{Command, Refusal};
 use crate::store::catalog::{Group, GroupNotes, Topic};
+use crate::store::pop::PopSettings;
 
 const MAX_POLICY_BYTES: usize = 512;
+const PRIORITY_FACTOR: &str = "priority.factor";
 
 pub async fn put_topic(catalog: &CatalogService, request: &Command<'_>) -> Served {
     let topic = Topic {
@@ -61,7 +64,8 @@ pub async fn put_group(catalog: &CatalogService, request: &Command<'_>) -> Serve
         notes: notes(&config)?,
         ..topics::usual_group(&config.group_name, Timestamp::now())
     };
-    catalog.edit(|it| topics::put_group(it, group.clone())).await?;
+    let edit = |settings: &mut PopSettings| edit_attributes(settings, &config.attributes);
+    catalog.edit(|it| topics::put_group_with(it, group.clone(), edit)).await?;
     Ok(Response::default())
 }
 
@@ -83,11 +87,37 @@ pub fn all_group_configs(catalog: &CatalogService) -> Response {
     versioned(catalog, others, "subscriptionGroupTable", current.groups().map(|it| entry(it)))
 }
 
-fn notes(config: &GroupConfig) -> Result<GroupNotes, Refusal> {
-    if let Some(key) = config.attributes.keys().find(|key| !key.starts_with('-')) {
-        let remark = format_args!("the group attribute {key:?} is not supported");
-        return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+/// Each key of `edits` has a sign: `+` to set the attribute, and `-` to remove it. A key without one
+/// comes from a tool that sends back what it has read.
+fn edit_attributes(
+    settings: &mut PopSettings,
+    edits: &BTreeMap<String, String>,
+) -> Result<(), Error> {
+    for (key, value) in edits {
+        match (key.strip_prefix('-'), key.strip_prefix('+').unwrap_or(key)) {
+            (Some(PRIORITY_FACTOR), _) => settings.priority_factor = None,
+            (Some(_), _) => {}
+            (None, PRIORITY_FACTOR) => {
+                let why = || {
+                    Error::invalid(format_args!(
+                        "{PRIORITY_FACTOR} is {value:?}, not from 0 to 100"
+                    ))
+                };
+                settings.priority_factor =
+                    Some(value.parse().ok().filter(|it| *it <= 100).ok_or_else(why)?);
+            }
+            (None, name) if name.starts_with("lite.") => return Err(topics::no_lite_topics()),
+            _ => {
+                return Err(Error::failed(format_args!(
+                    "the group attribute {key:?} is not supported"
+                )));
+            }
+        }
     }
+    Ok(())
+}
+
+fn notes(config: &GroupConfig) -> Result<GroupNotes, Refusal> {
     let policy = &config.group_retry_policy;
     let is_own = policy.is_object() && *policy != GroupConfig::default().group_retry_policy;
     let retry_policy = is_own.then(|| policy.to_string());
@@ -122,6 +152,7 @@ fn describe_topic(topic: &Topic) -> Value {
 fn describe_group(group: &Group) -> Value {
     let (notes, usual) = (&group.notes, GroupConfig::default());
     let policy = notes.retry_policy.as_ref().and_then(|text| serde_json::from_str(text).ok());
+    let factor = group.pop_settings().priority_factor;
     json!(GroupConfig {
         group_name: group.name.to_string(),
         consume_enable: group.may_consume,
@@ -136,6 +167,6 @@ fn describe_group(group: &Group) -> Value {
         which_broker_when_consume_slowly: notes.backlog_replica,
         group_sys_flag: notes.sys_flag,
         group_retry_policy: policy.unwrap_or(usual.group_retry_policy),
-        attributes: usual.attributes,
+        attributes: factor.map(|it| (PRIORITY_FACTOR.into(), it.to_string())).into_iter().collect(),
     })
 }

@@ -5,6 +5,7 @@ mod config;
 mod counters;
 mod deferred;
 mod definitions;
+mod pop;
 mod progress;
 mod reset;
 mod summaries;
@@ -75,6 +76,12 @@ impl Tools {
             Code::DELETE_GROUP => definitions::delete_group(catalog, request).await,
             Code::GROUP_CONFIG => definitions::group_config(catalog, request).await,
             Code::ALL_GROUP_CONFIGS => Ok(definitions::all_group_configs(catalog)),
+            Code::SET_MODE => {
+                let sources = Sources { config, catalog, membership, lookups, shards };
+                membership.reassign(&pop::set_mode(sources, &asker(peer, request), request).await?);
+                Ok(Response::default())
+            }
+            Code::ALL_MODES => Ok(pop::all_modes(catalog)),
             Code::BROKER_CONFIG => Ok(config::read(config, role, catalog)),
             Code::SET_BROKER_CONFIG => config::update(catalog, request).await,
             // Delayed messages wait in no queues, so no level has an offset.
@@ -113,6 +120,7 @@ impl Tools {
             Code::ALL_CONSUME_STATS => sources.all_consume_stats(request).await,
             Code::TOPIC_SUMMARIES => summaries::topics(sources, request).await,
             Code::GROUP_SUMMARIES => summaries::groups(sources, request).await,
+            Code::PEEK => pop::peek(sources, peer, request).await,
             Code::TIME_SPANS => sources.time_spans(request).await,
             Code::GROUPS_OF_TOPIC => sources.groups_of_topic(request).await,
             Code::TOPICS_OF_GROUP => sources.topics_of_group(request).await,

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{join, message_queue, versioned};
 use crate::broker::Config;
+use crate::broker::features::queues::PopStats;
 use crate::broker::inboxes::{OffsetScope, Shards};
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::catalog::CatalogService;
@@ -40,6 +41,7 @@ struct Row {
     committed: u64,
     pulled: u64,
     last_consumed_at: Timestamp,
+    pop: Option<PopStats>,
 }
 
 impl Sources<'_> {
@@ -118,6 +120,7 @@ impl Sources<'_> {
                     committed: row.committed.unwrap_or_default().0,
                     pulled: row.pulled.max(row.committed).unwrap_or_default().0,
                     last_consumed_at: time.unwrap_or_default(),
+                    pop: row.pop,
                 });
                 Progress { per_second: *per_second, rows: rows.collect() }
             });
@@ -127,12 +130,16 @@ impl Sources<'_> {
     fn write_progress(&self, all: &[Progress]) -> String {
         let rate = all.iter().fold(0.0, |sum, progress| sum + progress.per_second);
         let table = queue_map::write(all.iter().flat_map(|it| &it.rows).map(|row| {
-            let stats = json!({
+            let mut stats = json!({
                 "brokerOffset": row.end,
                 "consumerOffset": row.committed,
                 "lastTimestamp": row.last_consumed_at,
                 "pullOffset": row.pulled,
             });
+            // Some of the messages between the offsets of POP are acknowledged.
+            if let Some(PopStats { ready, in_flight, .. }) = row.pop {
+                stats["pop"] = json!({ "ready": ready, "inFlight": in_flight });
+            }
             (message_queue(self.config, &row.topic, row.queue), stats)
         }));
         format!(r#"{{"consumeTps":{rate:.3},"offsetTable":{table}}}"#)

@@ -45,7 +45,7 @@ pub async fn reset_offsets(sources: Sources<'_>, asker: &str, request: &Command<
     let offsets = Vec::from_iter(rows.iter().zip(targets).map(|(row, target)| {
         (row.queue, row.committed.filter(|_| only_back).map_or(target, |now| now.min(target)))
     }));
-    store_offsets(sources, &group, &offsets).await?;
+    store_offsets(sources, &group, &offsets, request.bool_or("skip", false)).await?;
     let moves = rows.iter().zip(&offsets).map(|(row, (key, to))| {
         format!(
             "{}: {} to {to}",
@@ -74,7 +74,7 @@ pub async fn clone_offsets(sources: Sources<'_>, asker: &str, request: &Command<
     let offsets = Vec::from_iter(stored.iter().flat_map(|it| {
         it.offsets.iter().map(|&(queue, offset)| (QueueKey { topic: it.topic.id, queue }, offset))
     }));
-    store_offsets(sources, &copy, &offsets).await?;
+    store_offsets(sources, &copy, &offsets, false).await?;
     let source = request.text("srcGroup")?;
     tracing::info!("group {} is reset to the offsets of {source}, by {asker}", copy.name);
     Ok(Response::default())
@@ -84,11 +84,14 @@ async fn store_offsets(
     Sources { catalog, membership, shards, .. }: Sources<'_>,
     group: &Group,
     offsets: &[(QueueKey, QueueOffset)],
+    only_skips: bool,
 ) -> Result<(), Error> {
     catalog.edit(|catalog| topics::count_reset(catalog, &group.name)).await?;
     let is_running = membership.members().of(&group.name).any(|it| !it.heartbeat.broadcasting);
     let lots = shards.owners().deal(offsets.iter().copied(), |(queue, _)| *queue);
-    let reset = |offsets, to| ShardEvent::Reset(Reset { group: group.id, offsets, is_running }, to);
+    let reset = |offsets, to| {
+        ShardEvent::Reset(Reset { group: group.id, offsets, is_running, only_skips }, to)
+    };
     shards.change_offsets(lots, reset).await
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::*;
 use super::{MAX_PAIRS, Scraper, cut, topic_labels, truth};
-use crate::broker::features::queues::{MessageRef, QueueStats};
+use crate::broker::features::queues::{BYTES_IN_FLIGHT, MessageRef, PopCounts, QueueStats};
 use crate::broker::inboxes::{Consumption, ShardQuery};
 use crate::broker::services::stats;
 use crate::message::names::RETRY_PREFIX;
@@ -60,18 +60,26 @@ impl Scraper {
         let asked = pairs.iter().map(|it| ((it.topic.id, Some(it.group.id)), it.topic.read_queues));
         let stats = stats::in_lots(&self.shards, &Vec::from_iter(asked)).await;
         let lags = pairs.into_iter().zip(stats).map(|(pair, rows)| {
-            let (mut behind, mut ready) = (0, 0);
-            for row @ QueueStats { bounds, committed, pulled, .. } in &rows {
-                let committed = committed.unwrap_or_default().max(bounds.start);
-                behind += row.lag();
-                ready += bounds.end.0.saturating_sub(pulled.unwrap_or_default().max(committed).0);
-            }
+            let [behind, ready] = [QueueStats::lag, QueueStats::ready]
+                .map(|count| rows.iter().map(count).sum::<u64>());
             page.put(LAG, &pair.labels(), behind);
             page.put(READY, &pair.labels(), ready);
             page.put(IN_FLIGHT, &pair.labels(), behind - ready);
             Lag { pair, waiting: rows.iter().filter_map(|row| row.waiting).collect() }
         });
         lags.collect()
+    }
+
+    pub(super) async fn measure_pop(&self, page: &mut Page) {
+        let shards = self.shards.query(ShardQuery::PopCounts).await;
+        let mut put = |outcome, count: fn(&PopCounts) -> u64| {
+            page.put(POPPED, &[("outcome", outcome)], shards.iter().map(count).sum::<u64>())
+        };
+        put("acknowledged", |it| it.acknowledged);
+        put("returned", |it| it.returned);
+        put("dead_letter", |it| it.dead_letters);
+        put("forgotten", |it| it.forgotten);
+        page.put(POP_ROOM, &[], self.config.budget.in_flight.free() / BYTES_IN_FLIGHT);
     }
 
     /// The pairs with an offset or with traffic, oldest group first, and how many offsets and counters

@@ -71,6 +71,7 @@ impl Scraper {
         self.measure_log(page).await;
         self.measure_topics(page).await;
         self.measure_clients(page).await;
+        self.measure_pop(page).await;
         let lags = self.measure_groups(page).await;
         self.measure_disk(page, lags).await;
 

@@ -7,15 +7,15 @@ pub const MESSAGES_IN: Metric = ("rocketmq_messages_in_total", "Messages that jo
 pub const BYTES_IN: Metric = ("rocketmq_throughput_in_total", "Their bytes, as stored.");
 pub const MESSAGES_OUT: Metric = ("rocketmq_messages_out_total", "Messages given to consumers.");
 pub const BYTES_OUT: Metric = ("rocketmq_throughput_out_total", "Their bytes, as stored.");
-pub const LAG: Metric = ("rocketmq_consumer_lag_messages", "Messages past the committed offsets.");
+pub const LAG: Metric = ("rocketmq_consumer_lag_messages", "Messages ready or in flight.");
 /// Apache's manual has each name without its unit, and its Prometheus endpoint with it.
 pub const LAG_TIME: [Metric; 2] = [
     ("rocketmq_consumer_lag_latency", "The age of the oldest of the lag, in milliseconds."),
     ("rocketmq_consumer_lag_latency_milliseconds", "The age of the oldest of the lag."),
 ];
-pub const READY: Metric = ("rocketmq_consumer_ready_messages", "Messages not yet pulled.");
+pub const READY: Metric = ("rocketmq_consumer_ready_messages", "Messages that no consumer has.");
 pub const IN_FLIGHT: Metric =
-    ("rocketmq_consumer_inflight_messages", "Messages pulled and not yet committed.");
+    ("rocketmq_consumer_inflight_messages", "Messages given and not yet acknowledged.");
 pub const PRODUCERS: Metric = ("rocketmq_producer_connections", "Connections of producers.");
 pub const CONSUMERS: Metric = ("rocketmq_consumer_connections", "Connections of a group.");
 pub const TOPICS: Metric = ("rocketmq_topic_number", "Topics.");
@@ -53,6 +53,10 @@ pub const DISK_USED: Metric = ("ringmq_disk_used_bytes", "In use on the log's vo
 pub const DISK_FREE: Metric = ("ringmq_disk_free_bytes", "Available on that volume.");
 pub const STAGES: Metric = ("ringmq_stage_duration_seconds", "The time that each stage takes.");
 pub const PULLED: Metric = ("ringmq_pulled_messages_total", "Messages pulled, by their source.");
+pub const POPPED: Metric =
+    ("ringmq_popped_messages_total", "Messages that POP handed out, by what became of them.");
+pub const POP_ROOM: Metric =
+    ("ringmq_pop_room_messages", "How many more messages can be in flight by POP.");
 pub const LEFT_OUT: Metric = ("ringmq_metrics_left_out", "What has no series in this scrape.");
 pub const UNCOUNTED: Metric =
     ("ringmq_uncounted_messages_total", "Messages in or out that found no room for a counter.");

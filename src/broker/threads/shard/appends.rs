@@ -8,12 +8,12 @@ use tokio::sync::oneshot;
 
 use super::connections::Connections;
 use crate::broker::api::{ReplyTo, Stored};
-use crate::broker::features::queues::offset_records;
+use crate::broker::features::queues::{PopAppend, offset_records};
 use crate::broker::features::send::Admitted;
 use crate::broker::inboxes::{Lane, Logged, Responder};
 use crate::broker::remoting::ReplyWriter;
 use crate::broker::{Config, STALL};
-use crate::store::catalog::GroupOffset;
+use crate::store::catalog::{Change, GroupOffset};
 use crate::store::commit_log::{Batch, Refused};
 
 /// A shard stops reading from senders when it has its share of the budget on the way to the disk.
@@ -77,9 +77,13 @@ impl Appends {
         self.waiters.push_back(reply_to.request.awaits_reply().then_some((reply_to, admitted)));
     }
 
-    pub fn log_offsets(&mut self, offsets: &[GroupOffset]) -> Logged {
+    /// With `is_barrier`, the outcome comes after all earlier appends even if there are no offsets.
+    pub fn log_offsets(&mut self, offsets: &[GroupOffset], is_barrier: bool) -> Logged {
         let (watcher, logged) = oneshot::channel();
-        let records = offset_records(offsets);
+        let mut records = offset_records(offsets);
+        if records.is_empty() && is_barrier {
+            records.push(Change::Offsets(Vec::new()));
+        }
         if records.is_empty() {
             _ = watcher.send(Ok(()));
             return logged;
@@ -88,6 +92,12 @@ impl Appends {
         self.watchers.push_back(watcher);
         self.batch.push_watched(records);
         logged
+    }
+
+    /// The shard's queues answer those who wait for this append.
+    pub fn log_pop(&mut self, append: PopAppend) {
+        self.waiters.push_back(None);
+        append.push_to(&mut self.batch);
     }
 
     pub fn tell_watcher(&mut self, outcome: Result<(), Refused>) {

@@ -71,19 +71,23 @@ impl Meter {
     }
 
     pub fn replied(&mut self, Reply { caller, answer, in_transit }: &Reply) {
-        let (Answer::Pulled(Pulled { result, .. }), Some((topic, group))) = (answer, caller.reads)
-        else {
-            return;
+        let Some((topic, group)) = caller.reads else { return };
+        let messages = match answer {
+            Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) => {
+                records.len() as u64
+            }
+            Answer::Popped(popped) => popped.messages.len() as u64,
+            Answer::Pulled(_) => return self.traffic.missed(),
+            _ => return,
         };
-        let PullResult::Found(records) = result else { return self.traffic.missed() };
-        let total = Total { messages: records.len() as u64, bytes: in_transit.bytes() as u64 };
+        let total = Total { messages, bytes: in_transit.bytes() as u64 };
         self.traffic.delivered(topic, group, total);
         let (stage, counter) = if caller.from_disk {
             (Stage::DiskPull, &mut self.recorder.cache_misses)
         } else {
             (Stage::Pull, &mut self.recorder.cache_hits)
         };
-        *counter += records.len() as u64;
+        *counter += messages;
         self.ending.push((stage, caller.since, 1));
     }
 

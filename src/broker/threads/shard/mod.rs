@@ -25,13 +25,15 @@ use self::requests::{Requests, Stop};
 use super::log::Log;
 use crate::broker::api::{Caller, Error, PeerId};
 use crate::broker::features::groups::subscriptions::Subscriptions;
-use crate::broker::features::queues::{Effect, Job, Queues, Request};
+use crate::broker::features::queues::{DeadLetterSite, Effect, Job, Queues, Request};
 use crate::broker::features::routing::{AutoCreate, Tables};
 use crate::broker::inboxes::{
-    ControlInbox, Lane, OffsetsResponder, Published, Responder, RoleWatch, ShardEvent, Shards,
+    ControlEvent, ControlInbox, Lane, OffsetsResponder, Published, Responder, RoleWatch,
+    ShardEvent, Shards,
 };
 use crate::broker::{Config, Now};
 use crate::message::LogOffset;
+use crate::message::record::Host;
 use crate::protocol::Decoder;
 use crate::runtime::driver::{Completion, Driver};
 use crate::store::Reader;
@@ -95,6 +97,7 @@ pub struct Shard {
     index: usize,
     handles: Handles,
     auto_create: AutoCreate,
+    store_host: Host,
     driver: Driver<Token>,
     connections: Connections,
     paused: Paused,
@@ -119,6 +122,7 @@ impl Shard {
         Self {
             index,
             auto_create: config.auto_create,
+            store_host: config.advertise.into(),
             driver,
             connections: Connections::new(index, shards.clone(), control.clone(), config),
             paused: Paused::new(log.is_some()),
@@ -146,11 +150,12 @@ impl Shard {
             let has_written = self.complete(&mut completions, now);
             // Events come before requests, so a pull sees every message that was acknowledged.
             self.read_events(now);
-            self.queues.poll(now.instant);
+            self.queues.poll(now);
             self.apply_effects();
             if matches!(self.phase, Phase::Serving) {
                 self.serve_connections(now);
             }
+            self.end_pops(now);
             self.fire_deadlines(now);
             // The next write waits one turn for the sends that paused connections have ready.
             let log_waits = has_written && self.paused.any();
@@ -215,7 +220,7 @@ impl Shard {
             ShardEvent::Logged(outcome) => self.appends.tell_watcher(outcome),
             ShardEvent::Appended(batch) => {
                 meter.sends_committed(batch.timeline, batch.outcomes().len() as u64);
-                queues.appended(&batch, now.instant);
+                queues.appended(&batch, now);
                 self.appends.answer(batch, connections, now.instant)
             }
             ShardEvent::Reply(reply) => {
@@ -226,16 +231,17 @@ impl Shard {
             ShardEvent::Notify(peer, notice) => connections.notify(&peer, &notice),
             ShardEvent::Update(update) => meter.applied(
                 &update,
-                queues.apply(&update, handles.indexed().unwrap_or_default(), now.instant),
+                queues.apply(&update, handles.indexed().unwrap_or_default(), now),
             ),
             ShardEvent::Reset(_, responder) | ShardEvent::Raise(_, responder)
                 if !matches!(self.phase, Phase::Serving) =>
             {
                 drop(responder.send(Err(Error::shutting_down())))
             }
-            ShardEvent::Reset(reset, responder) => queues.reset(reset, responder, now.instant),
-            ShardEvent::Raise(offsets, responder) => queues.raise(&offsets, responder, now.instant),
+            ShardEvent::Reset(reset, responder) => queues.reset(reset, responder, now),
+            ShardEvent::Raise(offsets, responder) => queues.raise(&offsets, responder, now),
             ShardEvent::Request(caller, request) => serve(queues, handles, caller, request, now),
+            ShardEvent::Handoff(handoff) => queues.hand(handoff),
             ShardEvent::Query(query) => queries::answer(query, queues, meter, now.instant),
             ShardEvent::CloseQueues(responder) => {
                 handles.reader = None;
@@ -254,7 +260,7 @@ impl Shard {
             }
             ShardEvent::Finish(responder) => {
                 self.phase = Phase::Finishing(now.instant + LAST_REPLIES, responder);
-                queues.flush_offsets();
+                queues.finish(now);
             }
         }
     }
@@ -307,6 +313,7 @@ impl Shard {
     }
 
     fn apply_effects(&mut self) {
+        let serves_pop = self.queues.serves_pop();
         for effect in self.queues.effects() {
             match effect {
                 Effect::Reply(reply) if reply.caller.reply_to.shard as usize == self.index => {
@@ -317,14 +324,30 @@ impl Shard {
                 Effect::Read(job) => self.handles.readers.send(job).expect("readers never stop"),
                 Effect::Log(mut offsets, responder) => {
                     // A slave keeps the offsets for its master instead.
-                    if self.handles.role.is_slave() {
+                    let is_slave = self.handles.role.is_slave();
+                    if is_slave {
                         offsets.drain(..).for_each(|it| self.handles.slave_offsets.push(it));
                     }
-                    let logged = self.appends.log_offsets(&offsets);
+                    // The records of POP that a reset has made are in the batch already.
+                    let is_barrier = serves_pop && responder.is_some() && !is_slave;
+                    let logged = self.appends.log_offsets(&offsets, is_barrier);
                     _ = responder.map(|responder| responder.send(Ok(logged)));
                 }
                 Effect::Refuse(responder, error) => _ = responder.send(Err(error)),
+                Effect::Hand(shard, it) => self.handles.shards[shard].post(ShardEvent::Handoff(it)),
+                Effect::Append(append) => self.appends.log_pop(append),
+                Effect::Create(it) => self.handles.control.post(ControlEvent::Create(None, it)),
             }
+        }
+    }
+
+    /// Serves the turn's POPs, and adds its acks to the batch.
+    fn end_pops(&mut self, now: Now) {
+        if self.queues.serves_pop() {
+            let (catalog, has_credit) = (&self.handles.catalog.load(), self.appends.has_credit());
+            let site = DeadLetterSite { catalog, store_host: &self.store_host, has_credit };
+            self.queues.end_turn(&site, now);
+            self.apply_effects();
         }
     }
 

@@ -20,6 +20,11 @@ pub fn answer<C>(query: ShardQuery, queues: &Queues<C>, meter: &Meter, now: Inst
             send(to, offsets.of_groups(first..=last).collect())
         }
         ShardQuery::Offsets(OffsetScope::Topic(id), to) => send(to, offsets.of_topic(id).collect()),
+        ShardQuery::Upcoming(keys, group, most, to) => {
+            let all = keys.into_iter().flat_map(|key| queues.upcoming(key, group, most));
+            send(to, all.take(most).collect())
+        }
+        ShardQuery::PopCounts(to) => send(to, queues.pop_counts()),
         ShardQuery::Pullers(group, to) => send(to, queues.pullers(group, now)),
         ShardQuery::Consumption(most, to) => send(to, consumption(queues, traffic, most)),
         ShardQuery::Tallies(keys, to) => {

@@ -8,7 +8,7 @@ use super::connection::{Connection, Creation};
 use crate::access::{Rules, Security, gate};
 use crate::broker::api::{Caller, CreateRequest, Error, RequestTag, Send};
 use crate::broker::features::filter::recent::RecentFilters;
-use crate::broker::features::queues::Request;
+use crate::broker::features::queues::{Ack, Request};
 use crate::broker::features::routing::{Route, Tables};
 use crate::broker::features::send::{self, Admission, Submitted};
 use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
@@ -46,6 +46,9 @@ pub struct Requests {
     security: Arc<Security>,
     admission: Admission,
     filters: RecentFilters,
+    random: fastrand::Rng,
+    /// The broker's name.
+    broker: String,
     /// Requests for this shard's own queues.
     pub local: Vec<(Caller, Request)>,
 }
@@ -67,8 +70,9 @@ impl Requests {
             deferred: config.deferred.clone(),
         };
         let admission = Admission::new(settings, &config.cluster, fastrand::Rng::new());
-        let security = config.security.clone();
-        Self { shard, shards, log, control, security, admission, filters, local: Vec::new() }
+        let (security, broker) = (config.security.clone(), config.name.clone());
+        let (random, local) = Default::default();
+        Self { shard, shards, log, control, security, admission, filters, random, broker, local }
     }
 
     pub fn serve(
@@ -101,7 +105,7 @@ impl Requests {
                 Ok(Step::NeedsCredit) => break Stop::NeedsCredit,
                 Ok(Step::Create(request)) => {
                     connection.creation = Creation::Awaited;
-                    self.control.post(ControlEvent::Create(connection.peer.clone(), request));
+                    self.control.post(ControlEvent::Create(Some(connection.peer.clone()), request));
                     break Stop::Blocked;
                 }
                 Err(refusal) => {
@@ -140,31 +144,41 @@ impl Requests {
         let peer = &connection.peer;
         let caller =
             |bytes| Caller::new(peer.clone(), request_tag(command.head), bytes, now.instant);
-        match remoting::read(command, frame.len())? {
+        let mut bytes = QUEUE_REQUEST_BYTES + frame.len().saturating_sub(USUAL_FRAME_BYTES);
+        let route = match remoting::read(command, frame.len(), &self.broker, now.wall)? {
             Inbound::Send(send) => {
                 return self.send(connection, command, &send, tables, appends, now);
             }
-            Inbound::Queue(command) => match tables.route(command, peer.id, &mut self.filters)? {
-                Route::Create(request) => return Ok(Step::Create(request)),
-                Route::Owner(request) => {
-                    let caller =
-                        caller(QUEUE_REQUEST_BYTES + frame.len().saturating_sub(USUAL_FRAME_BYTES));
-                    match self.shards.owners().of(request.queue) {
-                        owner if owner == self.shard => self.local.push((caller, request)),
-                        owner => self.shards[owner].post(ShardEvent::Request(caller, request)),
-                    }
-                }
-            },
+            Inbound::Queue(command) => tables.route(command, peer.id, &mut self.filters)?,
+            Inbound::Pop(command) => {
+                tables.route_pop(command, &mut self.filters, &mut self.random)?
+            }
+            Inbound::Ack(command, extension) => tables.route_ack(command, extension)?,
+            Inbound::Acks(batch) => {
+                let route = tables.route_acks(batch.commands(), self.shards.owners())?;
+                bytes += batch.messages() * size_of::<Ack>();
+                route
+            }
             Inbound::Fetch(from) => {
-                self.log.post(LogEvent::Fetch(caller(QUEUE_REQUEST_BYTES), from))
+                self.log.post(LogEvent::Fetch(caller(QUEUE_REQUEST_BYTES), from));
+                return Ok(Step::Served);
             }
             Inbound::Confirm(progress) => {
-                self.log.post(LogEvent::Confirm(caller(QUEUE_REQUEST_BYTES), progress))
+                self.log.post(LogEvent::Confirm(caller(QUEUE_REQUEST_BYTES), progress));
+                return Ok(Step::Served);
             }
             Inbound::Control => {
                 let caller = caller(TASK_BYTES + frame.len());
                 self.control.post(ControlEvent::Request(caller, frame.to_vec()));
+                return Ok(Step::Served);
             }
+        };
+        match route {
+            Route::Create(request) => return Ok(Step::Create(request)),
+            Route::Owner(request) => match self.shards.owners().of(request.queue) {
+                owner if owner == self.shard => self.local.push((caller(bytes), request)),
+                owner => self.shards[owner].post(ShardEvent::Request(caller(bytes), request)),
+            },
         }
         Ok(Step::Served)
     }

@@ -82,12 +82,26 @@ impl Topic<'_> {
         let mut left = Vec::new();
         for group in &groups {
             let lag = match offsets.get(group) {
-                Some(offsets) => Left::some(Kind::Unconsumed, self.beyond(Some(offsets))),
+                Some(offsets) => Left::some(Kind::Unconsumed, self.lag(group, offsets).await?),
                 None => self.lag_without_offsets(group).await?,
             };
             left.extend(lag.map(|it| it.of(group)));
         }
         Ok(left)
+    }
+
+    /// A group that POPs may have acknowledged messages beyond its offsets.
+    async fn lag(&self, group: &str, offsets: &Offsets) -> Outcome<u64> {
+        let beyond = self.beyond(Some(offsets));
+        if beyond == 0 {
+            return Ok(0);
+        }
+        let positions = self.broker.positions(group, Some(self.name)).await?.into_iter();
+        let done = positions.filter_map(|it| {
+            Some(it.end.saturating_sub(it.offset).saturating_sub(it.pop?.total()))
+        });
+        // The two answers are from different moments, and this one must not say that none is left.
+        Ok(beyond.saturating_sub(done.fold(0, u64::saturating_add)).max(1))
     }
 
     /// The members of a broadcasting group keep their own offsets, and the slowest counts.

@@ -20,7 +20,7 @@ pub const POP_AND_LITE: &str = "
     popFromRetryProbability popFromRetryProbabilityForPriority popInflightMessageThreshold
     popLongPollingForceNotifyInterval popPollingMapExpireTimeSeconds popPollingMapSize
     popPollingSize popResponseReturnActualRetryTopic popReviveConcurrency popReviveMaxAttemptTimes
-    popReviveMaxReturnSizePerRead popReviveSkipIfGroupAbsent priorityOrderAsc
+    popReviveMaxReturnSizePerRead popReviveSkipIfGroupAbsent
     retrieveMessageFromPopRetryTopicV1 reviveAckWaitMs reviveInterval reviveMaxSlow reviveQueueNum
     reviveScanTime serverLoadBalancerEnable skipWhenCKRePutReachMaxTimes
     useMessageFilterForNotification useSeparateRetryQueue waitTimeMillsInAckQueue";

@@ -16,7 +16,7 @@ use crate::cli::values;
 type Conversion = fn(&Property) -> Result<String, String>;
 
 /// Apache's key, the setting, and how the one's value becomes the other's.
-const PLAIN: [(&str, &str, Conversion); 15] = [
+const PLAIN: [(&str, &str, Conversion); 16] = [
     ("brokerClusterName", "cluster", same),
     ("brokerName", "name", same),
     ("namesrvAddr", "namesrv", same),
@@ -32,6 +32,7 @@ const PLAIN: [(&str, &str, Conversion); 15] = [
     ("transactionCheckMax", "transaction-checks", same),
     ("autoCreateTopicEnable", "auto-create-topics", truth),
     ("autoCreateSubscriptionGroup", "auto-create-groups", truth),
+    ("defaultMessageRequestMode", "consume-mode", same),
 ];
 
 const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];

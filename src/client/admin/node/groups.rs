@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Node, Result, if_allowed};
 use crate::client::request::{Request, about_queue};
 use crate::client::{Error, Queue};
 use crate::message::Timestamp;
-use crate::protocol::bodies::MessageQueue;
+use crate::protocol::bodies::{MessageQueue, ModeSetting};
 use crate::protocol::{RequestCode, Status, queue_map};
 
 #[derive(Debug, Default, Deserialize)]
@@ -89,9 +89,25 @@ pub(crate) struct Position {
     pub queue: Queue,
     /// The next message to consume.
     pub offset: u64,
-    /// Where the latest pull began.
+    /// Where the latest pull began, or where the next POP will.
     pub pulled: u64,
     pub end: u64,
+    /// Only RingMQ tells, and only while the group POPs the queue. `offset` is then that of the
+    /// oldest message that is not acknowledged.
+    pub pop: Option<Unacknowledged>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Unacknowledged {
+    pub ready: u64,
+    pub in_flight: u64,
+}
+
+impl Unacknowledged {
+    pub(crate) fn total(self) -> u64 {
+        self.ready.saturating_add(self.in_flight)
+    }
 }
 
 fn about(code: RequestCode, group: &str) -> Request {
@@ -219,6 +235,7 @@ impl Node {
             consumer_offset: i64,
             #[serde(default)]
             pull_offset: i64,
+            pop: Option<Unacknowledged>,
         }
         let request = about(RequestCode::CONSUME_STATS, group);
         let request = topic.into_iter().fold(request, |it, topic| it.field("topic", topic));
@@ -230,6 +247,7 @@ impl Node {
             offset: entry.consumer_offset.try_into().unwrap_or(0),
             pulled: entry.pull_offset.try_into().unwrap_or(0),
             end: entry.broker_offset.try_into().unwrap_or(0),
+            pop: entry.pop,
         });
         Ok(positions.collect())
     }
@@ -260,13 +278,15 @@ impl Node {
     }
 
     /// Moves a group in one queue. Apache's broker would move it in all, unless it has the setting
-    /// `useServerSideResetOffset`, which only an administrator may read.
+    /// `useServerSideResetOffset`, which only an administrator may read. If it `only_skips`, a group
+    /// that POPs keeps its acks beyond the offset.
     pub(crate) async fn reset_queue(
         &self,
         group: &str,
         topic: &str,
         queue: u32,
         offset: u64,
+        only_skips: bool,
     ) -> Result<()> {
         const SETTING: &str = "useServerSideResetOffset";
         let lacks_setting = match self.optional().config().await {
@@ -283,7 +303,26 @@ impl Node {
         }
         let request =
             reset_offsets(group, topic, None).field("queueId", queue).field("offset", offset);
-        self.ask(request).await.map(drop)
+        self.ask(request.field("skip", only_skips)).await.map(drop)
+    }
+
+    /// The modes that tools have set. A broker that has no POP has none.
+    pub(crate) async fn modes(&self) -> Result<Vec<ModeSetting>> {
+        let reply = self.call(Request::new(RequestCode::ALL_MODES)).await?;
+        if reply.status == Status::NOT_SUPPORTED {
+            return Ok(Vec::new());
+        }
+        let all: Option<BTreeMap<String, BTreeMap<String, _>>> =
+            reply.ok()?.member("messageRequestModeMap")?;
+        Ok(all
+            .into_iter()
+            .flat_map(BTreeMap::into_values)
+            .flat_map(BTreeMap::into_values)
+            .collect())
+    }
+
+    pub(crate) async fn set_mode(&self, setting: &ModeSetting) -> Result<()> {
+        self.ask(Request::new(RequestCode::SET_MODE).json(&json!(setting))).await.map(drop)
     }
 
     /// Has RingMQ log who is about to `resend` or `discard` a group's dead letters.

@@ -11,7 +11,9 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::deferred::{Deferred, DeferredId, DeferredKind};
-pub(crate) use self::groups::{AllOffsets, Member, Offsets, Position, Subscription, terms};
+pub(crate) use self::groups::{
+    AllOffsets, Member, Offsets, Position, Subscription, Unacknowledged, terms,
+};
 pub(crate) use self::messages::Search;
 pub(crate) use self::settings::TopicSettings;
 pub(crate) use self::topics::Extent;

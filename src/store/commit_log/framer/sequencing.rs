@@ -43,8 +43,8 @@ impl Framer {
             let bytes = batch.start_of(at).1..append.bytes_end as usize;
             let room = match (&append.target, batch.outcomes.last()) {
                 // A small timer must not overtake a large one for which there was no room.
-                (Target::Release(_, deferred_id), Some(Err(refused @ Refused::Shortage(_))))
-                    if deferred_id.kind == Kind::Timer =>
+                (Target::Move(_, change), Some(Err(refused @ Refused::Shortage(_))))
+                    if timer_of(change).is_some() =>
                 {
                     Room::Refused(refused.clone())
                 }
@@ -69,8 +69,8 @@ impl Framer {
                         longest_run = 1;
                     }
                 }
-                (Room::Made(_), Target::Release(_, deferred_id)) => {
-                    self.place_release(batch, **deferred_id)
+                (Room::Made(_), Target::Move(_, change)) => {
+                    self.place_move(batch, &Change::clone(change))
                 }
             }
         }
@@ -115,7 +115,7 @@ impl Framer {
         // Filled in where they lie: pushing each would wait for the stores before it.
         batch.outcomes.resize(first + count, Ok(Placed::default()));
         for (number, append) in (first..).zip(&batch.appends[first..first + count]) {
-            let (Target::Queue(queue) | Target::Release(queue, _)) = append.target else {
+            let (Target::Queue(queue) | Target::Move(queue, _)) = append.target else {
                 unreachable!("a change has no messages")
             };
             let Some(next) = queue_end(&mut self.queue_ends, queue) else {
@@ -141,22 +141,24 @@ impl Framer {
         contents.keys.extend(batch.keys(first_slot..slot, first_message));
     }
 
-    fn place_release(&mut self, batch: &mut Batch, deferred_id: DeferredId) {
+    fn place_move(&mut self, batch: &mut Batch, change: &Change) {
         let at = batch.outcomes.len();
         let (slot, start) = batch.start_of(at);
         let finish =
             start + envelope::BYTES + batch.slots[slot].size as usize..batch.start_of(at + 1).1;
         // A retry or a delay level that was timed by a clock that was ahead comes before its time.
         let record = &batch.bytes[start + envelope::BYTES..finish.start];
-        let is_misdated = is_far_ahead(deferred_id.due, self.clock)
-            && Record::parse(record).is_some_and(|it| it.property("DELAY").is_some());
-        if deferred_id.kind == Kind::Timer && !is_misdated {
+        let is_misdated = |timer: &DeferredId| {
+            is_far_ahead(timer.due, self.clock)
+                && Record::parse(record).is_some_and(|it| it.property("DELAY").is_some())
+        };
+        if let Some(timer) = timer_of(change).filter(|timer| !is_misdated(timer)) {
             // The log may have read its clock just before the scheduler did.
-            self.clock = self.clock.max(deferred_id.due);
+            self.clock = self.clock.max(timer.due);
         }
         self.place_messages(batch, 1, finish.start);
         if batch.outcomes[at].is_ok() {
-            self.place_change(&batch.bytes[finish], &Change::Finish(deferred_id));
+            self.place_change(&batch.bytes[finish], change);
         }
     }
 
@@ -194,4 +196,10 @@ impl Framer {
         frame.contents.push_change(log_offset, change.clone());
         Placed { log_offset, ..Placed::default() }
     }
+}
+
+/// The timer that `change` finishes, if it finishes one.
+fn timer_of(change: &Change) -> Option<DeferredId> {
+    let Change::Finish(id) = change else { return None };
+    (id.kind == Kind::Timer).then_some(*id)
 }

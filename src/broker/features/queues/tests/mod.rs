@@ -35,9 +35,10 @@ impl Bench {
     /// The queue starts empty at `start`. The shard has room for 2 offsets.
     fn new(start: u64) -> Self {
         let bounds = vec![(QUEUE, QueueOffset(start)..QueueOffset(start))];
+        let (budget, owners) = (Budget::new(8 << 20), Owners { shards: 1 });
         let mut all =
-            Queues::for_shards(Owners { shards: 1 }, bounds, OffsetTable::new(), 2, false);
-        let peer = Peer::new(PeerId(1), ([127, 0, 0, 1], 1).into(), 0, 0, Budget::new(8 << 20));
+            Queues::for_shards(owners, bounds, OffsetTable::new(), (2, &budget.in_flight), false);
+        let peer = Peer::new(PeerId(1), ([127, 0, 0, 1], 1).into(), 0, 0, budget);
         let now = Now { instant: Instant::now(), wall: Timestamp(1_000_000) };
         Self { queues: all.next().unwrap(), peer, now, indexed: LogOffset(0), seen: Vec::new() }
     }
@@ -75,12 +76,16 @@ impl Bench {
             }
             ["reset", state, _] => {
                 let (offsets, is_running) = (vec![(QUEUE, offset(2))], *state == "running");
-                self.queues.reset(Reset { group: GROUP, offsets, is_running }, (), now)
+                self.queues.reset(
+                    Reset { group: GROUP, offsets, is_running, only_skips: false },
+                    (),
+                    self.now,
+                )
             }
-            ["raise", _] => self.queues.raise(&of_group(1), (), now),
+            ["raise", _] => self.queues.raise(&of_group(1), (), self.now),
             ["copy", _] => self.apply(Update::Offsets(of_group(1).into())),
             ["close", "store"] => self.queues.close(),
-            ["flush"] => self.queues.flush_offsets(),
+            ["flush"] => self.queues.finish(self.now),
             ["index", _] => self.indexed = LogOffset(number(1) * FRAME_BYTES),
             ["evict", _] => self.apply(Update::Evict(LogOffset(number(1) * FRAME_BYTES))),
             ["expire", _] => self.apply(Update::Minimums(vec![(QUEUE, offset(1))])),
@@ -108,13 +113,13 @@ impl Bench {
     /// Polls for as long as a shard would, and notes the effects.
     fn work(&mut self) {
         while self.queues.deadline(self.now.instant).is_some_and(|at| at <= self.now.instant) {
-            self.queues.poll(self.now.instant);
+            self.queues.poll(self.now);
         }
         self.seen.extend(self.queues.effects().map(describe));
     }
 
     fn apply(&mut self, update: Update) {
-        self.queues.apply(&update, self.indexed, self.now.instant);
+        self.queues.apply(&update, self.indexed, self.now);
     }
 
     /// Commits a message that is stored at 10 times its offset. Its property `p` is its tag, or
@@ -201,6 +206,7 @@ fn describe(effect: Effect<()>) -> String {
             return format!("log {offsets:?}{}", if to.is_some() { " and answer" } else { "" });
         }
         Effect::Refuse((), error) => return format!("refuse: {error}"),
+        Effect::Hand(..) | Effect::Append(_) | Effect::Create(_) => unreachable!("nobody POPs"),
     };
     let text = match &reply.answer {
         Answer::Pulled(Pulled { result: PullResult::Found(records), next, .. }) => {

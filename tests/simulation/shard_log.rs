@@ -7,11 +7,10 @@ use fastrand::Rng;
 use ringmq::broker::Now;
 use ringmq::broker::features::replication::{Mode, Output, Replicator, Settings};
 use ringmq::message::{QueueKey, QueueOffset};
-use ringmq::store::commit_log::{Effect, Writer};
+use ringmq::store::commit_log::{Commit, Effect, Writer};
 use ringmq::store::replica::ReplicaState;
 use ringmq::store::{FlushMode, Opened, Reader, Report};
 
-use super::World;
 use crate::disk::SimulatedDisk;
 use crate::store_threads::StoreThreads;
 use crate::verdict::Verdict;
@@ -38,8 +37,12 @@ impl Log {
     }
 
     /// Completes one operation of the disk. False if none was in flight.
-    pub(super) fn write(&mut self, world: &mut World, now: Instant) -> Verdict<bool> {
-        let World { disk, random, messages, .. } = world;
+    pub fn write(
+        &mut self,
+        (disk, random): (&SimulatedDisk, &mut Rng),
+        now: Instant,
+        mut on_commit: impl FnMut(&Commit) -> Verdict,
+    ) -> Verdict<bool> {
         let (mut effects, mut has_worked) = (Vec::new(), false);
         if let Some((id, result)) = disk.complete(random) {
             self.writer.complete(id, result, now, &mut effects)?;
@@ -51,7 +54,7 @@ impl Log {
             match effect {
                 Effect::Io(io) => disk.submit(io),
                 Effect::Commit(commit) => {
-                    messages.commit(&commit)?;
+                    on_commit(&commit)?;
                     self.replicator.written(commit, now);
                 }
                 Effect::Answer(origin, batch) => self.replicator.answer(origin, batch, now),
