@@ -111,7 +111,7 @@ class Rig:
         """Runs a scenario that SCENARIOS names, or that `flags` describe, and keeps its files."""
         name = re.sub(r"[^\w.-]+", "-", f"{scenario}.{server.label}.{turn}")
         flags = f"{flags or SCENARIOS[scenario]} --duration {self.seconds}s"
-        if scenario != "replay":
+        if "--connections 0" not in flags:
             flags += f" --warmup {1 if self.seconds < 5 else 2}s"
         run = self.load(server, flags, "--label", server.label, "--output", str(self.output / name))
         p99 = run["ack_us"]["p99"] if run["ack_us"] else "-"

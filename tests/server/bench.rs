@@ -51,7 +51,11 @@ fn a_run_says_what_the_broker_and_the_generator_use() {
 #[test]
 fn every_group_gets_every_message_however_the_load_is_shaped() {
     let server = Launch::standalone().start();
-    for flags in ["--batch 10 --topics 3 --queues 2", "--threads 3 --connections 7 --in-flight 2"] {
+    for flags in [
+        "--batch 10 --topics 3 --queues 2",
+        "--threads 3 --connections 7 --in-flight 2",
+        "--pop 40 --queues 2",
+    ] {
         let run = bench(&server, &format!("--messages 3000 --groups 2 {flags}")).expect(0).json();
         assert_eq!(faults(&run), json!([0, 0, 0, 0]));
         assert_eq!([&run["messages"], &run["end_to_end_us"]["count"]], [3000, 6000]);

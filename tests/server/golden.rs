@@ -3,10 +3,11 @@
 //! `tests/golden/v1` was written by `writing::write_version_1`, and never changes.
 //! It is that of a master that was repaired, deposed, and killed as a slave, since only such a
 //! life leaves every kind of record and file in one place. `tests/golden/v2` has only what
-//! format 2 adds.
+//! format 2 adds, and `tests/golden/v2-pop` what POP adds to that.
 
 mod coverage;
 mod format_2;
+mod pop;
 mod serving;
 mod writing;
 
@@ -38,8 +39,8 @@ const COMMIT: u32 = 8;
 /// Every file of a directory, by its path from there.
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-fn directory(version: u32) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/v{version}"))
+fn directory(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/{name}"))
 }
 
 fn read_files(dir: &Path) -> Files {

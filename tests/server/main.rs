@@ -24,6 +24,7 @@ mod lookups;
 mod name_server;
 mod notices;
 mod offsets;
+mod pop;
 mod pulling;
 mod registration;
 mod replicas;

@@ -40,6 +40,7 @@ on_ext4_and_xfs! {
     power_cuts::a_broker_stops_when_its_file_system_fails,
     power_cuts::sync_flush_keeps_all_that_was_acknowledged_or_read,
     power_cuts::sync_flush_keeps_as_much_on_a_device_that_needs_no_flush,
+    power_cuts::sync_flush_keeps_every_ack_of_a_popped_message,
     power_cuts::async_flush_keeps_all_but_the_last_second,
     full_disk::a_full_volume_refuses_only_sends_until_it_is_freed,
     full_disk::expiry_frees_a_full_volume_that_has_the_log_and_the_index_alone,

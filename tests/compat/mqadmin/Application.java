@@ -3,10 +3,12 @@ package ringmq.mqadmin;
 import java.nio.charset.StandardCharsets;
 import java.util.Collections;
 import java.util.List;
+import java.util.Properties;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.common.MixAll;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import ringmq.compat.Check;
 
@@ -17,7 +19,15 @@ final class Application {
     private final List<String> bodies = new CopyOnWriteArrayList<>();
 
     Application(String group, String topic) throws Exception {
+        this(group, topic, true);
+    }
+
+    /** One that does not rebalance by itself asks the broker, which only a 5.x client can. */
+    Application(String group, String topic, boolean rebalances) throws Exception {
         consumer = new DefaultMQPushConsumer(group);
+        Properties setting = new Properties();
+        setting.setProperty("clientRebalance", String.valueOf(rebalances));
+        MixAll.properties2Object(setting, consumer);
         consumer.setInstanceName(group);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setPullTimeDelayMillsWhenException(200);

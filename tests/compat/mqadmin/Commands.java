@@ -45,6 +45,7 @@ public final class Commands {
         all.step("statistics", all::statistics);
         if (!all.isOld) {
             all.step("replicas", all::replicas);
+            all.step("consume-mode", all::consumeMode);
         }
         all.step("exports", all::exports);
         all.step("offsets", all::offsets);
@@ -113,6 +114,19 @@ public final class Commands {
         Check.eventually(() -> run("producerConnection -g %s-producers -t %s", group, topic)
             .has("%s \\S+ JAVA", producer.buildMQClientId()));
         run("producer -b %s", address).has("%s-producers.*%s", group, producer.buildMQClientId());
+    }
+
+    private void consumeMode() throws Exception {
+        String poppers = group + "-poppers";
+        run("setConsumeMode -c %s -t %s -g %s -m POP -q 8", CLUSTER, topic, poppers).has("success");
+        Application popper = new Application(poppers, topic, false);
+        popper.await("second", 1);
+        Check.eventually(
+            () -> run("consumerProgress -g %s", poppers).has("%s %s 0 2 2 0", topic, BROKER));
+        run("consumerStatus -g %s -i %s", poppers, popper.clientId())
+            .has("Consumer Pop Detail#\\s+#Topic.*\\s+%s %s -1", topic, BROKER);
+        run("setConsumeMode -b %s -t %s -g %s -m PULL", address, topic, poppers).has("success");
+        popper.stop();
     }
 
     private void lookUps() throws Exception {

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{DENIED, Files, RULES, signed};
+use crate::support::pop::{batch_ack, pop, set_mode};
 use crate::support::request::*;
 use crate::support::{Client, Request, Server};
 
@@ -27,7 +28,11 @@ fn no_code_is_served_without_credentials_and_few_without_rights() {
         assert_eq!(passed(connect(&server).signing("root", "guest-secret")), [0; 0]);
     }
     // Their rights depend on a body or an offset, or they touch only their own connection.
-    assert_eq!(passed(signed(&server, "guest")), [33, 34, 35, 37, 41, 42, 46]);
+    let open = [33, 34, 35, 37, 41, 42, 46, 400, 401, 200_151];
+    let lite = 200_070..200_080;
+    let mut expected = Vec::from_iter(open.into_iter().chain(lite));
+    expected.sort_unstable();
+    assert_eq!(passed(signed(&server, "guest")), expected);
     assert_eq!(passed(server.name_server().signing("guest", "guest-secret")), [105, 106]);
     assert_eq!(signed(&server, "root").offset(max_offset("T", 0)), 0);
 }
@@ -71,6 +76,30 @@ fn rights_go_by_the_closest_rule_for_topic_and_group() {
     keeper.ok(put_topic("Own", 1));
     keeper.ok(put_group(json!({ "groupName": "H" })));
     keeper.refused(put_group(json!({ "groupName": "G" })), DENIED, "administer");
+}
+
+#[test]
+fn pop_needs_the_rights_of_a_pull_and_a_mode_those_of_the_groups_keeper() {
+    let files = Files::new();
+    let server = files.server("");
+    let (mut root, mut shop) = (signed(&server, "root"), signed(&server, "shop"));
+    root.call_all(["T", "Taboo"].map(|topic| send(topic, 0, "a")));
+    let query = |group, topic| {
+        let body = json!({ "clientId": "c", "consumerGroup": group, "topic": topic,
+                           "messageModel": "CLUSTERING", "strategyName": "AVG" });
+        Request::new(400).body(body.to_string())
+    };
+    let own = shop.take(pop("G", "T")).remove(0);
+    shop.call_all([own.extend(1000), own.ack(), batch_ack([&own]), query("G", "T")]);
+    for (group, topic, cause) in [("H", "T", "the group"), ("G", "Taboo", "the topic")] {
+        let held = root.take(pop(group, topic)).remove(0);
+        let reads = [200_050, 200_052, 200_054, 200_055].map(|code| pop(group, topic).code(code));
+        let others = [held.ack(), held.extend(0), batch_ack([&own, &held]), query(group, topic)];
+        reads.into_iter().chain(others).for_each(|request| shop.refused(request, DENIED, cause));
+    }
+    shop.refused(set_mode("G", "T", "POP", 0), DENIED, "administer");
+    shop.refused(Request::new(402), DENIED, "admin");
+    root.ok(set_mode("G", "T", "POP", 0));
 }
 
 #[test]

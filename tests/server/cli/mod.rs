@@ -6,6 +6,7 @@ mod deferred;
 mod drain;
 mod groups;
 mod outages;
+mod pop;
 mod runbook;
 mod scripts;
 mod site;

@@ -5,6 +5,8 @@ use std::time::SystemTime;
 
 use ringmq::client::{Balance, ErrorKind, Filter, Mode, Start, Verdict};
 
+use super::extras::*;
+use super::simple::*;
 use super::*;
 use crate::support::{Launch, payload};
 
@@ -52,10 +54,15 @@ scenarios! {
     a_member_seeks_in_its_own_queues on 1,
     a_paused_queue_waits_while_the_other_goes_on_in_batches on 2,
     a_topic_is_created_once_and_a_groups_lag_is_read on 1,
+    simple_consumers_share_a_queue_and_get_again_what_they_leave on 1,
+    a_simple_consumer_keeps_the_order_and_its_filter on 1,
+    a_request_gets_its_reply_or_times_out on 2,
+    a_recalled_message_is_not_delivered on 1,
+    a_namespace_has_topics_and_groups_of_its_own on 1,
 }
 
 /// Apache's broker indexes a message a moment after it has acknowledged it.
-async fn await_stored(topic: &Topic, count: usize) -> Vec<Received> {
+pub async fn await_stored(topic: &Topic, count: usize) -> Vec<Received> {
     let mut reader = topic.client.reader(&topic.name).build().await.unwrap();
     let mut messages = Vec::new();
     while messages.len() < count {

@@ -1,9 +1,11 @@
 //! `ringmq::client` against real servers.
 
 mod anywhere;
+mod extras;
 mod failover;
 mod outages;
 mod refusals;
+mod simple;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -27,7 +29,8 @@ fn connect(name_servers: &[SocketAddr]) -> Client {
 }
 
 /// A new topic, on the first broker that a name server knows.
-struct Topic {
+pub struct Topic {
+    name_server: SocketAddr,
     client: Client,
     name: String,
     queues: Vec<Queue>,
@@ -42,7 +45,7 @@ impl Topic {
         support::Client::connect(broker.parse().unwrap()).ok(put_topic(&name, queues));
         let client = connect(&[name_server]);
         let queues = await_queues(&client, &name, queues as usize).await;
-        Self { client, name, queues }
+        Self { name_server, client, name, queues }
     }
 
     fn message(&self, text: impl ToString) -> Message {

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::support::pop::pop;
 use crate::support::{bury, logged, ringmq};
 
 /// The bodies on this page, and on all that the link with these words leads on to.
@@ -100,4 +101,15 @@ fn many_tabs_share_their_questions() {
     assert!(is_shared);
     let all = browser.get("/topics/T/messages").previews();
     eventually("a refresh has all", || refresh() == all);
+}
+
+#[test]
+fn a_group_that_pops_shows_what_is_ready_in_flight_and_oldest() {
+    let (_server, mut client, browser) = standalone(1);
+    client.call_all((0..9).map(|it| send("T", 0, format!("number {it}"))));
+    let held = client.take(pop("G", "T").most(4));
+    client.call_all([held[0].ack(), held[2].ack()]);
+    browser.sees("/groups/G", &["Ready5for", "In flight2handed", "Oldest unacknowledged"]);
+    let oldest = browser.get("/groups/G").link("read it").unwrap();
+    browser.get(&oldest).expect(200, &["number 1"]);
 }

@@ -8,8 +8,9 @@ use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 
 use super::*;
 
-/// The CRC-32 of the names and contents of each version's files. None of these ever changes.
-const FROZEN: [u32; 2] = [2_602_753_533, 4_023_268_192];
+/// Each store, and the CRC-32 of the names and contents of its files. None of these ever changes.
+const FROZEN: [(&str, u32); 3] =
+    [("v1", 2_602_753_533), ("v2", 4_023_268_192), (pop::NAME, 4_008_727_917)];
 
 const BLOCK_BYTES: usize = 4096;
 const FRAME_HEADER_BYTES: usize = 60;
@@ -92,19 +93,19 @@ fn envelope_kinds() -> BTreeSet<u8> {
 
 #[test]
 fn no_version_has_changed() {
-    for (version, frozen) in (1..).zip(FROZEN) {
+    for (version, frozen) in FROZEN {
         let mut hasher = crc32fast::Hasher::new();
         for (path, bytes) in read_files(&directory(version)) {
             hasher.update(path.as_os_str().as_encoded_bytes());
             hasher.update(&bytes);
         }
-        assert_eq!(hasher.finalize(), frozen, "tests/golden/v{version} is not as it was written");
+        assert_eq!(hasher.finalize(), frozen, "tests/golden/{version} is not as it was written");
     }
 }
 
 #[test]
 fn the_versions_have_every_kind_of_record() {
-    let versions = [1, 2].map(|version| read_files(&directory(version)));
+    let versions = FROZEN.map(|(version, _)| read_files(&directory(version)));
     let records = Vec::from_iter(versions.iter().flat_map(log).flat_map(|frame| frame.records));
     assert_eq!(BTreeSet::from_iter(records.iter().map(|it| it.0)), envelope_kinds());
 
@@ -115,7 +116,7 @@ fn the_versions_have_every_kind_of_record() {
 
 #[test]
 fn every_change_is_encoded_as_it_was_written() {
-    for files in [1, 2].map(|version| read_files(&directory(version))) {
+    for files in FROZEN.map(|(version, _)| read_files(&directory(version))) {
         let records = log(&files).into_iter().flat_map(|frame| frame.records);
         for (_, content) in records.filter(|it| it.0 == CHANGE) {
             assert_eq!(Change::decode(content).unwrap().encode(), content);
@@ -125,7 +126,7 @@ fn every_change_is_encoded_as_it_was_written() {
 
 #[test]
 fn version_1_has_every_kind_of_frame() {
-    let files = read_files(&directory(1));
+    let files = read_files(&directory("v1"));
     let (mended, written): (Vec<_>, Vec<_>) =
         log(&files).into_iter().partition(|it| it.run_id == 0);
     assert!(mended.iter().any(|it| it.gap > 0), "one that leads over damage");
@@ -141,7 +142,7 @@ fn version_1_has_every_kind_of_file_that_the_manual_lists() {
     let manual = include_str!("../../../docs/disk-format.md");
     let listing = manual.split("```").nth(1).unwrap().lines().skip(1);
     let mut listed = BTreeSet::from_iter(listing.filter_map(|it| it.split(['/', ' ']).next()));
-    let files = read_files(&directory(1));
+    let files = read_files(&directory("v1"));
     let mut found = BTreeSet::from_iter(files.keys().filter_map(|it| it.iter().next()?.to_str()));
     // These have no content, and come and go.
     for names in [&mut listed, &mut found] {

@@ -92,7 +92,7 @@ fn write_version_2() {
         }
         read_files(dir.path())
     };
-    writing::write_once(&directory(2), make).unwrap();
+    writing::write_once(&directory("v2"), make).unwrap();
 }
 
 fn check_messages(node: &Server) {
@@ -116,7 +116,7 @@ fn check_fields(launch: &Launch) {
 #[test]
 fn version_2_serves_all_that_it_holds_from_either_checkpoint_and_keeps_its_fields() {
     for is_newest_lost in [false, true] {
-        let (mut files, launch) = (read_files(&directory(2)), Launch::standalone());
+        let (mut files, launch) = (read_files(&directory("v2")), Launch::standalone());
         if is_newest_lost {
             files.iter_mut().rfind(|(path, _)| path.starts_with("checkpoint")).unwrap().1.clear();
         }
@@ -131,7 +131,7 @@ fn version_2_serves_all_that_it_holds_from_either_checkpoint_and_keeps_its_field
 #[test]
 fn the_tools_read_version_2_and_keep_its_fields() {
     let launch = Launch::standalone();
-    write_files(&read_files(&directory(2)), launch.dir());
+    write_files(&read_files(&directory("v2")), launch.dir());
     assert!(store_tool(&launch, "verify").contains("no damage"));
     assert_eq!(store_tool(&launch, "dump").matches(r#"tagged name="later""#).count(), 2);
     store_tool(&launch, "rebuild-index");
@@ -143,7 +143,7 @@ fn a_master_in_format_2_copies_it_to_a_slave_and_refuses_one_of_the_first_releas
     let name_server = Launch::name_server().start();
     let node = || Launch::broker(&[name_server.launch.name_server_address()]).with(FLAGS);
     let launch = node();
-    write_files(&read_files(&directory(2)), launch.dir());
+    write_files(&read_files(&directory("v2")), launch.dir());
     let master = launch.start();
 
     let hello = json!({ "name": "broker-a", "id": 2, "address": "127.0.0.1:1", "term": 0 });

@@ -39,14 +39,14 @@ fn version_1_does_so_after_an_interrupted_rebuild() {
 #[test]
 fn the_tools_read_version_1() {
     let launch = Launch::standalone();
-    write_files(&read_files(&directory(1)), launch.dir());
+    write_files(&read_files(&directory("v1")), launch.dir());
     let verdict = store_tool(&launch, "verify");
     assert!(verdict.contains("no damage. An earlier repair gave up 1 message"), "{verdict}");
     assert!(store_tool(&launch, "dump").contains("replicas term=1"));
 }
 
 fn serve(prepare: fn(&mut Files)) {
-    let (mut files, launch) = (read_files(&directory(1)), Launch::standalone());
+    let (mut files, launch) = (read_files(&directory("v1")), Launch::standalone());
     prepare(&mut files);
     write_files(&files, launch.dir());
     let node = launch.with(FLAGS).start();

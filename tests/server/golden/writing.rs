@@ -21,12 +21,12 @@ const ROLLBACK: u32 = 12;
 #[test]
 #[ignore = "writes tests/golden; it is how version 1 was made"]
 fn write_version_1() {
-    write_once(&directory(1), live).unwrap();
+    write_once(&directory("v1"), live).unwrap();
 }
 
 #[test]
 fn a_version_that_exists_is_not_written_again() {
-    for version in 1..=2 {
+    for version in ["v1", "v2", pop::NAME] {
         let refusal = write_once(&directory(version), || panic!("it began to write")).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::AlreadyExists);
     }

@@ -5,6 +5,7 @@ mod identity;
 mod in_place;
 mod names;
 mod offsets;
+mod pop;
 mod promotion;
 mod restoring;
 mod waiting;

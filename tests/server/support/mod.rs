@@ -5,6 +5,8 @@ mod client;
 mod hlog;
 mod http;
 mod launch;
+pub mod ledger;
+pub mod pop;
 mod ports;
 mod process;
 pub mod procfs;

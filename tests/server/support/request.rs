@@ -52,6 +52,10 @@ impl Request {
         self
     }
 
+    pub fn field(&self, name: &str) -> &str {
+        &self.fields.iter().find(|(other, _)| *other == name).unwrap().1
+    }
+
     pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
         Self { body: body.into(), ..self }
     }

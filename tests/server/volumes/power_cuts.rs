@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::{launch_on, start_on};
+use crate::support::ledger::PopLedger;
 use crate::support::request::{pull, send};
 use crate::support::{Client, FileSystem, Launch, MIB, Producer, Server, Volume, eventually};
 
@@ -162,6 +163,21 @@ pub fn sync_flush_keeps_as_much_on_a_device_that_needs_no_flush(file_system: Fil
     for layout in LAYOUTS {
         cut_repeatedly(file_system, Some(DSYNC), layout);
     }
+}
+
+pub fn sync_flush_keeps_every_ack_of_a_popped_message(file_system: FileSystem) {
+    let (volume, mut ledger) = (Volume::new(file_system, VOLUME_MIB), PopLedger::new(QUEUES));
+    let mut server = start_on(&volume, "--flush sync --segment-size 512MiB");
+    server.create_topic(QUEUES);
+    for _ in 0..3 {
+        let launch = ledger.load_until(server, 10_000, |server| {
+            volume.cut_power();
+            stops_by_itself(server)
+        });
+        volume.restore_power();
+        server = launch.start();
+    }
+    ledger.audit(&server);
 }
 
 pub fn async_flush_keeps_all_but_the_last_second(file_system: FileSystem) {

@@ -1,5 +1,6 @@
 //! What producers, consumers and an operator ask.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -41,6 +42,19 @@ pub enum Asked {
     /// With the version of the message's fate, and the time that it is hidden until.
     Extend(Held, u32, Timestamp),
     Notify,
+}
+
+impl fmt::Display for Asked {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pop { group, queue, may_repeat, .. } => {
+                write!(out, "{group:?} POPs {queue:?}{}", if *may_repeat { " again" } else { "" })
+            }
+            Self::Acks { acks, .. } => write!(out, "{acks:?}"),
+            Self::Extend(held, _, until) => write!(out, "{held:?} until {}", until.0),
+            Self::Notify => write!(out, "a notification"),
+        }
+    }
 }
 
 impl Process<'_> {
@@ -202,7 +216,9 @@ impl Process<'_> {
             Route::Create(request) => self.create(request),
             Route::Owner(request) => {
                 let caller = Caller::new(peer, RequestTag(self.counter), 256, self.instant);
-                self.asked.insert(self.counter, asked);
+                let (number, now) = (self.counter, self.world.wall.0);
+                self.world.disk.note(format_args!("request {number} at {now}: {asked}"));
+                self.asked.insert(number, asked);
                 self.shards[self.owners.of(request.queue)]
                     .inbox
                     .push_back(Event::Request(caller, request));

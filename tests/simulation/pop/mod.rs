@@ -68,6 +68,11 @@ fn pop_keeps_its_promises_through_crashes() {
 }
 
 #[test]
+fn a_pop_that_is_not_sent_undoes_no_extension() {
+    assert!(simulate(1806).0.is_ok());
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     check_replays(|seed| simulate(seed).1);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringmq::broker::api::{Handle, Popped, PoppedMessage};
 use ringmq::message::record::Record;
-use ringmq::message::{QueueKey, QueueOffset, Timestamp, names};
+use ringmq::message::{QueueKey, QueueOffset, Timestamp, TopicId, names};
 use ringmq::store::Reader;
 use ringmq::store::catalog::Catalog;
 
@@ -58,13 +58,15 @@ fn serial(record: &[u8]) -> u64 {
 pub type Key = (Group, QueueKey, QueueOffset);
 
 /// A message in a consumer's hands.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Held {
     pub key: Key,
     pub handle: Handle,
     pub reign: u32,
     /// The group's resets of the queue when the message was handed out, if that is known.
     pub resets: Option<u32>,
+    /// A POP with the same attempt id may take the message away.
+    pub may_repeat: bool,
 }
 
 /// One message, for one group.
@@ -87,6 +89,8 @@ pub struct Model {
     pub last_serial: u64,
     /// Counts the starts and the promotions.
     pub reign: u32,
+    /// The latest topic that a shard has heard is gone.
+    pub deleted_topic: Option<TopicId>,
     /// All messages that the index has had, with their serial numbers.
     messages: BTreeMap<(QueueKey, QueueOffset), u64>,
     scanned: BTreeMap<QueueKey, QueueOffset>,
@@ -174,12 +178,12 @@ impl Model {
         Ok(())
     }
 
-    /// Checks the reply to a POP as it leaves the queue's owner. If it `may_repeat` an ordered POP,
-    /// it takes that one's place.
+    /// Checks the reply to a POP as it leaves the queue's owner. One that `may_repeat` loses its
+    /// messages as soon as the next such POP arrives.
     pub fn deliver(
         &mut self,
         group: Group,
-        queue: QueueKey,
+        (queue, min): (QueueKey, QueueOffset),
         popped: &Popped,
         may_repeat: bool,
         now: Timestamp,
@@ -188,8 +192,8 @@ impl Model {
         ensure!(messages.is_sorted_by(|a, b| a.offset < b.offset), "a reply is out of order");
         if group == Group::Ordered {
             for (key, fate) in self.fates_in(group, queue) {
-                let is_held = fate.earliest > now && !fate.may_be_acknowledged;
-                ensure!(may_repeat || !is_held, "{key:?} has two holders");
+                let is_held = fate.earliest > now && !fate.may_be_acknowledged && key.2 >= min;
+                ensure!(!is_held, "{key:?} has two holders");
                 (fate.earliest, fate.latest) = (Timestamp(0), None);
             }
         }
@@ -209,7 +213,7 @@ impl Model {
             ensure!(!fate.is_acknowledged, "{key:?} comes again after its ack was answered");
             ensure!(resets > 0 || !fate.is_dead, "{key:?} comes again after it has died");
             ensure!(fate.earliest <= now, "{key:?} comes {} ms early", fate.earliest - now);
-            let is_alone = fate.open_extensions == 0;
+            let is_alone = fate.open_extensions == 0 && !may_repeat;
             fate.earliest = if is_alone {
                 popped.handle.pop_time.min(now).after(invisible)
             } else {
@@ -235,7 +239,9 @@ impl Model {
         let is_stale = is_same_reign && held.resets.is_some_and(|it| it < resets_then);
         ensure!(is_batch || !(is_done && is_stale), "{key:?} is acknowledged from before a reset");
         // A crash may undo a reset that the log has refused.
-        let is_current = held.resets == Some(resets) && (is_same_reign || resets == 0);
+        let is_current = held.resets == Some(resets)
+            && (is_same_reign || resets == 0)
+            && Some(queue.topic) > self.deleted_topic;
         ensure!(is_done || !is_current || is_ordered, "the handle of {key:?} is taken for stale");
         // A late ack of an ordered message does nothing, and a batch does not say so.
         self.fate(key).is_acknowledged |= is_done && is_current && !(is_ordered && is_batch);

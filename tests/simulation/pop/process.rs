@@ -161,12 +161,8 @@ impl<'a> Process<'a> {
                 let stats = self.shards[self.owners.of(key)].queues.stats(key, id, self.instant);
                 if *group != Group::Ordered || stats.pop.is_none_or(|it| it.in_flight == 0) {
                     ensure!(stats.ready() == 0, "a POP of {group:?} sleeps through {key:?}");
-                    self.world.model.check_returned(
-                        *group,
-                        key,
-                        stats.bounds.start,
-                        self.world.wall,
-                    )?;
+                    let min = self.log.reader.bounds(key).start;
+                    self.world.model.check_returned(*group, key, min, self.world.wall)?;
                 }
             }
         }

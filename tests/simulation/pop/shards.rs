@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use ringmq::broker::api::{Answer, Caller, Popped, Reply};
+use ringmq::broker::api::{Answer, Caller, Handle, Popped, Reply};
 use ringmq::broker::features::queues::{
     DeadLetterSite, Effect, Handoff, Queues, Request, Reset, Update, offset_records,
 };
-use ringmq::message::QueueKey;
+use ringmq::message::{QueueKey, QueueOffset};
 use ringmq::store::catalog::Change;
 use ringmq::store::commit_log::Batch;
 
@@ -40,15 +40,16 @@ impl Process<'_> {
             return Ok(false);
         }
         while let Some(event) = self.shards[at].inbox.pop_front() {
+            let is_from_log = matches!(event, Event::Appended(_));
             self.handle(at, event);
-            self.carry_out_effects(at)?;
+            self.carry_out_effects(at, is_from_log)?;
         }
         self.shards[at].queues.poll(now);
         let (catalog, has_credit) = (&self.catalog, self.world.random.u8(..16) > 0);
         self.shards[at]
             .queues
             .end_turn(&DeadLetterSite { catalog, store_host: &host(), has_credit }, now);
-        self.carry_out_effects(at)?;
+        self.carry_out_effects(at, false)?;
         let batch = std::mem::take(&mut self.shards[at].batch);
         if !batch.is_empty() {
             self.log.writer.append(at, batch, now.wall);
@@ -60,7 +61,13 @@ impl Process<'_> {
         let (now, indexed, queues) =
             (self.now(), self.log.reader.indexed(), &mut self.shards[at].queues);
         match event {
-            Event::Update(update) => _ = queues.apply(&update, indexed, now),
+            Event::Update(update) => {
+                if let Update::TopicDeleted(topic) = update {
+                    self.world.model.deleted_topic =
+                        Some(topic).max(self.world.model.deleted_topic);
+                }
+                queues.apply(&update, indexed, now);
+            }
             Event::Request(caller, request) => queues.serve(caller, request, indexed, now),
             Event::Handoff(handoff) => queues.hand(handoff),
             Event::Reset(group, reset) => {
@@ -84,10 +91,10 @@ impl Process<'_> {
         }
     }
 
-    fn carry_out_effects(&mut self, at: usize) -> Verdict {
+    fn carry_out_effects(&mut self, at: usize, is_from_log: bool) -> Verdict {
         for effect in Vec::from_iter(self.shards[at].queues.effects()) {
             match effect {
-                Effect::Reply(reply) => self.hear(reply)?,
+                Effect::Reply(reply) => self.hear(reply, is_from_log)?,
                 Effect::Read(job) => self.jobs.push_back(job),
                 Effect::Log(offsets, _) => offset_records(&offsets)
                     .into_iter()
@@ -106,7 +113,7 @@ impl Process<'_> {
         Ok(())
     }
 
-    fn hear(&mut self, reply: Reply) -> Verdict {
+    fn hear(&mut self, reply: Reply, has_waited: bool) -> Verdict {
         let number = reply.caller.reply_to.request.0;
         let asked = self
             .asked
@@ -116,10 +123,18 @@ impl Process<'_> {
         match &reply.answer {
             Answer::Failed(error) => disk.note(format_args!("a request fails: {error}")),
             Answer::Stale(_) => disk.note("a handle is stale"),
+            Answer::Popped(popped) => {
+                let messages = popped.messages.iter();
+                let places = messages.map(|it| (it.queue, it.offset.0, it.earlier_deliveries));
+                disk.note(format_args!("{:?} has {:?}", popped.handle, Vec::from_iter(places)))
+            }
             _ => {}
         }
+        disk.note(format_args!("request {number} is answered at {}", self.world.wall.0));
         match (&asked, &reply.answer) {
-            (Asked::Pop { .. }, Answer::Popped(popped)) => self.receive(&asked, popped)?,
+            (Asked::Pop { .. }, Answer::Popped(popped)) => {
+                self.receive(&asked, popped, has_waited)?
+            }
             (Asked::Acks { acks, is_batch }, answer @ (Answer::Done | Answer::Stale(_))) => {
                 for (held, resets_then) in acks {
                     model.hear_ack(held, *resets_then, *answer == Answer::Done, *is_batch)?;
@@ -131,7 +146,8 @@ impl Process<'_> {
             (Asked::Extend(held, version, until), answer) => {
                 let handle =
                     if let Answer::Extended(handle) = answer { Some(*handle) } else { None };
-                model.fate(held.key).extension_is_answered(*version, handle.map(|_| *until));
+                let until = handle.filter(|_| !held.may_repeat).map(|_| *until);
+                model.fate(held.key).extension_is_answered(*version, until);
                 self.held.extend(handle.map(|handle| Held { handle, ..*held }));
             }
             (Asked::Notify, Answer::Notified { .. }) | (_, Answer::Failed(_)) => {}
@@ -143,21 +159,25 @@ impl Process<'_> {
         Ok(())
     }
 
-    fn receive(&mut self, asked: &Asked, popped: &Popped) -> Verdict {
+    fn receive(&mut self, asked: &Asked, popped: &Popped, has_waited: bool) -> Verdict {
         let Asked::Pop { group, topic, may_repeat, resets, .. } = asked else { unreachable!() };
         let (group, model) = (*group, &mut self.world.model);
+        // The messages may have returned, and gone on, while their reply waited for the log.
+        let Handle { pop_time, invisible, .. } = popped.handle;
+        let is_overtaken = has_waited && pop_time.after(invisible) <= self.world.wall + 2;
         for queue in BTreeSet::from_iter(popped.messages.iter().map(|it| it.queue)) {
             let (key, resets_then) = (QueueKey { queue, ..*topic }, resets[queue as usize]);
             let messages = Vec::from_iter(popped.messages.iter().filter(|it| it.queue == queue));
             // A reply that has waited for the log may be from before a reset, or from after it.
             let resets = Some(resets_then).filter(|it| *it == model.resets(group, key));
-            if resets.is_some() {
-                model.deliver(group, key, popped, *may_repeat, self.world.wall)?;
+            // The store has no bounds for a queue that is deleted.
+            let bounds = self.log.reader.bounds(key);
+            let min = if bounds.end.0 == 0 { QueueOffset(u64::MAX) } else { bounds.start };
+            if resets.is_some() && !is_overtaken {
+                model.deliver(group, (key, min), popped, *may_repeat, self.world.wall)?;
             }
-            let bounds =
-                self.shards[self.owners.of(key)].queues.stats(key, None, self.instant).bounds;
-            if group == Group::Ordered && resets.is_some() && !bounds.is_empty() {
-                model.note_passed(key, bounds.start..messages[0].offset);
+            if group == Group::Ordered && resets.is_some() && min < messages[0].offset {
+                model.note_passed(key, min..messages[0].offset);
             }
             for message in messages {
                 let note =
@@ -165,8 +185,9 @@ impl Process<'_> {
                 if message.earlier_deliveries > 0 {
                     self.world.disk.note(note);
                 }
-                let key = (group, key, message.offset);
-                self.held.push(Held { key, handle: popped.handle, reign: model.reign, resets });
+                let (key, handle) = ((group, key, message.offset), popped.handle);
+                let (reign, may_repeat) = (model.reign, *may_repeat);
+                self.held.push(Held { key, handle, reign, resets, may_repeat });
             }
         }
         Ok(())

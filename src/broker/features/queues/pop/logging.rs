@@ -161,7 +161,9 @@ impl<C> Owner<'_, C> {
     /// No consumer gets these messages, so they have not used an attempt.
     fn take_back(&mut self, caller: &Caller, Popped { handle, messages, .. }: &Popped) {
         let (topic, group) = caller.reads.expect("a POP says what it reads");
-        for message in messages {
+        // Once they have returned, an earlier holder may have hidden them again.
+        let have_returned = handle.pop_time.after(handle.invisible) < self.now.wall;
+        for message in messages.iter().filter(|_| !have_returned) {
             let deliveries =
                 self.state.table.change((QueueKey { topic, queue: message.queue }, group));
             if let Some(deliveries) = deliveries.filter(|it| it.is_latest(*handle, message)) {

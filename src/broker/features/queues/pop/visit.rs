@@ -177,6 +177,8 @@ impl<C> Owner<'_, C> {
 
     /// Takes back the batches that an earlier POP with this one's id has got, and returns their queues.
     fn take_back_attempt(&mut self, Pop { scope, attempt, .. }: &Pop) -> Vec<u32> {
+        // The table learns of this turn's batches.
+        self.settle();
         let keys = attempt.iter().flat_map(|id| self.state.table.keys_of_attempt(*id));
         let in_scope = |queue: QueueKey| queue == scope.key(scope.queue.unwrap_or(queue.queue));
         let mut keys = Vec::from_iter(keys.filter(|it| in_scope(it.0) && it.1 == scope.group));

@@ -37,14 +37,26 @@ public final class Admin {
 
     /** Creates or changes a topic (request 17), on one broker even if the cluster has more. */
     public void putTopic(String name, int queueCount) throws Exception {
-        int timeout = Fixture.REQUEST_TIMEOUT_MILLIS;
-        MQClientAPIImpl api = client.getMQClientAPIImpl();
-        String broker = api.getTopicRouteInfoFromNameServer(TEMPLATE_TOPIC, timeout)
-            .getBrokerDatas().get(0).selectBrokerAddr();
         TopicConfig config = new TopicConfig(name);
         config.setReadQueueNums(queueCount);
         config.setWriteQueueNums(queueCount);
-        api.createTopic(broker, TEMPLATE_TOPIC, config, timeout);
+        putTopic(config);
+    }
+
+    public void putTopic(TopicConfig config) throws Exception {
+        api().createTopic(
+            masterOf(TEMPLATE_TOPIC), TEMPLATE_TOPIC, config, Fixture.REQUEST_TIMEOUT_MILLIS);
+    }
+
+    /** For the requests that no public client makes. */
+    public MQClientAPIImpl api() {
+        return client.getMQClientAPIImpl();
+    }
+
+    /** The address of the first master that has the topic. */
+    public String masterOf(String topic) throws Exception {
+        return api().getTopicRouteInfoFromNameServer(topic, Fixture.REQUEST_TIMEOUT_MILLIS)
+            .getBrokerDatas().get(0).selectBrokerAddr();
     }
 
     /** The queues in the topic's route, by id; none if the name server has no route. */

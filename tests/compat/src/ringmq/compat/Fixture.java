@@ -26,7 +26,7 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
  * prompted them.
  */
 public final class Fixture implements AutoCloseable {
-    static final int REQUEST_TIMEOUT_MILLIS = 10_000;
+    public static final int REQUEST_TIMEOUT_MILLIS = 10_000;
 
     private static final int COMMIT_MILLIS = 200;
     private static final ScheduledExecutorService TIMER = Executors.newScheduledThreadPool(1);

@@ -129,7 +129,7 @@ public final class Member {
 
     // Deprecated, but the push consumer has no other way to show its assignment or to commit.
     @SuppressWarnings("deprecation")
-    private DefaultMQPushConsumerImpl internals() {
+    public DefaultMQPushConsumerImpl internals() {
         return consumer.getDefaultMQPushConsumerImpl();
     }
 }
