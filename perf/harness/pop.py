@@ -54,7 +54,9 @@ def goals(results: Results) -> str:
     rows = [
         at_least("Popped and acknowledged one by one: times Apache's rate", rate, 10),
         at_least("… times less CPU a message", times_less("pop-backlog", CPU), 10),
-        at_least("10,000/s: times lower p99 to the consumer", times_less("pop-10k", TO_CONSUMER), 5),
+        at_least(
+            "10,000/s: times lower p99 to the consumer", times_less("pop-10k", TO_CONSUMER), 5
+        ),
         at_most(f"… with {CROWD:,} idle consumers, times that p99", crowded / alone, 1.1),
     ]
     return markdown(["POP on RingMQ with `--flush sync`", "Measured", "Goal", ""], rows)
