@@ -20,7 +20,7 @@ SCENARIOS = {
     "pop-10k": f"{PACED} --pop",
     "pop-10k-crowded": f"{PACED} --pop {CROWD + 16}",
 }
-BACKLOG = "--size 128 --groups 0 --topic popped --messages 3000000"
+BACKLOG = "--size 128 --groups 0 --topic popped --messages 5000000"
 TO_CONSUMER = "end_to_end_us.p99"
 POP, ROUTE = 200050, 105
 RETURNS, INVISIBLE_MS = 1000, 10
@@ -28,7 +28,10 @@ RETURNS, INVISIBLE_MS = 1000, 10
 
 def measure(rig: Rig, server: Broker, results: Results, turn: int) -> None:
     for name, flags in SCENARIOS.items():
-        results.add(name, rig.measure(server, name, turn, flags))
+        run = rig.measure(server, name, turn, flags)
+        if run["replay"]:
+            run[RATE] = run["replay"]["messages"] / run["seconds"]
+        results.add(name, run)
 
 
 def compare(rig: Rig, apache: Broker, turns: int, warmup: int) -> str:
@@ -123,6 +126,6 @@ def in_flight(rig: Rig) -> str:
         late = sorted(lateness_ms(connection))
     return (
         f"{held:,} messages in flight add {grown:.0f} MiB of resident memory. Beside them, a "
-        f"message reaches a waiting POP {late[0]:.1f} to {late[-1]:.1f} ms after its time, with a "
-        f"median of {late[len(late) // 2]:.1f} ms in {len(late):,} returns.\n"
+        f"message reaches a waiting POP {late[len(late) // 2]:.1f} ms after its time at the "
+        f"median, and {late[-1]:.1f} ms at the most, in {len(late):,} returns.\n"
     )
