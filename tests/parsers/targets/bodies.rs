@@ -8,6 +8,7 @@ use ringmq::message::record::{Draft, Host, Record, Stamps};
 use ringmq::message::{TagHash, properties};
 use ringmq::protocol::Decoder;
 use ringmq::protocol::bodies::*;
+use ringmq::protocol::handle::{AckBatch, HandleText};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -18,7 +19,7 @@ type Parser = fn(&[u8]) -> bool;
 const PROPERTIES: &str = "KEYS\x01k\x02UNIQ_KEY\x01FD00\x02TAGS\x01订单\x02WAIT\x01true";
 
 /// Each parser but that of records, with a seed.
-const TEXTS: [(Parser, &str); 12] = [
+const TEXTS: [(Parser, &str); 15] = [
     (
         json::<Heartbeat>,
         r#"{"clientID":"10.0.0.1@7","consumerDataSet":[{"consumeType":"CONSUME_PASSIVELY","groupName":"G","messageModel":"CLUSTERING","subscriptionDataSet":[{"codeSet":[97],"expressionType":"TAG","subString":"a || b","subVersion":1798174596253,"tagsSet":["a"],"topic":"T"}],"unitMode":false}],"producerDataSet":[{"groupName":"P"}]}"#,
@@ -52,6 +53,12 @@ const TEXTS: [(Parser, &str); 12] = [
         json::<Route>,
         r#"{"brokerDatas":[{"brokerAddrs":{0:"10.0.0.1:10911"}}],"queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":4}]}"#,
     ),
+    (
+        json::<AckBatch>,
+        r#"{"acks":[{"b":"BQ==","c":"G","it":60000,"pt":1798174596253,"q":1,"r":"0","rq":7,"so":40,"t":"T"}],"brokerName":"a"}"#,
+    ),
+    (handle, "40 1798174596253 60000 7 0 a 1 42 4096"),
+    (json::<ModeSetting>, r#"{"consumerGroup":"G","mode":"POP","popShareQueueNum":8,"topic":"T"}"#),
     (json::<Value>, r#"{"1:\\":{12:"3:\"4:",-5:[6e1,null]}}"#),
     (message_properties, PROPERTIES),
     (
@@ -85,6 +92,13 @@ fn json<T: DeserializeOwned + Debug>(body: &[u8]) -> bool {
         assert_eq!(format!("{lenient:?}"), format!("{:?}", Some(strict)));
     }
     lenient.is_some()
+}
+
+/// A handle is written as it was read.
+fn handle(text: &[u8]) -> bool {
+    let Some(handle) = str::from_utf8(text).ok().and_then(HandleText::parse) else { return false };
+    assert_eq!(HandleText::parse(&handle.to_string()), Some(handle));
+    true
 }
 
 /// The vectorised search must find what plain splitting does.

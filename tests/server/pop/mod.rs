@@ -39,7 +39,7 @@ fn progress(client: &mut Client) -> [u64; 3] {
     let request = Request::new(208).with("consumerGroup", "G").with("topic", "T");
     let reply = client.ok(request);
     let number = |name: &str| {
-        let (_, rest) = reply.text().split_once(&format!("\"{name}\":")).expect(reply.text());
+        let (_, rest) = reply.text().split_once(&format!("\"{name}\":")).unwrap();
         rest.split([',', '}']).next().unwrap().parse().unwrap()
     };
     ["consumerOffset", "ready", "inFlight"].map(number)

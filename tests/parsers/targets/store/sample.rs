@@ -11,6 +11,7 @@ use ringmq::store::catalog::{Change, Group, GroupOffset, Topic};
 use ringmq::store::commit_log::{Batch, Effect, Io, IoKind};
 use ringmq::store::deferred::{Deferral, EncodedMessage, Kind};
 use ringmq::store::format::Tagged;
+use ringmq::store::pop::{AttemptId, Delivery, OrderedBatch, PopChange};
 use ringmq::store::{self, Config, FlushMode, Opened, Report};
 
 use super::super::bodies::draft;
@@ -116,7 +117,18 @@ pub fn changes(round: u64, format_2: bool) -> Vec<Change> {
         Change::Offsets(vec![GroupOffset { queue, group: group.id, offset: QueueOffset(round) }]),
         Change::PutGroup(Arc::new(group)),
     ];
-    changes.into_iter().chain(later.map(Change::Tagged)).collect()
+    let popped = format_2.then(|| Change::Pop(deliveries(queue, round)));
+    changes.into_iter().chain(later.map(Change::Tagged)).chain(popped).collect()
+}
+
+/// Of the round's two messages, one is in flight in an ordered batch, and one is acknowledged.
+fn deliveries(queue: QueueKey, round: u64) -> Vec<PopChange> {
+    let (floor, end, pop_time) = (QueueOffset(round), QueueOffset(round + 2), Timestamp(round));
+    let batch = Some(OrderedBatch { attempt: Some(AttemptId::of(b"a")), pop_time, end });
+    let head = PopChange { queue, floor, advance: floor..end, batch, ..PopChange::default() };
+    let hidden = Delivery { visible_at: pop_time + 9, count: 2, is_uncounted: true };
+    let marks = [(floor, Some(hidden)), (floor + 1, None)].into_iter();
+    PopChange { group: GroupId(1), ..head }.with_marks(marks).collect()
 }
 
 fn push_message(batch: &mut Batch, queue: QueueKey, next: &mut QueueOffset) {
