@@ -49,6 +49,7 @@ impl Fanout {
         }
         for change in &contents.changes {
             match change {
+                Change::PutTopic(it) => self.tell_all(Update::ReadQueues(it.id, it.read_queues)),
                 Change::DeleteTopic { id, .. } => self.tell_all(Update::TopicDeleted(*id)),
                 Change::DeleteGroup { id, keep_offsets: false, .. } => {
                     self.tell_all(Update::GroupDeleted(*id))

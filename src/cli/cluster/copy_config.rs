@@ -135,9 +135,12 @@ impl CopyConfig {
     async fn copy_modes(&self, from: &Node, to: &Node) -> Outcome<Vec<Step>> {
         let name = |it: &ModeSetting| format!("{} of {}", it.consumer_group, it.topic);
         let present = BTreeMap::from_iter(to.modes().await?.into_iter().map(|it| (name(&it), it)));
-        let mut steps = Vec::new();
+        let (topics, mut steps) = (from.all_topic_settings().await?, Vec::new());
         for mode in from.modes().await? {
             let mut step = Step::plan("mode", &name(&mode), present.get(&name(&mode)), &mode);
+            if !topics.contains_key(&mode.topic) {
+                step.skip("its topic has been deleted");
+            }
             if step.action != Action::Skip && !self.dry_run {
                 step.record(to.set_mode(&mode).await)?;
             }

@@ -47,7 +47,7 @@ enum Action {
     Local(local::LocalCommand),
     /// Stop writes to a broker, and tell when it is safe to switch off
     Drain(drain::Drain),
-    /// Copy topics and groups from one broker to another
+    /// Copy topics, groups and consume modes from one broker to another
     CopyConfig(copy_config::CopyConfig),
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{ConsumeCommand, reader_left};
 use crate::cli::session::{Outcome, Session, fail, interruption, note};
@@ -17,6 +17,8 @@ use crate::message::names::{RETRY_PREFIX, retry_topic};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// A message that has been popped and not printed within this time goes to another member.
 const INVISIBLE: Duration = Duration::from_secs(30);
+/// Ctrl-C waits for the acks that are under way, but no longer than this.
+const SETTLE_WITHIN: Duration = Duration::from_secs(5);
 
 /// The queues of one topic on one node, as they were when the command began.
 type Ends<'a> = (&'a Node, String, Vec<(Queue, Extent)>);
@@ -101,23 +103,39 @@ impl ConsumeCommand {
 
     /// Returns the number of messages.
     async fn print_and_acknowledge(&self, taken: Taken) -> Outcome<u64> {
-        let messages = match taken {
+        let mut messages = match taken {
             Taken::Pulled(delivery) => {
                 return self.print(&delivery).map(|()| delivery.ack()).map(|()| 1);
             }
             Taken::Popped(messages) => messages,
         };
         let mut outcome = Ok(());
-        let printed = messages.iter().take_while(|it| {
-            outcome = self.print(it);
-            outcome.is_ok()
+        let settling = messages.iter_mut().map(|message| {
+            if outcome.is_ok() {
+                outcome = self.print(message);
+            }
+            settle(message, outcome.is_ok())
         });
-        for acknowledged in join_all(printed.map(Popped::ack)).await {
-            // After a reset the group gets the message again, if it should.
-            acknowledged
-                .or_else(|it| if it.kind() == ErrorKind::Stale { Ok(()) } else { Err(it) })?;
+        if let Some(error) = join_all(settling).await.into_iter().find_map(Result::err) {
+            if !error.is_transient() {
+                return Err(error.into());
+            }
+            note(&format!("warning: {error}; some messages may come again"));
         }
         outcome.map(|()| messages.len() as u64)
+    }
+}
+
+/// A message that has not been printed goes back to the group at once.
+async fn settle(message: &mut Popped, is_printed: bool) -> Result<(), Error> {
+    let call = async {
+        if is_printed { message.ack().await } else { message.extend(Duration::ZERO).await }
+    };
+    match timeout(SETTLE_WITHIN, call).await {
+        // After a reset the group gets the message again, if it should.
+        Ok(Err(error)) if error.kind() == ErrorKind::Stale => Ok(()),
+        Ok(outcome) => outcome,
+        Err(_) => Err(Error::new(ErrorKind::Timeout, "the broker does not answer an ack")),
     }
 }
 

@@ -76,7 +76,8 @@ pub struct ConsumeCommand {
     #[arg(long, short, value_parser = values::group)]
     group: Option<String>,
 
-    /// Share the group's messages with its other members by POP, and acknowledge each once it is printed
+    /// Share the group's messages with its other members by POP, and acknowledge each once it is
+    /// printed. One that is not printed within 30s goes to another member
     #[arg(long, requires = "group", conflicts_with = "since")]
     pop: bool,
 

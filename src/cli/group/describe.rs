@@ -124,7 +124,7 @@ fn waiting_on(state: &GroupState) -> String {
     let span = |time: Duration| times::span(time.as_secs());
     let row = |it: &Progress| {
         let (Position { topic, queue, .. }, next) = (&it.position, it.next.as_ref()?);
-        let member = it.pull.as_ref().map_or(it.holders(), |it| it.member.clone());
+        let member = it.reader();
         let pulls = match (&it.pull, it.is_pulled()) {
             (_, Some(true)) => "yes".into(),
             (Some(pull), _) => format!("not for {}", span(pull.idle)),

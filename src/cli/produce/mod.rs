@@ -117,7 +117,8 @@ impl ProduceCommand {
             }
         }
         let producer = session.cluster.client.producer().retries(0).build();
-        let sender = Sender::new(producer, self.delay.is_some(), session.json);
+        let mut sender = Sender::new(producer, self.delay.is_some(), session.json);
+        sender.has_priority = self.property.iter().any(|(name, _)| name == "_SYS_MSG_PRIORITY_");
         let mut run =
             Run { flags: &self, session: &session, sender, turn: 0, copies: BTreeMap::new() };
         // A topic that takes no sends is found before anybody types a message.

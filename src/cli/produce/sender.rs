@@ -28,7 +28,7 @@ struct Entry {
     message: Message,
 }
 
-/// The messages of one request, or with a delay of several that are under way together.
+/// The messages of one request, or with a delay or a priority of several that are under way together.
 #[derive(Default)]
 struct Batch {
     entries: Vec<Entry>,
@@ -39,6 +39,8 @@ pub struct Sender {
     pub producer: Producer,
     /// A batch cannot have a delay.
     is_delayed: bool,
+    /// Nor can a priority choose a queue for each of its messages.
+    pub has_priority: bool,
     shows_receipts: bool,
     round: BTreeMap<Queue, Vec<Batch>>,
     count: usize,
@@ -49,7 +51,16 @@ pub struct Sender {
 impl Sender {
     pub fn new(producer: Producer, is_delayed: bool, shows_receipts: bool) -> Self {
         let (round, count, bytes, stored) = Default::default();
-        Self { producer, is_delayed, shows_receipts, round, count, bytes, stored }
+        Self {
+            producer,
+            is_delayed,
+            has_priority: false,
+            shows_receipts,
+            round,
+            count,
+            bytes,
+            stored,
+        }
     }
 
     /// Whether the round has messages for any other queue.
@@ -117,7 +128,7 @@ impl Sender {
         batch: Batch,
         receipts: &mut Vec<(usize, Receipt)>,
     ) -> Result<(), (String, Error)> {
-        if self.is_delayed || batch.entries.len() == 1 {
+        if self.is_delayed || self.has_priority || batch.entries.len() == 1 {
             let (mut pending, mut outcome) = (Vec::new(), Ok(()));
             for Entry { at, source, message } in batch.entries {
                 pending.push((at, source, self.producer.enqueue(message).await));

@@ -123,6 +123,7 @@ impl Cluster {
             }
             state.queues.extend(gather(positions.into_iter().map(|it| progress(node, it))).await?);
         }
+        state.add_unvisited_queues();
         state.queues.sort_by_cached_key(|it| {
             let Position { topic, queue, .. } = &it.position;
             (topic.starts_with(names::RETRY_PREFIX), topic.clone(), queue.clone())
@@ -191,16 +192,16 @@ impl Progress {
     }
 
     /// How long the offset has stood at a message, though a member has pulled from the queue. Under
-    /// POP it is the age of a message that has been handed out, and that later ones have passed.
+    /// POP the message must have been handed out.
     pub(crate) fn stuck_for(&self) -> Option<Duration> {
-        let (Position { offset, pulled, end, pop, .. }, age) =
-            (&self.position, self.next.as_ref()?.age);
-        match pop {
-            Some(_) => {
-                (offset < pulled && (self.lag < end - offset || pulled == end)).then_some(age)
-            }
-            None => Some(age.min(self.pull.as_ref()?.unmoved)),
-        }
+        let popped = self.position.pop.map(|it| Duration::from_millis(it.unmoved_millis));
+        let unmoved = popped.filter(|it| !it.is_zero()).or(self.pull.as_ref().map(|it| it.unmoved));
+        Some(self.next.as_ref()?.age.min(unmoved?))
+    }
+
+    /// Who pulled last, or else who has the queue.
+    pub(crate) fn reader(&self) -> String {
+        self.pull.as_ref().map_or_else(|| self.holders(), |it| it.member.clone())
     }
 
     /// Whether the member that pulled last still does. One that has been given all there is waits
@@ -235,6 +236,16 @@ impl GroupState {
                 pulls.extend(member.pulls);
             }
             _ => drop(self.members.insert(member.client_id.clone(), member)),
+        }
+    }
+
+    /// In a topic that the group POPs, all is ready in the queues that no POP has reached yet.
+    fn add_unvisited_queues(&mut self) {
+        let popped = self.queues.iter().filter(|it| it.position.pop.is_some());
+        let topics = BTreeSet::from_iter(popped.map(|it| it.position.topic.clone()));
+        for queue in self.queues.iter_mut().filter(|it| topics.contains(&it.position.topic)) {
+            let ready = Unacknowledged { ready: queue.lag, ..Unacknowledged::default() };
+            queue.position.pop.get_or_insert(ready);
         }
     }
 
@@ -305,6 +316,7 @@ impl GroupState {
         self.queues.iter().filter_map(|it| it.position.pop).reduce(|a, b| Unacknowledged {
             ready: a.ready.saturating_add(b.ready),
             in_flight: a.in_flight.saturating_add(b.in_flight),
+            unmoved_millis: a.unmoved_millis.max(b.unmoved_millis),
         })
     }
 

@@ -269,12 +269,10 @@ fn examine_group(group: &GroupState, max_lag: Duration, found: &mut Findings) {
         let (waiting, oldest) = (counted(lag, "message"), whole(longest));
         if group.members.is_empty() {
             found.add_offline(name, lag, longest);
-        } else if let Some(queue @ Progress { next: Some(next), pull: Some(pull), .. }) = stuck {
+        } else if let Some(queue @ Progress { next: Some(next), .. }) = stuck {
             let (place, time) = (place(queue), whole(queue.stuck_for().unwrap_or_default()));
-            let cause = format!(
-                "{} has been on the message {} in {place} for {time}",
-                pull.member, next.id
-            );
+            let who = queue.pull.as_ref().map_or("it", |pull| &pull.member);
+            let cause = format!("{who} has been on the message {} in {place} for {time}", next.id);
             found.add(
                 "stuck",
                 cause,

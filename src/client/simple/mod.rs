@@ -171,6 +171,7 @@ impl SimpleConsumer {
         }
         let (until, mut failures) = (Instant::now() + self.wait, BTreeMap::new());
         let mut has_asked = BTreeSet::new();
+        self.take_leftovers()?;
         while self.received.is_empty() {
             self.follow_masters();
             let wait = Some(until - Instant::now()).filter(|it| *it >= LEAST_WAIT);
@@ -195,6 +196,18 @@ impl SimpleConsumer {
             }
         }
         Ok(self.received.drain(..most.min(self.received.len())).collect())
+    }
+
+    /// Takes the replies that have come since the last call, but not what other members may have by now.
+    fn take_leftovers(&mut self) -> Result<(), Error> {
+        while let Some(Some((source, event))) =
+            self.open.get_mut().expect("it is never locked").next().now_or_never()
+        {
+            self.take(source, event)
+                .or_else(|it| if it.is_transient() { Ok(false) } else { Err(it) })?;
+        }
+        self.received.retain(|message| !message.has_returned());
+        Ok(())
     }
 
     fn follow_masters(&mut self) {

@@ -2,18 +2,19 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::member::{Acks, Source};
 use crate::client::pull::PAUSE;
 use crate::client::request::{Reply, Request};
 use crate::client::{Error, ErrorKind, Received};
+use crate::message::Timestamp;
 use crate::message::names::RETRY_PREFIX;
 use crate::protocol::RequestCode;
 use crate::protocol::handle::HandleText;
 
 /// Enough for a restart or a promotion to reach the routes.
-const ATTEMPTS: u32 = 6;
+const RETRY_FOR: Duration = Duration::from_secs(30);
 
 /// A [`Received`] message that is hidden from its group for now. Any task may settle it.
 ///
@@ -35,6 +36,7 @@ impl Popped {
 
     /// The group is done with the message. On RingMQ, success means that this is as safe as a sent
     /// message is. An ack may be repeated, and counts even after the message's time has run out.
+    /// While the broker is away, this and [`extend`](Self::extend) keep trying for 30 s.
     pub async fn ack(&self) -> Result<(), Error> {
         self.call(Request::new(RequestCode::ACK)).await.map(drop)
     }
@@ -54,6 +56,12 @@ impl Popped {
         };
         self.handle = new.to_string();
         Ok(())
+    }
+
+    /// By this machine's clock, which the broker's may differ from.
+    pub(super) fn has_returned(&self) -> bool {
+        self.parts()
+            .is_ok_and(|it| it.pop_time.saturating_add(it.invisible_ms) < Timestamp::now().0)
     }
 
     fn parts(&self) -> Result<HandleText<'_>, Error> {
@@ -76,7 +84,7 @@ impl Popped {
             .field("queueId", handle.queue)
             .field("offset", handle.offset)
             .field("extraInfo", &self.handle);
-        let mut attempts = 1;
+        let until = Instant::now() + RETRY_FOR;
         let reply = loop {
             let call =
                 masters.borrow().get(&self.source).map(|master| client.call(master, &request));
@@ -84,13 +92,12 @@ impl Popped {
                 Error::new(ErrorKind::NoRoute, format_args!("{} has left the route", handle.broker))
             };
             match async { call.ok_or_else(gone)?.await?.ok() }.await {
-                Err(error) if error.is_transient() && attempts < ATTEMPTS => {
+                Err(error) if error.is_transient() && Instant::now() < until => {
                     has_failed.notify_one()
                 }
                 outcome => break outcome?,
             }
             tokio::time::sleep(PAUSE).await;
-            attempts += 1;
         };
         match reply.field("stale") {
             Ok(true) => {

@@ -96,7 +96,7 @@ fn stuck(visit: &Visit, group: &GroupState) -> Markup {
             clipped(&next.keys.join(" ")),
             text(&format!("{topic} {queue}")),
             span(it.stuck_for().map(|it| it.as_secs())),
-            clipped(&it.pull.as_ref().map_or(it.holders(), |it| it.member.clone())),
+            clipped(&it.reader()),
             pulls,
             html! { @if visit.may_change { (button(skip.with("offset", next.offset + 1).with("one", 1), "Skip")) } },
         ])

@@ -172,13 +172,21 @@ impl DeliveryMap {
         before - self.len
     }
 
-    /// Moves the entries that are visible at `now` to `visible`. Returns when to do so again.
-    pub fn move_visible(&mut self, now: Timestamp, visible: &mut Self) -> Option<Timestamp> {
-        let (mut at, mut earliest) = (0, Timestamp(u64::MAX));
+    /// Moves the entries that are visible at `now` to `visible`, and stops with the page in which it
+    /// has moved `most`. Returns when to do so again.
+    pub fn move_visible(
+        &mut self,
+        now: Timestamp,
+        most: usize,
+        visible: &mut Self,
+    ) -> Option<Timestamp> {
+        let (mut at, mut earliest, before) = (0, Timestamp(u64::MAX), self.len);
         while let Some(page) = self.pages.get_mut(at) {
             if page.earliest > now {
                 (at, earliest) = (at + 1, earliest.min(page.earliest));
                 continue;
+            } else if before - self.len >= most {
+                return Some(now);
             }
             let is_due = |it: &Delivery| it.visible_at <= now;
             page.entries(0).filter(|it| is_due(&it.1)).for_each(|it| visible.insert(it.0, it.1));
@@ -241,7 +249,7 @@ mod tests {
                 }
                 1..10 => {
                     let (now, mut visible) = (Timestamp(step), DeliveryMap::default());
-                    let again = map.move_visible(now, &mut visible);
+                    let again = map.move_visible(now, usize::MAX, &mut visible);
                     let due = model.extract_if(.., |_, it: &mut Delivery| it.visible_at <= now);
                     assert!(visible.iter().eq(due));
                     let earliest = model.values().map(|it| it.visible_at).min();
@@ -273,5 +281,14 @@ mod tests {
             (0..200_000).filter(|it| it % kept > 0).for_each(|it| _ = map.remove(QueueOffset(it)));
             assert!(bytes(&map) <= 20 * map.len() + 500, "{} for 1 in {kept}", bytes(&map));
         }
+    }
+
+    #[test]
+    fn many_entries_become_visible_in_steps() {
+        let (mut map, mut visible) = <(DeliveryMap, DeliveryMap)>::default();
+        (0..300).for_each(|it| map.insert(QueueOffset(it), Delivery::default()));
+        let mut step = || (map.move_visible(Timestamp(7), 100, &mut visible), visible.len());
+        let again = Some(Timestamp(7));
+        assert_eq!([step(), step(), step()], [(again, 128), (again, 256), (None, 300)]);
     }
 }

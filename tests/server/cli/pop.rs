@@ -71,8 +71,33 @@ fn a_drain_waits_for_messages_in_flight() {
 fn a_groups_modes_are_copied_with_its_settings() {
     let (a, mut client) = Server::with_topic("", 1);
     let b = Launch::broker(&[a.launch.name_server_address()]).set("--name", "broker-b").start();
-    client.ok(set_mode("G", "T", "POP", 2));
+    client.ok(put_topic("Gone", 1));
+    ["T", "Gone"].into_iter().for_each(|topic| _ = client.ok(set_mode("G", topic, "POP", 2)));
+    client.ok(delete_topic("Gone"));
     ok(&a, "cluster copy-config broker-a broker-b");
     let modes = |server: &Server| server.broker().ok(crate::support::Request::new(402)).json();
     assert_eq!(modes(&b), modes(&a));
+}
+
+#[test]
+fn a_priority_holds_for_each_message_and_levels_that_no_pop_has_reached_are_ready() {
+    let (server, mut client) = Server::with_topic("", 1);
+    client.ok(put_topic("P", 3).with("attributes", "+message.type=PRIORITY"));
+    ok(&server, "produce P a b c");
+    ok(&server, "produce P x y --property _SYS_MSG_PRIORITY_=2");
+    assert_eq!(ok(&server, "consume P --group G --pop --count 1"), "x\n");
+    let group = document(&server, "group describe G");
+    assert_eq!(["lag", "ready", "in_flight"].map(|name| group[name].clone()), [4, 4, 0]);
+}
+
+#[test]
+fn a_group_is_stuck_for_as_long_as_it_has_held_a_message_however_old_that_is() {
+    let (server, mut client) = Server::with_topic("", 1);
+    client.call_all([send("T", 0, "a"), heartbeat("c", "G")]);
+    let status = || String::from_utf8(feed(&server, "status --max-lag 2s", "").out).unwrap();
+    eventually("the message is old", || status().contains("behind"));
+    let before = std::time::Instant::now();
+    client.ok(pop("G", "T"));
+    eventually("the group is stuck", || status().contains("has been on the message"));
+    assert!(before.elapsed().as_secs() >= 2);
 }

@@ -96,10 +96,32 @@ fn a_cancelled_receive_loses_nothing_and_an_ack_outlasts_a_restart_but_not_a_res
         let held = receive(&mut consumer, 2, LONG).await;
         assert_eq!(texts(&held), ["a", "b"]);
 
-        let server = server.terminate().start();
-        held[0].ack().await.unwrap();
-        server.broker().ok(commit_offset("G", "T", 0, 0));
+        let launch = server.terminate();
+        let restart = async {
+            sleep(Duration::from_secs(3)).await;
+            launch.start()
+        };
+        let (acknowledged, server) = tokio::join!(held[0].ack(), restart);
+        acknowledged.unwrap();
+        server.broker().call_all([2, 0].map(|offset| commit_offset("G", "T", 0, offset)));
         assert_eq!(held[1].ack().await.unwrap_err().kind(), ErrorKind::Stale);
         assert_eq!(texts(&receive(&mut consumer, 2, LONG).await), ["a", "b"]);
+    });
+}
+
+#[test]
+fn what_a_cancelled_receive_has_taken_is_not_given_once_another_member_may_have_it() {
+    let (server, _) = Server::with_topic("", 1);
+    let client = connect(&[server.launch.name_server_address()]);
+    run(async {
+        await_queues(&client, "T", 1).await;
+        let join =
+            || client.simple_consumer("G").subscribe("T").wait(Duration::from_secs(1)).build();
+        let (mut away, mut other) = (join().await.unwrap(), join().await.unwrap());
+        let cancelled = away.receive(1, Duration::from_millis(50));
+        timeout(Duration::from_millis(100), cancelled).await.unwrap_err();
+        client.producer().build().send(Message::new("T", "m")).await.unwrap();
+        let _held = receive(&mut other, 1, LONG).await;
+        assert!(away.receive(1, LONG).await.unwrap().is_empty());
     });
 }

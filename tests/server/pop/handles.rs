@@ -52,6 +52,29 @@ fn a_message_that_was_extended_is_acknowledged_by_any_of_its_handles() {
 }
 
 #[test]
+fn only_the_latest_holder_of_a_message_changes_its_time_and_with_any_of_its_handles() {
+    let (_server, mut client) = with_messages(&["a"]);
+    let earlier = client.take(pop("G", "T")).remove(0);
+    client.ok(earlier.extend(5));
+    let holder = client.take(pop("G", "T").hiding(1).parking()).remove(0);
+    assert!(!is_stale(&mut client, holder.extend(60_000)));
+    assert!(is_stale(&mut client, earlier.extend(0)));
+    assert!(client.take(pop("G", "T").with("pollTime", 30)).is_empty());
+    assert!(!is_stale(&mut client, holder.extend(0)), "its own time has run out");
+    assert_eq!(client.take(pop("G", "T").parking()).len(), 1);
+}
+
+#[test]
+fn an_ack_of_a_message_that_was_never_handed_out_does_nothing() {
+    let (_server, mut client) = with_messages(&["a", "b"]);
+    let mut made_up = client.take(pop("G", "T").most(1)).remove(0);
+    made_up.record.queue_offset = 1;
+    assert!(is_stale(&mut client, made_up.ack()) && is_stale(&mut client, made_up.extend(9000)));
+    client.ok(batch_ack([&made_up]));
+    assert_eq!(texts(&client.take(pop("G", "T"))), ["b"]);
+}
+
+#[test]
 fn a_malformed_or_foreign_handle_gets_an_error_and_changes_nothing() {
     let (_server, mut client) = with_messages(&["a", "b"]);
     client.call_all([put_topic("U", 1), send("U", 0, "a"), send("U", 0, "b")]);
@@ -110,7 +133,7 @@ fn a_pull_consumer_carries_on_from_the_first_unacknowledged_message_and_pop_from
     client.call_all([held[0].ack(), held[2].ack()]);
     assert_eq!(client.offset(query_offset("G", "T", 0)), 1);
     let late_pull = pull("T", 0, 0).with("sysFlag", COMMITS | HAS_SUBSCRIPTION);
-    client.ok(late_pull);
+    client.call_all([late_pull, commit_offset("G", "T", 0, 0)]);
     assert_eq!(progress(&mut client), [1, 2, 1]);
     client.ok(commit_offset("G", "T", 0, 4));
     assert_eq!(texts(&client.take(pop("G", "T"))), ["e"]);

@@ -27,4 +27,10 @@ fn past_its_limit_a_group_gets_no_new_messages_and_is_told_why_while_others_go_o
     eventually("a message returns at the limit", || client.call(pop("G", "T")).head.code == 0);
     client.ok(batch_ack(&first));
     assert_eq!(client.take(pop("G", "T"))[0].record.queue_offset, LIMIT as u64);
+
+    // Each of these takes half of what is left, until nothing is.
+    for hoarder in 0..20 {
+        while client.call(pop(&format!("hoarder-{hoarder}"), "T")).head.code == 0 {}
+    }
+    assert_eq!(client.take(pop("Newcomer", "T")).len(), 8);
 }

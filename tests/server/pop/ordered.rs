@@ -103,3 +103,12 @@ fn a_queue_stays_with_its_holder_through_a_crash() {
     assert!(!is_stale(&mut client, held[0].ack()));
     assert_eq!(texts(&client.take(in_order())), ["b"]);
 }
+
+#[test]
+fn an_ordered_pop_that_is_blocked_does_not_put_unordered_ones_to_sleep() {
+    let (_server, mut client) = with_messages(&["a"]);
+    client.ok(pop("G", "T"));
+    assert!(client.take(in_order()).is_empty());
+    client.ok(send("T", 0, "b"));
+    assert_eq!(texts(&client.take(pop("G", "T").parking())), ["b"]);
+}

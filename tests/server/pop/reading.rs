@@ -70,6 +70,16 @@ fn one_message_wakes_one_pop_and_a_closed_one_takes_nothing() {
 }
 
 #[test]
+fn a_parked_pop_reads_the_queues_that_its_topic_gains() {
+    let (_server, mut client) = Server::with_topic("", 1);
+    let waiting = client.post(pop("G", "T").parking());
+    await_parked(&mut client, 1);
+    client.ok(put_topic("T", 4));
+    client.ok(send("T", 3, "new"));
+    assert_eq!(client.reply_to(waiting).texts(), ["new"]);
+}
+
+#[test]
 fn a_filter_that_matches_one_message_in_thousands_finds_it_without_a_new_send() {
     let (server, mut client) = Server::with_topic("", 2);
     client.call_all((0..30_000).map(|it| send("T", it % 2, "chaff").tagged("b")));

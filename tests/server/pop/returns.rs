@@ -79,6 +79,18 @@ fn a_message_whose_attempts_have_run_out_becomes_one_dead_letter() {
 }
 
 #[test]
+fn many_messages_whose_attempts_run_out_together_each_die_once() {
+    const COUNT: usize = 20_000;
+    let (_server, mut client) = Server::with_topic("", 1);
+    client.ok(limit_retries("G", 1));
+    client.call_all(vec![send_batch("T", 0, &vec![batch_entry(0, b"m", &[]); 1000]); COUNT / 1000]);
+    assert_eq!(client.await_popped(&pop("G", "T").hiding(1000), COUNT).len(), COUNT);
+    client.post(pop("G", "T").parking());
+    eventually("all are gone", || progress(&mut client) == [COUNT as u64, 0, 0]);
+    assert_eq!(client.offset(max_offset("%DLQ%G", 0)), COUNT as u64);
+}
+
+#[test]
 fn groups_and_topics_whose_names_run_together_or_are_longest_keep_their_own_retries() {
     let (_server, mut client) = Server::with_topic("", 1);
     let (group, topic) = ("g".repeat(120), "t".repeat(127));

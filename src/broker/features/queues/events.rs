@@ -72,6 +72,8 @@ pub enum Update {
     Evict(LogOffset),
     /// The messages before these offsets have expired.
     Minimums(Vec<(QueueKey, QueueOffset)>),
+    /// A topic has been made or changed, and has so many queues to read.
+    ReadQueues(TopicId, u32),
     TopicDeleted(TopicId),
     GroupDeleted(GroupId),
     /// On a slave, offsets from the master's log.

@@ -126,7 +126,7 @@ impl<C> Queues<C> {
             Update::MayBeBehind(may_be_behind) => self.partition.may_be_behind = *may_be_behind,
             Update::RoleChanged => self.consumers.drop_resets(),
             Update::Lead(recovered) => self.pops.is_used |= !recovered.is_empty(),
-            Update::Resign => {}
+            Update::Resign | Update::ReadQueues(..) => {}
             Update::PeerLeft => self.partition.alarms.purge_soon(now.instant),
         }
         self.popping(now).apply(update);
@@ -328,7 +328,7 @@ impl<C> Queues<C> {
         let committed = group.and_then(|group| self.offsets.get(key, group));
         let pulled = group.and_then(|group| self.consumers.last_pulled(key, group, now));
         let deliveries = group.and_then(|group| self.pops.get((key, group)));
-        let pop = deliveries.map(|it| it.stats(self.partition.bounds(key).end));
+        let pop = deliveries.map(|it| it.stats(self.partition.bounds(key).end, now));
         QueueStats::new(key, self.partition.queues.get(key), committed, pulled, pop)
     }
 

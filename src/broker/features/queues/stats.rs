@@ -1,6 +1,7 @@
 //! What a shard tells tools about a queue.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::queue::Queue;
 use crate::message::{QueueKey, QueueOffset};
@@ -44,6 +45,8 @@ pub struct PopStats {
     /// The messages that a POP could get: new ones, and those whose invisible time has run out.
     pub ready: u64,
     pub in_flight: u64,
+    /// How long the same delivery has been the first that is not acknowledged.
+    pub unmoved: Duration,
 }
 
 impl QueueStats {

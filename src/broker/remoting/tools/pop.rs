@@ -45,8 +45,10 @@ pub async fn set_mode(
 
 pub fn all_modes(catalog: &CatalogService) -> Response {
     let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for group in catalog.current().groups() {
-        for (topic, mode) in group.pop_settings().modes {
+    let catalog = catalog.current();
+    for group in catalog.groups() {
+        let modes = group.pop_settings().modes.into_iter();
+        for (topic, mode) in modes.filter(|(topic, _)| catalog.topic(topic).is_some()) {
             let setting = ModeSetting {
                 consumer_group: group.name.to_string(),
                 topic: topic.to_string(),

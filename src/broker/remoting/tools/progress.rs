@@ -137,8 +137,10 @@ impl Sources<'_> {
                 "pullOffset": row.pulled,
             });
             // Some of the messages between the offsets of POP are acknowledged.
-            if let Some(PopStats { ready, in_flight, .. }) = row.pop {
-                stats["pop"] = json!({ "ready": ready, "inFlight": in_flight });
+            if let Some(PopStats { ready, in_flight, unmoved, .. }) = row.pop {
+                let unmoved = unmoved.as_millis();
+                stats["pop"] =
+                    json!({ "ready": ready, "inFlight": in_flight, "unmovedMillis": unmoved });
             }
             (message_queue(self.config, &row.topic, row.queue), stats)
         }));

@@ -97,11 +97,13 @@ pub(crate) struct Position {
     pub pop: Option<Unacknowledged>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Unacknowledged {
     pub ready: u64,
     pub in_flight: u64,
+    /// How long the same delivery has been the first that is not acknowledged.
+    pub unmoved_millis: u64,
 }
 
 impl Unacknowledged {

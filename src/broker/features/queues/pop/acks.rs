@@ -11,6 +11,9 @@ use crate::broker::api::{Answer, Caller, Error, Extension, Handle};
 use crate::message::QueueOffset;
 use crate::store::pop::Delivery;
 
+/// The members of a group have all followed a change of its mode within this time.
+const SWITCH_TIME: Duration = Duration::from_secs(60);
+
 impl<C> Owner<'_, C> {
     pub fn acknowledge(&mut self, caller: Caller, ack: &Ack, extension: Option<Extension>) {
         let outcome = match extension {
@@ -52,7 +55,7 @@ impl<C> Owner<'_, C> {
         let Extension { invisible, is_uncounted } = extension;
         let (now, visible_at) = (self.now.wall, self.clock.visible_at(self.now.instant, invisible));
         let Some(deliveries) = self.deliveries_of(ack, false)? else { return Ok(None) };
-        let Some(last) = deliveries.reclaim(ack.offset, ack.handle, now) else { return Ok(None) };
+        let Some(last) = deliveries.reclaim(ack.offset, ack.handle) else { return Ok(None) };
         deliveries.hide(ack.offset, Delivery { visible_at, is_uncounted, ..last });
         let handle = match ack.handle {
             Handle { pop_time, seal: None, .. } => Handle {
@@ -98,8 +101,8 @@ impl<C> Owner<'_, C> {
     /// Moves POP's position to a pull consumer's `offset`. False if the offset is to be stored as
     /// any other, because the group's POP of the queue has not begun, or ends with this.
     ///
-    /// While a group switches, its last pulls bring offsets that the acks have long passed. So only
-    /// an offset that `may_rewind` moves the group back.
+    /// While a group switches, its last pull consumers bring offsets that the acks have long passed.
+    /// So only an offset that `may_rewind` moves the group back, and only once the POPs have ceased.
     pub fn commit(&mut self, key: Key, offset: QueueOffset, may_rewind: bool) -> bool {
         let Some(deliveries) = self.state.table.get(key) else {
             if self.offsets.get(key.0, key.1) > Some(offset) {
@@ -107,7 +110,8 @@ impl<C> Owner<'_, C> {
             }
             return false;
         };
-        if offset >= deliveries.next() || (offset < deliveries.floor() && may_rewind) {
+        let rewinds = may_rewind && deliveries.latest_pop.after(SWITCH_TIME) < self.now.wall;
+        if offset >= deliveries.next() || (offset < deliveries.floor() && rewinds) {
             self.end(key);
             return false;
         } else if offset > deliveries.floor() {

@@ -4,6 +4,7 @@
 //! perhaps *dying* while the log takes its dead letter. An ack ends each of these states.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use super::super::pop_request::{Ack, MAX_INVISIBLE};
 use super::super::stats::PopStats;
@@ -21,7 +22,10 @@ pub struct Deliveries {
     next: QueueOffset,
     hidden: DeliveryMap,
     returned: DeliveryMap,
-    dying: Vec<(QueueOffset, Delivery)>,
+    dying: DeliveryMap,
+    /// For each message that has been handed out more than once, the time of the latest POP, in
+    /// place of `visible_at`. An earlier handle is that of a consumer that has lost the message.
+    retaken: DeliveryMap,
     /// Acks from the position on, of deliveries that an earlier master did not get to log.
     acknowledged: BTreeSet<QueueOffset>,
     pub batch: Option<OrderedBatch>,
@@ -29,6 +33,8 @@ pub struct Deliveries {
     /// offset is of a message that was lost with an earlier master.
     inherited: (QueueOffset, Timestamp),
     pub latest_pop: Timestamp,
+    /// The first message that is not acknowledged, if it has been handed out, and since when it is that.
+    standing: Option<(QueueOffset, Instant)>,
     /// A reader has the next messages, so other POPs leave the queue alone.
     pub is_reading: bool,
     /// The log has taken a change with this `since`.
@@ -76,8 +82,15 @@ impl Deliveries {
 
     /// The lowest offset that is not acknowledged, or below it.
     pub fn floor(&self) -> QueueOffset {
-        let dying = self.dying.iter().map(|(offset, _)| *offset);
-        dying.chain(self.hidden.first()).chain(self.returned.first()).fold(self.next, Ord::min)
+        let maps = [&self.hidden, &self.returned, &self.dying];
+        maps.into_iter().filter_map(DeliveryMap::first).fold(self.next, Ord::min)
+    }
+
+    pub fn note_floor(&mut self, now: Instant) {
+        let floor = Some(self.floor()).filter(|floor| *floor < self.next);
+        if self.standing.map(|it| it.0) != floor {
+            self.standing = floor.map(|floor| (floor, now));
+        }
     }
 
     /// The messages that take memory here.
@@ -104,7 +117,7 @@ impl Deliveries {
         self.returned.iter().map(|it| it.0).take_while(move |it| *it < self.next.min(end))
     }
 
-    pub fn stats(&self, end: QueueOffset) -> PopStats {
+    pub fn stats(&self, end: QueueOffset, now: Instant) -> PopStats {
         let taken = self.hidden.from(self.next).count() + self.acknowledged.len();
         let returned = self.returned.len() - self.returned.from(self.next).count();
         let ready = (end - self.next).saturating_sub(taken as u64) + returned as u64;
@@ -112,6 +125,7 @@ impl Deliveries {
             next: self.next,
             ready,
             in_flight: (self.hidden.len() + self.dying.len()) as u64,
+            unmoved: self.standing.map_or(Duration::ZERO, |it| now.saturating_duration_since(it.1)),
         }
     }
 
@@ -119,7 +133,12 @@ impl Deliveries {
     pub fn earliest_pop_time(&self, offset: QueueOffset) -> Timestamp {
         let replaced =
             self.batch.filter(|batch| offset < batch.end).map(|batch| batch.pop_time + 1);
-        self.since.max(self.inherited.1).max(replaced.unwrap_or_default())
+        let earliest = self.since.max(self.inherited.1).max(self.retaken_at(offset));
+        earliest.max(replaced.unwrap_or_default())
+    }
+
+    fn retaken_at(&self, offset: QueueOffset) -> Timestamp {
+        self.retaken.get(offset).unwrap_or_default().visible_at
     }
 
     /// Whether `message` has not been handed out again since it got `handle`.
@@ -132,13 +151,16 @@ impl Deliveries {
     }
 
     pub fn is_dying(&self, offset: QueueOffset) -> bool {
-        self.dying.iter().any(|(dying, _)| *dying == offset)
+        self.dying.get(offset).is_some()
     }
 
     /// Unless it is to be skipped, the message must be [hidden](Self::hide) or [die](Self::die).
-    pub fn claim(&mut self, offset: QueueOffset) -> Claim {
+    pub fn claim(&mut self, offset: QueueOffset, now: Timestamp) -> Claim {
         match self.returned.remove(offset) {
-            Some(last) => Claim::After(last.count.saturating_sub(last.is_uncounted.into())),
+            Some(last) => {
+                self.retaken.insert(offset, Delivery { visible_at: now, ..last });
+                Claim::After(last.count.saturating_sub(last.is_uncounted.into()))
+            }
             None if offset < self.next || self.acknowledged.contains(&offset) => Claim::Skip,
             None if self.hidden.get(offset).is_some() || self.is_dying(offset) => Claim::Skip,
             None => Claim::After(0),
@@ -151,13 +173,12 @@ impl Deliveries {
     }
 
     pub fn die(&mut self, offset: QueueOffset, count: u16) {
-        self.dying.push((offset, Delivery { count, ..Delivery::default() }));
+        self.dying.insert(offset, Delivery { count, ..Delivery::default() });
     }
 
     /// The log has taken a dead letter, or else its message is to be tried again at `retry_at`.
     pub fn bury(&mut self, offset: QueueOffset, retry_at: Option<Timestamp>) {
-        let Some(at) = self.dying.iter().position(|(dying, _)| *dying == offset) else { return };
-        let (_, last) = self.dying.remove(at);
+        let Some(last) = self.dying.remove(offset) else { return };
         if let Some(visible_at) = retry_at {
             return self.hide(offset, Delivery { visible_at, ..last });
         }
@@ -180,14 +201,17 @@ impl Deliveries {
 
     /// Gives up on a returned message that is lost, or that the group's filter rejects.
     pub fn pass_over(&mut self, offset: QueueOffset) {
-        self.changed.extend(self.returned.remove(offset).map(|_| offset));
+        if self.returned.remove(offset).is_some() {
+            self.acknowledge(offset);
+        }
     }
 
     /// Forgets all below `floor`, and returns how many of those messages were not acknowledged.
     pub fn skip_to(&mut self, floor: QueueOffset) -> usize {
         self.advance(floor);
-        let dying = self.dying.extract_if(.., |(offset, _)| *offset < floor).count();
-        dying + self.hidden.remove_below(floor) + self.returned.remove_below(floor)
+        self.retaken.remove_below(floor);
+        let maps = [&mut self.hidden, &mut self.returned, &mut self.dying];
+        maps.into_iter().map(|map| map.remove_below(floor)).sum()
     }
 
     /// Makes a hidden message visible, as if it had not been delivered.
@@ -206,10 +230,11 @@ impl Deliveries {
         !offsets.is_empty()
     }
 
-    /// Returns the messages whose time has come. The result is their number, and when to ring next.
-    pub fn ring(&mut self, now: Timestamp) -> (usize, Option<Timestamp>) {
+    /// Returns the messages whose time has come, or about `most` of them. The result is their
+    /// number, and when to ring next.
+    pub fn ring(&mut self, now: Timestamp, most: usize) -> (usize, Option<Timestamp>) {
         let before = self.returned.len();
-        let again = self.hidden.move_visible(now, &mut self.returned);
+        let again = self.hidden.move_visible(now, most, &mut self.returned);
         (self.returned.len() - before, again)
     }
 
@@ -217,9 +242,12 @@ impl Deliveries {
     pub fn is_current(&self, Ack { offset, handle, .. }: &Ack) -> Result<bool, Error> {
         let (end_then, taken_over_at) = self.inherited;
         let is_lost = *offset >= end_then && handle.pop_time < taken_over_at;
+        // Only an earlier master can have handed out a message that this one knows nothing of.
+        let is_made_up = handle.pop_time > taken_over_at && !self.knows(*offset);
         let own_batch = self.batch.filter(|batch| batch.pop_time == handle.pop_time);
         match (handle.seal, own_batch) {
             _ if handle.pop_time < self.since || is_lost => Ok(false),
+            (Some(_), _) if is_made_up => Ok(false),
             (Some(_), _) => {
                 Ok(self.batch.is_none_or(|batch| *offset >= batch.end || !self.is_hidden(*offset)))
             }
@@ -230,6 +258,11 @@ impl Deliveries {
         }
     }
 
+    fn knows(&self, offset: QueueOffset) -> bool {
+        let is_out = || self.is_hidden(offset) || self.returned.get(offset).is_some();
+        offset < self.next || is_out() || self.acknowledged.contains(&offset)
+    }
+
     fn is_hidden(&self, offset: QueueOffset) -> bool {
         self.hidden.get(offset).is_some()
     }
@@ -238,22 +271,19 @@ impl Deliveries {
     /// may have refused an earlier ack.
     pub fn acknowledge(&mut self, offset: QueueOffset) -> bool {
         self.changed.push(offset);
-        let was_out = self.hidden.remove(offset).or_else(|| self.returned.remove(offset)).is_some()
-            || self.dying.extract_if(.., |(dying, _)| *dying == offset).count() > 0;
+        self.retaken.remove(offset);
+        let maps = [&mut self.hidden, &mut self.returned, &mut self.dying];
+        let was_out = maps.into_iter().any(|map| map.remove(offset).is_some());
         (offset >= self.next && self.acknowledged.insert(offset)) || was_out
     }
 
     /// The delivery that a change of the invisible time under `handle` concerns, if it is still the
     /// consumer's. The message must then be [hidden](Self::hide) again.
-    pub fn reclaim(
-        &mut self,
-        offset: QueueOffset,
-        handle: Handle,
-        now: Timestamp,
-    ) -> Option<Delivery> {
-        let has_expired = handle.seal.is_some() && handle.pop_time.after(handle.invisible) < now;
+    pub fn reclaim(&mut self, offset: QueueOffset, handle: Handle) -> Option<Delivery> {
+        if handle.pop_time < self.retaken_at(offset) {
+            return None;
+        }
         match self.hidden.get(offset).or_else(|| self.returned.remove(offset)) {
-            Some(other) if has_expired && other.count > 1 && self.is_hidden(offset) => None,
             Some(own) => Some(own),
             None if offset < self.next || self.acknowledged.contains(&offset) => None,
             None => {
@@ -276,8 +306,8 @@ impl Deliveries {
     ) -> impl Iterator<Item = PopChange> {
         let (head, mut offsets) = (self.head(key), std::mem::take(&mut self.changed));
         let start = self.logged_next.max(head.floor);
-        let dying = self.dying.iter().map(|(offset, _)| *offset).filter(|it| *it >= start);
-        let advance = start..dying.fold(self.next, Ord::min);
+        let first_dying = self.dying.from(start).next().map(|it| it.0);
+        let advance = start..first_dying.map_or(self.next, |it| it.min(self.next));
         self.logged_next = advance.end;
         for map in [&self.hidden, &self.returned] {
             offsets.extend(map.from(start).map(|it| it.0).take_while(|it| *it < advance.end));

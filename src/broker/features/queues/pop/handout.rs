@@ -13,6 +13,9 @@ use crate::message::QueueOffset;
 use crate::message::record::Record;
 use crate::store::pop::{Delivery, OrderedBatch};
 
+/// A dead letter counts as this many index entries, which leaves a few hundred for a turn.
+const WORK_OF_DEAD_LETTER: usize = 64;
+
 /// The messages of a reply so far. They are hidden already.
 #[derive(Default)]
 pub struct Handout {
@@ -138,10 +141,11 @@ impl<C> Owner<'_, C> {
                 (next, took_all, handout.bytes) = (offset, false, MAX_BYTES);
                 break;
             }
-            let Claim::After(earlier) = deliveries.claim(offset) else { continue };
+            let Claim::After(earlier) = deliveries.claim(offset, self.now.wall) else { continue };
             let is_head = handout.messages.last().is_none_or(|last| last.queue != key.0.queue);
             if u32::from(earlier) >= pop.max_deliveries && (is_head || !pop.is_ordered()) {
                 deliveries.die(offset, earlier);
+                state.work_left = state.work_left.saturating_sub(WORK_OF_DEAD_LETTER);
                 state.journal.dying.push(Dying { key, offset, record, deliveries: earlier });
                 if pop.is_ordered() {
                     (next, took_all) = (offset + 1, false);

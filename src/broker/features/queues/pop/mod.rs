@@ -170,6 +170,9 @@ impl<C> Popping<'_, C> {
                     &mut owner.out,
                 );
             }
+            Update::ReadQueues(topic, count) => {
+                waiters.resize(*topic, *count, owner.now, &mut owner.out)
+            }
             Update::Lead(recovered) => self.lead(recovered),
             Update::Resign => self.resign(&not_leading()),
             Update::PeerLeft => waiters.purge_soon(owner.now.instant),

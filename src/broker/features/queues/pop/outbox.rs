@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::super::events::Effect;
-use super::super::pop_request::{Handoff, PendingPop};
+use super::super::pop_request::{Handoff, Offer, PendingPop, Scope};
 use crate::broker::Now;
 use crate::broker::api::{Answer, Caller};
 use crate::broker::features::owners::Owners;
@@ -29,6 +29,15 @@ impl<C> Outbox<'_, C> {
     pub fn visit(&mut self, pending: PendingPop) {
         let owner = pending.pop.scope.owner(pending.pop.way.part, self.owners);
         self.hand(owner, Handoff::Visit(pending));
+    }
+
+    pub fn offer(&mut self, scope: Scope, part: usize, offer: Offer) {
+        self.hand(self.owners.of(scope.home()), Handoff::Offer(scope, part, offer));
+    }
+
+    /// Tells the home that this shard keeps no count for `scope`, and must be visited to find out.
+    pub fn withdraw_offer(&mut self, scope: Scope, part: usize) {
+        self.offer(scope, part, Offer::default());
     }
 
     pub fn reply(&mut self, caller: Caller, answer: impl Into<Answer>) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::super::consumers::Consumers;
 use super::super::offsets::Offsets;
 use super::super::partition::Partition;
-use super::super::pop_request::{Handoff, Scope};
+use super::super::pop_request::Scope;
 use super::clock::SteadyClock;
 use super::deliveries::Key;
 use super::journal::{Journal, PopCounts};
@@ -61,16 +61,22 @@ impl<C> Owner<'_, C> {
         }
     }
 
+    /// Takes note of new messages. A scope that has stopped taking any is forgotten, so that it
+    /// costs later sends nothing. Its home then sends the next POP here, which counts anew.
     pub fn recount_for_all_groups(&mut self, queue: QueueKey) {
+        let now = self.now.instant;
         let all = scopes_of(queue).into_iter().flat_map(|scopes| self.state.supplies.range(scopes));
-        for scope in Vec::from_iter(all.map(|(scope, _)| *scope)) {
-            self.recount(scope, queue.queue);
+        for (scope, is_idle) in Vec::from_iter(all.map(|it| (*it.0, it.1.is_idle(now)))) {
+            match is_idle.then(|| self.state.supplies.remove(&scope)).flatten() {
+                Some(supply) => self.out.withdraw_offer(scope, supply.part),
+                None => self.recount(scope, queue.queue),
+            }
         }
     }
 
     /// Brings the groups' offsets, the supplies and their homes up to date with the deliveries.
     pub fn settle(&mut self) {
-        while let Some(key @ (queue, group)) = self.state.table.settle_next() {
+        while let Some(key @ (queue, group)) = self.state.table.settle_next(self.now.instant) {
             if let Some(deliveries) = self.state.table.get(key) {
                 self.offsets.follow(queue, group, deliveries.floor());
             }
@@ -81,8 +87,7 @@ impl<C> Owner<'_, C> {
         while let Some(scope) = self.state.to_offer.pop() {
             let Some(supply) = self.state.supplies.get_mut(&scope) else { continue };
             if let Some(offer) = supply.offer() {
-                let home = self.out.owners.of(scope.home());
-                self.out.hand(home, Handoff::Offer(scope, supply.part, offer));
+                self.out.offer(scope, supply.part, offer);
             }
         }
     }

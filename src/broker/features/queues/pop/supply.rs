@@ -6,9 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use super::super::pop_request::{Offer, Pop, Purpose, Scope};
 use crate::message::{GroupId, QueueKey, TopicId};
+
+/// A scope that has messages and no visit for this long is idle.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Supply {
@@ -24,6 +28,7 @@ pub struct Supply {
     /// What is left, at least, of the latest offer.
     offered: Offer,
     is_visited: bool,
+    visited_at: Option<Instant>,
     /// A notification waits at the home.
     pub is_watched: bool,
     has_news: bool,
@@ -48,6 +53,11 @@ impl Supply {
         (self.ready, self.total, self.queues) = Default::default();
     }
 
+    pub fn is_idle(&self, now: Instant) -> bool {
+        let is_unvisited = self.visited_at.is_none_or(|at| at + IDLE_AFTER < now);
+        is_unvisited && !self.is_watched && (self.total > 0 || self.queues == 0)
+    }
+
     pub fn is_ready(&self, queue: u32) -> bool {
         self.ready.contains_key(&queue)
     }
@@ -69,8 +79,8 @@ impl Supply {
     }
 
     /// A POP that comes back from a reader is not `from_home`.
-    pub fn note_visit(&mut self, pop: &Pop, from_home: bool) {
-        (self.part, self.is_visited) = (pop.way.part, true);
+    pub fn note_visit(&mut self, pop: &Pop, from_home: bool, now: Instant) {
+        (self.part, self.is_visited, self.visited_at) = (pop.way.part, true, Some(now));
         if from_home && pop.way.purpose == Purpose::Offer {
             self.offered.ready = self.offered.ready.saturating_sub(pop.max_records() as u64);
         }

@@ -1,7 +1,7 @@
 //! All [`Deliveries`] of a shard, with their alarms, their memory, and lists of those that changed.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::deliveries::{Deliveries, Key};
 use crate::broker::features::two_way_map::TwoWayMap;
@@ -13,6 +13,11 @@ use crate::store::pop::AttemptId;
 pub const BYTES_IN_FLIGHT: usize = 32;
 /// A queue's hidden messages are searched for those that are due at most this often.
 const MIN_ALARM_GAP: Duration = Duration::from_millis(4);
+/// The messages that may return in one turn. Consumers cannot take them as fast, and others' turns come.
+const RETURNS_PER_TURN: usize = 8 << 10;
+/// A group may have this many messages in flight in a queue, even when the pool is empty. They take
+/// no more than the row itself.
+const LEAST_ROOM: usize = 8;
 
 #[derive(Default)]
 struct Row {
@@ -116,9 +121,8 @@ impl Table {
     /// How many more messages `deliveries` may have. Its share shrinks as the pool fills, so a group
     /// with few messages in flight is served however many others have.
     pub fn room_for(&self, deliveries: &Deliveries) -> usize {
-        (self.charge.pool().free() / BYTES_IN_FLIGHT)
-            .saturating_sub(deliveries.entries())
-            .div_ceil(2)
+        let (free, taken) = (self.charge.pool().free() / BYTES_IN_FLIGHT, deliveries.entries());
+        free.saturating_sub(taken).div_ceil(2).max(LEAST_ROOM.saturating_sub(taken))
     }
 
     pub fn set_alarm(&mut self, key: Key, at: Timestamp) {
@@ -136,10 +140,12 @@ impl Table {
     /// Returns the messages whose time has come to their queues, and counts them.
     pub fn ring(&mut self, now: Timestamp) -> usize {
         let mut returned = 0;
-        while let Some(&(at, key)) = self.alarms.first().filter(|(at, _)| *at <= now) {
+        while let Some(&(at, key)) = self.alarms.first().filter(|(at, _)| *at <= now)
+            && returned < RETURNS_PER_TURN
+        {
             self.alarms.remove(&(at, key));
             let row = self.rows.get_mut(key).expect("an alarm goes with its row");
-            let (count, again) = row.deliveries.ring(now);
+            let (count, again) = row.deliveries.ring(now, RETURNS_PER_TURN);
             (row.alarm, returned) = (None, returned + count);
             again.inspect(|at| self.set_alarm(key, now.after(MIN_ALARM_GAP).max(*at)));
             if count > 0 {
@@ -159,9 +165,10 @@ impl Table {
     }
 
     /// The next key whose deliveries have changed or gone, for those who depend on them.
-    pub fn settle_next(&mut self) -> Option<Key> {
+    pub fn settle_next(&mut self, now: Instant) -> Option<Key> {
         let key = self.unsettled.pop()?;
         if let Some(row) = self.rows.get_mut(key) {
+            row.deliveries.note_floor(now);
             let before = std::mem::replace(&mut row.entries, row.deliveries.entries());
             self.charge.set(
                 self.charge.bytes() + (row.entries * BYTES_IN_FLIGHT) - (before * BYTES_IN_FLIGHT),

@@ -4,7 +4,7 @@ use super::super::events::Effect;
 use super::super::job::Task;
 use super::super::offsets::new_group_horizon;
 use super::super::partition::Cached;
-use super::super::pop_request::{ColdRead, Handoff, Offer, PendingPop, Pop, Purpose};
+use super::super::pop_request::{ColdRead, Handoff, PendingPop, Pop, Purpose};
 use super::super::pull::Pull;
 use super::handout::{Handout, Step};
 use super::owner::Owner;
@@ -28,7 +28,7 @@ impl<C> Owner<'_, C> {
     pub fn visit(&mut self, pending: PendingPop, read: Option<ColdRead>) {
         let pop = &*pending.pop;
         let supply = self.state.supplies.entry(pop.scope).or_default();
-        supply.note_visit(pop, read.is_none());
+        supply.note_visit(pop, read.is_none(), self.now.instant);
         self.state.to_offer.push(pop.scope);
         if let Some(ColdRead { queue, pull: Some(_), .. }) = read
             && let Some(deliveries) = self.state.table.touch((queue, pop.scope.group))
@@ -57,8 +57,7 @@ impl<C> Owner<'_, C> {
 
     /// Refuses a visit that this shard cannot keep track of. The home is to send the next POP too.
     pub fn turn_away(&mut self, PendingPop { caller, pop }: PendingPop, why: Error) {
-        let home = self.out.owners.of(pop.scope.home());
-        self.out.hand(home, Handoff::Offer(pop.scope, pop.way.part, Offer::default()));
+        self.out.withdraw_offer(pop.scope, pop.way.part);
         self.out.reply(caller, why);
     }
 

@@ -28,6 +28,7 @@ struct Home {
     pops: VecDeque<PendingPop>,
     notifications: Vec<PendingPop>,
     queues: u32,
+    is_ordered: bool,
     /// What is left of each part's offer.
     offers: Vec<Offer>,
     /// Parts take turns.
@@ -60,6 +61,24 @@ impl Home {
         None
     }
 
+    /// Sends out as many POPs as the offers can fill, and if there `is_news` all notifications.
+    fn wake<C>(&mut self, is_news: bool, now: Now, out: &mut Outbox<C>) {
+        if is_news {
+            self.news += 1;
+            for pending in std::mem::take(&mut self.notifications) {
+                self.send_round(pending, Purpose::Look, out);
+            }
+        }
+        while let Some(mut pending) = self.pops.pop_front() {
+            pending.caller.since = now.instant;
+            if !pending.caller.peer.is_closed()
+                && let Some(unsent) = self.send(pending, out)
+            {
+                return self.pops.push_front(unsent);
+            }
+        }
+    }
+
     fn send_round<C>(&self, mut pending: PendingPop, purpose: Purpose, out: &mut Outbox<C>) {
         let (arrived, news) = (pending.pop.way.arrived, self.news);
         (pending.pop.way, pending.pop.queues) =
@@ -87,7 +106,10 @@ impl Waiters {
     pub fn arrive<C>(&mut self, mut pending: PendingPop, now: Now, out: &mut Outbox<C>) {
         let Pop { scope, queues, action, attempt, .. } = *pending.pop;
         let home = self.homes.entry(scope).or_default();
-        if std::mem::replace(&mut home.queues, queues) != queues {
+        let takes = matches!(action, PopAction::Take { .. });
+        let is_ordered = if takes { pending.pop.is_ordered() } else { home.is_ordered };
+        if (home.queues, home.is_ordered) != (queues, is_ordered) {
+            (home.queues, home.is_ordered) = (queues, is_ordered);
             home.offers = vec![UNKNOWN; scope.parts(queues, out.owners)];
         }
         pending.pop.way.arrived = Some(now.instant);
@@ -177,19 +199,15 @@ impl Waiters {
             return;
         };
         home.offers[part] = if offer.queues == home.queues { offer } else { UNKNOWN };
-        if offer.is_news {
-            home.news += 1;
-            for pending in std::mem::take(&mut home.notifications) {
-                home.send_round(pending, Purpose::Look, out);
-            }
-        }
-        while let Some(mut pending) = home.pops.pop_front() {
-            pending.caller.since = now.instant;
-            if !pending.caller.peer.is_closed()
-                && let Some(unsent) = home.send(pending, out)
-            {
-                return home.pops.push_front(unsent);
-            }
+        home.wake(offer.is_news, now, out);
+    }
+
+    /// The POPs that wait on `topic` are to read so many queues.
+    pub fn resize<C>(&mut self, topic: TopicId, queues: u32, now: Now, out: &mut Outbox<C>) {
+        let homes = self.homes.range_mut(scopes_of_topic(topic));
+        for (scope, home) in homes.filter(|(_, home)| home.queues != queues) {
+            (home.queues, home.offers) = (queues, vec![UNKNOWN; scope.parts(queues, out.owners)]);
+            home.wake(!home.offers.is_empty(), now, out);
         }
     }
 
