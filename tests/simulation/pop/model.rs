@@ -211,7 +211,8 @@ impl Model {
             );
             let fate = self.fate(key);
             ensure!(!fate.is_acknowledged, "{key:?} comes again after its ack was answered");
-            ensure!(resets > 0 || !fate.is_dead, "{key:?} comes again after it has died");
+            let may_be_dead = resets > 0 || may_repeat;
+            ensure!(may_be_dead || !fate.is_dead, "{key:?} comes again after it has died");
             ensure!(fate.earliest <= now, "{key:?} comes {} ms early", fate.earliest - now);
             let is_alone = fate.open_extensions == 0 && !may_repeat;
             fate.earliest = if is_alone {
