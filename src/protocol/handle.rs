@@ -43,7 +43,8 @@ impl<'a> HandleText<'a> {
         fn number<T: FromStr>(part: Option<&str>) -> Option<T> {
             part?.parse().ok()
         }
-        let mut parts = text.split(' ');
+        // The search for a single character is made for long texts, and is slow on these short parts.
+        let mut parts = text.split([' ']);
         Some(Self {
             start_offset: number(parts.next())?,
             pop_time: number(parts.next())?,
