@@ -70,10 +70,18 @@ fn an_older_checkpoint_does_not_trust_key_runs_written_anew() {
     assert!(simulate(94_450, None).0.is_ok());
 }
 
-/// The verdict on a seed, and the trace of all that reached the disk.
 fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<String>) {
+    traced(run::run, seed, ignored)
+}
+
+/// The verdict on a seed, and the trace of all that reached the disk.
+fn traced(
+    run: fn(u64, SimulatedDisk) -> Verdict,
+    seed: u64,
+    ignored: Option<Ignored>,
+) -> (Verdict, Vec<String>) {
     let disk = SimulatedDisk::new(ignored);
-    let verdict = catch_unwind(|| run::run(seed, disk.clone()));
+    let verdict = catch_unwind(|| run(seed, disk.clone()));
     (verdict.unwrap_or_else(|_| Err("the run panicked".into())), disk.take_trace())
 }
 

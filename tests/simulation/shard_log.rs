@@ -1,4 +1,5 @@
-//! The log and the store's threads, as far as shards have to do with them.
+//! What the simulations of shards share: the log and the store's threads, the parties' turns, and
+//! the end of a life.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -80,4 +81,22 @@ impl Log {
         }
         Ok(has_worked)
     }
+}
+
+/// Gives each party up to its most lots. The shares of the turns differ from life to life, so any
+/// party may fall far behind.
+pub fn deal_lots<P: Copy>(parties: &[(P, usize)], random: &mut Rng) -> Vec<P> {
+    let lots = |&(party, most)| std::iter::repeat_n(party, random.usize(1 + most / 5..=most));
+    parties.iter().flat_map(lots).collect()
+}
+
+/// Ends a life with the worst that must lose nothing under this `flush`.
+pub fn crash(disk: &SimulatedDisk, random: &mut Rng, flush: FlushMode) {
+    disk.note("crash");
+    disk.end_process(random);
+    // Under `async`, a power cut may take what has been acknowledged.
+    if flush == FlushMode::Sync {
+        disk.cut_power(random);
+    }
+    disk.free();
 }

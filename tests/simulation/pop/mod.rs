@@ -6,20 +6,20 @@ mod model;
 mod process;
 mod shards;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use fastrand::Rng;
 use ringmq::message::Timestamp;
-use ringmq::store::{self, FlushMode};
+use ringmq::store;
 
 use self::model::{Held, Model};
 use self::process::Process;
 use crate::disk::SimulatedDisk;
 use crate::policy::Policy;
 use crate::run::random_config;
+use crate::shard_log::crash;
 use crate::verdict::Verdict;
-use crate::{USUAL_SEEDS, check_chosen_seeds, check_replays};
+use crate::{USUAL_SEEDS, check_chosen_seeds, check_replays, traced};
 
 /// All that outlives a process.
 struct World {
@@ -45,21 +45,13 @@ fn run(seed: u64, disk: SimulatedDisk) -> Verdict {
             return process.drain();
         }
         drop(process);
-        world.disk.note("crash");
-        world.disk.end_process(&mut world.random);
-        // Under `async`, a power cut may take what has been acknowledged.
-        if config.flush == FlushMode::Sync {
-            world.disk.cut_power(&mut world.random);
-        }
-        world.disk.free();
+        crash(&world.disk, &mut world.random, config.flush);
     }
     Ok(())
 }
 
 fn simulate(seed: u64) -> (Verdict, Vec<String>) {
-    let disk = SimulatedDisk::new(None);
-    let verdict = catch_unwind(AssertUnwindSafe(|| run(seed, disk.clone())));
-    (verdict.unwrap_or_else(|_| Err("the run panicked".into())), disk.take_trace())
+    traced(run, seed, None)
 }
 
 #[test]

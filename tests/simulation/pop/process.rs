@@ -22,7 +22,7 @@ use super::World;
 use super::consumers::Asked;
 use super::model::{Group, Held, MAX_DELIVERIES, QUEUES, TOPIC};
 use super::shards::{Event, Shard};
-use crate::shard_log::Log;
+use crate::shard_log::{Log, deal_lots};
 use crate::verdict::{Verdict, ensure};
 
 /// A broker with no new requests that is still busy after this many rounds never will be idle.
@@ -105,7 +105,6 @@ impl<'a> Process<'a> {
         self.shards.iter_mut().for_each(|it| it.inbox.push_back(Event::Update(update.clone())));
     }
 
-    /// The shares of the turns differ from life to life, so any party may fall far behind.
     pub fn serve(&mut self, turns: u32) -> Verdict {
         let parties: [(Party, usize); 13] = [
             (Self::any_shard, 60),
@@ -122,10 +121,7 @@ impl<'a> Process<'a> {
             (Self::leave, 1),
             (Self::disturb, 3),
         ];
-        let mut lots = Vec::new();
-        for (party, most) in parties {
-            lots.extend(std::iter::repeat_n(party, self.world.random.usize(1 + most / 5..=most)));
-        }
+        let lots = deal_lots(&parties, &mut self.world.random);
         (0..turns).try_for_each(|_| lots[self.world.random.usize(..lots.len())](self).map(drop))
     }
 

@@ -20,7 +20,7 @@ use ringmq::store::{Config, Opened};
 use super::World;
 use super::clients::{Clients, QUEUES, TOPICS};
 use super::shard::{Event, Shard};
-use crate::shard_log::Log;
+use crate::shard_log::{Log, deal_lots};
 use crate::verdict::{Verdict, ensure};
 
 /// A broker with no new requests that is still busy after this many rounds never will be idle.
@@ -83,7 +83,6 @@ impl<'a> Process<'a> {
         self.shards.iter_mut().for_each(|it| it.inbox.push_back(Event::Update(update.clone())));
     }
 
-    /// The shares of the turns differ from life to life, so any party may fall far behind.
     pub fn serve(&mut self, turns: u32) -> Verdict {
         let parties: [(Party, usize); 13] = [
             (Self::any_shard, 40),
@@ -100,10 +99,7 @@ impl<'a> Process<'a> {
             (Self::wait, 6),
             (Self::disturb, 1),
         ];
-        let mut lots = Vec::new();
-        for (party, most) in parties {
-            lots.extend(std::iter::repeat_n(party, self.world.random.usize(1 + most / 5..=most)));
-        }
+        let lots = deal_lots(&parties, &mut self.world.random);
         (0..turns).try_for_each(|_| lots[self.world.random.usize(..lots.len())](self).map(drop))
     }
 
