@@ -24,7 +24,7 @@ PARENT_THREAD = ThreadPoolExecutor(1)
 # A proxy in the environment must not get requests for loopback.
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Standalone servers' consoles would all want one port. A release without one ignores the variable.
-os.environ["RINGMQ_CONSOLE"] = "off"
+os.environ["RINGMQ_CONSOLE"] = os.environ["RINGMQ_GRPC_LISTEN"] = "off"
 
 Row = dict[str, Any]
 P = TypeVar("P", bound="Process")

@@ -12,7 +12,8 @@ ringmq_start() {
   local binary=$1 kind=$2 dir=$3 flags=("${@:4}")
   [[ $kind != standalone ]] || flags+=(--namesrv-listen 127.0.0.1:0)
   mkdir -p "$dir"
-  RINGMQ_CONSOLE=off "$binary" "$kind" --listen 127.0.0.1:0 --data-dir "$dir/store" "${flags[@]}" \
+  RINGMQ_CONSOLE=off RINGMQ_GRPC_LISTEN=127.0.0.1:0 \
+    "$binary" "$kind" --listen 127.0.0.1:0 --data-dir "$dir/store" "${flags[@]}" \
     </dev/null >"$dir/console.log" 2>&1 &
   RINGMQ_PIDS[$dir]=$!
   ringmq_await "$dir" 'is ready' 30
@@ -28,6 +29,12 @@ ringmq_await() {
 # Prints the address of a name server, or of a standalone server's own.
 ringmq_namesrv() {
   sed -n 's/.*name server listening on //p' "$1/console.log"
+}
+
+# ringmq_grpc DIR
+# Prints where a broker serves gRPC.
+ringmq_grpc() {
+  sed -n 's/.*gRPC on \([^ ]*\) .*/\1/p' "$1/console.log"
 }
 
 # ringmq_stop DIR [SECONDS]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
@@ -79,6 +79,14 @@ pub fn is_valid_for(certificate: &CertificateDer, host: &str) -> bool {
             .and_then(|parsed| verify_server_name(&parsed, &host))
             .is_ok(),
     }
+}
+
+pub fn self_signed() -> io::Result<CertifiedKey> {
+    let made =
+        rcgen::generate_simple_self_signed(["localhost".into()]).map_err(io::Error::other)?;
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    CertifiedKey::from_der(vec![made.cert.der().clone()], key, &tls::provider())
+        .map_err(io::Error::other)
 }
 
 fn trust(path: &Path) -> io::Result<Trust> {

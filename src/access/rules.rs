@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hmac::Mac;
 use rustc_hash::FxHashMap;
 
 use crate::message::names::{DEAD_LETTER_PREFIX, HANDLED_PREFIX, RETRY_PREFIX};
@@ -158,12 +159,35 @@ impl Rules {
 
     /// The account that has signed `request`.
     pub fn authenticate(&self, request: &Command) -> Result<&Arc<Account>, Refusal> {
-        let key = request.field(ACCESS_KEY).ok_or_else(|| {
-            let remark = "the request is not signed, and this server needs credentials";
-            Refusal::new(Status::NO_PERMISSION, remark)
-        })?;
+        let key = request.field(ACCESS_KEY).ok_or_else(unsigned)?;
         self.account(key).filter(|it| it.credentials.has_signed(request)).ok_or_else(unknown)
     }
+
+    /// The account that has signed a gRPC call, from its headers `authorization` and
+    /// `x-mq-date-time`. Clients write the date in their local time, so its age says nothing.
+    pub fn authenticate_call(
+        &self,
+        authorization: &str,
+        date: &str,
+    ) -> Result<&Arc<Account>, Refusal> {
+        let part = |name| authorization.split([' ', ',']).find_map(|it| it.strip_prefix(name));
+        let credential = part("Credential=").unwrap_or_default();
+        // Go and C++ add a region and a service after slashes.
+        let key = credential.split('/').next().filter(|it| !it.is_empty()).ok_or_else(unsigned)?;
+        let signature = part("Signature=").and_then(|it| hex::decode(it).ok()).unwrap_or_default();
+        let has_signed = |it: &&Arc<Account>| {
+            it.credentials.digest_of(date.as_bytes()).verify_slice(&signature).is_ok()
+        };
+        let account = self.account(credential.as_bytes()).or_else(|| self.account(key.as_bytes()));
+        account.filter(has_signed).ok_or_else(unknown)
+    }
+}
+
+fn unsigned() -> Refusal {
+    Refusal::new(
+        Status::NO_PERMISSION,
+        "the request is not signed, and this server needs credentials",
+    )
 }
 
 pub(super) fn unknown() -> Refusal {

@@ -65,6 +65,8 @@ pub struct Security {
     rules: Option<ArcSwap<Rules>>,
     tls: ArcSwapOption<ServerConfig>,
     first_certificate: OnceLock<CertificateDer<'static>>,
+    /// TLS with a self-signed certificate.
+    made_up: OnceLock<Arc<ServerConfig>>,
     /// An account that only this process knows, with which its broker calls its name server.
     own: Option<Credentials>,
     pub dialer: Dialer,
@@ -94,6 +96,7 @@ impl Security {
             rules,
             tls: None.into(),
             first_certificate: OnceLock::new(),
+            made_up: OnceLock::new(),
             own,
             dialer,
             validity: None.into(),
@@ -171,12 +174,20 @@ impl Security {
         if request.bool_or("isOptional", false) && is_honest() {
             return;
         }
-        self.denials.fetch_add(1, Relaxed);
         // A key that is unknown may be a secret in the wrong field, so only a known one is logged.
         let account = rules.as_ref().zip(request.field(ACCESS_KEY));
         let account = account.and_then(|(rules, key)| rules.account(key));
         let claim = account.map(|it| format!(" as {}", it.name())).unwrap_or_default();
-        tracing::warn!("denied request {} from {from}{claim}: {}", request.head.code, why.remark);
+        self.count_denial(
+            format_args!("request {} from {from}{claim}", request.head.code),
+            &why.remark,
+        );
+    }
+
+    #[cold]
+    pub fn count_denial(&self, what: fmt::Arguments, why: &str) {
+        self.denials.fetch_add(1, Relaxed);
+        tracing::warn!("denied {what}: {why}");
     }
 
     pub fn denials(&self) -> u64 {
@@ -219,6 +230,25 @@ impl Security {
     /// For a connection that has just been accepted. None without TLS.
     pub fn accept(&self) -> io::Result<Option<Box<TlsSession>>> {
         self.tls.load_full().map(|it| TlsSession::accept(it, self.paths.is_permissive)).transpose()
+    }
+
+    pub fn takes_plain_text(&self) -> bool {
+        !self.takes_tls() || self.paths.is_permissive
+    }
+
+    /// For a gRPC client that begins a handshake. Most do by default and verify nothing, so a server
+    /// that has no certificate makes one up.
+    pub fn tls_for_grpc(&self) -> io::Result<Arc<ServerConfig>> {
+        let config = match self.tls.load_full().or_else(|| self.made_up.get().cloned()) {
+            Some(config) => config,
+            None => {
+                let config = certificates::for_server(certificates::self_signed()?, None)?;
+                self.made_up.get_or_init(|| config).clone()
+            }
+        };
+        let mut config = ServerConfig::clone(&config);
+        config.alpn_protocols = vec![b"h2".into()];
+        Ok(config.into())
     }
 
     /// None without access control.

@@ -107,6 +107,20 @@ impl Cluster {
         Ok(self.masters.iter().map(|master| queues_of(&[topic.into()], count(master))).collect())
     }
 
+    /// Where each master serves gRPC. That is at `usual_port`, if the name server cannot say.
+    pub fn grpc_addresses(&self, topic: &str, usual_port: u16) -> io::Result<Vec<String>> {
+        let route = block_on(self.client.route(topic))?;
+        let address = |Node { name, .. }: &Node| {
+            let broker = route.brokers.iter().find(|it| *it.name == **name);
+            broker.and_then(|it| it.grpc_address(0, usual_port)).ok_or_else(|| {
+                io::Error::other(format!(
+                    "{name} does not serve {topic} by gRPC; see its --grpc-listen"
+                ))
+            })
+        };
+        self.masters.iter().map(address).collect()
+    }
+
     pub async fn create(&self, topics: &[Arc<str>], queues: u32) -> Result<(), Error> {
         for master in &self.masters {
             for topic in topics {

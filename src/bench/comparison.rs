@@ -191,6 +191,7 @@ fn conditions(run: &Run) -> Vec<(&'static str, String)> {
         ("Topics", settings.topics.to_string()),
         ("Queues", settings.queues.to_string()),
         ("Connections", settings.connections.to_string()),
+        ("Protocol", settings.protocol().into()),
         ("Consumers by POP", settings.pop.map_or("none".into(), |it| it.to_string())),
         ("In flight", settings.in_flight.to_string()),
         ("Groups", settings.groups.to_string()),

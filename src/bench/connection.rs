@@ -22,6 +22,15 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(address: &str, dialer: &Dialer) -> io::Result<Self> {
+        Ok(Self { credentials: dialer.credentials(), ..Self::connect(address, dialer, &[])? })
+    }
+
+    /// Calls are signed in their headers, and not here.
+    pub fn for_grpc(address: &str, dialer: &Dialer) -> io::Result<Self> {
+        Self::connect(address, dialer, &[b"h2".into()])
+    }
+
+    fn connect(address: &str, dialer: &Dialer, alpn: &[Vec<u8>]) -> io::Result<Self> {
         let connect = || {
             let socket =
                 runtime()?.block_on(async { dialer.connect(address).await?.into_std() })?;
@@ -32,11 +41,11 @@ impl Connection {
         };
         let failed = |what, error| io::Error::other(format!("cannot {what} {address}: {error}"));
         let mut socket = connect().map_err(|error| failed("connect to", error))?;
-        let mut tls = TlsSession::connect(dialer, address)?;
+        let mut tls = TlsSession::connect(dialer, address, alpn)?;
         if let Some(tls) = &mut tls {
             tls.shake_hands(&mut socket).map_err(|error| failed("set up TLS with", error))?;
         }
-        let (credentials, signer) = (dialer.credentials(), Signer::default());
+        let (credentials, signer) = (None, Signer::default());
         Ok(Self { socket: socket.into(), credentials, signer, tls, sealed: Vec::new() })
     }
 

@@ -28,6 +28,16 @@ pub enum Purpose {
     },
 }
 
+impl Purpose {
+    /// Whether a message that has been popped counts.
+    pub fn counts(&mut self, body: &[u8], now: Duration, tally: &mut Tally) -> bool {
+        match self {
+            Self::Follow(ledger) => ledger.enter(None, body, now, tally),
+            Self::Replay { .. } => true,
+        }
+    }
+}
+
 /// Which of a run's messages a group has been given.
 pub struct Ledger {
     run: u32,
@@ -142,14 +152,12 @@ impl Consumer {
 
     /// Writes the pulls that are due, and says when to call again if no reply comes first.
     pub fn poll(&mut self, now: Duration, out: &mut Vec<u8>) -> Option<Duration> {
-        let is_over = self.popper.is_some() && self.has_replayed();
-        if let Some(popper) = self.popper.as_mut().filter(|_| !is_over) {
+        if let Some(popper) = &mut self.popper {
             popper.write_acks(out);
-            while popper.can_pop() && self.not_before <= now {
-                popper.write_pop(out);
-                self.not_before = self.not_before.max(now.saturating_sub(CATCH_UP)) + self.pace;
+            while let Some(topic) = self.begin_pop(now) {
+                self.popper().write_pop(topic, out);
             }
-            return popper.can_pop().then_some(self.not_before);
+            return self.next_pop_at();
         }
         while let Some(at) = self.idle.pop_front_if(|_| self.not_before <= now) {
             if !matches!(&self.purpose, Purpose::Replay { ends, .. } if self.next[at] >= ends[at]) {
@@ -179,8 +187,10 @@ impl Consumer {
     }
 
     pub fn reply(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
-        if self.popper.is_some() {
-            return self.pop_reply(reply, now, tally);
+        if let Some(popper) = &mut self.popper {
+            let answered =
+                popper.reply(reply, tally, |it, tally| self.purpose.counts(it.body(), now, tally));
+            return self.note(answered, now, tally);
         }
         let at = reply.head.opaque as usize;
         let Some(&asked) = self.next.get(at) else { return };
@@ -194,7 +204,7 @@ impl Consumer {
             }
             _ => {
                 self.not_before = now + PAUSE_AFTER_ERROR;
-                return tally.refused("pull", reply, 1);
+                return tally.refused("pull", reply.head.code, &reply.remark(), 1);
             }
         };
         let mut rest = reply.body;
@@ -205,16 +215,28 @@ impl Consumer {
                 Purpose::Replay { .. } => tally.replayed += 1,
             }
         }
-        self.note_replayed(reply, now, tally);
+        self.note_replayed(reply.body.len(), now, tally);
     }
 
-    /// A message counts as consumed once its ack is answered.
-    fn pop_reply(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
-        let (Some(popper), purpose) = (&mut self.popper, &mut self.purpose) else { return };
-        let answered = popper.reply(reply, tally, |record, tally| match purpose {
-            Purpose::Follow(ledger) => ledger.enter(None, record.body(), now, tally),
-            Purpose::Replay { .. } => true,
-        });
+    pub fn popper(&mut self) -> &mut Popper {
+        self.popper.as_mut().expect("the group POPs")
+    }
+
+    /// When the next POP is due, unless a reply must come first.
+    pub fn next_pop_at(&self) -> Option<Duration> {
+        (self.popper.as_ref()?.can_pop() && !self.has_replayed()).then_some(self.not_before)
+    }
+
+    /// The number of the topic of a POP that is due.
+    pub fn begin_pop(&mut self, now: Duration) -> Option<usize> {
+        let due = self.next_pop_at().filter(|due| *due <= now)?;
+        self.not_before = due.max(now.saturating_sub(CATCH_UP)) + self.pace;
+        self.popper().begin_pop()
+    }
+
+    /// A message that has been popped counts as consumed once its ack is answered.
+    pub fn note(&mut self, answered: Answered, now: Duration, tally: &mut Tally) {
+        self.popper().done += u64::from(matches!(answered, Answered::Ack));
         match (answered, &self.purpose) {
             (Answered::Ack, Purpose::Follow(_)) => tally.consumed += 1,
             (Answered::Ack, Purpose::Replay { .. }) => {
@@ -224,17 +246,16 @@ impl Consumer {
                 self.expired += self.distance_to(ends)
             }
             (Answered::Refusal, _) => self.not_before = now + PAUSE_AFTER_ERROR,
-            _ if reply.body.is_empty() => {}
-            _ => self.note_replayed(reply, now, tally),
+            (Answered::Messages(bytes), _) => self.note_replayed(bytes, now, tally),
+            (Answered::Nothing | Answered::Other, _) => {}
         }
     }
 
-    fn note_replayed(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
+    fn note_replayed(&mut self, bytes: usize, now: Duration, tally: &mut Tally) {
         if let Purpose::Replay { bytes_per_second, .. } = self.purpose {
             tally.answered_at = now;
-            tally.replayed_bytes += reply.body.len() as u64;
-            let seconds =
-                bytes_per_second.map_or(0.0, |rate| reply.body.len() as f64 / rate as f64);
+            tally.replayed_bytes += bytes as u64;
+            let seconds = bytes_per_second.map_or(0.0, |rate| bytes as f64 / rate as f64);
             self.pace = Duration::from_secs_f64(seconds);
         }
     }

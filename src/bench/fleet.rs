@@ -49,6 +49,11 @@ impl<'a> Fleet<'a> {
         if let Some(topic) = &settings.replay {
             roles.extend(fleet.replayers(topic, settings)?);
         }
+        let topic = fleet.queues.first().map(|it| &*it.topic).or(settings.replay.as_deref());
+        let grpc_addresses = match settings.grpc_port.zip(topic) {
+            Some((port, topic)) => cluster.grpc_addresses(topic, port)?,
+            None => Vec::new(),
+        };
         fleet.workers.resize_with(settings.threads.min(roles.len()), Worker::default);
         for ((master, role), worker) in roles.into_iter().zip(fleet.workers.iter().cycle()) {
             let node @ Node { address, name, .. } = &cluster.masters[master];
@@ -60,8 +65,12 @@ impl<'a> Fleet<'a> {
                 }
                 (role, _) => role,
             };
-            let connection = Connection::new(address, &cluster.client.dialer())?;
-            worker.lock().links.push(Link::new(role, master, connection));
+            let dialer = &cluster.client.dialer();
+            let link = match grpc_addresses.get(master) {
+                Some(address) => Link::by_grpc(role, master, address, dialer)?,
+                None => Link::new(role, master, Connection::new(address, dialer)?),
+            };
+            worker.lock().links.push(link);
         }
         Ok(fleet)
     }

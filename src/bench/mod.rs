@@ -1,7 +1,9 @@
-//! The load generator, which drives any Remoting broker, and its reports.
+//! The load generator, which drives any RocketMQ broker by Remoting or gRPC, and its reports.
 
 // Logic, which takes replies and the time, and writes requests to a buffer.
 mod consumer;
+mod grpc;
+mod http2;
 mod popper;
 mod producer;
 mod stamp;

@@ -18,9 +18,9 @@ const ACK_OF_NEW: i32 = -1;
 const ACK_OF_OTHER: i32 = -2;
 
 pub struct Popper {
-    group: String,
-    broker: String,
-    topics: Vec<Arc<str>>,
+    pub group: String,
+    pub broker: String,
+    pub topics: Vec<Arc<str>>,
     /// The topic of each consumer that has no POP in flight.
     idle: VecDeque<usize>,
     acks: Vec<u8>,
@@ -32,6 +32,8 @@ pub struct Popper {
 pub enum Answered {
     /// A message that counts is acknowledged.
     Ack,
+    /// A POP has brought so many bytes.
+    Messages(usize),
     Other,
     /// A POP has waited in vain.
     Nothing,
@@ -54,8 +56,24 @@ impl Popper {
         !self.idle.is_empty() && self.unanswered < MAX_UNANSWERED
     }
 
-    pub fn write_pop(&mut self, out: &mut Vec<u8>) {
-        let Some(topic) = self.idle.pop_front() else { return };
+    /// The number of the topic that the next POP is for.
+    pub fn begin_pop(&mut self) -> Option<usize> {
+        self.idle.pop_front_if(|_| self.unanswered < MAX_UNANSWERED)
+    }
+
+    pub fn end_pop(&mut self, topic: usize) {
+        self.idle.push_back(topic);
+    }
+
+    pub fn begin_ack(&mut self) {
+        self.unanswered += 1;
+    }
+
+    pub fn end_ack(&mut self) {
+        self.unanswered = self.unanswered.saturating_sub(1);
+    }
+
+    pub fn write_pop(&self, topic: usize, out: &mut Vec<u8>) {
         FrameWriter::new(out, Head::request(RequestCode::POP, topic as i32))
             .plain("consumerGroup", self.group.as_bytes())
             .plain("topic", self.topics[topic].as_bytes())
@@ -80,13 +98,12 @@ impl Popper {
     ) -> Answered {
         let (opaque, status) = (reply.head.opaque, reply.status());
         let topic = usize::try_from(opaque).ok().filter(|it| *it < self.topics.len());
-        self.idle.extend(topic);
-        self.unanswered = self.unanswered.saturating_sub(topic.is_none().into());
+        match topic {
+            Some(topic) => self.end_pop(topic),
+            None => self.end_ack(),
+        }
         match (topic, status) {
-            (None, Status::SUCCESS) if opaque == ACK_OF_NEW => {
-                self.done += 1;
-                Answered::Ack
-            }
+            (None, Status::SUCCESS) if opaque == ACK_OF_NEW => Answered::Ack,
             (None, Status::SUCCESS) => Answered::Other,
             (Some(_), Status::POLLING_TIMEOUT | Status::PULL_NOT_FOUND) => Answered::Nothing,
             (Some(topic), Status::SUCCESS) if let Some(mut handles) = Handles::of(reply) => {
@@ -96,10 +113,11 @@ impl Popper {
                     let opaque = if counts(&record, tally) { ACK_OF_NEW } else { ACK_OF_OTHER };
                     self.acknowledge(topic, &record, &mut handles, opaque);
                 }
-                Answered::Other
+                Answered::Messages(reply.body.len())
             }
             _ => {
-                tally.refused(if topic.is_some() { "POP" } else { "message's ack" }, reply, 1);
+                let what = if topic.is_some() { "POP" } else { "message's ack" };
+                tally.refused(what, reply.head.code, &reply.remark(), 1);
                 Answered::Refusal
             }
         }
@@ -120,7 +138,7 @@ impl Popper {
                 out.extend_from_slice(itoa::Buffer::new().format(offset).as_bytes());
             })
             .finish(&[]);
-        self.unanswered += 1;
+        self.begin_ack();
     }
 }
 

@@ -1,6 +1,7 @@
 //! One producer connection: when its sends are due, what they say, and which were acknowledged.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,28 @@ use crate::message::{Timestamp, ids};
 use crate::protocol::{Command, RequestCode, Status, VERSION};
 
 /// No send is added to an output buffer that is this full.
-const OUTPUT_BYTES: usize = 256 << 10;
+pub const OUTPUT_BYTES: usize = 256 << 10;
+
+/// Where a producer's requests go, in one protocol.
+pub trait Wire {
+    fn has_room(&self) -> bool;
+
+    /// Writes the producer's [next request](Producer::next_request).
+    fn write(&mut self, producer: &Producer, due: Duration);
+}
+
+/// Remoting's frames.
+impl Wire for Vec<u8> {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.len() < OUTPUT_BYTES
+    }
+
+    #[inline]
+    fn write(&mut self, producer: &Producer, due: Duration) {
+        producer.write_request(due, self);
+    }
+}
 
 /// One connection's share of a run.
 pub struct Share {
@@ -89,7 +111,7 @@ impl Producer {
         &mut self,
         now: Duration,
         tally: &mut Tally,
-        out: &mut Vec<u8>,
+        wire: &mut impl Wire,
     ) -> Option<Duration> {
         if std::mem::take(&mut self.is_blocked) {
             self.blocked_until = now;
@@ -99,14 +121,14 @@ impl Producer {
             if due > now {
                 return Some(due);
             }
-            if self.in_flight == self.window || out.len() >= OUTPUT_BYTES {
+            if self.in_flight == self.window || !wire.has_room() {
                 self.is_blocked = true;
                 return None;
             }
             if self.gap.is_some() {
                 tally.generator_lag.record(now - due.max(self.blocked_until), self.batch);
             }
-            self.write_request(due, out);
+            wire.write(self, due);
             self.pending.push_back(Some(due));
             (self.requests, self.in_flight) = (self.requests + 1, self.in_flight + 1);
         }
@@ -114,14 +136,28 @@ impl Producer {
 
     #[inline]
     pub fn reply(&mut self, reply: &Command, now: Duration, tally: &mut Tally) {
+        let remark = (reply.status() != Status::SUCCESS).then(|| reply.remark());
+        let refusal = remark.as_deref().map(|remark| (reply.head.code, remark));
+        self.answered(reply.head.opaque as u32, refusal, now, tally);
+    }
+
+    /// A `refusal` is a code and its cause.
+    #[inline]
+    pub fn answered(
+        &mut self,
+        number: u32,
+        refusal: Option<(i32, &str)>,
+        now: Duration,
+        tally: &mut Tally,
+    ) {
         let first = self.requests - self.pending.len() as u64;
-        let at = (reply.head.opaque as u32).wrapping_sub(first as u32) as usize;
+        let at = number.wrapping_sub(first as u32) as usize;
         let Some(due) = self.pending.get_mut(at).and_then(Option::take) else { return };
         while self.pending.pop_front_if(|due| due.is_none()).is_some() {}
         self.in_flight -= 1;
         tally.answered_at = now;
-        if reply.status() != Status::SUCCESS {
-            return tally.refused("send", reply, self.batch);
+        if let Some((code, cause)) = refusal {
+            return tally.refused("send", code, cause, self.batch);
         }
         tally.acknowledged += self.batch;
         tally.ack.record(now.saturating_sub(due), self.batch);
@@ -159,19 +195,36 @@ impl Producer {
         (std::mem::replace(&mut self.requests, sent) - sent) * self.batch
     }
 
+    /// Its number, its queue, and the sequence numbers of its messages.
+    #[inline]
+    pub fn next_request(&self) -> (u32, &Queue, Range<u64>) {
+        let Share { queues, place: (place, producers), .. } = &self.share;
+        let (count, first) = (queues.len() as u64, self.requests * self.batch);
+        let queue = &queues[((self.requests + place * count / producers) % count) as usize];
+        (self.requests as u32, queue, first..first + self.batch)
+    }
+
+    #[inline]
+    pub fn message_id(&self, sequence: u64) -> [[u8; 16]; 2] {
+        [ids::hex(u64::from(self.share.run) << 32 | self.share.place.0), ids::hex(sequence)]
+    }
+
+    #[inline]
+    pub fn born_at(&self, due: Duration) -> Timestamp {
+        self.share.started_at + due.as_millis() as u64
+    }
+
     /// The request that Apache's Java client makes of a message with a tag and a key.
     fn write_request(&self, due: Duration, out: &mut Vec<u8>) {
-        let Share { queues, broker_name, started_at, place: (place, producers), .. } = &self.share;
-        let count = queues.len() as u64;
-        let queue = &queues[((self.requests + place * count / producers) % count) as usize];
-        let (sequence, single) = (self.requests * self.batch, self.batch == 1);
+        let (_, queue, Range { start: sequence, .. }) = self.next_request();
+        let (broker_name, single) = (&self.share.broker_name, self.batch == 1);
         let code = if single { RequestCode::SEND_COMPACT } else { RequestCode::SEND_BATCH };
         let start = out.len();
         out.put_u64(0);
         number(out, br#"{"code":"#, code.0);
         text(out, br#","extFields":{"a":"ringmq-bench","b":""#, queue.topic.as_bytes());
         number(out, br#"","c":"TBW102","d":"4","e":""#, queue.id);
-        number(out, br#"","f":"0","g":""#, started_at.0 + due.as_millis() as u64);
+        number(out, br#"","f":"0","g":""#, self.born_at(due).0);
         out.put_slice(br#"","h":"0","i":""#);
         self.write_properties(sequence, (br"\u0001", br"\u0002"), out);
         text(out, br#"","j":"0","k":"false","m":""#, if single { b"false" } else { b"true" });
@@ -190,8 +243,7 @@ impl Producer {
 
     #[inline(always)]
     fn write_properties(&self, sequence: u64, (is, end): (&[u8], &[u8]), out: &mut Vec<u8>) {
-        let producer = u64::from(self.share.run) << 32 | self.share.place.0;
-        let id = [ids::hex(producer), ids::hex(sequence)];
+        let id = self.message_id(sequence);
         let pairs: [(&[u8], &[u8]); 4] = [
             (b"KEYS", &id.as_flattened()[12..]),
             (b"UNIQ_KEY", id.as_flattened()),
@@ -205,7 +257,7 @@ impl Producer {
     }
 
     #[inline]
-    fn write_body(&self, sequence: u64, due: Duration, out: &mut Vec<u8>) {
+    pub fn write_body(&self, sequence: u64, due: Duration, out: &mut Vec<u8>) {
         Stamp { run: self.share.run, producer: self.share.producer, sequence, due }.write(out);
         out.extend_from_slice(&self.filler);
     }

@@ -103,6 +103,12 @@ pub struct Run {
     pub timeline: Vec<Interval>,
 }
 
+impl Settings {
+    pub fn protocol(&self) -> &'static str {
+        if self.grpc_port.is_some() { "gRPC" } else { "Remoting" }
+    }
+}
+
 /// Counts of messages over the whole run, warm-up included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Faults {
@@ -215,6 +221,9 @@ pub struct Settings {
     /// The consumers of each group and topic on each broker, if they POP. Otherwise groups pull.
     #[serde(default)]
     pub pop: Option<usize>,
+    /// `None` for Remoting. With gRPC, the port to use where the name server names none.
+    #[serde(default)]
+    pub grpc_port: Option<u16>,
     pub threads: usize,
     /// The CPUs that the threads are pinned to, if they are.
     pub cores: Option<Vec<usize>>,

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::metrics::Histogram;
-use crate::protocol::Command;
 
 /// Latencies in microseconds, to three significant digits. The histogram grows with its largest
 /// value, since the time that goes into each second's histograms may be taken from the generator.
@@ -50,11 +49,10 @@ pub struct Tally {
 
 impl Tally {
     #[cold]
-    pub fn refused(&mut self, what: &str, reply: &Command, count: u64) {
+    pub fn refused(&mut self, what: &str, code: i32, cause: &str, count: u64) {
         self.errors += count;
-        self.first_error.get_or_insert_with(|| {
-            format!("a {what} was answered with code {}, {:?}", reply.head.code, reply.remark())
-        });
+        self.first_error
+            .get_or_insert_with(|| format!("a {what} was answered with code {code}, {cause:?}"));
     }
 
     pub fn add(&mut self, other: &Self) {

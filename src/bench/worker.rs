@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::consumer::Consumer;
+use super::grpc::{Calls, Sends};
 use super::producer::Producer;
 use super::tally::Tally;
+use crate::protocol::dialer::Dialer;
 use crate::protocol::{Decoder, frame_len};
 use crate::runtime::driver::{Completion, Driver, Engine};
 use crate::runtime::inbox::Doorbell;
@@ -28,6 +30,8 @@ pub struct Link {
     /// The index of its broker.
     pub master: usize,
     connection: Connection,
+    /// `None` for Remoting.
+    calls: Option<Calls>,
     output: Vec<u8>,
     spare_output: Vec<u8>,
     /// What is left of the send in flight.
@@ -92,8 +96,15 @@ impl Worker {
 
 impl Link {
     pub fn new(role: Role, master: usize, connection: Connection) -> Self {
-        let (output, spare_output, sending_bytes) = Default::default();
-        Self { role, master, connection, output, spare_output, sending_bytes }
+        let (calls, output, spare_output, sending_bytes) = Default::default();
+        Self { role, master, connection, calls, output, spare_output, sending_bytes }
+    }
+
+    /// A consumer must POP.
+    pub fn by_grpc(role: Role, master: usize, address: &str, dialer: &Dialer) -> io::Result<Self> {
+        let mut link = Self::new(role, master, Connection::for_grpc(address, dialer)?);
+        link.calls = Some(Calls::new(address, dialer.credentials().as_deref(), &mut link.output));
+        Ok(link)
     }
 
     fn receive(&self, at: usize, mut buffer: Vec<u8>, driver: &mut Driver<Token>) {
@@ -108,6 +119,18 @@ impl Link {
         now: Duration,
         tally: &mut Tally,
     ) -> io::Result<()> {
+        if let (Some(calls), out) = (&mut self.calls, &mut self.output) {
+            let taken = match &mut self.role {
+                Role::Producer(producer) => {
+                    calls.read_for_producer(buffer, out, producer, now, tally)
+                }
+                Role::Consumer(consumer) => {
+                    calls.read_for_consumer(buffer, out, consumer, now, tally)
+                }
+            };
+            buffer.drain(..taken.map_err(connection_failed)?);
+            return Ok(());
+        }
         let mut rest = &buffer[..];
         while let Some(length) = frame_len(rest).map_err(io::Error::other)?
             && let Some(frame) = rest.split_off(..length)
@@ -130,9 +153,14 @@ impl Link {
         tally: &mut Tally,
         driver: &mut Driver<Token>,
     ) -> io::Result<Option<Duration>> {
-        let wake_at = match &mut self.role {
-            Role::Producer(producer) => producer.poll(now, tally, &mut self.output),
-            Role::Consumer(consumer) => consumer.poll(now, &mut self.output),
+        let out = &mut self.output;
+        let wake_at = match (&mut self.role, &mut self.calls) {
+            (Role::Producer(producer), None) => producer.poll(now, tally, out),
+            (Role::Producer(producer), Some(calls)) => {
+                producer.poll(now, tally, &mut Sends(calls, out))
+            }
+            (Role::Consumer(consumer), None) => consumer.poll(now, out),
+            (Role::Consumer(consumer), Some(calls)) => calls.consume(consumer, now, out),
         };
         if self.sending_bytes == 0 && !self.output.is_empty() {
             self.connection.wrap(&mut self.output)?;

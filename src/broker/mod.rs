@@ -19,6 +19,8 @@ pub(crate) mod services;
 
 mod remoting;
 
+mod grpc;
+
 mod threads;
 
 mod start;
@@ -53,6 +55,8 @@ pub(crate) struct Config {
     pub advertise: SocketAddr,
     /// A host name that routes carry in place of the IP address of `advertise`.
     pub advertised_name: Option<String>,
+    /// `None` without a listener for gRPC.
+    pub grpc: Option<GrpcConfig>,
     /// Each name server as `host:port`.
     pub name_servers: Vec<String>,
     pub data_dir: PathBuf,
@@ -86,7 +90,31 @@ pub(crate) struct Config {
     pub refusals: Arc<refusals::Refusals>,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct GrpcConfig {
+    pub listen: SocketAddr,
+    /// Nobody has asked for this listener, so the broker goes on without it if its port is busy.
+    pub is_optional: bool,
+    /// The host and the port that clients are given. Port 0 stands for the port that is listened on.
+    pub advertise: (String, u16),
+}
+
+impl GrpcConfig {
+    const MAX_THREADS: usize = 16;
+
+    fn route_address(&self) -> String {
+        format!("{}:{}", self.advertise.0, self.advertise.1)
+    }
+}
+
 impl Config {
+    /// One for each CPU that the shards leave, or else one beside each shard.
+    pub fn grpc_threads(&self) -> usize {
+        let Placement { shards, others, .. } = &self.placement;
+        let cpus = others.as_ref().map_or(shards.len(), |cpus| cpus.as_slice().len());
+        self.grpc.as_ref().map_or(0, |_| cpus.min(GrpcConfig::MAX_THREADS))
+    }
+
     fn node(&self) -> replication::NodeConfig {
         replication::NodeConfig {
             name: self.name.clone(),

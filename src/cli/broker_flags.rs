@@ -1,7 +1,7 @@
 //! The broker's flags, and the configuration that they amount to.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::access::Security;
 use crate::broker::features::deferred::{CheckPolicy, DelayLevels, Policy};
 use crate::broker::features::replication::Mode;
 use crate::broker::features::routing::AutoCreate;
-use crate::broker::{Budget, Config};
+use crate::broker::{Budget, Config, GrpcConfig};
 use crate::message::Timestamp;
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::backend::Backend;
@@ -29,6 +29,7 @@ use crate::store::{self, FlushMode};
 
 pub const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
 pub const DEFAULT_BROKER: &str = "127.0.0.1:10911";
+pub const DEFAULT_GRPC_PORT: u16 = 8081;
 pub const DEFAULT_DATA_DIR: &str = "ringmq-data";
 
 const MIB: u64 = 1 << 20;
@@ -45,6 +46,14 @@ fn retention(text: &str) -> Result<Retention, String> {
     }
     let time = values::positive_duration(text).map_err(|why| format!("{why}; 'forever' keeps all"));
     Ok(Retention(Some(time?)))
+}
+
+/// Where gRPC is served, unless that is nowhere.
+#[derive(Clone, Copy, Debug)]
+struct GrpcListen(Option<SocketAddr>);
+
+fn grpc_listen(text: &str) -> Result<GrpcListen, String> {
+    values::address_or_off(text).map(GrpcListen)
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -75,6 +84,14 @@ pub struct BrokerFlags {
     /// The address or host name that clients are told to use [default: the address listened on]
     #[arg(long, value_name = "ADDR", value_parser = values::advertised)]
     advertise: Option<Advertised>,
+
+    /// Where RocketMQ 5's gRPC clients are served, or `off` [default: off; for standalone, 127.0.0.1:8081]
+    #[arg(long, value_name = "ADDR", value_parser = grpc_listen)]
+    grpc_listen: Option<GrpcListen>,
+
+    /// The address or host name that gRPC clients are told to use [default: the address listened on, or the host of --advertise]
+    #[arg(long, value_name = "ADDR", value_parser = values::advertised)]
+    grpc_advertise: Option<Advertised>,
 
     /// The name servers to register with, as 'A;B' [default: NAMESRV_ADDR or 127.0.0.1:9876; for standalone, its own]
     #[arg(long, value_name = "ADDRS", value_parser = values::name_servers)]
@@ -179,13 +196,14 @@ impl BrokerFlags {
     /// The configuration that a start would come to, with the files that it would read.
     pub fn rehearse(self, guard: GuardFlags, is_standalone: bool) -> io::Result<Config> {
         let security = guard.load(Some(self.peers.clone()), is_standalone)?;
-        self.into_config(None, security)
+        self.into_config(None, is_standalone, security)
     }
 
     /// `own_name_server` is the one in this process, if there is one.
     pub fn into_config(
         self,
         own_name_server: Option<String>,
+        is_standalone: bool,
         security: Arc<Security>,
     ) -> io::Result<Config> {
         let Advertised { address: advertise, name } =
@@ -194,6 +212,25 @@ impl BrokerFlags {
             return Err(no_advertised_address(advertise));
         }
         let advertised_name = name_for_routes(name, advertise, &security);
+        let usual = is_standalone.then_some((Ipv4Addr::LOCALHOST, DEFAULT_GRPC_PORT).into());
+        let grpc = match (self.grpc_listen.map_or(usual, |it| it.0), self.grpc_advertise) {
+            (None, Some(_)) if self.grpc_listen.is_none() => {
+                return Err(io::Error::other("--grpc-advertise needs --grpc-listen"));
+            }
+            (None, _) => None,
+            (Some(listen), chosen) => {
+                let broker = Advertised {
+                    address: (advertise.ip(), 0).into(),
+                    name: advertised_name.clone(),
+                };
+                let is_optional = self.grpc_listen.is_none();
+                Some(GrpcConfig {
+                    listen,
+                    is_optional,
+                    advertise: grpc_advertise(chosen, listen, broker)?,
+                })
+            }
+        };
         let log_dir = log_dir::choose(&self.data_dir, self.commitlog_dir.as_deref())?;
         let host = Topology::under("/");
         let placement = self.cores.place(&host, &log_dir)?;
@@ -210,6 +247,7 @@ impl BrokerFlags {
             listen: self.listen,
             advertise,
             advertised_name,
+            grpc,
             name_servers,
             write_cache: host.write_cache_of(&log_dir),
             data_dir: self.data_dir,
@@ -252,6 +290,30 @@ impl BrokerFlags {
             refusals: Arc::default(),
         })
     }
+}
+
+/// `broker` is the host that Remoting clients are given, with no port.
+fn grpc_advertise(
+    chosen: Option<Advertised>,
+    listen: SocketAddr,
+    broker: Advertised,
+) -> io::Result<(String, u16)> {
+    let Advertised { address, name } = match chosen {
+        Some(chosen) => chosen,
+        None if listen.ip().is_unspecified() || listen.ip() == broker.address.ip() => broker,
+        None => Advertised { address: listen, name: None },
+    };
+    let host = match (name, address.ip()) {
+        (_, ip) if ip.is_unspecified() => {
+            return Err(io::Error::other(format!(
+                "--grpc-advertise: clients cannot connect to {ip}"
+            )));
+        }
+        (Some(name), _) => name,
+        (None, IpAddr::V4(ip)) => ip.to_string(),
+        (None, IpAddr::V6(ip)) => format!("[{ip}]"),
+    };
+    Ok((host, address.port()))
 }
 
 /// Clients check a certificate against what the route says. So if the broker's certificate has the

@@ -111,12 +111,8 @@ async fn refuse_if_open(config: &Config, listen: SocketAddr) -> io::Result<()> {
 #[derive(Debug, Args)]
 pub struct ConsoleFlag {
     /// Where the web console listens, or `off`. Beyond loopback it needs --access
-    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = address_or_off)]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = values::address_or_off)]
     console: std::option::Option<SocketAddr>,
-}
-
-fn address_or_off(text: &str) -> Result<Option<SocketAddr>, String> {
-    (text != "off").then(|| values::address(text)).transpose()
 }
 
 impl ConsoleFlag {

@@ -111,7 +111,7 @@ enum Command {
     Consume(consume::ConsumeCommand),
     /// Create, list, describe, update or delete topics
     Topic(topic::TopicCommand),
-    /// See how far consumer groups are, move them, and deal with their dead letters
+    /// Create consumer groups, see how far they are, move them, and deal with their dead letters
     Group(group::GroupCommand),
     /// Find messages by id or key, and see what has become of them
     Message(message::MessageCommand),

@@ -101,8 +101,10 @@ pub fn serve(
         let own_name_server = address.map(reachable);
         let console = console.map(|flag| flag.address(&security)).transpose()?.flatten();
         let console = console.zip(own_name_server.clone());
-        let mut config =
-            broker.map(|flags| flags.into_config(own_name_server, security.clone())).transpose()?;
+        let is_standalone = own_name_server.is_some();
+        let config =
+            broker.map(|it| it.into_config(own_name_server, is_standalone, security.clone()));
+        let mut config = config.transpose()?;
         let mut engines = Vec::new();
         match &mut config {
             Some(config) => {
@@ -111,12 +113,15 @@ pub fn serve(
             }
             None => tracing::info!("sockets use {}", selector.backend()),
         }
-        warn_if_open(&security, address.into_iter().chain(config.as_ref().map(|it| it.listen)));
-        // A shard has an engine and a doorbell.
+        let grpc = config.as_ref().and_then(|it| Some(it.grpc.as_ref()?.listen));
+        let listeners = [address, config.as_ref().map(|it| it.listen), grpc];
+        warn_if_open(&security, listeners.into_iter().flatten());
+        // A shard has an engine and a doorbell, and a gRPC thread has a runtime.
         let limit =
             config.as_ref().map_or(ConnectionLimit::new(usize::MAX, watch.files()), |config| {
                 let console_files = console.as_ref().map_or(0, |_| crate::console::FILES);
-                let own_files = 2 * config.placement.shards.len() + watch.files() + console_files;
+                let thread_files = 2 * config.placement.shards.len() + 4 * config.grpc_threads();
+                let own_files = thread_files + watch.files() + console_files;
                 ConnectionLimit::new(config.budget.max_connections(security.takes_tls()), own_files)
             });
         let node = watch.start_endpoints(&limit, selector.backend(), &security)?;

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, facts, grouped, listing};
 use super::values;
-use crate::client::admin::NewTopic;
+use crate::client::admin::{NewTopic, TYPES, TopicChange};
 use crate::display::times;
 use crate::message::perm::{READ, WRITE};
 use crate::store::catalog::MAX_QUEUES;
@@ -33,6 +33,7 @@ Run it again to spread a topic to a new broker. Its groups then start at offset 
 
 Examples:
   ringmq topic create orders --queues 8
+  ringmq topic create jobs --type priority
   ringmq topic create orders --broker broker-c")]
     Create {
         /// Letters, digits and the signs % | _ -
@@ -43,6 +44,11 @@ Examples:
         /// [default: as on the topic's other brokers, or else 4]
         #[arg(long, value_name = "N", value_parser = queue_count())]
         queues: Option<u32>,
+
+        /// The one kind of message that gRPC clients may send. `any` is all but priorities
+        /// [default: as on the topic's other brokers, or else any]
+        #[arg(long = "type", value_name = "TYPE", value_parser = TYPES, ignore_case = true)]
+        kind: Option<String>,
 
         /// Needed only if the name server knows several
         #[arg(long, value_name = "NAME")]
@@ -66,7 +72,7 @@ Examples:
         #[arg(value_parser = values::topic)]
         topic: String,
     },
-    /// Change the number of a topic's queues, or what clients may do with it
+    /// Change the number of a topic's queues, its type, or what clients may do with it
     #[command(group = ArgGroup::new("change").required(true).multiple(true), after_help = "\
 Examples:
   ringmq topic update orders --queues 16
@@ -83,6 +89,10 @@ Examples:
         /// What clients may do
         #[arg(long, group = "change")]
         access: Option<Access>,
+
+        /// The one kind of message that gRPC clients may send. `any` is all but priorities
+        #[arg(long = "type", value_name = "TYPE", group = "change", value_parser = TYPES, ignore_case = true)]
+        kind: Option<String>,
 
         #[command(flatten)]
         consent: Consent,
@@ -116,15 +126,16 @@ impl TopicCommand {
     pub async fn run(self) -> Outcome {
         let session = self.common.connect().await?;
         match self.action {
-            Action::Create { topic, queues, cluster, broker } => {
-                let new =
-                    NewTopic { queues, cluster: cluster.as_deref(), broker: broker.as_deref() };
-                create(&session, &topic, new).await
+            Action::Create { topic, queues, kind, cluster, broker } => {
+                let [kind, cluster, broker] = [&kind, &cluster, &broker].map(Option::as_deref);
+                create(&session, &topic, NewTopic { queues, kind, cluster, broker }).await
             }
             Action::List { all } => list(&session, all).await,
             Action::Describe { topic } => describe(&session, &topic).await,
-            Action::Update { topic, queues, access, consent } => {
-                update(&session, &topic, queues, access, &consent).await
+            Action::Update { topic, queues, access, kind, consent } => {
+                let change =
+                    TopicChange { queues, perm: access.map(|it| it as u8), kind: kind.as_deref() };
+                update(&session, &topic, change, &consent).await
             }
             Action::Delete { topic, consent } => delete(&session, &topic, &consent).await,
         }
@@ -165,6 +176,7 @@ async fn list(session: &Session, all: bool) -> Outcome {
 async fn describe(session: &Session, topic: &str) -> Outcome {
     let state = session.cluster.topic(topic).await?;
     let groups = session.cluster.groups_of(topic, &state.route).await?;
+    let kind = session.cluster.topic_type(topic, &state.route).await?;
     let (messages, access, writable) = (state.messages(), state.access(), state.route.writable());
     let takes_sends = |queue| {
         writable.binary_search(queue).is_ok() && !state.gaps.from_slaves.contains(queue.broker())
@@ -181,6 +193,7 @@ async fn describe(session: &Session, topic: &str) -> Outcome {
     });
     let object = json!({
         "topic": topic,
+        "type": kind,
         "access": access,
         "messages": messages,
         "groups": groups,
@@ -190,6 +203,7 @@ async fn describe(session: &Session, topic: &str) -> Outcome {
     let closed = closed.filter_map(|it| Some(format!("{} ({})", it.name, it.why_closed()?)));
     let head = facts(&[
         ("topic", topic.into()),
+        ("type", kind),
         ("access", access.into()),
         ("no sends to", joined(closed)),
         ("messages", grouped(messages)),
@@ -207,16 +221,15 @@ async fn describe(session: &Session, topic: &str) -> Outcome {
 async fn update(
     session: &Session,
     topic: &str,
-    queues: Option<u32>,
-    access: Option<Access>,
+    change: TopicChange<'_>,
     consent: &Consent,
 ) -> Outcome {
     let state = session.cluster.topic(topic).await?;
     let masters = session.cluster.masters_of(&state.route)?;
-    if let Some(loss) = queues.and_then(|kept| state.loss_at(kept)) {
+    if let Some(loss) = change.queues.and_then(|kept| state.loss_at(kept)) {
         consent.obtain(&loss)?;
     }
-    session.cluster.update_topic(topic, &masters, queues, access.map(|it| it as u8)).await?;
+    session.cluster.update_topic(topic, &masters, change).await?;
     let brokers = Vec::from_iter(masters.iter().map(|it| &*it.name));
     let text = format!("Updated {topic} on {}.\n", brokers.join(", "));
     session.report(json!({ "topic": topic, "brokers": brokers }), text)

@@ -105,6 +105,10 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     addresses.next().ok_or_else(|| "the name has no address".into())
 }
 
+pub fn address_or_off(text: &str) -> Result<Option<SocketAddr>, String> {
+    (!text.trim().eq_ignore_ascii_case("off")).then(|| address(text)).transpose()
+}
+
 /// How this host reaches a server that listens on `address`.
 pub fn reachable(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {

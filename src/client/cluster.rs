@@ -14,6 +14,7 @@ use super::request::{Reply, Request};
 use super::route::Route;
 use super::{Error, ErrorKind, Queue, Received};
 use crate::message::names;
+use crate::protocol::bodies::registration_field::WITH_GRPC;
 use crate::protocol::bodies::{BrokerData, ClusterInfo};
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::Credentials;
@@ -193,7 +194,8 @@ impl Client {
     /// Asks anew each time. An unknown topic is [`ErrorKind::NoRoute`].
     pub(crate) async fn route(&self, topic: &str) -> Result<Route, Error> {
         names::topic(topic.as_bytes()).map_err(Error::invalid)?;
-        match self.call_name_server(&Request::new(RequestCode::ROUTE).field("topic", topic)).await {
+        let request = Request::new(RequestCode::ROUTE).field("topic", topic).field(WITH_GRPC, true);
+        match self.call_name_server(&request).await {
             Ok(reply) => Route::parse(&reply),
             Err(error) if error.kind() == ErrorKind::NoRoute => {
                 Err(Error::new(ErrorKind::NoRoute, format_args!("no broker has the topic {topic}")))

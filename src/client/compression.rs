@@ -7,7 +7,7 @@ use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 
 use super::{Error, ErrorKind};
 
-pub(super) const COMPRESSED: u32 = 0x1;
+pub(crate) const COMPRESSED: u32 = 0x1;
 pub(super) const CODEC_BITS: u32 = 0x700;
 const LZ4: u32 = 0x100;
 const ZSTANDARD: u32 = 0x200;
@@ -21,7 +21,7 @@ pub(super) fn deflate(body: &[u8]) -> Option<(Bytes, u32)> {
     (packed.len() < body.len()).then(|| (packed.into(), COMPRESSED | ZLIB))
 }
 
-pub(super) fn inflate(body: Bytes, sys_flag: u32, limit: usize) -> Result<Bytes, Error> {
+pub(crate) fn inflate(body: Bytes, sys_flag: u32, limit: usize) -> Result<Bytes, Error> {
     if sys_flag & COMPRESSED == 0 {
         return Ok(body);
     }

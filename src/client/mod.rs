@@ -33,7 +33,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod cluster;
-mod compression;
+pub(crate) mod compression;
 pub(crate) mod connection;
 pub(crate) mod consumer;
 mod error;

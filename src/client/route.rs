@@ -65,6 +65,8 @@ pub(crate) struct BrokerRoute {
     pub name: Arc<str>,
     /// By broker id. The master's is 0.
     pub addresses: BTreeMap<i64, String>,
+    /// Where the replicas serve gRPC, if they do. `None` from a name server that cannot say.
+    pub grpc_addresses: Option<BTreeMap<i64, String>>,
     pub read_queues: u32,
     pub write_queues: u32,
     pub perm: u8,
@@ -78,6 +80,16 @@ impl BrokerRoute {
     /// The master, or else a slave.
     pub(crate) fn address(&self) -> Option<&str> {
         self.addresses.values().next().map(String::as_str)
+    }
+
+    /// Where the replica of this id serves gRPC. If the name server cannot say, that is taken to be
+    /// `usual_port` on the replica's host.
+    #[cfg(feature = "server")]
+    pub(crate) fn grpc_address(&self, id: i64, usual_port: u16) -> Option<String> {
+        match &self.grpc_addresses {
+            Some(known) => known.get(&id).cloned(),
+            None => Some(format!("{}:{usual_port}", self.addresses.get(&id)?.rsplit_once(':')?.0)),
+        }
     }
 
     /// Why producers pass this broker over.
@@ -103,15 +115,19 @@ impl Route {
         if queue_datas.iter().map(count).sum::<u64>() > MAX_QUEUES {
             return Err(Error::malformed(format_args!("a route has over {MAX_QUEUES} queues")));
         }
-        let mut addresses = BTreeMap::from_iter(
-            broker_datas.into_iter().map(|it| (it.broker_name, it.broker_addrs)),
+        let mut replicas = BTreeMap::from_iter(
+            broker_datas.into_iter().map(|it| (it.broker_name, (it.broker_addrs, it.grpc_addrs))),
         );
-        let mut brokers = Vec::from_iter(queue_datas.into_iter().map(|it| BrokerRoute {
-            addresses: addresses.remove(&it.broker_name).unwrap_or_default(),
-            name: it.broker_name.into(),
-            read_queues: it.read_queue_nums,
-            write_queues: it.write_queue_nums,
-            perm: it.perm,
+        let mut brokers = Vec::from_iter(queue_datas.into_iter().map(|it| {
+            let (addresses, grpc_addresses) = replicas.remove(&it.broker_name).unwrap_or_default();
+            BrokerRoute {
+                name: it.broker_name.into(),
+                addresses,
+                grpc_addresses,
+                read_queues: it.read_queue_nums,
+                write_queues: it.write_queue_nums,
+                perm: it.perm,
+            }
         }));
         brokers.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Self { brokers })
@@ -122,6 +138,7 @@ impl Route {
         let mut brokers = Vec::from_iter(queues.map(|(queue, address)| BrokerRoute {
             name: queue.broker.clone(),
             addresses: [(0, address.clone())].into(),
+            grpc_addresses: None,
             read_queues: 0,
             write_queues: 0,
             perm: 0,

@@ -62,6 +62,14 @@ pub fn span(seconds: u64) -> String {
     }
 }
 
+/// As one word, in the largest unit that leaves no rest.
+pub fn in_one_unit(time: Duration) -> String {
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let unit = units.into_iter().find(|(size, _)| time.as_millis().is_multiple_of(*size));
+    let (size, name) = unit.unwrap_or((1, "ms"));
+    format!("{}{name}", time.as_millis() / size)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

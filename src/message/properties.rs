@@ -20,6 +20,26 @@ pub const DEFERRING: [&str; 9] = [
 /// The properties that count a message's deliveries, or name one of them.
 pub const OF_DELIVERY: [&str; 3] = ["RECONSUME_TIME", "MAX_RECONSUME_TIMES", "POP_CK"];
 
+/// Whether a gRPC client can neither set this property nor read it among its own.
+#[rustfmt::skip]
+pub fn is_system(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"1ST_POP_TIME" | b"ARRIVE_TIME" | b"BORN_TIMESTAMP" | b"BUYER_ID" | b"CLUSTER"
+        | b"CONSUME_START_TIME" | b"CORRECTION_FLAG" | b"CORRELATION_ID" | b"DELAY"
+        | b"DLQ_ORIGIN_MESSAGE_ID" | b"DLQ_ORIGIN_TOPIC" | b"DUP_INFO" | b"EXTEND_UNIQ_INFO"
+        | b"INNER_MULTI_QUEUE_OFFSET" | b"INSTANCE_ID" | b"KEYS" | b"MAX_OFFSET"
+        | b"MAX_RECONSUME_TIMES" | b"MIN_OFFSET" | b"MQ2_FLAG" | b"MSG_REGION" | b"MSG_TYPE"
+        | b"ORIGIN_GROUP" | b"ORIGIN_MESSAGE_ID" | b"PGROUP" | b"POP_CK" | b"POP_CK_OFFSET"
+        | b"PUSH_REPLY_TIME" | b"REAL_QID" | b"REAL_TOPIC" | b"RECONSUME_TIME"
+        | b"REPLY_TO_CLIENT" | b"RETRY_TOPIC" | b"TAGS" | b"TIMER_DELAY_LEVEL" | b"TIMER_DELAY_MS"
+        | b"TIMER_DELAY_SEC" | b"TIMER_DELIVER_MS" | b"TIMER_DEL_UNIQKEY" | b"TIMER_DEQUEUE_MS"
+        | b"TIMER_ENQUEUE_MS" | b"TIMER_OUT_MS" | b"TIMER_ROLL_TIMES" | b"TRACE_ON"
+        | b"TRANSFER_FLAG" | b"TRAN_MSG" | b"TRAN_PREPARED_QUEUE_OFFSET" | b"TTL" | b"UNIQ_KEY"
+        | b"WAIT" | b"_SYS_MSG_PRIORITY_" | b"__BORNHOST" | b"__CRC32#" | b"__LITE_TOPIC"
+    )
+}
+
 const NAME_END: u8 = 1;
 pub const PAIR_END: u8 = 2;
 

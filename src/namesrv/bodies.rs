@@ -32,9 +32,11 @@ pub fn route<'a>(
     shares: impl Iterator<Item = (&'a Broker, &'a Share)> + Clone,
     keys: Keys,
     order: Option<&str>,
+    with_grpc: bool,
 ) -> String {
     let order = order.map_or(String::new(), |it| format!(r#""orderTopicConf":{},"#, string(it)));
-    let brokers = join(shares.clone().map(|(it, share)| broker(&share.broker, it, keys)));
+    let brokers =
+        join(shares.clone().map(|(it, share)| broker(&share.broker, it, keys, with_grpc)));
     let queues = join(shares.clone().map(|(broker, share)| queues(broker, share)));
     let mappings = join(shares.filter_map(|(_, share)| {
         Some(format!("{}:{}", string(&share.broker), mapping(share.mapping.as_ref()?, keys)))
@@ -55,7 +57,7 @@ pub fn cluster_info(brokers: &BTreeMap<&str, &Broker>, lost: Option<&Lost>) -> S
         clusters.entry(&broker.cluster).or_default().push(name);
     }
     let entry = |(name, it): (&&str, &&Broker)| {
-        format!("{}:{}", string(name), broker(name, it, Keys::Bare))
+        format!("{}:{}", string(name), broker(name, it, Keys::Bare, false))
     };
     let (brokers, clusters) = (join(brokers.iter().map(entry)), json!(clusters));
     let lost = lost.map(|it| format!(r#","lostBrokers":{}"#, json!(Vec::from_iter(it.iter()))));
@@ -92,12 +94,17 @@ fn addresses(broker: &Broker, keys: Keys) -> String {
     join(broker.replicas.iter().map(|(id, replica)| keys.entry(id, string(&replica.address))))
 }
 
-fn broker(name: &str, broker: &Broker, keys: Keys) -> String {
+fn broker(name: &str, broker: &Broker, keys: Keys, with_grpc: bool) -> String {
     let (addresses, acting) = (addresses(broker, keys), broker.has_acting_master);
     let zone =
         broker.zone.as_ref().map_or(String::new(), |it| format!(r#","zoneName":{}"#, string(it)));
+    let listeners = broker.replicas.iter();
+    let listeners =
+        listeners.filter_map(|(id, it)| Some(keys.entry(id, string(it.grpc_address.as_ref()?))));
+    let grpc =
+        if with_grpc { format!(r#","grpcAddrs":{{{}}}"#, join(listeners)) } else { String::new() };
     format!(
-        r#"{{"brokerAddrs":{{{addresses}}},"brokerName":{},"cluster":{},"enableActingMaster":{acting}{zone}}}"#,
+        r#"{{"brokerAddrs":{{{addresses}}},"brokerName":{},"cluster":{},"enableActingMaster":{acting}{zone}{grpc}}}"#,
         string(name),
         string(&broker.cluster),
     )

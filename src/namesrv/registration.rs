@@ -24,6 +24,7 @@ pub fn registrant<'a>(
         id: request.int("brokerId")?,
         zone: optional_text(request, field::ZONE)?,
         replication_address: optional_text(request, "haServerAddr")?,
+        grpc_address: optional_text(request, field::GRPC_ADDRESS)?,
         timeout: timeout_ms.ok().filter(|&ms| ms > 0).map(Duration::from_millis),
         acting_master: flag("enableActingMaster"),
         listing: match (flag(field::LISTING_BEGINS), flag(field::LISTING_ENDS)) {

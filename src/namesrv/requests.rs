@@ -276,7 +276,8 @@ fn route(table: &RouteTable, values: &Contents, request: &Command) -> Served {
     let order = values.get(ORDER_NAMESPACE, topic).filter(|_| values.order_message_enable);
     let zone = optional_text(request, field::ZONE)?.filter(|_| request.bool_or(ZONE_MODE, false));
     let shares = shares.filter(|(broker, _)| zone.is_none_or(|zone| serves_zone(broker, zone)));
-    Ok(Reply::with_body(bodies::route(shares, keys, order)))
+    let with_grpc = request.bool_or(field::WITH_GRPC, false);
+    Ok(Reply::with_body(bodies::route(shares, keys, order, with_grpc)))
 }
 
 /// A broker without a master serves every zone, so that what its slaves hold is still consumed. So

@@ -19,11 +19,11 @@ use crate::protocol::{Decoder, Refusal, RequestCode, frame_len};
 const SPARE_FILES: u64 = 96;
 /// So many surplus connections at a time are told why. Any more are just closed.
 const EXPLAINED_AT_ONCE: usize = 16;
-const EXPLAIN_WITHIN: Duration = Duration::from_secs(1);
+pub const EXPLAIN_WITHIN: Duration = Duration::from_secs(1);
 /// A connection that says nothing at all is closed after as long as an idle one.
 const FIRST_BYTES_WITHIN: Duration = Duration::from_secs(120);
 /// Accepting fails for as long as there is no descriptor, so the loop must not spin.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+pub const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// One connection's share of the [`ConnectionLimit`], which is returned when this is dropped.
@@ -53,6 +53,20 @@ impl ConnectionLimit {
             explaining: Semaphore::new(EXPLAINED_AT_ONCE).into(),
             refusal: Refusal::failed(remark),
         }
+    }
+
+    pub fn take(&self) -> Option<Permit> {
+        self.free.clone().try_acquire_owned().ok()
+    }
+
+    /// For a connection that there is no room for, if it can be told so.
+    pub fn take_to_explain(&self) -> Option<Permit> {
+        self.explaining.clone().try_acquire_owned().ok()
+    }
+
+    /// Why there is no room.
+    pub fn cause(&self) -> &str {
+        &self.refusal.remark
     }
 
     pub fn taken(&self) -> usize {
@@ -106,7 +120,7 @@ impl Listener {
 
     fn admit(&mut self, stream: tokio::net::TcpStream, peer: SocketAddr) {
         let proxies = self.proxies.clone();
-        if let Ok(permit) = self.limit.free.clone().try_acquire_owned() {
+        if let Some(permit) = self.limit.take() {
             self.silent.spawn(async move {
                 let opening = timeout(FIRST_BYTES_WITHIN, open(stream, peer, &proxies));
                 let (stream, client) =
@@ -117,7 +131,7 @@ impl Listener {
         }
         let refusal = self.limit.refusal.clone();
         self.warn(&refusal.remark);
-        if let Ok(permit) = self.limit.explaining.clone().try_acquire_owned() {
+        if let Some(permit) = self.limit.take_to_explain() {
             let explanation = refuse_first_request(stream, peer, proxies, refusal);
             tokio::spawn(async move { drop((timeout(EXPLAIN_WITHIN, explanation).await, permit)) });
         }

@@ -14,6 +14,8 @@ use tokio::net::TcpStream;
 const MAX_HEADER_BYTES: usize = 2048;
 /// The first byte of each version. Neither a frame nor a TLS record can start with one.
 const FIRST_BYTES: &[u8] = b"P\r";
+/// HTTP/2 begins with the same letter as version 1.
+const HTTP_2: &[u8; 3] = b"PRI";
 
 /// The peers whose headers are believed. Anybody can write such a header.
 #[derive(Clone, Debug, Default)]
@@ -40,11 +42,11 @@ impl TrustedProxies {
         stream: &mut TcpStream,
         peer: SocketAddr,
     ) -> io::Result<SocketAddr> {
-        let mut first = [0];
+        let mut first = [0; HTTP_2.len()];
         if stream.peek(&mut first).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        if !FIRST_BYTES.contains(&first[0]) {
+        if !FIRST_BYTES.contains(&first[0]) || first == *HTTP_2 {
             return Ok(peer);
         }
         let Some(client) = take_header(stream).await? else { return Ok(peer) };

@@ -36,8 +36,13 @@ impl TlsSession {
     }
 
     /// For a new connection to `address`. None if `dialer` uses no TLS.
-    pub fn connect(dialer: &Dialer, address: &str) -> io::Result<Option<Box<Self>>> {
-        let Some((config, name)) = dialer.tls(address)? else { return Ok(None) };
+    pub fn connect(
+        dialer: &Dialer,
+        address: &str,
+        alpn: &[Vec<u8>],
+    ) -> io::Result<Option<Box<Self>>> {
+        let Some((mut config, name)) = dialer.tls(address)? else { return Ok(None) };
+        alpn.clone_into(&mut Arc::make_mut(&mut config).alpn_protocols);
         Ok(Some(Self::new(ClientConnection::new(config, name).map_err(failure)?.into(), false)))
     }
 

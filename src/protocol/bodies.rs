@@ -172,6 +172,9 @@ pub mod registration_field {
     /// RingMQ's own: the request is the first, or the last, of a list of all the broker's topics.
     pub const LISTING_BEGINS: &str = "listingBegins";
     pub const LISTING_ENDS: &str = "listingEnds";
+    /// RingMQ's own: where the broker serves gRPC, and the wish for that in a route look-up.
+    pub const GRPC_ADDRESS: &str = "grpcAddr";
+    pub const WITH_GRPC: &str = "withGrpc";
     /// RingMQ's own, in the reply: this name server acts on the two fields of a listing, and on
     /// `deletedTopics`.
     pub const REMOVES_TOPICS: &str = "removesTopics";
@@ -232,6 +235,9 @@ pub struct BrokerData {
     pub broker_name: String,
     /// By broker id. The master's is 0.
     pub broker_addrs: BTreeMap<i64, String>,
+    /// Where the replicas serve gRPC, if they do. `None` from a name server that cannot say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grpc_addrs: Option<BTreeMap<i64, String>>,
 }
 
 #[derive(Debug, Deserialize)]

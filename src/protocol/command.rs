@@ -11,7 +11,7 @@ use super::refusal::Refusal;
 use crate::message::decimal::decimal;
 
 /// A binary header has the index, and a JSON header the name.
-const LANGUAGES: [&str; 14] = [
+pub const LANGUAGES: [&str; 14] = [
     "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP",
     "OMS", "RUST", "NODE_JS",
 ];

@@ -1,5 +1,5 @@
 //! Apache RocketMQ's Remoting protocol: frames, headers, bodies and codes, and the signatures and
-//! TLS settings that secure it. Only the dialer opens a socket.
+//! TLS settings that secure it. Its gRPC API is in `grpc`. Only the dialer opens a socket.
 
 pub mod bodies;
 mod code;
@@ -9,11 +9,14 @@ mod decode;
 pub(crate) mod dialer;
 mod encode;
 mod fields;
+#[cfg(feature = "server")]
+pub mod grpc;
 pub mod handle;
 mod head;
 mod json;
 pub mod queue_map;
 mod refusal;
+pub(crate) mod retry_policy;
 #[cfg(feature = "server")]
 pub(crate) mod settings;
 pub mod signature;
@@ -26,7 +29,7 @@ pub(crate) mod tls;
 pub use code::{RequestCode, Status};
 pub use command::Command;
 #[cfg(feature = "server")]
-pub(crate) use command::{parse_bool, parse_int};
+pub(crate) use command::{LANGUAGES, parse_bool, parse_int};
 pub use decode::{Decoder, MAX_FRAME_BYTES, frame_len};
 pub use encode::FrameWriter;
 pub use fields::FrameError;

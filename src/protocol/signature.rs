@@ -64,6 +64,12 @@ impl Credentials {
         length.zip(digest).is_some_and(|(length, it)| it.verify_slice(&given[..length]).is_ok())
     }
 
+    /// A gRPC call is signed by the digest of its date alone.
+    #[cfg(feature = "server")]
+    pub fn digest_of(&self, text: &[u8]) -> Hmac<Sha1> {
+        self.keyed.clone().chain_update(text)
+    }
+
     fn digest<'a>(&self, request: &Command<'a>, more: Option<Field<'a>>) -> Option<Hmac<Sha1>> {
         let (mut fields, mut count) = ([Field::default(); MAX_FIELDS], 0);
         for field in more.into_iter().chain(request.fields()) {

@@ -40,6 +40,7 @@ const SETTINGS: &[Fact] = &[
     ("Topics", |run| Some(grouped(run.settings.topics.into()))),
     ("Queues", |run| Some(grouped(run.settings.queues.into()))),
     ("Connections", |run| Some(run.settings.connections.to_string())),
+    ("Protocol", |run| Some(run.settings.protocol().into())),
     ("Consumers by POP", |run| run.settings.pop.map(|it| it.to_string())),
     ("In flight", |run| Some(run.settings.in_flight.to_string())),
     ("Groups", |run| Some(run.settings.groups.to_string())),

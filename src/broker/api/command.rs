@@ -1,8 +1,11 @@
 //! The commands. Those of the hot path borrow their text from the request, and allocate nothing.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
+
+use bytes::Bytes;
 
 use crate::access::Account;
 use crate::message::{LogOffset, QueueOffset, Timestamp};
@@ -25,6 +28,24 @@ pub struct Send<'a> {
     pub retry: Option<RetryLimit>,
 }
 
+/// A send of one message that owns its parts, and so can travel between threads.
+#[derive(Debug)]
+pub struct OwnedSend {
+    pub topic: Arc<str>,
+    pub queue: i32,
+    pub born_at: i64,
+    pub properties: Vec<u8>,
+    pub body: Bytes,
+}
+
+impl OwnedSend {
+    pub fn borrowed(&self) -> Send<'_> {
+        let Self { topic, queue, born_at, properties, body } = self;
+        let (topic, queue, born_at) = (topic.as_bytes(), *queue, *born_at);
+        Send { topic, queue, born_at, properties, body, ..Send::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct RetryLimit {
     /// Without one, the group's limit counts.
@@ -41,6 +62,8 @@ pub struct SendBack<'a> {
     /// The delay level. 0 leaves it to the broker, and a negative one gives up.
     pub level: i64,
     pub max_retries: Option<i32>,
+    /// The message is kept even if its group is set to have no retries.
+    pub is_always_kept: bool,
     /// Under access control, the account that asks.
     pub by: Option<Arc<Account>>,
 }
@@ -123,6 +146,14 @@ pub struct Membership {
     /// Shown to tools, in the client's own words.
     pub consume_type: Option<&'static str>,
     pub starting_point: Option<&'static str>,
+}
+
+/// What one client does on its connection.
+#[derive(Clone, Debug)]
+pub enum ClientRole {
+    /// With its producer groups.
+    Producer(BTreeSet<String>),
+    Consumer(Membership),
 }
 
 #[derive(Clone, Debug)]

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use crate::access::Denied;
-use crate::message::QueueOffset;
 use crate::message::names::NameError;
 use crate::message::record::TooLarge;
+use crate::message::{LogOffset, QueueOffset};
 use crate::store::commit_log::{Refused, Shortfall};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +41,8 @@ pub enum Error {
     StaleSubscription(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("group {0} has no undecided half message at offset {1}")]
+    NoHalfMessage(String, LogOffset),
     #[error("offset {offset} is outside its queue, which has {} to {}", bounds.start, bounds.end)]
     NoMessage { offset: QueueOffset, bounds: Range<QueueOffset> },
     #[error("the batch names no message")]
@@ -53,6 +55,8 @@ pub enum Error {
     NoMemory(&'static str),
     #[error("this connection has its share of the broker's --memory in waiting pulls")]
     TooManyParkedPulls,
+    #[error("too many replies are waiting to be read; ask again")]
+    TooManyUnreadReplies,
     #[error(
         "the group has {0} unacknowledged messages in this queue, which is its share of the \
          broker's --memory; it gets no new ones until it acknowledges some"

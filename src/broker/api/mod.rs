@@ -6,10 +6,12 @@ mod command;
 mod error;
 mod peer;
 mod pop;
+mod recall;
 mod reply;
 
 pub use command::*;
 pub use error::Error;
 pub use peer::{Peer, PeerId, ReplyTo, RequestTag, Software};
 pub use pop::*;
+pub use recall::RecallHandle;
 pub use reply::{Answer, Caller, Notice, PullResult, Pulled, Reply, Stored};

@@ -46,6 +46,8 @@ pub struct Peer {
     pub shard: usize,
     /// The connection's place in its shard's table.
     pub slot: usize,
+    /// The gRPC thread that has the connection. Shards then only relay its requests and replies.
+    pub grpc_thread: Option<usize>,
     /// Bytes of replies that are on their way to the connection's shard.
     pub in_transit: AtomicUsize,
     /// Bytes that the shard has not yet been able to send.
@@ -60,10 +62,17 @@ pub struct Peer {
     pub account: OnceLock<Arc<Account>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Software {
     pub language: &'static str,
     pub version: i32,
+    /// A gRPC client names its own release, which is none of the broker's.
+    pub release: Option<String>,
+}
+
+impl ReplyTo {
+    /// No connection of a shard has this slot.
+    pub const RELAYED: u32 = u32::MAX;
 }
 
 impl Peer {
@@ -74,12 +83,33 @@ impl Peer {
         slot: usize,
         budget: &'static Budget,
     ) -> Arc<Self> {
+        Self::at(id, address, (shard, slot, None), budget)
+    }
+
+    /// A connection of a gRPC thread, whose sends and notices pass through `shard`.
+    pub fn relayed(
+        id: PeerId,
+        address: SocketAddr,
+        shard: usize,
+        thread: usize,
+        budget: &'static Budget,
+    ) -> Arc<Self> {
+        Self::at(id, address, (shard, ReplyTo::RELAYED as usize, Some(thread)), budget)
+    }
+
+    fn at(
+        id: PeerId,
+        address: SocketAddr,
+        (shard, slot, grpc_thread): (usize, usize, Option<usize>),
+        budget: &'static Budget,
+    ) -> Arc<Self> {
         let (in_transit, unsent, request_bytes, closed, software, account) = Default::default();
         Arc::new(Self {
             id,
             address,
             shard,
             slot,
+            grpc_thread,
             in_transit,
             unsent,
             request_bytes,
@@ -96,7 +126,7 @@ impl Peer {
     }
 
     #[inline]
-    fn is_congested(&self) -> bool {
+    pub fn is_congested(&self) -> bool {
         let waiting = self.in_transit.load(Relaxed) + self.unsent.load(Relaxed);
         waiting > LEAST_SHARE_BYTES && waiting > self.budget.output.free() / OUTPUT_SHARE
     }
@@ -115,8 +145,7 @@ impl Peer {
 
     /// A small request can bring 16 MiB, so the replies to a peer that does not read must not add up.
     pub fn check_has_room(&self) -> Result<(), Error> {
-        let why = "too many replies are waiting to be read; ask again";
-        self.may_be_given_messages().then_some(()).ok_or_else(|| Error::unavailable(why))
+        self.may_be_given_messages().then_some(()).ok_or(Error::TooManyUnreadReplies)
     }
 
     /// This share is half of the one for being read, so a peer cannot block itself by parking.

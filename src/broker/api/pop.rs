@@ -24,6 +24,9 @@ pub struct PopCommand<'a> {
     /// A queue then has one batch in flight at a time.
     pub is_ordered: bool,
     pub attempt: Option<AttemptId>,
+    /// The consumer acknowledges a message that fails in the last attempt that its group allows, as
+    /// Java's Remoting consumer does. The dead letters then get the message instead of that attempt.
+    pub drops_last_failure: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

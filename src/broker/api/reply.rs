@@ -35,6 +35,11 @@ pub enum Answer {
     Done,
     Offset(QueueOffset),
     StoreTime(Option<Timestamp>),
+    /// A relayed send is in the log. A deferred message has an id, and no offset yet.
+    Stored {
+        offset: QueueOffset,
+        deferred: Option<DeferredId>,
+    },
     Pulled(Pulled),
     Popped(Box<Popped>),
     /// The handle of a message whose invisible time has been changed.

@@ -62,6 +62,11 @@ impl Budget {
         self.bytes / if with_tls { 128 << 10 } else { 16 << 10 }
     }
 
+    /// An HTTP/2 connection has buffers and tables of its own, beside what the pools count.
+    pub fn max_grpc_connections(&self) -> usize {
+        self.bytes / (32 << 10)
+    }
+
     /// The limit on the queues of all topics together, and also on queue locks.
     pub fn max_queues(&self) -> usize {
         self.bytes / (2 << 10)

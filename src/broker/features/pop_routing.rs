@@ -48,9 +48,7 @@ impl Tables<'_> {
             seal: (!is_ordered).then(|| Seal::of(&topic.name, &group.name)),
             attempt: attempt.filter(|_| is_ordered),
             by_priority: !is_ordered && queue.is_none() && goes_by_priority(topic, group, random),
-            // Java's consumer acknowledges a message that fails in the last attempt that the group
-            // allows. The dead letters get the message instead of that attempt.
-            max_deliveries: group.max_retries.max(1).unsigned_abs(),
+            max_deliveries: (group.attempts() - u32::from(command.drops_last_failure)).max(1),
             group_created_at: group.created_at,
             way: Default::default(),
         };
@@ -82,7 +80,7 @@ impl Tables<'_> {
         Ok(to_owner(first, Operation::Acks(acks)))
     }
 
-    fn ack(&self, command: AckCommand) -> Result<Ack, Error> {
+    pub fn ack(&self, command: AckCommand) -> Result<Ack, Error> {
         let AckCommand { offset, handle, other, .. } = command;
         let topic = self.existing_topic(command.topic)?;
         let queues = topic.read_queues.max(topic.write_queues);

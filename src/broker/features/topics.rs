@@ -187,7 +187,7 @@ pub fn no_lite_topics() -> Error {
 
 /// Whether each of the topic's queues is a level of priority.
 pub fn has_priorities(topic: &Topic) -> bool {
-    topic.attributes.get("message.type").is_some_and(|kind| kind == "PRIORITY")
+    topic.message_type() == Some("PRIORITY")
 }
 
 /// The marker that precedes the log's first record of POP.

@@ -1,15 +1,20 @@
 //! Every event that one of the broker's threads can send another. Events are plain data.
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use crate::broker::api::{Caller, CreateRequest, Error, Notice, Peer, PeerId, Reply};
+use crate::access::Account;
+use crate::broker::api::{
+    Caller, ClientRole, CreateRequest, Error, Notice, OwnedSend, Peer, PeerId, Reply,
+};
 use crate::broker::features::deferred::{DeferredCommand, Page};
 use crate::broker::features::queues::{
-    Handoff, MessageRef, PopCounts, Puller, QueueStats, Queues, Request, Reset, Update,
+    Ack, Handoff, MessageRef, PopCounts, Puller, QueueStats, Queues, Request, Reset, Update,
 };
 use crate::broker::features::replication::{self, Progress, Replicator, SlaveState};
 use crate::broker::features::traffic::{CounterKey, Summary, Tally, Total};
@@ -49,6 +54,8 @@ pub enum ShardEvent {
     /// The topic or group that the connection's next request needs now exists, or cannot.
     Created(Arc<Peer>, Result<(), Error>),
     Notify(Arc<Peer>, Notice),
+    /// The commands of one turn of a gRPC thread.
+    Relay(Vec<(Caller, Relayed)>),
 
     // For the shard as the owner of queues.
     Update(Update),
@@ -67,6 +74,12 @@ pub enum ShardEvent {
     // The steps of a shutdown.
     StopReading(Responder<()>),
     Finish(Responder<()>),
+}
+
+pub enum Relayed {
+    Send(OwnedSend),
+    /// For one of the shard's own queues.
+    Request(Request),
 }
 
 /// Reads what a shard knows, for tools and metrics.
@@ -153,6 +166,8 @@ pub enum ControlEvent {
     Create(Option<Arc<Peer>>, CreateRequest),
     /// The connection has sent a half message of this producer group. The caller awaits no reply.
     Transacting(Caller, String),
+    /// What a gRPC thread needs of the services.
+    Serve(ServiceCommand, Responder<Result<(), Error>>),
     Disconnected(PeerId),
     /// A slave's fetch that memory cannot answer, as `SlaveReply::Cold` has it.
     ColdFetch(Caller, Cursor, LogOffset, Option<u64>),
@@ -160,6 +175,58 @@ pub enum ControlEvent {
     Copied(Change),
     /// Answers once the work of every earlier event has begun.
     Flush(Responder<()>),
+}
+
+pub enum ServiceCommand {
+    Create(CreateRequest),
+    /// A heartbeat of the client with this id.
+    Join(Arc<Peer>, String, ClientRole),
+    Leave(PeerId, String, ClientRole),
+    /// Copies the message at this offset to a group's dead letters.
+    DeadLetter {
+        group: String,
+        offset: LogOffset,
+        by: Option<Arc<Account>>,
+    },
+}
+
+pub enum GrpcEvent {
+    Connect(GrpcAccepted),
+    /// The replies of one turn of a shard.
+    Replies(Vec<Reply>),
+    Notify(Arc<Peer>, Notice),
+    /// A message that this connection has received has been dealt with over another.
+    EndLease(PeerId, Ack),
+    /// A tool's question to the client with this id on this connection.
+    Ask(PeerId, Arc<str>, Question, Responder<Result<String, Error>>),
+    /// The calls so far, by method and outcome, and the leases.
+    Count(Responder<GrpcCounts>),
+    /// Answers once the last replies have left.
+    Finish(Responder<()>),
+}
+
+pub struct GrpcAccepted {
+    pub stream: TcpStream,
+    pub id: PeerId,
+    pub address: SocketAddr,
+    pub permits: Vec<Permit>,
+    /// There is no room for the connection, and its first calls are to be told this.
+    pub refusal: Option<String>,
+}
+
+pub enum Question {
+    /// The stacks of the client's threads.
+    Stacks,
+    /// Has the listener consume this record. The answer is empty, or else says what has failed.
+    Consume(Bytes),
+}
+
+#[derive(Clone, Default)]
+pub struct GrpcCounts {
+    /// By the method's name, and the code of the outcome.
+    pub calls: BTreeMap<(&'static str, i32), u64>,
+    pub connections: usize,
+    pub leases: usize,
 }
 
 pub enum SchedulerEvent {

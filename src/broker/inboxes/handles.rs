@@ -4,14 +4,17 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 
 use super::events::*;
-use crate::broker::api::{Answer, Error, Notice, Peer, Reply};
+use super::published::RoleWatch;
+use crate::broker::api::{Answer, Error, Notice, Peer, PeerId, Reply};
+use crate::broker::features::deferred::DeferredCommand;
 use crate::broker::features::owners::Owners;
 use crate::broker::features::queues::{Concluded, Job, Update};
 use crate::runtime::inbox::Inbox;
-use crate::store::commit_log::Batch;
+use crate::store::commit_log::{Batch, Placed};
 
 /// The inboxes of all shards, by shard number.
 #[derive(Clone)]
@@ -123,6 +126,16 @@ impl ControlInbox {
         let _ = self.0.send(event);
     }
 
+    /// The command is posted before this returns.
+    pub fn serve(
+        &self,
+        command: ServiceCommand,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (responder, outcome) = oneshot::channel();
+        self.post(ControlEvent::Serve(command, responder));
+        async { outcome.await.unwrap_or_else(|_| Err(Error::shutting_down())) }
+    }
+
     /// Returns once the control thread has begun the work of every event that was posted before.
     pub async fn flush(&self) {
         let (responder, flushed) = oneshot::channel();
@@ -131,10 +144,58 @@ impl ControlInbox {
     }
 }
 
+/// The inboxes of the gRPC threads. Without a listener there are none.
+#[derive(Clone)]
+pub struct GrpcThreads(pub Arc<[mpsc::UnboundedSender<GrpcEvent>]>);
+
+impl GrpcThreads {
+    /// The thread that has a gRPC connection.
+    pub fn of(&self, connection: PeerId) -> usize {
+        (connection.0 % self.0.len() as u64) as usize
+    }
+
+    pub fn post(&self, thread: usize, event: GrpcEvent) {
+        self.0[thread].send(event).expect("gRPC threads end with the process");
+    }
+
+    /// Each thread's answer.
+    pub async fn ask<T>(&self, event: impl Fn(Responder<T>) -> GrpcEvent) -> Vec<T> {
+        let answers = (0..self.0.len()).map(|thread| {
+            let (responder, answer) = oneshot::channel();
+            self.post(thread, event(responder));
+            answer
+        });
+        join_all(answers).await.into_iter().flatten().collect()
+    }
+
+    /// Puts a question to a client on `connection`, and returns its answer.
+    pub async fn ask_client(
+        &self,
+        connection: PeerId,
+        client_id: Arc<str>,
+        question: Question,
+    ) -> Result<String, Error> {
+        let (responder, answer) = oneshot::channel();
+        self.post(self.of(connection), GrpcEvent::Ask(connection, client_id, question, responder));
+        answer.await.unwrap_or_else(|_| Err(Error::failed("the client has gone")))
+    }
+}
+
 #[derive(Clone)]
 pub struct SchedulerInbox(pub crossbeam::channel::Sender<SchedulerEvent>);
 
 impl SchedulerInbox {
+    /// The scheduler has the command before the first wait, so commands keep their order.
+    pub async fn submit(
+        &self,
+        role: &RoleWatch,
+        command: DeferredCommand,
+    ) -> Result<Placed, Error> {
+        role.check_is_master()?;
+        let outcome = self.ask(|responder| SchedulerEvent::Command(command, responder));
+        outcome.await.ok_or_else(Error::shutting_down)?
+    }
+
     pub fn post(&self, event: SchedulerEvent) {
         self.0.send(event).expect("the scheduler ends with the process");
     }

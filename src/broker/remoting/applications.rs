@@ -83,6 +83,7 @@ impl Applications {
                     offset: LogOffset(request.int("offset")?),
                     level: request.int_or("delayLevel", 0)?,
                     max_retries: request.optional_int("maxReconsumeTimes")?,
+                    is_always_kept: false,
                     by: sender()?,
                 };
                 deferred.send_back(command, catalog, lookups).await?;
@@ -112,7 +113,11 @@ impl Applications {
     /// One client's groups share a heartbeat, so a bad one does not keep the others out.
     async fn heartbeat(&self, peer: &Arc<Peer>, turns: &Turns, request: &Command<'_>) -> Served {
         let version = request.head.version;
-        peer.software.get_or_init(|| Software { language: request.language(), version });
+        peer.software.get_or_init(|| Software {
+            language: request.language(),
+            version,
+            release: None,
+        });
         let heartbeat: Heartbeat = request.json_body("a heartbeat")?;
         let client_id = names::client_id(&heartbeat.client_id)?;
         let (mut joined, mut result) = (Vec::new(), Ok(()));

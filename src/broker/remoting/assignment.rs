@@ -33,7 +33,7 @@ pub async fn query(
         "AVG" => Some(Strategy::Blocks),
         _ => query.broadcasting.then_some(Strategy::Blocks),
     };
-    let route = routes.of(topic).await;
+    let route = routes.of(topic).await.ok();
     let members = membership.members();
     let ids = members.client_ids(group);
     let place = match ids.iter().position(|id| id == client_id) {

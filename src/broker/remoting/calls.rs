@@ -38,7 +38,9 @@ impl Calls {
         let (id, address) = (peer.id, peer.address);
         let failed =
             |status, why| Refusal::new(status, format_args!("the client at {address} {why}"));
-        if peer.is_closed() || !peer.may_be_given_messages() {
+        if peer.grpc_thread.is_some() {
+            return Err(failed(Status::SYSTEM_ERROR, "uses gRPC, which has no such request"));
+        } else if peer.is_closed() || !peer.may_be_given_messages() {
             return Err(failed(Status::SYSTEM_ERROR, "does not read what it is sent"));
         }
         // One-way requests have 0, and Go answers them too.

@@ -5,18 +5,16 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE;
-
 use super::response::{Response, Served};
 use crate::access::Account;
 use crate::broker::Config;
+use crate::broker::api::RecallHandle;
 use crate::broker::features::deferred::{DeferredCommand, Verdict};
 use crate::broker::features::send::Receipt;
 use crate::broker::services::deferred::DeferredService;
 use crate::message::record::{Record, Stamps, offset_id};
 use crate::message::{LogOffset, QueueOffset, Timestamp};
-use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode, Status};
+use crate::protocol::{Command, FrameWriter, Head, Refusal, RequestCode};
 use crate::store::deferred::{DeferredId, Kind};
 
 /// The reply to a send that is deferred at log offset `id`.
@@ -35,15 +33,11 @@ pub fn write_deferred(
         .int("queueOffset", if receipt.producer_group.is_some() { receipt.due.0 } else { 0 })
         .text("transactionId", &receipt.unique_key);
     if receipt.is_timer {
-        reply = reply.text("recallHandle", &recall_handle(receipt, id, &config.name));
+        let handle =
+            RecallHandle::text(&receipt.topic, &config.name, receipt.id(id), &receipt.unique_key);
+        reply = reply.text("recallHandle", &handle);
     }
     reply.finish(&[]);
-}
-
-/// Apache's handle, which Java's client reads, with the timer's log offset as one word more.
-fn recall_handle(receipt: &Receipt, id: LogOffset, broker: &str) -> String {
-    let Receipt { topic, due, unique_key, .. } = receipt;
-    URL_SAFE.encode(format!("v1 {topic} {broker} {} {unique_key} {id}", *due + 1))
 }
 
 pub async fn recall(
@@ -52,32 +46,14 @@ pub async fn recall(
     by: Option<Arc<Account>>,
     request: &Command<'_>,
 ) -> Served {
-    let (timer, unique_key) = recalled_timer(request, broker)?;
+    let handle =
+        RecallHandle::parse(request.bytes("recallHandle")?).ok_or(RecallHandle::MALFORMED)?;
+    if handle.topic != request.text("topic")? || handle.broker != broker {
+        return Err(RecallHandle::MISPLACED.into());
+    }
+    let RecallHandle { timer, unique_key, .. } = handle;
     deferred.submit(DeferredCommand::Recall { timer, unique_key: unique_key.clone(), by }).await?;
     Ok(Response::default().field("msgId", unique_key))
-}
-
-/// The timer that a request to recall names, and its unique key.
-fn recalled_timer(request: &Command, broker: &str) -> Result<(DeferredId, String), Refusal> {
-    let refuse =
-        |why| Refusal::new(Status::ILLEGAL_OPERATION, format_args!("the recall handle {why}"));
-    let malformed = || refuse("is not one that this broker has given");
-    let handle = URL_SAFE.decode(request.bytes("recallHandle")?).ok();
-    let handle = handle.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(malformed)?;
-    let ["v1", topic, given_by, after_due, ref key @ .., id] =
-        handle.split(' ').collect::<Vec<_>>()[..]
-    else {
-        return Err(malformed());
-    };
-    if topic != request.text("topic")? || given_by != broker {
-        return Err(refuse("is for another topic or broker"));
-    }
-    let due = after_due.parse::<u64>().ok().and_then(|time| time.checked_sub(1));
-    let (due, id) = due.zip(id.parse().ok()).filter(|_| !key.is_empty()).ok_or_else(malformed)?;
-    Ok((
-        DeferredId { kind: Kind::Timer, due: Timestamp(due), log_offset: LogOffset(id) },
-        key.join(" "),
-    ))
 }
 
 pub async fn end_transaction(

@@ -27,12 +27,16 @@ pub fn status(error: &Error) -> Status {
         // Java's consumer logs the cause of this code, and then waits for a second.
         Error::TooManyInFlight(_) | Error::BadHandle(_) => Status::SYSTEM_ERROR,
         Error::TooManyParkedPulls => Status::POLLING_FULL,
-        Error::Unavailable(_) | Error::Refused(Refused::Shortage(_)) => Status::UNAVAILABLE,
+        Error::Unavailable(_)
+        | Error::TooManyUnreadReplies
+        | Error::Refused(Refused::Shortage(_)) => Status::UNAVAILABLE,
         Error::Refused(Refused::TooLarge) => Status::MESSAGE_ILLEGAL,
         Error::Unreplicated(Shortfall::NoSlave) => Status::NO_SLAVE,
         Error::Unreplicated(Shortfall::SlaveIsLate) => Status::SLAVE_TIMEOUT,
-        Error::EmptyBody | Error::AtLimit { .. } | Error::NoMemory(_) | Error::Failed(_) => {
-            Status::SYSTEM_ERROR
-        }
+        Error::EmptyBody
+        | Error::NoHalfMessage(..)
+        | Error::AtLimit { .. }
+        | Error::NoMemory(_)
+        | Error::Failed(_) => Status::SYSTEM_ERROR,
     }
 }

@@ -42,6 +42,7 @@ pub fn pop<'a>(request: &Command<'a>, now: Timestamp) -> Result<PopCommand<'a>, 
         },
         is_ordered: request.bool_or("order", false),
         attempt: request.field("attemptId").map(AttemptId::of),
+        drops_last_failure: true,
     })
 }
 

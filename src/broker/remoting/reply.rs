@@ -160,7 +160,7 @@ impl ReplyWriter {
         let request = request_head(tag);
         let success = |out| FrameWriter::new(out, request.reply(Status::SUCCESS));
         match answer {
-            Answer::Done => success(out).finish(&[]),
+            Answer::Done | Answer::Stored { .. } => success(out).finish(&[]),
             Answer::Offset(offset) => success(out).int("offset", offset.0).finish(&[]),
             Answer::StoreTime(time) => {
                 success(out).int("timestamp", time.map_or(-1, |time| time.0 as i64)).finish(&[])

@@ -45,11 +45,8 @@ impl DeferredService {
         Rc::new(Self { config, scheduler, timer_stats, role, copies: Semaphore::new(COPIES_BYTES) })
     }
 
-    /// The scheduler has the command before the first wait, so commands keep their order.
     pub async fn submit(&self, command: DeferredCommand) -> Result<Placed, Error> {
-        self.role.check_is_master()?;
-        let outcome = self.scheduler.ask(|responder| SchedulerEvent::Command(command, responder));
-        outcome.await.ok_or_else(Error::shutting_down)?
+        self.scheduler.submit(&self.role, command).await
     }
 
     /// The pending timers and half messages. This waits for the scheduler, which may be reading.
@@ -78,7 +75,7 @@ impl DeferredService {
         catalog: &CatalogService,
         lookups: &LookupService,
     ) -> Result<(), Error> {
-        let SendBack { group: name, offset, level, max_retries, by } = command;
+        let SendBack { group: name, offset, level, max_retries, is_always_kept, by } = command;
         let mut room = self.copies.acquire_many(UNREAD_BYTES as u32).await.expect("it is open");
         let bytes = match lookups.message_at(offset, by.as_deref()).await? {
             Located { record, is_deferred: false, .. } => record,
@@ -87,7 +84,7 @@ impl DeferredService {
         drop(room.split(UNREAD_BYTES.saturating_sub(bytes.len())));
         let record = Record::parse(&bytes).ok_or_else(|| no_message(offset))?;
         let group = catalog.group_or_new(name).await?;
-        if group.retry_queues == 0 {
+        if group.retry_queues == 0 && !is_always_kept {
             // The group is set to have no retries.
             return Ok(());
         }

@@ -17,15 +17,15 @@ pub use self::prepared::{Prepared, VIP_DISTANCE};
 pub use self::running::Running;
 use self::storage::Parts;
 use self::wiring::Wiring;
-use super::Config;
 use super::features::replication::Role;
-use super::inboxes::{ControlInbox, Identity, Published, RoleWatch, SchedulerInbox};
+use super::inboxes::{ControlInbox, GrpcThreads, Identity, Published, RoleWatch, SchedulerInbox};
 use super::services::health::Health;
 use super::services::registration::Registrar;
 use super::services::replication;
 use super::services::role::RoleService;
 use super::services::scrape::Scraper;
 use super::threads::control;
+use super::{Config, GrpcConfig};
 use crate::net::listener::{ConnectionLimit, Listener};
 use crate::runtime::driver::Engine;
 use crate::store::FlushMode;
@@ -45,17 +45,26 @@ impl Broker {
         engines: Vec<Engine>,
         limit: &ConnectionLimit,
     ) -> io::Result<(Self, Running)> {
-        let Prepared { config, listeners, store, directory, state } = prepared;
+        let Prepared { config, listeners, grpc_listener, store, directory, state } = prepared;
         let identity = watch::Sender::new(Identity::from(&state));
         let (control, events) = mpsc::unbounded_channel();
         let (scheduler, scheduler_events) = crossbeam::channel::unbounded();
         let role = RoleWatch(identity.subscribe());
-        let wiring = Wiring::new(config, role, ControlInbox(control), SchedulerInbox(scheduler))?;
-        let Wiring { config, role, shards, log, control, scheduler, shared } = &wiring;
+        let (grpc, grpc_events): (Vec<_>, Vec<_>) =
+            (0..config.grpc_threads()).map(|_| mpsc::unbounded_channel()).unzip();
+        let wiring = Wiring::new(
+            config,
+            role,
+            ControlInbox(control),
+            SchedulerInbox(scheduler),
+            GrpcThreads(grpc.into()),
+        )?;
+        let Wiring { config, role, shards, log, control, scheduler, grpc, shared } = &wiring;
         let parts = Parts::of(store, state.clone(), config)?;
         let reader = parts.store.2.clone();
         let (storage, lane) =
             threads::start(&wiring, parts, engines, directory.clone(), scheduler_events)?;
+        threads::start_grpc(&wiring, grpc_events)?;
         announce(config, &state);
 
         let registrar =
@@ -104,12 +113,19 @@ impl Broker {
                 shards.clone(),
             )));
         }
+        if let Some(socket) = grpc_listener {
+            socket.set_nonblocking(true)?;
+            let limits =
+                [ConnectionLimit::new(config.budget.max_grpc_connections(), 0), limit.clone()];
+            let socket = tokio::net::TcpListener::from_std(socket)?;
+            acceptors.push(spawn_local(control::accept_grpc(socket, limits, grpc.clone())));
+        }
         catalog.warn_of_permission();
         replication.may_register.notified().await;
         registrar.start();
         registrar.settled().await;
 
-        let Wiring { control, .. } = wiring;
+        let Wiring { control, grpc, .. } = wiring;
         let running = Running {
             acceptors,
             registrar,
@@ -117,6 +133,7 @@ impl Broker {
             catalog,
             lookups,
             control,
+            grpc,
             reopenings,
             storage,
         };
@@ -142,4 +159,8 @@ fn announce(config: &Config, state: &ReplicaState) {
     }
     let (vip, advertise) = (listen.port() - VIP_DISTANCE, config.route_address());
     tracing::info!("listening on {listen} and VIP port {vip}, advertised as {advertise}");
+    if let Some(grpc @ GrpcConfig { listen, .. }) = &config.grpc {
+        let (advertise, threads) = (grpc.route_address(), config.grpc_threads());
+        tracing::info!("gRPC on {listen} with {threads} thread(s), advertised as {advertise}");
+    }
 }

@@ -5,8 +5,8 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use crate::broker::Config;
 use crate::broker::services::replication::open_store;
+use crate::broker::{Config, GrpcConfig};
 use crate::runtime::host;
 use crate::store::Opened;
 use crate::store::disk::{Directory, Disk};
@@ -19,6 +19,7 @@ pub const VIP_DISTANCE: u16 = 2;
 pub struct Prepared {
     pub(super) config: Arc<Config>,
     pub(super) listeners: [TcpListener; 2],
+    pub(super) grpc_listener: Option<TcpListener>,
     pub(super) store: Opened,
     pub(super) directory: Arc<Directory>,
     pub(super) state: ReplicaState,
@@ -32,10 +33,11 @@ impl Prepared {
         if config.advertise.port() == 0 {
             config.advertise.set_port(config.listen.port());
         }
+        let grpc_listener = listen_for_grpc(&mut config.grpc)?;
         let directory = Arc::new(Directory::lock(&config.data_dir)?);
         let (config, disk): (_, Arc<dyn Disk>) = (Arc::new(config), directory.clone());
         let (store, state) = open_store(&disk, &config, waiting).await?;
-        Ok(Self { config, listeners, store, directory, state })
+        Ok(Self { config, listeners, grpc_listener, store, directory, state })
     }
 }
 
@@ -50,4 +52,28 @@ fn listen(address: SocketAddr) -> io::Result<[TcpListener; 2]> {
     // When the kernel chooses the port, the one below it may happen to be taken.
     let retries = if address.port() == 0 { 8 } else { 0 };
     (0..retries).fold(attempt(), |result, _| result.or_else(|_: io::Error| attempt()))
+}
+
+fn listen_for_grpc(config: &mut Option<GrpcConfig>) -> io::Result<Option<TcpListener>> {
+    let Some(GrpcConfig { listen, is_optional, advertise: (_, port) }) = config else {
+        return Ok(None);
+    };
+    // A start waits a while for a port that it needs, and not for one that it can do without.
+    let is_free = if *is_optional { TcpListener::bind(*listen).map(drop) } else { Ok(()) };
+    let socket = match is_free.and_then(|()| host::listen(*listen, "--grpc-listen")) {
+        Err(error) if *is_optional => {
+            let cause = error.kind();
+            tracing::warn!(
+                "gRPC is not served: {listen}: {cause}; choose another with --grpc-listen"
+            );
+            *config = None;
+            return Ok(None);
+        }
+        socket => socket?,
+    };
+    *listen = socket.local_addr()?;
+    if *port == 0 {
+        *port = listen.port();
+    }
+    Ok(Some(socket))
 }

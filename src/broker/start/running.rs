@@ -9,7 +9,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinHandle;
 
 use super::storage::Storage;
-use crate::broker::inboxes::{ControlInbox, LogEvent, Responder, SchedulerEvent, ShardEvent};
+use crate::broker::inboxes::{
+    ControlInbox, GrpcEvent, GrpcThreads, LogEvent, Responder, SchedulerEvent, ShardEvent,
+};
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::registration::Registrar;
@@ -25,6 +27,7 @@ pub struct Running {
     pub(super) catalog: Rc<CatalogService>,
     pub(super) lookups: Rc<LookupService>,
     pub(super) control: ControlInbox,
+    pub(super) grpc: GrpcThreads,
     pub(super) reopenings: UnboundedReceiver<Responder<ReplicaState>>,
     pub(super) storage: Storage,
 }
@@ -49,12 +52,12 @@ impl Running {
             };
             _ = responder.send(state);
         }
-        let Self { acceptors, registrar, replication, catalog, control, storage, .. } = self;
+        let Self { acceptors, registrar, replication, catalog, control, grpc, storage, .. } = self;
         acceptors.iter().for_each(JoinHandle::abort);
         tokio::select! {
             biased;
             Some(_) = self.reopenings.recv() => {}
-            () = shut_down(storage, &registrar, &replication, &catalog, &control) => {}
+            () = shut_down(storage, &registrar, &replication, &catalog, &control, &grpc) => {}
         }
         Ok(())
     }
@@ -67,6 +70,7 @@ async fn shut_down(
     replication: &ReplicationService,
     catalog: &CatalogService,
     control: &ControlInbox,
+    grpc: &GrpcThreads,
 ) {
     registrar.unregister().await;
     replication.let_slaves_catch_up().await;
@@ -77,6 +81,7 @@ async fn shut_down(
     scheduler.ask(SchedulerEvent::Stop).await;
     catalog.close().await;
     handles.shards.ask(ShardEvent::Finish).await;
+    grpc.ask(GrpcEvent::Finish).await;
     replication.offsets.save().await;
     handles.log.post(LogEvent::Close);
     threads.close(Closing::WithCheckpoint).await;

@@ -75,6 +75,7 @@ pub fn tools(wiring: &Wiring, applications: &Applications, health: Health) -> To
         health,
         shards: wiring.shards.clone(),
         log: wiring.log.clone(),
+        grpc: wiring.grpc.clone(),
         limits: Default::default(),
     }
 }
@@ -93,6 +94,7 @@ pub fn scraper(
         registrar,
         shards: tools.shards.clone(),
         log: tools.log.clone(),
+        grpc: tools.grpc.clone(),
         role: tools.role.clone(),
         is_following,
         reading: Arc::default(),

@@ -5,17 +5,18 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver};
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::LocalSet;
 
 use super::storage::{Parts, Storage};
 use super::wiring::Wiring;
-use crate::broker::Cpu;
-use crate::broker::inboxes::{Published, SchedulerEvent};
+use crate::broker::inboxes::{GrpcEvent, Published, SchedulerEvent};
 use crate::broker::services::catalog::CatalogLane;
 use crate::broker::threads::log::{self, Log};
 use crate::broker::threads::scheduler;
 use crate::broker::threads::shard::{self, Shard};
 use crate::broker::threads::store::{self, spawn};
+use crate::broker::{Cpu, grpc};
 use crate::runtime::cpus;
 use crate::runtime::driver::{Driver, Engine};
 use crate::runtime::inbox::Doorbell;
@@ -67,6 +68,7 @@ pub fn start(
     let handles = shard::Handles {
         shards: shards.clone(),
         control: wiring.control.clone(),
+        grpc: wiring.grpc.clone(),
         readers,
         reader: Some(parts.store.2.clone()),
         catalog: Published::of(&shared.catalog),
@@ -95,6 +97,26 @@ pub fn start(
     let (config, scheduler) = (config.clone(), wiring.scheduler.clone());
     let storage = Storage { config, disk: directory, threads, channels, handles, scheduler };
     Ok((storage, (catalog_lane, returns)))
+}
+
+pub fn start_grpc(wiring: &Wiring, inboxes: Vec<UnboundedReceiver<GrpcEvent>>) -> io::Result<()> {
+    let handles = grpc::Handles {
+        config: wiring.config.clone(),
+        shards: wiring.shards.clone(),
+        control: wiring.control.clone(),
+        scheduler: wiring.scheduler.clone(),
+        threads: wiring.grpc.clone(),
+        catalog: Published::of(&wiring.shared.catalog),
+        role: wiring.role.clone(),
+    };
+    for (index, events) in inboxes.into_iter().enumerate() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let handles = handles.clone();
+        spawn(format!("grpc-{index}"), move || {
+            LocalSet::new().block_on(&runtime, grpc::run(handles, events))
+        })?;
+    }
+    Ok(())
 }
 
 fn scheduler_handles(Wiring { config, role, shards, shared, .. }: &Wiring) -> scheduler::Handles {

@@ -12,7 +12,7 @@ use crate::broker::features::deferred::TimerStats;
 use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::replication::Progress;
 use crate::broker::inboxes::{
-    CommitPosition, ControlInbox, Lane, LogInbox, RoleWatch, SchedulerInbox, Shards,
+    CommitPosition, ControlInbox, GrpcThreads, Lane, LogInbox, RoleWatch, SchedulerInbox, Shards,
 };
 use crate::broker::services::membership::SharedProducers;
 use crate::runtime::inbox::{Doorbell, Inbox};
@@ -26,6 +26,7 @@ pub struct Wiring {
     pub log: LogInbox,
     pub control: ControlInbox,
     pub scheduler: SchedulerInbox,
+    pub grpc: GrpcThreads,
     pub shared: Shared,
 }
 
@@ -47,6 +48,7 @@ impl Wiring {
         role: RoleWatch,
         control: ControlInbox,
         scheduler: SchedulerInbox,
+        grpc: GrpcThreads,
     ) -> io::Result<Self> {
         let placement = &config.placement;
         let bells =
@@ -54,7 +56,7 @@ impl Wiring {
         let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
         let shards = Shards(bells.into_iter().map(Inbox::new).collect());
         let log = LogInbox(Inbox::new(log_bell).into());
-        Ok(Self { config, role, shards, log, control, scheduler, shared: Shared::default() })
+        Ok(Self { config, role, shards, log, control, scheduler, grpc, shared: Shared::default() })
     }
 
     /// A lane for so many batches. The log's end of it joins `log_ends`.

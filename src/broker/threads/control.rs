@@ -1,19 +1,26 @@
-//! The control thread's two loops: one accepts connections, and one hands each event to the
-//! service or the front end that it is for.
+//! The control thread's loops: some accept connections, and one hands each event to the service or
+//! the front end that it is for.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::spawn_local;
 
 use crate::access::Security;
-use crate::broker::api::{Answer, PeerId};
-use crate::broker::inboxes::{Accepted, ControlEvent, ShardEvent, Shards};
+use crate::broker::api::{Answer, ClientRole, Error, PeerId, SendBack};
+use crate::broker::inboxes::{
+    Accepted, ControlEvent, GrpcAccepted, GrpcEvent, GrpcThreads, ServiceCommand, ShardEvent,
+    Shards,
+};
 use crate::broker::remoting::{self, Applications, Tools};
 use crate::broker::services::replication::ReplicationService;
-use crate::net::listener::Listener;
+use crate::net::listener::{ConnectionLimit, Listener, PAUSE_AFTER_ERROR};
+
+/// Remoting connections are numbered from 0.
+const FIRST_GRPC_PEER: PeerId = PeerId(1 << 48);
 
 /// Connections are dealt round-robin, and never move. All listeners count in `accepted`.
 pub async fn accept(
@@ -32,6 +39,31 @@ pub async fn accept(
             }
             Err(error) => tracing::warn!("closing the connection from {address}: {error}"),
         }
+    }
+}
+
+/// A gRPC connection counts against all of `limits`, and is dealt to the gRPC threads in turn.
+pub async fn accept_grpc(socket: TcpListener, limits: [ConnectionLimit; 2], threads: GrpcThreads) {
+    for id in (FIRST_GRPC_PEER.0..).map(PeerId) {
+        let (stream, address) =
+            match socket.accept().await.and_then(|it| Ok((it.0.into_std()?, it.1))) {
+                Ok(arrival) => arrival,
+                Err(error) => {
+                    tracing::warn!("cannot accept gRPC connections: {error}");
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                    continue;
+                }
+            };
+        let (permits, refusal) = match limits.iter().map(|it| it.take().ok_or(it)).collect() {
+            Ok(permits) => (permits, None),
+            Err(full) => {
+                tracing::warn!("cannot accept gRPC connections: {}", full.cause());
+                let Some(permit) = full.take_to_explain() else { continue };
+                (vec![permit], Some(full.cause().into()))
+            }
+        };
+        let accepted = GrpcAccepted { stream, id, address, permits, refusal };
+        threads.post(threads.of(id), GrpcEvent::Connect(accepted));
     }
 }
 
@@ -76,6 +108,9 @@ pub async fn run(
                     shards.reply(caller.answer(Answer::Done));
                 });
             }
+            ControlEvent::Serve(command, responder) => {
+                spawn_local(async move { _ = responder.send(serve(command, &applications).await) });
+            }
             ControlEvent::Disconnected(peer) => {
                 spawn_local(async move {
                     applications.disconnected(peer);
@@ -91,6 +126,41 @@ pub async fn run(
             }
             ControlEvent::Copied(change) => applications.catalog.publish(&change),
             ControlEvent::Flush(responder) => drop(spawn_local(async { responder.send(()) })),
+        }
+    }
+}
+
+async fn serve(command: ServiceCommand, services: &Applications) -> Result<(), Error> {
+    let Applications { catalog, membership, deferred, lookups, .. } = services;
+    match command {
+        ServiceCommand::Create(request) => catalog.create(&request).await,
+        ServiceCommand::Join(peer, id, ClientRole::Producer(groups)) => {
+            groups.iter().try_for_each(|group| membership.add_producer(&peer, group, Some(&id)))
+        }
+        ServiceCommand::Join(peer, id, ClientRole::Consumer(data)) => {
+            membership.join(&peer, &id, &data)?;
+            // Tools find a group's brokers by the route of its retry topic.
+            catalog.ensure_consumer_group(&data.group).await
+        }
+        ServiceCommand::Leave(peer, id, role) => {
+            match role {
+                ClientRole::Producer(groups) => {
+                    groups.iter().for_each(|it| membership.producers().leave(peer, it))
+                }
+                ClientRole::Consumer(data) => membership.leave(peer, &id, &data.group),
+            }
+            Ok(())
+        }
+        ServiceCommand::DeadLetter { group, offset, by } => {
+            let command = SendBack {
+                group: &group,
+                offset,
+                level: -1,
+                max_retries: None,
+                is_always_kept: true,
+                by,
+            };
+            deferred.send_back(command, catalog, lookups).await
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 
 use super::own_broker::OwnBrokerFlags;
 use crate::bench::MIN_BODY_BYTES;
 use crate::bench::result::Settings;
 use crate::cli::access::ClientFlags;
+use crate::cli::broker_flags::DEFAULT_GRPC_PORT;
 use crate::cli::values::{self, NameServers};
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::cpus::CpuList;
@@ -17,12 +18,27 @@ const WARMUP: Duration = Duration::from_secs(2);
 const DURATION: Duration = Duration::from_secs(10);
 /// More than a batch entry takes beyond its body.
 const ENTRY_BYTES: usize = 128;
+const POPPERS: u16 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Protocol {
+    Remoting,
+    Grpc,
+}
 
 #[derive(Debug, Args)]
 pub struct BenchFlags {
     /// The name server of the brokers to drive [default: start a broker of its own]
     #[arg(long, value_name = "ADDR", value_parser = values::name_servers)]
     pub namesrv: Option<NameServers>,
+
+    /// What producers and consumers speak. With gRPC, consumers POP
+    #[arg(long, default_value = "remoting", ignore_case = true)]
+    protocol: Protocol,
+
+    /// The brokers' gRPC port, for a name server that does not know it, such as Apache's
+    #[arg(long, value_name = "PORT", default_value_t = DEFAULT_GRPC_PORT, requires = "namesrv")]
+    grpc_port: u16,
 
     /// Messages a second. Latency runs from when each was due [default: as many as it takes]
     #[arg(long, value_name = "N", value_parser = values::count, help_heading = "Load")]
@@ -152,6 +168,8 @@ impl BenchFlags {
         let timed = self.messages.is_none() && self.connections > 0;
         let warmup = self.warmup.or(timed.then_some(WARMUP)).unwrap_or_default();
         let duration = self.duration.or(timed.then_some(DURATION));
+        let is_grpc = self.protocol == Protocol::Grpc;
+        let consumes = self.groups > 0 || self.replay.is_some();
         Ok(Settings {
             namesrv: self.namesrv.as_ref().map(|list| list.0.join(";")).unwrap_or_default(),
             rate: self.rate,
@@ -163,7 +181,8 @@ impl BenchFlags {
             connections: self.connections.into(),
             in_flight: self.in_flight.into(),
             groups: if self.connections == 0 { 0 } else { self.groups.into() },
-            pop: self.pop.map(usize::from),
+            pop: self.pop.or((is_grpc && consumes).then_some(POPPERS)).map(usize::from),
+            grpc_port: is_grpc.then_some(self.grpc_port),
             threads: self.threads.map_or(cores.as_ref().map_or(1, Vec::len), usize::from),
             cores,
             warmup_seconds: warmup.as_secs_f64(),

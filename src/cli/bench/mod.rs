@@ -60,7 +60,8 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
     let dialer =
         if broker_cores.is_some() { Dialer::default() } else { flags.security.dialer()? };
     let interrupted = interruption()?;
-    let own = broker_cores.map(|cores| OwnBroker::start(&flags.own_broker, cores)).transpose()?;
+    let start = |cores| OwnBroker::start(&flags.own_broker, cores, settings.grpc_port.is_some());
+    let own = broker_cores.map(start).transpose()?;
     let mut label = settings.namesrv.clone();
     if let Some(own) = &own {
         settings.namesrv.clone_from(&own.name_server);

@@ -57,7 +57,7 @@ fn is_in_memory(dir: &Path) -> bool {
 }
 
 impl OwnBroker {
-    pub fn start(flags: &OwnBrokerFlags, cores: CpuList) -> io::Result<Self> {
+    pub fn start(flags: &OwnBrokerFlags, cores: CpuList, serves_grpc: bool) -> io::Result<Self> {
         let dir = temporary_dir(flags.data_dir.as_deref())?;
         let (flush, cores) = (flags.flush.to_string(), cores.to_string());
         let mut command = Command::new(std::env::current_exe()?);
@@ -66,6 +66,7 @@ impl OwnBroker {
             .env_clear()
             .args(["standalone", "--listen", "127.0.0.1:0", "--namesrv-listen", "127.0.0.1:0"])
             .args(["--console", "off", "--flush", &flush, "--cores", &cores])
+            .args(["--grpc-listen", if serves_grpc { "127.0.0.1:0" } else { "off" }])
             .args(flags.io.backend().map(|backend| format!("--io={backend}")))
             .args(["--busy-poll", &humantime::format_duration(flags.busy_poll).to_string()])
             .args(["--retention-size", &flags.retention_size.to_string(), "--data-dir"])

@@ -53,6 +53,7 @@ fn conditions(Run { label, settings, broker, hardware, generator_io, .. }: &Run)
         settings.in_flight,
         settings.groups,
     );
+    text.extend(settings.grpc_port.map(|_| "Producers and consumers use gRPC\n"));
     text.extend(settings.pop.map(|it| format!("Each group has {it} consumer(s) by POP\n")));
     text += &format!("{}, {} CPUs, Linux {}", hardware.cpu, hardware.cpus, hardware.kernel);
     text.extend(generator_io.iter().map(|io| format!(", generator on {io}")));

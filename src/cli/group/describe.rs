@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cli::session::{Outcome, Session, note};
 use crate::cli::table::{facts, grouped, listing};
-use crate::client::admin::{GroupState, Position, Progress, summary};
+use crate::client::admin::{GroupSettings, GroupState, Position, Progress, summary};
 use crate::display::escape::escape;
 use crate::display::times;
 
@@ -14,14 +14,21 @@ pub async fn describe(session: &Session, name: &str) -> Outcome {
     let mut state = session.cluster.group(name).await?;
     session.cluster.ask_for_shares(&mut state).await.iter().for_each(|it| note(it));
     let letters = session.cluster.count_dead_letters(name).await?;
-    session.report_part(to_json(&state, letters), to_text(&state, letters), &state.gaps)
+    let settings = session.cluster.any_group_settings(name).await;
+    let settings = settings.as_ref();
+    session.report_part(
+        to_json(&state, settings, letters),
+        to_text(&state, settings, letters),
+        &state.gaps,
+    )
 }
 
-fn to_json(state: &GroupState, dead_letters: u64) -> Value {
+fn to_json(state: &GroupState, settings: Option<&GroupSettings>, dead_letters: u64) -> Value {
     let members = state.members.values().map(|it| {
         json!({
             "client_id": it.client_id,
             "address": it.client_addr,
+            "protocol": it.protocol(),
             "language": it.language,
             "version": it.release(),
             "subscriptions": it.subscriptions,
@@ -53,6 +60,9 @@ fn to_json(state: &GroupState, dead_letters: u64) -> Value {
     json!({
         "group": state.name,
         "state": state.mode(),
+        "fifo": settings.map(|it| it.is_fifo),
+        "attempts": settings.map(GroupSettings::attempts),
+        "backoff": settings.map(|it| it.backoff.text()),
         "lag": state.lag(),
         "ready": state.popped().map(|it| it.ready),
         "in_flight": state.popped().map(|it| it.in_flight),
@@ -64,7 +74,7 @@ fn to_json(state: &GroupState, dead_letters: u64) -> Value {
     })
 }
 
-fn to_text(state: &GroupState, dead_letters: u64) -> String {
+fn to_text(state: &GroupState, settings: Option<&GroupSettings>, dead_letters: u64) -> String {
     let at_least = if state.gaps.missing.is_empty() { "" } else { "at least " };
     let mut rows = vec![
         ("group", state.name.clone()),
@@ -79,6 +89,13 @@ fn to_text(state: &GroupState, dead_letters: u64) -> String {
         ("behind", state.lag_seconds().map(times::span).unwrap_or_default()),
         ("dead letters", format!("{at_least}{}", grouped(dead_letters))),
     ];
+    if let Some(own) = settings.filter(|it| **it != GroupSettings::default()) {
+        rows.extend([
+            ("FIFO", if own.is_fifo { "yes" } else { "no" }.into()),
+            ("attempts", own.attempts().to_string()),
+            ("back-off", own.backoff.text()),
+        ]);
+    }
     if let Some(popped) = state.popped() {
         let oldest = state.oldest_popped().map(|(Position { topic, queue, .. }, it)| {
             format!("{}, in {topic} {queue}, for {}", it.id, times::span(it.age.as_secs()))
@@ -94,9 +111,18 @@ fn to_text(state: &GroupState, dead_letters: u64) -> String {
         let rows = state.members.values().map(|it| {
             let language = it.language.clone().unwrap_or_default();
             let queues = it.queues.as_ref().map_or("-".into(), |it| it.len().to_string());
-            vec![it.client_id.clone(), it.client_addr.clone(), language, queues]
+            vec![
+                it.client_id.clone(),
+                it.client_addr.clone(),
+                language,
+                it.protocol().into(),
+                queues,
+            ]
         });
-        text += &format!("\n{}", listing(&["member", "address", "language", ">queues"], rows));
+        text += &format!(
+            "\n{}",
+            listing(&["member", "address", "language", "protocol", ">queues"], rows)
+        );
     }
     if !state.queues.is_empty() {
         let pops = state.popped().is_some();

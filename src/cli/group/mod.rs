@@ -3,6 +3,7 @@
 mod dead_letters;
 mod describe;
 mod reset;
+mod settings;
 
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -32,6 +33,10 @@ pub struct GroupCommand {
 
 #[derive(Debug, Subcommand)]
 enum Action {
+    /// Create a group on every broker of a cluster that lacks it
+    Create(settings::Create),
+    /// Change a group's order, its attempts or its back-off
+    Update(settings::Update),
     /// List the groups, with their lag
     #[command(after_help = "Examples:\n  ringmq group list --json")]
     List {
@@ -66,6 +71,8 @@ impl GroupCommand {
     pub async fn run(self) -> Outcome {
         let session = self.common.connect().await?;
         match self.action {
+            Action::Create(create) => create.run(&session).await,
+            Action::Update(update) => update.run(&session).await,
             Action::List { all } => list(&session, all).await,
             Action::Describe { group } => describe::describe(&session, &group).await,
             Action::Reset(reset) => reset.run(&session).await,

@@ -2,21 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, Outcomes, gather, masters};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::cluster::{Cluster, Outcomes, gather, masters, readers};
 use super::group::is_system_group;
 use super::node::{Node, Result};
 use super::topic::NewTopic;
 use crate::client::Error;
 use crate::message::names;
 use crate::protocol::bodies::GroupConfig;
+use crate::protocol::retry_policy::{Backoff, GroupRetryPolicy};
 
 /// The settings of a group that people choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GroupSettings {
     pub may_consume: bool,
     pub may_broadcast: bool,
     /// How often a message is tried again before it is a dead letter.
     pub max_retries: i32,
+    /// gRPC consumers get each message group in order.
+    pub is_fifo: bool,
+    /// How long a gRPC push consumer waits before each retry.
+    pub backoff: Backoff,
+}
+
+impl Default for GroupSettings {
+    fn default() -> Self {
+        Self::from(&GroupConfig::default())
+    }
 }
 
 impl From<&GroupConfig> for GroupSettings {
@@ -25,13 +39,57 @@ impl From<&GroupConfig> for GroupSettings {
             may_consume: config.consume_enable,
             may_broadcast: config.consume_broadcast_enable,
             max_retries: config.retry_max_times,
+            is_fifo: config.consume_message_orderly,
+            backoff: GroupRetryPolicy::deserialize(&config.group_retry_policy)
+                .unwrap_or_default()
+                .into(),
+        }
+    }
+}
+
+#[cfg(feature = "server")]
+impl Backoff {
+    /// Reads times such as `1s 30s 5m`.
+    pub(crate) fn parse(text: &str) -> std::result::Result<Self, String> {
+        const MAX_STEPS: usize = 32;
+        let step = |word| match crate::display::times::duration(word)?.as_millis() as u64 {
+            millis @ 1..=43_200_000 => Ok(millis),
+            _ => Err(format!("{word} is not from 1ms to 12h")),
+        };
+        let words =
+            text.split(|it: char| it == ',' || it.is_whitespace()).filter(|it| !it.is_empty());
+        let steps = words.map(step).collect::<std::result::Result<Vec<_>, _>>()?;
+        match steps.len() {
+            1..=MAX_STEPS => Ok(Self::Steps(steps)),
+            _ => Err(format!("write 1 to {MAX_STEPS} times, as in '1s 30s 5m'")),
+        }
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let time = |millis: &u64| {
+            crate::display::times::in_one_unit(std::time::Duration::from_millis(*millis))
+        };
+        match self {
+            Self::Steps(steps) => Vec::from_iter(steps.iter().map(time)).join(" "),
+            Self::Exponential(it) => {
+                format!("{}, times {} up to {}", time(&it.initial), it.multiplier, time(&it.max))
+            }
         }
     }
 }
 
 impl GroupSettings {
-    fn over(self, old: GroupConfig) -> GroupConfig {
+    /// The first delivery, and the retries.
+    pub(crate) fn attempts(&self) -> u32 {
+        self.max_retries.max(0).unsigned_abs() + 1
+    }
+
+    fn over(self, mut old: GroupConfig) -> GroupConfig {
+        if self.backoff != Self::from(&old).backoff {
+            old.group_retry_policy = json!(GroupRetryPolicy::from(self.backoff));
+        }
         GroupConfig {
+            consume_message_orderly: self.is_fifo,
             consume_enable: self.may_consume,
             consume_broadcast_enable: self.may_broadcast,
             retry_max_times: self.max_retries,
@@ -84,12 +142,22 @@ impl Cluster {
         Ok(all)
     }
 
-    pub(crate) async fn update_group(&self, name: &str, settings: GroupSettings) -> Result<()> {
+    /// As the first broker has them that has the group, and answers.
+    pub(crate) async fn any_group_settings(&self, name: &str) -> Option<GroupSettings> {
+        let nodes = readers(self.brokers_with_group(name).await.ok()?).0;
+        Some((&nodes.first()?.group_config(name).await.ok()?).into())
+    }
+
+    pub(crate) async fn update_group(
+        &self,
+        name: &str,
+        edit: impl Fn(GroupSettings) -> GroupSettings,
+    ) -> Result<()> {
         let mut outcomes = Outcomes::default();
         for node in masters(self.brokers_with_group(name).await?)? {
             let updating = async {
                 let old = node.group_config(name).await?;
-                node.replace_group(&old.attributes, &settings.over(old.clone())).await
+                node.replace_group(&old.attributes, &edit((&old).into()).over(old.clone())).await
             };
             outcomes.note(&node.name, updating.await);
         }

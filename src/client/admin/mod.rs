@@ -54,5 +54,7 @@ pub(crate) use self::reset::{Move, Plan, Target};
 #[cfg(feature = "server")]
 pub(crate) use self::status::{CERTIFICATE_NOTICE, Problem};
 pub(crate) use self::summaries::{GroupSummary, TopicSummary};
-pub(crate) use self::topic::{ACCESSES, NewTopic, TopicState, open_with_offsets};
+pub(crate) use self::topic::{
+    ACCESSES, NewTopic, TYPES, TopicChange, TopicState, open_with_offsets,
+};
 pub(crate) use self::trace::TraceEvent;

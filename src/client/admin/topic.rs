@@ -55,6 +55,29 @@ impl TopicState {
 pub(crate) const ACCESSES: [(&str, u8); 4] =
     [("read-write", READ | WRITE), ("read-only", READ), ("write-only", WRITE), ("none", 0)];
 
+/// What a topic takes from gRPC clients. `any` stands for a topic with no type.
+pub(crate) const TYPES: [&str; 6] = ["any", "normal", "fifo", "delay", "transaction", "priority"];
+const TYPE_ATTRIBUTE: &str = "message.type";
+
+fn set_type(settings: &mut TopicSettings, kind: Option<&str>) {
+    match kind {
+        Some(kind) if kind.eq_ignore_ascii_case(TYPES[0]) => {
+            settings.attributes.remove(TYPE_ATTRIBUTE)
+        }
+        Some(kind) => settings.attributes.insert(TYPE_ATTRIBUTE.into(), kind.to_uppercase()),
+        None => None,
+    };
+}
+
+/// What is `None` stays as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Default)]
+pub(crate) struct TopicChange<'a> {
+    pub queues: Option<u32>,
+    pub perm: Option<u8>,
+    /// One of [`TYPES`].
+    pub kind: Option<&'a str>,
+}
+
 pub(super) fn access(perm: u8) -> &'static str {
     ACCESSES.iter().find(|it| it.1 == perm & (READ | WRITE)).expect("all four are listed").0
 }
@@ -63,6 +86,8 @@ pub(super) fn access(perm: u8) -> &'static str {
 pub(crate) struct NewTopic<'a> {
     /// On each broker. The default is what the topic has elsewhere, or else 4.
     pub queues: Option<u32>,
+    /// One of [`TYPES`]. The default is what the topic has elsewhere, or else `any`.
+    pub kind: Option<&'a str>,
     /// Needed only if the name servers know several.
     pub cluster: Option<&'a str>,
     /// Only this one, and not all of the cluster.
@@ -146,6 +171,17 @@ impl Cluster {
         masters(self.brokers_of(route))
     }
 
+    /// The topic's type, or where its brokers differ each of their types.
+    pub(crate) async fn topic_type(&self, topic: &str, route: &Route) -> Result<String> {
+        let all =
+            gather(self.readers_of(route).0.into_iter().map(|it| it.topic_settings(topic))).await?;
+        let kinds = all.iter().map(|it| match it.attributes.get(TYPE_ATTRIBUTE) {
+            Some(kind) if kind != "UNSPECIFIED" => kind.to_lowercase(),
+            _ => TYPES[0].into(),
+        });
+        Ok(Vec::from_iter(BTreeSet::from_iter(kinds)).join(", "))
+    }
+
     /// The groups that consume a topic. `None` if the account may not know.
     pub(crate) async fn groups_of(
         &self,
@@ -198,6 +234,7 @@ impl Cluster {
         if let Some(queues) = new.queues {
             (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
         }
+        set_type(&mut settings, new.kind);
         (created.queues, created.groups) =
             (settings.write_queue_nums, groups.keys().cloned().collect());
 
@@ -243,18 +280,19 @@ impl Cluster {
         &self,
         topic: &str,
         masters: &[&Node],
-        queues: Option<u32>,
-        perm: Option<u8>,
+        TopicChange { queues, perm, kind }: TopicChange<'_>,
     ) -> Result<()> {
         let mut outcomes = Outcomes::default();
         for node in masters {
             let updating = async {
                 let mut settings = node.topic_settings(topic).await?;
+                let attributes = settings.attributes.clone();
+                set_type(&mut settings, kind);
                 if let Some(queues) = queues {
                     (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
                 }
                 settings.perm = perm.map_or(settings.perm, |it| settings.perm & INHERIT | it);
-                node.put_topic(topic, &settings).await
+                node.replace_topic(topic, &attributes, &settings).await
             };
             outcomes.note(&node.name, updating.await);
         }

@@ -123,7 +123,8 @@ fn trend(visit: &Visit, group: &GroupState) -> Markup {
 
 pub fn software(client: &Member) -> Markup {
     let language = client.language.as_deref().unwrap_or_default();
-    html! { (clipped(language)) " " (client.release().unwrap_or_default()) }
+    html! { (clipped(language)) " " (clipped(&client.release().unwrap_or_default()))
+    @if client.grpc_release.is_some() { ", gRPC" } }
 }
 
 fn members(visit: &Visit, group: &GroupState) -> Markup {

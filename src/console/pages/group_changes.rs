@@ -11,32 +11,43 @@ use crate::console::html::parts::{Tone, banner, card, empty, heading, sentence};
 use crate::console::html::{Page, Section, forms};
 use crate::console::visit::{Done, GroupName, Visit};
 use crate::message::names;
-use crate::protocol::bodies::GroupConfig;
+use crate::protocol::retry_policy::Backoff;
 
-fn fields(settings: GroupSettings) -> Markup {
+fn fields(settings: &GroupSettings) -> Markup {
     let hint =
         "After so many, a message is a dead letter. A client that has its own limit sends that.";
+    let backoff = format!(
+        "A gRPC push consumer now waits {}. For others, write times such as 1s 30s 5m.",
+        settings.backoff.text()
+    );
     html! {
         (forms::input("Retries", "retries", &settings.max_retries.to_string(), hint))
+        (forms::input("Back-off", "backoff", "", &backoff))
+        (forms::check("FIFO: gRPC consumers get each message group in order", "fifo", settings.is_fifo))
         (forms::check("Its members may consume", "consume", settings.may_consume))
         (forms::check("Its members may broadcast", "broadcast", settings.may_broadcast))
     }
 }
 
-fn read(form: &Fields) -> Result<GroupSettings, Failure> {
+/// What the form makes of a group's settings.
+fn read(form: &Fields) -> Result<impl Fn(GroupSettings) -> GroupSettings, Failure> {
     let how = "write a whole number, from 0 up";
     let retries = form.read("retries", |it| it.parse().ok().filter(|it| *it >= 0).ok_or(how))?;
-    Ok(GroupSettings {
+    let max_retries = retries.ok_or_else(|| Failure::invalid("give the number of retries"))?;
+    let backoff = form.read("backoff", Backoff::parse)?;
+    Ok(move |old: GroupSettings| GroupSettings {
         may_consume: form.get("consume").is_some(),
         may_broadcast: form.get("broadcast").is_some(),
-        max_retries: retries.ok_or_else(|| Failure::invalid("give the number of retries"))?,
+        max_retries,
+        is_fifo: form.get("fifo").is_some(),
+        backoff: backoff.clone().unwrap_or(old.backoff),
     })
 }
 
 pub async fn new(visit: Visit) -> Result<Page, Failure> {
     let fields = html! {
         (forms::input("Name", "name", "", "Letters, digits and the signs % | _ -"))
-        (fields((&GroupConfig::default()).into()))
+        (fields(&GroupSettings::default()))
         (cluster_field(&visit.cluster().await?))
     };
     let body = html! {
@@ -47,7 +58,8 @@ pub async fn new(visit: Visit) -> Result<Page, Failure> {
 }
 
 pub async fn create(visit: Visit, form: Fields) -> Result<Done, Failure> {
-    let (name, settings) = (names::group(form.raw("name").trim().as_bytes())?, read(&form)?);
+    let name = names::group(form.raw("name").trim().as_bytes())?;
+    let settings = read(&form)?(GroupSettings::default());
     match &visit.fresh_cluster().await?.create_group(name, form.get("cluster"), settings).await?[..]
     {
         [] => Err(Failure::invalid(format!("the group {name} exists already"))),
@@ -67,7 +79,7 @@ pub async fn settings(visit: Visit, GroupName(name): GroupName) -> Result<Page, 
                 "Its brokers differ. These are the settings on " (first) ", and saving gives them to all."
             }))
         }
-        (fields(*settings))
+        (fields(settings))
     };
     let delete = match cluster.plan_group_deletion(&name).await {
         Ok(plan) => {

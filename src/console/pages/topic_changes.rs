@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 
 use super::tabs;
-use crate::client::admin::{ACCESSES, Cluster, NewTopic};
+use crate::client::admin::{ACCESSES, Cluster, NewTopic, TYPES, TopicChange};
 use crate::console::address::{Address, Fields};
 use crate::console::failure::Failure;
 use crate::console::html::parts::{card, heading};
@@ -22,6 +22,14 @@ fn queues(form: &Fields) -> Result<Option<u32>, Failure> {
     form.read("queues", |it| count(it).ok_or(format!("write a number from 1 to {MAX_QUEUES}")))
 }
 
+const TYPE_LABEL: &str = "Messages that gRPC clients may send";
+
+fn kind(form: &Fields) -> Result<Option<&'static str>, Failure> {
+    form.read("type", |word| {
+        TYPES.into_iter().find(|it| *it == word).ok_or("choose one of the list")
+    })
+}
+
 /// Nothing, unless the name servers know several clusters.
 pub fn cluster_field(cluster: &Cluster) -> Markup {
     let names = BTreeSet::from_iter(
@@ -34,6 +42,7 @@ pub async fn new(visit: Visit) -> Result<Page, Failure> {
     let fields = html! {
         (forms::input("Name", "name", "", "Letters, digits and the signs % | _ -"))
         (forms::input("Queues on each broker", "queues", "4", QUEUES_HINT))
+        (forms::select(TYPE_LABEL, "type", "", forms::options("As elsewhere, or else any", TYPES)))
         (cluster_field(&visit.cluster().await?))
     };
     let body = html! {
@@ -45,7 +54,12 @@ pub async fn new(visit: Visit) -> Result<Page, Failure> {
 
 pub async fn create(visit: Visit, form: Fields) -> Result<Done, Failure> {
     let name = names::topic(form.raw("name").trim().as_bytes())?;
-    let new = NewTopic { queues: queues(&form)?, cluster: form.get("cluster"), broker: None };
+    let new = NewTopic {
+        queues: queues(&form)?,
+        kind: kind(&form)?,
+        cluster: form.get("cluster"),
+        broker: None,
+    };
     let created = visit.fresh_cluster().await?.create_topic(name, new).await?;
     if created.brokers.is_empty() {
         return Err(Failure::invalid(format!("the topic {name} exists already")));
@@ -64,8 +78,10 @@ pub async fn settings(visit: Visit, TopicName(name): TopicName) -> Result<Page, 
     let hint = format!("It has {}. A change moves keys to other queues.", counts.join(", "));
     let unchanged = format!("Leave it {}", topic.access());
     let accesses = forms::options(&unchanged, ACCESSES.map(|(words, _)| words));
+    let kind = format!("Leave it {}", cluster.topic_type(&name, &topic.route).await?);
     let fields = html! {
         (forms::input("Queues on each broker", "queues", "", &hint))
+        (forms::select(TYPE_LABEL, "type", "", forms::options(&kind, TYPES)))
         (forms::select("What clients may do", "access", "", accesses))
         (forms::input(&format!("To take queues away, type {name}"), "confirm", "", "Other changes need no name."))
     };
@@ -93,18 +109,22 @@ pub async fn update(
     let perm = |words: &str| {
         ACCESSES.iter().find(|it| it.0 == words).map(|it| it.1).ok_or("choose one of the list")
     };
-    let (queues, perm) = (queues(&form)?, form.read("access", perm)?);
-    if queues.is_none() && perm.is_none() {
-        return Err(Failure::invalid("give a number of queues, or what clients may do"));
+    let change = TopicChange {
+        queues: queues(&form)?,
+        perm: form.read("access", perm)?,
+        kind: kind(&form)?,
+    };
+    if change == TopicChange::default() {
+        return Err(Failure::invalid("give a number of queues, a type, or what clients may do"));
     }
     let cluster = visit.fresh_cluster().await?;
     let topic = cluster.topic(&name).await?;
     let masters = cluster.masters_of(&topic.route)?;
-    if let Some(loss) = queues.and_then(|kept| topic.loss_at(kept)) {
+    if let Some(loss) = change.queues.and_then(|kept| topic.loss_at(kept)) {
         form.confirm(&name)
             .map_err(|it| Failure::invalid(format!("this will {loss}, so {}", it.cause)))?;
     }
-    cluster.update_topic(&name, &masters, queues, perm).await?;
+    cluster.update_topic(&name, &masters, change).await?;
     Ok(Done(
         format!("Updated {name} on {}.", counted(masters.len() as u64, "broker")),
         Address::topic(&name),

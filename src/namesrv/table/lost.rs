@@ -18,7 +18,12 @@ impl Lost {
     pub fn add(&mut self, name: &str, cluster: String, last: (i64, String)) {
         if name.len() + cluster.len() + last.1.len() <= MAX_BYTES {
             let broker_addrs = BTreeMap::from([last]);
-            self.0.push_back(BrokerData { cluster, broker_name: name.into(), broker_addrs });
+            self.0.push_back(BrokerData {
+                grpc_addrs: None,
+                cluster,
+                broker_name: name.into(),
+                broker_addrs,
+            });
             self.0.drain(..self.0.len().saturating_sub(MAX_LOST));
         }
     }

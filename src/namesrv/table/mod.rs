@@ -73,6 +73,7 @@ pub struct Replica {
     pub address: String,
     /// Where the slaves of Apache's broker fetch its log.
     pub replication_address: Option<String>,
+    pub grpc_address: Option<String>,
     pub version: DataVersion,
     /// The process has registered all its topics, and not only some that changed.
     pub is_complete: bool,

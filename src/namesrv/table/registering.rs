@@ -34,6 +34,7 @@ pub struct Registrant<'a> {
     pub zone: Option<&'a str>,
     /// Only Apache's brokers have one.
     pub replication_address: Option<&'a str>,
+    pub grpc_address: Option<&'a str>,
     pub timeout: Option<Duration>,
     /// The field `enableActingMaster`, which 4.x does not send. A slave that sends the field, true
     /// or false, announces the queues while it has the lowest id.
@@ -99,6 +100,7 @@ impl RouteTable {
         let topics = announced.topic_config_table.keys().map(String::as_str);
         own.chain(it.zone)
             .chain(it.replication_address)
+            .chain(it.grpc_address)
             .chain(topics.clone())
             .try_for_each(check_name)?;
 
@@ -170,6 +172,7 @@ impl Broker {
         let replica = Replica {
             address: address.into(),
             replication_address: registrant.replication_address.map(String::from),
+            grpc_address: registrant.grpc_address.map(String::from),
             version: announced.data_version,
             is_complete: completes || previous.as_ref().is_some_and(|old| old.is_complete),
             connection: registrant.connection,

@@ -13,6 +13,7 @@ fn process<'a>(name: &'a str, id: i64, address: &'a str) -> Registrant<'a> {
         id,
         zone: None,
         replication_address: None,
+        grpc_address: None,
         timeout: None,
         acting_master: None,
         listing: Listing::Unstated,

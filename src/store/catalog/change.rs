@@ -34,6 +34,13 @@ stored_as!(v1::Topic, Topic {
     id, name, read_queues, write_queues, perm, sys_flag, ordered, multi_tag, attributes; extensions
 });
 
+impl Topic {
+    /// The attribute `message.type`, such as `FIFO`.
+    pub fn message_type(&self) -> Option<&str> {
+        self.attributes.get("message.type").map(String::as_str)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub id: GroupId,
@@ -57,6 +64,11 @@ stored_as!(v1::Group, Group {
 });
 
 impl Group {
+    /// How often a message is delivered before it becomes a dead letter.
+    pub fn attempts(&self) -> u32 {
+        self.max_retries.max(0).unsigned_abs() + 1
+    }
+
     pub fn pop_settings(&self) -> PopSettings {
         let field = self.extensions.iter().find(|field| &*field.name == POP_SETTINGS);
         field.and_then(|field| postcard::from_bytes(&field.value).ok()).unwrap_or_default()

@@ -56,7 +56,7 @@ pub struct OrderedBatch {
 }
 
 /// The hash of the id under which a consumer repeats an ordered POP whose reply it has missed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId(u64);
 
 impl AttemptId {

@@ -41,7 +41,8 @@ impl Launch {
     pub fn standalone_on(ip: IpAddr) -> Self {
         let launch = Self::new("standalone", ip).with(SMALL);
         let (broker, name_server) = (launch.broker_address(), launch.name_server_address());
-        launch.set("--listen", broker).set("--namesrv-listen", name_server).set("--console", "off")
+        let launch = launch.set("--listen", broker).set("--namesrv-listen", name_server);
+        launch.with("--console off --grpc-listen off")
     }
 
     pub fn name_server() -> Self {

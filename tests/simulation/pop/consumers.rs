@@ -123,6 +123,7 @@ impl Process<'_> {
         let (topic, peer) = (QueueKey { topic: topic.id, queue: 0 }, self.connect());
         let may_repeat = group == Group::Ordered && self.world.random.u8(..4) == 0;
         let command = PopCommand {
+            drops_last_failure: true,
             topic: TOPIC,
             group: group.name(),
             queue,

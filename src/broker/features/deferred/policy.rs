@@ -31,13 +31,7 @@ impl DelayLevels {
 
 impl std::fmt::Display for DelayLevels {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let word = |delay: &Duration| {
-            let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
-            let unit = units.into_iter().find(|(size, _)| delay.as_millis().is_multiple_of(*size));
-            let (size, name) = unit.unwrap_or((1, "ms"));
-            format!("{}{name}", delay.as_millis() / size)
-        };
-        f.write_str(&Vec::from_iter(self.0.iter().map(word)).join(" "))
+        f.write_str(&Vec::from_iter(self.0.iter().copied().map(times::in_one_unit)).join(" "))
     }
 }
 

@@ -79,9 +79,7 @@ impl Transactions {
         let is_open = self.unlogged.get(&id).is_none_or(|first| *first == verdict);
         let is_of_group = |it: &Message| it.record.property("PGROUP") == Some(group.as_bytes());
         let Some(half) = Message::parse(id, encoded).filter(|it| is_open && is_of_group(it)) else {
-            let at = id.log_offset;
-            let why = format!("group {group} has no undecided half message at offset {at}");
-            return Err(Error::Failed(why));
+            return Err(Error::NoHalfMessage(group.into(), id.log_offset));
         };
         if self.unlogged.len() < MAX_UNLOGGED {
             self.unlogged.insert(id, verdict);

@@ -32,6 +32,11 @@ impl Member {
         (self.client_id.clone(), self.peer.id)
     }
 
+    /// A gRPC consumer POPs all queues.
+    pub fn divides_queues(&self) -> bool {
+        !self.heartbeat.broadcasting && self.peer.grpc_thread.is_none()
+    }
+
     /// Whether both have the same topics and filters.
     pub fn wants_the_same_as(&self, other: &Self) -> bool {
         let (own, others) = (&self.subscriptions, &other.subscriptions);
@@ -139,7 +144,7 @@ impl Group {
         let (id, address) = (&new.client_id, new.peer.address);
         let mut twins =
             self.members.range((id.clone(), PeerId(0))..=(id.clone(), PeerId(u64::MAX)));
-        if let Some((_, twin)) = twins.next() {
+        if let Some((_, twin)) = twins.next().filter(|_| new.peer.grpc_thread.is_none()) {
             return Some(format!(
                 "the connections from {} and {address} both use the client id {id:?}, so they \
                  will consume the same queues; give each its own instance name",

@@ -240,8 +240,7 @@ impl Members {
     pub fn notify(&mut self, name: &GroupName, now: Instant) {
         let Some(group) = self.groups.get_mut(name).filter(|it| it.owes_notice) else { return };
         let mut told = HashSet::new();
-        let dividing =
-            group.members().filter(|it| !it.heartbeat.broadcasting && told.insert(it.peer.id));
+        let dividing = group.members().filter(|it| it.divides_queues() && told.insert(it.peer.id));
         self.effects
             .extend(dividing.map(|member| Effect::Notify(member.peer.clone(), name.clone())));
         let count = group.members().len() as u32;

@@ -6,9 +6,9 @@ use super::rules::{DEFERRED_ROOM_BYTES, check_size};
 use crate::broker::api::Error;
 use crate::broker::features::deferred::Delivery;
 use crate::message::record::Draft;
-use crate::message::{Timestamp, properties};
+use crate::message::{LogOffset, Timestamp, properties};
 use crate::store::catalog::Topic;
-use crate::store::deferred::{Deferral, EncodedMessage, Kind};
+use crate::store::deferred::{Deferral, DeferredId, EncodedMessage, Kind};
 
 const TIMER_PROPERTIES: [&str; 4] =
     ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS", "TIMER_OUT_MS"];
@@ -21,6 +21,14 @@ pub struct Receipt {
     pub is_timer: bool,
     /// Only a half message has a producer group.
     pub producer_group: Option<String>,
+}
+
+impl Receipt {
+    /// The id of the message, once the log has put it at `log_offset`.
+    pub fn id(&self, log_offset: LogOffset) -> DeferredId {
+        let kind = if self.producer_group.is_some() { Kind::Half } else { Kind::Timer };
+        DeferredId { kind, due: self.due, log_offset }
+    }
 }
 
 #[inline(never)]

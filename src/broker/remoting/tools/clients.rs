@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use crate::broker::Config;
 use crate::broker::api::{Peer, PeerId, Subscribe};
 use crate::broker::features::groups::group::Member;
 use crate::broker::features::queues::Puller;
-use crate::broker::inboxes::ShardQuery;
+use crate::broker::inboxes::{GrpcThreads, Question, ShardQuery};
 use crate::broker::remoting::Calls;
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::lookups::LookupService;
@@ -26,22 +27,23 @@ pub async fn consumer_connections(sources: Sources<'_>, request: &Command<'_>) -
     let members = sources.membership.members();
     let newest = members.of(group).max_by_key(|member| member.heard_at);
     let newest = &newest.ok_or_else(|| offline(group))?.heartbeat;
-    let connections = members.of(group).map(|Member { peer, client_id, heartbeat, .. }| {
-        let mut entry = connection(peer, Some(client_id));
-        entry["subscriptions"] = heartbeat.subscriptions.iter().map(describe).collect();
-        // Only a queue's latest reader is known, and broadcasting members all read all.
-        if !heartbeat.broadcasting {
-            let pulls = || pulled.get(&peer.id).into_iter().flatten();
-            let own = pulls().filter(|(_, it)| it.has_pulled_lately());
-            entry["queues"] = own.map(|(queue, _)| json!(queue)).collect();
-            let pull = |(queue, it): &(MessageQueue, Puller)| {
-                let (idle, unmoved) = (it.idle.as_millis(), it.unmoved.as_millis());
-                json!({ "queue": queue, "idleMillis": idle, "unmovedMillis": unmoved })
-            };
-            entry["pulls"] = pulls().map(pull).collect();
-        }
-        entry
-    });
+    let connections =
+        members.of(group).map(|member @ Member { peer, client_id, heartbeat, .. }| {
+            let mut entry = connection(peer, Some(client_id));
+            entry["subscriptions"] = heartbeat.subscriptions.iter().map(describe).collect();
+            // Only a queue's latest reader is known, and broadcasting members all read all.
+            if member.divides_queues() {
+                let pulls = || pulled.get(&peer.id).into_iter().flatten();
+                let own = pulls().filter(|(_, it)| it.has_pulled_lately());
+                entry["queues"] = own.map(|(queue, _)| json!(queue)).collect();
+                let pull = |(queue, it): &(MessageQueue, Puller)| {
+                    let (idle, unmoved) = (it.idle.as_millis(), it.unmoved.as_millis());
+                    json!({ "queue": queue, "idleMillis": idle, "unmovedMillis": unmoved })
+                };
+                entry["pulls"] = pulls().map(pull).collect();
+            }
+            entry
+        });
     let table = members
         .topics_of(group)
         .filter_map(|topic| Some((topic, describe(members.latest_subscription(group, topic)?))));
@@ -108,10 +110,18 @@ pub fn all_producers(membership: &MembershipService) -> Response {
 pub async fn running_info(
     membership: &MembershipService,
     calls: &Calls,
+    grpc: &GrpcThreads,
     request: &Command<'_>,
 ) -> Served {
     let (group, id) = (request.text("consumerGroup")?, request.text("clientId")?);
     let (peer, _) = member(membership, group, Some(id))?;
+    if peer.grpc_thread.is_some() {
+        let stacks = match request.bool_or("jstackEnable", false) {
+            true => Some(grpc.ask_client(peer.id, id.into(), Question::Stacks).await?),
+            false => None,
+        };
+        return Ok(grpc_running_info(membership, group, peer.id, stacks));
+    }
     let call = calls.call(peer, RequestCode::RUNNING_INFO, |frame| {
         let stacks = request.bool_or("jstackEnable", false).to_string();
         frame
@@ -123,11 +133,30 @@ pub async fn running_info(
     call.await.map(Response::body)
 }
 
+/// A gRPC client tells only its stacks, so the rest is from its Settings.
+fn grpc_running_info(
+    membership: &MembershipService,
+    group: &str,
+    peer: PeerId,
+    stacks: Option<String>,
+) -> Response {
+    let members = membership.members();
+    let heartbeat = members.of(group).find(|it| it.peer.id == peer).map(|it| &it.heartbeat);
+    Response::json(json!({
+        "jstack": stacks,
+        "mqTable": {},
+        "properties": { "PROP_CONSUME_TYPE": heartbeat.and_then(|it| it.consume_type) },
+        "statusTable": {},
+        "subscriptionSet": Vec::from_iter(heartbeat.iter().flat_map(|it| &it.subscriptions).map(describe)),
+    }))
+}
+
 pub async fn consume_directly(
     config: &Config,
     membership: &MembershipService,
     lookups: &LookupService,
     calls: &Calls,
+    grpc: &GrpcThreads,
     request: &Command<'_>,
 ) -> Served {
     let (group, message_id) = (request.text("consumerGroup")?, request.text("msgId")?);
@@ -137,6 +166,17 @@ pub async fn consume_directly(
     let offset = offset.ok_or_else(|| Refusal::invalid("msgId is not an offset id"))?;
     let by = config.security.sender(request)?;
     let record = lookups.message_at(LogOffset(offset), by.as_deref()).await?.record;
+    if peer.grpc_thread.is_some() {
+        let start = Instant::now();
+        let failure = grpc.ask_client(peer.id, id, Question::Consume(record)).await?;
+        let (result, millis) = (
+            if failure.is_empty() { "CR_SUCCESS" } else { "CR_LATER" },
+            start.elapsed().as_millis(),
+        );
+        return Ok(Response::json(
+            json!({ "consumeResult": result, "remark": failure, "spentTimeMills": millis }),
+        ));
+    }
     // The record is moved, so that it is not kept, outside any budget, while the client takes its time.
     let call = calls.call(peer, RequestCode::CONSUME_DIRECTLY, move |frame| {
         frame
@@ -204,12 +244,16 @@ fn offline(group: &str) -> Refusal {
 /// A producer that is known only from a half message has not said what it is.
 fn connection(peer: &Peer, client_id: Option<&str>) -> Value {
     let software = peer.software.get();
-    json!({
+    let mut entry = json!({
         "clientAddr": peer.address.to_string(),
         "clientId": client_id.unwrap_or_default(),
         "language": software.map_or("OTHER", |it| it.language),
         "version": software.map_or(0, |it| it.version),
-    })
+    });
+    if let Some(release) = software.and_then(|it| it.release.as_ref()) {
+        entry["grpcRelease"] = json!(release);
+    }
+    entry
 }
 
 fn describe(sent: &Subscribe) -> Value {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::versioned;
@@ -12,6 +13,7 @@ use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::catalog::CatalogService;
 use crate::message::{Timestamp, names};
 use crate::protocol::bodies::GroupConfig;
+use crate::protocol::retry_policy::GroupRetryPolicy;
 use crate::protocol::{Command, Refusal};
 use crate::store::catalog::{Group, GroupNotes, Topic};
 use crate::store::pop::PopSettings;
@@ -120,6 +122,9 @@ fn edit_attributes(
 fn notes(config: &GroupConfig) -> Result<GroupNotes, Refusal> {
     let policy = &config.group_retry_policy;
     let is_own = policy.is_object() && *policy != GroupConfig::default().group_retry_policy;
+    if is_own && let Err(why) = GroupRetryPolicy::deserialize(policy) {
+        return Err(Refusal::invalid(format_args!("groupRetryPolicy is malformed: {why}")));
+    }
     let retry_policy = is_own.then(|| policy.to_string());
     if retry_policy.as_ref().is_some_and(|text| text.len() > MAX_POLICY_BYTES) {
         let remark = format_args!("groupRetryPolicy has a limit of {MAX_POLICY_BYTES} bytes");

@@ -22,7 +22,7 @@ use super::calls::Calls;
 use super::response::{Response, Served};
 use crate::broker::Config;
 use crate::broker::api::{Error, Peer};
-use crate::broker::inboxes::{LogInbox, RoleWatch, Shards};
+use crate::broker::inboxes::{GrpcThreads, LogInbox, RoleWatch, Shards};
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::deferred::DeferredService;
 use crate::broker::services::health::Health;
@@ -46,6 +46,7 @@ pub struct Tools {
     pub health: Health,
     pub shards: Shards,
     pub log: LogInbox,
+    pub grpc: GrpcThreads,
     pub limits: Limits,
 }
 
@@ -65,7 +66,8 @@ impl Default for Limits {
 
 impl Tools {
     pub(super) async fn serve(&self, peer: &Peer, request: &Command<'_>) -> Served {
-        let Self { config, role, catalog, membership, lookups, calls, shards, log, .. } = self;
+        let Self { config, role, catalog, membership, lookups, calls, shards, log, grpc, .. } =
+            self;
         let response = match request.code() {
             Code::PUT_TOPIC => definitions::put_topic(catalog, request).await,
             Code::DELETE_TOPIC => definitions::delete_topic(catalog, request).await,
@@ -89,9 +91,9 @@ impl Tools {
             Code::SUBSCRIPTION => clients::subscription(membership, request),
             Code::PRODUCER_CONNECTIONS => clients::producer_connections(membership, request),
             Code::ALL_PRODUCERS => Ok(clients::all_producers(membership)),
-            Code::RUNNING_INFO => clients::running_info(membership, calls, request).await,
+            Code::RUNNING_INFO => clients::running_info(membership, calls, grpc, request).await,
             Code::CONSUME_DIRECTLY => {
-                clients::consume_directly(config, membership, lookups, calls, request).await
+                clients::consume_directly(config, membership, lookups, calls, grpc, request).await
             }
             Code::MEMBER_OFFSETS => clients::member_offsets(membership, calls, request).await,
             Code::LOG_DEAD_LETTERS => log_dead_letters(&asker(peer, request), request),

@@ -195,6 +195,9 @@ impl<'a> Session<'a> {
         if let Some(zone) = &self.registrar.config.zone {
             request = request.field(field::ZONE, zone);
         }
+        if let Some(grpc) = &self.registrar.config.grpc {
+            request = request.field(field::GRPC_ADDRESS, grpc.route_address());
+        }
         Ok(self.call(request.body(body)).await?.ok()?.field(field::REMOVES_TOPICS).unwrap_or(false))
     }
 

@@ -4,6 +4,7 @@
 mod groups;
 mod names;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,9 @@ use super::stats::{self, LOT};
 use crate::broker::Config;
 use crate::broker::features::replication::{Mode, Replication, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
-use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
+use crate::broker::inboxes::{
+    GrpcEvent, GrpcThreads, LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards,
+};
 use crate::broker::refusals::RequestKind;
 use crate::message::Timestamp;
 use crate::message::names::{dead_letter_topic, is_system};
@@ -53,6 +56,7 @@ pub struct Scraper {
     pub registrar: Rc<Registrar>,
     pub shards: Shards,
     pub log: LogInbox,
+    pub grpc: GrpcThreads,
     pub role: RoleWatch,
     pub is_following: watch::Receiver<bool>,
     /// Locked while a scrape reads the disk.
@@ -71,6 +75,7 @@ impl Scraper {
         self.measure_log(page).await;
         self.measure_topics(page).await;
         self.measure_clients(page).await;
+        self.measure_grpc(page).await;
         self.measure_pop(page).await;
         let lags = self.measure_groups(page).await;
         self.measure_disk(page, lags).await;
@@ -167,6 +172,19 @@ impl Scraper {
                 page.put(DEAD_LETTERS, &labels, total.messages);
             }
         }
+    }
+
+    async fn measure_grpc(&self, page: &mut Page) {
+        let (threads, mut calls) =
+            (self.grpc.ask(GrpcEvent::Count).await, BTreeMap::<_, u64>::new());
+        for (outcome, count) in threads.iter().flat_map(|it| &it.calls) {
+            *calls.entry(*outcome).or_default() += count;
+        }
+        for ((method, code), count) in calls {
+            page.put(GRPC_CALLS, &[("method", method), ("code", &code.to_string())], count);
+        }
+        page.put(GRPC_CONNECTIONS, &[], threads.iter().map(|it| it.connections).sum::<usize>());
+        page.put(GRPC_LEASES, &[], threads.iter().map(|it| it.leases).sum::<usize>());
     }
 
     async fn totals(&self, keys: &[CounterKey]) -> Vec<Total> {

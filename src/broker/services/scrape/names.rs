@@ -57,6 +57,11 @@ pub const POPPED: Metric =
     ("ringmq_popped_messages_total", "Messages that POP handed out, by what became of them.");
 pub const POP_ROOM: Metric =
     ("ringmq_pop_room_messages", "How many more messages can be in flight by POP.");
+pub const GRPC_CALLS: Metric =
+    ("ringmq_grpc_calls_total", "gRPC calls, by their method and status.");
+pub const GRPC_CONNECTIONS: Metric = ("ringmq_grpc_connections", "Connections of gRPC clients.");
+pub const GRPC_LEASES: Metric =
+    ("ringmq_grpc_leased_messages", "Messages that gRPC push consumers have in hand.");
 pub const LEFT_OUT: Metric = ("ringmq_metrics_left_out", "What has no series in this scrape.");
 pub const UNCOUNTED: Metric =
     ("ringmq_uncounted_messages_total", "Messages in or out that found no room for a counter.");

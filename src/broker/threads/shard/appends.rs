@@ -7,14 +7,14 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::connections::Connections;
-use crate::broker::api::{ReplyTo, Stored};
+use crate::broker::api::{Answer, Error, ReplyTo, Stored};
 use crate::broker::features::queues::{PopAppend, offset_records};
-use crate::broker::features::send::Admitted;
+use crate::broker::features::send::{Admitted, Receipt};
 use crate::broker::inboxes::{Lane, Logged, Responder};
 use crate::broker::remoting::ReplyWriter;
 use crate::broker::{Config, STALL};
 use crate::store::catalog::{Change, GroupOffset};
-use crate::store::commit_log::{Batch, Refused};
+use crate::store::commit_log::{Batch, Placed, Refused, Shortfall};
 
 /// A shard stops reading from senders when it has its share of the budget on the way to the disk.
 const MIN_CREDIT_BYTES: usize = 256 << 10;
@@ -64,6 +64,12 @@ impl Appends {
 
     pub fn is_stalled(&self, now: Instant) -> bool {
         self.stall_at().is_some_and(|at| at <= now)
+    }
+
+    /// What a send is told during a stall.
+    #[cold]
+    pub fn stalled() -> Error {
+        Error::unavailable(format_args!("the disk has finished no write for {} s", STALL.as_secs()))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -118,7 +124,13 @@ impl Appends {
     }
 
     /// Replies to those who waited for `batch`.
-    pub fn answer(&mut self, mut batch: Batch, connections: &mut Connections, now: Instant) {
+    pub fn answer(
+        &mut self,
+        mut batch: Batch,
+        connections: &mut Connections,
+        now: Instant,
+        mut relay: impl FnMut(Answer),
+    ) {
         let (outcomes, shortfall) = (batch.outcomes(), batch.shortfall);
         assert!(
             outcomes.len() <= self.waiters.len(),
@@ -140,6 +152,9 @@ impl Appends {
                 continue;
             };
             let Some(connection) = connections.for_output(to.slot as usize, to.peer) else {
+                if to.slot == ReplyTo::RELAYED {
+                    relay(relayed_answer(outcome, receipt.as_deref(), shortfall));
+                }
                 continue;
             };
             let out = &mut connection.output.bytes;
@@ -169,5 +184,21 @@ impl Appends {
             batch.clear(KEPT_BATCH_BYTES.min(self.credit_bytes / 4));
             self.spare.push(batch);
         }
+    }
+}
+
+#[inline(never)]
+fn relayed_answer(
+    outcome: &Result<Placed, Refused>,
+    receipt: Option<&Receipt>,
+    shortfall: Option<Shortfall>,
+) -> Answer {
+    match (outcome, shortfall) {
+        (Err(refused), _) => Answer::Failed(refused.clone().into()),
+        (Ok(_), Some(shortfall)) => Answer::Failed(shortfall.into()),
+        (Ok(placed), None) => Answer::Stored {
+            offset: placed.queue_offset,
+            deferred: receipt.map(|it| it.id(placed.log_offset)),
+        },
     }
 }

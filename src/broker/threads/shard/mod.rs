@@ -9,6 +9,7 @@ mod meter;
 mod output;
 mod paused;
 mod queries;
+mod relay;
 mod requests;
 
 use std::sync::Arc;
@@ -21,15 +22,16 @@ use self::appends::Appends;
 use self::connections::Connections;
 use self::meter::Meter;
 use self::paused::Paused;
+use self::relay::Relay;
 use self::requests::{Requests, Stop};
 use super::log::Log;
-use crate::broker::api::{Caller, Error, PeerId};
+use crate::broker::api::{Caller, Error, PeerId, Reply, ReplyTo};
 use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::queues::{DeadLetterSite, Effect, Job, Queues, Request};
 use crate::broker::features::routing::{AutoCreate, Tables};
 use crate::broker::inboxes::{
-    ControlEvent, ControlInbox, Lane, OffsetsResponder, Published, Responder, RoleWatch,
-    ShardEvent, Shards,
+    ControlEvent, ControlInbox, GrpcThreads, Lane, OffsetsResponder, Published, Relayed, Responder,
+    RoleWatch, ShardEvent, Shards,
 };
 use crate::broker::{Config, Now};
 use crate::message::LogOffset;
@@ -76,6 +78,7 @@ enum Phase {
 pub struct Handles {
     pub shards: Shards,
     pub control: ControlInbox,
+    pub grpc: GrpcThreads,
     pub readers: Sender<Job>,
     /// `None` while the store is closed.
     pub reader: Option<Arc<Reader>>,
@@ -103,6 +106,7 @@ pub struct Shard {
     paused: Paused,
     decoder: Decoder,
     requests: Requests,
+    relay: Relay,
     appends: Appends,
     queues: Queues<OffsetsResponder>,
     log: Option<Log>,
@@ -134,6 +138,7 @@ impl Shard {
                 control.clone(),
                 config,
             ),
+            relay: Relay::new(handles.grpc.clone()),
             appends: Appends::new(lane, config),
             queues,
             log,
@@ -152,10 +157,14 @@ impl Shard {
             self.read_events(now);
             self.queues.poll(now);
             self.apply_effects();
+            if self.relay.has_sends() {
+                self.serve_relayed_sends(now);
+            }
             if matches!(self.phase, Phase::Serving) {
                 self.serve_connections(now);
             }
             self.end_pops(now);
+            self.relay.flush();
             self.fire_deadlines(now);
             // The next write waits one turn for the sends that paused connections have ready.
             let log_waits = has_written && self.paused.any();
@@ -214,21 +223,29 @@ impl Shard {
 
     #[inline]
     fn handle(&mut self, event: ShardEvent, now: Now) {
-        let Self { connections, queues, meter, handles, .. } = self;
+        let Self { connections, relay, queues, meter, handles, .. } = self;
         match event {
             ShardEvent::Connect(accepted) => connections.add(accepted, now.instant),
             ShardEvent::Logged(outcome) => self.appends.tell_watcher(outcome),
             ShardEvent::Appended(batch) => {
                 meter.sends_committed(batch.timeline, batch.outcomes().len() as u64);
                 queues.appended(&batch, now);
-                self.appends.answer(batch, connections, now.instant)
+                self.appends.answer(batch, connections, now.instant, |it| relay.answer_send(it))
             }
-            ShardEvent::Reply(reply) => {
-                meter.replied(&reply);
-                connections.deliver(reply)
-            }
+            ShardEvent::Reply(reply) => deliver(reply, meter, connections, relay),
             ShardEvent::Created(peer, result) => connections.created(&peer, result),
+            ShardEvent::Notify(peer, notice) if peer.grpc_thread.is_some() => {
+                relay.notify(peer, notice)
+            }
             ShardEvent::Notify(peer, notice) => connections.notify(&peer, &notice),
+            ShardEvent::Relay(commands) => {
+                for (caller, command) in commands {
+                    match command {
+                        Relayed::Send(send) => relay.take_send(caller, send),
+                        Relayed::Request(request) => serve(queues, handles, caller, request, now),
+                    }
+                }
+            }
             ShardEvent::Update(update) => meter.applied(
                 &update,
                 queues.apply(&update, handles.indexed().unwrap_or_default(), now),
@@ -263,6 +280,16 @@ impl Shard {
                 queues.finish(now);
             }
         }
+    }
+
+    fn serve_relayed_sends(&mut self, now: Now) {
+        if !matches!(self.phase, Phase::Serving) {
+            return self.relay.refuse_sends(&Error::shutting_down());
+        }
+        let (catalog, subscriptions) =
+            (self.handles.catalog.load(), self.handles.subscriptions.load());
+        let tables = Tables::new(&catalog, &subscriptions, self.auto_create);
+        self.relay.admit(&mut self.requests.admission, &tables, &mut self.appends, now);
     }
 
     fn serve_connections(&mut self, now: Now) {
@@ -317,8 +344,7 @@ impl Shard {
         for effect in self.queues.effects() {
             match effect {
                 Effect::Reply(reply) if reply.caller.reply_to.shard as usize == self.index => {
-                    self.meter.replied(&reply);
-                    self.connections.deliver(reply)
+                    deliver(reply, &mut self.meter, &mut self.connections, &mut self.relay)
                 }
                 Effect::Reply(reply) => self.handles.shards.reply(reply),
                 Effect::Read(job) => self.handles.readers.send(job).expect("readers never stop"),
@@ -377,12 +403,22 @@ impl Shard {
             (matches!(self.phase, Phase::Serving)
                 && self.connections.has_work(self.takes_sends(now)))
             .then_some(now),
+            (self.relay.has_sends() && self.takes_sends(now)).then_some(now),
         ];
         let timeout =
             deadlines.into_iter().flatten().min().map(|at| at.saturating_duration_since(now));
         let inbox = &self.handles.shards[self.index];
         let has_work = || !inbox.is_empty() || self.log.as_ref().is_some_and(Log::has_work);
         self.driver.turn(timeout, has_work, completions);
+    }
+}
+
+#[inline]
+fn deliver(reply: Reply, meter: &mut Meter, connections: &mut Connections, relay: &mut Relay) {
+    meter.replied(&reply);
+    match reply.caller.reply_to.slot {
+        ReplyTo::RELAYED => relay.reply(reply),
+        _ => connections.deliver(reply),
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::appends::Appends;
 use super::connection::{Connection, Creation};
 use crate::access::{Rules, Security, gate};
-use crate::broker::api::{Caller, CreateRequest, Error, RequestTag, Send};
+use crate::broker::api::{Caller, CreateRequest, RequestTag, Send};
 use crate::broker::features::filter::recent::RecentFilters;
 use crate::broker::features::queues::{Ack, Request};
 use crate::broker::features::routing::{Route, Tables};
@@ -14,7 +14,7 @@ use crate::broker::features::send::{self, Admission, Submitted};
 use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
 use crate::broker::refusals::RequestKind;
 use crate::broker::remoting::{self, Inbound, request_tag};
-use crate::broker::{Config, Now, STALL};
+use crate::broker::{Config, Now};
 use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
 
 /// The memory of a request about a queue while it is away, if its frame is of the usual size.
@@ -44,7 +44,7 @@ pub struct Requests {
     log: LogInbox,
     control: ControlInbox,
     security: Arc<Security>,
-    admission: Admission,
+    pub admission: Admission,
     filters: RecentFilters,
     random: fastrand::Rng,
     /// The broker's name.
@@ -194,8 +194,7 @@ impl Requests {
         now: Now,
     ) -> Result<Step, Refusal> {
         if !appends.has_credit() && appends.is_stalled(now.instant) {
-            let why = format_args!("the disk has finished no write for {} s", STALL.as_secs());
-            return Err(Error::unavailable(why).into());
+            return Err(Appends::stalled().into());
         } else if !appends.has_credit() {
             return Ok(Step::NeedsCredit);
         }

@@ -28,6 +28,8 @@ pub(crate) struct Member {
     pub client_addr: String,
     pub language: Option<String>,
     pub version: i32,
+    /// Only RingMQ tells this, and only of a gRPC client.
+    pub grpc_release: Option<String>,
     /// Only RingMQ tells a member's subscriptions and queues.
     pub subscriptions: Option<Vec<Subscription>>,
     pub queues: Option<Vec<MessageQueue>>,
@@ -36,10 +38,17 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    pub(crate) fn protocol(&self) -> &'static str {
+        if self.grpc_release.is_some() { "gRPC" } else { "Remoting" }
+    }
+
     /// The release of RocketMQ whose protocol the client says it speaks. Clients send a place in a
     /// list that has a snapshot and a release for each of 4.0.0, 4.0.1 and so on.
     pub(crate) fn release(&self) -> Option<String> {
         const V4_0_0_SNAPSHOT: i32 = 212;
+        if self.grpc_release.is_some() {
+            return self.grpc_release.clone();
+        }
         let steps =
             self.version.checked_sub(V4_0_0_SNAPSHOT).filter(|it| (0..400).contains(it))? / 2;
         Some(format!("{}.{}.{}", 4 + steps / 100, steps / 10 % 10, steps % 10))

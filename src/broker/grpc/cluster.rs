@@ -1,0 +1,231 @@
+//! Which brokers serve a topic to gRPC clients, and the calls that this broker passes on to them.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, HeaderValue};
+use tokio::sync::OnceCell;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use super::engine::Engine;
+use super::errors::Outcome;
+use crate::broker::api::Error;
+use crate::broker::services::routes::RouteService;
+use crate::client::route::BrokerRoute;
+use crate::message::names::TEMPLATE_TOPIC;
+use crate::message::perm::{READ, WRITE};
+use crate::protocol::grpc::{Channel, Code, Method, Response, Status, decode_reply, header};
+
+/// What Remoting producers ask for too.
+pub const NEW_TOPIC_QUEUES: u32 = 4;
+/// An older layout is still used while the name server is asked again.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+/// A call waits for the name server if the layout is older than this.
+const USABLE_FOR: Duration = Duration::from_secs(5);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(300);
+/// Clients give a call 3 s.
+const FORWARD_WITHIN: Duration = Duration::from_millis(2500);
+
+/// The brokers of one topic that serve gRPC, sorted by name.
+pub struct Layout(pub Vec<Share>);
+
+/// One broker's part of a topic.
+pub struct Share {
+    pub name: Arc<str>,
+    pub read_queues: u32,
+    pub write_queues: u32,
+    /// Where its replicas serve gRPC, by id. The master's is 0.
+    pub endpoints: BTreeMap<i64, String>,
+    /// Where its master serves Remoting.
+    pub master: Option<String>,
+}
+
+pub struct Cluster {
+    engine: Rc<Engine>,
+    pub routes: RouteService,
+    /// Each with the time at which the name server was last asked.
+    layouts: RefCell<HashMap<String, (Instant, Rc<Layout>)>>,
+    /// By address.
+    channels: RefCell<HashMap<String, Rc<OnceCell<Channel>>>>,
+}
+
+impl Layout {
+    /// The queue that Apache's proxy gives a message group, among all brokers' write queues.
+    pub fn queue_of(&self, message_group: &str) -> Option<(&Share, u32)> {
+        let open = || self.0.iter().filter(|it| it.endpoints.contains_key(&0));
+        let hash = crate::message::TagHash::of(message_group.as_bytes()).0;
+        let mut place = consistent_hash(hash.into(), open().map(|it| it.write_queues).sum());
+        open().find_map(|share| match place.checked_sub(share.write_queues) {
+            Some(rest) => {
+                place = rest;
+                None
+            }
+            None => Some((share, place)),
+        })
+    }
+}
+
+/// Lamping and Veach's jump hash, with the generator and the rounding of Guava's `consistentHash`.
+fn consistent_hash(key: i64, buckets: u32) -> u32 {
+    let (mut state, mut bucket) = (key.cast_unsigned(), 0);
+    loop {
+        state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);
+        let draw = f64::from(((state >> 33) as i32).wrapping_add(1)) / 2f64.powi(31);
+        match u32::try_from((f64::from(bucket + 1) / draw) as i32) {
+            Ok(next) if next < buckets => bucket = next,
+            _ => return bucket,
+        }
+    }
+}
+
+impl Cluster {
+    pub fn new(engine: Rc<Engine>) -> Self {
+        let (routes, (layouts, channels)) =
+            (RouteService::new(&engine.handles.config), Default::default());
+        Self { engine, routes, layouts, channels }
+    }
+
+    /// Whether this node is the master of the broker of this name.
+    pub fn is_own(&self, broker: &str) -> bool {
+        broker == self.engine.handles.config.name && !self.engine.handles.role.is_slave()
+    }
+
+    /// The layout as of a moment ago, which seldom takes a wait.
+    pub async fn layout(self: &Rc<Self>, topic: &str) -> Result<Rc<Layout>, Error> {
+        if let Some((asked_at, layout)) = self.layouts.borrow_mut().get_mut(topic)
+            && asked_at.elapsed() < USABLE_FOR
+        {
+            if asked_at.elapsed() >= FRESH_FOR {
+                *asked_at = Instant::now();
+                let (cluster, topic) = (self.clone(), topic.to_owned());
+                spawn_local(async move { cluster.ask_for_layout(&topic).await });
+            }
+            return Ok(layout.clone());
+        }
+        Box::pin(self.ask_for_layout(topic)).await
+    }
+
+    /// While no name server has the route, the last layout that is known holds. A topic that a send
+    /// would create is given to one broker, so that its message groups never have to move.
+    pub async fn ask_for_layout(&self, topic: &str) -> Result<Rc<Layout>, Error> {
+        let (route, handles) = (self.routes.of(topic).await, &self.engine.handles);
+        let (own, known) =
+            (self.engine.topic(topic), self.layouts.borrow().get(topic).map(|it| it.1.clone()));
+        let layout = match (route, known, own) {
+            (Ok(route), ..) => {
+                Layout(route.brokers.iter().filter_map(|it| self.share(it)).collect()).into()
+            }
+            (Err(Error::NoTopic(..)), _, None) => {
+                self.layouts.borrow_mut().remove(topic);
+                return self.layout_to_create(topic).await.map(Rc::new);
+            }
+            (Err(_), Some(known), _) => known,
+            (Err(_), None, Some(own)) => {
+                let broker = BrokerRoute {
+                    name: handles.config.name.as_str().into(),
+                    addresses: [(handles.role.get().id.into(), handles.config.route_address())]
+                        .into(),
+                    grpc_addresses: None,
+                    read_queues: own.read_queues,
+                    write_queues: own.write_queues,
+                    perm: handles.catalog.load().permitted(own.perm),
+                };
+                return Ok(Layout(self.share(&broker).into_iter().collect()).into());
+            }
+            (Err(error), None, None) => return Err(error),
+        };
+        self.layouts.borrow_mut().insert(topic.into(), (Instant::now(), layout.clone()));
+        Ok(layout)
+    }
+
+    async fn layout_to_create(&self, topic: &str) -> Result<Layout, Error> {
+        let missing = || Error::NoTopic(topic.into(), ", and no broker creates topics");
+        let template = self.routes.of(TEMPLATE_TOPIC).await.map_err(|_| missing())?;
+        let mut shares = template.brokers.iter().filter_map(|it| self.share(it));
+        let share = shares
+            .find(|it| it.write_queues > 0 && it.endpoints.contains_key(&0))
+            .ok_or_else(missing)?;
+        let queues = share.write_queues.min(NEW_TOPIC_QUEUES);
+        Ok(Layout(vec![Share { read_queues: queues, write_queues: queues, ..share }]))
+    }
+
+    fn share(&self, broker: &BrokerRoute) -> Option<Share> {
+        let config = &self.engine.handles.config;
+        let grpc = config.grpc.as_ref()?;
+        let endpoints = broker.addresses.iter().filter_map(|(id, address)| {
+            match *address == config.route_address() {
+                true => Some((*id, grpc.route_address())),
+                false => Some((*id, broker.grpc_address(*id, grpc.advertise.1)?)),
+            }
+        });
+        let (name, endpoints) = (broker.name.clone(), BTreeMap::from_iter(endpoints));
+        if broker.master().is_some() && !endpoints.contains_key(&0) {
+            tracing::warn!(
+                "gRPC clients cannot reach the queues of {name}, which has no --grpc-listen"
+            );
+        }
+        let permitted = |queues, bit| if broker.perm & bit == 0 { 0 } else { queues };
+        (!endpoints.is_empty()).then(|| Share {
+            name,
+            read_queues: permitted(broker.read_queues, READ),
+            write_queues: permitted(broker.write_queues, WRITE),
+            endpoints,
+            master: broker.master().map(String::from),
+        })
+    }
+
+    /// Makes a client's call at the master of `share`, which checks the client's signature itself.
+    pub async fn forward<R: Response>(
+        &self,
+        share: &Share,
+        method: Method,
+        headers: &HeaderMap,
+        request: &impl prost::Message,
+    ) -> Outcome<R> {
+        let (name, config) = (&share.name, &self.engine.handles.config);
+        let failed = |code, why: &dyn std::fmt::Display| {
+            Status::new(code, format_args!("the call is for the master of {name}: {why}"))
+        };
+        let address = match share.endpoints.get(&0) {
+            _ if headers.contains_key(&header::FORWARDED) => {
+                return Err(failed(
+                    Code::InternalServerError,
+                    &"the brokers' routes differ; ask again",
+                ));
+            }
+            None => return Err(failed(Code::InternalServerError, &"there is none")),
+            Some(address) => address,
+        };
+        let mut headers = headers.clone();
+        headers.remove(http::header::CONTENT_LENGTH);
+        headers.insert(&header::FORWARDED, HeaderValue::from_static("1"));
+        // The other broker closes a connection that is idle, and when it stops.
+        self.channels.borrow_mut().retain(|_, it| it.get().is_none_or(Channel::is_open));
+        let cell = self.channels.borrow_mut().entry(address.clone()).or_default().clone();
+        let calling = async {
+            let channel =
+                cell.get_or_try_init(|| Channel::connect(address, &config.security.dialer)).await?;
+            decode_reply(&channel.call(method, headers, request).await?)
+        };
+        let failure = match timeout(FORWARD_WITHIN, calling).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => {
+                failed(Code::InternalServerError, &format_args!("{address}: {error}"))
+            }
+            Err(_) => {
+                failed(Code::ProxyTimeout, &format_args!("{address} has not answered in time"))
+            }
+        };
+        self.channels.borrow_mut().retain(|_, it| !Rc::ptr_eq(it, &cell));
+        Err(failure)
+    }
+
+    /// Drops the layouts that nobody has asked for lately.
+    pub fn forget_unused(&self) {
+        self.layouts.borrow_mut().retain(|_, (asked_at, _)| asked_at.elapsed() < FORGOTTEN_AFTER);
+    }
+}

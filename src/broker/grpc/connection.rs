@@ -1,0 +1,127 @@
+//! What a gRPC thread knows of one connection. Several clients of one process may share it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, oneshot};
+
+use super::call::Output;
+use super::leases::Leases;
+use crate::access::Account;
+use crate::broker::api::{ClientRole, Error, Peer};
+use crate::protocol::grpc::TelemetryCommand;
+use crate::runtime::memory::Charge;
+
+const MAX_CLIENTS: usize = 1024;
+/// What a client is taken to use, beside its text.
+const CLIENT_BYTES: usize = 512;
+/// What clients wait for a reply, unless their Settings say otherwise.
+pub const USUAL_REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Connection {
+    pub peer: Arc<Peer>,
+    pub clients: RefCell<HashMap<Rc<str>, Client>>,
+    pub leases: RefCell<Leases>,
+    /// The bytes of the requests that are being served.
+    pub input_bytes: Cell<usize>,
+    pub waiting_receives: Cell<usize>,
+    /// Tools that wait for a client's answer, by the nonce of their question.
+    pub questions: RefCell<HashMap<String, oneshot::Sender<TelemetryCommand>>>,
+    pub pulse: RefCell<Pulse>,
+    /// Tells the connection's task to close it.
+    pub close: Notify,
+}
+
+/// The signs of life of a connection. They are counted in sweeps, so that a pause of the broker is
+/// not held against its clients.
+pub struct Pulse {
+    pub pings: h2::PingPong,
+    pub since_call: u32,
+    pub since_ping: u32,
+    pub awaits_pong: bool,
+}
+
+pub struct Client {
+    /// From its Settings, or else from its calls.
+    role: Option<ClientRole>,
+    pub account: Option<Arc<Account>>,
+    pub telemetry: Option<Output>,
+    pub request_timeout: Duration,
+    pub heard_at: Instant,
+    /// When its Telemetry stream ended, unless it has opened another.
+    pub cut_off_at: Option<Instant>,
+    charge: Charge,
+}
+
+impl Connection {
+    pub fn new(peer: Arc<Peer>, pings: h2::PingPong) -> Self {
+        let (clients, input_bytes, waiting_receives, questions, close) = Default::default();
+        let pulse = Pulse { pings, since_call: 0, since_ping: 0, awaits_pong: false }.into();
+        let leases = Leases::new(&peer.budget.in_flight).into();
+        Self { peer, clients, leases, input_bytes, waiting_receives, questions, pulse, close }
+    }
+
+    /// Notes that the client with this id has been heard, and shows it to `edit`.
+    pub fn hear<T>(
+        &self,
+        id: &str,
+        edit: impl FnOnce(&Rc<str>, &mut Client) -> T,
+    ) -> Result<T, Error> {
+        let (mut clients, pool) = (self.clients.borrow_mut(), &self.peer.budget.requests);
+        let id = match clients.get_key_value(id) {
+            Some((id, _)) => id.clone(),
+            None if clients.len() >= MAX_CLIENTS => {
+                return Err(Error::at_limit("clients on one connection", MAX_CLIENTS));
+            }
+            None if pool.is_short() => return Err(Error::NoMemory("clients")),
+            None => id.into(),
+        };
+        let client = clients.entry(id.clone()).or_insert_with(|| Client {
+            role: None,
+            account: None,
+            telemetry: None,
+            request_timeout: USUAL_REQUEST_TIMEOUT,
+            heard_at: Instant::now(),
+            cut_off_at: None,
+            charge: pool.charge(CLIENT_BYTES + id.len()),
+        });
+        client.heard_at = Instant::now();
+        Ok(edit(&id, client))
+    }
+}
+
+impl Client {
+    pub fn role(&self) -> Option<&ClientRole> {
+        self.role.as_ref()
+    }
+
+    /// Returns the role that the client had.
+    pub fn set_role(&mut self, role: ClientRole) -> Result<Option<ClientRole>, Error> {
+        let (old, new) = (self.role.as_ref().map_or(0, role_bytes), role_bytes(&role));
+        if new > old && self.charge.pool().is_short() {
+            return Err(Error::NoMemory("clients"));
+        }
+        self.charge.set(self.charge.bytes() - old + new);
+        Ok(self.role.replace(role))
+    }
+
+    /// A producer is in a producer group for each of its topics.
+    pub fn topics(&self) -> Option<&BTreeSet<String>> {
+        if let Some(ClientRole::Producer(topics)) = &self.role { Some(topics) } else { None }
+    }
+}
+
+fn role_bytes(role: &ClientRole) -> usize {
+    const ENTRY_BYTES: usize = 128;
+    match role {
+        ClientRole::Producer(topics) => topics.iter().map(|it| ENTRY_BYTES + it.len()).sum(),
+        ClientRole::Consumer(data) => data
+            .subscriptions
+            .iter()
+            .map(|it| ENTRY_BYTES + it.topic.len() + it.expression.len())
+            .sum(),
+    }
+}

@@ -1,0 +1,342 @@
+//! ReceiveMessage: a POP of all this broker's queues of a topic.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::call::Responder;
+use super::cluster::Layout;
+use super::connection::{Connection, USUAL_REQUEST_TIMEOUT};
+use super::context::Context;
+use super::engine::{Answered, GIVE_BACK, Handout};
+use super::errors::{Outcome, ensure, group_name, topic_name};
+use super::handle::ReceiptHandle;
+use super::{clients, leases, outgoing, settings};
+use crate::broker::Config;
+use crate::broker::api::*;
+use crate::broker::features::queues::MAX_RECORDS;
+use crate::message::Timestamp;
+use crate::protocol::grpc::*;
+use crate::store::pop::AttemptId;
+
+/// The other half of a connection's calls is left for acks.
+const MAX_WAITING: usize = 1024;
+const LEAST_WAIT: Duration = Duration::from_secs(5);
+const LEAST_INVISIBLE: Duration = Duration::from_secs(10);
+/// A wait ends this long before the call's deadline.
+const MARGIN: Duration = Duration::from_millis(500);
+/// How often a waiting receive looks for its topic, if that does not exist yet, and how often a
+/// simple consumer's looks for messages on the topic's other masters.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Once unpacked bodies have made a reply this long, the other messages are left for the next.
+const REPLY_BYTES: usize = 1 << 20;
+
+/// The whole reply to a receive.
+pub struct Delivery {
+    pub code: Code,
+    frames: Vec<u8>,
+    handout: Option<Handout>,
+    /// The push consumer that is to have a lease on the messages, and the id of its receive.
+    lessee: Option<(Rc<str>, Option<AttemptId>)>,
+}
+
+impl Delivery {
+    /// Messages that do not get as far as the socket become visible again.
+    pub async fn send(self, connection: &Connection, responder: Responder) {
+        if responder.deliver(self.frames).await
+            && !connection.peer.is_closed()
+            && let Some(mut handout) = self.handout
+        {
+            let acks = std::mem::take(&mut handout.acks);
+            if let Some((client_id, attempt)) = self.lessee {
+                connection.leases.borrow_mut().begin(&acks, &client_id, attempt, Instant::now());
+            }
+        }
+    }
+}
+
+/// Counts a receive among those that wait on its connection.
+struct Waiting<'a>(&'a Cell<usize>);
+
+impl<'a> Waiting<'a> {
+    fn begin(Connection { waiting_receives: count, .. }: &'a Connection) -> Result<Self, Error> {
+        if count.get() >= MAX_WAITING {
+            return Err(Error::at_limit("waiting receives on one connection", MAX_WAITING));
+        }
+        count.set(count.get() + 1);
+        Ok(Self(count))
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.set(self.0.get() - 1);
+    }
+}
+
+pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> Outcome<Delivery> {
+    let Context { front, connection, .. } = *context;
+    let queue = request
+        .message_queue
+        .as_ref()
+        .ok_or_else(|| Status::new(Code::IllegalTopic, "the receive names no queue"))?;
+    let (topic, group) = (topic_name(&queue.topic)?, group_name(&request.group)?);
+    context.check_consumes(group, topic)?;
+    let (kind, expression) = settings::filter(&front.engine, &request.filter_expression)?;
+    let (until, action) = (Instant::now() + wait(context, &request)?, action(&request)?);
+    let _waiting = Waiting::begin(connection)?;
+    let is_ordered = front.engine.group_or_new(group).await?.notes.orderly;
+    let client_id =
+        clients::note_receive(context, group, topic, (kind, expression), request.auto_renew)
+            .await?;
+
+    let attempt = Some(request.attempt_id())
+        .filter(|it| !it.is_empty())
+        .map(|it| AttemptId::of(it.as_bytes()));
+    let missed = attempt.map(|id| connection.leases.borrow_mut().end_attempt(id));
+    // The queue's owner gives an ordered batch again by itself.
+    for ack in missed.into_iter().flatten().filter(|_| !is_ordered) {
+        front.engine.tell(&connection.peer, ack, Some(GIVE_BACK));
+    }
+    if request.auto_renew && !connection.leases.borrow().has_room() {
+        return Err(Error::NoMemory("unacknowledged messages of this connection").into());
+    }
+    let filter = (Cow::from(kind), Cow::from(expression));
+    let mut command = PopCommand {
+        topic,
+        group,
+        queue: None,
+        action,
+        filter,
+        max_wait: Duration::ZERO,
+        is_ordered,
+        attempt,
+        drops_last_failure: false,
+    };
+    let Some((messages, mut handout)) =
+        wait_for_messages(context, &mut command, until, request.auto_renew).await?
+    else {
+        let (code, status) =
+            (Code::MessageNotFound, Status::new(Code::MessageNotFound, "no new message"));
+        return Ok(Delivery { code, frames: ended(begun(status)), handout: None, lessee: None });
+    };
+    let writer = Writer {
+        config: front.engine.handles.config.clone(),
+        handle: handout.acks[0].handle,
+        seal: Seal::of(topic, group),
+        holder: request.auto_renew.then_some(connection.peer.id),
+    };
+    let (frames, count) =
+        match messages.iter().any(|it| outgoing::is_compressed(&outgoing::record(&it.record))) {
+            true => Box::pin(writer.write_elsewhere(messages, context)).await,
+            false => writer.write(&messages),
+        };
+    handout.give_back_from(count);
+    Ok(Delivery {
+        code: Code::Ok,
+        frames,
+        handout: Some(handout),
+        lessee: request.auto_renew.then_some((client_id, attempt)),
+    })
+}
+
+fn action(request: &ReceiveMessageRequest) -> Outcome<PopAction> {
+    ensure(
+        request.batch_size > 0,
+        Code::BadRequest,
+        "a receive must ask for at least one message",
+    )?;
+    let asked = request.invisible_duration.as_ref().and_then(Time::duration);
+    let invisible =
+        match asked.filter(|time| (LEAST_INVISIBLE..=settings::MAX_INVISIBLE).contains(time)) {
+            _ if request.auto_renew => leases::TERM,
+            Some(time) => time,
+            None => {
+                return Err(Status::new(
+                    Code::IllegalInvisibleTime,
+                    "the invisible time must be from 10 s to 12 h",
+                ));
+            }
+        };
+    Ok(PopAction::Take {
+        max_records: MAX_RECORDS.min(request.batch_size as usize),
+        invisible,
+        from_first: false,
+    })
+}
+
+/// Older clients name no wait, and give the call their wait and their request timeout.
+fn wait(context: &Context, request: &ReceiveMessageRequest) -> Outcome<Duration> {
+    let deadline = framing::timeout(context.header(&header::TIMEOUT)).unwrap_or(Duration::MAX);
+    ensure(
+        deadline >= LEAST_WAIT,
+        Code::IllegalPollingTime,
+        "a receive needs a deadline of at least 5 s; raise the await duration",
+    )?;
+    let asked =
+        request.long_polling_timeout.as_ref().map(|time| time.duration().unwrap_or_default());
+    let asked = asked.unwrap_or_else(|| {
+        let clients = context.connection.clients.borrow();
+        deadline.saturating_sub(
+            clients.get(context.client_id).map_or(USUAL_REQUEST_TIMEOUT, |it| it.request_timeout)
+                / 2,
+        )
+    });
+    Ok(asked.clamp(LEAST_WAIT, settings::LONGEST_WAIT).min(deadline - MARGIN))
+}
+
+/// A simple consumer asks one master at a time, so its wait ends as soon as another has messages.
+async fn wait_for_messages(
+    context: &Context<'_>,
+    command: &mut PopCommand<'_>,
+    until: Instant,
+    is_push: bool,
+) -> Outcome<Option<(Vec<PoppedMessage>, Handout)>> {
+    let (front, peer) = (context.front, &context.connection.peer);
+    let left = || until.saturating_duration_since(Instant::now());
+    if front.engine.topic(command.topic).is_none()
+        && !Box::pin(await_topic(context, command.topic, until)).await?
+    {
+        return Ok(None);
+    }
+    let others = if is_push { Vec::new() } else { other_masters(context, command.topic).await };
+    let mut slice = if others.is_empty() { Duration::MAX } else { Duration::ZERO };
+    loop {
+        command.max_wait = left().min(slice);
+        match front.engine.pop(peer, command).await? {
+            Answered(Answer::Popped(popped), Some(mut handout)) => {
+                let messages = with_wanted_tags(context, command, popped.messages, &mut handout);
+                if !messages.is_empty() {
+                    return Ok(Some((messages, handout)));
+                }
+            }
+            Answered(Answer::Popped(popped), None) if popped.is_full => {
+                return Err(Error::NoMemory("waiting receives").into());
+            }
+            Answered(Answer::Failed(error), _) => return Err(error.into()),
+            _ => {}
+        }
+        if left().is_zero()
+            || (!others.is_empty()
+                && Box::pin(front.cluster.routes.has_messages(&others, command)).await)
+        {
+            return Ok(None);
+        }
+        slice = slice.max(LOOK_EVERY);
+    }
+}
+
+/// Waits for a topic that the first send is to create here. False if the time runs out.
+async fn await_topic(context: &Context<'_>, topic: &str, until: Instant) -> Result<bool, Error> {
+    let front = context.front;
+    if !front.config().auto_create.topics {
+        return Err(Error::NoTopic(topic.into(), ""));
+    }
+    while front.engine.topic(topic).is_none() && Instant::now() < until {
+        sleep(LOOK_EVERY).await;
+    }
+    Ok(front.engine.topic(topic).is_some())
+}
+
+async fn other_masters(context: &Context<'_>, topic: &str) -> Vec<String> {
+    let Ok(layout) = context.front.cluster.layout(topic).await else { return Vec::new() };
+    let (Layout(shares), own) = (&*layout, &context.front.config().name);
+    let others = shares
+        .iter()
+        .filter(|it| *it.name != **own && it.read_queues > 0 && it.endpoints.contains_key(&0));
+    others.filter_map(|it| it.master.clone()).collect()
+}
+
+/// The index has only the hashes of tags, and unlike Remoting clients these do not look again.
+fn with_wanted_tags(
+    context: &Context,
+    command: &PopCommand,
+    messages: Vec<PoppedMessage>,
+    handout: &mut Handout,
+) -> Vec<PoppedMessage> {
+    let (kind, expression) = &command.filter;
+    if kind != settings::TAG || matches!(expression.trim(), "" | "*") {
+        return messages;
+    }
+    let is_wanted = |message: &PoppedMessage| {
+        let tag = outgoing::record(&message.record).property("TAGS").unwrap_or_default();
+        expression.split("||").any(|wanted| wanted.trim().as_bytes() == tag)
+    };
+    let pairs = messages.into_iter().zip(std::mem::take(&mut handout.acks));
+    let (wanted, others): (Vec<_>, Vec<_>) = pairs.partition(|(message, _)| is_wanted(message));
+    others
+        .into_iter()
+        .for_each(|(_, ack)| context.front.engine.tell(&context.connection.peer, ack, None));
+    let messages;
+    (messages, handout.acks) = wanted.into_iter().unzip();
+    messages
+}
+
+fn begun(status: Status) -> Vec<u8> {
+    framing::framed(&StatusResponse::from(status))
+}
+
+fn ended(mut frames: Vec<u8>) -> Vec<u8> {
+    let delivery_timestamp = Some(Time::from_millis(Timestamp::now().0 as i64));
+    framing::write(
+        &ReceiveMessageResponse { delivery_timestamp, ..Default::default() },
+        &mut frames,
+    );
+    frames
+}
+
+/// Writes the messages of one POP.
+struct Writer {
+    config: Arc<Config>,
+    handle: Handle,
+    seal: Seal,
+    holder: Option<PeerId>,
+}
+
+impl Writer {
+    /// Returns the reply, and how many of the messages are in it.
+    fn write(&self, messages: &[PoppedMessage]) -> (Vec<u8>, usize) {
+        let (mut frames, mut count) = (begun(Status::ok()), 0);
+        frames.reserve(messages.iter().map(|it| it.record.len() + 128).sum());
+        while let Some(popped) =
+            messages.get(count).filter(|_| count == 0 || frames.len() < REPLY_BYTES)
+        {
+            let handle = ReceiptHandle {
+                broker: &self.config.name,
+                queue: popped.queue,
+                offset: popped.offset,
+                log_offset: outgoing::record(&popped.record).stamps().log_offset,
+                pop_time: self.handle.pop_time,
+                seal: self.seal,
+                is_ordered: self.handle.seal.is_none(),
+                holder: self.holder,
+            };
+            let mut message = outgoing::message(&popped.record);
+            let system = message.system_properties.get_or_insert_default();
+            system.receipt_handle = Some(handle.text());
+            system.invisible_duration = Some(self.handle.invisible.into());
+            system.delivery_attempt = Some(i32::from(popped.earlier_deliveries) + 1);
+            framing::write(
+                &ReceiveMessageResponse { message: Some(message), ..Default::default() },
+                &mut frames,
+            );
+            count += 1;
+        }
+        (ended(frames), count)
+    }
+
+    /// Unpacking can take many milliseconds, which the thread's other calls must not wait for.
+    async fn write_elsewhere(
+        self,
+        messages: Vec<PoppedMessage>,
+        context: &Context<'_>,
+    ) -> (Vec<u8>, usize) {
+        let _turn = context.front.unpacking.acquire().await;
+        spawn_blocking(move || self.write(&messages)).await.expect("a panic ends the process")
+    }
+}
