@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PORTS = "--listen 127.0.0.1:0 --namesrv-listen 127.0.0.1:0 --console off"
+PORTS = "--listen 127.0.0.1:0 --namesrv-listen 127.0.0.1:0 --console off --grpc-listen off"
 FLAGS = f"{PORTS} --shards 1 --segment-size 16MiB"
 
 

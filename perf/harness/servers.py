@@ -50,6 +50,19 @@ def build_floor(binary: str | None) -> Path:
     return ROOT / "target/release/examples/floor"
 
 
+def isolated(binary: Path, jars: str = "") -> list[str]:
+    """The command that starts this script again in namespaces whose processes all end with it.
+
+    Apache's jars are fetched first, with its proxy's if `jars` says so.
+    """
+    if os.geteuid() != 0:
+        sys.exit("this needs root, for a network namespace")
+    fetch = "for it in process java apache; do source scripts/lib/$it.sh; done; apache_fetch $0"
+    subprocess.run(["bash", "-ec", fetch, jars], cwd=ROOT, check=True)
+    unshare = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    return [*unshare, sys.executable, *sys.argv, "--binary", str(binary), "--isolated"]
+
+
 @dataclass(frozen=True)
 class Placement:
     """The CPUs of a broker and of the generator. With none, each is left to itself."""

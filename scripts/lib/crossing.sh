@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The suite in which compressed bodies cross between Java, Go, Python and Rust. See others.sh.
 # Each language sends the lines of its input, or prints a topic's bodies, one to a line.
-# shellcheck disable=SC2154 # scripts/compat sets classpath and binary.
+# shellcheck disable=SC2154 # scripts/compat sets classpath and cli.
 
 CROSSING_CLASSPATH=
 # The other three languages give up by themselves.
@@ -11,14 +11,6 @@ crossing_prepare() {
   local version=${CLIENT_VERSIONS[0]}
   CROSSING_CLASSPATH=${classpath[$version]:-$(compile_suite "$version")} || return
   prepare_other go && prepare_other python
-}
-
-# Sets cli, unless --cli has. Another broker than RingMQ needs a build for it.
-crossing_find_cli() {
-  cli=${cli:-$binary}
-  [[ -z $cli ]] || return 0
-  cargo build --release --locked || die "cannot build ringmq"
-  cli=${CARGO_TARGET_DIR:-target}/release/ringmq
 }
 
 crossing_suite() {

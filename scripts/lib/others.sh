@@ -4,26 +4,35 @@
 # A suite NAME has scenarios called NAME-..., and two functions. NAME_prepare fetches and builds
 # it. NAME_suite takes `--list`, or `NAMESRV LABEL SCENARIO...` and prints a line for each that
 # starts with "ok" or "FAIL". It may keep files under $HOME, which is a directory of the run.
-# shellcheck disable=SC2154 # scripts/compat sets wanted, target, namesrv and run_dir.
+# shellcheck disable=SC2154 # scripts/compat sets wanted, target, namesrv, grpc and run_dir.
 
 source scripts/lib/go.sh
 source scripts/lib/spring.sh
 source scripts/lib/python.sh
 source scripts/lib/crossing.sh
+source scripts/lib/grpc.sh
 source scripts/lib/access.sh
 
-OTHER_SUITES=(go spring python crossing access)
+OTHER_SUITES=(go spring python crossing access grpc-java grpc-python)
+# These take minutes to fetch or to build, and run only on request.
+FURTHER_SUITES=(grpc-go grpc-node grpc-rust)
 
 declare -A APACHE_GETS_WRONG=(
   [go-tag-non-ascii]="Apache's broker trusts the Go client's tag hashes"
   [python-batch]="Apache's broker stores the Python client's batch as one message"
+  [grpc-java-newcomer]="Apache's proxy creates no topic"
+  [grpc-java-tools]="Apache's broker does not know the clients of a proxy in cluster mode"
+  [grpc-python-readme]="Apache's proxy creates no topic"
+  [grpc-node-compressed]="Apache's proxy passes on zlib, which this client cannot read"
+  [grpc-rust-compressed]="Apache's proxy passes on zlib, which this client cannot read"
 )
 
 others=()
 declare -A other_prepared=() other_pids=() other_counts=()
 
 choose_other() {
-  [[ " ${OTHER_SUITES[*]} " == *" $1 "* ]] || die "no suite is called '$1': see --help"
+  [[ " ${OTHER_SUITES[*]} ${FURTHER_SUITES[*]} " == *" $1 "* ]] ||
+    die "no suite is called '$1': see --help"
   [[ " ${others[*]} " == *" $1 "* ]] || others+=("$1")
 }
 
@@ -55,6 +64,8 @@ start_others() {
     for name in ${selected[$suite]}; do
       if [[ $target == apache && -n ${APACHE_GETS_WRONG[$name]:-} ]]; then
         printf '%-5s %-6s %s: %s\n' skip "$suite" "$name" "${APACHE_GETS_WRONG[$name]}"
+      elif [[ $suite == grpc-* && -z $grpc ]]; then
+        printf '%-5s %-6s %s: %s\n' skip "$suite" "$name" "nothing serves gRPC: see --help"
       else
         names+=("$name")
       fi

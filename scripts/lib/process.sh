@@ -46,3 +46,8 @@ stop_process() {
   done
   wait "$pid"
 }
+
+# Whether a server that listens on every interface can be reached only from here.
+has_only_loopback() {
+  [[ $(ip -oneline link show up | cut -d: -f2) == ' lo' ]]
+}

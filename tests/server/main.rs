@@ -18,6 +18,7 @@ mod files;
 mod filters;
 mod golden;
 mod groups;
+mod grpc;
 mod limits;
 mod local_cluster;
 mod lookups;

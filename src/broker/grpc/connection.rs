@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 
-use super::call::Output;
+use super::replies::Output;
 use super::leases::Leases;
 use crate::access::Account;
 use crate::broker::api::{ClientRole, Error, Peer};
@@ -62,6 +62,12 @@ impl Connection {
         let pulse = Pulse { pings, since_call: 0, since_ping: 0, awaits_pong: false }.into();
         let leases = Leases::new(&peer.budget.in_flight).into();
         Self { peer, clients, leases, input_bytes, waiting_receives, questions, pulse, close }
+    }
+
+    pub fn close_unread(&self) {
+        let address = self.peer.address;
+        tracing::warn!("closing the gRPC connection from {address}: it does not read what it is sent");
+        self.close.notify_one();
     }
 
     /// Notes that the client with this id has been heard, and shows it to `edit`.

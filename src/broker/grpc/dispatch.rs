@@ -8,7 +8,8 @@ use h2::RecvStream;
 use http::{HeaderMap, Request};
 use tokio::task::spawn_local;
 
-use super::call::{GrpcStatus, Input, Responder};
+use super::replies::{GrpcStatus, Responder};
+use super::requests::Input;
 use super::connection::Connection;
 use super::context::Context;
 use super::errors::{Outcome, no_lite_topics};

@@ -11,11 +11,12 @@ mod front;
 mod leases;
 
 // The wire.
-mod call;
 mod errors;
 mod handle;
 mod incoming;
 mod outgoing;
+mod replies;
+mod requests;
 mod transport;
 
 // The methods.

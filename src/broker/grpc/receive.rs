@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::call::Responder;
+use super::replies::{Delivered, Responder};
 use super::cluster::Layout;
 use super::connection::{Connection, USUAL_REQUEST_TIMEOUT};
 use super::context::Context;
@@ -33,6 +33,9 @@ const MARGIN: Duration = Duration::from_millis(500);
 /// How often a waiting receive looks for its topic, if that does not exist yet, and how often a
 /// simple consumer's looks for messages on the topic's other masters.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// While unread replies fill the memory for them, a receive waits this long, so many times.
+const PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSES: u32 = 50;
 /// Once unpacked bodies have made a reply this long, the other messages are left for the next.
 const REPLY_BYTES: usize = 1 << 20;
 
@@ -48,7 +51,10 @@ pub struct Delivery {
 impl Delivery {
     /// Messages that do not get as far as the socket become visible again.
     pub async fn send(self, connection: &Connection, responder: Responder) {
-        if responder.deliver(self.frames).await
+        let delivered = responder.deliver(self.frames).await;
+        if delivered == Delivered::Stuck {
+            connection.close_unread();
+        } else if delivered == Delivered::Yes
             && !connection.peer.is_closed()
             && let Some(mut handout) = self.handout
         {
@@ -205,6 +211,7 @@ async fn wait_for_messages(
         return Ok(None);
     }
     let others = if is_push { Vec::new() } else { other_masters(context, command.topic).await };
+    let mut pauses_left = MAX_PAUSES;
     let mut slice = if others.is_empty() { Duration::MAX } else { Duration::ZERO };
     loop {
         command.max_wait = left().min(slice);
@@ -217,6 +224,10 @@ async fn wait_for_messages(
             }
             Answered(Answer::Popped(popped), None) if popped.is_full => {
                 return Err(Error::NoMemory("waiting receives").into());
+            }
+            Answered(Answer::Failed(Error::TooManyUnreadReplies), _) if pauses_left > 0 => {
+                pauses_left -= 1;
+                sleep(PAUSE).await;
             }
             Answered(Answer::Failed(error), _) => return Err(error.into()),
             _ => {}

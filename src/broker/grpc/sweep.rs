@@ -61,11 +61,7 @@ fn sweep(front: &Front, connection: &Connection, now: Instant) {
     let pulse = &mut connection.pulse.borrow_mut();
     pulse.since_call += 1;
     if !answers_pings(pulse, is_holding) {
-        let address = peer.address;
-        tracing::warn!(
-            "closing the gRPC connection from {address}: it has not read for {PONG_WITHIN} s"
-        );
-        connection.close.notify_one();
+        connection.close_unread();
     } else if pulse.since_call > IDLE_AFTER {
         connection.close.notify_one();
     }

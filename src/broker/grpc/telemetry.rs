@@ -11,7 +11,8 @@ use prost::Message as _;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::call::{GrpcStatus, Input, Output, Responder};
+use super::replies::{GrpcStatus, Output, Responder};
+use super::requests::Input;
 use super::connection::Client;
 use super::context::Context;
 use super::errors::Outcome;

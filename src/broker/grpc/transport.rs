@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::call::{Responder, Unsent};
+use super::replies::{Responder, Unsent};
 use super::connection::Connection;
 use super::dispatch;
 use super::front::Front;

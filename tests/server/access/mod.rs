@@ -1,6 +1,7 @@
 //! Signed requests and TLS.
 
 mod files;
+mod grpc;
 mod rights;
 mod tls;
 mod version_1;

@@ -2,6 +2,7 @@
 
 mod backup;
 mod client;
+pub mod grpc;
 mod hlog;
 mod http;
 mod launch;
