@@ -7,32 +7,13 @@
 use std::collections::VecDeque;
 use std::io;
 
-use bytes::{Buf, BufMut};
 use rustc_hash::FxHashMap;
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const HEAD_BYTES: usize = 9;
-const MAX_PAYLOAD_BYTES: usize = 16 << 10;
-const FIRST_WINDOW: i64 = 65_535;
+use crate::protocol::http2::frame::{self, *};
+use crate::protocol::http2::hpack::{self, FIRST_DYNAMIC, INDEXED, PASSING, REMEMBERED};
+
 /// The server may send this much on each stream, and on the connection before it hears again.
 const OWN_WINDOW: u32 = 1 << 30;
-/// The first entry of HPACK's dynamic table.
-const FIRST_INDEX: usize = 62;
-
-// Types of frames, their flags, and settings.
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const PING: u8 = 6;
-const GOAWAY: u8 = 7;
-const WINDOW_UPDATE: u8 = 8;
-const END_STREAM: u8 = 1;
-const ACK: u8 = 1;
-const END_HEADERS: u8 = 4;
-const PADDED: u8 = 8;
-const MAX_CONCURRENT_STREAMS: u16 = 3;
-const INITIAL_WINDOW_SIZE: u16 = 4;
 
 pub type Header<'a> = (&'static str, &'a str);
 
@@ -60,35 +41,11 @@ struct Stream<T> {
     replies: Vec<u8>,
 }
 
-fn frame(kind: u8, flags: u8, id: u32, payload: &[u8], out: &mut Vec<u8>) {
-    out.put_uint(payload.len() as u64, 3);
-    out.put_slice(&[kind, flags]);
-    out.put_u32(id);
-    out.put_slice(payload);
-}
-
-/// HPACK's number in the low seven bits of a byte, and in more bytes if need be.
-fn hpack_number(high_bit: u8, number: usize, out: &mut Vec<u8>) {
-    out.push(high_bit | number.min(127) as u8);
-    if let Some(rest) = number.checked_sub(127) {
-        prost::encode_length_delimiter(rest, out).expect("a vector grows");
-    }
-}
-
-fn literal(kind: u8, (name, value): Header, out: &mut Vec<u8>) {
-    out.push(kind);
-    for text in [name, value] {
-        hpack_number(0, text.len(), out);
-        out.put_slice(text.as_bytes());
-    }
-}
-
 impl<T: Copy> Http2<T> {
     pub fn new(out: &mut Vec<u8>) -> Self {
-        out.put_slice(PREFACE);
-        let setting = [&INITIAL_WINDOW_SIZE.to_be_bytes()[..], &OWN_WINDOW.to_be_bytes()].concat();
-        frame(SETTINGS, 0, 0, &setting, out);
-        frame(WINDOW_UPDATE, 0, 0, &OWN_WINDOW.to_be_bytes(), out);
+        out.extend_from_slice(PREFACE);
+        frame::write_settings(&[(INITIAL_WINDOW_SIZE, OWN_WINDOW)], out);
+        frame::write(WINDOW_UPDATE, 0, 0, &OWN_WINDOW.to_be_bytes(), out);
         let (streams, blocked, table) = Default::default();
         let (window, stream_window) = (FIRST_WINDOW, FIRST_WINDOW);
         Self {
@@ -120,17 +77,17 @@ impl<T: Copy> Http2<T> {
         let (id, start) = (self.next_id, out.len());
         self.next_id += 2;
         // `:method: POST` and `:scheme: http` are in HPACK's static table.
-        frame(HEADERS, END_HEADERS, id, &[0x83, 0x86], out);
-        for header @ (name, value) in lasting {
+        frame::write(HEADERS, END_HEADERS, id, &[0x83, 0x86], out);
+        for (name, value) in lasting {
             match self.table.iter().rev().position(|it| it.0 == name && it.1 == value) {
-                Some(age) => hpack_number(0x80, FIRST_INDEX + age, out),
+                Some(age) => hpack::write_number(INDEXED, FIRST_DYNAMIC + age, out),
                 None => {
-                    literal(0x40, header, out);
+                    hpack::write_literal(REMEMBERED, name, value, out);
                     self.table.push((name, value.into()));
                 }
             }
         }
-        passing.iter().for_each(|header| literal(0, *header, out));
+        passing.iter().for_each(|(name, value)| hpack::write_literal(PASSING, name, value, out));
         let length = (out.len() - start - HEAD_BYTES) as u32;
         out[start..start + 3].copy_from_slice(&length.to_be_bytes()[1..]);
 
@@ -141,7 +98,13 @@ impl<T: Copy> Http2<T> {
             ends,
             replies: Vec::new(),
         };
-        let sent = write_data(id, request, ends, [&mut self.window, &mut stream.window], out);
+        let sent = frame::write_data(
+            id,
+            request,
+            last_flags(ends),
+            [&mut self.window, &mut stream.window],
+            out,
+        );
         if sent < request.len() {
             stream.unsent.extend(&request[sent..]);
             self.blocked.push_back(id);
@@ -158,28 +121,23 @@ impl<T: Copy> Http2<T> {
         mut answered: impl FnMut(T, &[u8]),
     ) -> io::Result<usize> {
         let mut rest = input;
-        while let Some(&[a, b, c, kind, flags, ..]) = rest.first_chunk::<HEAD_BYTES>()
-            && let Some(whole) =
-                rest.split_off(..HEAD_BYTES + u32::from_be_bytes([0, a, b, c]) as usize)
-        {
-            let (id, mut payload) = ((&whole[5..]).get_u32(), &whole[HEAD_BYTES..]);
+        while let Some(frame) = Frame::take(&mut rest).map_err(io::Error::other)? {
+            let Frame { kind, stream: id, payload, .. } = frame;
             match (kind, self.streams.get_mut(&id)) {
-                (DATA, _) if flags & PADDED != 0 => {
-                    return Err(io::Error::other("the server pads its frames"));
-                }
                 (DATA, stream) => {
                     self.received_bytes += payload.len() as u32;
+                    let content = frame.content().map_err(io::Error::other)?;
                     match stream {
-                        Some(stream) if stream.ends => stream.replies.extend_from_slice(payload),
-                        Some(stream) => answered(stream.purpose, payload),
+                        Some(stream) if stream.ends => stream.replies.extend_from_slice(content),
+                        Some(stream) => answered(stream.purpose, content),
                         None => {}
                     }
                 }
-                (SETTINGS, _) if flags & ACK == 0 => self.take_settings(payload, out),
-                (PING, _) if flags & ACK == 0 => frame(PING, ACK, 0, payload, out),
+                (SETTINGS, _) if !frame.has(ACK) => self.take_settings(frame, out),
+                (PING, _) if !frame.has(ACK) => frame::write(PING, ACK, 0, payload, out),
                 (WINDOW_UPDATE, stream) if id == 0 || stream.is_some() => {
-                    *stream.map_or(&mut self.window, |it| &mut it.window) +=
-                        i64::from(payload.try_get_u32()?)
+                    let growth = frame.number().map_err(io::Error::other)?;
+                    *stream.map_or(&mut self.window, |it| &mut it.window) += i64::from(growth);
                 }
                 (GOAWAY, _) => {
                     let why = String::from_utf8_lossy(payload.get(8..).unwrap_or_default());
@@ -187,14 +145,14 @@ impl<T: Copy> Http2<T> {
                 }
                 _ => {}
             }
-            if (kind == RST_STREAM || (kind <= HEADERS && flags & END_STREAM != 0))
+            if (kind == RST_STREAM || (kind <= HEADERS && frame.has(END_STREAM)))
                 && let Some(stream) = self.streams.remove(&id)
             {
                 answered(stream.purpose, &stream.replies);
             }
         }
         if self.received_bytes > OWN_WINDOW / 2 {
-            frame(
+            frame::write(
                 WINDOW_UPDATE,
                 0,
                 0,
@@ -206,19 +164,24 @@ impl<T: Copy> Http2<T> {
             let Some(Stream { unsent, ends, window, .. }) = self.streams.get_mut(id) else {
                 return false;
             };
-            let sent =
-                write_data(*id, unsent.make_contiguous(), *ends, [&mut self.window, window], out);
+            let sent = frame::write_data(
+                *id,
+                unsent.make_contiguous(),
+                last_flags(*ends),
+                [&mut self.window, window],
+                out,
+            );
             unsent.drain(..sent);
             !unsent.is_empty()
         });
         Ok(input.len() - rest.len())
     }
 
-    fn take_settings(&mut self, mut payload: &[u8], out: &mut Vec<u8>) {
+    fn take_settings(&mut self, frame: Frame, out: &mut Vec<u8>) {
         if self.max_streams == 0 {
             self.max_streams = usize::MAX;
         }
-        while let (Ok(name), Ok(value)) = (payload.try_get_u16(), payload.try_get_u32()) {
+        for (name, value) in frame.settings() {
             if name == MAX_CONCURRENT_STREAMS {
                 self.max_streams = value as usize;
             } else if name == INITIAL_WINDOW_SIZE {
@@ -227,24 +190,10 @@ impl<T: Copy> Http2<T> {
                 self.streams.values_mut().for_each(|stream| stream.window += growth);
             }
         }
-        frame(SETTINGS, ACK, 0, &[], out);
+        frame::write(SETTINGS, ACK, 0, &[], out);
     }
 }
 
-/// Writes as much of `bytes` as both `windows` allow, and returns how much that is.
-fn write_data(
-    id: u32,
-    bytes: &[u8],
-    ends: bool,
-    windows: [&mut i64; 2],
-    out: &mut Vec<u8>,
-) -> usize {
-    let count = bytes.len().min((*windows[0]).min(*windows[1]).max(0) as usize);
-    windows.into_iter().for_each(|window| *window -= count as i64);
-    let mut chunks = bytes[..count].chunks(MAX_PAYLOAD_BYTES).peekable();
-    while let Some(chunk) = chunks.next() {
-        let is_last = ends && count == bytes.len() && chunks.peek().is_none();
-        frame(DATA, if is_last { END_STREAM } else { 0 }, id, chunk, out);
-    }
-    count
+fn last_flags(ends: bool) -> u8 {
+    if ends { END_STREAM } else { 0 }
 }

@@ -13,6 +13,8 @@ mod fields;
 pub mod grpc;
 pub mod handle;
 mod head;
+#[cfg(feature = "server")]
+pub mod http2;
 mod json;
 pub mod queue_map;
 mod refusal;

@@ -97,13 +97,7 @@ pub async fn terminate(
 ) -> Outcome<StatusResponse> {
     let Context { front, connection, client_id, .. } = *context;
     let gone = connection.clients.borrow_mut().remove(client_id);
-    if let Some(mut client) = gone {
-        remove(front, connection, client_id, &client);
-        // The client closes its Telemetry stream itself, and would reopen one that has ended.
-        if let Some(stream) = client.telemetry.take() {
-            connection.hear(client_id, |_, it| it.telemetry = Some(stream))?;
-        }
-    }
+    gone.inspect(|client| remove(front, connection, client_id, client));
     Ok(Status::ok().into())
 }
 

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderValue};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -18,7 +17,9 @@ use crate::broker::services::routes::RouteService;
 use crate::client::route::BrokerRoute;
 use crate::message::names::TEMPLATE_TOPIC;
 use crate::message::perm::{READ, WRITE};
-use crate::protocol::grpc::{Channel, Code, Method, Response, Status, decode_reply, header};
+use crate::protocol::grpc::{
+    Channel, Code, Header, Headers, Method, Response, Status, decode_reply,
+};
 
 /// What Remoting producers ask for too.
 pub const NEW_TOPIC_QUEUES: u32 = 4;
@@ -183,7 +184,7 @@ impl Cluster {
         &self,
         share: &Share,
         method: Method,
-        headers: &HeaderMap,
+        headers: &Headers,
         request: &impl prost::Message,
     ) -> Outcome<R> {
         let (name, config) = (&share.name, &self.engine.handles.config);
@@ -191,7 +192,7 @@ impl Cluster {
             Status::new(code, format_args!("the call is for the master of {name}: {why}"))
         };
         let address = match share.endpoints.get(&0) {
-            _ if headers.contains_key(&header::FORWARDED) => {
+            _ if !headers[Header::Forwarded].is_empty() => {
                 return Err(failed(
                     Code::InternalServerError,
                     &"the brokers' routes differ; ask again",
@@ -200,16 +201,13 @@ impl Cluster {
             None => return Err(failed(Code::InternalServerError, &"there is none")),
             Some(address) => address,
         };
-        let mut headers = headers.clone();
-        headers.remove(http::header::CONTENT_LENGTH);
-        headers.insert(&header::FORWARDED, HeaderValue::from_static("1"));
         // The other broker closes a connection that is idle, and when it stops.
         self.channels.borrow_mut().retain(|_, it| it.get().is_none_or(Channel::is_open));
         let cell = self.channels.borrow_mut().entry(address.clone()).or_default().clone();
         let calling = async {
             let channel =
                 cell.get_or_try_init(|| Channel::connect(address, &config.security.dialer)).await?;
-            decode_reply(&channel.call(method, headers, request).await?)
+            decode_reply(&channel.call(method, headers.forwarded(), request).await?)
         };
         let failure = match timeout(FORWARD_WITHIN, calling).await {
             Ok(Ok(reply)) => return Ok(reply),

@@ -1,20 +1,24 @@
 //! What a gRPC thread knows of one connection. Several clients of one process may share it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
-use super::replies::Output;
+use super::call::Delivering;
 use super::leases::Leases;
+use super::wire::Wire;
 use crate::access::Account;
 use crate::broker::api::{ClientRole, Error, Peer};
+use crate::broker::features::queues::Ack;
 use crate::protocol::grpc::TelemetryCommand;
+use crate::protocol::http2::StreamId;
 use crate::runtime::memory::Charge;
 
+const RECENT_DELIVERIES: usize = 8;
 const MAX_CLIENTS: usize = 1024;
 /// What a client is taken to use, beside its text.
 const CLIENT_BYTES: usize = 512;
@@ -23,32 +27,34 @@ pub const USUAL_REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Connection {
     pub peer: Arc<Peer>,
+    pub wire: Wire,
     pub clients: RefCell<HashMap<Rc<str>, Client>>,
     pub leases: RefCell<Leases>,
+    /// The latest deliveries that have left, in case their cancellation is on its way.
+    recent: RefCell<VecDeque<(StreamId, Vec<Ack>)>>,
     /// The bytes of the requests that are being served.
-    pub input_bytes: Cell<usize>,
+    pub input_bytes: Rc<Cell<usize>>,
     pub waiting_receives: Cell<usize>,
     /// Tools that wait for a client's answer, by the nonce of their question.
     pub questions: RefCell<HashMap<String, oneshot::Sender<TelemetryCommand>>>,
-    pub pulse: RefCell<Pulse>,
-    /// Tells the connection's task to close it.
-    pub close: Notify,
+    pub pulse: Pulse,
 }
 
 /// The signs of life of a connection. They are counted in sweeps, so that a pause of the broker is
 /// not held against its clients.
+#[derive(Default)]
 pub struct Pulse {
-    pub pings: h2::PingPong,
-    pub since_call: u32,
-    pub since_ping: u32,
-    pub awaits_pong: bool,
+    pub since_call: Cell<u32>,
+    pub since_ping: Cell<u32>,
+    /// Counted in the shorter looks, while the socket has no room.
+    pub since_write: Cell<u32>,
 }
 
 pub struct Client {
     /// From its Settings, or else from its calls.
     role: Option<ClientRole>,
     pub account: Option<Arc<Account>>,
-    pub telemetry: Option<Output>,
+    pub telemetry: Option<StreamId>,
     pub request_timeout: Duration,
     pub heard_at: Instant,
     /// When its Telemetry stream ended, unless it has opened another.
@@ -57,17 +63,48 @@ pub struct Client {
 }
 
 impl Connection {
-    pub fn new(peer: Arc<Peer>, pings: h2::PingPong) -> Self {
-        let (clients, input_bytes, waiting_receives, questions, close) = Default::default();
-        let pulse = Pulse { pings, since_call: 0, since_ping: 0, awaits_pong: false }.into();
-        let leases = Leases::new(&peer.budget.in_flight).into();
-        Self { peer, clients, leases, input_bytes, waiting_receives, questions, pulse, close }
+    pub fn new(peer: Arc<Peer>) -> Self {
+        let (clients, recent, input_bytes, waiting_receives, questions, pulse) = Default::default();
+        let (wire, leases) = (Wire::new(peer.clone()), Leases::new(&peer.budget.in_flight).into());
+        Self {
+            peer,
+            wire,
+            clients,
+            leases,
+            recent,
+            input_bytes,
+            waiting_receives,
+            questions,
+            pulse,
+        }
     }
 
-    pub fn close_unread(&self) {
-        let address = self.peer.address;
-        tracing::warn!("closing the gRPC connection from {address}: it does not read what it is sent");
-        self.close.notify_one();
+    /// The reply with these messages is about to be written, so their consumer has them.
+    pub fn delivered(&self, stream: StreamId, Delivering { mut handout, lessee }: Delivering) {
+        let (acks, mut recent) = (std::mem::take(&mut handout.acks), self.recent.borrow_mut());
+        if let Some((client_id, attempt)) = lessee {
+            self.leases.borrow_mut().begin(&acks, &client_id, attempt, Instant::now());
+        }
+        if recent.len() == RECENT_DELIVERIES {
+            recent.pop_front();
+        }
+        recent.push_back((stream, acks));
+    }
+
+    /// The messages of a receive that was cancelled while its reply was on its way. Clients read a
+    /// reply to its end before they use any of it, and cancel no call after that.
+    pub fn missed(&self, stream: StreamId) -> Vec<Ack> {
+        let mut recent = self.recent.borrow_mut();
+        let at = recent.iter().position(|(id, _)| *id == stream);
+        let acks = at.and_then(|at| recent.remove(at)).map(|(_, acks)| acks).unwrap_or_default();
+        acks.iter().for_each(|ack| self.leases.borrow_mut().end(ack));
+        acks
+    }
+
+    /// Frees what only a busy connection needs.
+    pub fn rest(&self) {
+        self.recent.take();
+        self.wire.http2().shrink();
     }
 
     /// Notes that the client with this id has been heard, and shows it to `edit`.

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderName};
-
+use super::call::Call;
 use super::cluster::Layout;
 use super::connection::Connection;
 use super::errors::{Outcome, ensure};
@@ -12,7 +10,7 @@ use super::front::Front;
 use crate::access::{Account, Right};
 use crate::broker::api::Software;
 use crate::message::names;
-use crate::protocol::grpc::{Code, Method, Response, Status, header};
+use crate::protocol::grpc::{Code, Header, Headers, Method, Response, Status};
 use crate::protocol::{LANGUAGES, Refusal, VERSION};
 
 const MAX_RELEASE_BYTES: usize = 32;
@@ -21,29 +19,19 @@ pub struct Context<'a> {
     pub front: &'a Front,
     pub connection: &'a Connection,
     pub method: Method,
-    pub headers: &'a HeaderMap,
+    pub headers: &'a Headers,
     pub client_id: &'a str,
     /// `None` without access control.
     pub account: Option<Arc<Account>>,
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> &'a str {
-    headers.get(name).and_then(|it| str::from_utf8(it.as_bytes()).ok()).unwrap_or_default()
-}
-
 impl<'a> Context<'a> {
     /// Every call comes through here first.
-    pub fn new(
-        front: &'a Front,
-        connection: &'a Connection,
-        method: Method,
-        headers: &'a HeaderMap,
-    ) -> Outcome<Self> {
-        let (client_id, peer) = (text(headers, &header::CLIENT_ID), &connection.peer);
-        let mut context = Self { front, connection, method, headers, client_id, account: None };
+    pub fn new(front: &'a Front, connection: &'a Connection, call: &'a Call) -> Outcome<Self> {
+        let mut context = Self::of(front, connection, call, None);
+        let (headers, client_id, peer) = (context.headers, context.client_id, &connection.peer);
         if let Some(rules) = front.config().security.rules() {
-            let (signature, date) =
-                (text(headers, &AUTHORIZATION), text(headers, &header::DATE_TIME));
+            let (signature, date) = (&headers[Header::Authorization], &headers[Header::DateTime]);
             let account =
                 rules.authenticate_call(signature, date).map_err(|it| context.denial(it))?;
             peer.account.get_or_init(|| account.clone());
@@ -56,8 +44,8 @@ impl<'a> Context<'a> {
         )?;
         names::client_id(client_id).map_err(|why| Status::new(Code::BadRequest, why))?;
         peer.software.get_or_init(|| {
-            let language = LANGUAGES.into_iter().find(|it| *it == text(headers, &header::LANGUAGE));
-            let release = text(headers, &header::CLIENT_VERSION);
+            let language = LANGUAGES.into_iter().find(|it| *it == &headers[Header::Language]);
+            let release = &headers[Header::ClientVersion];
             let release = release[..release.floor_char_boundary(MAX_RELEASE_BYTES)].into();
             Software {
                 language: language.unwrap_or("OTHER"),
@@ -68,8 +56,15 @@ impl<'a> Context<'a> {
         Ok(context)
     }
 
-    pub fn header(&self, name: &HeaderName) -> &'a str {
-        text(self.headers, name)
+    /// For a call that has been through [`new`](Self::new).
+    pub fn of(
+        front: &'a Front,
+        connection: &'a Connection,
+        call: &'a Call,
+        account: Option<Arc<Account>>,
+    ) -> Self {
+        let (method, headers) = (call.method, &call.headers);
+        Self { front, connection, method, headers, client_id: &headers[Header::ClientId], account }
     }
 
     pub fn check_topic(&self, right: Right, topic: &str) -> Outcome<()> {

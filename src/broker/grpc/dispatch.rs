@@ -1,182 +1,249 @@
-//! Gives each call a task, which reads its request, runs its method, and writes its reply.
+//! Gathers each call's request, and gives it a task, which runs its method and writes its reply.
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use h2::RecvStream;
-use http::{HeaderMap, Request};
 use tokio::task::spawn_local;
 
-use super::replies::{GrpcStatus, Responder};
-use super::requests::Input;
+use super::call::{Call, Reading, Stage};
 use super::connection::Connection;
 use super::context::Context;
-use super::errors::{Outcome, no_lite_topics};
+use super::engine::GIVE_BACK;
+use super::errors::{Outcome, ensure, no_lite_topics};
 use super::front::Front;
 use super::{acks, clients, deferred, incoming, receive, routes, send, telemetry};
-use crate::broker::api::Error;
-use crate::protocol::grpc::{Code, Method, Response, Status, StatusResponse};
-use crate::runtime::memory::Charge;
+use crate::protocol::grpc::*;
+use crate::protocol::http2::frame::CANCEL;
+use crate::protocol::http2::{Event, StreamId};
 
 /// The limit of a request that is not a send. It leaves room for the longest filter.
 const MAX_REQUEST_BYTES: usize = 256 << 10;
-/// What a call's stream, headers and task are taken to use.
-const CALL_BYTES: usize = 1536;
-/// So many calls of a connection are served however short memory is.
-const LEAST_CALLS: usize = 4;
+/// The longest requests of a Telemetry stream are the stacks of a client's threads.
+const MAX_COMMAND_BYTES: usize = 1 << 20;
 
-/// A call that counts against its connection's share of the budget.
-struct Call {
-    front: Rc<Front>,
-    connection: Rc<Connection>,
-    method: Method,
-    headers: HeaderMap,
-    _charge: Charge,
+/// A connection, with the thread that has it.
+#[derive(Clone)]
+pub struct Dispatcher {
+    pub front: Rc<Front>,
+    pub connection: Rc<Connection>,
 }
 
-impl Drop for Call {
-    fn drop(&mut self) {
-        self.connection.peer.request_bytes.fetch_sub(CALL_BYTES, Relaxed);
+impl Dispatcher {
+    /// With a `refusal`, each call is answered with that.
+    pub fn take(&self, event: Event<HEADER_COUNT>, refusal: Option<&Status>) {
+        match event {
+            Event::Opened(stream, headers, ends) => {
+                self.open(stream, Headers(headers), ends, refusal);
+                if ends {
+                    self.read(stream, &[], true);
+                }
+            }
+            Event::Data(stream, data, ends) => self.read(stream, data, ends),
+            Event::Reset(stream, CANCEL) => {
+                for ack in self.connection.missed(stream) {
+                    self.front.engine.tell(&self.connection.peer, ack, Some(GIVE_BACK));
+                }
+            }
+            Event::Reset(..) => {}
+        }
     }
-}
 
-pub fn start(
-    front: &Rc<Front>,
-    connection: &Rc<Connection>,
-    request: Request<RecvStream>,
-    responder: Responder,
-) {
-    let ((head, stream), peer) = (request.into_parts(), &connection.peer);
-    let Some(method) = Method::of(head.uri.path()) else {
-        return responder.fail(GrpcStatus::Unimplemented, "this method is not supported");
-    };
-    let used = peer.request_bytes.load(Relaxed);
-    if used > LEAST_CALLS * CALL_BYTES && used / 2 > peer.budget.requests.free() {
-        return refuse(front, method.path(), responder, Error::NoMemory("calls").into());
+    /// Follows up on the streams that have closed.
+    pub fn settle(&self) {
+        let Connection { wire, .. } = &*self.connection;
+        let mut closed = std::mem::take(&mut wire.http2().closed);
+        for (stream, stage, is_complete) in closed.drain(..) {
+            match stage {
+                Stage::Delivering(it) if is_complete => self.connection.delivered(stream, *it),
+                Stage::Serving(Some(task)) => task.abort(),
+                Stage::Reading(it) if it.call.method == Method::Telemetry => {
+                    telemetry::ended(&self.connection, &it.call)
+                }
+                _ => {}
+            }
+        }
+        wire.http2().closed = closed;
     }
-    peer.request_bytes.fetch_add(CALL_BYTES, Relaxed);
-    let (front, connection, _charge) =
-        (front.clone(), connection.clone(), peer.budget.requests.charge(CALL_BYTES));
-    let call = Call { front, connection, method, headers: head.headers, _charge };
-    // Each method has a task of its own type, so that a send's is no larger than a send needs.
-    macro_rules! unary {
-        ($method:path) => {
-            drop(spawn_local(call.unary(stream, responder, async |context, request| {
-                $method(context, request).await
-            })))
+
+    fn open(&self, stream: StreamId, headers: Headers, ends: bool, refusal: Option<&Status>) {
+        let Connection { wire, peer, input_bytes, pulse, .. } = &*self.connection;
+        pulse.since_call.set(0);
+        let Some(method) = Method::of(&headers[Header::Path]) else {
+            wire.http2().accept(stream, ends, Stage::Serving(None));
+            let status = (GrpcStatus::Unimplemented, "this method is not supported");
+            return wire.respond(stream, Vec::new(), Stage::Serving(None), status);
         };
-    }
-    match method {
-        Method::SendMessage => drop(spawn_local(call.send(stream, responder))),
-        Method::ReceiveMessage => drop(spawn_local(call.receive(stream, responder))),
-        Method::Telemetry => drop(spawn_local(call.telemetry(stream, responder))),
-        Method::AckMessage => unary!(acks::acknowledge),
-        Method::ChangeInvisibleDuration => unary!(acks::change_invisible_time),
-        Method::ForwardMessageToDeadLetterQueue => unary!(acks::give_up),
-        Method::EndTransaction => unary!(deferred::end_transaction),
-        Method::RecallMessage => unary!(deferred::recall),
-        Method::QueryRoute => unary!(routes::route),
-        Method::QueryAssignment => unary!(routes::assignment),
-        Method::Heartbeat => unary!(clients::heartbeat),
-        Method::NotifyClientTermination => unary!(clients::terminate),
-        Method::SyncLiteSubscription => {
-            refuse(&call.front, method.path(), responder, no_lite_topics())
+        let admit = || {
+            refusal.map_or(Ok(()), |status| Err(status.clone()))?;
+            let call = Call::new(stream, method, headers, peer, input_bytes)?;
+            if method == Method::Telemetry {
+                telemetry::open(&self.context(&call)?, stream)?;
+            }
+            Ok(Box::new(Reading { call, bytes: Vec::new(), silences: 0 }))
+        };
+        match admit() {
+            Ok(reading) => wire.http2().accept(stream, ends, Stage::Reading(reading)),
+            Err(status) => {
+                wire.http2().accept(stream, ends, Stage::Serving(None));
+                self.refuse(stream, method, status);
+            }
         }
     }
-}
 
-/// Answers a call without reading its request.
-pub fn refuse(front: &Front, path: &str, responder: Responder, status: Status) {
-    match Method::of(path).inspect(|method| front.count(*method, status.code)) {
-        Some(Method::Telemetry) | None => {
-            responder.fail(telemetry::grpc_status(&status), &status.message)
+    fn read(&self, stream: StreamId, data: &[u8], ends: bool) {
+        let mut http2 = self.connection.wire.http2();
+        let Some(stage) = http2.user(stream) else { return };
+        let Stage::Reading(reading) = stage else { return };
+        let method = reading.call.method;
+        let added = reading.add(data, self.limit(method));
+        if method == Method::Telemetry {
+            let outcome = added.and_then(|()| self.start_commands(reading));
+            drop(http2);
+            if ends || outcome.is_err() {
+                telemetry::end(&self.front, &self.connection, stream, outcome);
+            }
+            return;
         }
-        Some(_) => responder.reply(&StatusResponse::from(status)),
+        let (length, read) = (framing::length(&reading.bytes), reading.bytes.len());
+        let is_one =
+            if ends { length == Some(read) } else { length.is_none_or(|length| read <= length) };
+        match added
+            .and_then(|()| ensure(is_one, Code::BadRequest, "the call must have one whole request"))
+        {
+            Ok(()) if !ends => {}
+            Ok(()) => {
+                let Stage::Reading(reading) = std::mem::replace(stage, Stage::Serving(None)) else {
+                    return;
+                };
+                let request = Bytes::from(reading.bytes).split_off(framing::PREFIX_BYTES);
+                *stage = self.clone().start(reading.call, request);
+            }
+            Err(status) => {
+                drop(http2);
+                self.refuse(stream, method, status);
+            }
+        }
+    }
+
+    fn limit(&self, method: Method) -> (usize, Code) {
+        match method {
+            Method::SendMessage => (
+                self.front.config().max_body_bytes + incoming::MAX_OVERHEAD_BYTES,
+                Code::MessageBodyTooLarge,
+            ),
+            Method::Telemetry => (MAX_COMMAND_BYTES, Code::PayloadTooLarge),
+            _ => (MAX_REQUEST_BYTES, Code::PayloadTooLarge),
+        }
+    }
+
+    /// Each whole request of a Telemetry stream gets a task, as a call does.
+    fn start_commands(&self, reading: &mut Reading) -> Outcome<()> {
+        let mut taken = 0;
+        for command in framing::messages(&reading.bytes) {
+            let mut call = reading.call.again()?;
+            call.charge_input(command.len())?;
+            self.clone().start(call, Bytes::copy_from_slice(command));
+            taken += framing::PREFIX_BYTES + command.len();
+        }
+        if taken > 0 {
+            reading.bytes = reading.bytes.split_off(taken);
+        }
+        Ok(reading.call.charge_input(reading.bytes.len())?)
+    }
+
+    fn start(self, call: Call, request: Bytes) -> Stage {
+        // Each method has a task of its own type, so that a send's is no larger than a send needs.
+        macro_rules! unary {
+            ($method:path) => {
+                spawn_local(async move {
+                    let serving = async { $method(&self.context(&call)?, decode(request)?).await };
+                    self.reply(&call, serving.await);
+                })
+            };
+        }
+        drop(match call.method {
+            Method::ReceiveMessage => {
+                return Stage::Serving(Some(
+                    spawn_local(self.receive(call, request)).abort_handle(),
+                ));
+            }
+            Method::SendMessage => spawn_local(self.send(call, request)),
+            Method::Telemetry => spawn_local(self.command(call, request)),
+            Method::AckMessage => unary!(acks::acknowledge),
+            Method::ChangeInvisibleDuration => unary!(acks::change_invisible_time),
+            Method::ForwardMessageToDeadLetterQueue => unary!(acks::give_up),
+            Method::EndTransaction => unary!(deferred::end_transaction),
+            Method::RecallMessage => unary!(deferred::recall),
+            Method::QueryRoute => unary!(routes::route),
+            Method::QueryAssignment => unary!(routes::assignment),
+            Method::Heartbeat => unary!(clients::heartbeat),
+            Method::NotifyClientTermination => unary!(clients::terminate),
+            Method::SyncLiteSubscription => {
+                spawn_local(async move { self.refuse(call.stream, call.method, no_lite_topics()) })
+            }
+        });
+        Stage::Serving(None)
+    }
+
+    fn context<'a>(&'a self, call: &'a Call) -> Outcome<Context<'a>> {
+        Context::new(&self.front, &self.connection, call)
+    }
+
+    pub fn refuse(&self, stream: StreamId, method: Method, status: Status) {
+        self.front.count(method, status.code);
+        let wire = &self.connection.wire;
+        match method {
+            Method::Telemetry => wire.respond(
+                stream,
+                Vec::new(),
+                Stage::Serving(None),
+                (telemetry::grpc_status(&status), &status.message),
+            ),
+            _ => wire.reply(stream, &StatusResponse::from(status)),
+        }
+    }
+
+    fn reply(&self, call: &Call, outcome: Outcome<impl Response>) {
+        match outcome {
+            Ok(reply) => {
+                self.front.count(call.method, reply.status().map_or(0, |it| it.code));
+                self.connection.wire.reply(call.stream, &reply);
+            }
+            Err(status) => self.refuse(call.stream, call.method, status),
+        }
+    }
+
+    async fn send(self, mut call: Call, request: Bytes) {
+        let serving = async {
+            let max_body_bytes = self.front.config().max_body_bytes;
+            let account = self.context(&call)?.account;
+            let request =
+                incoming::decode(request, max_body_bytes, |bytes| call.charge_input(bytes))?;
+            send::send(&Context::of(&self.front, &self.connection, &call, account), request).await
+        };
+        let outcome = serving.await;
+        self.reply(&call, outcome);
+    }
+
+    async fn receive(self, call: Call, request: Bytes) {
+        match async { receive::receive(&self.context(&call)?, decode(request)?).await }.await {
+            Ok(receive::Delivery { code, frames, stage }) => {
+                self.front.count(call.method, code.into());
+                self.connection.wire.respond(call.stream, frames, stage, (GrpcStatus::Ok, ""));
+            }
+            Err(status) => self.refuse(call.stream, call.method, status),
+        }
+    }
+
+    async fn command(self, call: Call, request: Bytes) {
+        let serving =
+            async { telemetry::take(&self.context(&call)?, call.stream, decode(request)?).await };
+        if let refused @ Err(_) = serving.await {
+            telemetry::end(&self.front, &self.connection, call.stream, refused);
+        }
     }
 }
 
 fn decode<Q: prost::Message + Default>(request: Bytes) -> Outcome<Q> {
     Q::decode(request).map_err(|why| Status::new(Code::BadRequest, why))
-}
-
-async fn only_request(input: &mut Input<'_>, limit: usize, too_large: Code) -> Outcome<Bytes> {
-    let request = input.next(limit, too_large).await?;
-    request.ok_or_else(|| Status::new(Code::BadRequest, "the call has no whole request"))
-}
-
-impl Call {
-    fn context(&self) -> Outcome<Context<'_>> {
-        Context::new(&self.front, &self.connection, self.method, &self.headers)
-    }
-
-    fn input(&self, stream: RecvStream) -> Input<'_> {
-        Input::new(stream, &self.connection.peer, &self.connection.input_bytes)
-    }
-
-    fn reply(&self, responder: Responder, outcome: Outcome<impl Response>) {
-        match outcome {
-            Ok(reply) => {
-                self.front.count(self.method, reply.status().map_or(0, |it| it.code));
-                responder.reply(&reply);
-            }
-            Err(status) => refuse(&self.front, self.method.path(), responder, status),
-        }
-    }
-
-    async fn unary<Q: prost::Message + Default, R: Response>(
-        self,
-        stream: RecvStream,
-        responder: Responder,
-        method: impl AsyncFnOnce(&Context, Q) -> Outcome<R>,
-    ) {
-        let serving = async {
-            let (context, mut input) = (self.context()?, self.input(stream));
-            let request =
-                only_request(&mut input, MAX_REQUEST_BYTES, Code::PayloadTooLarge).await?;
-            method(&context, decode(request)?).await
-        };
-        self.reply(responder, serving.await);
-    }
-
-    async fn send(self, stream: RecvStream, responder: Responder) {
-        let serving = async {
-            let (context, mut input) = (self.context()?, self.input(stream));
-            let max_body_bytes = self.front.config().max_body_bytes;
-            let limit = max_body_bytes + incoming::MAX_OVERHEAD_BYTES;
-            let request = only_request(&mut input, limit, Code::MessageBodyTooLarge).await?;
-            let request =
-                incoming::decode(request, max_body_bytes, |bytes| input.charge_for(bytes))?;
-            send::send(&context, request).await
-        };
-        self.reply(responder, serving.await);
-    }
-
-    async fn receive(self, stream: RecvStream, mut responder: Responder) {
-        let serving = async {
-            let (context, mut input) = (self.context()?, self.input(stream));
-            let request =
-                only_request(&mut input, MAX_REQUEST_BYTES, Code::PayloadTooLarge).await?;
-            receive::receive(&context, decode(request)?).await
-        };
-        let outcome = tokio::select! {
-            biased;
-            () = responder.cancelled() => return,
-            outcome = serving => outcome,
-        };
-        match outcome {
-            Ok(delivery) => {
-                self.front.count(self.method, delivery.code.into());
-                delivery.send(&self.connection, responder).await
-            }
-            Err(status) => refuse(&self.front, self.method.path(), responder, status),
-        }
-    }
-
-    async fn telemetry(self, stream: RecvStream, responder: Responder) {
-        match self.context() {
-            Ok(context) => telemetry::serve(context, self.input(stream), responder).await,
-            Err(status) => refuse(&self.front, self.method.path(), responder, status),
-        }
-    }
 }

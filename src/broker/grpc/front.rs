@@ -23,11 +23,15 @@ use crate::protocol::grpc::{Code, Method};
 
 /// The messages of a consumer that has left return after this time, unless its last acks come first.
 const RETURN_AFTER: Duration = Duration::from_secs(1);
+/// What one connection gets to read before the others, and its calls, have their turn.
+const READ_BYTES: usize = 64 << 10;
 
 pub struct Front {
     pub engine: Rc<Engine>,
     pub cluster: Rc<Cluster>,
     pub connections: RefCell<FxHashMap<PeerId, Rc<Connection>>>,
+    /// All connections are read into this, one at a time.
+    pub read_buffer: RefCell<Vec<u8>>,
     /// Wakes the sweep, which sleeps while there is no connection.
     pub connected: Notify,
     /// One reply at a time has its bodies unpacked, which bounds the memory that they take meanwhile.
@@ -42,7 +46,16 @@ impl Front {
         let (engine, (connections, connected, calls)) =
             (Rc::new(Engine::new(handles)), Default::default());
         let (cluster, turns) = (Cluster::new(engine.clone()).into(), [const { Cell::new(0) }; _]);
-        Self { engine, cluster, connections, connected, unpacking: Semaphore::new(1), turns, calls }
+        Self {
+            engine,
+            cluster,
+            connections,
+            read_buffer: vec![0; READ_BYTES].into(),
+            connected,
+            unpacking: Semaphore::new(1),
+            turns,
+            calls,
+        }
     }
 
     pub fn config(&self) -> &Config {

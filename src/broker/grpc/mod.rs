@@ -4,6 +4,7 @@
 //! go to the shards, and the rest to the control thread or the scheduler.
 
 // One thread's state.
+mod call;
 mod cluster;
 mod connection;
 mod engine;
@@ -15,9 +16,8 @@ mod errors;
 mod handle;
 mod incoming;
 mod outgoing;
-mod replies;
-mod requests;
 mod transport;
+mod wire;
 
 // The methods.
 mod acks;

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::replies::{Delivered, Responder};
+use super::call::{Delivering, Stage};
 use super::cluster::Layout;
 use super::connection::{Connection, USUAL_REQUEST_TIMEOUT};
 use super::context::Context;
@@ -39,31 +38,11 @@ const MAX_PAUSES: u32 = 50;
 /// Once unpacked bodies have made a reply this long, the other messages are left for the next.
 const REPLY_BYTES: usize = 1 << 20;
 
-/// The whole reply to a receive.
+/// The whole reply to a receive. Messages that do not get as far as the socket become visible again.
 pub struct Delivery {
     pub code: Code,
-    frames: Vec<u8>,
-    handout: Option<Handout>,
-    /// The push consumer that is to have a lease on the messages, and the id of its receive.
-    lessee: Option<(Rc<str>, Option<AttemptId>)>,
-}
-
-impl Delivery {
-    /// Messages that do not get as far as the socket become visible again.
-    pub async fn send(self, connection: &Connection, responder: Responder) {
-        let delivered = responder.deliver(self.frames).await;
-        if delivered == Delivered::Stuck {
-            connection.close_unread();
-        } else if delivered == Delivered::Yes
-            && !connection.peer.is_closed()
-            && let Some(mut handout) = self.handout
-        {
-            let acks = std::mem::take(&mut handout.acks);
-            if let Some((client_id, attempt)) = self.lessee {
-                connection.leases.borrow_mut().begin(&acks, &client_id, attempt, Instant::now());
-            }
-        }
-    }
+    pub frames: Vec<u8>,
+    pub stage: Stage,
 }
 
 /// Counts a receive among those that wait on its connection.
@@ -129,7 +108,7 @@ pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> O
     else {
         let (code, status) =
             (Code::MessageNotFound, Status::new(Code::MessageNotFound, "no new message"));
-        return Ok(Delivery { code, frames: ended(begun(status)), handout: None, lessee: None });
+        return Ok(Delivery { code, frames: ended(begun(status)), stage: Stage::Serving(None) });
     };
     let writer = Writer {
         config: front.engine.handles.config.clone(),
@@ -143,11 +122,11 @@ pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> O
             false => writer.write(&messages),
         };
     handout.give_back_from(count);
+    let lessee = request.auto_renew.then_some((client_id, attempt));
     Ok(Delivery {
         code: Code::Ok,
         frames,
-        handout: Some(handout),
-        lessee: request.auto_renew.then_some((client_id, attempt)),
+        stage: Stage::Delivering(Delivering { handout, lessee }.into()),
     })
 }
 
@@ -178,7 +157,7 @@ fn action(request: &ReceiveMessageRequest) -> Outcome<PopAction> {
 
 /// Older clients name no wait, and give the call their wait and their request timeout.
 fn wait(context: &Context, request: &ReceiveMessageRequest) -> Outcome<Duration> {
-    let deadline = framing::timeout(context.header(&header::TIMEOUT)).unwrap_or(Duration::MAX);
+    let deadline = framing::timeout(&context.headers[Header::Timeout]).unwrap_or(Duration::MAX);
     ensure(
         deadline >= LEAST_WAIT,
         Code::IllegalPollingTime,

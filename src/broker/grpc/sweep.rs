@@ -1,91 +1,141 @@
 //! What time does to a thread's connections: leases are renewed, and clients that have fallen silent
-//! lose theirs.
+//! or do not read lose what they hold.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use super::connection::{Connection, Pulse};
+use super::call::Stage;
+use super::connection::Connection;
+use super::dispatch::Dispatcher;
 use super::front::Front;
 use super::{clients, leases};
 use crate::broker::api::Extension;
 use crate::broker::features::groups::members::HEARTBEAT_TIMEOUT;
 use crate::broker::inboxes::Responder;
+use crate::protocol::grpc::{Code, Method, Status};
+use crate::protocol::http2::frame::{CANCEL, NO_ERROR, Violation};
 
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// Unread replies are looked at this often. Every fourth look is a sweep of everything else too.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const LOOKS_PER_SWEEP: u32 = 4;
 /// Between so many connections, the thread's calls get their turn.
 const CONNECTIONS_PER_TURN: usize = 256;
-// In sweeps.
+// In sweeps, and so in seconds.
 const PING_EVERY: u32 = 2;
-const PONG_WITHIN: u32 = 10;
+const PATIENCE: u32 = 10;
+const RESTS_AFTER: u32 = 3;
 const IDLE_AFTER: u32 = 120;
 /// A client that lives opens another Telemetry stream a second after one has ended.
 const REOPENED_WITHIN: Duration = Duration::from_secs(3);
 /// How long a shutdown waits for clients to read their last replies, and how often it looks.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+const LAST_LOOK_EVERY: Duration = Duration::from_millis(5);
+
+const UNREAD: Violation = Violation(CANCEL, "it does not read what it is sent");
 
 pub async fn forever(front: Rc<Front>) {
-    loop {
+    for is_sweep in (0..LOOKS_PER_SWEEP).map(|look| look == 0).cycle() {
         if front.connections.borrow().is_empty() {
             front.connected.notified().await;
         }
-        sleep(SWEEP_EVERY).await;
+        sleep(LOOK_EVERY).await;
         let connections = Vec::from_iter(front.connections.borrow().values().cloned());
         for some in connections.chunks(CONNECTIONS_PER_TURN) {
             let now = Instant::now();
-            some.iter().for_each(|connection| sweep(&front, connection, now));
+            for connection in some.iter().filter(|it| !it.peer.is_closed()) {
+                drop_unread(connection);
+                if is_sweep {
+                    renew(&front, connection, now);
+                    end_half_sent(&front, connection);
+                    take_pulse(connection);
+                }
+            }
             yield_now().await;
         }
-        front.cluster.forget_unused();
+        if is_sweep {
+            front.cluster.forget_unused();
+        }
     }
 }
 
-fn sweep(front: &Front, connection: &Connection, now: Instant) {
-    let (peer, mut clients) = (&connection.peer, connection.clients.borrow_mut());
+/// While memory is short, replies of which nothing has been read since the last look have to go.
+fn drop_unread(Connection { peer, wire, pulse, .. }: &Connection) {
+    if peer.unsent.load(Relaxed) == 0 {
+        return;
+    }
+    let looks = if peer.budget.output.is_short() { 1 } else { PATIENCE * LOOKS_PER_SWEEP };
+    let mut http2 = wire.http2();
+    pulse.since_write.update(|count| count + u32::from(!http2.out.is_empty()));
+    if pulse.since_write.get() > looks {
+        return wire.close(UNREAD);
+    }
+    http2.stalled(looks).into_iter().for_each(|stream| http2.reset(stream, CANCEL));
+    wire.wake();
+}
+
+fn renew(front: &Front, connection: &Connection, now: Instant) {
+    let mut clients = connection.clients.borrow_mut();
     let gone = clients.extract_if(|_, client| {
         client.heard_at + HEARTBEAT_TIMEOUT <= now
             || client.cut_off_at.is_some_and(|at| at.max(client.heard_at) + REOPENED_WITHIN <= now)
     });
     gone.for_each(|(id, client)| clients::remove(front, connection, &id, &client));
-
-    let mut leases = connection.leases.borrow_mut();
     let term = Extension { invisible: leases::TERM, is_uncounted: false };
-    leases.renew(now).into_iter().for_each(|ack| front.engine.tell(peer, ack, Some(term)));
-
-    let is_holding = leases.len() > 0 || peer.unsent.load(Relaxed) > 0;
-    let pulse = &mut connection.pulse.borrow_mut();
-    pulse.since_call += 1;
-    if !answers_pings(pulse, is_holding) {
-        connection.close_unread();
-    } else if pulse.since_call > IDLE_AFTER {
-        connection.close.notify_one();
+    for ack in connection.leases.borrow_mut().renew(now) {
+        front.engine.tell(&connection.peer, ack, Some(term));
     }
 }
 
-/// A client that is frozen or cut off closes nothing, so one that holds messages or memory is pinged.
-fn answers_pings(pulse: &mut Pulse, is_holding: bool) -> bool {
-    pulse.since_ping += 1;
-    if pulse.awaits_pong {
-        pulse.awaits_pong =
-            pulse.pings.poll_pong(&mut Context::from_waker(Waker::noop())).is_pending();
+fn end_half_sent(front: &Rc<Front>, connection: &Rc<Connection>) {
+    let mut late = Vec::new();
+    for (stream, stage) in connection.wire.http2().users() {
+        if let Stage::Reading(reading) = stage
+            && (reading.call.method != Method::Telemetry || !reading.bytes.is_empty())
+        {
+            reading.silences += 1;
+            late.extend((reading.silences > PATIENCE).then_some((stream, reading.call.method)));
+        }
     }
-    if is_holding && !pulse.awaits_pong && pulse.since_ping >= PING_EVERY {
-        (pulse.awaits_pong, pulse.since_ping) =
-            (pulse.pings.send_ping(h2::Ping::opaque()).is_ok(), 0);
+    for (stream, method) in late {
+        let (dispatcher, why) = (
+            Dispatcher { front: front.clone(), connection: connection.clone() },
+            "the rest of the request has not come",
+        );
+        let status = Status::new(Code::RequestTimeout, why);
+        match method {
+            Method::Telemetry => super::telemetry::end(front, connection, stream, Err(status)),
+            _ => dispatcher.refuse(stream, method, status),
+        }
     }
-    !pulse.awaits_pong || pulse.since_ping < PONG_WITHIN
+}
+
+/// A client that is frozen or cut off closes nothing, so one that holds messages is pinged.
+fn take_pulse(connection @ Connection { wire, pulse, leases, .. }: &Connection) {
+    let [since_call, since_ping] =
+        [&pulse.since_call, &pulse.since_ping].map(|it| it.replace(it.get().saturating_add(1)));
+    let awaits_pong = wire.http2().awaits_pong;
+    if awaits_pong && since_ping >= PATIENCE {
+        wire.close(UNREAD);
+    } else if since_call >= IDLE_AFTER {
+        wire.close(Violation(NO_ERROR, "it has been idle"));
+    } else if !awaits_pong && since_ping >= PING_EVERY && leases.borrow().len() > 0 {
+        pulse.since_ping.set(1);
+        wire.http2().ping();
+        wire.wake();
+    } else if since_call >= RESTS_AFTER {
+        connection.rest();
+    }
 }
 
 pub async fn await_last_replies(front: Rc<Front>, responder: Responder<()>) {
     let give_up_at = Instant::now() + LAST_REPLIES;
     loop {
         // The tasks that have their answers write them meanwhile.
-        sleep(LOOK_EVERY).await;
+        sleep(LAST_LOOK_EVERY).await;
         let is_done =
             front.connections.borrow().values().all(|it| it.peer.unsent.load(Relaxed) == 0);
         if is_done || give_up_at <= Instant::now() {

@@ -6,14 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use h2::StreamId;
-use prost::Message as _;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::replies::{GrpcStatus, Output, Responder};
-use super::requests::Input;
-use super::connection::Client;
+use super::call::Call;
+use super::connection::{Client, Connection};
 use super::context::Context;
 use super::errors::Outcome;
 use super::front::Front;
@@ -22,9 +19,8 @@ use crate::access::Right;
 use crate::broker::api::{Error, Notice, Peer, PeerId};
 use crate::broker::inboxes::Question;
 use crate::protocol::grpc::*;
+use crate::protocol::http2::StreamId;
 
-/// The longest are the stacks of a client's threads.
-const MAX_COMMAND_BYTES: usize = 1 << 20;
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 /// A stream that fails has no reply that clients would read, so it ends with one of gRPC's statuses.
@@ -38,78 +34,53 @@ pub fn grpc_status(status: &Status) -> GrpcStatus {
     }
 }
 
-pub async fn serve(context: Context<'_>, mut input: Input<'_>, responder: Responder) {
-    let Context { front, connection, client_id, .. } = context;
-    // Rust's client waits for the head of the response before it does anything else.
-    let Some(output) = responder.begin() else { return };
-    let (id, mut output) = (output.id(), Some(output));
-    let opened = connection.hear(client_id, |_, client| {
+/// A client has one stream, so an earlier one has been given up.
+pub fn open(context: &Context, stream: StreamId) -> Outcome<()> {
+    let Context { connection, client_id, .. } = *context;
+    let earlier = connection.hear(client_id, |_, client| {
         client.cut_off_at = None;
-        std::mem::swap(&mut client.telemetry, &mut output);
-    });
-    // A client has one stream, so an earlier one has been given up.
-    output
-        .take_if(|_| opened.is_ok())
-        .iter_mut()
-        .for_each(|earlier| earlier.end(GrpcStatus::Ok, ""));
-    let outcome = match opened {
-        Ok(()) => read_commands(&context, &mut input, id).await,
-        Err(error) => Err(error.into()),
-    };
-    if let Some(client) = connection.clients.borrow_mut().get_mut(client_id)
-        && let Some(own) = client.telemetry.take_if(|it| it.id() == id)
-    {
-        (output, client.cut_off_at) = (Some(own), Some(Instant::now()));
-    }
-    match (outcome, &mut output) {
-        (Ok(()), Some(output)) => output.end(GrpcStatus::Ok, ""),
-        (Err(status), Some(output)) => {
-            let address = connection.peer.address;
-            tracing::warn!(
-                "refusing the Settings of client {client_id:?} at {address}: {}",
-                status.message
-            );
-            front.count(Method::Telemetry, status.code);
-            output.end(grpc_status(&status), &status.message);
-        }
-        (_, None) => {}
-    }
-}
-
-async fn read_commands(
-    context: &Context<'_>,
-    input: &mut Input<'_>,
-    stream: StreamId,
-) -> Outcome<()> {
-    while let Some(bytes) = input.next(MAX_COMMAND_BYTES, Code::PayloadTooLarge).await? {
-        Box::pin(take_command(context, bytes, stream)).await?;
-    }
+        client.telemetry.replace(stream)
+    })?;
+    earlier
+        .inspect(|earlier| connection.wire.write(*earlier, Vec::new(), Some((GrpcStatus::Ok, ""))));
+    // Rust's client waits for the headers of the response before it does anything else.
+    connection.wire.http2().begin(stream, RESPONSE_HEADERS);
     Ok(())
 }
 
-async fn take_command(context: &Context<'_>, bytes: bytes::Bytes, stream: StreamId) -> Outcome<()> {
-    let Context { front, connection, method, headers, client_id, .. } = *context;
-    let mut command =
-        TelemetryCommand::decode(bytes).map_err(|why| Status::new(Code::BadRequest, why))?;
+pub fn end(front: &Front, connection: &Connection, stream: StreamId, outcome: Outcome<()>) {
+    let status = outcome.as_ref().err().map(|status @ Status { code, message }| {
+        tracing::warn!("ending the Telemetry stream of {}: {message}", connection.peer.address);
+        front.count(Method::Telemetry, *code);
+        (grpc_status(status), &**message)
+    });
+    connection.wire.write(stream, Vec::new(), status.or(Some((GrpcStatus::Ok, ""))));
+}
+
+/// The stream of `call` has closed, from either side.
+pub fn ended(connection: &Connection, call: &Call) {
+    let mut clients = connection.clients.borrow_mut();
+    if let Some(client) = clients.get_mut(&call.headers[Header::ClientId])
+        && client.telemetry.take_if(|it| *it == call.stream).is_some()
+    {
+        client.cut_off_at = Some(Instant::now());
+    }
+}
+
+pub async fn take(
+    context: &Context<'_>,
+    stream: StreamId,
+    mut command: TelemetryCommand,
+) -> Outcome<()> {
+    let Context { front, connection, .. } = *context;
     if let Some(sent) = command.settings.take() {
-        // The rules may have changed since the stream was opened.
-        let settings =
-            settings::answer(&Context::new(front, connection, method, headers)?, sent).await?;
+        let settings = Some(settings::answer(context, sent).await?);
         if connection.peer.is_congested() {
             return Err(Error::TooManyUnreadReplies.into());
         }
-        let reply = TelemetryCommand {
-            status: Some(Status::ok()),
-            settings: Some(settings),
-            ..Default::default()
-        };
-        let mut clients = connection.clients.borrow_mut();
-        let output = clients.get_mut(client_id).and_then(|it| it.telemetry.as_mut());
-        output
-            .filter(|it| it.id() == stream)
-            .into_iter()
-            .for_each(|it| it.write(framing::framed(&reply)));
-        front.count(method, Code::Ok.into());
+        let reply = TelemetryCommand { status: Some(Status::ok()), settings, ..Default::default() };
+        connection.wire.write(stream, framing::framed(&reply), None);
+        front.count(Method::Telemetry, Code::Ok.into());
         return Ok(());
     }
     let nonce = command.thread_stack_trace.as_ref().map(|it| &it.nonce);
@@ -134,20 +105,21 @@ pub fn notify(front: &Front, peer: &Peer, notice: &Notice) {
         let account = client.account.as_ref().and_then(|old| rules.successor(old));
         account.is_some_and(|it| it.check_found(Right::Publish, topic).is_ok())
     };
-    let mut clients = connection.clients.borrow_mut();
+    let clients = connection.clients.borrow();
     let producers = clients
-        .values_mut()
+        .values()
         .filter(|it| it.topics().is_some_and(|all| all.contains(topic)) && may_publish(it));
-    let outputs: Vec<&mut Output> = producers.filter_map(|it| it.telemetry.as_mut()).collect();
-    let Some(output) = fastrand::choice(outputs) else { return };
+    let Some(stream) = fastrand::choice(Vec::from_iter(producers.filter_map(|it| it.telemetry)))
+    else {
+        return;
+    };
     let check = OrphanedTransaction {
         message: Some(outgoing::message(&record.clone().into())),
         transaction_id: handle::transaction_id(&front.config().name, *half),
     };
-    output.write(framing::framed(&TelemetryCommand {
-        recover_orphaned_transaction: Some(check),
-        ..Default::default()
-    }));
+    let command =
+        TelemetryCommand { recover_orphaned_transaction: Some(check), ..Default::default() };
+    connection.wire.write(stream, framing::framed(&command), None);
 }
 
 /// Puts a tool's question to a client.
@@ -170,15 +142,9 @@ pub async fn ask(
             })
         }
     }
-    let write = |client: &mut Client| {
-        client.telemetry.as_mut().map(|it| it.write(framing::framed(&command)))
-    };
-    connection
-        .clients
-        .borrow_mut()
-        .get_mut(&*client_id)
-        .and_then(write)
-        .ok_or_else(|| failed("has no Telemetry stream"))?;
+    let stream = connection.clients.borrow().get(&*client_id).and_then(|it| it.telemetry);
+    let stream = stream.ok_or_else(|| failed("has no Telemetry stream"))?;
+    connection.wire.write(stream, framing::framed(&command), None);
     let (asker, answer) = oneshot::channel();
     connection.questions.borrow_mut().insert(nonce.clone(), asker);
     drop(command);

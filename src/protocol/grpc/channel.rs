@@ -1,4 +1,4 @@
-//! The client's end of one gRPC connection.
+//! The client's end of one gRPC connection, for the calls that one broker passes on to another.
 
 use std::io;
 
@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 
 use super::calls::Response;
 use super::framing;
-use super::method::{Method, header};
+use super::method::Method;
 use crate::protocol::dialer::Dialer;
 
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -98,11 +98,9 @@ impl Replies {
         }
         let trailers = body.trailers().await.map_err(io::Error::other)?.unwrap_or(head.headers);
         let text = |name| trailers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
-        match text(&header::STATUS) {
+        match text("grpc-status") {
             "0" => Ok(frames),
-            code => {
-                Err(io::Error::other(format!("gRPC status {code}: {}", text(&header::MESSAGE))))
-            }
+            code => Err(io::Error::other(format!("gRPC status {code}: {}", text("grpc-message")))),
         }
     }
 }

@@ -19,11 +19,13 @@ mod calls;
 mod channel;
 mod enums;
 pub mod framing;
+mod headers;
 mod method;
 mod types;
 
 pub use calls::*;
 pub use channel::{Channel, Replies, decode_reply};
 pub use enums::*;
-pub use method::{Method, header};
+pub use headers::*;
+pub use method::Method;
 pub use types::*;

@@ -68,14 +68,13 @@ async fn a_body_that_a_remoting_producer_has_compressed_arrives_plain() {
         [10 << 10, MIB, MIB, 10 << 10].into_iter().zip(1..).map(|(size, byte)| vec![byte; size]),
     );
     let packed = bodies.iter().map(|body| miniz_oxide::deflate::compress_to_vec_zlib(body, 1));
-    let all = packed
-        .chain([b"not zlib".into()])
-        .map(|it| request::send("T", 0, it).with("f", 0x301));
+    let all =
+        packed.chain([b"not zlib".into()]).map(|it| request::send("T", 0, it).with("f", 0x301));
     server.broker().call_all(all);
     let got = client.receive_exactly(&receive("G", "T"), 5).await;
     for (got, body) in got.iter().zip(&bodies) {
         assert_eq!((got.body.len(), got.system.delivery_attempt()), (body.len(), 1));
-assert!(got.body == *body);
+        assert!(got.body == *body);
         assert_eq!(got.system.body_encoding(), Encoding::Identity);
     }
     assert_eq!((got[4].text(), got[4].system.body_encoding()), ("not zlib", Encoding::Gzip));
