@@ -15,8 +15,9 @@ USER 10911:10911
 WORKDIR /data
 VOLUME /data
 ENV PATH=/usr/bin RINGMQ_HTTP=127.0.0.1:5557
-# The name server, the broker, and the broker's VIP port.
-EXPOSE 9876 10911 10909
+# The name server, the broker, the broker's VIP port, and gRPC.
+EXPOSE 9876 10911 10909 8081
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["ringmq", "ready"]
 ENTRYPOINT ["ringmq"]
-CMD ["standalone", "--namesrv-listen", "0.0.0.0:9876", "--listen", "0.0.0.0:10911", "--advertise", "127.0.0.1"]
+CMD ["standalone", "--namesrv-listen", "0.0.0.0:9876", "--listen", "0.0.0.0:10911", \
+  "--grpc-listen", "0.0.0.0:8081", "--advertise", "127.0.0.1"]

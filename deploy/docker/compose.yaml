@@ -1,4 +1,4 @@
-# A name server and a broker, for applications on this host at 127.0.0.1:9876, and a console at :9880:
+# A name server at 127.0.0.1:9876, a broker with gRPC at :8081, and a console at :9880:
 #   docker compose --file deploy/docker/compose.yaml up --wait
 name: ringmq
 
@@ -23,12 +23,12 @@ services:
 
   broker:
     <<: *server
-    command: [broker, --listen, "0.0.0.0:10911"]
+    command: [broker, --listen, "0.0.0.0:10911", --grpc-listen, "0.0.0.0:8081"]
     environment:
       NAMESRV_ADDR: "namesrv:9876"
       # What clients are told. For applications in this file's network, make it `broker`.
       RINGMQ_ADVERTISE: "${RINGMQ_ADVERTISE:-127.0.0.1}"
-    ports: ["127.0.0.1:10911:10911", "127.0.0.1:10909:10909", "127.0.0.1:9880:9880"]
+    ports: ["127.0.0.1:10911:10911", "127.0.0.1:10909:10909", "127.0.0.1:8081:8081", "127.0.0.1:9880:9880"]
     volumes: ["broker:/data"]
     depends_on: [namesrv]
 

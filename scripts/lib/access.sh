@@ -10,6 +10,7 @@ ACCESS_OLD_GO=$JAVA_OUTPUT/go-2.1.2
 access_prepare() {
   local version jars classes
   prepare_other go
+  prepare_other grpc-python
   (cd tests/compat/access/go-2.1.2 && go build -buildvcs=false -o "$ACCESS_OLD_GO" .) || return
   for version in "${CLIENT_VERSIONS[@]}"; do
     jars=$(fetch_jars tools "$version") || return
@@ -24,7 +25,7 @@ access_suite() {
   local name label=${2:-} dir started status=0
   if [[ $1 == --list ]]; then
     [[ $target != ringmq && $target != binary ]] ||
-      printf 'access-%s\n' go go-2.1.2 version-1 "${CLIENT_VERSIONS[@]/#/java-}" \
+      printf 'access-%s\n' go go-2.1.2 grpc version-1 "${CLIENT_VERSIONS[@]/#/java-}" \
         "${CLIENT_VERSIONS[@]/#/binary-}"
     return 0
   fi
@@ -64,6 +65,7 @@ access_scenario() {
   case $1 in
     # Go's client cannot show a certificate, and before 2.1.3 it has no TLS.
     access-go) flags=() ;;
+    access-grpc) flags=(--tls-mode permissive) ;;
     access-go-2.1.2)
       flags=(--tls-mode permissive)
       { echo 'allow-unsigned-routes = true' && cat "$rules"; } >"$dir/rules.toml"
@@ -74,18 +76,28 @@ access_scenario() {
   ringmq_start "$binary" standalone "$dir" --shards 1 --segment-size 8MiB \
     --delay-levels '1s 1s 1s' --access "$rules" --tls-cert "$keys/server.pem" \
     --tls-key "$keys/server.key" --tls-ca "$keys/ca.pem" "${flags[@]}" &&
-    access_client "$1" "$(ringmq_namesrv "$dir")" "$keys" || status=1
+    access_client "$1" "$dir" "$keys" || status=1
   ringmq_stop "$dir" 5 || status=1
   rm -rf "$dir/store"
   return "$status"
 }
 
-# access_client NAME NAMESRV KEYS
+# access_grpc ENDPOINT
+access_grpc() {
+  local denied run=(grpc-python_run simple "$1" shop-orders shop-readers)
+  "${run[@]}" shop shop-secret || return
+  denied=$("${run[@]}" shop wrong 2>&1) && return 1
+  grep 40100 <<<"$denied"
+}
+
+# access_client NAME DIR KEYS
 access_client() {
-  local version=${1##*-} header=JSON
+  local version=${1##*-} header=JSON namesrv
+  namesrv=$(ringmq_namesrv "$2")
   case $1 in
-    access-go) timeout 120 "$GO_SUITE" --guarded "$2"; return ;;
-    access-go-2.1.2) timeout 120 "$ACCESS_OLD_GO" "$2"; return ;;
+    access-go) timeout 120 "$GO_SUITE" --guarded "$namesrv"; return ;;
+    access-go-2.1.2) timeout 120 "$ACCESS_OLD_GO" "$namesrv"; return ;;
+    access-grpc) access_grpc "$(ringmq_grpc "$2")"; return ;;
     access-version-1) version=${CLIENT_VERSIONS[0]} ;;
     access-binary-*) header=ROCKETMQ ;;
   esac
@@ -93,5 +105,5 @@ access_client() {
     -Dtls.enable=true -Dtls.test.mode.enable=false -Dtls.client.authServer=true \
     "-Dtls.client.trustCertPath=$3/ca.pem" "-Dtls.client.certPath=$3/client.pem" \
     "-Dtls.client.keyPath=$3/client.key" \
-    -cp "${ACCESS_CLASS_PATHS[$version]}" ringmq.compat.access.Guarded "$2"
+    -cp "${ACCESS_CLASS_PATHS[$version]}" ringmq.compat.access.Guarded "$namesrv"
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use targets::{bodies, filters, frames, headers, store};
+use targets::{bodies, filters, frames, headers, http2, store};
 
 /// For all the inputs of one test. It detects hangs, and is no measure of speed.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -45,6 +45,7 @@ fn the_seeds_of_the_protocol_are_valid() {
     assert!(frames::seeds().iter().all(|seed| frames::check(seed)));
     assert!(headers::seeds().iter().all(|seed| headers::check(seed)));
     assert!(bodies::seeds().iter().all(|seed| bodies::check(seed)));
+    assert!(http2::seeds().iter().all(|seed| http2::check(seed)));
     assert!(filters::seeds().iter().all(|seed| filters::check(seed)));
 }
 
@@ -61,6 +62,11 @@ fn any_header_reads_back_or_is_refused() {
 #[test]
 fn any_body_is_read_or_refused() {
     check_mutants(bodies::check, bodies::seeds(), 100_000);
+}
+
+#[test]
+fn any_http_2_is_served_or_refused_however_it_is_cut() {
+    check_mutants(http2::check, http2::seeds(), 30_000);
 }
 
 #[test]
@@ -96,6 +102,7 @@ fn write_the_corpora() {
         ("frames", frames::seeds()),
         ("headers", headers::seeds()),
         ("bodies", bodies::seeds()),
+        ("http2", http2::seeds()),
         ("filters", filters::seeds()),
         ("store", store::seeds()),
     ] {

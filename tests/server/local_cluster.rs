@@ -49,6 +49,9 @@ fn it_survives_a_failover_and_its_children_end_with_it() {
     let (mut cluster, pids) = start(address, &dir);
     run("topic create orders");
     run("produce orders --queue a/0 kept");
+    let on_own_address = format!(" {}:", address.ip());
+    let row = cluster.log().lines().find(|it| it.starts_with("b-1")).unwrap().to_owned();
+    assert_eq!(row.matches(&on_own_address).count(), 2, "it has no gRPC address: {row}");
 
     kill_process(Pid::from_raw(pids[2]).unwrap(), Signal::KILL).unwrap();
     cluster.await_line(&["a-0 has ended"]);

@@ -9,6 +9,7 @@ import yaml
 from .. import ROOT, Failure, output_of, run
 from ..chaos.network import Network
 from ..launcher import Cli
+from .image import GRPC_SENDS
 from .podman import Podman, await_console, expect
 
 CHART = str(ROOT / "deploy/helm/ringmq")
@@ -65,4 +66,5 @@ def installed(podman: Podman, network: Network) -> None:
     cli.await_pairs(["a", "b"], [], at_rest=False)
     cli.output("produce", "orders", "hello")
     expect(cli.output("consume", "orders", "--no-wait"), "hello")
+    cli.output(*GRPC_SENDS)
     await_console(next(it for it in network.hosts if it.name == CONSOLE))

@@ -9,6 +9,7 @@ from ..launcher import Cli
 from .podman import DEFAULT_PROFILE, Podman, await_console, expect
 
 RING_CALLS = ["io_uring_setup", "io_uring_enter", "io_uring_register"]
+GRPC_SENDS = ["bench", "--protocol=grpc", "--groups=0", "--messages=10", "--warmup=0s"]
 
 
 def round_trip(podman: Podman, host: Host, expected: list[str]) -> None:
@@ -17,6 +18,7 @@ def round_trip(podman: Podman, host: Host, expected: list[str]) -> None:
     cli.output("produce", "orders", expected[-1])
     if sorted(read := cli.output("consume", "orders", "--no-wait").split()) != expected:
         raise Failure(f"sent {expected}, and read {read}")
+    cli.output(*GRPC_SENDS)
 
 
 def with_defaults(podman: Podman, network: Network) -> None:
@@ -53,7 +55,7 @@ def composed(podman: Podman, network: Network) -> None:
     compose = ["docker-compose", "--file", str(ROOT / "deploy/docker/compose.yaml")]
     services = json.loads(output_of([*compose, "config", "--format", "json"]))["services"]
     ports = {it["published"] for service in services.values() for it in service.get("ports", [])}
-    if ports != {"9876", "9880", "10909", "10911"}:
+    if ports != {"8081", "9876", "9880", "10909", "10911"}:
         raise Failure(f"it publishes {ports}")
     host = network.add("compose")
     for number, (name, service) in enumerate(services.items(), 1):

@@ -36,7 +36,7 @@ Examples:
   ringmq cluster local
   ringmq cluster local --listen 127.0.0.1:20000 --data-dir /tmp/trial")]
 pub struct LocalCommand {
-    /// Where the first name server listens. The other servers take the next nine ports
+    /// Where the first name server listens. The other servers take the next nine ports, and gRPC any that are free
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_NAME_SERVER, value_parser = first_address)]
     listen: SocketAddr,
 
@@ -78,10 +78,10 @@ impl LocalCommand {
         // Until the name servers have their ports, a broker could register with somebody else's.
         await_ready(nodes).await?;
         let name_servers = format!("{};{}", self.address(0), self.address(1));
-        let cores = CpuList::allowed()?;
+        let (cores, any_port) = (CpuList::allowed()?, SocketAddr::new(self.listen.ip(), 0));
         for ((name, id, at), core) in BROKERS.into_iter().zip(cores.as_slice().iter().cycle()) {
             let words = format!(
-                "broker --name {name} --id {id} --namesrv {name_servers} --cores {core} {SMALL}"
+                "broker --name {name} --id {id} --namesrv {name_servers} --grpc-listen {any_port} --cores {core} {SMALL}"
             );
             nodes.push(Node::spawn(&dir, format!("{name}-{id}"), self.address(at), &words)?);
         }
@@ -132,6 +132,10 @@ impl Node {
             return Err(fail(format!("{} did not start: {}", self.name, self.last_words())));
         }
         Ok(self.logged.contains("is ready"))
+    }
+
+    fn grpc_address(&self) -> Option<&str> {
+        self.logged.split_once("gRPC on ")?.1.split(' ').next()
     }
 
     fn last_words(&self) -> &str {
@@ -195,9 +199,12 @@ async fn stop(nodes: &mut [Node]) {
 
 fn guide(nodes: &[Node], name_servers: &str, dir: &Path) -> String {
     let row =
-        |it: &Node| vec![it.name.clone(), it.address.to_string(), it.child.0.id().to_string()];
+        |it: &Node| {
+        let grpc = it.grpc_address().unwrap_or("-").into();
+        vec![it.name.clone(), it.address.to_string(), grpc, it.child.0.id().to_string()]
+    };
     let (table, dir) =
-        (listing(&["server", "address", ">pid"], nodes.iter().map(row)), dir.display());
+        (listing(&["server", "address", "gRPC", ">pid"], nodes.iter().map(row)), dir.display());
     format!(
         "{table}
 Brokers a and b have a master and a slave each. Their data and logs are in {dir}.

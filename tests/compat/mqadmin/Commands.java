@@ -46,6 +46,7 @@ public final class Commands {
         if (!all.isOld) {
             all.step("replicas", all::replicas);
             all.step("consume-mode", all::consumeMode);
+            all.step("grpc-settings", all::grpcSettings);
         }
         all.step("exports", all::exports);
         all.step("offsets", all::offsets);
@@ -114,6 +115,14 @@ public final class Commands {
         Check.eventually(() -> run("producerConnection -g %s-producers -t %s", group, topic)
             .has("%s \\S+ JAVA", producer.buildMQClientId()));
         run("producer -b %s", address).has("%s-producers.*%s", group, producer.buildMQClientId());
+    }
+
+    private void grpcSettings() throws Exception {
+        String policy = "{\"type\":\"CUSTOMIZED\",\"customizedRetryPolicy\":{\"next\":[1500]}}";
+        run("updateSubGroup -c %s -g %s-fifo -o true -p %s", CLUSTER, group, policy).has("success");
+        run("getConsumerConfig -g %s-fifo", group).has("consumeMessageOrderly\\s*= true")
+            .has("next=\\[1500]");
+        run("updateTopic -c %s -t %s-fifo -a +message.type=FIFO", CLUSTER, topic).has("success");
     }
 
     private void consumeMode() throws Exception {

@@ -7,5 +7,6 @@ pub mod bodies;
 pub mod filters;
 pub mod frames;
 pub mod headers;
+pub mod http2;
 mod parts;
 pub mod store;

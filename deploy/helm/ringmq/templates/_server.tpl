@@ -15,6 +15,9 @@ spec:
   selector: {{- include "ringmq.selector" . | nindent 4 }}
   ports:
     - { name: remoting, port: {{ .port }} }
+    {{- if eq .component "broker" }}
+    - { name: grpc, port: 8081 }
+    {{- end }}
     - { name: http, port: 5557 }
 {{- if .root.Values.disruptionBudget.enabled }}
 ---
@@ -90,6 +93,9 @@ spec:
             - { name: RINGMQ_HTTP, value: "0.0.0.0:5557" }
           ports:
             - { name: remoting, containerPort: {{ .port }} }
+            {{- if eq .component "broker" }}
+            - { name: grpc, containerPort: 8081 }
+            {{- end }}
             - { name: http, containerPort: 5557 }
           # /healthz answers before the store is opened, so a long recovery is not taken for a hang.
           livenessProbe:

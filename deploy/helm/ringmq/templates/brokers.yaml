@@ -3,7 +3,7 @@
 {{- /* Kubernetes puts a pod's own full name in its /etc/hosts, so that resolves from the start. */}}
 {{- $advertise := printf "--advertise=$(POD_NAME).%s" (include "ringmq.domain" $server) }}
 {{- range .Values.broker.names }}
-{{- $args := list (printf "--name=%s" .) "--id=$(POD_INDEX)" $advertise }}
+{{- $args := list (printf "--name=%s" .) "--id=$(POD_INDEX)" "--grpc-listen=0.0.0.0:8081" $advertise }}
 ---
 {{ include "ringmq.statefulSet" (merge (dict "name" . "replicas" (add1 $.Values.broker.slaves) "args" $args) $server) }}
 {{- end }}
