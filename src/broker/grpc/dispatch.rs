@@ -28,6 +28,9 @@ pub struct Dispatcher {
     pub connection: Rc<Connection>,
 }
 
+/// A call, with its whole request.
+pub struct Job(Dispatcher, Call, Bytes);
+
 impl Dispatcher {
     /// With a `refusal`, each call is answered with that.
     pub fn take(&self, event: Event<HEADER_COUNT>, refusal: Option<&Status>) {
@@ -152,24 +155,27 @@ impl Dispatcher {
     }
 
     fn start(self, call: Call, request: Bytes) -> Stage {
-        // Each method has a task of its own type, so that a send's is no larger than a send needs.
-        macro_rules! unary {
+        macro_rules! serving {
             ($method:path) => {
-                spawn_local(async move {
-                    let serving = async { $method(&self.context(&call)?, decode(request)?).await };
-                    self.reply(&call, serving.await);
-                })
+                async |Job(to, call, request)| {
+                    let serving = async { $method(&to.context(&call)?, decode(request)?).await };
+                    to.reply(&call, serving.await);
+                }
             };
         }
-        drop(match call.method {
+        let (front, method, job) = (self.front.clone(), call.method, Job(self, call, request));
+        macro_rules! unary {
+            ($method:path) => {
+                drop(spawn_local(serving!($method)(job)))
+            };
+        }
+        match method {
             Method::ReceiveMessage => {
-                return Stage::Serving(Some(
-                    spawn_local(self.receive(call, request)).abort_handle(),
-                ));
+                return Stage::Serving(Some(spawn_local(job.receive()).abort_handle()));
             }
-            Method::SendMessage => spawn_local(self.send(call, request)),
-            Method::Telemetry => spawn_local(self.command(call, request)),
-            Method::AckMessage => unary!(acks::acknowledge),
+            Method::SendMessage => front.senders.start(job, Job::send),
+            Method::AckMessage => front.ackers.start(job, serving!(acks::acknowledge)),
+            Method::Telemetry => drop(spawn_local(job.command())),
             Method::ChangeInvisibleDuration => unary!(acks::change_invisible_time),
             Method::ForwardMessageToDeadLetterQueue => unary!(acks::give_up),
             Method::EndTransaction => unary!(deferred::end_transaction),
@@ -178,10 +184,8 @@ impl Dispatcher {
             Method::QueryAssignment => unary!(routes::assignment),
             Method::Heartbeat => unary!(clients::heartbeat),
             Method::NotifyClientTermination => unary!(clients::terminate),
-            Method::SyncLiteSubscription => {
-                spawn_local(async move { self.refuse(call.stream, call.method, no_lite_topics()) })
-            }
-        });
+            Method::SyncLiteSubscription => unary!(refuse_lite_topics),
+        }
         Stage::Serving(None)
     }
 
@@ -212,36 +216,45 @@ impl Dispatcher {
             Err(status) => self.refuse(call.stream, call.method, status),
         }
     }
+}
 
-    async fn send(self, mut call: Call, request: Bytes) {
+impl Job {
+    async fn send(self) {
+        let Self(to, mut call, request) = self;
         let serving = async {
-            let max_body_bytes = self.front.config().max_body_bytes;
-            let account = self.context(&call)?.account;
+            let max_body_bytes = to.front.config().max_body_bytes;
+            let account = to.context(&call)?.account;
             let request =
                 incoming::decode(request, max_body_bytes, |bytes| call.charge_input(bytes))?;
-            send::send(&Context::of(&self.front, &self.connection, &call, account), request).await
+            send::send(&Context::of(&to.front, &to.connection, &call, account), request).await
         };
         let outcome = serving.await;
-        self.reply(&call, outcome);
+        to.reply(&call, outcome);
     }
 
-    async fn receive(self, call: Call, request: Bytes) {
-        match async { receive::receive(&self.context(&call)?, decode(request)?).await }.await {
+    async fn receive(self) {
+        let Self(to, call, request) = self;
+        match async { receive::receive(&to.context(&call)?, decode(request)?).await }.await {
             Ok(receive::Delivery { code, frames, stage }) => {
-                self.front.count(call.method, code.into());
-                self.connection.wire.respond(call.stream, frames, stage, (GrpcStatus::Ok, ""));
+                to.front.count(call.method, code.into());
+                to.connection.wire.respond(call.stream, frames, stage, (GrpcStatus::Ok, ""));
             }
-            Err(status) => self.refuse(call.stream, call.method, status),
+            Err(status) => to.refuse(call.stream, call.method, status),
         }
     }
 
-    async fn command(self, call: Call, request: Bytes) {
+    async fn command(self) {
+        let Self(to, call, request) = self;
         let serving =
-            async { telemetry::take(&self.context(&call)?, call.stream, decode(request)?).await };
+            async { telemetry::take(&to.context(&call)?, call.stream, decode(request)?).await };
         if let refused @ Err(_) = serving.await {
-            telemetry::end(&self.front, &self.connection, call.stream, refused);
+            telemetry::end(&to.front, &to.connection, call.stream, refused);
         }
     }
+}
+
+async fn refuse_lite_topics(_: &Context<'_>, _: ()) -> Outcome<StatusResponse> {
+    Err(no_lite_topics())
 }
 
 fn decode<Q: prost::Message + Default>(request: Bytes) -> Outcome<Q> {

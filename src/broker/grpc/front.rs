@@ -10,8 +10,10 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::cluster::Cluster;
 use super::connection::Connection;
+use super::dispatch::Job;
 use super::engine::{Engine, Handles};
 use super::leases::Lease;
+use super::workers::Workers;
 use crate::broker::Config;
 use crate::broker::api::{Extension, PeerId};
 use crate::broker::features::queues::Ack;
@@ -30,6 +32,8 @@ pub struct Front {
     pub engine: Rc<Engine>,
     pub cluster: Rc<Cluster>,
     pub connections: RefCell<FxHashMap<PeerId, Rc<Connection>>>,
+    pub senders: Rc<Workers<Job>>,
+    pub ackers: Rc<Workers<Job>>,
     /// All connections are read into this, one at a time.
     pub read_buffer: RefCell<Vec<u8>>,
     /// Wakes the sweep, which sleeps while there is no connection.
@@ -50,6 +54,8 @@ impl Front {
             engine,
             cluster,
             connections,
+            senders: Workers::new(),
+            ackers: Workers::new(),
             read_buffer: vec![0; READ_BYTES].into(),
             connected,
             unpacking: Semaphore::new(1),

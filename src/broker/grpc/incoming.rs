@@ -72,7 +72,9 @@ pub fn decode(
             "a send has a limit of 1 MiB beside its bodies",
         )?;
     }
-    let mut request = SendMessageRequest::decode(bytes).map_err(malformed)?;
+    // Most sends have one message, and a vector that grows by itself begins with room for four.
+    let mut request = SendMessageRequest { messages: Vec::with_capacity(1) };
+    request.merge(bytes).map_err(malformed)?;
     check_count(request.messages.len())?;
     let mut total = 0;
     for Message { system_properties: system, body, .. } in &mut request.messages {

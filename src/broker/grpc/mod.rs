@@ -10,6 +10,7 @@ mod connection;
 mod engine;
 mod front;
 mod leases;
+mod workers;
 
 // The wire.
 mod errors;

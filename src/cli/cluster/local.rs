@@ -198,8 +198,7 @@ async fn stop(nodes: &mut [Node]) {
 }
 
 fn guide(nodes: &[Node], name_servers: &str, dir: &Path) -> String {
-    let row =
-        |it: &Node| {
+    let row = |it: &Node| {
         let grpc = it.grpc_address().unwrap_or("-").into();
         vec![it.name.clone(), it.address.to_string(), grpc, it.child.0.id().to_string()]
     };
