@@ -1,7 +1,5 @@
 //! Gathers each call's request, and gives it a task, which runs its method and writes its reply.
 
-use std::rc::Rc;
-
 use bytes::Bytes;
 use tokio::task::spawn_local;
 
@@ -10,7 +8,7 @@ use super::connection::Connection;
 use super::context::Context;
 use super::engine::GIVE_BACK;
 use super::errors::{Outcome, ensure, no_lite_topics};
-use super::front::Front;
+use super::front::{Dispatcher, Job};
 use super::{acks, clients, deferred, incoming, receive, routes, send, telemetry};
 use crate::protocol::grpc::*;
 use crate::protocol::http2::frame::CANCEL;
@@ -20,16 +18,6 @@ use crate::protocol::http2::{Event, StreamId};
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 /// The longest requests of a Telemetry stream are the stacks of a client's threads.
 const MAX_COMMAND_BYTES: usize = 1 << 20;
-
-/// A connection, with the thread that has it.
-#[derive(Clone)]
-pub struct Dispatcher {
-    pub front: Rc<Front>,
-    pub connection: Rc<Connection>,
-}
-
-/// A call, with its whole request.
-pub struct Job(Dispatcher, Call, Bytes);
 
 impl Dispatcher {
     /// With a `refusal`, each call is answered with that.

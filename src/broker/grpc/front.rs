@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, Semaphore};
 
+use super::call::Call;
 use super::cluster::Cluster;
 use super::connection::Connection;
-use super::dispatch::Job;
 use super::engine::{Engine, Handles};
 use super::leases::Lease;
 use super::workers::Workers;
@@ -27,6 +28,16 @@ use crate::protocol::grpc::{Code, Method};
 const RETURN_AFTER: Duration = Duration::from_secs(1);
 /// What one connection gets to read before the others, and its calls, have their turn.
 const READ_BYTES: usize = 64 << 10;
+
+/// A connection, with the thread that has it.
+#[derive(Clone)]
+pub struct Dispatcher {
+    pub front: Rc<Front>,
+    pub connection: Rc<Connection>,
+}
+
+/// A call, with its whole request.
+pub struct Job(pub Dispatcher, pub Call, pub Bytes);
 
 pub struct Front {
     pub engine: Rc<Engine>,

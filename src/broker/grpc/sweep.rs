@@ -10,8 +10,7 @@ use tokio::time::sleep;
 
 use super::call::Stage;
 use super::connection::Connection;
-use super::dispatch::Dispatcher;
-use super::front::Front;
+use super::front::{Dispatcher, Front};
 use super::{clients, leases};
 use crate::broker::api::Extension;
 use crate::broker::features::groups::members::HEARTBEAT_TIMEOUT;

@@ -16,8 +16,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::Connection;
-use super::dispatch::Dispatcher;
-use super::front::Front;
+use super::front::{Dispatcher, Front};
 use crate::broker::api::Peer;
 use crate::broker::features::queues::Update;
 use crate::broker::inboxes::{ControlEvent, GrpcAccepted};
