@@ -69,7 +69,9 @@ class Consumer:
 
     def receive(self) -> None:
         queue, wait = field(2, field(1, self.topic)), field(7, field(1, 20))
-        self.call("ReceiveMessage", field(1, self.group) + queue + field(4, 32) + field(6, 1) + wait)
+        self.call(
+            "ReceiveMessage", field(1, self.group) + queue + field(4, 32) + field(6, 1) + wait
+        )
 
     def idle(self, turn: int) -> None:
         """What Java's consumer does every five seconds, while its topic has no messages."""
@@ -142,7 +144,11 @@ def beside(rig: Rig, crowd: Callable[[str, Event], None]) -> Run:
 
 def grpc_crowds(rig: Rig) -> str:
     resource.setrlimit(resource.RLIMIT_NOFILE, (IDLE + 1000, IDLE + 9000))
-    crowds = {"Nobody": nobody, f"{IDLE:,} idle push consumers": idle, f"{DEAF} that never read": deaf}
+    crowds = {
+        "Nobody": nobody,
+        f"{IDLE:,} idle push consumers": idle,
+        f"{DEAF} that never read": deaf,
+    }
     turns = [[beside(rig, crowd) for crowd in crowds.values()] for _ in range(TURNS)]
     columns: dict[str, Callable[[Run], float]] = {
         "Its connections": lambda run: run["connections"],
