@@ -83,11 +83,11 @@ access_scenario() {
 }
 
 # access_grpc ENDPOINT
+# When this client is denied a route, it raises an error of its own and only logs the broker's code.
 access_grpc() {
-  local denied run=(grpc-python_run simple "$1" shop-orders shop-readers)
+  local run=(grpc-python_run simple "$1" shop-orders shop-readers)
   "${run[@]}" shop shop-secret || return
-  denied=$("${run[@]}" shop wrong 2>&1) && return 1
-  grep 40100 <<<"$denied"
+  ! "${run[@]}" shop wrong && grep -r 'exception, 40100' "$HOME/logs"
 }
 
 # access_client NAME DIR KEYS
