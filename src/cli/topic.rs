@@ -145,7 +145,7 @@ impl TopicCommand {
 async fn create(session: &Session, topic: &str, new: NewTopic<'_>) -> Outcome {
     let created = session.cluster.create_topic(topic, new).await?;
     if created.brokers.is_empty() {
-        let cure = format!("`ringmq topic update {topic} --queues N` changes it");
+        let cure = format!("`ringmq topic update {topic}` changes its queues or its type");
         return Err(fail(format!("the topic {topic} exists already; {cure}")));
     }
     let queues = counted(created.queues.into(), "queue");

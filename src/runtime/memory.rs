@@ -39,6 +39,11 @@ impl Pool {
         self.free() < self.limit / 4
     }
 
+    /// Whether the users beside `charge` have more than a trifle.
+    pub fn is_shared_with(&self, charge: &Charge) -> bool {
+        self.used.load(Relaxed) > charge.bytes + self.limit / 8
+    }
+
     pub fn charge(&'static self, bytes: usize) -> Charge {
         let mut charge = Charge { pool: self, bytes: 0 };
         charge.set(bytes);

@@ -177,7 +177,7 @@ pub async fn give_up(
     let command = ServiceCommand::DeadLetter {
         group: names.group.into(),
         offset: receipt.log_offset,
-        by: context.account.clone(),
+        by: context.account.cloned(),
     };
     context.front.engine.handles.control.serve(command).await?;
     names.apply(context, receipt, None).await.map(|_| Status::ok().into())

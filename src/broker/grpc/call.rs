@@ -9,6 +9,7 @@ use tokio::task::AbortHandle;
 
 use super::engine::Handout;
 use super::errors::{Outcome, ensure};
+use crate::access::Account;
 use crate::broker::api::{Error, Peer};
 use crate::protocol::grpc::{Code, Headers, Method, framing};
 use crate::protocol::http2::StreamId;
@@ -25,6 +26,8 @@ pub struct Call {
     pub stream: StreamId,
     pub method: Method,
     pub headers: Headers,
+    /// Who has signed the call, once it has been [admitted](super::context::admit).
+    pub account: Option<Arc<Account>>,
     peer: Arc<Peer>,
     charge: Charge,
     input: Charge,
@@ -45,8 +48,8 @@ pub struct Reading {
     pub call: Call,
     /// What has come of the next request, with its prefix.
     pub bytes: Vec<u8>,
-    /// The sweeps since the last of those bytes.
-    pub silences: u32,
+    /// The sweeps since those bytes last doubled.
+    pub sweeps: u32,
 }
 
 pub struct Delivering {
@@ -74,6 +77,7 @@ impl Call {
             stream,
             method,
             headers,
+            account: None,
             peer: peer.clone(),
             charge,
             input,
@@ -87,11 +91,13 @@ impl Call {
     }
 
     /// Makes the call's request so many `bytes`, if there is room. A connection may use as much of
-    /// the pool as is left to the others, and large requests leave the last quarter to small ones.
+    /// the pool as is left to the others. Large requests leave the last quarter to small ones, unless
+    /// one needs it by itself.
     pub fn charge_input(&mut self, bytes: usize) -> Result<(), Error> {
         let (pool, others) = (self.input.pool(), self.all_input.get() - self.input.bytes());
+        let is_crowded = || pool.is_short() && pool.is_shared_with(&self.input);
         let is_short =
-            others > pool.free().max(LEAST_BYTES) || (bytes > LEAST_BYTES && pool.is_short());
+            others > pool.free().max(LEAST_BYTES) || (bytes > LEAST_BYTES && is_crowded());
         if is_short && bytes > self.input.bytes() {
             return Err(Error::NoMemory("requests"));
         }
@@ -112,8 +118,11 @@ impl Reading {
     /// Adds to the request. One that says it is longer than `limit` is refused with `too_large`.
     pub fn add(&mut self, data: &[u8], (limit, too_large): (usize, Code)) -> Outcome<()> {
         self.call.charge_input(self.bytes.len() + data.len())?;
+        let doublings = self.bytes.len().checked_ilog2();
         self.bytes.extend_from_slice(data);
-        self.silences = 0;
+        if self.bytes.len().checked_ilog2() > doublings {
+            self.sweeps = 0;
+        }
         let Some(length) = framing::length(&self.bytes) else { return Ok(()) };
         ensure(
             self.bytes[0] == 0,

@@ -37,7 +37,7 @@ pub async fn join(context: &Context<'_>, role: ClientRole) -> Result<(), Error> 
         return Ok(());
     }
     let old = connection.hear(client_id, |_, client| {
-        client.account.clone_from(&context.account);
+        client.account = context.account.cloned();
         client.set_role(role.clone())
     })??;
     match (old, &role) {

@@ -113,34 +113,38 @@ impl Cluster {
     /// While no name server has the route, the last layout that is known holds. A topic that a send
     /// would create is given to one broker, so that its message groups never have to move.
     pub async fn ask_for_layout(&self, topic: &str) -> Result<Rc<Layout>, Error> {
-        let (route, handles) = (self.routes.of(topic).await, &self.engine.handles);
-        let (own, known) =
-            (self.engine.topic(topic), self.layouts.borrow().get(topic).map(|it| it.1.clone()));
-        let layout = match (route, known, own) {
-            (Ok(route), ..) => {
+        let route = self.routes.of(topic).await;
+        let known = self.layouts.borrow().get(topic).map(|it| it.1.clone());
+        let layout = match (route, known) {
+            (Ok(route), _) => {
                 Layout(route.brokers.iter().filter_map(|it| self.share(it)).collect()).into()
             }
-            (Err(Error::NoTopic(..)), _, None) => {
+            (Err(Error::NoTopic(..)), _) if self.engine.topic(topic).is_none() => {
                 self.layouts.borrow_mut().remove(topic);
                 return self.layout_to_create(topic).await.map(Rc::new);
             }
-            (Err(_), Some(known), _) => known,
-            (Err(_), None, Some(own)) => {
-                let broker = BrokerRoute {
-                    name: handles.config.name.as_str().into(),
-                    addresses: [(handles.role.get().id.into(), handles.config.route_address())]
-                        .into(),
-                    grpc_addresses: None,
-                    read_queues: own.read_queues,
-                    write_queues: own.write_queues,
-                    perm: handles.catalog.load().permitted(own.perm),
-                };
-                return Ok(Layout(self.share(&broker).into_iter().collect()).into());
-            }
-            (Err(error), None, None) => return Err(error),
+            (Err(_), Some(known)) => known,
+            // The topic is new, and its registration is on its way.
+            (Err(error @ Error::NoTopic(..)), None) => return self.own_layout(topic).ok_or(error),
+            (Err(error), None) => return Err(error),
         };
         self.layouts.borrow_mut().insert(topic.into(), (Instant::now(), layout.clone()));
         Ok(layout)
+    }
+
+    /// This node's share alone. It keeps clients going while no name server answers, but says
+    /// nothing of where a message group belongs.
+    pub fn own_layout(&self, topic: &str) -> Option<Rc<Layout>> {
+        let (own, handles) = (self.engine.topic(topic)?, &self.engine.handles);
+        let broker = BrokerRoute {
+            name: handles.config.name.as_str().into(),
+            addresses: [(handles.role.get().id.into(), handles.config.route_address())].into(),
+            grpc_addresses: None,
+            read_queues: own.read_queues,
+            write_queues: own.write_queues,
+            perm: handles.catalog.load().permitted(own.perm),
+        };
+        Some(Layout(self.share(&broker).into_iter().collect()).into())
     }
 
     async fn layout_to_create(&self, topic: &str) -> Result<Layout, Error> {

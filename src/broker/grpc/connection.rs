@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 
 use super::call::Delivering;
 use super::leases::Leases;
@@ -19,6 +19,8 @@ use crate::protocol::http2::StreamId;
 use crate::runtime::memory::Charge;
 
 const RECENT_DELIVERIES: usize = 8;
+/// A consumer that is paused for longer than this is disconnected, if it has leases.
+const RECENT_FOR: Duration = Duration::from_secs(15);
 const MAX_CLIENTS: usize = 1024;
 /// What a client is taken to use, beside its text.
 const CLIENT_BYTES: usize = 512;
@@ -31,7 +33,9 @@ pub struct Connection {
     pub clients: RefCell<HashMap<Rc<str>, Client>>,
     pub leases: RefCell<Leases>,
     /// The latest deliveries that have left, in case their cancellation is on its way.
-    recent: RefCell<VecDeque<(StreamId, Vec<Ack>)>>,
+    recent: RefCell<VecDeque<(StreamId, Vec<Ack>, Instant)>>,
+    /// Held by a request that waits for another thread, and that later ones must not overtake.
+    pub in_order: Mutex<()>,
     /// The bytes of the requests that are being served.
     pub input_bytes: Rc<Cell<usize>>,
     pub waiting_receives: Cell<usize>,
@@ -72,6 +76,7 @@ impl Connection {
             clients,
             leases,
             recent,
+            in_order: Mutex::new(()),
             input_bytes,
             waiting_receives,
             questions,
@@ -81,29 +86,34 @@ impl Connection {
 
     /// The reply with these messages is about to be written, so their consumer has them.
     pub fn delivered(&self, stream: StreamId, Delivering { mut handout, lessee }: Delivering) {
-        let (acks, mut recent) = (std::mem::take(&mut handout.acks), self.recent.borrow_mut());
-        if let Some((client_id, attempt)) = lessee {
-            self.leases.borrow_mut().begin(&acks, &client_id, attempt, Instant::now());
+        // Nothing would end the leases of a client that has left while its receive waited.
+        if lessee.as_ref().is_some_and(|(id, _)| !self.clients.borrow().contains_key(id)) {
+            return;
         }
+        let (acks, now) = (std::mem::take(&mut handout.acks), Instant::now());
+        if let Some((client_id, attempt)) = lessee {
+            self.leases.borrow_mut().begin(&acks, &client_id, attempt, now);
+        }
+        let mut recent = self.recent.borrow_mut();
         if recent.len() == RECENT_DELIVERIES {
             recent.pop_front();
         }
-        recent.push_back((stream, acks));
+        recent.push_back((stream, acks, now));
     }
 
     /// The messages of a receive that was cancelled while its reply was on its way. Clients read a
     /// reply to its end before they use any of it, and cancel no call after that.
     pub fn missed(&self, stream: StreamId) -> Vec<Ack> {
         let mut recent = self.recent.borrow_mut();
-        let at = recent.iter().position(|(id, _)| *id == stream);
-        let acks = at.and_then(|at| recent.remove(at)).map(|(_, acks)| acks).unwrap_or_default();
+        let at = recent.iter().position(|(id, ..)| *id == stream);
+        let acks = at.and_then(|at| recent.remove(at)).map(|(_, acks, _)| acks).unwrap_or_default();
         acks.iter().for_each(|ack| self.leases.borrow_mut().end(ack));
         acks
     }
 
     /// Frees what only a busy connection needs.
     pub fn rest(&self) {
-        self.recent.take();
+        self.recent.borrow_mut().retain(|(.., at)| at.elapsed() < RECENT_FOR);
         self.wire.http2().shrink();
     }
 

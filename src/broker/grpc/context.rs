@@ -22,48 +22,35 @@ pub struct Context<'a> {
     pub headers: &'a Headers,
     pub client_id: &'a str,
     /// `None` without access control.
-    pub account: Option<Arc<Account>>,
+    pub account: Option<&'a Arc<Account>>,
+}
+
+/// Checks who has made a call, before any of its request is kept.
+pub fn admit(front: &Front, connection: &Connection, call: &mut Call) -> Outcome<()> {
+    let context = Context::new(front, connection, call);
+    let (headers, client_id, peer) = (context.headers, context.client_id, &connection.peer);
+    let account = front.config().security.rules().map(|rules| {
+        let (signature, date) = (&headers[Header::Authorization], &headers[Header::DateTime]);
+        let account = rules.authenticate_call(signature, date).map_err(|it| context.denial(it))?;
+        peer.account.get_or_init(|| account.clone());
+        Outcome::Ok(account.clone())
+    });
+    let account = account.transpose()?;
+    ensure(!client_id.is_empty(), Code::ClientIdRequired, "the header x-mq-client-id is missing")?;
+    names::client_id(client_id).map_err(|why| Status::new(Code::BadRequest, why))?;
+    peer.software.get_or_init(|| {
+        let language = LANGUAGES.into_iter().find(|it| *it == &headers[Header::Language]);
+        let release = &headers[Header::ClientVersion];
+        let release = release[..release.floor_char_boundary(MAX_RELEASE_BYTES)].into();
+        Software { language: language.unwrap_or("OTHER"), version: VERSION, release: Some(release) }
+    });
+    call.account = account;
+    Ok(())
 }
 
 impl<'a> Context<'a> {
-    /// Every call comes through here first.
-    pub fn new(front: &'a Front, connection: &'a Connection, call: &'a Call) -> Outcome<Self> {
-        let mut context = Self::of(front, connection, call, None);
-        let (headers, client_id, peer) = (context.headers, context.client_id, &connection.peer);
-        if let Some(rules) = front.config().security.rules() {
-            let (signature, date) = (&headers[Header::Authorization], &headers[Header::DateTime]);
-            let account =
-                rules.authenticate_call(signature, date).map_err(|it| context.denial(it))?;
-            peer.account.get_or_init(|| account.clone());
-            context.account = Some(account.clone());
-        }
-        ensure(
-            !client_id.is_empty(),
-            Code::ClientIdRequired,
-            "the header x-mq-client-id is missing",
-        )?;
-        names::client_id(client_id).map_err(|why| Status::new(Code::BadRequest, why))?;
-        peer.software.get_or_init(|| {
-            let language = LANGUAGES.into_iter().find(|it| *it == &headers[Header::Language]);
-            let release = &headers[Header::ClientVersion];
-            let release = release[..release.floor_char_boundary(MAX_RELEASE_BYTES)].into();
-            Software {
-                language: language.unwrap_or("OTHER"),
-                version: VERSION,
-                release: Some(release),
-            }
-        });
-        Ok(context)
-    }
-
-    /// For a call that has been through [`new`](Self::new).
-    pub fn of(
-        front: &'a Front,
-        connection: &'a Connection,
-        call: &'a Call,
-        account: Option<Arc<Account>>,
-    ) -> Self {
-        let (method, headers) = (call.method, &call.headers);
+    pub fn new(front: &'a Front, connection: &'a Connection, call: &'a Call) -> Self {
+        let (method, headers, account) = (call.method, &call.headers, call.account.as_ref());
         Self { front, connection, method, headers, client_id: &headers[Header::ClientId], account }
     }
 
@@ -80,7 +67,7 @@ impl<'a> Context<'a> {
     }
 
     fn check(&self, check: impl FnOnce(&Account) -> Result<(), Refusal>) -> Outcome<()> {
-        self.account.as_deref().map_or(Ok(()), check).map_err(|it| self.denial(it))
+        self.account.map_or(Ok(()), |account| check(account)).map_err(|it| self.denial(it))
     }
 
     #[cold]

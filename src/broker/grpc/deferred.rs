@@ -33,7 +33,7 @@ pub async fn end_transaction(
     if !context.front.cluster.is_own(broker) {
         return context.forward(topic, broker, Code::InternalServerError, &request).await;
     }
-    let by = context.account.clone();
+    let by = context.account.cloned();
     submit(context, DeferredCommand::Decide { half, group: topic.into(), verdict, by }).await?;
     Ok(Status::ok().into())
 }
@@ -58,7 +58,7 @@ pub async fn recall(
     } else if !context.front.cluster.is_own(&broker) {
         return context.forward(name, &broker, Code::InternalServerError, &request).await;
     }
-    let (message_id, by) = (unique_key.clone(), context.account.clone());
+    let (message_id, by) = (unique_key.clone(), context.account.cloned());
     submit(context, DeferredCommand::Recall { timer, unique_key, by }).await?;
     Ok(RecallMessageResponse { status: Some(Status::ok()), message_id })
 }

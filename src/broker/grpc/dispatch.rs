@@ -5,7 +5,7 @@ use tokio::task::spawn_local;
 
 use super::call::{Call, Reading, Stage};
 use super::connection::Connection;
-use super::context::Context;
+use super::context::{Context, admit};
 use super::engine::GIVE_BACK;
 use super::errors::{Outcome, ensure, no_lite_topics};
 use super::front::{Dispatcher, Job};
@@ -64,15 +64,16 @@ impl Dispatcher {
             let status = (GrpcStatus::Unimplemented, "this method is not supported");
             return wire.respond(stream, Vec::new(), Stage::Serving(None), status);
         };
-        let admit = || {
+        let begin = || {
             refusal.map_or(Ok(()), |status| Err(status.clone()))?;
-            let call = Call::new(stream, method, headers, peer, input_bytes)?;
+            let mut call = Call::new(stream, method, headers, peer, input_bytes)?;
+            admit(&self.front, &self.connection, &mut call)?;
             if method == Method::Telemetry {
-                telemetry::open(&self.context(&call)?, stream)?;
+                telemetry::open(&self.context(&call), stream)?;
             }
-            Ok(Box::new(Reading { call, bytes: Vec::new(), silences: 0 }))
+            Ok(Box::new(Reading { call, bytes: Vec::new(), sweeps: 0 }))
         };
-        match admit() {
+        match begin() {
             Ok(reading) => wire.http2().accept(stream, ends, Stage::Reading(reading)),
             Err(status) => {
                 wire.http2().accept(stream, ends, Stage::Serving(None));
@@ -90,8 +91,14 @@ impl Dispatcher {
         if method == Method::Telemetry {
             let outcome = added.and_then(|()| self.start_commands(reading));
             drop(http2);
-            if ends || outcome.is_err() {
+            if outcome.is_err() {
                 telemetry::end(&self.front, &self.connection, stream, outcome);
+            } else if ends {
+                let Self { front, connection } = self.clone();
+                spawn_local(async move {
+                    let _turn = connection.in_order.lock().await;
+                    telemetry::end(&front, &connection, stream, Ok(()));
+                });
             }
             return;
         }
@@ -132,12 +139,15 @@ impl Dispatcher {
         let mut taken = 0;
         for command in framing::messages(&reading.bytes) {
             let mut call = reading.call.again()?;
+            // The rules may have changed since the stream was opened.
+            admit(&self.front, &self.connection, &mut call)?;
             call.charge_input(command.len())?;
             self.clone().start(call, Bytes::copy_from_slice(command));
             taken += framing::PREFIX_BYTES + command.len();
         }
         if taken > 0 {
-            reading.bytes = reading.bytes.split_off(taken);
+            (reading.bytes, reading.sweeps) = (reading.bytes.split_off(taken), 0);
+            self.connection.pulse.since_call.set(0);
         }
         Ok(reading.call.charge_input(reading.bytes.len())?)
     }
@@ -146,7 +156,7 @@ impl Dispatcher {
         macro_rules! serving {
             ($method:path) => {
                 async |Job(to, call, request)| {
-                    let serving = async { $method(&to.context(&call)?, decode(request)?).await };
+                    let serving = async { $method(&to.context(&call), decode(request)?).await };
                     to.reply(&call, serving.await);
                 }
             };
@@ -177,7 +187,7 @@ impl Dispatcher {
         Stage::Serving(None)
     }
 
-    fn context<'a>(&'a self, call: &'a Call) -> Outcome<Context<'a>> {
+    fn context<'a>(&'a self, call: &'a Call) -> Context<'a> {
         Context::new(&self.front, &self.connection, call)
     }
 
@@ -211,10 +221,9 @@ impl Job {
         let Self(to, mut call, request) = self;
         let serving = async {
             let max_body_bytes = to.front.config().max_body_bytes;
-            let account = to.context(&call)?.account;
             let request =
                 incoming::decode(request, max_body_bytes, |bytes| call.charge_input(bytes))?;
-            send::send(&Context::of(&to.front, &to.connection, &call, account), request).await
+            send::send(&to.context(&call), request).await
         };
         let outcome = serving.await;
         to.reply(&call, outcome);
@@ -222,7 +231,7 @@ impl Job {
 
     async fn receive(self) {
         let Self(to, call, request) = self;
-        match async { receive::receive(&to.context(&call)?, decode(request)?).await }.await {
+        match async { receive::receive(&to.context(&call), decode(request)?).await }.await {
             Ok(receive::Delivery { code, frames, stage }) => {
                 to.front.count(call.method, code.into());
                 to.connection.wire.respond(call.stream, frames, stage, (GrpcStatus::Ok, ""));
@@ -233,8 +242,9 @@ impl Job {
 
     async fn command(self) {
         let Self(to, call, request) = self;
+        let _turn = to.connection.in_order.lock().await;
         let serving =
-            async { telemetry::take(&to.context(&call)?, call.stream, decode(request)?).await };
+            async { telemetry::take(&to.context(&call), call.stream, decode(request)?).await };
         if let refused @ Err(_) = serving.await {
             telemetry::end(&to.front, &to.connection, call.stream, refused);
         }

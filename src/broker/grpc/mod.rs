@@ -62,7 +62,7 @@ pub async fn run(handles: Handles, mut events: UnboundedReceiver<GrpcEvent>) {
             }
             GrpcEvent::Count(responder) => drop(responder.send(front.counts())),
             GrpcEvent::Finish(responder) => {
-                spawn_local(sweep::await_last_replies(front.clone(), responder));
+                spawn_local(sweep::finish(front.clone(), responder));
             }
         }
     }

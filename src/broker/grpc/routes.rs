@@ -84,8 +84,10 @@ pub async fn route(
     context: &Context<'_>,
     request: QueryRouteRequest,
 ) -> Outcome<QueryRouteResponse> {
-    let topic = topic_name(&request.topic)?;
-    let layout @ Layout(shares) = &*context.front.cluster.ask_for_layout(topic).await?;
+    let (topic, cluster) = (topic_name(&request.topic)?, &context.front.cluster);
+    let layout = cluster.ask_for_layout(topic).await;
+    let layout @ Layout(shares) =
+        &*layout.or_else(|error| cluster.own_layout(topic).ok_or(error))?;
     if let Some(reply) = ask_an_owner(context, topic, layout, &request).await {
         return Ok(reply);
     }
@@ -116,7 +118,9 @@ pub async fn assignment(
     let (topic, group, front) =
         (topic_name(&request.topic)?, group_name(&request.group)?, context.front);
     context.check_consumes(group, topic)?;
-    let layout @ Layout(shares) = &*front.cluster.layout(topic).await?;
+    let layout = front.cluster.layout(topic).await;
+    let layout @ Layout(shares) =
+        &*layout.or_else(|error| front.cluster.own_layout(topic).ok_or(error))?;
     if let Some(reply) = ask_an_owner(context, topic, layout, &request).await {
         return Ok(reply);
     }

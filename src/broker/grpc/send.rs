@@ -53,7 +53,7 @@ async fn deal(
     topic: &str,
     messages: &[Message],
 ) -> Outcome<Vec<SendResultEntry>> {
-    let cluster = &context.front.cluster;
+    let (cluster, turn) = (&context.front.cluster, context.connection.in_order.lock().await);
     let layout @ Layout(shares) = &*cluster.layout(topic).await?;
     let open = || shares.iter().filter(|it| it.write_queues > 0 && it.endpoints.contains_key(&0));
     let nearest =
@@ -68,10 +68,15 @@ async fn deal(
             place.ok_or_else(|| Error::Forbidden(format!("no broker takes sends to {topic}")))?;
         lots.entry(&share.name).or_insert((share, Vec::new())).1.push((at, queue));
     }
+    let own_topic = match lots.keys().any(|broker| cluster.is_own(broker)) {
+        true => Some(existing_or_new(context, topic).await.map_err(Status::from)),
+        false => None,
+    };
+    drop(turn);
     let sending = lots.values().map(async |(share, lot)| {
         let own = lot.iter().map(|&(at, queue)| (&messages[at], queue));
-        if cluster.is_own(&share.name) {
-            return store(context, &*existing_or_new(context, topic).await?, own).await;
+        if let Some(topic) = own_topic.as_ref().filter(|_| cluster.is_own(&share.name)) {
+            return store(context, topic.as_ref().map_err(Status::clone)?, own).await;
         }
         let request = SendMessageRequest { messages: own.map(|it| it.0.clone()).collect() };
         let reply: SendMessageResponse =

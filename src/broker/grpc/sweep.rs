@@ -26,6 +26,7 @@ const CONNECTIONS_PER_TURN: usize = 256;
 // In sweeps, and so in seconds.
 const PING_EVERY: u32 = 2;
 const PATIENCE: u32 = 10;
+const PATIENCE_WHILE_SHORT: u32 = 2;
 const RESTS_AFTER: u32 = 3;
 const IDLE_AFTER: u32 = 120;
 /// A client that lives opens another Telemetry stream a second after one has ended.
@@ -89,14 +90,16 @@ fn renew(front: &Front, connection: &Connection, now: Instant) {
     }
 }
 
+/// What has come of a request must keep doubling, so a trickle cannot hold memory for long.
 fn end_half_sent(front: &Rc<Front>, connection: &Rc<Connection>) {
-    let mut late = Vec::new();
+    let is_short = connection.peer.budget.input.is_short();
+    let (patience, mut late) = (if is_short { PATIENCE_WHILE_SHORT } else { PATIENCE }, Vec::new());
     for (stream, stage) in connection.wire.http2().users() {
         if let Stage::Reading(reading) = stage
             && (reading.call.method != Method::Telemetry || !reading.bytes.is_empty())
         {
-            reading.silences += 1;
-            late.extend((reading.silences > PATIENCE).then_some((stream, reading.call.method)));
+            reading.sweeps += 1;
+            late.extend((reading.sweeps > patience).then_some((stream, reading.call.method)));
         }
     }
     for (stream, method) in late {
@@ -130,7 +133,8 @@ fn take_pulse(connection @ Connection { wire, pulse, leases, .. }: &Connection) 
     }
 }
 
-pub async fn await_last_replies(front: Rc<Front>, responder: Responder<()>) {
+/// Lets the last replies leave, and then says goodbye on every connection.
+pub async fn finish(front: Rc<Front>, responder: Responder<()>) {
     let give_up_at = Instant::now() + LAST_REPLIES;
     loop {
         // The tasks that have their answers write them meanwhile.
@@ -140,6 +144,11 @@ pub async fn await_last_replies(front: Rc<Front>, responder: Responder<()>) {
         if is_done || give_up_at <= Instant::now() {
             break;
         }
+    }
+    let farewell = Violation(NO_ERROR, "the broker is stopping");
+    front.connections.borrow().values().for_each(|it| it.wire.close(farewell));
+    while !front.connections.borrow().is_empty() && Instant::now() < give_up_at {
+        sleep(LAST_LOOK_EVERY).await;
     }
     _ = responder.send(());
 }

@@ -13,7 +13,9 @@ const FIRST_HEADERS: &[u8] =
 const LATER_HEADERS: &[u8] = b"\x3F\x61\xBE\xBF\x10\x0Ex-mq-client-id\x01c";
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let calls: [&[(u8, u8, u32, &[u8])]; 3] = [
+    /// The kind, the flags, the stream and the payload.
+    type Parts<'a> = (u8, u8, u32, &'a [u8]);
+    let calls: [&[Parts]; 3] = [
         &[(DATA, END_STREAM, 1, b"\0\0\0\0\x02hi"), (PING, 0, 0, &[7; 8])],
         &[
             (HEADERS, 0, 3, &LATER_HEADERS[..9]),

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use ringmq::protocol::grpc::*;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{describe, run, soon, start};
@@ -145,6 +145,8 @@ async fn clients_show_in_the_tools_until_they_leave() {
     let member = describe(&server, "G")["members"][0].take();
     let shown = ["client_id", "protocol", "language", "version"].map(|it| member[it].clone());
     assert_eq!(shown, ["reader", "gRPC", "PYTHON", "5.1.2"]);
+    let text = run(&server, "group describe G").expect(0);
+    assert!(text.err.is_empty() && !text.out.contains("assumed"), "{}", text.err);
     let producers = server.broker().ok(Request::new(204).with("producerGroup", "T")).json();
     assert_eq!(producers["connectionSet"][0]["clientId"], "writer");
     run(&server, "status").expect(0);
@@ -161,4 +163,23 @@ async fn clients_show_in_the_tools_until_they_leave() {
         )
         .await;
     soon("the member has left", async || describe(&server, "G")["members"] == json!([])).await;
+}
+
+#[tokio::test]
+async fn settings_are_answered_even_if_their_stream_ends_with_them() {
+    let (_server, client) = start("", 1).await;
+    let settings = Some(consumer_settings("G", "T"));
+    let command = TelemetryCommand { settings, ..Default::default() };
+    assert!(client.ok::<TelemetryCommand>(Method::Telemetry, &command).await.settings.is_some());
+}
+
+#[tokio::test]
+async fn a_broker_that_stops_says_goodbye() {
+    let (server, _) = start("", 1).await;
+    let mut socket = TcpStream::connect(server.grpc_address()).await.unwrap();
+    socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+    let mut heard = vec![socket.read_u8().await.unwrap()];
+    server.terminate();
+    socket.read_to_end(&mut heard).await.unwrap();
+    assert!(heard.ends_with(b"the broker is stopping"));
 }

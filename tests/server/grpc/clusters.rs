@@ -88,6 +88,17 @@ async fn a_message_group_has_the_proxys_queue_whichever_broker_gets_it() {
 }
 
 #[tokio::test]
+async fn a_broker_that_cannot_learn_a_route_serves_its_own_queues_and_places_no_message_group() {
+    let (name_server, _brokers, [at_a, _]) = two_masters().await;
+    name_server.kill();
+    assert_eq!(listed(&at_a, "T").await.len(), 3);
+    at_a.send(message("T", "x")).await;
+    let send = SendMessageRequest { messages: vec![in_group("T", "y", "b")] };
+    at_a.refused(Method::SendMessage, &send, 50001, "the route of T is not known").await;
+    assert_eq!(at_a.receive_one(&receive("G", "T")).await.text(), "x");
+}
+
+#[tokio::test]
 async fn a_handle_works_at_any_broker() {
     let (_name_server, _brokers, [at_a, at_b]) = two_masters().await;
     let timer = at_b.send(delayed("no", 3_600_000)).await;

@@ -112,6 +112,24 @@ async fn large_sends_beyond_a_connections_share_are_refused_and_half_sent_ones_s
 }
 
 #[tokio::test]
+async fn a_send_that_needs_most_of_the_memory_is_taken_once_a_trickle_has_been_ended() {
+    let (server, client) = start("--memory 64MiB --max-message-size 8MiB", 1).await;
+    let large = SendMessageRequest { messages: vec![message("T", payload(1, 7 * MIB))] };
+    let slow = server.grpc().await;
+    let (mut stream, replies) =
+        slow.channel.open(Method::SendMessage, slow.headers.clone()).await.unwrap();
+    stream.send_data(framing::framed(&large)[..7 * MIB].to_vec().into(), false).unwrap();
+    tokio::spawn(async move {
+        while stream.send_data(vec![0].into(), false).is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        }
+    });
+    let reply: StatusResponse = decode_reply(&replies.read_to_end().await.unwrap()).unwrap();
+    expect(reply.status.as_ref(), 40800, "has not come");
+    client.ok::<SendMessageResponse>(Method::SendMessage, &large).await;
+}
+
+#[tokio::test]
 async fn damaged_requests_and_bytes_that_are_no_http_2_harm_nobody() {
     let (server, client) = start("", 1).await;
     client.send(message("T", "x")).await;

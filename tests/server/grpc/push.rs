@@ -4,7 +4,7 @@ use ringmq::protocol::grpc::*;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::{await_gauge, describe, start};
+use super::{await_gauge, describe, run, soon, start};
 use crate::support::grpc::*;
 
 const LEASES: &str = "ringmq_grpc_leased_messages";
@@ -28,6 +28,46 @@ async fn the_first_handle_acknowledges_over_any_connection_and_after_a_restart()
     client.send(message("T", "d")).await;
     assert_eq!(client.receive_one(&leasing("G", "T", "2")).await.text(), "d");
     assert_eq!(describe(&server, "G")["members"][0]["subscriptions"][0]["topic"], "T");
+}
+
+#[tokio::test]
+async fn a_handle_whose_first_ack_has_failed_still_acknowledges() {
+    let (server, client) = start("", 1).await;
+    client.send(message("T", "x")).await;
+    let got = client.receive_one(&leasing("G", "T", "1")).await;
+    client.with("x-mq-client-id", "").refused(Method::AckMessage, &got.ack(), 40017, "").await;
+    await_gauge(&server, LEASES, 1).await;
+    client.ack(&got).await;
+    await_gauge(&server, LEASES, 0).await;
+    assert_eq!(describe(&server, "G")["lag"], 0);
+}
+
+#[tokio::test]
+async fn a_receive_that_outlasts_its_client_keeps_no_message() {
+    let (server, client) = start("", 1).await;
+    let (leaving, request) = (client.with("x-mq-client-id", "leaving"), leasing("G", "T", "1"));
+    let parked = leaving.begin(Method::ReceiveMessage, &request).await;
+    soon("it is a member", async || run(&server, "group describe G").out.contains("leaving")).await;
+    leaving.ok::<StatusResponse>(Method::NotifyClientTermination, &()).await;
+    client.send(message("T", "x")).await;
+    received(&request, parked).await;
+    assert_eq!(deliveries(&client.receive(&receive("G", "T")).await), ["x 1"]);
+}
+
+#[tokio::test]
+async fn a_cancellation_counts_after_the_connection_has_been_quiet() {
+    let (server, client) = start("", 1).await;
+    client.send(message("T", "x")).await;
+    // This client is given none of the broker's bytes, as if it were paused.
+    let (near, mut far) = tokio::io::duplex(1 << 16);
+    let mut socket = TcpStream::connect(server.grpc_address()).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy(&mut far, &mut socket).await });
+    let paused = Grpc::over(near).await;
+    let cancelled = paused.begin(Method::ReceiveMessage, &leasing("G", "T", "")).await;
+    await_gauge(&server, LEASES, 1).await;
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    drop(cancelled);
+    assert_eq!(deliveries(&client.receive(&receive("G", "T")).await), ["x 1"]);
 }
 
 /// A wait of 20 s would end before the messages' time does.

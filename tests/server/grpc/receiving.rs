@@ -148,3 +148,45 @@ async fn another_group_reads_dead_letters_as_plain_messages_that_name_their_orig
     assert_eq!(deliveries(&[letter]), ["poison 1"]);
     soon("the group is done", async || describe(&server, "G")["lag"] == 0).await;
 }
+
+#[tokio::test]
+async fn a_late_ack_among_thousands_of_others_counts() {
+    let (server, client) = start("", 1).await;
+    for _ in 0..4 {
+        client.send_all((0..500).map(|_| message("T", "x"))).await;
+    }
+    let mut all = client.receive_exactly(&receive("G", "T"), 2000).await;
+    all.swap(0, 1000);
+    futures_util::future::join_all(all.iter().map(|it| client.ack(it))).await;
+    assert_eq!(super::describe(&server, "G")["lag"], 0);
+}
+
+#[tokio::test]
+async fn groups_and_topics_whose_names_run_together_or_are_longest_keep_their_own_retries() {
+    let (_server, client) = start("", 1).await;
+    let (group, topic) = ("g".repeat(120), "t".repeat(127));
+    let pairs = [("a_b", "c"), ("a", "b_c"), (&*group, &*topic)];
+    for (group, topic) in pairs {
+        client.send(message(topic, topic)).await;
+        client.change(&client.receive_one(&receive(group, topic)).await, 0).await;
+    }
+    for (group, topic) in pairs {
+        let again = client.receive(&receive(group, topic)).await;
+        assert_eq!(deliveries(&again), [format!("{topic} 2")]);
+    }
+}
+
+#[tokio::test]
+async fn a_message_in_flight_whose_topic_is_made_again_is_forgotten_and_counted() {
+    let (server, client) = start("", 1).await;
+    client.send(message("T", "old")).await;
+    let old = client.receive_one(&leasing("G", "T", "1")).await;
+    super::run(&server, "topic delete T --yes").expect(0);
+    server.create_topic(1);
+    client.send(message("T", "new")).await;
+    let new = client.receive_one(&leasing("G", "T", "2")).await;
+    client.refused(Method::AckMessage, &old.ack(), 40013, "").await;
+    client.change(&new, 0).await;
+    assert_eq!(deliveries(&client.receive(&receive("G", "T")).await), ["new 2"]);
+    assert_eq!(server.launch.http().scrape().one("ringmq_popped_messages_total", "forgotten"), 1.0);
+}

@@ -41,6 +41,9 @@ pub async fn consumer_connections(sources: Sources<'_>, request: &Command<'_>) -
                     json!({ "queue": queue, "idleMillis": idle, "unmovedMillis": unmoved })
                 };
                 entry["pulls"] = pulls().map(pull).collect();
+            } else if peer.grpc_thread.is_some() {
+                // It only POPs, so it has no queue to itself.
+                entry["queues"] = json!([]);
             }
             entry
         });
