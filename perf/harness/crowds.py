@@ -9,11 +9,12 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from statistics import median
 from threading import Event
 
+from lib import output_of
 from lib.launcher import Server
 
 from .servers import CPUS, DISK_CAP, STORE, Broker, Rig, Run, peak_resident_mib
@@ -23,6 +24,8 @@ IDLE, DEAF, GROUPS, TURNS = 10_000, 500, 100, 3
 LOAD = "--protocol grpc --size 1KiB --groups 1 --rate 5000 --warmup 2s --duration 20s"
 DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
 END_STREAM, END_HEADERS, INITIAL_WINDOW_SIZE, PUSH_CONSUMER = 1, 4, 4, 2
+
+Crowd = Callable[[str, Event], None]
 
 
 def field(number: int, value: int | bytes) -> bytes:
@@ -121,20 +124,27 @@ def deaf(address: str, stop: Event) -> None:
         member.socket.close()
 
 
-def beside(rig: Rig, crowd: Callable[[str, Event], None]) -> Run:
+@contextmanager
+def serving(rig: Rig) -> Iterator[tuple[Server, Broker]]:
     flags = ["--grpc-listen", "127.0.0.1:0", "--cores", str(CPUS[-1]), "--retention-size", DISK_CAP]
     with (
         rig.scratch() as directory,
         Server(rig.generator, "standalone", directory / STORE, flags, watched=True) as server,
-        ThreadPoolExecutor() as pool,
     ):
-        broker, stop = Broker("RingMQ", server.ports.namesrv, server.pid, str(CPUS[0])), Event()
-        rig.load(broker, "--topic empty --groups 0 --connections 0 --duration 1s")
+        broker = Broker("RingMQ", server.ports.namesrv, server.pid, str(CPUS[0]))
+        output_of([rig.generator, "topic", "create", "empty", "--namesrv", broker.namesrv])
         rig.load(broker, "--topic full --groups 0 --size 64KiB --messages 2000")
-        crowding = pool.submit(crowd, server.word_after("gRPC on "), stop)
+        yield server, broker
+
+
+def beside(rig: Rig, crowd: Crowd, is_elsewhere: bool) -> Run:
+    """A crowd at another broker on the same CPUs shows what merely sharing the machine costs."""
+    with serving(rig) as (server, broker), serving(rig) as (other, _), ThreadPoolExecutor() as pool:
+        crowded, stop = other if is_elsewhere else server, Event()
+        crowding = pool.submit(crowd, crowded.word_after("gRPC on "), stop)
         try:
-            time.sleep(0 if crowd is nobody else 20)
-            connections = server.metric("ringmq_grpc_connections")
+            time.sleep(0 if crowd is nobody else 10)
+            connections = crowded.metric("ringmq_grpc_connections")
             run = rig.load(broker, LOAD)
         finally:
             stop.set()
@@ -144,12 +154,14 @@ def beside(rig: Rig, crowd: Callable[[str, Event], None]) -> Run:
 
 def grpc_crowds(rig: Rig) -> str:
     resource.setrlimit(resource.RLIMIT_NOFILE, (IDLE + 1000, IDLE + 9000))
-    crowds = {
-        "Nobody": nobody,
-        f"{IDLE:,} idle push consumers": idle,
-        f"{DEAF} that never read": deaf,
+    crowds: dict[str, tuple[Crowd, bool]] = {
+        "Nobody": (nobody, False),
+        f"{IDLE:,} idle push consumers": (idle, False),
+        f"{IDLE:,} at another broker": (idle, True),
+        f"{DEAF} that never read": (deaf, False),
+        f"{DEAF} at another broker": (deaf, True),
     }
-    turns = [[beside(rig, crowd) for crowd in crowds.values()] for _ in range(TURNS)]
+    turns = [[beside(rig, *crowd) for crowd in crowds.values()] for _ in range(TURNS)]
     columns: dict[str, Callable[[Run], float]] = {
         "Its connections": lambda run: run["connections"],
         "Ack p50 µs": lambda run: run["ack_us"]["p50"],

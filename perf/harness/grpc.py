@@ -16,7 +16,7 @@ SCENARIOS = {
     "grpc-backlog": f"{GRPC} --connections 0 --replay received",
     "grpc-5k": f"{GRPC} --size 1KiB --groups 1 --rate 5000",
 }
-BACKLOG = "--size 128 --groups 0 --topic received --messages 2000000"
+BACKLOG = "--size 128 --groups 0 --topic received --messages 4000000"
 
 
 def measure(rig: Rig, server: Broker, results: Results, turn: int) -> None:
