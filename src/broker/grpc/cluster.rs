@@ -125,7 +125,7 @@ impl Cluster {
             }
             (Err(_), Some(known)) => known,
             // The topic is new, and its registration is on its way.
-            (Err(error @ Error::NoTopic(..)), None) => return self.own_layout(topic).ok_or(error),
+            (Err(error @ Error::NoTopic(..)), None) => return self.own_layout(topic, error),
             (Err(error), None) => return Err(error),
         };
         self.layouts.borrow_mut().insert(topic.into(), (Instant::now(), layout.clone()));
@@ -133,9 +133,9 @@ impl Cluster {
     }
 
     /// This node's share alone. It keeps clients going while no name server answers, but says
-    /// nothing of where a message group belongs.
-    pub fn own_layout(&self, topic: &str) -> Option<Rc<Layout>> {
-        let (own, handles) = (self.engine.topic(topic)?, &self.engine.handles);
+    /// nothing of where a message group belongs. Without the topic here, `no_route` stands.
+    pub fn own_layout(&self, topic: &str, no_route: Error) -> Result<Rc<Layout>, Error> {
+        let (own, handles) = (self.engine.topic(topic).ok_or(no_route)?, &self.engine.handles);
         let broker = BrokerRoute {
             name: handles.config.name.as_str().into(),
             addresses: [(handles.role.get().id.into(), handles.config.route_address())].into(),
@@ -144,7 +144,7 @@ impl Cluster {
             write_queues: own.write_queues,
             perm: handles.catalog.load().permitted(own.perm),
         };
-        Some(Layout(self.share(&broker).into_iter().collect()).into())
+        Ok(Layout(self.share(&broker).into_iter().collect()).into())
     }
 
     async fn layout_to_create(&self, topic: &str) -> Result<Layout, Error> {

@@ -86,8 +86,7 @@ pub async fn route(
 ) -> Outcome<QueryRouteResponse> {
     let (topic, cluster) = (topic_name(&request.topic)?, &context.front.cluster);
     let layout = cluster.ask_for_layout(topic).await;
-    let layout @ Layout(shares) =
-        &*layout.or_else(|error| cluster.own_layout(topic).ok_or(error))?;
+    let layout @ Layout(shares) = &*layout.or_else(|error| cluster.own_layout(topic, error))?;
     if let Some(reply) = ask_an_owner(context, topic, layout, &request).await {
         return Ok(reply);
     }
@@ -120,7 +119,7 @@ pub async fn assignment(
     context.check_consumes(group, topic)?;
     let layout = front.cluster.layout(topic).await;
     let layout @ Layout(shares) =
-        &*layout.or_else(|error| front.cluster.own_layout(topic).ok_or(error))?;
+        &*layout.or_else(|error| front.cluster.own_layout(topic, error))?;
     if let Some(reply) = ask_an_owner(context, topic, layout, &request).await {
         return Ok(reply);
     }
