@@ -50,6 +50,9 @@ pub mod broker;
 mod namesrv;
 
 #[cfg(feature = "server")]
+mod controller;
+
+#[cfg(feature = "server")]
 mod bench;
 
 #[cfg(feature = "server")]

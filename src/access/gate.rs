@@ -105,6 +105,10 @@ pub fn at_name_server(account: &Account, request: &Command) -> Verdict {
     }
 }
 
+pub fn at_controller(account: &Account, request: &Command) -> Verdict {
+    account.is_admin.then_some(()).ok_or_else(|| only_for_admins(account, request.code()))
+}
+
 fn may_commit(pull: &Command) -> bool {
     !pull.int::<i32>("sysFlag").is_ok_and(|flags| flags & pull_flag::COMMIT == 0)
 }

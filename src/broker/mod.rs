@@ -69,6 +69,8 @@ pub(crate) struct Config {
     /// The flag `--id`. A promotion may have given the node another id.
     pub id: u32,
     pub replication: replication::Mode,
+    /// `None` without `--controllers`.
+    pub failover: Option<FailoverConfig>,
     pub placement: Placement,
     /// What the shards and the log run on: io_uring, until a start has made their engines on epoll.
     pub backend: Backend,
@@ -88,6 +90,15 @@ pub(crate) struct Config {
     pub started_at: Timestamp,
     pub security: Arc<Security>,
     pub refusals: Arc<refusals::Refusals>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FailoverConfig {
+    /// Each controller as `host:port`.
+    pub controllers: Vec<String>,
+    /// The `host:port` under which name servers list whichever node is the master.
+    pub front: Option<String>,
+    pub settings: replication::FailoverSettings,
 }
 
 #[derive(Clone, Debug)]
@@ -123,7 +134,13 @@ impl Config {
             id: self.id,
             mode: self.replication,
             flush: self.store.flush,
+            grpc_address: self.grpc.as_ref().map(GrpcConfig::route_address),
+            failover: self.failover.as_ref().map(|it| it.settings),
         }
+    }
+
+    fn failover_after(&self) -> Duration {
+        self.failover.as_ref().map_or(Duration::ZERO, |it| it.settings.after)
     }
 
     /// The `host:port` under which name servers list this broker.

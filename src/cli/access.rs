@@ -49,14 +49,14 @@ pub struct GuardFlags {
     trusted_proxies: Option<TrustedProxies>,
 }
 
-// The flags for the connections that a broker makes, to name servers and to its replicas.
+// The flags for the connections that a broker or a controller makes to other servers.
 #[derive(Clone, Debug, Default, Args)]
 pub struct PeerFlags {
-    /// Sign requests to name servers and replicas with the access key and secret in this file
+    /// Sign requests to other servers with the access key and secret in this file
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     credentials: Option<PathBuf>,
 
-    /// Use TLS to name servers and replicas, and trust these authorities, in PEM
+    /// Use TLS to other servers, and trust these authorities, in PEM
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     tls_ca: Option<PathBuf>,
 }

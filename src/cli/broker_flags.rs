@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use clap::builder::ArgPredicate;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::access::{GuardFlags, PeerFlags};
 use super::core_flags::CoreFlags;
+use super::failover_flags::FailoverFlags;
 use super::log_dir;
 use super::values::{self, Advertised, NameServers};
 use crate::access::Security;
@@ -114,7 +116,12 @@ pub struct BrokerFlags {
     id: u32,
 
     /// Whether a master waits for a slave. A slave needs it for when it is promoted
-    #[arg(long, value_name = "MODE", default_value = "async")]
+    #[arg(
+        long,
+        value_name = "MODE",
+        default_value = "async",
+        default_value_if("controllers", ArgPredicate::IsPresent, "sync")
+    )]
     replication: Mode,
 
     /// The cluster's name
@@ -189,6 +196,9 @@ pub struct BrokerFlags {
     consume_mode: UsualMode,
 
     #[command(flatten)]
+    failover: FailoverFlags,
+
+    #[command(flatten)]
     pub(super) peers: PeerFlags,
 }
 
@@ -257,6 +267,7 @@ impl BrokerFlags {
             zone: self.zone,
             id: self.id,
             replication: self.replication,
+            failover: self.failover.into_config(self.replication)?,
             placement,
             backend: Backend::IoUring,
             busy_poll: self.busy_poll,

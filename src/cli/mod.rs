@@ -10,6 +10,7 @@ mod consume;
 mod core_flags;
 mod deferred;
 mod doctor;
+mod failover_flags;
 mod group;
 mod idle;
 mod latency;
@@ -36,6 +37,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use self::broker_flags::{BrokerFlags, ConfigFlag, DEFAULT_DATA_DIR, DEFAULT_NAME_SERVER};
+use self::failover_flags::ControllerFlags;
 use self::serve::{ServerFlags, serve};
 use crate::client::admin::DeferredKind;
 use crate::watch::logs;
@@ -90,6 +92,17 @@ enum Command {
     Broker {
         #[command(flatten)]
         broker: BrokerFlags,
+
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Run one of the controllers that choose each broker's master
+    Controller {
+        #[command(flatten)]
+        _config: ConfigFlag,
+
+        #[command(flatten)]
+        controller: ControllerFlags,
 
         #[command(flatten)]
         server: ServerFlags,
@@ -171,6 +184,9 @@ pub fn main() -> ExitCode {
             serve(Some((listen, "--listen", data_dir)), None, None, server, &warnings)
         }
         Command::Broker { broker, server } => serve(None, Some(broker), None, server, &warnings),
+        Command::Controller { controller, server, .. } => {
+            serve::control(controller, server, &warnings)
+        }
         Command::Console(console) => console.run(),
         Command::Config(config) => config.run(),
         Command::Doctor(doctor) => doctor.run(&warnings),

@@ -1,4 +1,4 @@
-//! Runs a name server, a broker or both, until a signal ends them.
+//! Runs a name server, a broker, both, or a controller, until a signal ends them.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,22 +7,27 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use clap::ValueEnum;
+use futures_util::future::OptionFuture;
 use signal_hook::consts::SIGHUP;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::access::GuardFlags;
+use super::access::{GuardFlags, PeerFlags};
 use super::broker_flags::BrokerFlags;
 use super::config::Server;
 use super::console::{self, ConsoleFlag};
+use super::failover_flags::ControllerFlags;
 use super::values::reachable;
 use super::watching::{Phase, WatchFlags};
 use super::{log_dir, session};
 use crate::access::Security;
 use crate::broker::{Broker, Prepared};
-use crate::namesrv;
 use crate::net::listener::ConnectionLimit;
 use crate::runtime::backend::{Backend, Selector};
 use crate::runtime::{host, notify};
+use crate::{controller, namesrv};
+
+/// A controller's own files, and its connections to the others.
+const CONTROLLER_FILES: usize = 8 * controller::MAX_CONTROLLERS;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum IoChoice {
@@ -45,7 +50,7 @@ impl IoChoice {
     }
 }
 
-/// What both kinds of server take.
+/// What every kind of server takes.
 #[derive(Debug, clap::Args)]
 pub struct ServerFlags {
     /// How sockets are read and the log is written
@@ -77,24 +82,12 @@ pub fn serve(
     ServerFlags { io, watch, guard }: ServerFlags,
     warnings: &[String],
 ) -> io::Result<()> {
-    watch.start_logging()?;
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    host::raise_file_limit();
-    let selector = Selector::new(io.backend());
+    let selector = prepare(io, &watch, warnings)?;
     let runtime = selector.runtime()?;
     runtime.block_on(async {
-        let hangups = signal(SignalKind::hangup())?;
-        let stop_signal = session::stop_signal()?;
-        let mut stop = pin!(async {
-            stop_signal.await;
-            notify::stopping();
-        });
+        let mut stop = pin!(stop_signal()?);
         let peers = broker.as_ref().map(|flags| flags.peers.clone());
-        let security = guard.load(peers, name_server.is_some() && broker.is_some())?;
-        if let Some(Err(error)) = security.validity().map(|it| it.check()) {
-            tracing::error!("clients that check certificates cannot connect: {error}");
-        }
-        tokio::task::spawn_local(reload_on(hangups, security.clone()));
+        let security = secure(guard, peers, name_server.is_some() && broker.is_some())?;
         let bind = |(address, flag, dir)| host::listen(address, flag).map(|it| (it, dir));
         let name_server = name_server.map(bind).transpose()?;
         let address = name_server.as_ref().map(|(server, _)| server.local_addr()).transpose()?;
@@ -162,7 +155,9 @@ pub fn serve(
                 node.phase.set(Phase::Stopping);
                 tracing::info!("shutting down");
             };
-            running.until(stopping, &node.waiting).await?;
+            // The handlers are in place already, so listening once more cannot fail.
+            let again = async { _ = OptionFuture::from(session::stop_signal().ok()).await };
+            running.until(stopping, again, &node.waiting).await?;
         } else {
             notify::ready();
             stop.await;
@@ -170,6 +165,66 @@ pub fn serve(
         tracing::info!("stopped");
         Ok(())
     })
+}
+
+pub fn control(
+    flags: ControllerFlags,
+    ServerFlags { io, watch, guard }: ServerFlags,
+    warnings: &[String],
+) -> io::Result<()> {
+    let runtime = prepare(io, &watch, warnings)?.runtime()?;
+    runtime.block_on(async {
+        let stop = stop_signal()?;
+        let security = secure(guard, Some(flags.peers.clone()), false)?;
+        let socket = host::listen(flags.listen, "--listen")?;
+        let (bound, backend) = (socket.local_addr()?, runtime.backend());
+        warn_if_open(&security, [bound].into_iter());
+        let limit = ConnectionLimit::new(usize::MAX, watch.files() + CONTROLLER_FILES);
+        let node = watch.start_endpoints(&limit, backend, &security)?;
+        let (data_dir, addresses) = (&flags.data_dir, flags.addresses(bound)?);
+        let started = controller::start((socket, limit), data_dir, addresses, security, backend);
+        let controller = started.await?;
+        node.controller.get_or_init(|| controller.clone());
+        node.phase.set(Phase::Serving);
+        tracing::info!("controller listening on {bound}");
+        tracing::info!("RingMQ {} is ready", env!("CARGO_PKG_VERSION"));
+        notify::ready();
+        tokio::select! {
+            () = stop => tracing::info!("stopped"),
+            cause = controller.failure() => return Err(io::Error::other(cause)),
+        }
+        Ok(())
+    })
+}
+
+fn prepare(io: IoChoice, watch: &WatchFlags, warnings: &[String]) -> io::Result<Selector> {
+    watch.start_logging()?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    host::raise_file_limit();
+    Ok(Selector::new(io.backend()))
+}
+
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let signal = session::stop_signal()?;
+    Ok(async {
+        signal.await;
+        notify::stopping();
+    })
+}
+
+/// Reads the rules and the certificates, and does so again at each SIGHUP.
+fn secure(
+    guard: GuardFlags,
+    peers: Option<PeerFlags>,
+    is_standalone: bool,
+) -> io::Result<Arc<Security>> {
+    let hangups = signal(SignalKind::hangup())?;
+    let security = guard.load(peers, is_standalone)?;
+    if let Some(Err(error)) = security.validity().map(|it| it.check()) {
+        tracing::error!("clients that check certificates cannot connect: {error}");
+    }
+    tokio::task::spawn_local(reload_on(hangups, security.clone()));
+    Ok(security)
 }
 
 async fn reload_on(mut hangups: Signal, security: Arc<Security>) {

@@ -18,6 +18,7 @@ use crate::client::admin::{Cluster, Gaps};
 use crate::client::{Client, Error, ErrorKind, Queue};
 use crate::display::escape::{escape, json_line};
 use crate::protocol::Status;
+use crate::protocol::dialer::Dialer;
 
 const TRY_EVERY: Duration = Duration::from_millis(50);
 /// How long an interrupted command may take to end well. The reader of its output may never read
@@ -80,6 +81,10 @@ pub struct Session {
 }
 
 impl Common {
+    pub fn dialer(&self) -> io::Result<Dialer> {
+        self.security.dialer()
+    }
+
     /// Learns which nodes answer too.
     pub async fn connect(&self) -> Outcome<Session> {
         self.open(Cluster::survey).await

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::client::cluster::split_name_servers;
+use crate::controller::MAX_CONTROLLERS;
 pub use crate::display::times::duration;
 use crate::message::Timestamp;
 use crate::message::names::{self, NameError};
@@ -157,6 +158,26 @@ pub struct NameServers(pub Vec<String>);
 pub fn name_servers(text: &str) -> Result<NameServers, String> {
     let problem = "write addresses with their ports, such as '10.0.0.1:9876;10.0.0.2:9876'";
     split_name_servers(text).map(NameServers).ok_or_else(|| problem.into())
+}
+
+pub fn controllers(text: &str) -> Result<NameServers, String> {
+    let problem = "write addresses with their ports, such as '10.0.0.1:9878;10.0.0.2:9878'";
+    let NameServers(all) = name_servers(text).map_err(|_| problem)?;
+    match all.iter().enumerate().find(|&(at, it)| all[..at].contains(it)) {
+        Some((_, twice)) => Err(format!("{twice} is there twice")),
+        None if all.len() > MAX_CONTROLLERS => {
+            Err(format!("a group has a limit of {MAX_CONTROLLERS} controllers"))
+        }
+        None => Ok(NameServers(all)),
+    }
+}
+
+/// One server's `host:port`.
+pub fn server(text: &str) -> Result<String, &'static str> {
+    match name_servers(text).as_ref().map(|it| &it.0[..]) {
+        Ok([one]) => Ok(one.clone()),
+        _ => Err("write one address with its port, such as 10.0.0.1:9878"),
+    }
 }
 
 /// A broker's or a cluster's name. Clients put these into JSON that they split by hand.

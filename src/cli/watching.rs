@@ -15,6 +15,7 @@ use super::values;
 use crate::access::Security;
 use crate::bench::host::resident_bytes;
 use crate::broker::Broker;
+use crate::controller::Controller;
 use crate::message::Timestamp;
 use crate::metrics::{Metric, Page};
 use crate::namesrv::Routes;
@@ -80,13 +81,14 @@ impl WatchFlags {
             phase: Cell::new(Phase::Starting),
             routes: OnceCell::new(),
             broker: OnceCell::new(),
+            controller: OnceCell::new(),
         });
         if let Some(address) = self.http {
             let socket = host::listen(address, "--http")?;
             tracing::info!("serving metrics at http://{}/metrics", socket.local_addr()?);
             let (scraped, probed) = (node.clone(), node.clone());
             let metrics = async move || scraped.metrics().await;
-            endpoints::start(socket, metrics, async move || probed.problems().await)?;
+            endpoints::start(socket, metrics, async move |master| probed.probe(master).await)?;
         }
         Ok(node)
     }
@@ -99,7 +101,7 @@ pub enum Phase {
     Stopping,
 }
 
-/// What the endpoints report on. The name server and the broker are added as they start.
+/// What the endpoints report on. The servers are added as they start.
 pub struct Node {
     started_at: Timestamp,
     backend: Backend,
@@ -110,9 +112,17 @@ pub struct Node {
     pub phase: Cell<Phase>,
     pub routes: OnceCell<Routes>,
     pub broker: OnceCell<Broker>,
+    pub controller: OnceCell<Rc<Controller>>,
 }
 
 impl Node {
+    /// With `wants_master`, a node that does not take writes itself is not ready either.
+    async fn probe(&self, wants_master: bool) -> Vec<String> {
+        let is_master = self.broker.get().is_some_and(|it| it.health.is_master());
+        let not_master = (wants_master && !is_master).then(|| "not the master".into());
+        self.problems().await.into_iter().chain(not_master).collect()
+    }
+
     /// Why the process is not ready.
     async fn problems(&self) -> Vec<String> {
         let waiting = self.waiting.borrow().clone();
@@ -121,7 +131,7 @@ impl Node {
             (Phase::Starting, _) => vec![waiting],
             (Phase::Serving, Some(_)) if !waiting.is_empty() => vec![waiting],
             (Phase::Serving, Some(broker)) => broker.health.problems().await,
-            (Phase::Serving, None) => Vec::new(),
+            (Phase::Serving, None) => self.controller.get().map_or(Vec::new(), |it| it.problems()),
         }
     }
 
@@ -140,6 +150,9 @@ impl Node {
         }
         if let Some(routes) = self.routes.get() {
             routes.measure(&mut page);
+        }
+        if let Some(controller) = self.controller.get() {
+            controller.measure(&mut page);
         }
         if let Some(broker) = self.broker.get() {
             // A thread that does not answer must not take the whole page with it.

@@ -110,8 +110,8 @@ pub fn promote(state: &mut ReplicaState, term: u32) -> Result<(), String> {
     if term != state.term || term <= state.led || state.cut.is_some() || state.needs_snapshot {
         return Err(format!("this node is not fenced for term {term}"));
     }
-    let (configured_id, had_own_tail) = (state.configured_id, !state.has_copied);
-    *state =
-        ReplicaState { configured_id, term, led: term, had_own_tail, ..ReplicaState::default() };
+    let ReplicaState { configured_id, control, has_copied, .. } = *state;
+    let (led, had_own_tail) = (term, !has_copied);
+    *state = ReplicaState { configured_id, control, term, led, had_own_tail, ..Default::default() };
     Ok(())
 }

@@ -31,6 +31,7 @@ pub fn registrant<'a>(
             (Some(begins), Some(ends)) => Listing::Stated { begins, ends },
             _ => Listing::Unstated,
         },
+        is_controlled: request.bool_or(field::FAILOVER, false),
         connection,
     })
 }

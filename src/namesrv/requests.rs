@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -29,6 +29,8 @@ const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 const ORDER_SETTING: &str = "orderMessageEnable";
 /// Set by a client that wants only the brokers of its own zone.
 const ZONE_MODE: &str = "__ZONE_MODE";
+/// How often a route that waits for a new master looks for it.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 // Bits of a topic's `topicSysFlag`.
 const UNIT: i32 = 1;
 const UNIT_SUBSCRIBED: i32 = 2;
@@ -115,6 +117,13 @@ async fn serve(
                 Refusal::invalid(format_args!("{ORDER_SETTING} is {value:?}, not true or false"))
             })?;
             state.values.edit(move |all| all.order_message_enable = value).await
+        }
+        RequestCode::ROUTE => {
+            let topic = request.text("topic")?;
+            while state.table.borrow().awaits_master(topic, Instant::now()) {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+            return serve_from_memory(state, connection, request);
         }
         _ => return serve_from_memory(state, connection, request),
     };

@@ -173,6 +173,7 @@ pub mod registration_field {
     pub const LISTING_BEGINS: &str = "listingBegins";
     pub const LISTING_ENDS: &str = "listingEnds";
     /// RingMQ's own: where the broker serves gRPC, and the wish for that in a route look-up.
+    pub const FAILOVER: &str = "ringmqFailover";
     pub const GRPC_ADDRESS: &str = "grpcAddr";
     pub const WITH_GRPC: &str = "withGrpc";
     /// RingMQ's own, in the reply: this name server acts on the two fields of a listing, and on

@@ -67,6 +67,26 @@ impl RequestCode {
     pub const PROMOTE: Self = Self(30_018);
     pub const RETIRE: Self = Self(30_019);
     pub const GO_ALONE: Self = Self(30_020);
+    pub const RELEASE: Self = Self(30_021);
+    /// Names the client whose requests a replica passes on over this connection.
+    pub const FORWARD_FOR: Self = Self(30_022);
+
+    // Requests to a controller: RingMQ's own, and then those of Apache's tools.
+    pub const REPORT_STATUS: Self = Self(30_030);
+    pub const AWAIT_RECORD: Self = Self(30_031);
+    pub const ORDER: Self = Self(30_032);
+    pub const CONTROLLER_STATE: Self = Self(30_033);
+    pub const ADD_CONTROLLER: Self = Self(30_034);
+    pub const REMOVE_CONTROLLER: Self = Self(30_035);
+    pub const RAFT: Self = Self(30_036);
+    pub const ELECT_MASTER: Self = Self(1002);
+    pub const CONTROLLER_METADATA: Self = Self(1005);
+    pub const SYNC_STATE: Self = Self(1006);
+    /// To a broker.
+    pub const BROKER_EPOCH: Self = Self(1007);
+    pub const SET_CONTROLLER_CONFIG: Self = Self(1009);
+    pub const CONTROLLER_CONFIG: Self = Self(1010);
+    pub const CLEAN_BROKER: Self = Self(1011);
 
     // Requests from tools to a broker, and those that it passes on to consumers.
     pub const ALL_TOPIC_CONFIGS: Self = Self(21);
@@ -128,7 +148,44 @@ impl RequestCode {
     pub const REPLICAS: Self = Self(901);
 
     pub fn is_between_replicas(self) -> bool {
-        (Self::REPLICA_STATE.0..=Self::GO_ALONE.0).contains(&self.0)
+        (Self::REPLICA_STATE.0..=Self::RELEASE.0).contains(&self.0)
+    }
+
+    /// Whether a producer or a consumer needs the master for this.
+    #[inline]
+    pub fn needs_master(self) -> bool {
+        self.is_send()
+            || matches!(
+                self,
+                Self::SEND_REPLY
+                    | Self::SEND_REPLY_COMPACT
+                    | Self::SEND_BACK
+                    | Self::END_TRANSACTION
+                    | Self::RECALL
+                    | Self::LOCK_QUEUES
+                    | Self::UNLOCK_QUEUES
+                    | Self::POP
+                    | Self::ACK
+                    | Self::ACK_BATCH
+                    | Self::CHANGE_INVISIBLE_TIME
+                    | Self::NOTIFICATION
+                    | Self::POLLING_INFO
+            )
+    }
+
+    /// Whether a tool changes topics, groups or offsets with this.
+    pub fn is_a_tools_change(self) -> bool {
+        matches!(
+            self,
+            Self::PUT_TOPIC
+                | Self::DELETE_TOPIC
+                | Self::PUT_GROUP
+                | Self::DELETE_GROUP
+                | Self::SET_MODE
+                | Self::SET_BROKER_CONFIG
+                | Self::RESET_OFFSETS
+                | Self::CLONE_OFFSETS
+        )
     }
 
     pub fn is_for_lite_topics(self) -> bool {
@@ -169,4 +226,5 @@ impl Status {
     pub const POLLING_FULL: Self = Self(209);
     pub const POLLING_TIMEOUT: Self = Self(210);
     pub const ILLEGAL_OPERATION: Self = Self(604);
+    pub const NOT_LEADER: Self = Self(2007);
 }

@@ -11,6 +11,12 @@ use tokio::net::{TcpStream, lookup_host};
 use super::signature::{Credentials, Signer};
 use super::tls;
 
+#[cfg(feature = "server")]
+pub trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+
+#[cfg(feature = "server")]
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Duplex for T {}
+
 /// Clones share their settings, so a server's reload reaches all of its connections.
 #[derive(Clone, Debug, Default)]
 pub struct Dialer {
@@ -53,6 +59,17 @@ impl Dialer {
             };
         }
         Err(failure)
+    }
+
+    /// A connection without delays, with TLS if that is set.
+    #[cfg(feature = "server")]
+    pub async fn open(&self, address: &str, protocols: &[&[u8]]) -> io::Result<Box<dyn Duplex>> {
+        let socket = self.connect(address).await?;
+        socket.set_nodelay(true)?;
+        let Some((config, name)) = self.tls(address)? else { return Ok(Box::new(socket)) };
+        let protocols = protocols.iter().map(|it| it.to_vec()).collect();
+        let connector = tokio_rustls::TlsConnector::from(config);
+        Ok(Box::new(connector.with_alpn(protocols).connect(name, socket).await?))
     }
 
     pub fn set_tls(&self, config: Arc<ClientConfig>) {

@@ -182,6 +182,29 @@ impl Checkpoints {
         Ok((Self { next, ..Self::default() }, None))
     }
 
+    /// Sees to it that the next start replays from `offset` or from before it. False if it cannot.
+    pub fn fall_back_to(disk: &dyn Disk, offset: LogOffset) -> io::Result<bool> {
+        let is_early = |it: &Checkpoint| it.position.offset <= offset;
+        let (Self { newest: Some(newest), .. }, Some(found)) = Self::load(disk)? else {
+            return Ok(true);
+        };
+        if is_early(&found) {
+            return Ok(true);
+        }
+        let older = list_numbered(disk, DIRECTORY)?.into_iter().rfind(|&number| number < newest);
+        match older.map(|number| read(disk, &numbered(DIRECTORY, number))) {
+            // Segments may have expired since the older one, and it cannot replay without them.
+            Some(Ok((older, _))) if is_early(&older) && older.log_start == found.log_start => {
+                // A start distrusts the index files behind a damaged checkpoint, as it must here.
+                write_file(disk, TEMPORARY, |_| Ok(()))?;
+                disk.rename(TEMPORARY, &numbered(DIRECTORY, newest))?;
+                disk.sync_dir(DIRECTORY).map(|()| true)
+            }
+            Some(Err(error)) if error.kind() != ErrorKind::InvalidData => Err(error),
+            _ => Ok(false),
+        }
+    }
+
     /// For a writer that replaces every checkpoint there is.
     pub fn unread(disk: &dyn Disk) -> io::Result<Self> {
         let last = list_numbered(disk, DIRECTORY)?.pop();

@@ -80,6 +80,10 @@ pub fn open(
     let (mut state, mut scanner, lacks_files) =
         replay(&disk, &config, &headers, checkpoint, checkpoints.fell_back())?;
     scanner.expect_end(tail)?;
+    // In copied frames, damage looks like a torn write.
+    if tail == Tail::Copied && scanner.is_torn() {
+        ReplicaState::save_unsound(&*disk)?;
+    }
     let is_rebuilt = outdated || lacks_files || rebuild::was_interrupted(&*disk)?;
     if is_rebuilt {
         // On a full disk the new index files get the reserve's space.

@@ -54,6 +54,10 @@ pub struct Peer {
     pub unsent: AtomicUsize,
     /// The memory of the connection's unanswered requests.
     pub request_bytes: AtomicUsize,
+    /// Sends that are on their way to the master. Later ones must not overtake them.
+    pub forwarded_sends: AtomicUsize,
+    /// How many replicas have passed this connection's requests on.
+    pub hops: u8,
     pub closed: AtomicBool,
     pub budget: &'static Budget,
     /// Known from the connection's first heartbeat.
@@ -113,6 +117,8 @@ impl Peer {
             in_transit,
             unsent,
             request_bytes,
+            forwarded_sends: AtomicUsize::new(0),
+            hops: 0,
             closed,
             budget,
             software,

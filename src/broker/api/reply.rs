@@ -14,7 +14,7 @@ use crate::message::{GroupId, QueueOffset, Timestamp, TopicId};
 use crate::runtime::memory::Charge;
 use crate::store::commit_log::Shortfall;
 use crate::store::deferred::DeferredId;
-use crate::store::replica::Fetched;
+use crate::store::replica::{Confirmation, Fetched};
 
 /// A request that has left its connection's shard. It counts against its peer's memory, and is
 /// answered exactly once unless the peer has gone.
@@ -55,10 +55,7 @@ pub enum Answer {
     Waiters(usize),
     /// Frames of the log, for a slave.
     Fetched(Fetched),
-    /// With the rate at which the slave has been copying.
-    Confirmed {
-        bytes_per_second: u64,
-    },
+    Confirmed(Confirmation),
     /// A reply that a front end has encoded itself, away from the shard.
     Encoded(Vec<u8>),
     Failed(Error),

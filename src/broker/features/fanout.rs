@@ -10,6 +10,7 @@ use super::owners::Owners;
 use super::queues::Update;
 use crate::message::LogOffset;
 use crate::runtime::buffers::HUGE_PAGE;
+use crate::store::Applied;
 use crate::store::catalog::Change;
 use crate::store::commit_log::Commit;
 
@@ -31,12 +32,20 @@ impl Fanout {
         Self { owners, step_bytes: cache_bytes / CACHE_STEPS as u64, steps, taken_bytes, updates }
     }
 
-    /// Returns updates, each with its shard. A frame that `is_copy` comes from a master, so the
-    /// shards do not know its offsets yet.
+    /// The updates for a frame that a slave has just written: the shards do not know its offsets yet.
+    pub fn copied(&mut self, contents: &Applied) -> impl Iterator<Item = (usize, Update)> {
+        let offsets = Vec::from_iter(contents.changes.iter().flat_map(Change::offsets));
+        if !offsets.is_empty() {
+            let lots = self.owners.deal(offsets.into_iter(), |it| it.queue);
+            self.updates.extend(lots.into_iter().map(Update::Offsets).enumerate());
+        }
+        self.updates.drain(..)
+    }
+
+    /// Returns updates, each with its shard.
     pub fn committed(
         &mut self,
         Commit { offset, blocks, frame, contents }: &Commit,
-        is_copy: bool,
         at: Instant,
     ) -> impl Iterator<Item = (usize, Update)> {
         // The rest of the last block would pass for records of a later frame that has no blocks.
@@ -53,11 +62,6 @@ impl Fanout {
                 Change::DeleteTopic { id, .. } => self.tell_all(Update::TopicDeleted(*id)),
                 Change::DeleteGroup { id, keep_offsets: false, .. } => {
                     self.tell_all(Update::GroupDeleted(*id))
-                }
-                Change::Offsets(_) | Change::Pop(_) if is_copy => {
-                    let offsets = Vec::from_iter(change.offsets());
-                    let lots = self.owners.deal(offsets.into_iter(), |it| it.queue);
-                    self.updates.extend(lots.into_iter().map(Update::Offsets).enumerate());
                 }
                 _ => {}
             }

@@ -85,7 +85,7 @@ pub async fn acknowledge(
     ensure((1..=MAX_ENTRIES).contains(&request.entries.len()), Code::BadRequest, why)?;
     let one = async |entry: &AckMessageEntry| {
         let receipt = names.parse(&entry.receipt_handle)?;
-        if context.front.cluster.is_own(receipt.broker) {
+        if context.front.cluster.serves(receipt.broker).await {
             return names.apply(context, receipt, None).await.map(|_| Status::ok());
         }
         Box::pin(forward_ack(context, names, receipt.broker, entry)).await
@@ -134,7 +134,7 @@ pub async fn change_invisible_time(
             Status::new(Code::IllegalInvisibleTime, "the invisible time must be from 0 to 12 h")
         })?;
         let receipt = names.parse(&request.receipt_handle)?;
-        if !context.front.cluster.is_own(receipt.broker) {
+        if !context.front.cluster.serves(receipt.broker).await {
             return context
                 .forward(names.topic, receipt.broker, Code::InvalidReceiptHandle, &request)
                 .await;
@@ -157,7 +157,7 @@ pub async fn give_up(
 ) -> Outcome<StatusResponse> {
     let names = Names::check(context, &request.group, &request.topic)?;
     let receipt = names.parse(&request.receipt_handle)?;
-    if !context.front.cluster.is_own(receipt.broker) {
+    if !context.front.cluster.serves(receipt.broker).await {
         return context
             .forward(names.topic, receipt.broker, Code::InternalServerError, &request)
             .await;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use tokio::time::timeout;
 use super::engine::Engine;
 use super::errors::Outcome;
 use crate::broker::api::Error;
+use crate::broker::inboxes::{Destination, DestinationWatch};
 use crate::broker::services::routes::RouteService;
 use crate::client::route::BrokerRoute;
 use crate::message::names::TEMPLATE_TOPIC;
@@ -83,6 +85,10 @@ fn consistent_hash(key: i64, buckets: u32) -> u32 {
     }
 }
 
+fn failed(broker: &str, code: Code, why: impl Display) -> Status {
+    Status::new(code, format_args!("the call is for the master of {broker}: {why}"))
+}
+
 impl Cluster {
     pub fn new(engine: Rc<Engine>) -> Self {
         let (routes, (layouts, channels)) =
@@ -92,7 +98,30 @@ impl Cluster {
 
     /// Whether this node is the master of the broker of this name.
     pub fn is_own(&self, broker: &str) -> bool {
-        broker == self.engine.handles.config.name && !self.engine.handles.role.is_slave()
+        let handles = &self.engine.handles;
+        broker == handles.config.name && !handles.role.is_slave() && handles.destination.is_here()
+    }
+
+    /// Under controllers, waits while this node's broker changes masters. Returns where the master
+    /// serves gRPC, if that is on another node.
+    pub async fn own_master(&self) -> Result<Option<String>, Error> {
+        let until = Instant::now() + DestinationWatch::PATIENCE;
+        match self.engine.handles.destination.decided(until).await? {
+            Destination::Master { grpc_address: None, .. } => {
+                Err(Error::unavailable("this broker's master has no --grpc-listen"))
+            }
+            Destination::Master { grpc_address, .. } => Ok(grpc_address),
+            Destination::Here | Destination::Undecided => Ok(None),
+        }
+    }
+
+    /// As [`is_own`](Self::is_own), once a change of masters is over.
+    #[inline]
+    pub async fn serves(&self, broker: &str) -> bool {
+        self.is_own(broker)
+            || (broker == self.engine.handles.config.name
+                && Box::pin(self.own_master()).await.is_ok()
+                && self.is_own(broker))
     }
 
     /// The layout as of a moment ago, which seldom takes a wait.
@@ -191,35 +220,41 @@ impl Cluster {
         headers: &Headers,
         request: &impl prost::Message,
     ) -> Outcome<R> {
-        let (name, config) = (&share.name, &self.engine.handles.config);
-        let failed = |code, why: &dyn std::fmt::Display| {
-            Status::new(code, format_args!("the call is for the master of {name}: {why}"))
-        };
-        let address = match share.endpoints.get(&0) {
-            _ if !headers[Header::Forwarded].is_empty() => {
-                return Err(failed(
-                    Code::InternalServerError,
-                    &"the brokers' routes differ; ask again",
-                ));
-            }
-            None => return Err(failed(Code::InternalServerError, &"there is none")),
-            Some(address) => address,
-        };
+        let Share { name, endpoints, .. } = share;
+        // The routes may still name this very node.
+        let is_own = **name == self.engine.handles.config.name;
+        let appointed = if is_own { self.own_master().await? } else { None };
+        let address = appointed.as_ref().or(endpoints.get(&0));
+        let call = (method, headers, FORWARD_WITHIN);
+        let frames = self.call_master((name, address), call, request).await?;
+        decode_reply(&frames).map_err(|error| failed(name, Code::InternalServerError, error))
+    }
+
+    /// Returns the frames of all the replies that the master of `name` at `address` gives.
+    pub async fn call_master(
+        &self,
+        (name, address): (&str, Option<&String>),
+        (method, headers, limit): (Method, &Headers, Duration),
+        request: &impl prost::Message,
+    ) -> Outcome<Vec<u8>> {
+        let internal = Code::InternalServerError;
+        if !headers[Header::Forwarded].is_empty() {
+            return Err(failed(name, internal, "the brokers' routes differ; ask again"));
+        }
+        let address = address.ok_or_else(|| failed(name, internal, "there is none"))?;
         // The other broker closes a connection that is idle, and when it stops.
         self.channels.borrow_mut().retain(|_, it| it.get().is_none_or(Channel::is_open));
         let cell = self.channels.borrow_mut().entry(address.clone()).or_default().clone();
         let calling = async {
-            let channel =
-                cell.get_or_try_init(|| Channel::connect(address, &config.security.dialer)).await?;
-            decode_reply(&channel.call(method, headers.forwarded(), request).await?)
+            let dialer = &self.engine.handles.config.security.dialer;
+            let channel = cell.get_or_try_init(|| Channel::connect(address, dialer)).await?;
+            channel.call(method, headers.forwarded(), request).await
         };
-        let failure = match timeout(FORWARD_WITHIN, calling).await {
-            Ok(Ok(reply)) => return Ok(reply),
-            Ok(Err(error)) => {
-                failed(Code::InternalServerError, &format_args!("{address}: {error}"))
-            }
+        let failure = match timeout(limit, calling).await {
+            Ok(Ok(frames)) => return Ok(frames),
+            Ok(Err(error)) => failed(name, internal, format_args!("{address}: {error}")),
             Err(_) => {
-                failed(Code::ProxyTimeout, &format_args!("{address} has not answered in time"))
+                failed(name, Code::ProxyTimeout, format_args!("{address} has not answered in time"))
             }
         };
         self.channels.borrow_mut().retain(|_, it| !Rc::ptr_eq(it, &cell));

@@ -30,7 +30,7 @@ pub async fn end_transaction(
         // The producer does not know yet.
         TransactionResolution::Unspecified => return Ok(Status::ok().into()),
     };
-    if !context.front.cluster.is_own(broker) {
+    if !context.front.cluster.serves(broker).await {
         return context.forward(topic, broker, Code::InternalServerError, &request).await;
     }
     let by = context.account.cloned();
@@ -55,7 +55,7 @@ pub async fn recall(
         RecallHandle::parse(request.recall_handle.as_bytes()).ok_or(RecallHandle::MALFORMED)?;
     if topic != name {
         return Err(RecallHandle::MISPLACED.into());
-    } else if !context.front.cluster.is_own(&broker) {
+    } else if !context.front.cluster.serves(&broker).await {
         return context.forward(name, &broker, Code::InternalServerError, &request).await;
     }
     let (message_id, by) = (unique_key.clone(), context.account.cloned());

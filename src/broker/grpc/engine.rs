@@ -35,6 +35,7 @@ pub struct Handles {
     pub threads: GrpcThreads,
     pub catalog: Published<Catalog>,
     pub role: RoleWatch,
+    pub destination: DestinationWatch,
 }
 
 pub struct Engine {

@@ -75,6 +75,11 @@ pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> O
     let (kind, expression) = settings::filter(&front.engine, &request.filter_expression)?;
     let (until, action) = (Instant::now() + wait(context, &request)?, action(&request)?);
     let _waiting = Waiting::begin(connection)?;
+    if !front.engine.handles.destination.is_here()
+        && let Some(master) = Box::pin(front.cluster.own_master()).await?
+    {
+        return Box::pin(receive_at(master, context, request.clone(), until)).await;
+    }
     let is_ordered = front.engine.group_or_new(group).await?.notes.orderly;
     let client_id =
         clients::note_receive(context, group, topic, (kind, expression), request.auto_renew)
@@ -128,6 +133,20 @@ pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> O
         frames,
         stage: Stage::Delivering(Delivering { handout, lessee }.into()),
     })
+}
+
+/// Passes a receive on to the master that has taken this node's place, and its replies back.
+async fn receive_at(
+    master: String,
+    context: &Context<'_>,
+    mut request: ReceiveMessageRequest,
+    until: Instant,
+) -> Outcome<Delivery> {
+    let (front, wait) = (context.front, until.saturating_duration_since(Instant::now()));
+    request.long_polling_timeout = Some(wait.into());
+    let call = (context.method, context.headers, wait.max(LEAST_WAIT) + MARGIN);
+    let frames = front.cluster.call_master((&front.config().name, Some(&master)), call, &request);
+    Ok(Delivery { code: Code::Ok, frames: frames.await?, stage: Stage::Serving(None) })
 }
 
 fn action(request: &ReceiveMessageRequest) -> Outcome<PopAction> {
@@ -208,6 +227,8 @@ async fn wait_for_messages(
                 pauses_left -= 1;
                 sleep(PAUSE).await;
             }
+            // The client asks again at once, and that is passed on to the next master.
+            _ if !front.engine.handles.destination.is_here() => return Ok(None),
             Answered(Answer::Failed(error), _) => return Err(error.into()),
             _ => {}
         }

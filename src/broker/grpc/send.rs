@@ -33,8 +33,9 @@ pub async fn send(
         has_groups |= !incoming::check(message, now)?.message_group().is_empty();
     }
     let front = context.front;
+    let is_master = front.cluster.serves(&front.config().name).await;
     let entries = match front.engine.topic(name) {
-        Some(topic) if !has_groups && !front.engine.handles.role.is_slave() => {
+        Some(topic) if !has_groups && is_master => {
             store(context, &topic, messages.iter().map(|it| (it, None))).await?
         }
         _ => Box::pin(deal(context, name, &messages)).await?,

@@ -16,7 +16,7 @@ use crate::broker::features::deferred::{DeferredCommand, Page};
 use crate::broker::features::queues::{
     Ack, Handoff, MessageRef, PopCounts, Puller, QueueStats, Queues, Request, Reset, Update,
 };
-use crate::broker::features::replication::{self, Progress, Replicator, SlaveState};
+use crate::broker::features::replication::{self, LogView, Progress, Replicator, SlaveState};
 use crate::broker::features::traffic::{CounterKey, Summary, Tally, Total};
 use crate::message::{GroupId, LogOffset, QueueKey, TopicId};
 use crate::metrics::Recorder;
@@ -66,6 +66,9 @@ pub enum ShardEvent {
     Raise(Vec<GroupOffset>, OffsetsResponder),
 
     Query(ShardQuery),
+
+    /// Whether the requests that need a master go to the control thread, to be passed on.
+    Forward(bool, Responder<()>),
 
     // The steps of a slave that cuts or replaces its log. In between, queues cannot be asked.
     CloseQueues(Responder<()>),
@@ -139,8 +142,11 @@ pub enum LogEvent {
     Leave(Responder<()>),
     /// Answers once the log has all that it will ever have of the terms before this one.
     Fence(u32, Responder<()>),
+    /// Answers once a frame that is written from now on is committed, or else has taken too long.
+    Commit(Responder<Result<(), Error>>),
 
     Status(Responder<LogStatus>),
+    View(Responder<LogView>),
     /// How many bytes each of these slaves lacks, and the age of the oldest.
     Lags(Vec<u32>, Responder<Vec<(u64, Duration)>>),
     Unindexed(Responder<Unindexed>),
@@ -162,6 +168,8 @@ pub struct LogStatus {
 pub enum ControlEvent {
     /// A Remoting request off the hot path, as its frame.
     Request(Caller, Vec<u8>),
+    /// A Remoting request that is for the master, as its frame.
+    Forward(Caller, Vec<u8>),
     /// The connection, if one waits for this, is told of the outcome.
     Create(Option<Arc<Peer>>, CreateRequest),
     /// The connection has sent a half message of this producer group. The caller awaits no reply.

@@ -115,6 +115,15 @@ impl LogInbox {
         self.post(event(responder));
         answer.await.expect("the log ends with the process")
     }
+
+    /// Under controllers, returns once all that this node has logged is sure to outlast a failover.
+    /// That also shows that no other node has been the master since the call.
+    pub async fn await_commit(&self, role: &RoleWatch) -> Result<(), Error> {
+        match role.get().is_controlled {
+            true => self.ask(LogEvent::Commit).await,
+            false => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
 use crossbeam::utils::CachePadded;
@@ -62,6 +63,46 @@ pub struct Identity {
     pub id: u32,
     /// The last term in which this node was the master.
     pub led: u32,
+    /// Whether controllers choose the role.
+    pub is_controlled: bool,
+}
+
+/// Where the requests go that only a master can serve.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Destination {
+    /// This node serves them, or without controllers refuses them.
+    #[default]
+    Here,
+    /// They wait, while the broker changes masters.
+    Undecided,
+    Master {
+        address: String,
+        grpc_address: Option<String>,
+    },
+}
+
+#[derive(Clone)]
+pub struct DestinationWatch(pub watch::Receiver<Destination>);
+
+impl DestinationWatch {
+    /// How long a request waits for a master. Clients give it 3 s.
+    pub const PATIENCE: Duration = Duration::from_secs(2);
+
+    #[inline]
+    pub fn is_here(&self) -> bool {
+        *self.0.borrow() == Destination::Here
+    }
+
+    /// Waits for a master, but not beyond `until`.
+    pub async fn decided(&self, until: Instant) -> Result<Destination, Error> {
+        let mut destination = self.0.clone();
+        let decided = destination.wait_for(|it| *it != Destination::Undecided);
+        let decided =
+            tokio::time::timeout_at(until.into(), decided).await.ok().and_then(Result::ok);
+        decided.map(|it| it.clone()).ok_or_else(|| {
+            Error::unavailable("this broker has no master just now; `ringmq status` says why")
+        })
+    }
 }
 
 #[derive(Clone)]

@@ -16,6 +16,7 @@ use crate::broker::api::{
 use crate::broker::features::filter::Filter;
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::deferred::DeferredService;
+use crate::broker::services::locks::LockService;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
 use crate::broker::services::routes::RouteService;
@@ -29,6 +30,7 @@ pub struct Applications {
     pub config: Arc<Config>,
     pub catalog: Rc<CatalogService>,
     pub membership: Rc<MembershipService>,
+    pub locks: Rc<LockService>,
     pub lookups: Rc<LookupService>,
     pub deferred: Rc<DeferredService>,
     pub routes: RouteService,
@@ -56,8 +58,9 @@ impl Applications {
                     .await?
             }
             Code::LOCK_QUEUES => {
-                membership.check_grants_locks()?;
-                let locked = membership.lock(peer, lock_command(request)?)?.into_iter();
+                self.locks.check_grants_locks()?;
+                let locked = Box::pin(self.locks.lock(peer, lock_command(request)?)).await?;
+                let locked = locked.into_iter();
                 let locked = locked.map(|QueueName { broker, topic, queue }| MessageQueue {
                     broker_name: broker,
                     queue_id: queue,
@@ -66,7 +69,7 @@ impl Applications {
                 Response::json(json!({ "lockOKMQSet": Vec::from_iter(locked) }))
             }
             Code::UNLOCK_QUEUES => {
-                membership.unlock(lock_command(request)?);
+                Box::pin(self.locks.unlock(lock_command(request)?)).await;
                 Response::default()
             }
             Code::CHECK_SUBSCRIPTION => {

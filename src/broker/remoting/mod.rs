@@ -10,6 +10,7 @@ mod calls;
 mod deferred;
 mod errors;
 mod fairness;
+mod forwarding;
 mod lookups;
 mod pop_reply;
 mod pop_request;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 pub use self::applications::Applications;
 pub use self::calls::Calls;
 use self::fairness::Weight;
+pub use self::forwarding::Forwarder;
 pub use self::reply::{ReplyWriter, request_tag};
 pub use self::send_request::topic_template;
 pub use self::tools::Tools;
@@ -108,7 +110,14 @@ pub async fn serve(
     } else if let Some(served) = applications.serve(peer, &turns, &request).await.transpose() {
         served
     } else {
-        Box::pin(tools.serve(peer, &request)).await
+        Box::pin(async {
+            let response = tools.serve(peer, &request).await?;
+            if request.code().is_a_tools_change() {
+                tools.log.await_commit(&tools.role).await?;
+            }
+            Ok(response)
+        })
+        .await
     };
     if let Err(refusal) = &served {
         tools.config.refusals.count(RequestKind::Other, refusal.status);

@@ -10,7 +10,7 @@ use crate::broker::services::replication::ReplicationService;
 use crate::client;
 use crate::message::LogOffset;
 use crate::protocol::{Command, Refusal, RequestCode as Code};
-use crate::store::replica::Cursor;
+use crate::store::replica::{Cursor, Outline};
 
 pub fn fetch(request: &Command) -> Result<Cursor, Refusal> {
     Ok(Cursor { frame: LogOffset(request.int("from")?), skip: request.int("skip")? })
@@ -25,7 +25,7 @@ pub fn confirm(request: &Command) -> Result<Progress, Refusal> {
 /// passes a deletion on to its master.
 pub fn is_for_replication(code: Code, replication: &ReplicationService) -> bool {
     let is_deletion = matches!(code, Code::DELETE_TOPIC | Code::DELETE_GROUP);
-    code == Code::HA_STATUS
+    matches!(code, Code::HA_STATUS | Code::BROKER_EPOCH)
         || code.is_between_replicas()
         || (is_deletion && replication.role.is_slave())
 }
@@ -72,6 +72,12 @@ pub async fn serve(replication: &ReplicationService, peer: &Peer, request: &Comm
             tracing::warn!("going on with one copy until a slave has caught up, by {asker}");
             Response::default()
         }
+        Code::RELEASE => {
+            ask(Request::Release).await?;
+            tracing::warn!("taken from its controllers, by {}", asker(peer, request));
+            Response::default()
+        }
+        Code::BROKER_EPOCH => epoch(&replication.report().await, &replication.config.cluster)?,
         code @ (Code::DELETE_TOPIC | Code::DELETE_GROUP) => {
             let fields = ["topic", "groupName", "cleanOffset"].into_iter();
             let fields = fields.filter_map(|name| Some((name, request.text(name).ok()?)));
@@ -110,4 +116,21 @@ fn ha_status(report: &Report) -> Response {
             "activated": upstream.master.is_some() && upstream.problem.is_none(),
         },
     }))
+}
+
+/// What `mqadmin getBrokerEpoch` reads. A log does not keep where each term began, so the one epoch
+/// is that of the last frame, from the start of its run.
+fn epoch(report: &Report, cluster: &str) -> Served {
+    if report.state.control.is_none() {
+        return Err(Refusal::failed("failover is off for this broker, so it has no epochs"));
+    }
+    let Outline { end, history, .. } = &report.outline;
+    let start = history.runs.last().map(|it| it.start).unwrap_or_default();
+    Ok(Response::json(json!({
+        "clusterName": cluster,
+        "brokerName": report.name,
+        "brokerId": report.state.id,
+        "maxOffset": end.offset,
+        "epochList": [{ "epoch": end.term, "startOffset": start, "endOffset": end.offset }],
+    })))
 }

@@ -185,9 +185,10 @@ impl ReplyWriter {
                     load.next_segment_bytes.unwrap_or(self.config.store.segment_bytes),
                 )
                 .finish(&load.bytes),
-            Answer::Confirmed { bytes_per_second } => {
-                success(out).int("bytesPerSecond", *bytes_per_second).finish(&[])
-            }
+            Answer::Confirmed(it) => success(out)
+                .int("bytesPerSecond", it.bytes_per_second)
+                .int("committed", it.committed.0)
+                .finish(&[]),
             Answer::Encoded(frame) => out.extend_from_slice(frame),
             Answer::Failed(error) => {
                 self.refuse(RequestKind::Other, request, &error.clone().into(), out)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::controllers::Controllers;
 use super::registration::Registrar;
 use crate::broker::STALL;
 use crate::broker::features::replication::Role;
@@ -18,13 +19,21 @@ pub struct Health {
     pub registrar: Rc<Registrar>,
     pub shards: Shards,
     pub log: LogInbox,
+    pub controllers: Rc<Controllers>,
 }
 
 impl Health {
+    /// Whether this node takes writes itself.
+    pub fn is_master(&self) -> bool {
+        self.role.check_is_master().is_ok() && self.controllers.destination().is_here()
+    }
+
     /// Each problem begins with words that docs/monitoring.md lists.
     pub async fn problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
-        if self.role.get().role == Role::Fenced {
+        if let Some(why) = self.controllers.obstacle() {
+            problems.push(format!("no master: {why}"));
+        } else if self.role.get().role == Role::Fenced && !self.role.get().is_controlled {
             problems.push("fenced: it takes no writes until a promotion has found a master".into());
         }
         problems.extend(self.registrar.problem().map(|why| format!("registered nowhere: {why}")));

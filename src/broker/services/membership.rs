@@ -1,4 +1,4 @@
-//! Who is connected: the members of consumer groups, their queue locks, and producers.
+//! Who is connected: the members of consumer groups, and producers.
 
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-use crate::broker::api::{Error, LockCommand, Membership, Notice, Peer, PeerId, QueueName};
-use crate::broker::features::groups::locks::Locks;
+use crate::broker::api::{Error, Membership, Notice, Peer, PeerId};
 use crate::broker::features::groups::members::{Effect, Members};
 use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::producers::Producers;
-use crate::broker::inboxes::{Published, RoleWatch, SchedulerEvent, SchedulerInbox, Shards};
+use crate::broker::inboxes::{Published, SchedulerEvent, SchedulerInbox, Shards};
 use crate::store::catalog::Catalog;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(5);
@@ -27,16 +26,14 @@ impl SharedProducers {
     }
 }
 
-/// No method waits, so heartbeats, locks and departures take effect in the order of their arrival.
+/// No method waits, so heartbeats and departures take effect in the order of their arrival.
 pub struct MembershipService {
     members: RefCell<Members>,
     subscriptions: Arc<ArcSwap<Subscriptions>>,
-    locks: RefCell<Locks>,
     producers: SharedProducers,
     catalog: Published<Catalog>,
     shards: Shards,
     scheduler: SchedulerInbox,
-    role: RoleWatch,
 }
 
 impl MembershipService {
@@ -46,12 +43,10 @@ impl MembershipService {
         catalog: Published<Catalog>,
         shards: Shards,
         scheduler: SchedulerInbox,
-        role: RoleWatch,
     ) -> Rc<Self> {
-        let (members, locks) = Default::default();
+        let members = RefCell::default();
         let service =
-            Self { members, subscriptions, locks, producers, catalog, shards, scheduler, role };
-        let service = Rc::new(service);
+            Rc::new(Self { members, subscriptions, producers, catalog, shards, scheduler });
         tokio::task::spawn_local(service.clone().expire_forever());
         service
     }
@@ -94,22 +89,6 @@ impl MembershipService {
         Ok(())
     }
 
-    pub fn check_grants_locks(&self) -> Result<(), Error> {
-        self.role.check_is_master()
-    }
-
-    /// Returns the queues that the client has locked by now, among those that it names.
-    pub fn lock(&self, peer: &Peer, command: LockCommand) -> Result<Vec<QueueName>, Error> {
-        self.check_grants_locks()?;
-        let mut locks = self.locks.borrow_mut();
-        locks.enter_term(self.role.get().led);
-        locks.lock(command, peer.budget.max_queues(), Instant::now())
-    }
-
-    pub fn unlock(&self, command: LockCommand) {
-        self.locks.borrow_mut().unlock(command);
-    }
-
     pub fn disconnected(self: &Rc<Self>, peer: PeerId) {
         self.producers().disconnected(peer);
         self.change(|all, now| all.disconnected(peer, now));
@@ -118,7 +97,6 @@ impl MembershipService {
     async fn expire_forever(self: Rc<Self>) {
         loop {
             tokio::time::sleep(EXPIRE_EVERY).await;
-            self.locks.borrow_mut().expire(Instant::now());
             self.producers().expire(Instant::now());
             self.change(Members::expire);
         }

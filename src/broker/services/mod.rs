@@ -4,8 +4,10 @@
 //! ends call their methods with typed commands.
 
 pub mod catalog;
+pub mod controllers;
 pub mod deferred;
 pub mod health;
+pub mod locks;
 pub mod lookups;
 pub mod membership;
 pub mod registration;

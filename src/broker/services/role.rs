@@ -33,7 +33,12 @@ pub struct RoleService {
 
 impl From<&ReplicaState> for Identity {
     fn from(state: &ReplicaState) -> Self {
-        Self { role: Role::of(state), id: state.id, led: state.led }
+        Self {
+            role: Role::of(state),
+            id: state.id,
+            led: state.led,
+            is_controlled: state.control.is_some(),
+        }
     }
 }
 
@@ -42,11 +47,15 @@ impl RoleService {
         RoleWatch(self.identity.subscribe())
     }
 
-    /// A master that has heard of a later term serves no more of what only a master may.
-    pub fn fence(&self) {
-        self.shards.update_all(Update::Resign);
+    /// Takes what a saved state changes short of the role. A master that has heard of a later term
+    /// serves no more of what only a master may.
+    pub fn note_saved(&self, state: &ReplicaState) {
+        if state.is_fenced() {
+            self.shards.update_all(Update::Resign);
+        }
         self.identity.send_modify(|it| {
-            if it.role == Role::Master {
+            it.is_controlled = state.control.is_some();
+            if it.role == Role::Master && state.is_fenced() {
                 it.role = Role::Fenced;
             }
         });

@@ -19,6 +19,7 @@ use self::storage::Parts;
 use self::wiring::Wiring;
 use super::features::replication::Role;
 use super::inboxes::{ControlInbox, GrpcThreads, Identity, Published, RoleWatch, SchedulerInbox};
+use super::remoting::Forwarder;
 use super::services::health::Health;
 use super::services::registration::Registrar;
 use super::services::replication;
@@ -45,7 +46,8 @@ impl Broker {
         engines: Vec<Engine>,
         limit: &ConnectionLimit,
     ) -> io::Result<(Self, Running)> {
-        let Prepared { config, listeners, grpc_listener, store, directory, state } = prepared;
+        let Prepared { config, listeners, grpc_listener, store, directory, state, controllers } =
+            prepared;
         let identity = watch::Sender::new(Identity::from(&state));
         let (control, events) = mpsc::unbounded_channel();
         let (scheduler, scheduler_events) = crossbeam::channel::unbounded();
@@ -64,7 +66,7 @@ impl Broker {
         let reader = parts.store.2.clone();
         let (storage, lane) =
             threads::start(&wiring, parts, engines, directory.clone(), scheduler_events)?;
-        threads::start_grpc(&wiring, grpc_events)?;
+        threads::start_grpc(&wiring, controllers.destination(), grpc_events)?;
         announce(config, &state);
 
         let registrar =
@@ -75,6 +77,7 @@ impl Broker {
             registrar: registrar.clone(),
             shards: shards.clone(),
             log: log.clone(),
+            controllers: controllers.clone(),
         };
         let tools = services::tools(&wiring, &applications, health.clone());
         let (catalog, lookups) = (tools.catalog.clone(), tools.lookups.clone());
@@ -91,8 +94,9 @@ impl Broker {
             reopenings: reopen,
         };
         let offsets = services::slave_offsets(&wiring, catalog.clone(), directory);
+        let from_log = (shared.log_progress.subscribe(), shared.log_news.clone());
         let replication =
-            replication::start(state, offsets, roles, shared.log_progress.subscribe()).await?;
+            replication::start(state, offsets, roles, controllers.clone(), from_log).await?;
         let scraper = services::scraper(&tools, registrar.clone(), replication.is_following());
         spawn_local(control::run(
             events,
@@ -100,6 +104,7 @@ impl Broker {
             applications.into(),
             tools.into(),
             replication.clone(),
+            Forwarder::new(config.clone(), shards.clone(), controllers.destination()),
         ));
 
         let (mut acceptors, accepted) = (Vec::new(), Rc::default());
@@ -136,6 +141,8 @@ impl Broker {
             grpc,
             reopenings,
             storage,
+            controllers,
+            connections: limit.clone(),
         };
         Ok((Self { health, scraper: scraper.into() }, running))
     }

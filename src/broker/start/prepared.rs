@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::broker::services::controllers::Controllers;
 use crate::broker::services::replication::open_store;
 use crate::broker::{Config, GrpcConfig};
 use crate::runtime::host;
@@ -23,6 +25,7 @@ pub struct Prepared {
     pub(super) store: Opened,
     pub(super) directory: Arc<Directory>,
     pub(super) state: ReplicaState,
+    pub(super) controllers: Rc<Controllers>,
 }
 
 impl Prepared {
@@ -36,8 +39,9 @@ impl Prepared {
         let grpc_listener = listen_for_grpc(&mut config.grpc)?;
         let directory = Arc::new(Directory::lock(&config.data_dir)?);
         let (config, disk): (_, Arc<dyn Disk>) = (Arc::new(config), directory.clone());
-        let (store, state) = open_store(&disk, &config, waiting).await?;
-        Ok(Self { config, listeners, grpc_listener, store, directory, state })
+        let controllers = Controllers::start(config.clone());
+        let (store, state) = open_store(&disk, &config, &controllers, waiting).await?;
+        Ok(Self { config, listeners, grpc_listener, store, directory, state, controllers })
     }
 }
 

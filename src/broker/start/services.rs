@@ -11,6 +11,7 @@ use crate::broker::remoting::{Applications, Calls, Tools};
 use crate::broker::services::catalog::{CatalogLane, CatalogService};
 use crate::broker::services::deferred::DeferredService;
 use crate::broker::services::health::Health;
+use crate::broker::services::locks::LockService;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
 use crate::broker::services::registration::Registrar;
@@ -32,23 +33,25 @@ pub fn applications(
     let store = (reader, shared.store_progress.subscribe());
     let (subscriptions, producers) = (shared.subscriptions.clone(), shared.producers.clone());
     let (committed, timer_stats) = (shared.committed.clone(), shared.timer_stats.clone());
+    let published = shared.catalog.clone();
+    let editor = CatalogService::new(
+        config.clone(),
+        published,
+        shards.clone(),
+        registrar,
+        role.clone(),
+        lane,
+    );
     Applications {
         config: config.clone(),
-        catalog: CatalogService::new(
-            config.clone(),
-            shared.catalog.clone(),
-            shards.clone(),
-            registrar,
-            role.clone(),
-            lane,
-        ),
+        locks: LockService::start(editor.clone(), log.clone(), role.clone()),
+        catalog: editor,
         membership: MembershipService::start(
             subscriptions,
             producers,
             catalog.clone(),
             shards.clone(),
             scheduler.clone(),
-            role.clone(),
         ),
         lookups: LookupService::new(store, committed, catalog, log.clone(), config.log_dir.clone()),
         deferred: DeferredService::new(
@@ -97,6 +100,7 @@ pub fn scraper(
         grpc: tools.grpc.clone(),
         role: tools.role.clone(),
         is_following,
+        controllers: tools.health.controllers.clone(),
         reading: Arc::default(),
     }
 }

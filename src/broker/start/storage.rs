@@ -14,6 +14,7 @@ use crate::broker::inboxes::{
     LogEvent, OffsetsResponder, SchedulerEvent, SchedulerInbox, ShardEvent,
 };
 use crate::broker::services::catalog::CatalogService;
+use crate::broker::services::controllers::Controllers;
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::replication::open_store;
 use crate::broker::threads::store::{self, Channels, Closing, StoreThreads};
@@ -45,7 +46,7 @@ impl Parts {
         let replicator = Replicator::new(
             &mut store,
             state,
-            Settings { mode, flush, memory_bytes },
+            Settings { mode, flush, memory_bytes, failover_after: config.failover_after() },
             Instant::now(),
         )?;
         let queues = Queues::for_shards(
@@ -87,6 +88,7 @@ impl Storage {
         mut self,
         catalog: &CatalogService,
         lookups: &LookupService,
+        controllers: &Controllers,
         waiting: &RefCell<String>,
     ) -> io::Result<(Self, ReplicaState)> {
         let (config, store::Handles { shards, log, jobs, .. }) = (&self.config, &self.handles);
@@ -100,7 +102,7 @@ impl Storage {
         self.channels.clear();
         jobs.try_iter().for_each(|job| shards.conclude(job, Error::store_is_closed().into()));
 
-        let (opened, state) = open_store(&self.disk, config, waiting).await?;
+        let (opened, state) = open_store(&self.disk, config, controllers, waiting).await?;
         let parts = Parts::of(opened, state.clone(), config)?;
         // Each thread has its part before another can send it anything of the new log.
         catalog.replace(parts.control);

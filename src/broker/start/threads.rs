@@ -10,7 +10,7 @@ use tokio::task::LocalSet;
 
 use super::storage::{Parts, Storage};
 use super::wiring::Wiring;
-use crate::broker::inboxes::{GrpcEvent, Published, SchedulerEvent};
+use crate::broker::inboxes::{DestinationWatch, GrpcEvent, Published, SchedulerEvent};
 use crate::broker::services::catalog::CatalogLane;
 use crate::broker::threads::log::{self, Log};
 use crate::broker::threads::scheduler;
@@ -49,6 +49,7 @@ pub fn start(
         scheduler: wiring.scheduler.clone(),
         committed: shared.committed.clone(),
         progress: shared.log_progress.clone(),
+        news: shared.log_news.clone(),
     };
     let mut setup = |cpu, bell: &Arc<Doorbell>, has_log| LoopSetup {
         cpu,
@@ -99,8 +100,13 @@ pub fn start(
     Ok((storage, (catalog_lane, returns)))
 }
 
-pub fn start_grpc(wiring: &Wiring, inboxes: Vec<UnboundedReceiver<GrpcEvent>>) -> io::Result<()> {
+pub fn start_grpc(
+    wiring: &Wiring,
+    destination: DestinationWatch,
+    inboxes: Vec<UnboundedReceiver<GrpcEvent>>,
+) -> io::Result<()> {
     let handles = grpc::Handles {
+        destination,
         config: wiring.config.clone(),
         shards: wiring.shards.clone(),
         control: wiring.control.clone(),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use crossbeam::queue::SegQueue;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::broker::Config;
 use crate::broker::features::deferred::TimerStats;
@@ -39,6 +39,7 @@ pub struct Shared {
     pub slave_offsets: Arc<SegQueue<GroupOffset>>,
     pub committed: CommitPosition,
     pub log_progress: watch::Sender<Progress>,
+    pub log_news: Arc<Notify>,
     pub store_progress: watch::Sender<()>,
 }
 

@@ -15,7 +15,7 @@ use crate::broker::inboxes::{
     Accepted, ControlEvent, GrpcAccepted, GrpcEvent, GrpcThreads, ServiceCommand, ShardEvent,
     Shards,
 };
-use crate::broker::remoting::{self, Applications, Tools};
+use crate::broker::remoting::{self, Applications, Forwarder, Tools};
 use crate::broker::services::replication::ReplicationService;
 use crate::net::listener::{ConnectionLimit, Listener, PAUSE_AFTER_ERROR};
 
@@ -75,12 +75,15 @@ pub async fn run(
     applications: Rc<Applications>,
     tools: Rc<Tools>,
     replication: Rc<ReplicationService>,
+    forwarder: Rc<Forwarder>,
 ) {
     while let Some(event) = events.recv().await {
         let (shards, applications) = (shards.clone(), applications.clone());
         let replication = replication.clone();
         match event {
+            ControlEvent::Forward(caller, frame) => forwarder.forward(caller, frame),
             ControlEvent::Request(caller, frame) => {
+                forwarder.copy(caller.peer.id, &frame);
                 let tools = tools.clone();
                 spawn_local(async move {
                     let serving =
@@ -112,6 +115,7 @@ pub async fn run(
                 spawn_local(async move { _ = responder.send(serve(command, &applications).await) });
             }
             ControlEvent::Disconnected(peer) => {
+                forwarder.disconnected(peer);
                 spawn_local(async move {
                     applications.disconnected(peer);
                     replication.disconnected(peer);

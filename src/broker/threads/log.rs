@@ -1,16 +1,20 @@
 //! The log: drains the lanes into the writer, performs its I/O, and tells the other threads
 //! what is committed. The log runs inside shard 0, or on a thread of its own.
 
+use std::collections::VecDeque;
 use std::io;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use super::store::StoreInbox;
 use crate::broker::api::{Answer, Caller, Error};
 use crate::broker::features::fanout::Fanout;
 use crate::broker::features::queues::Update;
-use crate::broker::features::replication::{Output, Progress, Replicator, Role, SlaveReply};
+use crate::broker::features::replication::{
+    Command, Output, Progress, Replicator, Role, SlaveReply,
+};
 use crate::broker::inboxes::{
     CommitPosition, ControlEvent, ControlInbox, LogEvent, LogInbox, LogStatus, Responder,
     SchedulerEvent, SchedulerInbox, ShardEvent, Shards,
@@ -20,8 +24,12 @@ use crate::message::{LogOffset, Timestamp};
 use crate::metrics::{Recorder, Stage};
 use crate::runtime::device::SyncMethod;
 use crate::runtime::driver::{Completion, Driver};
+use crate::store::Applied;
 use crate::store::catalog::Change;
-use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Writer};
+use crate::store::commit_log::{Batch, Commit, Effect, Io, IoId, IoKind, Shortfall, Writer};
+
+/// Clients give a request 3 s.
+const COMMIT_WITHIN: Duration = Duration::from_millis(2500);
 
 /// What the log may use of the other threads.
 pub struct Handles {
@@ -34,12 +42,20 @@ pub struct Handles {
     pub committed: CommitPosition,
     /// How far a slave's log has got.
     pub progress: watch::Sender<Progress>,
+    /// Tells whoever reports to the controllers that the log has news for them.
+    pub news: Arc<Notify>,
 }
 
 /// What follows once the writer has closed.
 enum Ending {
     Exit,
     Answer(Responder<()>),
+}
+
+struct AwaitedCommit {
+    offset: LogOffset,
+    until: Instant,
+    responder: Responder<Result<(), Error>>,
 }
 
 pub struct Log {
@@ -50,6 +66,8 @@ pub struct Log {
     /// The services that wait for the log to settle behind a fence, and for the slaves to catch up.
     fencing: Vec<Responder<()>>,
     leaving: Option<Responder<()>>,
+    /// In the order of their deadlines.
+    committing: VecDeque<AwaitedCommit>,
     ending: Option<Ending>,
     sync_method: SyncMethod,
     /// One for each shard, then one for the control thread and one for the scheduler.
@@ -84,6 +102,7 @@ impl Log {
             handles,
             fencing: Vec::new(),
             leaving: None,
+            committing: VecDeque::new(),
             ending: None,
             store: Some(store),
             effects: Vec::new(),
@@ -133,7 +152,8 @@ impl Log {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        [self.writer.deadline(), self.replicator.deadline()].into_iter().flatten().min()
+        let commit_by = self.committing.front().map(|it| it.until);
+        [self.writer.deadline(), self.replicator.deadline(), commit_by].into_iter().flatten().min()
     }
 
     pub fn is_writing(&self) -> bool {
@@ -152,14 +172,7 @@ impl Log {
             let Some(event) = self.handles.inbox.0.pop() else { break };
             self.handle(event, now);
         }
-        self.replicator.steer(&mut self.writer, now.instant, now.wall);
-        let takes_batches = self.takes_batches();
-        for (origin, lane) in self.lanes.iter_mut().enumerate().filter(|_| takes_batches) {
-            while let Ok(batch) = lane.pop() {
-                // Not `now`: the batch may be newer, and no store time may precede its send.
-                self.writer.append(origin, batch, Timestamp::now());
-            }
-        }
+        self.take_batches(now);
         self.writer.poll(now.instant, &mut self.effects);
         self.carry_out_effects(driver, now.instant);
         match self.ending.take_if(|_| self.writer.is_closed()) {
@@ -178,6 +191,25 @@ impl Log {
         {
             _ = responder.send(());
         }
+        let committed = self.replicator.committed();
+        while let Some(AwaitedCommit { offset, responder, .. }) =
+            self.committing.pop_front_if(|it| it.offset <= committed || it.until <= now.instant)
+        {
+            let is_committed = offset <= committed;
+            _ = responder.send(is_committed.then_some(()).ok_or(Shortfall::SlaveIsLate.into()));
+        }
+    }
+
+    #[inline]
+    fn take_batches(&mut self, now: Now) {
+        self.replicator.steer(&mut self.writer, now.instant, now.wall);
+        let takes_batches = self.takes_batches();
+        for (origin, lane) in self.lanes.iter_mut().enumerate().filter(|_| takes_batches) {
+            while let Ok(batch) = lane.pop() {
+                // Not `now`: the batch may be newer, and no store time may precede its send.
+                self.writer.append(origin, batch, Timestamp::now());
+            }
+        }
     }
 
     fn close(&mut self, ending: Ending) {
@@ -185,7 +217,11 @@ impl Log {
         self.ending = Some(ending);
     }
 
-    fn handle(&mut self, event: LogEvent, Now { instant: now, wall }: Now) {
+    fn handle(&mut self, event: LogEvent, clocks @ Now { instant: now, wall }: Now) {
+        // What the shards have taken before they began to forward must not be refused.
+        if let LogEvent::Fence(..) | LogEvent::Replication(Command::HandOver(_)) = event {
+            self.take_batches(clocks);
+        }
         let Self { writer, replicator, .. } = self;
         match event {
             LogEvent::Segment(segment) => writer.next_segment(segment, wall),
@@ -203,6 +239,11 @@ impl Log {
                     // From here, so that the scheduler starts before it hears of any new frame.
                     self.handles.scheduler.post(SchedulerEvent::Start);
                 }
+                if state.id > 0 {
+                    // What is committed from here on may be another master's log.
+                    let late = || Err(Shortfall::SlaveIsLate.into());
+                    self.committing.drain(..).for_each(|it| _ = it.responder.send(late()));
+                }
                 self.handles.shards.update_all(Update::RoleChanged);
                 replicator.change_role(state, run_id, writer, now)
             }
@@ -219,6 +260,14 @@ impl Log {
                 replicator.fence(term, writer);
                 self.fencing.push(to);
             }
+            LogEvent::Commit(to) if replicator.role() != Role::Master => {
+                _ = to.send(Err(Error::unavailable("this node is no longer the master")));
+            }
+            LogEvent::Commit(responder) => {
+                let (offset, until) = (writer.mark(), now + COMMIT_WITHIN);
+                self.committing.push_back(AwaitedCommit { offset, until, responder });
+            }
+            LogEvent::View(to) => _ = to.send(replicator.view(writer, now)),
             LogEvent::Status(to) => {
                 _ = to.send(LogStatus {
                     outline: replicator.outline(LogOffset(0)),
@@ -262,10 +311,30 @@ impl Log {
 
     fn written(&mut self, commit: Commit, now: Instant) {
         // Not later: the indexer will show the scheduler these messages, with or without a slave.
-        if !commit.contents.deferred.is_empty() && self.replicator.role() != Role::Slave {
+        if self.replicator.role() == Role::Slave {
+            self.publish_copied(&commit.contents);
+        } else if !commit.contents.deferred.is_empty() {
             self.handles.scheduler.post(SchedulerEvent::Written(commit.contents.clone()));
         }
         self.replicator.written(commit, now);
+    }
+
+    /// A node's catalog and offsets are those of its whole log, committed or not, as after a start.
+    /// On a master, whoever makes a change publishes it.
+    fn publish_copied(&mut self, contents: &Applied) {
+        for (shard, update) in self.fanout.copied(contents) {
+            self.handles.shards[shard].post(ShardEvent::Update(update));
+        }
+        for change in &contents.changes {
+            match change {
+                Change::Defer(_)
+                | Change::Finish(_)
+                | Change::Checked(_)
+                | Change::Offsets(_)
+                | Change::Pop(_) => {}
+                change => self.handles.control.post(ControlEvent::Copied(change.clone())),
+            }
+        }
     }
 
     fn carry_out_outputs(&mut self, now: Instant) {
@@ -284,6 +353,7 @@ impl Log {
                     None => self.handles.scheduler.post(SchedulerEvent::Appended(batch)),
                 },
                 Output::Reply(caller, served) => self.reply(caller, served),
+                Output::News => self.handles.news.notify_one(),
             }
         }
         self.replicator.outputs = outputs;
@@ -304,7 +374,7 @@ impl Log {
                 return self.handles.control.post(ControlEvent::ColdFetch(caller, from, end, size));
             }
             SlaveReply::Fetched(load) => Answer::Fetched(load),
-            SlaveReply::Confirmed(bytes_per_second) => Answer::Confirmed { bytes_per_second },
+            SlaveReply::Confirmed(confirmation) => Answer::Confirmed(confirmation),
             SlaveReply::Refused(why) => Error::Failed(why).into(),
         };
         self.handles.shards.reply(caller.answer(answer));
@@ -316,21 +386,8 @@ impl Log {
             self.recorder.value(Stage::BatchMessages, contents.messages.len() as u64, 1);
             self.recorder.value(Stage::BatchBytes, blocks.len() as u64, 1);
         }
-        // What a start has withheld is in the catalog and the offsets already.
-        let is_copy = self.replicator.role() == Role::Slave && !blocks.is_empty();
-        for (shard, update) in self.fanout.committed(&commit, is_copy, at) {
+        for (shard, update) in self.fanout.committed(&commit, at) {
             self.handles.shards[shard].post(ShardEvent::Update(update));
-        }
-        // On a master, whoever has made a change to the catalog has published it.
-        for change in contents.changes.iter().filter(|_| is_copy) {
-            match change {
-                Change::Defer(_)
-                | Change::Finish(_)
-                | Change::Checked(_)
-                | Change::Offsets(_)
-                | Change::Pop(_) => {}
-                change => self.handles.control.post(ControlEvent::Copied(change.clone())),
-            }
         }
     }
 

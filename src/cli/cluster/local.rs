@@ -23,6 +23,9 @@ const PORTS: u16 = 10;
 /// Each broker's name, its id, and how far its port is from the first. A broker also takes the port
 /// 2 below its own.
 const BROKERS: [(&str, u8, u16); 4] = [("a", 0, 4), ("a", 1, 5), ("b", 0, 8), ("b", 1, 9)];
+/// With `--failover`: one broker's three nodes, and the controllers.
+const REPLICAS: [u16; 3] = [4, 5, 8];
+const CONTROLLERS: [u16; 3] = [1, 7, 9];
 const SMALL: &str = "--replication sync --memory 64MiB --segment-size 16MiB";
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -34,6 +37,7 @@ Its servers are open and its own, so it refuses --namesrv, --json and the flags 
 
 Examples:
   ringmq cluster local
+  ringmq cluster local --failover
   ringmq cluster local --listen 127.0.0.1:20000 --data-dir /tmp/trial")]
 pub struct LocalCommand {
     /// Where the first name server listens. The other servers take the next nine ports, and gRPC any that are free
@@ -43,6 +47,10 @@ pub struct LocalCommand {
     /// Where each server gets a directory and a log. They are kept for the next run
     #[arg(long, value_name = "DIR", default_value = "ringmq-cluster")]
     data_dir: PathBuf,
+
+    /// Run a name server, three controllers, and one broker of three nodes that heals itself
+    #[arg(long)]
+    failover: bool,
 }
 
 fn first_address(text: &str) -> Result<SocketAddr, String> {
@@ -61,9 +69,10 @@ impl LocalCommand {
             outcome = self.serve(&mut nodes) => outcome,
         };
         // The brokers go first, while they have name servers to take leave of.
-        let (name_servers, brokers) = nodes.split_at_mut_checked(2).unwrap_or_default();
+        let first_broker = nodes.iter().take_while(|it| !it.is_broker).count();
+        let (others, brokers) = nodes.split_at_mut(first_broker);
         stop(brokers).await;
-        stop(name_servers).await;
+        stop(others).await;
         outcome
     }
 
@@ -71,6 +80,9 @@ impl LocalCommand {
         let dir = std::path::absolute(&self.data_dir)?;
         fs::create_dir_all(&dir)
             .map_err(|error| fail(format!("cannot make {}: {error}", dir.display())))?;
+        if self.failover {
+            return self.serve_with_controllers(&dir, nodes).await;
+        }
         for at in 0..2 {
             let name = format!("namesrv-{}", at + 1);
             nodes.push(Node::spawn(&dir, name, self.address(at), "namesrv")?);
@@ -86,7 +98,28 @@ impl LocalCommand {
             nodes.push(Node::spawn(&dir, format!("{name}-{id}"), self.address(at), &words)?);
         }
         await_ready(nodes).await?;
-        print(&guide(nodes, &name_servers, &dir))?;
+        print(&(table(nodes) + &manual_guide(&name_servers, &dir)))?;
+        watch(nodes).await
+    }
+
+    async fn serve_with_controllers(&self, dir: &Path, nodes: &mut Vec<Node>) -> Outcome {
+        let name_server = self.address(0);
+        nodes.push(Node::spawn(dir, "namesrv-1".into(), name_server, "namesrv")?);
+        let controllers = CONTROLLERS.map(|at| self.address(at).to_string()).join(";");
+        for (number, at) in (1..).zip(CONTROLLERS) {
+            let words = format!("controller --controllers {controllers}");
+            nodes.push(Node::spawn(dir, format!("controller-{number}"), self.address(at), &words)?);
+        }
+        await_ready(nodes).await?;
+        let (cores, any_port) = (CpuList::allowed()?, SocketAddr::new(self.listen.ip(), 0));
+        for ((number, at), core) in (1..).zip(REPLICAS).zip(cores.as_slice().iter().cycle()) {
+            let words = format!(
+                "broker --name a --controllers {controllers} --namesrv {name_server} --grpc-listen {any_port} --cores {core} {SMALL}"
+            );
+            nodes.push(Node::spawn(dir, format!("a-node-{number}"), self.address(at), &words)?);
+        }
+        await_ready(nodes).await?;
+        print(&(table(nodes) + &failover_guide(name_server, dir)))?;
         watch(nodes).await
     }
 
@@ -98,6 +131,7 @@ impl LocalCommand {
 struct Node {
     name: String,
     address: SocketAddr,
+    is_broker: bool,
     /// The command line that starts the node, quoted for a shell.
     line: String,
     child: OwnedChild,
@@ -121,7 +155,15 @@ impl Node {
         let line = [command.get_program()].into_iter().chain(command.get_args());
         let line = Vec::from_iter(line.map(|word| quoted(&word.to_string_lossy()))).join(" ");
         let child = OwnedChild::spawn(&mut command)?;
-        Ok(Self { name, address, line, child, log, logged: String::new() })
+        Ok(Self {
+            name,
+            address,
+            is_broker: words.starts_with("broker"),
+            line,
+            child,
+            log,
+            logged: String::new(),
+        })
     }
 
     fn is_ready(&mut self) -> Outcome<bool> {
@@ -183,29 +225,54 @@ async fn watch(nodes: &mut [Node]) -> Outcome {
 }
 
 async fn stop(nodes: &mut [Node]) {
-    for node in nodes.iter_mut() {
-        // The id of a child that has been waited for may be another process's by now.
-        if !node.has_ended() {
-            for signal in [Signal::TERM, Signal::CONT] {
-                let _ = kill_process(Pid::from_child(&node.child.0), signal);
-            }
-        }
-    }
     let began = Instant::now();
     while !nodes.iter_mut().all(Node::has_ended) && began.elapsed() < STOP_LIMIT {
+        // A further signal keeps a master from staying on for its clients.
+        for node in nodes.iter_mut() {
+            // The id of a child that has been waited for may be another process's by now.
+            if !node.has_ended() {
+                for signal in [Signal::TERM, Signal::CONT] {
+                    let _ = kill_process(Pid::from_child(&node.child.0), signal);
+                }
+            }
+        }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-fn guide(nodes: &[Node], name_servers: &str, dir: &Path) -> String {
+fn table(nodes: &[Node]) -> String {
     let row = |it: &Node| {
         let grpc = it.grpc_address().unwrap_or("-").into();
         vec![it.name.clone(), it.address.to_string(), grpc, it.child.0.id().to_string()]
     };
-    let (table, dir) =
-        (listing(&["server", "address", "gRPC", ">pid"], nodes.iter().map(row)), dir.display());
+    listing(&["server", "address", "gRPC", ">pid"], nodes.iter().map(row))
+}
+
+fn failover_guide(name_server: SocketAddr, dir: &Path) -> String {
+    let dir = dir.display();
     format!(
-        "{table}
+        "
+The controllers have made one of the three nodes of broker a its master. Their data and logs are in
+{dir}. Try this in another terminal:
+
+  export NAMESRV_ADDR={name_server}
+  ringmq produce orders one two three
+  ringmq cluster replicas            # shows which address is the master's
+  kill -9 PID                        # that of the master
+  ringmq produce orders four         # another node has taken over
+  ringmq consume orders --no-wait    # nothing is lost
+  ringmq cluster replicas
+  ringmq console                     # prints a link for your browser
+
+The cluster is ready. Ctrl-C ends it.
+"
+    )
+}
+
+fn manual_guide(name_servers: &str, dir: &Path) -> String {
+    let dir = dir.display();
+    format!(
+        "
 Brokers a and b have a master and a slave each. Their data and logs are in {dir}.
 Try this in another terminal:
 

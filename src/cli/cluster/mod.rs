@@ -1,7 +1,9 @@
 //! `ringmq cluster`: the brokers, and whether they answer.
 
+mod controllers;
 mod copy_config;
 mod drain;
+mod failover;
 mod go_alone;
 mod local;
 mod promote;
@@ -33,6 +35,10 @@ enum Action {
     Replicas,
     /// Make a slave the master of its broker
     Promote(promote::Promote),
+    /// Show the controllers, or add or remove one
+    Controllers(controllers::ControllersCommand),
+    /// Switch automatic failover on or off for a broker
+    Failover(failover::Failover),
     /// Let a synchronous master that has no slave acknowledge sends, with one copy
     GoAlone(go_alone::GoAlone),
     /// Forget a broker that is gone for good, so that commands do not miss it
@@ -43,7 +49,7 @@ enum Action {
     },
     /// Forget a slave that is gone for good, so that promotions do not wait for it
     Retire(retire::Retire),
-    /// Run two name servers and two master-slave pairs on this host, to try things on
+    /// Run a small cluster on this host, to try things on
     Local(local::LocalCommand),
     /// Stop writes to a broker, and tell when it is safe to switch off
     Drain(drain::Drain),
@@ -59,6 +65,8 @@ impl ClusterCommand {
             None => list(&connect().await?).await,
             Some(Action::Replicas) => replicas::list(connect().await?).await,
             Some(Action::Promote(promote)) => promote.run(connect().await?).await,
+            Some(Action::Controllers(controllers)) => controllers.run(&self.common).await,
+            Some(Action::Failover(failover)) => failover.run(connect().await?).await,
             Some(Action::GoAlone(alone)) => alone.run(&connect().await?).await,
             Some(Action::Forget { broker }) => forget(&connect().await?, &broker).await,
             Some(Action::Retire(retire)) => retire.run(connect().await?).await,

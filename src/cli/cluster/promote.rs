@@ -1,4 +1,5 @@
-//! `ringmq cluster promote`: fences a broker's replicas, and makes one of them the master.
+//! `ringmq cluster promote`: makes one of a broker's slaves the master, itself or through the
+//! controllers.
 
 use std::io::{self, IsTerminal};
 

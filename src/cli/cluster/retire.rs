@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::cli::session::{Outcome, Session, fail, note};
 use crate::client::admin::report_of;
 use crate::client::request::Request;
-use crate::election::{self, promotion};
+use crate::election::{self, Order, promotion};
 use crate::protocol::{RequestCode, Status};
 use crate::store::replica::Report;
 
@@ -32,6 +32,14 @@ impl Retire {
     pub async fn run(self, session: Session) -> Outcome {
         let Self { broker, id } = self;
         let nodes = session.cluster.reports(session.cluster.broker(&broker)?).await?;
+        let retired = |address: Option<&String>| {
+            let text = format!("Retired slave {id} of {broker}.\n");
+            session.report(json!({ "broker": broker, "id": id, "address": address }), text)
+        };
+        if let Some(controllers) = session.cluster.controllers_of(&nodes) {
+            controllers.order(&broker, Order::Retire { id }).await?;
+            return retired(nodes.iter().find_map(|it| it.failover.as_ref()?.nodes.get(&id)));
+        }
         let master = election::reigning(&nodes).ok_or_else(|| {
             fail(format!(
                 "{broker} has no master that answers, and only a master can retire a slave; start \
@@ -58,8 +66,6 @@ impl Retire {
                 tokio::time::sleep(promotion::ASK_EVERY).await;
             }
         }
-        let address = master.roster.addresses.get(&id);
-        let text = format!("Retired slave {id} of {broker}.\n");
-        session.report(json!({ "broker": broker, "id": id, "address": address }), text)
+        retired(master.roster.addresses.get(&id))
     }
 }

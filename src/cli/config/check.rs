@@ -11,6 +11,7 @@ use super::{Key, Server, Setting, Settings, Source, skim};
 use crate::cli::Cli;
 use crate::cli::access::GuardFlags;
 use crate::cli::broker_flags::BrokerFlags;
+use crate::cli::failover_flags::ControllerFlags;
 use crate::cli::table::{listing, print};
 use crate::display::escape::{escape, json_line};
 use crate::store::foreign;
@@ -102,6 +103,10 @@ impl Check {
         let guard = GuardFlags::from_arg_matches(flags).map_err(io::Error::other)?;
         let security = if self.server == Server::Namesrv {
             guard.load(None, false)?
+        } else if self.server == Server::Controller {
+            let own = ControllerFlags::from_arg_matches(flags).map_err(io::Error::other)?;
+            own.addresses(own.listen)?;
+            guard.load(Some(own.peers), false)?
         } else {
             let broker = BrokerFlags::from_arg_matches(flags).map_err(io::Error::other)?;
             broker.rehearse(guard, self.server == Server::Standalone)?.security

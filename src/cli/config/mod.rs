@@ -33,6 +33,7 @@ const MAX_FILE_MIB: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Server {
     Broker,
+    Controller,
     Namesrv,
     Standalone,
 }
@@ -41,9 +42,14 @@ impl Server {
     fn name(self) -> &'static str {
         match self {
             Self::Broker => "broker",
+            Self::Controller => "controller",
             Self::Namesrv => "namesrv",
             Self::Standalone => "standalone",
         }
+    }
+
+    fn has_broker(self) -> bool {
+        matches!(self, Self::Broker | Self::Standalone)
     }
 }
 

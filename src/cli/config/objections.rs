@@ -58,7 +58,7 @@ impl Settings {
     pub(super) fn is_first_start(&self, server: Server) -> bool {
         let given = self.given.get("data-dir").map(|it| &it.value);
         let data_dir = given.map_or(Path::new(DEFAULT_DATA_DIR), Path::new);
-        server != Server::Namesrv && !log_dir::has_store(data_dir)
+        server.has_broker() && !log_dir::has_store(data_dir)
     }
 }
 

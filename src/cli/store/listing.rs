@@ -105,6 +105,10 @@ fn describe_change(change: &Change) -> (&'static str, Fields) {
             ];
             ("group", fields)
         }
+        Change::Locks(changes) => {
+            let taken = changes.iter().filter(|it| it.holder.is_some()).count();
+            ("locks", vec![("taken", taken.into()), ("freed", (changes.len() - taken).into())])
+        }
         Change::Tagged(kind) => {
             ("tagged", vec![("name", json!(kind.name)), ("bytes", kind.value.len().into())])
         }

@@ -73,7 +73,7 @@ impl Discovery {
                 None => break,
                 Some(Some(Ok(Found::Addresses(more)))) => addresses = more,
                 Some(Some(Ok(Found::Node(mut node)))) if node.name == self.name => {
-                    addresses.extend(node.roster.addresses.values().cloned());
+                    addresses.extend(node.replicas().values().cloned());
                     let is_last = node.ends_search(master_of);
                     let is_same = |other: &mut Report| other.address == node.address;
                     let earlier = Vec::from_iter(nodes.extract_if(.., is_same));

@@ -13,6 +13,8 @@ mod admission;
 mod alone;
 mod browse;
 mod cluster;
+#[cfg(feature = "server")]
+mod controllers;
 mod dead_letters;
 mod deferred;
 #[cfg(feature = "server")]
@@ -37,6 +39,8 @@ mod topic;
 mod trace;
 
 pub(crate) use self::cluster::{Cluster, Gaps, Replica, gather};
+#[cfg(feature = "server")]
+pub(crate) use self::controllers::{ControllerState, Controllers, controller_state};
 pub(crate) use self::dead_letters::{DeadLetters, Disposal, Selection};
 pub(crate) use self::deferred::DeferredWalk;
 #[cfg(feature = "server")]
@@ -49,7 +53,7 @@ pub(crate) use self::node::*;
 pub(crate) use self::nodes::{NodeState, version_in};
 pub(crate) use self::paging::{Anchor, Brief, MessagePage};
 #[cfg(feature = "server")]
-pub(crate) use self::promote::{Promoted, PromotionPlan};
+pub(crate) use self::promote::{Promoted, PromotionPlan, await_term};
 pub(crate) use self::reset::{Move, Plan, Target};
 #[cfg(feature = "server")]
 pub(crate) use self::status::{CERTIFICATE_NOTICE, Problem};

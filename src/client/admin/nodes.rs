@@ -76,11 +76,18 @@ impl NodeState {
         version_in(self.figures.as_ref().ok()?)
     }
 
+    /// Whether the controllers have this node in the sync set, if they choose its role.
+    pub(crate) fn is_member(&self) -> Option<bool> {
+        let report = self.report.as_ref()?;
+        Some(report.under_controllers()?.members.contains(&report.state.control?.slave_id))
+    }
+
     /// In a word or two.
     pub(crate) fn state(&self) -> &'static str {
         match (&self.figures, &self.report) {
             (Err(error), _) if error.code().is_some() => "refuses",
             (Err(_), _) => "no answer",
+            (_, Some(Report { failover: Some(it), .. })) if it.obstacle.is_some() => "no master",
             (_, Some(report)) if report.role() == Role::Fenced => "fenced",
             (_, Some(report)) if report.lacks_slave() => "no slave",
             (_, Some(report)) if report.replication == Some(Replication::Alone) => "alone",
@@ -114,7 +121,7 @@ impl Cluster {
         let reports = self.reports(broker).await?;
         let mut expected = BTreeMap::new();
         let longest = reports.iter().max_by_key(|it| (it.outline.end.term, it.outline.end.offset));
-        for (id, address) in longest.iter().flat_map(|it| &it.roster.addresses) {
+        for (id, address) in longest.iter().flat_map(|it| it.replicas()) {
             let silent =
                 Error::new(ErrorKind::Connection, format_args!("{address} does not answer"));
             expected.insert(address.clone(), (i64::from(*id), Some(silent)));

@@ -1,5 +1,6 @@
 //! What needs attention in a cluster, each thing with its cause and its cure.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -14,7 +15,7 @@ use crate::client::Error;
 use crate::display::format::counted;
 use crate::display::times::span;
 use crate::message::Timestamp;
-use crate::store::replica::{Replication, Role};
+use crate::store::replica::{Failover, Replication, Role};
 
 // The alerts in deploy/prometheus have the same thresholds.
 pub(crate) const CERTIFICATE_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -167,9 +168,17 @@ fn examine_broker(broker: &Broker, nodes: &[&NodeState], found: &mut Findings) {
         return found.add("broker_down", cause, broker.cure());
     }
     let has_master = nodes.iter().filter(answers).any(|it| it.id == 0);
+    let reports = || nodes.iter().flat_map(|it| &it.report);
+    let is_controlled = reports().any(|it| it.under_controllers().is_some());
+    let is_blocked = examine_controllers(reports().flat_map(|it| &it.failover), found);
     for node in nodes {
         let who = node.name();
         match &node.figures {
+            Err(_) if node.id == 0 && is_blocked => {}
+            Err(_) if node.id == 0 && !has_master && is_controlled => {
+                let cause = format!("{who} does not answer, so {name} takes no sends");
+                found.add("no_master", cause, "wait a moment for the controllers to elect another");
+            }
             Err(error) if error.code().is_some() => {
                 let cure = "give --credentials of an account with admin = true";
                 found.add("unknown", format!("{who} cannot be examined: {error}"), cure);
@@ -189,7 +198,7 @@ fn examine_broker(broker: &Broker, nodes: &[&NodeState], found: &mut Findings) {
             }
             Ok(_) => {
                 // That a slave has no master is said once.
-                if has_master {
+                if has_master && !is_blocked {
                     examine_replication(node, found);
                 }
                 examine_host(node, found);
@@ -202,10 +211,51 @@ fn examine_broker(broker: &Broker, nodes: &[&NodeState], found: &mut Findings) {
     }
 }
 
+/// True if no election can finish.
+fn examine_controllers<'a>(
+    views: impl Iterator<Item = &'a Failover> + Clone,
+    found: &mut Findings,
+) -> bool {
+    let obstacles = BTreeSet::from_iter(views.clone().flat_map(|it| &it.obstacle));
+    for obstacle in &obstacles {
+        let (cause, cure) =
+            obstacle.split_once("; ").unwrap_or((obstacle, "see the controllers' logs"));
+        found.add("no_election", cause, cure);
+    }
+    if views.clone().all(|it| it.has_quorum) {
+        for address in BTreeSet::from_iter(views.flat_map(|it| &it.lost)) {
+            let cure = "start it; `ringmq cluster controllers` shows them all";
+            found.add(
+                "controller_down",
+                format!("the controller at {address} does not answer"),
+                cure,
+            );
+        }
+    } else if obstacles.is_empty() {
+        let cause = "no majority of its controllers answers, so losing a node would stop its sends";
+        found.add("no_controllers", cause, "start them; `ringmq cluster controllers` shows which");
+    }
+    !obstacles.is_empty()
+}
+
 fn examine_replication(node: &NodeState, found: &mut Findings) {
     let (Some(report), name, who) = (&node.report, &node.broker, node.name()) else { return };
     let behind = node.lag.as_ref().map_or(Duration::ZERO, |it| seconds(it.lag_ms / 1000));
-    if report.role() == Role::Fenced {
+    let controlled = report.under_controllers();
+    let lacks_member = |it: &Failover| {
+        let is_member =
+            |address| it.nodes.iter().any(|(id, at)| at == address && it.members.contains(id));
+        it.min_copies > 1 && !report.slaves.iter().any(|slave| is_member(&slave.address))
+    };
+    if report.role() == Role::Fenced && controlled.is_some() {
+        let cause = format!("{who} is fenced, while the controllers elect a master");
+        found.add("no_master", cause, "wait a moment");
+    } else if report.role() == Role::Master && controlled.is_some_and(lacks_member) {
+        let cause =
+            format!("{who} must wait for a second copy and has no slave, so sends get code 14");
+        let cure = "start a slave, or `ringmq cluster retire` one that is gone for good";
+        found.add("no_slave", cause, cure);
+    } else if report.role() == Role::Fenced {
         let cause = format!("{who} is fenced, and takes no writes");
         found.add("no_master", cause, format!("run `ringmq cluster promote {name}`"));
     } else if report.lacks_slave() {
@@ -226,7 +276,10 @@ fn examine_replication(node: &NodeState, found: &mut Findings) {
 
 fn examine_host(node: &NodeState, found: &mut Findings) {
     let who = node.name();
-    if let Some(why) = node.figure("ringmqNotReady").filter(|it| !it.starts_with("fenced")) {
+    if let Some(why) = node
+        .figure("ringmqNotReady")
+        .filter(|it| !it.starts_with("fenced") && !it.starts_with("no master"))
+    {
         found.add("not_ready", format!("{who} is not ready: {why}"), "see its log");
     }
     if let Some(percent) = node.disk_used_percent().filter(|it| *it > NodeState::FULL_PERCENT) {

@@ -8,6 +8,7 @@ mod shares;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,6 +22,8 @@ use self::shares::{BrokerShares, Topics};
 use crate::protocol::bodies::DataVersion;
 
 pub const MASTER_ID: i64 = 0;
+/// Java's client waits 3 s for a route.
+const AWAIT_MASTER: Duration = Duration::from_secs(2);
 /// What one broker process counts for against the [`Limits`], with the longest of names.
 const REPLICA_BYTES: usize = 4096;
 
@@ -55,6 +58,10 @@ pub struct Broker {
     shares: BrokerShares,
     /// It has been drained, so nobody will miss it.
     may_leave: bool,
+    /// Under controllers, the latest term in which a master has registered.
+    controlled_term: Option<i64>,
+    /// When a look-up first found it without a master.
+    missed_at: Cell<Option<Instant>>,
 }
 
 impl Broker {
@@ -150,6 +157,18 @@ impl RouteTable {
     /// The brokers that have a topic, in order of name. `None` if there is none.
     pub fn route(&self, topic: &str) -> Option<impl Iterator<Item = (&Broker, &Share)> + Clone> {
         Some(self.topics.get(topic)?.iter().map(|share| (&self.brokers[&share.broker], share)))
+    }
+
+    /// Whether the topic's route should wait, because controllers are about to name a new master.
+    /// A client that is given a route without one hashes its keys to other queues for 30 s.
+    pub fn awaits_master(&self, topic: &str, now: Instant) -> bool {
+        let brokers = self.route(topic).into_iter().flatten().map(|(broker, _)| broker);
+        let gaps = brokers.filter(|it| it.controlled_term.is_some() && it.master().is_none());
+        gaps.fold(false, |awaits, broker| {
+            let since = broker.missed_at.get().unwrap_or(now);
+            broker.missed_at.set(Some(since));
+            awaits || now - since < AWAIT_MASTER
+        })
     }
 
     pub fn topic_count(&self) -> usize {

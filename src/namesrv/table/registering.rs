@@ -39,6 +39,8 @@ pub struct Registrant<'a> {
     /// The field `enableActingMaster`, which 4.x does not send. A slave that sends the field, true
     /// or false, announces the queues while it has the lowest id.
     pub acting_master: Option<bool>,
+    /// Whether controllers choose the broker's master.
+    pub is_controlled: bool,
     pub listing: Listing,
     pub connection: ConnectionId,
 }
@@ -56,7 +58,13 @@ impl RouteTable {
         let is_later =
             |it: &Replica| it.version.state_version > announced.data_version.state_version;
         // A deposed master does not take the place of its successor.
-        if incumbent.is_some_and(|it| it.address != registrant.address && is_later(it)) {
+        let term = self.broker(registrant.name).and_then(|it| it.controlled_term);
+        let is_deposed = registrant.id == MASTER_ID
+            && registrant.is_controlled
+            && term > Some(announced.data_version.state_version);
+        if is_deposed
+            || incumbent.is_some_and(|it| it.address != registrant.address && is_later(it))
+        {
             return Ok(());
         }
         self.check_registration(registrant, announced)?;
@@ -69,6 +77,8 @@ impl RouteTable {
             replicas: BTreeMap::new(),
             shares: BrokerShares::new(name.clone()),
             may_leave: false,
+            controlled_term: None,
+            missed_at: Default::default(),
         });
         self.lost.remove(&name);
         self.edit(&name, |broker, topics| {
@@ -152,6 +162,11 @@ impl Broker {
         cluster.clone_into(&mut self.cluster);
         if id == MASTER_ID || self.master().is_none() {
             self.zone = registrant.zone.map(String::from);
+        }
+        if id == MASTER_ID {
+            let term = announced.data_version.state_version;
+            self.controlled_term = registrant.is_controlled.then_some(term);
+            self.missed_at.take();
         }
         self.has_acting_master = registrant.acting_master == Some(true);
         self.replicas.retain(|&other, replica| other == id || replica.address != address);

@@ -16,6 +16,7 @@ fn process<'a>(name: &'a str, id: i64, address: &'a str) -> Registrant<'a> {
         grpc_address: None,
         timeout: None,
         acting_master: None,
+        is_controlled: false,
         listing: Listing::Unstated,
         connection: ConnectionId(id as u64),
     }

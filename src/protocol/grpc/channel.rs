@@ -9,7 +9,6 @@ use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue, Request, Uri};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::AbortHandle;
-use tokio_rustls::TlsConnector;
 
 use super::calls::Response;
 use super::framing;
@@ -31,14 +30,7 @@ pub struct Replies(pub ResponseFuture);
 
 impl Channel {
     pub(crate) async fn connect(address: &str, dialer: &Dialer) -> io::Result<Self> {
-        let socket = dialer.connect(address).await?;
-        socket.set_nodelay(true)?;
-        let Some((config, name)) = dialer.tls(address)? else {
-            return Self::over(socket, address).await;
-        };
-        let connector =
-            TlsConnector::from(config).with_alpn(vec![b"h2".into()]).connect(name, socket);
-        Self::over(connector.await?, address).await
+        Self::over(dialer.open(address, &[b"h2"]).await?, address).await
     }
 
     /// A task of the calling runtime serves the connection.

@@ -7,7 +7,7 @@ use crate::message::{GroupId, Timestamp, TopicId};
 use crate::store::format::pop::{PopChange, PopSettings};
 use crate::store::format::v1::{self, GroupNotes, GroupOffset, Roster, stored_as};
 use crate::store::format::{
-    self, Deferral, DeferredId, FORMAT_2, POP, POP_SETTINGS, Tagged, Unreadable,
+    self, Deferral, DeferredId, FORMAT_2, LOCKS, LockChange, POP, POP_SETTINGS, Tagged, Unreadable,
 };
 
 /// The most queues that a topic can have.
@@ -109,6 +109,8 @@ pub enum Change {
     Roster(Roster),
     /// Deliveries and acks of POP.
     Pop(Vec<PopChange>),
+    /// Queue locks that have changed hands.
+    Locks(Vec<LockChange>),
     /// A kind of format 2 whose only effect here is on what the log [needs](Self::needs).
     Tagged(Tagged),
 }
@@ -143,9 +145,14 @@ impl Change {
     pub fn needs(&self) -> impl Iterator<Item = &str> {
         let kind = if let Self::Tagged(kind) = self { Some(kind) } else { None };
         let parts = kind.into_iter().chain(self.fields());
+        let known: &[_] = match self {
+            Self::Pop(_) => &[FORMAT_2, POP],
+            Self::Locks(_) => &[FORMAT_2, LOCKS],
+            _ => &[],
+        };
         parts
             .flat_map(|it| [FORMAT_2].into_iter().chain(it.is_required.then_some(&*it.name)))
-            .chain(matches!(self, Self::Pop(_)).then_some([FORMAT_2, POP]).into_iter().flatten())
+            .chain(known.iter().copied())
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -163,6 +170,7 @@ impl Change {
             Self::Withhold(bits) => Stored::Withhold(bits),
             Self::Roster(roster) => Stored::Roster(roster),
             Self::Pop(changes) => Stored::Tagged(Tagged::required(POP, &changes)),
+            Self::Locks(changes) => Stored::Tagged(Tagged::required(LOCKS, &changes)),
             Self::Tagged(kind) => Stored::Tagged(kind),
         };
         match self.fields() {
@@ -198,6 +206,9 @@ impl Change {
                 let changes: Vec<PopChange> = postcard::from_bytes(&kind.value)?;
                 let are_possible = changes.iter().all(PopChange::is_possible);
                 are_possible.then_some(Self::Pop(changes)).ok_or(Unreadable::Malformed)?
+            }
+            Stored::Tagged(kind) if &*kind.name == LOCKS && !kind.value.is_empty() => {
+                Self::Locks(postcard::from_bytes(&kind.value)?)
             }
             Stored::Tagged(kind) => {
                 kind.check("record kind", format::KNOWN).map(|()| Self::Tagged(kind))?

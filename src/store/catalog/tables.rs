@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::change::{Change, Group, Topic};
 use crate::message::{GroupId, TopicId};
-use crate::store::format::Tagged;
 use crate::store::format::v1::{self, Roster, stored_as};
+use crate::store::format::{LockChange, LockedQueue, Tagged};
 
 /// A copy shares all that it does not change, so each change can publish a new catalog.
 type SharedMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
@@ -88,11 +88,13 @@ pub struct Catalog {
     last_group_id: u32,
     /// The names that a build must know in order to read this log. Empty while it is in format 1.
     pub needed: BTreeSet<Arc<str>>,
+    /// The id of the client that has each logged queue lock.
+    pub locks: SharedMap<LockedQueue, String>,
 }
 
 stored_as!(
     v1::Catalog<Table<Topic>, Table<Group>>,
-    Catalog { topics, groups, retired, withheld, roster, last_topic_id, last_group_id; needed }
+    Catalog { topics, groups, retired, withheld, roster, last_topic_id, last_group_id; needed, locks }
 );
 
 impl Catalog {
@@ -161,7 +163,10 @@ impl Catalog {
             let is_retired = self.group_by_id(id).is_none();
             [Change::PutGroup(group.clone())].into_iter().chain(is_retired.then_some(retirement))
         });
-        names.chain(topics.map(Change::PutTopic)).chain(groups)
+        let locks = self.locks.iter().map(|(queue, holder)| {
+            Change::Locks(vec![LockChange { queue: queue.clone(), holder: Some(holder.clone()) }])
+        });
+        names.chain(topics.map(Change::PutTopic)).chain(groups).chain(locks)
     }
 
     pub fn apply(&mut self, change: &Change) {
@@ -189,6 +194,14 @@ impl Catalog {
             }
             Change::Withhold(bits) => self.withheld = *bits,
             Change::Roster(roster) => self.roster = roster.clone(),
+            Change::Locks(changes) => {
+                for LockChange { queue, holder } in changes {
+                    match holder {
+                        Some(holder) => self.locks.insert(queue.clone(), holder.clone()),
+                        None => self.locks.remove(queue),
+                    };
+                }
+            }
             Change::Offsets(_) | Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
             Change::Pop(_) | Change::Tagged(_) => {}
         }

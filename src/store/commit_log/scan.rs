@@ -102,6 +102,11 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    /// Whether [`expect_end`](Self::expect_end) has found frames behind the end.
+    pub fn is_torn(&self) -> bool {
+        self.torn
+    }
+
     /// The error for a frame at the current position that was durable and is not intact.
     pub fn damage(&self) -> io::Error {
         let offset = self.position.offset;

@@ -10,5 +10,7 @@ mod v2;
 
 pub use self::deferral::{Deferral, DeferredId, EncodedMessage, Kind};
 pub use self::places::{Entry, MAX_OFFSET, Position};
-pub use self::v2::{FORMAT_2, KNOWN, POP, POP_SETTINGS, Tagged, Unreadable};
+pub use self::v2::{
+    FORMAT_2, KNOWN, LOCKS, LockChange, LockedQueue, POP, POP_SETTINGS, Tagged, Unreadable,
+};
 pub(super) use self::v2::{check_version, encode};

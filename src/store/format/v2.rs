@@ -13,9 +13,27 @@ pub const FORMAT_2: &str = "format-2";
 pub const POP: &str = "pop";
 /// An optional field of a group.
 pub const POP_SETTINGS: &str = "pop-settings";
+/// The record kind of queue locks, which only a broker under controllers logs.
+pub const LOCKS: &str = "queue-locks";
 /// The required record kinds, fields and later sections that this build reads. A slave tells its
 /// master this list.
-pub const KNOWN: &[&str] = &[FORMAT_2, POP];
+pub const KNOWN: &[&str] = &[FORMAT_2, POP, LOCKS];
+
+/// The value of a record of the kind [`LOCKS`] is a list of these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockChange {
+    pub queue: LockedQueue,
+    /// The id of the client that has the lock from now on, if any.
+    pub holder: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LockedQueue {
+    pub group: String,
+    pub topic: String,
+    pub broker: String,
+    pub queue: i64,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tagged {

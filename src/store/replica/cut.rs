@@ -14,8 +14,8 @@ const DIRECTORY: &str = "cut";
 const TEMPORARY: &str = "cut/next.tmp";
 const COPY_BYTES: usize = 1 << 20;
 
-/// Makes the cut that `state` asks for, if any. A checkpoint cannot be taken back, so one beyond
-/// the cut leaves the store in need of a snapshot. After a crash, the cut can be repeated.
+/// Makes the cut that `state` asks for, if any. If both checkpoints lie beyond the cut, that
+/// leaves the store in need of a snapshot. After a crash, the cut can be repeated.
 pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
     let Some(cut) = state.cut else { return Ok(()) };
     let headers = Header::read_all(disk)?;
@@ -25,8 +25,7 @@ pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
         cut.from,
         cut.to
     );
-    let (_, checkpoint) = Checkpoints::load(disk)?;
-    let is_undoable = checkpoint.is_none_or(|it| it.position.offset <= cut.from);
+    let is_undoable = Checkpoints::fall_back_to(disk, cut.from)?;
     match headers.iter().find(|it| (it.base..it.end()).contains(&cut.from)) {
         Some(&last) if is_undoable => {
             last.erase(&**Segment::open(disk, last)?.file(), cut.from..cut.to)?;

@@ -27,8 +27,13 @@ pub fn load<T: DeserializeOwned>(disk: &dyn Disk, name: &str) -> io::Result<Opti
 
 /// Replaces a file in the data directory, durably and as a whole.
 pub fn save(disk: &dyn Disk, name: &str, value: &impl Serialize) -> io::Result<()> {
+    replace(disk, name, &serde_json::to_vec(value)?)
+}
+
+/// As [`save`], with the file's very bytes.
+pub fn replace(disk: &dyn Disk, name: &str, bytes: &[u8]) -> io::Result<()> {
     let temporary = &format!("{name}.tmp");
-    write_file(disk, temporary, |out| out.push(&serde_json::to_vec(value)?).map(drop))?;
+    write_file(disk, temporary, |out| out.push(bytes).map(drop))?;
     disk.rename(temporary, name)?;
     disk.sync_dir("")
 }

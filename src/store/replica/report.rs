@@ -1,5 +1,7 @@
 //! What a node says of itself, to the other replicas and to tools.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::state::ReplicaState;
@@ -55,6 +57,27 @@ pub struct Report {
     /// The first release does not tell.
     #[serde(default)]
     pub replication: Option<Replication>,
+    /// `None` without `--controllers`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+}
+
+/// What a node has heard from its controllers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Failover {
+    pub controllers: Vec<String>,
+    /// Those among them that do not answer, or are of another group.
+    pub lost: Vec<String>,
+    /// Whether a controller answers that a majority of them follows.
+    pub has_quorum: bool,
+    /// The address of each node that the controllers know, by its id as a slave.
+    pub nodes: BTreeMap<u32, String>,
+    /// The ids as slaves of the nodes in the sync set.
+    pub members: Vec<u32>,
+    /// The copies that a message needs before it is acknowledged.
+    pub min_copies: usize,
+    /// Why the broker has no master or this node no part in it, and after a semicolon what to do.
+    pub obstacle: Option<String>,
 }
 
 impl Report {
@@ -69,8 +92,19 @@ impl Report {
 
     /// Whether the node is a master that waits for a slave and has none, so that sends get code 11.
     pub fn lacks_slave(&self) -> bool {
-        let waits = self.replication.map_or(self.roster.is_sync, |it| it == Replication::Sync);
+        let waits = self.replication.map_or(self.roster.is_sync, |it| it == Replication::Sync)
+            && self.state.control.is_none();
         self.role() == Role::Master && waits && !self.slaves.iter().any(|it| it.is_in_step)
+    }
+
+    /// What the node has heard from the controllers, if they choose its role.
+    pub fn under_controllers(&self) -> Option<&Failover> {
+        self.failover.as_ref().filter(|_| self.state.control.is_some())
+    }
+
+    /// The addresses of the broker's nodes by their ids, as far as this one knows them.
+    pub fn replicas(&self) -> &BTreeMap<u32, String> {
+        self.under_controllers().map_or(&self.roster.addresses, |it| &it.nodes)
     }
 
     pub fn is_at(&self, address: &str) -> bool {

@@ -98,3 +98,12 @@ impl Reader {
         Ok(frames)
     }
 }
+
+/// A master's answer to a slave's confirmation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Confirmation {
+    /// The slave's rate.
+    pub bytes_per_second: u64,
+    /// Under controllers, a slave shows nothing beyond this offset.
+    pub committed: LogOffset,
+}

@@ -1,11 +1,11 @@
 //! A node's place among the replicas of its broker. A master that has never been anything else
 //! has no file for its state.
 
-use std::io;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::files;
+use super::{copies, files};
 use crate::message::LogOffset;
 use crate::store::disk::Disk;
 
@@ -18,6 +18,31 @@ pub struct Cut {
     pub to: LogOffset,
     /// The run of the last frame that is cut. It tells this cut from another at the same offset.
     pub run_id: u64,
+}
+
+/// Names a data directory to the controllers. A wiped disk is a new node, with a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeId(pub u64);
+
+/// Names a group of controllers for as long as it exists, whichever controllers come and go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuorumId(pub u64);
+
+/// Names one boot of a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BootId(pub u64);
+
+/// What a node keeps while controllers choose its role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Control {
+    pub node: NodeId,
+    pub quorum: QuorumId,
+    /// The node's id whenever it is a slave.
+    pub slave_id: u32,
+    /// The log may lack frames that the node has confirmed, until it has caught up with a master.
+    pub is_unsound: bool,
+    /// Under `--flush async`, the boot whose end may take the log's last frames with it.
+    pub unsynced_in: Option<BootId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,19 +66,55 @@ pub struct ReplicaState {
     pub cut: Option<Cut>,
     #[serde(rename = "needs_seed")]
     pub needs_snapshot: bool,
+    /// `None` while an operator chooses the node's role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control: Option<Control>,
 }
 
 impl ReplicaState {
     pub fn load(disk: &dyn Disk) -> io::Result<Self> {
-        files::load(disk, FILE).map(Option::unwrap_or_default)
+        match copies::load(disk, FILE)? {
+            Some(state) => Ok(state),
+            None => files::load(disk, FILE).map(Option::unwrap_or_default),
+        }
     }
 
+    /// Under controllers the file takes a form that the first release refuses, and that needs no
+    /// free space to change, so that a node with a full disk can still be fenced.
     pub fn save(&self, disk: &dyn Disk) -> io::Result<()> {
-        files::save(disk, FILE, self)
+        match self.control {
+            Some(_) => copies::save(disk, FILE, self),
+            None => files::save(disk, FILE, self),
+        }
+    }
+
+    /// Whether the log has every frame that the node has confirmed, or a later master has cut.
+    pub fn is_sound(&self) -> bool {
+        !self.needs_snapshot && self.control.is_none_or(|it| !it.is_unsound)
+    }
+
+    /// Changes nothing without controllers.
+    pub fn with_soundness(mut self, is_sound: bool) -> Self {
+        self.control.iter_mut().for_each(|it| it.is_unsound = !is_sound);
+        self
+    }
+
+    /// Call this before frames are dropped that the node may have confirmed.
+    pub(in crate::store) fn save_unsound(disk: &dyn Disk) -> io::Result<()> {
+        match Self::load(disk)? {
+            state @ Self { control: Some(_), .. } => state.with_soundness(false).save(disk),
+            _ => Ok(()),
+        }
     }
 
     /// A master that has heard of a later term takes no writes.
     pub fn is_fenced(&self) -> bool {
         self.id == 0 && self.term > self.led
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
     }
 }

@@ -16,6 +16,7 @@ use crate::store::consume_queue::{self, QueueIndex};
 use crate::store::disk::{Access, Disk, File};
 use crate::store::files::{list_numbered, numbered};
 use crate::store::format::Position;
+use crate::store::replica::ReplicaState;
 use crate::store::state::State;
 use crate::store::{folders, rebuild, reserve};
 
@@ -64,6 +65,7 @@ impl Inspection {
     pub fn repair(self, watch: Watch) -> io::Result<()> {
         let disk = &*self.disk;
         make_room(disk)?;
+        ReplicaState::save_unsound(disk)?;
         rebuild::arrange(disk)?;
         folders::ALL.iter().try_for_each(|folder| disk.create_dir(folder))?;
         self.layout.slots.iter().try_for_each(|slot| self.mend_segment(slot))?;

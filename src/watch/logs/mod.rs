@@ -57,7 +57,7 @@ pub fn install() {
     tracing_subscriber::registry()
         .with(output.event_format(Stderr).with_writer(Stderr).log_internal_errors(false))
         .with(dynamic_filter_fn(|call, _| QUEUE.get().is_none() || Site::of(call).admits_line()))
-        .with(filter_fn(|call| call.is_event() && *call.level() <= level()))
+        .with(filter_fn(|call| call.is_event() && is_wanted(call)))
         .init();
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -177,4 +177,9 @@ impl Write for Enqueue {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// openraft narrates each vote in its own terms. A controller says itself what that comes to.
+fn is_wanted(call: &tracing::Metadata) -> bool {
+    *call.level() <= level() && (level() >= Level::DEBUG || !call.target().starts_with("openraft"))
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::broker::api::{Error, LockCommand, QueueName};
 use crate::message::names;
+use crate::store::format::LockedQueue;
 
 const LIFETIME: Duration = Duration::from_secs(60);
 /// What the names in a lock may take, on average.
@@ -20,22 +21,40 @@ struct Lock {
 
 #[derive(Default)]
 pub struct Locks {
-    locks: HashMap<(String, QueueName), Lock>,
+    locks: HashMap<LockedQueue, Lock>,
     /// Counted afresh at each expiry, and too high in between.
     text_bytes: usize,
-    term: u32,
+    term: Option<u32>,
 }
 
-fn text_bytes(group: &str, queue: &QueueName, client_id: &str) -> usize {
-    group.len() + queue.topic.len() + queue.broker.len() + client_id.len()
+fn text_bytes(queue: &LockedQueue, client_id: &str) -> usize {
+    queue.group.len() + queue.topic.len() + queue.broker.len() + client_id.len()
+}
+
+pub fn key(group: &str, queue: &QueueName) -> LockedQueue {
+    let QueueName { broker, topic, queue } = queue.clone();
+    LockedQueue { group: group.into(), topic, broker, queue }
 }
 
 impl Locks {
-    /// Drops the locks of another term, since a master in between has granted them anew.
-    pub fn enter_term(&mut self, term: u32) {
-        if self.term != term {
-            *self = Self { term, ..Self::default() };
+    /// If another master may have granted locks in between, replaces the table with the `logged`
+    /// locks. Each gets a whole lifetime, since its holder may have just renewed it.
+    pub fn enter_term<'a>(
+        &mut self,
+        term: u32,
+        logged: impl Iterator<Item = (&'a LockedQueue, &'a String)>,
+        now: Instant,
+    ) {
+        let last = self.term.replace(term);
+        if last.is_none_or(|last| term - last > 1) {
+            let lock = |holder: &String| Lock { client_id: holder.clone(), until: now + LIFETIME };
+            self.locks = logged.map(|(queue, holder)| (queue.clone(), lock(holder))).collect();
+            self.expire(now);
         }
+    }
+
+    pub fn holder(&self, queue: &LockedQueue) -> Option<&String> {
+        self.locks.get(queue).map(|lock| &lock.client_id)
     }
 
     /// Takes or renews the locks that are free or the client's own, and returns their queues.
@@ -52,12 +71,11 @@ impl Locks {
             names::topic(queue.topic.as_bytes())?;
         }
         // Existing locks may always be renewed.
-        let is_new =
-            |queue: &&QueueName| !self.locks.contains_key(&(group.clone(), (*queue).clone()));
+        let is_new = |queue: &&QueueName| !self.locks.contains_key(&key(&group, queue));
         if self.locks.len() + queues.iter().filter(is_new).count() > limit {
             return Err(Error::at_limit("queue locks, set by --memory", limit));
         }
-        let bytes = |queue| text_bytes(&group, queue, &client_id);
+        let bytes = |queue| text_bytes(&key(&group, queue), &client_id);
         let added: usize = queues.iter().filter(is_new).map(bytes).sum();
         if added > 0 && self.text_bytes + added > limit * TEXT_BYTES {
             let what = "bytes of names in queue locks, set by --memory";
@@ -65,7 +83,7 @@ impl Locks {
         }
         self.text_bytes += added;
         queues.retain(|queue| {
-            let key = (group.clone(), queue.clone());
+            let key = key(&group, queue);
             let free = self
                 .locks
                 .get(&key)
@@ -81,7 +99,7 @@ impl Locks {
 
     pub fn unlock(&mut self, request: LockCommand) {
         for queue in request.queues {
-            let key = (request.group.clone(), queue);
+            let key = key(&request.group, &queue);
             if self.locks.get(&key).is_some_and(|lock| lock.client_id == request.client_id) {
                 self.locks.remove(&key);
             }
@@ -90,9 +108,7 @@ impl Locks {
 
     pub fn expire(&mut self, now: Instant) {
         self.locks.retain(|_, lock| lock.until > now);
-        let locks = self.locks.iter();
-        self.text_bytes =
-            locks.map(|((group, queue), it)| text_bytes(group, queue, &it.client_id)).sum();
+        self.text_bytes = self.locks.iter().map(|(key, it)| text_bytes(key, &it.client_id)).sum();
     }
 }
 

@@ -274,6 +274,11 @@ impl<C> Queues<C> {
         self.popping(now).resign(&Error::shutting_down());
     }
 
+    /// Tells the POPs that wait that there is nothing, so that they ask again and reach the master.
+    pub fn release_pops(&mut self, now: Now) {
+        self.popping(now).release();
+    }
+
     /// Answers the pulls that wait, and gives up the changed offsets, before the store is closed.
     pub fn close(&mut self) {
         self.partition.release(&mut self.effects);

@@ -16,10 +16,13 @@ use super::report::{Mode, Report, SlaveState};
 use super::slave_offsets::SlaveOffset;
 use crate::broker::Now;
 use crate::broker::api::PeerId;
+use crate::election::{Incarnation, Record};
 use crate::store::FlushMode;
 use crate::store::catalog::Roster;
 use crate::store::commit_log::Shipment;
-use crate::store::replica::{Cursor, Manifest, Outline, ReplicaState};
+use crate::store::replica::{
+    BootId, Confirmation, Cursor, Manifest, Outline, QuorumId, ReplicaState,
+};
 
 pub enum Input {
     /// The store is closed. This begins the start-up.
@@ -43,11 +46,17 @@ pub enum Input {
     Progress(Progress),
     /// An effect that no request has caused, or a call to the master, has failed.
     Failed(String),
+    /// The context has a new [`Assignment`].
+    Assigned,
+    /// The process is about to stop, and should not lead.
+    Leave,
 
     // The outcomes of effects.
     Found(Vec<Report>),
     Reply(Reply),
     Outline(Outline),
+    /// The log as it is behind the fence for this term.
+    Settled(u32, Outline),
     Slaves(Vec<SlaveState>),
     Offsets(Vec<SlaveOffset>),
     Prepared,
@@ -56,12 +65,14 @@ pub enum Input {
 }
 
 pub enum Request {
-    Greet(PeerId, Hello),
+    Greet(PeerId, Box<Hello>),
     Retire(u32),
     /// Acknowledges with one copy, until a slave has caught up.
     GoAlone,
     Fence(u32),
     Promote(u32),
+    /// Takes the node from controllers that are lost.
+    Release,
 }
 
 pub enum Effect {
@@ -74,6 +85,11 @@ pub enum Effect {
     FenceLog(u32),
     /// Yields [`Input::Outline`].
     ReadOutline,
+    /// Yields [`Input::Settled`] for this term.
+    ReadSettled(u32),
+    /// Whether clients' writes go to the master, or wait for one, and not to this node's log. Ends
+    /// once those that came before are on their way there.
+    Forward(bool),
     /// Yields [`Input::Slaves`].
     ReadSlaves,
     /// Ends once the roster is in the log.
@@ -139,9 +155,7 @@ pub enum Reply {
     Piece(Bytes),
     /// With where to fetch next. The shipment may be a piece of one large frame.
     Fetched(Shipment, Cursor),
-    Confirmed {
-        bytes_per_second: u64,
-    },
+    Confirmed(Confirmation),
     /// The offsets that the master has taken: none if the call has failed.
     HandedOver(Vec<SlaveOffset>),
 }
@@ -155,6 +169,24 @@ pub struct NodeConfig {
     pub id: u32,
     pub mode: Mode,
     pub flush: FlushMode,
+    pub grpc_address: Option<String>,
+    /// `None` without `--controllers`.
+    pub failover: Option<FailoverSettings>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FailoverSettings {
+    pub min_copies: Option<u8>,
+    pub after: Duration,
+    pub incarnation: Incarnation,
+    pub boot: BootId,
+}
+
+/// The latest record that the node's controllers have sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub quorum: QuorumId,
+    pub record: Record,
 }
 
 /// What the driver lends the machine with each input.
@@ -164,6 +196,7 @@ pub struct Context<'a> {
     pub state: &'a ReplicaState,
     /// The last roster in this node's log.
     pub roster: &'a Roster,
+    pub assignment: Option<&'a Assignment>,
     pub now: Now,
     pub effects: &'a mut VecDeque<Effect>,
 }
@@ -190,7 +223,16 @@ impl Context<'_> {
         let (name, address, &ReplicaState { id, term, .. }) =
             (name.clone(), address.clone(), self.state);
         let (long_address, reads) = (None, Hello::own_reads());
-        self.call(Call::Greet(Hello { name, id, address, long_address, term, outline, reads }));
+        let node = self.state.control.map(|it| it.node);
+        let hello = Hello { name, id, node, address, long_address, term, outline, reads };
+        self.call(Call::Greet(hello));
+    }
+
+    /// The address of the master that the controllers have appointed, if this node may follow it.
+    pub(super) fn appointed_master(&self) -> Option<String> {
+        let (Assignment { record, .. }, own) = (self.assignment?, self.state.control?);
+        let may_follow = record.term >= self.state.term && record.master != own.node;
+        record.appointee().filter(|_| may_follow).map(|it| it.address.clone())
     }
 
     /// Searches for all replicas, beginning with those on the roster.

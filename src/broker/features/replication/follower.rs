@@ -4,7 +4,8 @@
 //!
 //! **Promises** that the log has settled before its outline is shown to a master, that a verdict is
 //! saved before it is acted on, and that nothing is copied from a master whose term has ended.
-//! After any failure it begins again with the search.
+//! After any failure it begins again with the search. Under controllers it searches for nothing,
+//! and follows the master that they have appointed.
 
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub struct Follower {
     /// The address of another slave that was last seen to follow under this one's id. The routes
     /// keep that slave, since this one's log grows stale.
     holder: Option<String>,
+    /// When the master last answered, unless the connection has ended since.
+    pub(super) heard_at: Option<Instant>,
 }
 
 enum Phase {
@@ -44,13 +47,19 @@ enum Phase {
 
 impl Follower {
     pub(super) fn new(log_id: u64, cx: &mut Context) -> Self {
-        let (wake_at, upstream, holder) = Default::default();
-        let mut follower = Self { log_id, phase: Phase::Paused, wake_at, upstream, holder };
-        follower.find_master(cx);
+        let (phase, (wake_at, upstream, holder, heard_at)) = (Phase::Paused, Default::default());
+        let mut follower = Self { log_id, phase, wake_at, upstream, holder, heard_at };
+        match cx.state.control {
+            Some(_) => cx.push(Effect::Register(true)),
+            None => follower.find_master(cx),
+        }
         follower
     }
 
     pub(super) fn handle(&mut self, input: Input, cx: &mut Context) {
+        if let Input::Reply(_) = input {
+            self.heard_at = Some(cx.now.instant);
+        }
         if let Err(why) = self.step(input, cx) {
             self.upstream.note_problem("cannot follow the master", why);
             self.pause(cx);
@@ -59,8 +68,20 @@ impl Follower {
 
     /// Leaves the master, and looks for one again a little later.
     pub(super) fn pause(&mut self, cx: &mut Context) {
+        self.stop(cx);
+        self.wake_at = Some(cx.now.instant + RETRY_EVERY);
+    }
+
+    /// Leaves the master until [`go_on`](Self::go_on).
+    pub(super) fn stop(&mut self, cx: &mut Context) {
         cx.network(Network::Disconnect);
-        (self.phase, self.wake_at) = (Phase::Paused, Some(cx.now.instant + RETRY_EVERY));
+        (self.phase, self.wake_at, self.heard_at) = (Phase::Paused, None, None);
+    }
+
+    pub(super) fn go_on(&mut self, cx: &Context) {
+        if let Phase::Paused = self.phase {
+            self.wake_at.get_or_insert(cx.now.instant);
+        }
     }
 
     fn step(&mut self, input: Input, cx: &mut Context) -> Result<(), String> {
@@ -100,6 +121,14 @@ impl Follower {
         (self.phase, self.wake_at) = (Phase::FindingMaster, None);
         // The fence also drops what an earlier connection has left with the writer.
         cx.push(Effect::FenceLog(cx.state.term));
+        if cx.state.control.is_some() {
+            // A later term takes a fence first, and that is followed by another try.
+            let is_current = cx.assignment.is_some_and(|it| it.record.term == cx.state.term);
+            return match cx.appointed_master().filter(|_| is_current) {
+                Some(address) => self.connect(address, cx),
+                None => self.stop(cx),
+            };
+        }
         let known = cx.roster.addresses.values().chain(&self.upstream.master).chain(&self.holder);
         let (known, master_of) = (known.cloned().collect(), Some(cx.state.term));
         cx.network(Network::Search { known, master_of });

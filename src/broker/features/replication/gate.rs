@@ -25,6 +25,10 @@ struct Waiting {
 pub struct Gate {
     /// Whether frames wait for a slave. Otherwise all that is written is committed.
     pub waits: bool,
+    /// Under controllers every frame waits, even one that holds no message.
+    is_strict: bool,
+    /// How long a batch waits.
+    timeout: Duration,
     pub committed: LogOffset,
     written: LogOffset,
     /// The end of the last frame that waits for a slave.
@@ -47,6 +51,8 @@ impl Gate {
         let (committed, written, awaited, overdue) = (end, end, end, end);
         Self {
             waits: false,
+            is_strict: false,
+            timeout: SLAVE_TIMEOUT,
             committed,
             written,
             awaited,
@@ -78,6 +84,21 @@ impl Gate {
         }
     }
 
+    /// From now on nothing beyond `committed` is committed until it is [`copied`](Self::copied).
+    pub fn make_strict(&mut self, committed: LogOffset, timeout: Duration) {
+        (self.waits, self.is_strict, self.timeout) = (true, true, timeout);
+        (self.committed, self.awaited) = (self.committed.min(committed), self.written);
+    }
+
+    pub fn relax(&mut self) {
+        (self.is_strict, self.timeout) = (false, SLAVE_TIMEOUT);
+    }
+
+    /// Whether a batch would be answered with a shortfall at once.
+    pub fn falls_short(&self) -> bool {
+        self.shortfall.is_some()
+    }
+
     /// Whether messages are overdue here, which a slave may already have shown to consumers.
     pub fn may_be_behind(&self) -> bool {
         self.committed < self.overdue
@@ -87,7 +108,7 @@ impl Gate {
     pub fn written<C>(&mut self, mut commit: Commit, outputs: &mut Vec<Output<C>>) {
         assert!(commit.contents.end.offset >= self.written, "the log only grows");
         self.written = commit.contents.end.offset;
-        if self.waits && commit.contents.awaits_slave() {
+        if self.waits && (self.is_strict || commit.contents.awaits_slave()) {
             self.awaited = self.written;
         }
         if !self.waits || self.awaited <= self.committed {
@@ -111,7 +132,7 @@ impl Gate {
         if last.is_none() && self.batches.iter().all(|it| it.origin != origin) {
             return outputs.push(Output::Answer(origin, batch));
         }
-        self.batches.push_back(Waiting { origin, batch, last, until: now + SLAVE_TIMEOUT });
+        self.batches.push_back(Waiting { origin, batch, last, until: now + self.timeout });
     }
 
     /// A slave has the log up to `offset`.
@@ -162,6 +183,10 @@ impl Gate {
             }
             let Waiting { origin, mut batch, .. } = self.batches.pop_front().expect("it is there");
             batch.shortfall = self.shortfall.filter(|_| !is_committed);
+            // The other shortfall names a cure that is for manual clusters.
+            if self.is_strict {
+                batch.shortfall = batch.shortfall.and(Some(Shortfall::SlaveIsLate));
+            }
             if let Some(why) = batch.shortfall.filter(|_| !self.has_warned) {
                 tracing::warn!("no send is acknowledged: {why}");
                 self.has_warned = true;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::LogOffset;
 use crate::store::format::KNOWN;
-use crate::store::replica::{Cut, Outline, ReplicaState};
+use crate::store::replica::{Cut, NodeId, Outline, ReplicaState};
 
 pub(super) const TERM_HAS_ENDED: &str = "a promotion has ended the master's term";
 
@@ -13,6 +13,9 @@ pub(super) const TERM_HAS_ENDED: &str = "a promotion has ended the master's term
 pub struct Hello {
     pub name: String,
     pub id: u32,
+    /// `None` without controllers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeId>,
     pub address: String,
     /// The slave's address, if that is too long for a master of the first release. Such a master
     /// reads only `address`, which then holds the IP address.

@@ -73,6 +73,7 @@ impl Leader {
     pub(super) fn handle(&mut self, input: Input, cx: &mut Context) -> Result<(), Error> {
         match input {
             Input::Tick => self.search_if_due(cx),
+            Input::Found(_) if cx.state.control.is_some() => self.pause(cx),
             Input::Found(others) => self.yield_to_successor(&others, cx),
             Input::Slaves(slaves) => self.stop_going_alone(&slaves, cx)?,
             Input::SlaveReported(id) => _ = self.unreported.remove(&id),
@@ -99,7 +100,8 @@ impl Leader {
         if self.search_at.take_if(|at| *at <= now).is_none() {
             return;
         }
-        if *cx.roster == Roster::default() && now < self.searched_at + SEARCH_SELDOM {
+        let is_single = *cx.roster == Roster::default();
+        if cx.state.control.is_some() || (is_single && now < self.searched_at + SEARCH_SELDOM) {
             return self.pause(cx);
         }
         self.searched_at = now;
@@ -166,7 +168,7 @@ impl Leader {
     ) -> Result<(), Error> {
         let (welcome, now) = (welcome(&hello, own, cx)?, cx.now.instant);
         cx.push(Effect::CheckBuild(hello.clone().into()));
-        let Hello { id, address, outline, .. } = hello;
+        let Hello { id, node, address, outline, .. } = hello;
         if let Verdict::Refuse(why) = &welcome.verdict {
             if self.warned_at.is_none_or(|at| at + WARN_EVERY <= now) {
                 self.warned_at = Some(now);
@@ -185,7 +187,8 @@ impl Leader {
             }
             // A promotion must know of every slave that may have confirmed a message.
             enrol(Some((id, &address)), self.mode, cx)?;
-            cx.push(Effect::Log(Command::Admit { peer, id, address, from: outline.end.offset }));
+            let from = outline.end.offset;
+            cx.push(Effect::Log(Command::Admit { peer, id, node, address, from }));
         }
         cx.push(Effect::Welcome(welcome));
         Ok(())
@@ -204,6 +207,12 @@ pub(super) fn welcome(hello: &Hello, own: &Report, cx: &Context) -> Result<Welco
     let (term, end) = (cx.state.led, own.outline.end.offset);
     let verdict = match Role::of(cx.state) {
         Role::Slave => Verdict::Refuse("this broker is a slave itself".into()),
+        _ if hello.node.is_none() && cx.state.control.is_some() => Verdict::Refuse(
+            "controllers choose this broker's master; start the slave with --controllers".into(),
+        ),
+        _ if hello.node.is_some() && cx.state.control.is_none() => {
+            Verdict::Refuse("failover is off on the master, and on for the slave".into())
+        }
         Role::Master | Role::Fenced => judge(term, &own.outline, hello),
     };
     Ok(Welcome { verdict, term, end, wants_durable: cx.config.flush == FlushMode::Sync })

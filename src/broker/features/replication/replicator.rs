@@ -5,7 +5,8 @@
 //!
 //! **Promises** that under `--replication sync` no message is shown or acknowledged before a slave
 //! has confirmed it or the master is told to go on alone, and that nothing of an ended term is
-//! written or copied after a fence.
+//! written or copied after a fence. Under controllers the [`SyncSet`] says whose confirmations count,
+//! and a slave shows only what its master has called committed.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -17,10 +18,13 @@ use super::gate::Gate;
 use super::handshake::Welcome;
 use super::output::{Output, SlaveReply};
 use super::report::{Mode, Replication, Role, SlaveState};
+use super::sync_set::{DROP_WITHIN, Membership, SyncSet};
+use crate::broker::STALL;
 use crate::broker::api::PeerId;
+use crate::election::{Proposal, Trouble};
 use crate::message::{LogOffset, Timestamp};
 use crate::store::commit_log::{Bar, Batch, Commit, Flaw, Shipment, Writer};
-use crate::store::replica::{Cursor, Outline, ReplicaState};
+use crate::store::replica::{Confirmation, Control, Cursor, NodeId, Outline, ReplicaState};
 use crate::store::{FlushMode, Opened};
 
 pub enum Command {
@@ -28,6 +32,8 @@ pub enum Command {
     Admit {
         peer: PeerId,
         id: u32,
+        /// `None` without controllers.
+        node: Option<NodeId>,
         address: String,
         from: LogOffset,
     },
@@ -38,6 +44,26 @@ pub enum Command {
     Resume(Welcome),
     /// Frames from the master of this term.
     Copy(u32, Shipment),
+
+    /// The node has come under controllers, or has been released.
+    Control(Option<Control>),
+    Members(Membership),
+    /// The master that this slave follows has committed its log up to here.
+    Show(LogOffset),
+    /// Writes nothing more, so that this member can catch up. `None` takes that back.
+    HandOver(Option<NodeId>),
+    /// Answers the batches that still wait, since the node has been replaced as the master.
+    GiveUp,
+}
+
+/// What the controllers are told of a node's log.
+#[derive(Clone, Debug)]
+pub struct LogView {
+    pub log_id: u64,
+    pub committed: LogOffset,
+    pub trouble: Option<Trouble>,
+    pub proposal: Option<Proposal>,
+    pub yields_to: Option<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +72,7 @@ pub struct Settings {
     pub flush: FlushMode,
     /// The memory for messages that wait for a slave. Frames for slaves take half as much.
     pub memory_bytes: usize,
+    pub failover_after: Duration,
 }
 
 /// How far a slave's log has got.
@@ -64,6 +91,14 @@ pub struct Replicator<C> {
     outline: Outline,
     gate: Gate,
     feed: Feed<C>,
+    /// A master's, under controllers.
+    sync_set: Option<SyncSet>,
+    /// The member that is to take over, and whether it has the whole log.
+    successor: Option<(NodeId, bool)>,
+    /// On a slave under controllers, the offset that its master has last called committed.
+    commit_mark: LogOffset,
+    /// The master has heard from no member for so long that it may have been replaced.
+    is_in_doubt: bool,
     is_leaving: bool,
     bar: Option<Bar>,
     pub outputs: Vec<Output<C>>,
@@ -81,7 +116,8 @@ impl<C> Replicator<C> {
         let is_promoted = state.id == 0 && state.led > end.term;
         let waits = if state.id == 0 { settings.mode == Mode::Sync } else { !state.has_copied };
         let mut gate = Gate::open(end.offset);
-        if waits {
+        assert!(state.control.is_none() || state.id > 0, "only an election makes a master");
+        if waits || state.control.is_some() {
             // What a promoted slave has copied is on two disks.
             let is_copy = is_promoted && !state.had_own_tail;
             let frames = if is_copy { Vec::new() } else { store.reader.uncommitted(end)? };
@@ -94,6 +130,9 @@ impl<C> Replicator<C> {
             store.queues.extend(queues);
             gate = Gate::closed(end.committed, frames, end.offset);
         }
+        if state.control.is_some() {
+            gate.make_strict(end.committed, settings.failover_after + DROP_WITHIN);
+        }
         if is_promoted {
             store.writer.begin_term(state.led);
         }
@@ -103,6 +142,10 @@ impl<C> Replicator<C> {
             outline: store.outline.clone(),
             gate,
             feed: Feed::new(end.offset, settings.memory_bytes / 2, now),
+            sync_set: None,
+            successor: None,
+            commit_mark: LogOffset(0),
+            is_in_doubt: false,
             is_leaving: false,
             bar: None,
             outputs: Vec::new(),
@@ -117,6 +160,9 @@ impl<C> Replicator<C> {
         match self.settings.mode {
             Mode::Async => Replication::Async,
             Mode::Sync if self.state.id == 0 && !self.gate.waits => Replication::Alone,
+            Mode::Sync if self.sync_set.as_ref().is_some_and(SyncSet::is_alone) => {
+                Replication::Alone
+            }
             Mode::Sync => Replication::Sync,
         }
     }
@@ -127,7 +173,28 @@ impl<C> Replicator<C> {
 
     /// Whether this replica's log may be shorter than one that consumers have read.
     pub fn may_be_behind(&self) -> bool {
-        self.role() == Role::Slave || self.gate.may_be_behind()
+        self.role() == Role::Slave || self.is_in_doubt || self.gate.may_be_behind()
+    }
+
+    pub fn view(&self, writer: &Writer, now: Instant) -> LogView {
+        let sync_set = self.sync_set.as_ref().filter(|_| self.role() == Role::Master);
+        let troubles = [
+            (Trouble::Stalled, writer.overdue(now) >= STALL),
+            (Trouble::Isolated, sync_set.is_some_and(|it| !self.is_supported(it, now))),
+            (Trouble::Full, writer.shortage().is_some()),
+        ];
+        LogView {
+            log_id: self.outline.log_id,
+            committed: self.gate.committed.max(self.commit_mark),
+            trouble: troubles.into_iter().find_map(|(trouble, is_so)| is_so.then_some(trouble)),
+            proposal: sync_set.and_then(SyncSet::proposal),
+            yields_to: self.successor.and_then(|(node, has_all)| has_all.then_some(node)),
+        }
+    }
+
+    /// Whether a send is worth waiting for: a member confirms, or a silent one is about to be dropped.
+    fn is_supported(&self, sync_set: &SyncSet, now: Instant) -> bool {
+        sync_set.unsupported_for(now) < self.settings.failover_after + DROP_WITHIN
     }
 
     pub fn outline(&self, log_start: LogOffset) -> Outline {
@@ -140,6 +207,10 @@ impl<C> Replicator<C> {
         let bar = match self.role() {
             Role::Slave => Some(Bar::Everything("this broker is a slave, and takes no writes")),
             Role::Fenced => Some(Bar::Everything("this master is fenced: a slave takes its place")),
+            _ if self.successor.is_some() => Some(Bar::Everything("this master is handing over")),
+            _ if self.sync_set.is_some() && self.gate.falls_short() => Some(Bar::Messages(
+                "no other member of the sync set confirms; `ringmq status` says what to do",
+            )),
             _ if self.is_leaving => Some(Bar::Messages("the broker is shutting down")),
             _ if self.gate.weight >= self.settings.memory_bytes => Some(Bar::Messages(
                 "too many messages wait for a slave; bring one back, or use --replication async",
@@ -152,6 +223,17 @@ impl<C> Replicator<C> {
         if self.gate.waits || self.replication() == Replication::Alone {
             writer.commit(self.gate.committed, now);
         }
+        self.note_hand_over(writer);
+    }
+
+    fn note_hand_over(&mut self, writer: &Writer) {
+        if let (Some((node, false)), Some(sync_set)) = (self.successor, &self.sync_set)
+            && self.is_settled(writer)
+            && sync_set.confirmed(node).min(self.gate.committed) == self.outline.end.offset
+        {
+            self.successor = Some((node, true));
+            self.outputs.push(Output::News);
+        }
     }
 
     /// Takes the writer's [`Commit`].
@@ -161,6 +243,19 @@ impl<C> Replicator<C> {
         self.outline.end = commit.contents.end;
         self.feed.written(&commit, now);
         self.gate.written(commit, &mut self.outputs);
+        if self.state.control.is_some() {
+            self.advance_commit();
+        }
+    }
+
+    /// Commits as far as the sync set allows, or on a slave as far as its master has.
+    fn advance_commit(&mut self) {
+        let written = self.outline.end.offset;
+        let allowed = match &self.sync_set {
+            Some(sync_set) => sync_set.commit(written).unwrap_or_default(),
+            None => self.commit_mark.min(written),
+        };
+        self.gate.copied(allowed, &mut self.outputs);
     }
 
     /// Takes the writer's answer.
@@ -173,11 +268,37 @@ impl<C> Replicator<C> {
     #[inline]
     pub fn poll(&mut self, now: Instant) {
         self.feed.poll(now, &mut self.outputs);
-        self.gate.poll(self.feed.has_slave_in_step(), now, &mut self.outputs);
+        let has_slave = match self.state.control {
+            None => self.feed.has_slave_in_step(),
+            Some(_) => self.review_sync_set(now),
+        };
+        self.gate.poll(has_slave, now, &mut self.outputs);
+    }
+
+    /// False if batches would wait in vain. Those of a fenced master wait, since it may be re-elected.
+    fn review_sync_set(&mut self, now: Instant) -> bool {
+        let (is_master, committed) = (self.role() == Role::Master, self.gate.committed);
+        let Some(sync_set) = self.sync_set.as_mut().filter(|_| is_master) else {
+            self.is_in_doubt = true;
+            return true;
+        };
+        if sync_set.review_at <= now {
+            if sync_set.review(self.outline.end.offset, committed, now) {
+                self.outputs.push(Output::News);
+            }
+            self.advance_commit();
+        }
+        let sync_set = self.sync_set.as_ref().expect("a master under controllers has one");
+        self.is_in_doubt = !sync_set.has_committed(self.gate.committed)
+            || sync_set.unsupported_for(now) >= self.settings.failover_after;
+        self.is_supported(sync_set, now)
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.gate.deadline().into_iter().chain(self.feed.deadline()).min()
+        let sync_set = self.sync_set.as_ref().filter(|_| self.role() == Role::Master);
+        let deadlines =
+            [self.gate.deadline(), self.feed.deadline(), sync_set.map(|it| it.review_at)];
+        deadlines.into_iter().flatten().min()
     }
 
     /// From here on, nothing of an earlier term is written or copied. The log has its last length
@@ -185,6 +306,7 @@ impl<C> Replicator<C> {
     pub fn fence(&mut self, term: u32, writer: &mut Writer) {
         self.state.term = self.state.term.max(term);
         writer.stop_copying();
+        writer.syncs_at_once = true;
     }
 
     /// Whether the writer knows of any fence, and has nothing left to write or to sync.
@@ -205,7 +327,12 @@ impl<C> Replicator<C> {
         assert!(self.is_settled(writer), "a role changes behind a fence");
         let end = self.outline.end.offset;
         writer.begin_run(run_id);
-        if state.id == 0 {
+        (self.sync_set, self.successor, self.commit_mark) = Default::default();
+        if let Some(Control { node, .. }) = state.control.filter(|_| state.id == 0) {
+            let patience = self.settings.failover_after;
+            self.sync_set = Some(SyncSet::new(node, (state.led, end), patience, now));
+            writer.begin_term(state.led);
+        } else if state.id == 0 {
             self.gate.waits = self.settings.mode == Mode::Sync;
             // What a promoted slave has copied is on two disks.
             if !(self.gate.waits && state.had_own_tail) {
@@ -223,24 +350,65 @@ impl<C> Replicator<C> {
     pub fn command(&mut self, command: Command, writer: &mut Writer, now: Instant) {
         let is_slave = self.role() == Role::Slave;
         match command {
-            Command::Admit { peer, id, address, from } => {
+            Command::Admit { peer, id, node, address, from } => {
                 assert!(!is_slave, "only a master has slaves");
+                if let Some((sync_set, node)) = self.sync_set.as_mut().zip(node) {
+                    sync_set.admit(node, peer, self.outline.end.offset, now);
+                }
                 self.feed.admit((peer, id, address), from, now, &mut self.outputs);
             }
-            Command::Dismiss(peer) => self.feed.left(peer, &mut self.outputs),
+            Command::Dismiss(peer) => {
+                self.sync_set.iter_mut().for_each(|it| it.left(peer, now));
+                self.feed.left(peer, &mut self.outputs)
+            }
             Command::GoAlone(true) => self.gate.stop_waiting(now, &mut self.outputs),
             Command::GoAlone(false) => self.gate.waits = true,
             Command::Resume(welcome) => {
                 assert!(is_slave, "only a slave follows");
                 self.state.term = self.state.term.max(welcome.term);
-                self.gate.copied(self.outline.end.offset, &mut self.outputs);
-                self.gate.waits = false;
+                // After a forced promotion, an earlier master's mark may lie in other frames.
+                self.commit_mark = LogOffset(0);
+                if self.state.control.is_none() {
+                    self.show_all();
+                }
                 writer.syncs_at_once = welcome.wants_durable;
             }
             Command::Copy(term, shipment) => {
                 assert!(is_slave && term >= self.state.term, "nothing is copied past a fence");
                 writer.copy(shipment);
             }
+            Command::Control(control) => self.set_control(control),
+            Command::Members(membership) => {
+                self.sync_set.as_mut().expect("only a master has members").learn(membership, now);
+            }
+            Command::Show(committed) => {
+                self.commit_mark = self.commit_mark.max(committed);
+                self.advance_commit();
+            }
+            Command::HandOver(node) => {
+                (self.successor, writer.syncs_at_once) =
+                    (node.map(|it| (it, false)), node.is_some());
+            }
+            Command::GiveUp => self.gate.poll(false, now, &mut self.outputs),
+        }
+    }
+
+    fn show_all(&mut self) {
+        self.gate.copied(self.outline.end.offset, &mut self.outputs);
+        self.gate.waits = false;
+    }
+
+    fn set_control(&mut self, control: Option<Control>) {
+        self.state.control = control;
+        if control.is_some() {
+            let timeout = self.settings.failover_after + DROP_WITHIN;
+            return self.gate.make_strict(self.gate.committed, timeout);
+        }
+        (self.sync_set, self.successor, self.is_in_doubt) = Default::default();
+        self.gate.relax();
+        // A slave that knows no mark has not been told to resume, and may yet have to cut its log.
+        if std::mem::take(&mut self.commit_mark) > LogOffset(0) {
+            self.show_all();
         }
     }
 
@@ -255,10 +423,16 @@ impl<C> Replicator<C> {
             FlushMode::Async => progress.written,
         };
         let rate = self.feed.confirm(peer, confirmed, now, &mut self.outputs);
-        if rate.is_ok() {
+        if let Some(sync_set) = self.sync_set.as_mut().filter(|_| rate.is_ok()) {
+            sync_set.confirm(peer, confirmed, self.outline.end.offset, now);
+            self.advance_commit();
+        } else if rate.is_ok() {
             self.gate.copied(confirmed, &mut self.outputs);
         }
-        let reply = rate.map_or_else(SlaveReply::Refused, SlaveReply::Confirmed);
+        let committed = self.gate.committed;
+        let reply = rate.map_or_else(SlaveReply::Refused, |bytes_per_second| {
+            SlaveReply::Confirmed(Confirmation { bytes_per_second, committed })
+        });
         self.outputs.push(Output::Reply(caller, reply));
     }
 

@@ -16,7 +16,7 @@ use super::report::Upstream;
 use super::slave_offsets::SlaveOffset;
 use crate::message::LogOffset;
 use crate::store::commit_log::{Flaw, Shipment};
-use crate::store::replica::Cursor;
+use crate::store::replica::{Confirmation, Cursor};
 
 pub(super) const TICK: Duration = Duration::from_millis(250);
 /// A slave fetches no further ahead of its disk.
@@ -37,6 +37,7 @@ pub(super) struct Session {
     /// What has come of a frame that is too large for one reply.
     pieces: Vec<u8>,
     progress: Progress,
+    commit_mark: LogOffset,
     /// The progress in the last confirmation, and when that was answered.
     confirmed: (Progress, Option<Instant>),
     /// The offsets that the hand-over under way has yet to send. The first hand-over counts as under
@@ -62,6 +63,7 @@ impl Session {
             pieces: Vec::new(),
             confirmed: (progress.clone(), None),
             progress,
+            commit_mark: LogOffset(0),
             unsent: Some(Vec::new()),
             is_new: true,
             has_reported: false,
@@ -79,12 +81,17 @@ impl Session {
             Input::Progress(progress) => {
                 upstream.has_caught_up = progress.written >= self.masters_end;
                 self.progress = progress;
+                self.regain_soundness(cx);
             }
             Input::Reply(Reply::Fetched(shipment, next)) => {
                 upstream.heard_at = cx.now.wall;
                 self.copy(shipment, next, cx)?;
             }
-            Input::Reply(Reply::Confirmed { bytes_per_second }) => {
+            Input::Reply(Reply::Confirmed(Confirmation { bytes_per_second, committed })) => {
+                if cx.state.control.is_some() && committed > self.commit_mark {
+                    self.commit_mark = committed;
+                    cx.push(Effect::Log(Command::Show(committed)));
+                }
                 (upstream.bytes_per_second, upstream.confirmed_at) =
                     (bytes_per_second, cx.now.wall);
                 (upstream.problem, self.confirmed.1) = (None, Some(cx.now.instant));
@@ -92,6 +99,7 @@ impl Session {
                     return Ok(Some(flaw));
                 }
                 if std::mem::take(&mut self.is_new) {
+                    self.regain_soundness(cx);
                     cx.push(Effect::CollectOffsets);
                 }
             }
@@ -138,9 +146,18 @@ impl Session {
         Ok(())
     }
 
+    /// The master had all that was ever committed when it welcomed this slave.
+    fn regain_soundness(&self, cx: &mut Context) {
+        if !cx.state.is_sound() && self.progress.written >= self.masters_end {
+            cx.save(cx.state.clone().with_soundness(true));
+        }
+    }
+
     fn confirm_if_due(&mut self, cx: &mut Context) {
         let (confirmed, Some(at)) = &self.confirmed else { return };
-        if *confirmed != self.progress || *at + CONFIRM_EVERY <= cx.now.instant {
+        // Under controllers, the answers bring the commit mark and show that the master is there.
+        let period = if cx.state.control.is_some() { TICK / 2 } else { CONFIRM_EVERY };
+        if *confirmed != self.progress || *at + period <= cx.now.instant {
             self.confirmed = (self.progress.clone(), None);
             cx.call(Call::Confirm(self.progress.clone()));
         }

@@ -4,7 +4,8 @@
 //! **Fed** the outcomes of its effects, one at a time, and a tick for each retry.
 //!
 //! **Promises** that a crash at any step leads to the same end, because the saved state says what
-//! is left to do. A slave waits for as long as it needs a snapshot and has no master. Any other
+//! is left to do. Under controllers every node starts as a slave, and an empty one creates a log
+//! only if they tell it to. A slave waits for as long as it needs a snapshot and has no master. Any other
 //! failure ends the start.
 
 use std::time::{Duration, Instant};
@@ -12,9 +13,10 @@ use std::time::{Duration, Instant};
 use super::effect::{Call, Context, Effect, Input, Network, Reply, StartupEffect as Step};
 use super::follower::{RETRY_EVERY, latest_master};
 use super::identity::{adopt_id, demote, id_after_wipe};
+use super::member::{enrolled, unsynced_in};
 use super::report::{Report, Upstream};
 use crate::broker::api::Error;
-use crate::store::replica::{Outline, ReplicaState};
+use crate::store::replica::{Control, Outline, ReplicaState};
 
 /// A failure starts the snapshot anew, so a busy master gets more time than usual.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,12 +25,17 @@ pub struct Startup {
     phase: Phase,
     pub(super) retry_at: Option<Instant>,
     pub(super) upstream: Upstream,
+    has_log: bool,
 }
 
 enum Phase {
     Preparing,
     /// A master with no log asks whether the broker has one elsewhere.
     Founding,
+    /// A node with `--controllers` and no log waits for them to say where it gets one.
+    Enrolling {
+        may_found: bool,
+    },
     /// With the state to save once the snapshot is installed.
     Copying(Option<ReplicaState>),
     Opened {
@@ -39,12 +46,30 @@ enum Phase {
 impl Startup {
     pub(super) fn new(has_log: bool, cx: &mut Context) -> Result<Self, Error> {
         let mut state = cx.state.clone();
-        adopt_id(&mut state, cx.config.id).map_err(Error::Failed)?;
+        match (&mut state.control, cx.config.failover) {
+            (None, _) => adopt_id(&mut state, cx.config.id).map_err(Error::Failed)?,
+            (Some(control), Some(failover)) => {
+                control.is_unsound |= control.unsynced_in.is_some_and(|it| it != failover.boot);
+                state.id = control.slave_id;
+            }
+            (Some(_), None) => {
+                return Err(Error::failed(
+                    "controllers choose this node's role, so it needs --controllers; to do without \
+                     them, start it with the flag and run `ringmq cluster failover off`",
+                ));
+            }
+        }
         state.needs_snapshot |= !has_log && state.id > 0;
         let phase = if !has_log && state.id == 0 { Phase::Founding } else { Phase::Preparing };
         cx.save(state);
         cx.push(Effect::Startup(Step::Cut));
-        Ok(Self { phase, retry_at: None, upstream: Upstream::default() })
+        Ok(Self { phase, retry_at: None, upstream: Upstream::default(), has_log })
+    }
+
+    /// Whether the node has no log to vote with, and whether it knows of none anywhere.
+    pub(super) fn emptiness(&self, state: &ReplicaState) -> (bool, bool) {
+        let may_found = matches!(self.phase, Phase::Enrolling { may_found: true });
+        (!self.has_log || state.needs_snapshot, may_found)
     }
 
     pub(super) fn handle(&mut self, input: Input, cx: &mut Context) -> Result<(), Error> {
@@ -52,6 +77,7 @@ impl Startup {
         if !matches!(self.phase, Phase::Copying(_)) || !cx.state.needs_snapshot {
             return Err(Error::Failed(why));
         }
+        self.phase = Phase::Copying(None);
         self.upstream.note_problem("cannot be seeded", why);
         cx.network(Network::Disconnect);
         self.retry_at = Some(cx.now.instant + RETRY_EVERY);
@@ -59,12 +85,37 @@ impl Startup {
     }
 
     fn step(&mut self, input: Input, cx: &mut Context) -> Result<(), String> {
+        let needs_controllers = cx.config.failover.is_some() && self.emptiness(cx.state).0;
         match (input, &mut self.phase) {
             (Input::Failed(why), _) => return Err(why),
-            (Input::Prepared | Input::Tick, _) if cx.state.needs_snapshot => {
-                (self.phase, self.retry_at) = (Phase::Copying(None), None);
-                cx.network(Network::Search { known: Vec::new(), master_of: Some(cx.state.term) });
+            (Input::Prepared | Input::Tick, _) if needs_controllers => self.enrol(cx),
+            (Input::Assigned, Phase::Enrolling { .. }) => self.enrol(cx),
+            // A master that has been replaced may be frozen.
+            (Input::Assigned, Phase::Copying(_))
+                if cx.appointed_master().is_some_and(|it| Some(it) != self.upstream.master) =>
+            {
+                self.enrol(cx)
             }
+            (Input::Found(others), Phase::Enrolling { may_found }) => {
+                if others.iter().all(|it| it.state.control.is_some()) {
+                    *may_found = others.is_empty() && cx.state.id == 0;
+                    self.await_controllers(cx);
+                    return Ok(());
+                }
+                // The broker is still a manual one, and this node joins it as such.
+                let is_slave = cx.state.needs_snapshot;
+                if let (false, None, Err(why)) =
+                    (is_slave, id_after_wipe(cx.own(0), &others), check_is_first(&others))
+                {
+                    // The others may be about to hear that the controllers have adopted them.
+                    self.upstream.note_problem("cannot join", why);
+                    (*may_found, self.retry_at) = (false, Some(cx.now.instant + RETRY_EVERY));
+                    return Ok(());
+                }
+                self.phase = if is_slave { Phase::Copying(None) } else { Phase::Founding };
+                return self.step(Input::Found(others), cx);
+            }
+            (Input::Prepared | Input::Tick, _) if cx.state.needs_snapshot => self.seek_master(cx),
             (Input::Prepared, Phase::Founding) => cx.search_roster(),
             (Input::Found(others), Phase::Founding) => {
                 if let Some(id) = id_after_wipe(cx.own(0), &others) {
@@ -72,7 +123,8 @@ impl Startup {
                         "this node is empty and has been replaced; joining as slave {id}"
                     );
                     cx.save(ReplicaState { id, needs_snapshot: true, ..cx.state.clone() });
-                    return self.step(Input::Prepared, cx);
+                    self.seek_master(cx);
+                    return Ok(());
                 }
                 check_is_first(&others)?;
                 cx.push(Effect::Startup(Step::Open));
@@ -80,16 +132,14 @@ impl Startup {
             (Input::Prepared, _) => cx.push(Effect::Startup(Step::Open)),
 
             (Input::Found(others), Phase::Copying(_)) => {
-                let address = latest_master(&others, cx)?.address.clone();
-                self.upstream.master = Some(address.clone());
-                cx.network(Network::Connect { address, timeout: CALL_TIMEOUT });
-                cx.greet(None);
+                self.ask_for_snapshot(latest_master(&others, cx)?.address.clone(), cx);
             }
             (Input::Reply(Reply::Welcome(welcome)), Phase::Copying(installed)) => {
                 // Nothing is saved yet, because a full disk has room only once it is emptied.
                 let master = self.upstream.master.as_deref().unwrap_or_default();
                 let (state, catch_up_to) = (welcome.apply(cx.state, master)?, welcome.end);
-                *installed = Some(ReplicaState { needs_snapshot: false, catch_up_to, ..state });
+                let state = ReplicaState { needs_snapshot: false, catch_up_to, ..state };
+                *installed = Some(state.with_soundness(false));
                 cx.call(Call::Snapshot);
             }
             (Input::Reply(Reply::Manifest(manifest)), _) => {
@@ -106,6 +156,7 @@ impl Startup {
                 cx.push(Effect::Startup(Step::FinishInstall));
                 cx.save(state.clone());
                 cx.push(Effect::Startup(Step::Open));
+                self.has_log = true;
             }
 
             (Input::Outline(outline), _) => self.opened(&outline, cx),
@@ -120,9 +171,79 @@ impl Startup {
         Ok(())
     }
 
+    fn seek_master(&mut self, cx: &mut Context) {
+        (self.phase, self.retry_at) = (Phase::Copying(None), None);
+        cx.network(Network::Search { known: Vec::new(), master_of: Some(cx.state.term) });
+    }
+
+    fn ask_for_snapshot(&mut self, address: String, cx: &mut Context) {
+        (self.phase, self.upstream.master) = (Phase::Copying(None), Some(address.clone()));
+        cx.network(Network::Connect { address, timeout: CALL_TIMEOUT });
+        cx.greet(None);
+    }
+
+    /// One step of an empty node with `--controllers`.
+    fn enrol(&mut self, cx: &mut Context) {
+        let may_found = matches!(self.phase, Phase::Enrolling { may_found: true });
+        (self.phase, self.retry_at) = (Phase::Enrolling { may_found }, None);
+        cx.network(Network::Disconnect);
+        let record = cx.assignment.map(|it| &it.record);
+        match (cx.state.control, enrolled(cx, None), record) {
+            (None, Some(control), Some(record)) => {
+                let (id, control) = (control.slave_id, Some(control));
+                let term = cx.state.term.max(record.term);
+                cx.save(ReplicaState {
+                    id,
+                    term,
+                    control,
+                    needs_snapshot: true,
+                    ..cx.state.clone()
+                });
+                self.retry_at = Some(cx.now.instant);
+            }
+            (None, ..) => cx.network(Network::Search { known: Vec::new(), master_of: None }),
+            (Some(_), _, Some(record)) if !record.is_on() && record.term >= cx.state.term => {
+                cx.save(ReplicaState {
+                    control: None,
+                    configured_id: cx.config.id,
+                    ..cx.state.clone()
+                });
+                self.retry_at = Some(cx.now.instant);
+            }
+            (Some(own), _, Some(record))
+                if record.log_id.is_none() && record.master == own.node && cx.state.led == 0 =>
+            {
+                let state = ReplicaState { needs_snapshot: false, ..cx.state.clone() };
+                cx.save(state.with_soundness(true));
+                cx.push(Effect::Startup(Step::Open));
+                (self.phase, self.has_log) = (Phase::Preparing, true);
+            }
+            _ => match cx.appointed_master() {
+                Some(address) => self.ask_for_snapshot(address, cx),
+                None => self.await_controllers(cx),
+            },
+        }
+    }
+
+    fn await_controllers(&mut self, cx: &Context) {
+        let problem = match cx.assignment {
+            None if cx.state.id > 0 && cx.state.control.is_none() => {
+                "the broker has no master; a node without --id creates the log of a new one"
+            }
+            None => "the controllers have not enrolled it yet",
+            Some(_) => "the controllers have appointed no master to copy from",
+        };
+        self.upstream.problem = Some(problem.into());
+        self.retry_at = Some(cx.now.instant + RETRY_EVERY);
+    }
+
     fn opened(&mut self, outline: &Outline, cx: &mut Context) {
         self.phase = Phase::Opened { log_id: outline.log_id };
-        if cx.state.id == 0 {
+        if let Some(control) = cx.state.control {
+            // The recovery has made the log durable, whichever boot wrote it.
+            let control = Some(Control { unsynced_in: unsynced_in(cx.config), ..control });
+            cx.save(ReplicaState { control, ..cx.state.clone() });
+        } else if cx.state.id == 0 {
             // A backup need not have the replica state.
             let led = cx.state.led.max(outline.end.term);
             cx.save(ReplicaState { led, term: cx.state.term.max(led), ..cx.state.clone() });

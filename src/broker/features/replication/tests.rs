@@ -51,6 +51,7 @@ fn report(address: &str, id_term_led: [u32; 3]) -> Report {
         slaves,
         upstream,
         replication,
+        failover: None,
     }
 }
 
@@ -92,10 +93,19 @@ fn a_tail_of_the_masters_own_term_is_cut_only_if_it_has_no_messages() {
 fn follow(inputs: impl IntoIterator<Item = Input>) -> Result<VecDeque<Effect>, String> {
     let (name, address, name_servers) = Default::default();
     let (mode, flush) = (Mode::Sync, FlushMode::Sync);
-    let config = &NodeConfig { name, address, name_servers, id: 1, mode, flush };
+    let config = &NodeConfig {
+        name,
+        address,
+        name_servers,
+        id: 1,
+        mode,
+        flush,
+        grpc_address: None,
+        failover: None,
+    };
     let (mut effects, now) = (VecDeque::new(), Now { instant: Instant::now(), wall: Timestamp(0) });
     let (state, roster) = (&state([1, 0, 0]), &roster());
-    let cx = &mut Context { config, state, roster, now, effects: &mut effects };
+    let cx = &mut Context { config, state, roster, assignment: None, now, effects: &mut effects };
     let mut session = Session::new(0, START, START, cx);
     cx.effects.clear();
     for input in inputs {

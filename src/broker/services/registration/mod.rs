@@ -90,6 +90,12 @@ impl Registrar {
         }
     }
 
+    /// The `host:port` under which the node is to be listed, in the role that it has now.
+    fn address(&self) -> String {
+        let front = self.config.failover.as_ref().and_then(|it| it.front.clone());
+        front.filter(|_| self.role.get().id == 0).unwrap_or_else(|| self.config.route_address())
+    }
+
     /// How many name servers do not have it.
     pub fn unreachable(&self) -> usize {
         self.links.iter().filter(|link| !link.is_up.get()).count()

@@ -35,6 +35,8 @@ pub struct Session<'a> {
     link: &'a Link,
     /// The name server drops the routes when this closes, so a new one needs a full registration.
     connection: Option<Connection>,
+    /// The address under which the node has registered on that connection.
+    address: String,
     version: DataVersion,
     check_at: Instant,
     register_all_at: Instant,
@@ -48,6 +50,7 @@ impl<'a> Session<'a> {
             registrar,
             link,
             connection: None,
+            address: String::new(),
             version: DataVersion { timestamp: Timestamp::now().0 as i64, ..Default::default() },
             check_at: Instant::now(),
             register_all_at: Instant::now(),
@@ -81,7 +84,8 @@ impl<'a> Session<'a> {
             self.link.heard.send_replace(round);
             let _ = timeout(CHECK_EVERY, rounds.changed()).await;
         }
-        if self.connection.is_some() {
+        // By now, the next master may have registered under the front address.
+        if self.connection.is_some() && self.address == self.registrar.config.route_address() {
             // Failing that, the name server notices when the connection closes.
             let _ = self.call(self.about_self(RequestCode::UNREGISTER_BROKER)).await;
         }
@@ -96,6 +100,10 @@ impl<'a> Session<'a> {
             .extend(changed.iter().filter(|it| catalog.topic(it).is_none()).take(room).cloned());
         self.deleted.retain(|name| catalog.topic(name).is_none());
 
+        let address = self.registrar.address();
+        if std::mem::replace(&mut self.address, address) != self.address {
+            self.connection = None;
+        }
         let mut is_forgotten = self.check().await?;
         if self.registrar.stays_out.get() {
             if !is_forgotten {
@@ -192,6 +200,9 @@ impl<'a> Session<'a> {
             .field("enableActingMaster", false)
             .field(field::LISTING_BEGINS, begins)
             .field(field::LISTING_ENDS, ends);
+        if self.registrar.role.get().is_controlled {
+            request = request.field(field::FAILOVER, true);
+        }
         if let Some(zone) = &self.registrar.config.zone {
             request = request.field(field::ZONE, zone);
         }
@@ -206,7 +217,7 @@ impl<'a> Session<'a> {
         Request::new(code)
             .field("clusterName", &config.cluster)
             .field("brokerName", &config.name)
-            .field("brokerAddr", config.route_address())
+            .field("brokerAddr", &self.address)
             .field("brokerId", self.registrar.role.get().id)
     }
 

@@ -10,15 +10,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
 
 use super::peers::Peers;
 use super::service::{Event, ReplicationService};
 use super::slave_offsets::SlaveOffsetService;
 use crate::broker::api::Error;
-use crate::broker::features::replication::{Context, Effect, Input, NodeConfig, Progress, Welcome};
-use crate::broker::inboxes::LogEvent;
+use crate::broker::features::replication::{
+    Assignment, Context, Effect, Input, NodeConfig, Progress, Welcome,
+};
+use crate::broker::inboxes::{LogEvent, ShardEvent};
+use crate::broker::services::controllers::Controllers;
 use crate::broker::services::role::RoleService;
 use crate::broker::{Now, halt};
 use crate::store::catalog::Change;
@@ -31,18 +34,20 @@ struct Driver {
     roles: RoleService,
     config: NodeConfig,
     peers: Peers,
+    assignments: watch::Receiver<Option<Assignment>>,
     effects: VecDeque<Effect>,
     /// The answer to the greeting that is being served.
     welcome: Option<Welcome>,
 }
 
 /// Call this before the broker accepts connections: a master's roster must be logged before it
-/// acknowledges anything. `progress` is that of a slave's log.
+/// acknowledges anything. `progress` is that of a slave's log, and `news` comes from the log too.
 pub async fn start(
     state: ReplicaState,
     offsets: Rc<SlaveOffsetService>,
     roles: RoleService,
-    progress: watch::Receiver<Progress>,
+    controllers: Rc<Controllers>,
+    (progress, news): (watch::Receiver<Progress>, Arc<Notify>),
 ) -> io::Result<Rc<ReplicationService>> {
     let (config, disk) = (offsets.config.clone(), offsets.disk.clone());
     let (driver, events) = mpsc::unbounded_channel();
@@ -56,18 +61,32 @@ pub async fn start(
         replica: Default::default(),
         state: state.into(),
         driver,
+        news,
+        controllers: controllers.clone(),
         snapshots: Default::default(),
         may_register: Default::default(),
         is_following: Default::default(),
     });
     let (peers, config) = (Peers::new(config.clone(), Some(roles.lookups.clone()))?, config.node());
     let (effects, welcome) = Default::default();
-    let mut driver =
-        Driver { service: service.clone(), disk, roles, config, peers, effects, welcome };
+    let assignments = controllers.assignments();
+    let mut driver = Driver {
+        service: service.clone(),
+        disk,
+        roles,
+        config,
+        peers,
+        assignments,
+        effects,
+        welcome,
+    };
     let start = driver.begin().await.map_err(io::Error::other)?;
     driver.feed(start).await.map_err(io::Error::other)?;
     tokio::task::spawn_local(offsets.save_forever());
     tokio::task::spawn_local(driver.run(events, progress));
+    if service.config.failover.is_some() {
+        tokio::task::spawn_local(service.clone().report_forever());
+    }
     Ok(service)
 }
 
@@ -99,6 +118,7 @@ impl Driver {
             let input = tokio::select! {
                 input = self.peers.next() => input,
                 Ok(()) = progress.changed() => Input::Progress(progress.borrow_and_update().clone()),
+                Ok(()) = self.assignments.changed() => Input::Assigned,
                 () = &mut timer, if deadline.is_some() => Input::Tick,
                 Some(event) = events.recv() => match event {
                     Event::Input(input) => input,
@@ -110,10 +130,14 @@ impl Driver {
                     }
                 },
             };
+            let is_news = matches!(input, Input::Assigned | Input::Failed(_) | Input::Leave);
             if let Err(error) = self.feed(input).await
                 && let Err(error) = self.feed(Input::Failed(error.to_string())).await
             {
-                halt(format_args!("cannot step down for a new master: {error}"));
+                halt(format_args!("cannot change its role: {error}"));
+            }
+            if is_news {
+                self.service.news.notify_one();
             }
         }
     }
@@ -131,7 +155,9 @@ impl Driver {
     fn handle(&mut self, input: Input) -> Result<(), Error> {
         let (catalog, state) = (self.roles.catalog.current(), &*self.service.state.borrow());
         let (config, roster, effects) = (&self.config, &catalog.roster, &mut self.effects);
-        let mut cx = Context { config, state, roster, now: Now::read(), effects };
+        let (assignment, now) = (self.assignments.borrow(), Now::read());
+        let assignment = assignment.as_ref();
+        let mut cx = Context { config, state, roster, assignment, now, effects };
         self.service.replica.borrow_mut().handle(input, &mut cx)
     }
 
@@ -142,15 +168,22 @@ impl Driver {
                 let (disk, saved) = (self.disk.clone(), state.clone());
                 let saving = tokio::task::spawn_blocking(move || saved.save(&*disk));
                 saving.await.expect("a panic ends the process").map_err(Error::failed)?;
-                if state.is_fenced() {
-                    roles.fence();
-                }
+                roles.note_saved(&state);
                 service.state.replace(state);
             }
             Effect::Network(effect) => self.peers.start(effect),
             Effect::Log(command) => service.log.post(LogEvent::Replication(command)),
             Effect::FenceLog(term) => service.log.ask(|to| LogEvent::Fence(term, to)).await,
             Effect::ReadOutline => self.handle(Input::Outline(service.report().await.outline))?,
+            Effect::ReadSettled(term) => {
+                self.handle(Input::Settled(term, service.report().await.outline))?;
+                self.service.news.notify_one();
+            }
+            Effect::Forward(forwards) => {
+                // The gRPC threads go by the destination, and hand their sends to the shards.
+                service.controllers.set_forwarding(forwards);
+                roles.shards.ask(|to| ShardEvent::Forward(forwards, to)).await;
+            }
             Effect::ReadSlaves => self.handle(Input::Slaves(service.report().await.slaves))?,
             Effect::LogRoster(roster) => {
                 roles.catalog.edit(|_| Ok(Some(Change::Roster(roster.clone())))).await?;
@@ -175,7 +208,7 @@ impl Driver {
                 self.handle(self.begin().await?)?;
             }
             Effect::Reopen => {
-                service.replica.take();
+                service.replica.borrow_mut().stop();
                 service.is_following.send_replace(false);
                 let no_saves = service.offsets.saving.lock().await;
                 service.state.replace(roles.reopen().await);

@@ -18,7 +18,7 @@ use crate::client::{Client, Error};
 use crate::message::LogOffset;
 use crate::protocol::RequestCode as Code;
 use crate::store::commit_log::Shipment;
-use crate::store::replica::Cursor;
+use crate::store::replica::{Confirmation, Cursor};
 
 /// The longest address that a master of the first release takes in a greeting.
 const SHORT_ADDRESS_BYTES: usize = 64;
@@ -120,7 +120,10 @@ impl Master {
             Call::Confirm(progress) => {
                 let request = Request::new(Code::CONFIRM).field("written", progress.written);
                 let reply = self.ask(&request.field("durable", progress.durable)).await?;
-                Reply::Confirmed { bytes_per_second: reply.field("bytesPerSecond")? }
+                // A master of the first release names no commit mark, and has no controllers.
+                let committed = LogOffset(reply.field("committed").unwrap_or_default());
+                let bytes_per_second = reply.field("bytesPerSecond")?;
+                Reply::Confirmed(Confirmation { bytes_per_second, committed })
             }
             Call::HandOver(offsets) => {
                 let request = Request::new(Code::HAND_OVER_OFFSETS).json(&json!(offsets));

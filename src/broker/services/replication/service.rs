@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::peers::Master;
 use super::slave_offsets::SlaveOffsetService;
@@ -18,6 +18,7 @@ use crate::broker::features::replication::{
 };
 use crate::broker::inboxes::{Identity, LogEvent, LogInbox, LogStatus, Responder, RoleWatch};
 use crate::broker::services::catalog::CatalogService;
+use crate::broker::services::controllers::{Controllers, REPORT_EVERY};
 use crate::broker::services::lookups::LookupService;
 use crate::client;
 use crate::message::LogOffset;
@@ -25,6 +26,9 @@ use crate::store::replica::{Cursor, Fetched, Outline, ReplicaState, Snapshot};
 
 /// How long a shutdown waits for the slaves to catch up.
 const AWAIT_SLAVES: Duration = Duration::from_secs(2);
+const HAND_OVER_WITHIN: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+const AWAIT_TERM: Duration = Duration::from_secs(1);
 const PASS_ON_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum Event {
@@ -34,7 +38,7 @@ pub enum Event {
 }
 
 pub struct ReplicationService {
-    pub(super) config: Arc<Config>,
+    pub config: Arc<Config>,
     pub(super) lookups: Rc<LookupService>,
     pub(super) catalog: Rc<CatalogService>,
     pub(super) log: LogInbox,
@@ -44,6 +48,9 @@ pub struct ReplicationService {
     pub(super) replica: RefCell<Replica>,
     pub(super) state: RefCell<ReplicaState>,
     pub(super) driver: mpsc::UnboundedSender<Event>,
+    pub(super) controllers: Rc<Controllers>,
+    /// The node's status has changed, and the controllers should hear at once.
+    pub(super) news: Arc<Notify>,
     /// The snapshots being copied, by slave id, each with its slave's connection.
     pub(super) snapshots: RefCell<BTreeMap<u32, (PeerId, Arc<Snapshot>)>>,
     pub may_register: Notify,
@@ -75,14 +82,46 @@ impl ReplicationService {
             slaves,
             upstream: self.upstream(),
             replication: Some(replication),
+            failover: self.controllers.describe(),
+        }
+    }
+
+    /// Each status passes through the log's thread, so the controllers notice if that hangs.
+    pub(super) async fn report_forever(self: Rc<Self>) {
+        let config = self.config.node();
+        loop {
+            // While the store is closed, whoever opens it reports.
+            if self.check_is_open().is_ok() {
+                let (view, catalog) = (self.log.ask(LogEvent::View).await, self.catalog.current());
+                let (replica, log) = (self.replica.borrow(), Some((view, &catalog.roster)));
+                if !replica.is_stopped() {
+                    let status = replica.status(&config, &self.state.borrow(), log, Instant::now());
+                    self.controllers.report(status);
+                }
+            }
+            _ = timeout(REPORT_EVERY, self.news.notified()).await;
+        }
+    }
+
+    /// Before a shutdown under controllers: has another member take over, if this is the master.
+    pub async fn hand_over(&self) {
+        _ = self.driver.send(Event::Input(Input::Leave));
+        let until = Instant::now() + HAND_OVER_WITHIN;
+        while !self.role.is_slave() && self.controllers.has_other_members() {
+            if until <= Instant::now() {
+                return tracing::warn!(
+                    "stopping as the master, since no other node has taken over"
+                );
+            }
+            sleep(LOOK_EVERY).await;
         }
     }
 
     /// Fails while the store is closed for a cut or a snapshot.
     pub fn check_is_open(&self) -> Result<(), Error> {
-        match *self.replica.borrow() {
-            Replica::Stopped => Err(Error::unavailable("this broker is reopening its store")),
-            _ => Ok(()),
+        match self.replica.borrow().is_stopped() {
+            true => Err(Error::unavailable("this broker is reopening its store")),
+            false => Ok(()),
         }
     }
 
@@ -93,7 +132,12 @@ impl ReplicationService {
     }
 
     pub async fn greet(&self, peer: &Peer, hello: Hello) -> Result<Option<Welcome>, Error> {
-        let welcome = self.request(Request::Greet(peer.id, hello)).await;
+        if hello.node.is_some() {
+            // The slave may have heard of this node's appointment before the node itself has.
+            let mut role = self.role.0.clone();
+            _ = timeout(AWAIT_TERM, role.wait_for(|it| it.led >= hello.term)).await;
+        }
+        let welcome = self.request(Request::Greet(peer.id, hello.into())).await;
         // The news of the closing may have come while the greeting waited for its turn.
         if peer.is_closed() {
             self.disconnected(peer.id);

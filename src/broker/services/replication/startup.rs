@@ -9,11 +9,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use tokio::sync::watch;
+use tokio::time::sleep_until;
 
 use super::peers::Peers;
 use crate::broker::features::replication::{
-    Context, Effect, Input, Network, Replica, StartupEffect as Step,
+    Assignment, Context, Effect, Input, Network, Replica, StartupEffect as Step,
 };
+use crate::broker::services::controllers::Controllers;
 use crate::broker::{Config, Now};
 use crate::runtime::notify;
 use crate::store::disk::Disk;
@@ -26,14 +29,30 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 pub async fn open_store(
     disk: &Arc<dyn Disk>,
     config: &Arc<Config>,
+    controllers: &Controllers,
     waiting: &RefCell<String>,
 ) -> io::Result<(Opened, ReplicaState)> {
     let opening = async {
         let (state, peers) = (ReplicaState::load(&**disk)?, Peers::new(config.clone(), None)?);
         let (replica, effects, installer, store) = Default::default();
-        Driver { disk, config, waiting, state, replica, effects, peers, installer, store }
-            .run()
-            .await
+        let assignments = controllers.assignments();
+        let driver = Driver {
+            disk,
+            config,
+            controllers,
+            assignments,
+            waiting,
+            state,
+            replica,
+            effects,
+            peers,
+            installer,
+            store,
+        };
+        tokio::select! {
+            opened = driver.run() => opened,
+            never = controllers.repeat_status() => match never {},
+        }
     };
     opening.await.map_err(|error| {
         let directory = config.data_dir.display();
@@ -44,6 +63,8 @@ pub async fn open_store(
 struct Driver<'a> {
     disk: &'a Arc<dyn Disk>,
     config: &'a Config,
+    controllers: &'a Controllers,
+    assignments: watch::Receiver<Option<Assignment>>,
     waiting: &'a RefCell<String>,
     state: ReplicaState,
     replica: Replica,
@@ -58,6 +79,9 @@ impl Driver<'_> {
     async fn run(mut self) -> io::Result<(Opened, ReplicaState)> {
         self.handle(Input::Boot { has_log: replica::has_log(&**self.disk)? })?;
         loop {
+            let status =
+                self.replica.status(&self.config.node(), &self.state, None, Instant::now());
+            self.controllers.report_if_new(status);
             let outcome = match self.effects.pop_front() {
                 Some(Effect::Startup(Step::Serve)) => {
                     return Ok((self.store.expect("the store has been opened"), self.state));
@@ -78,17 +102,26 @@ impl Driver<'_> {
     fn handle(&mut self, input: Input) -> io::Result<()> {
         let roster = &self.store.as_ref().map(|it| it.catalog.roster.clone()).unwrap_or_default();
         let (config, state, effects) = (&self.config.node(), &self.state, &mut self.effects);
-        let mut cx = Context { config, state, roster, now: Now::read(), effects };
+        let assignment = self.assignments.borrow().clone();
+        let (assignment, now) = (assignment.as_ref(), Now::read());
+        let mut cx = Context { config, state, roster, assignment, now, effects };
         self.replica.handle(input, &mut cx).map_err(io::Error::other)
     }
 
     async fn next_input(&mut self) -> Input {
-        let Some(retry_at) = self.replica.deadline() else { return self.peers.next().await };
-        let problem = self.replica.upstream().problem.unwrap_or_default();
-        notify::status(&format!("waiting for a seed: {problem}"));
-        self.waiting.replace(format!("seeding: {problem}"));
-        tokio::time::sleep_until(retry_at.into()).await;
-        Input::Tick
+        let retry_at = self.replica.deadline();
+        let problem = self.controllers.obstacle().or(self.replica.upstream().problem);
+        if let Some(problem) = problem.filter(|_| retry_at.is_some()) {
+            notify::status(&format!("waiting for a seed: {problem}"));
+            self.waiting.replace(format!("seeding: {problem}"));
+        }
+        tokio::select! {
+            input = self.peers.next() => input,
+            Ok(()) = self.assignments.changed() => Input::Assigned,
+            () = sleep_until(retry_at.unwrap_or_else(Instant::now).into()), if retry_at.is_some() => {
+                Input::Tick
+            }
+        }
     }
 
     async fn carry_out(&mut self, effect: Effect) -> io::Result<Option<Input>> {
@@ -99,7 +132,10 @@ impl Driver<'_> {
                 self.state = state;
             }
             Effect::Network(effect) => {
-                if self.state.needs_snapshot && matches!(effect, Network::Search { .. }) {
+                let is_manual = self.config.failover.is_none();
+                let begins = matches!(effect, Network::Connect { .. })
+                    || (is_manual && matches!(effect, Network::Search { .. }));
+                if self.state.needs_snapshot && begins {
                     self.waiting.replace("seeding: it is copying a seed from its master".into());
                 }
                 self.peers.start(effect);
@@ -132,6 +168,8 @@ impl Driver<'_> {
             Effect::Startup(Step::Open) => {
                 self.waiting.replace("starting: it is recovering its store".into());
                 let opened = recover(self.disk.clone(), self.config.store).await?;
+                // The recovery may have found that the node is unsound.
+                self.state = ReplicaState::load(&**self.disk)?;
                 return Ok(Some(Input::Outline(self.store.insert(opened).outline.clone())));
             }
             _ => unreachable!("the store is closed"),

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use self::groups::Lag;
 use self::names::*;
 use super::catalog::CatalogService;
+use super::controllers::Controllers;
 use super::deferred::DeferredService;
 use super::lookups::{LookupService, Positions};
 use super::membership::MembershipService;
@@ -59,6 +60,7 @@ pub struct Scraper {
     pub grpc: GrpcThreads,
     pub role: RoleWatch,
     pub is_following: watch::Receiver<bool>,
+    pub controllers: Rc<Controllers>,
     /// Locked while a scrape reads the disk.
     pub reading: Arc<Mutex<()>>,
 }
@@ -73,6 +75,7 @@ impl Scraper {
         ]);
         self.measure_refusals(page);
         self.measure_log(page).await;
+        self.measure_failover(page);
         self.measure_topics(page).await;
         self.measure_clients(page).await;
         self.measure_grpc(page).await;
@@ -86,6 +89,17 @@ impl Scraper {
         page.put_stages(STAGES, &all);
         page.put(PULLED, &[("source", "memory")], all.cache_hits);
         page.put(PULLED, &[("source", "disk")], all.cache_misses);
+    }
+
+    fn measure_failover(&self, page: &mut Page) {
+        let Some(failover) = self.controllers.describe() else { return };
+        page.put(QUORUM, &[], u8::from(failover.has_quorum));
+        page.put(LOST_CONTROLLERS, &[], failover.lost.len());
+        page.put(BLOCKED, &[], u8::from(failover.obstacle.is_some()));
+        if self.role.get().is_controlled {
+            page.put(ENROLLED, &[], failover.nodes.len());
+            page.put(MEMBERS, &[], failover.members.len());
+        }
     }
 
     fn measure_refusals(&self, page: &mut Page) {

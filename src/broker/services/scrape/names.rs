@@ -65,3 +65,12 @@ pub const GRPC_LEASES: Metric =
 pub const LEFT_OUT: Metric = ("ringmq_metrics_left_out", "What has no series in this scrape.");
 pub const UNCOUNTED: Metric =
     ("ringmq_uncounted_messages_total", "Messages in or out that found no room for a counter.");
+
+pub const QUORUM: Metric =
+    ("ringmq_controller_quorum", "Whether a majority of the node's controllers answers.");
+pub const BLOCKED: Metric =
+    ("ringmq_failover_blocked", "Whether the broker lacks a master, and gets none by itself.");
+pub const ENROLLED: Metric = ("ringmq_failover_nodes", "The nodes that the controllers know.");
+pub const MEMBERS: Metric = ("ringmq_sync_set_members", "The nodes in the sync set.");
+pub const LOST_CONTROLLERS: Metric =
+    ("ringmq_unreachable_controllers", "The controllers that do not answer the node.");

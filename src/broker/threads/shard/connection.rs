@@ -15,6 +15,7 @@ use crate::broker::api::{Error, Peer};
 use crate::message::record::Host;
 use crate::net::listener::Permit;
 use crate::net::tls_session::TlsSession;
+use crate::protocol::{Command, Refusal};
 use crate::runtime::driver::{Driver, OperationId};
 use crate::runtime::host;
 
@@ -59,6 +60,8 @@ pub struct Connection {
     pub input: Input,
     receiving: Option<OperationId>,
     pub creation: Creation,
+    /// Some of its sends may still be on their way to the master.
+    pub has_forwarded: bool,
     pub output: Output,
     /// Whether the connection is on a list of those to serve, and on the list of those to flush.
     pub to_serve: bool,
@@ -83,11 +86,26 @@ impl Connection {
             input: Input::new(&peer.budget.input),
             receiving: None,
             creation: Creation::None,
+            has_forwarded: false,
             output: Output::new(&peer.budget.output),
             to_serve: false,
             to_flush: false,
             peer,
         }
+    }
+
+    /// Makes a replica's new connection pass for that of the client whose requests it will carry.
+    /// Each of those has the client's own signature.
+    #[cold]
+    pub fn stand_for(&mut self, request: &Command) -> Result<(), Refusal> {
+        let address = request.text("client")?.parse().map_err(Refusal::invalid)?;
+        let hops = request.int("hops")?;
+        let peer = Arc::get_mut(&mut self.peer);
+        let peer =
+            peer.ok_or_else(|| Refusal::invalid("this must be a connection's first request"))?;
+        (peer.address, peer.hops, peer.account) = (address, hops, Default::default());
+        self.host = address.into();
+        Ok(())
     }
 
     /// Whether there is input to serve, and room for what serving it may bring.

@@ -260,6 +260,15 @@ impl Shard {
             ShardEvent::Request(caller, request) => serve(queues, handles, caller, request, now),
             ShardEvent::Handoff(handoff) => queues.hand(handoff),
             ShardEvent::Query(query) => queries::answer(query, queues, meter, now.instant),
+            ShardEvent::Forward(forwards, responder) => {
+                self.requests.forwards = forwards;
+                if forwards {
+                    queues.release_pops(now);
+                    self.apply_effects();
+                    self.appends.flush(now.instant);
+                }
+                _ = responder.send(());
+            }
             ShardEvent::CloseQueues(responder) => {
                 handles.reader = None;
                 queues.close();

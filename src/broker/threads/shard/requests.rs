@@ -2,6 +2,7 @@
 //! queue to its owner, and the rest to the control thread.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::appends::Appends;
 use super::connection::{Connection, Creation};
@@ -15,7 +16,7 @@ use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, Sha
 use crate::broker::refusals::RequestKind;
 use crate::broker::remoting::{self, Inbound, request_tag};
 use crate::broker::{Config, Now};
-use crate::protocol::{Command, Decoder, FrameError, Refusal, frame_len};
+use crate::protocol::{Command, Decoder, FrameError, Refusal, RequestCode, frame_len};
 
 /// The memory of a request about a queue while it is away, if its frame is of the usual size.
 const QUEUE_REQUEST_BYTES: usize = 256;
@@ -36,6 +37,8 @@ enum Step {
     Served,
     NeedsCredit,
     Create(CreateRequest),
+    /// Earlier sends are still on their way to the master.
+    Blocked,
 }
 
 pub struct Requests {
@@ -51,6 +54,8 @@ pub struct Requests {
     broker: String,
     /// Requests for this shard's own queues.
     pub local: Vec<(Caller, Request)>,
+    /// Whether the requests that need a master are passed on.
+    pub forwards: bool,
 }
 
 impl Requests {
@@ -72,7 +77,19 @@ impl Requests {
         let admission = Admission::new(settings, &config.cluster, fastrand::Rng::new());
         let (security, broker) = (config.security.clone(), config.name.clone());
         let (random, local) = Default::default();
-        Self { shard, shards, log, control, security, admission, filters, random, broker, local }
+        Self {
+            shard,
+            shards,
+            log,
+            control,
+            security,
+            admission,
+            filters,
+            random,
+            broker,
+            local,
+            forwards: false,
+        }
     }
 
     pub fn serve(
@@ -103,6 +120,7 @@ impl Requests {
             match self.step(connection, &command, frame, tables, appends, now) {
                 Ok(Step::Served) => {}
                 Ok(Step::NeedsCredit) => break Stop::NeedsCredit,
+                Ok(Step::Blocked) => break Stop::Blocked,
                 Ok(Step::Create(request)) => {
                     connection.creation = Creation::Awaited;
                     self.control.post(ControlEvent::Create(Some(connection.peer.clone()), request));
@@ -138,7 +156,15 @@ impl Requests {
         appends: &mut Appends,
         now: Now,
     ) -> Result<Step, Refusal> {
-        if let Creation::Failed(error) = std::mem::take(&mut connection.creation) {
+        let creation = std::mem::take(&mut connection.creation);
+        if (self.forwards || connection.has_forwarded) && command.code().needs_master() {
+            if let Some(step) = self.forward(connection, command, frame, now) {
+                return Ok(step);
+            }
+        } else if command.code() == RequestCode::FORWARD_FOR {
+            return connection.stand_for(command).map(|()| Step::Served);
+        }
+        if let Creation::Failed(error) = creation {
             return Err(error.into());
         }
         let peer = &connection.peer;
@@ -181,6 +207,30 @@ impl Requests {
             },
         }
         Ok(Step::Served)
+    }
+
+    /// `None` once this node serves the connection's writes itself again.
+    #[cold]
+    fn forward(
+        &self,
+        connection: &mut Connection,
+        command: &Command,
+        frame: &[u8],
+        now: Now,
+    ) -> Option<Step> {
+        let peer = &connection.peer;
+        if command.head.is_reply() {
+            return None;
+        } else if !self.forwards {
+            connection.has_forwarded = peer.forwarded_sends.load(Relaxed) > 0;
+            return connection.has_forwarded.then_some(Step::Blocked);
+        }
+        connection.has_forwarded = true;
+        peer.forwarded_sends.fetch_add(command.code().is_send().into(), Relaxed);
+        let (tag, bytes) = (request_tag(command.head), QUEUE_REQUEST_BYTES + 2 * frame.len());
+        let caller = Caller::new(peer.clone(), tag, bytes, now.instant);
+        self.control.post(ControlEvent::Forward(caller, frame.to_vec()));
+        Some(Step::Served)
     }
 
     #[inline]

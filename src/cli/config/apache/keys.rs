@@ -115,7 +115,11 @@ static FIXED_AT_NAME_SERVER: &[Fixed] = &[
         "it is kept in data-dir, and set with `mqadmin updateNamesrvConfig`",
     ),
     Fixed::new("clusterTest", "false", "routes never come from another name server"),
-    Fixed::new("enableControllerInNamesrv", "false", "there is no controller"),
+    Fixed::new(
+        "enableControllerInNamesrv",
+        "false",
+        "a controller is a server of its own, `ringmq controller`",
+    ),
     Fixed::new("supportActingMaster", "false", NO_ACTING_MASTER),
     Fixed::new("notifyMinBrokerIdChanged", "false", NO_ACTING_MASTER),
     Fixed::new("needWaitForService", "false", "a name server answers as soon as it is ready"),
@@ -190,7 +194,7 @@ const INERT_AT_BROKER: &[Inert] = &[
     ),
     ("clusterName", "the cluster is named by brokerClusterName"),
     (lists::POP_AND_LITE, "it tunes Apache's own way of POP, or is for lite topics"),
-    (lists::ELECTION, "it is for DLedger or controller mode, which RingMQ lacks"),
+    (lists::ELECTION, "it is for DLedger, or tunes what RingMQ's controllers do by themselves"),
     (lists::STATISTICS, "it is for Apache's statistics; RingMQ's are served at --http"),
     (lists::AUTHENTICATION, "the rules of --access alone decide who may do what"),
     (lists::BROKER_TUNING, TUNING),
@@ -234,14 +238,19 @@ impl Keys {
         };
         let of_broker =
             super::broker_keys().map(setting).chain(entries(FIXED_AT_BROKER, INERT_AT_BROKER));
-        let of_broker = of_broker.map(only_if(server != Server::Namesrv, "it is a broker's key"));
-        let of_name_server = entries(FIXED_AT_NAME_SERVER, INERT_AT_NAME_SERVER)
-            .map(only_if(server != Server::Broker, "it is a name server's key"));
+        let of_broker = of_broker.map(only_if(server.has_broker(), "it is a broker's key"));
+        let of_name_server = entries(FIXED_AT_NAME_SERVER, INERT_AT_NAME_SERVER).map(only_if(
+            matches!(server, Server::Namesrv | Server::Standalone),
+            "it is a name server's key",
+        ));
         let of_both = super::LISTENER_KEYS
             .into_iter()
             .map(setting)
             .chain(entries(FIXED_AT_BOTH, INERT_AT_BOTH));
-        Self(of_both.chain(of_broker).chain(of_name_server).collect())
+        let of_controller = super::failover::CONTROLLER_KEYS.into_iter().map(setting);
+        let of_controller =
+            of_controller.map(only_if(server == Server::Controller, "it is a controller's key"));
+        Self(of_both.chain(of_broker).chain(of_name_server).chain(of_controller).collect())
     }
 
     pub fn meaning(&self, key: &str) -> Option<Meaning> {

@@ -27,7 +27,9 @@ pub const POP_AND_LITE: &str = "
 
 /// For DLedger and controller mode.
 pub const ELECTION: &str = "
-    brokerElectionPriority checkSyncStateSetPeriod controllerAddr controllerHeartBeatTimeoutMills
+    brokerElectionPriority checkSyncStateSetPeriod controllerDLegerGroup controllerType
+    controllerThreadPoolNums electMasterMaxRetryCount jRaftGroupId jRaftInitConf jRaftServerId
+    notifyBrokerRoleChanged scanInactiveMasterInterval
     dLegerGroup dLegerPeers dLegerSelfId enableBatchPush fetchControllerAddrByDnsLookup
     haMaxTimeSlaveNotCatchup preferredLeaderId storePathBrokerIdentity storePathDLedgerCommitLog
     storePathEpochFile syncBrokerMetadataPeriod syncControllerMetadataPeriod syncFromLastFile";

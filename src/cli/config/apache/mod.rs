@@ -1,5 +1,6 @@
 //! What the keys of Apache's `broker.conf` mean here.
 
+mod failover;
 mod keys;
 mod lists;
 mod others;
@@ -36,16 +37,12 @@ const PLAIN: [(&str, &str, Conversion); 16] = [
 ];
 
 const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
-const NO_ELECTION: &str = "RingMQ elects no master by itself; use brokerRole=SYNC_MASTER with \
-                           slaves, and `ringmq cluster promote` (docs/clusters.md)";
+const NO_DLEDGER: &str = "RingMQ's brokers do not elect among themselves; run `ringmq controller`, \
+                          and set enableControllerMode and controllerAddr (docs/clusters.md)";
 const ONE_SLAVE: &str = "RingMQ waits for one slave at most (docs/clusters.md)";
 /// Switches that must be off, and why.
-const REFUSED: [(&str, &str); 4] = [
-    ("enableDLegerCommitLog", NO_ELECTION),
-    ("enableDLedgerCommitLog", NO_ELECTION),
-    ("enableControllerMode", NO_ELECTION),
-    ("allAckInSyncStateSet", ONE_SLAVE),
-];
+const REFUSED: [(&str, &str); 2] =
+    [("enableDLegerCommitLog", NO_DLEDGER), ("enableDLedgerCommitLog", NO_DLEDGER)];
 
 /// A template's unset variable must not start another broker, or let this one lose messages.
 const NEVER_EMPTY: [&str; 6] = [
@@ -72,7 +69,7 @@ const OTHER_BROKER_KEYS: [&str; 8] = [
 /// The keys that the translation reads for a broker, beside [`LISTENER_KEYS`].
 fn broker_keys() -> impl Iterator<Item = &'static str> {
     let tables = PLAIN.map(|it| it.0).into_iter().chain(REFUSED.map(|it| it.0));
-    tables.chain(ACCESS_KEYS).chain(OTHER_BROKER_KEYS)
+    tables.chain(ACCESS_KEYS).chain(OTHER_BROKER_KEYS).chain(failover::BROKER_KEYS)
 }
 
 fn same(property: &Property) -> Result<String, String> {
@@ -128,6 +125,8 @@ pub fn translate(unread: Vec<Property>, server: Server, keys: &[Key]) -> Result<
     file.safety()?;
     if server == Server::Namesrv {
         file.listener(9876, None)?;
+    } else if server == Server::Controller {
+        file.controller()?;
     } else {
         for (key, name, convert) in PLAIN {
             if let Some(property) = file.take(key)? {
@@ -139,7 +138,9 @@ pub fn translate(unread: Vec<Property>, server: Server, keys: &[Key]) -> Result<
         let name = Setting { value: host.into(), source: Source::Default };
         file.settings.given.entry("name".into()).or_insert(name);
         file.addresses()?;
-        file.role()?;
+        if !file.controller_mode()? {
+            file.role()?;
+        }
         file.newly_honoured(keys, "defaultTopicQueueNums", "auto-create-queues");
         file.newly_honoured(keys, "storePathCommitLog", "commitlog-dir");
         file.drop_usual_log_dir();

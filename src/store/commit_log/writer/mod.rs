@@ -174,6 +174,14 @@ impl Writer {
         self.framer.place_mark();
     }
 
+    /// Sees to it that one more frame is written, unless the log is mute. Returns the log's end.
+    pub fn mark(&mut self) -> LogOffset {
+        if !self.is_mute() {
+            self.framer.place_mark();
+        }
+        self.framer.end()
+    }
+
     /// Sets the committed offset for frames' headers. Until the first call they use the written one.
     pub fn commit(&mut self, offset: LogOffset, now: Instant) {
         self.committed = Some(offset);

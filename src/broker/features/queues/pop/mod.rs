@@ -203,6 +203,10 @@ impl<C> Popping<'_, C> {
         (owner.state.supplies, owner.state.journal.dying, **clock) = Default::default();
     }
 
+    pub fn release(&mut self) {
+        self.waiters.release_all(self.owner.now, &mut self.owner.out);
+    }
+
     /// Begins a turn: returns the messages that are due, and takes note of new ones.
     pub fn start_turn(&mut self) {
         let owner = &mut self.owner;

@@ -258,6 +258,13 @@ impl Waiters {
         dismiss(self.homes.extract_if(.., |scope, _| scope.group == group), why, out);
     }
 
+    pub fn release_all<C>(&mut self, now: Now, out: &mut Outbox<C>) {
+        for home in self.homes.values_mut() {
+            let all = home.pops.drain(..).chain(home.notifications.drain(..));
+            all.for_each(|pending| out.nothing(pending, false, now));
+        }
+    }
+
     pub fn remove_all<C>(&mut self, why: &Error, out: &mut Outbox<C>) {
         dismiss(std::mem::take(self).homes.into_iter(), why, out);
     }

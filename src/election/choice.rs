@@ -1,0 +1,148 @@
+//! Who wins an open election.
+//!
+//! Whatever is committed is on the master that committed it, and on one other member. So the last
+//! master alone, or all members but one, can vouch for it, provided that they are sound. A voter
+//! vouches for every log that reaches at least as far as its own.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::observations::Observations;
+use super::record::{Intent, Record};
+use super::status::{LogEnd, Status, Trouble};
+use crate::store::replica::NodeId;
+
+/// How long an election waits for a live member whose vote it can do without.
+const AWAIT_VOTES: Duration = Duration::from_secs(1);
+/// With too few sound members, how long it waits for replicas outside the set, which may have more.
+const AWAIT_OTHERS: Duration = Duration::from_secs(30);
+
+pub(super) enum Choice<'a> {
+    /// With the sync set that the winner begins with.
+    Winner(&'a Status, BTreeSet<NodeId>),
+    Undecided,
+    /// The cause, and after a semicolon the cure.
+    Blocked(String),
+}
+
+pub(super) struct Election<'a> {
+    pub broker: &'a str,
+    pub record: &'a Record,
+    pub heard: &'a Observations,
+    pub open_for: Duration,
+    pub now: Instant,
+}
+
+impl<'a> Election<'a> {
+    pub fn choose(&self) -> Choice<'a> {
+        let Record { members, intent, .. } = self.record;
+        if let &Some(Intent::Force(node)) = intent
+            && let Some((winner, _)) = self.candidate(node)
+        {
+            return Choice::Winner(winner, [node].into());
+        }
+        let forced = if let &Some(Intent::Force(node)) = intent { Some(node) } else { None };
+        if self.open_for < AWAIT_VOTES && members.iter().chain(&forced).any(|&it| self.is_due(it)) {
+            return Choice::Undecided;
+        }
+        let candidates = members.iter().filter_map(|&node| self.candidate(node));
+        let vouched_for = candidates.filter(|&(_, end)| self.is_vouched_for(end));
+        match vouched_for.max_by_key(|&(status, end)| (self.preference(status), end)) {
+            Some((winner, _)) => Choice::Winner(winner, self.first_members(winner)),
+            None => self.choose_among_unsound(),
+        }
+    }
+
+    /// A vote stands even if its node has fallen silent since.
+    fn vote(&self, node: NodeId) -> Option<(&'a Status, LogEnd)> {
+        let status = self.heard.last(node)?;
+        Some((status, status.ballot.filter(|it| it.term == self.record.term)?.end))
+    }
+
+    fn candidate(&self, node: NodeId) -> Option<(&'a Status, LogEnd)> {
+        self.heard.live(node, self.now).filter(|_| self.record.nodes.contains_key(&node))?;
+        self.vote(node)
+    }
+
+    /// Whether the node is about to vote.
+    fn is_due(&self, node: NodeId) -> bool {
+        let can_vote = |it: &Status| it.log_id.is_some() && it.trouble != Some(Trouble::Stalled);
+        self.heard.live(node, self.now).is_some_and(can_vote) && self.vote(node).is_none()
+    }
+
+    fn is_vouched_for(&self, end: LogEnd) -> bool {
+        let vouches = |node| self.vote(node).is_some_and(|(it, own)| it.is_sound && own <= end);
+        let voters = self.record.members.iter().filter(|&&node| vouches(node)).count();
+        vouches(self.record.master) || voters >= self.record.quorum()
+    }
+
+    /// Clients' routes still name the last master, so it goes on unless there is a reason against it.
+    fn preference(&self, candidate: &Status) -> impl Ord + use<> {
+        let Record { master, intent, .. } = *self.record;
+        let is_last = candidate.node == master;
+        let is_wanted = intent == Some(Intent::HandOver(candidate.node));
+        (is_wanted, candidate.trouble.is_none(), is_last != (intent == Some(Intent::Replace)))
+    }
+
+    /// The survivor of a pair need not wait to find out that the other is gone.
+    fn first_members(&self, winner: &Status) -> BTreeSet<NodeId> {
+        let members = &self.record.members;
+        let is_survivor = members.len() == 2
+            && self.record.min_copies(winner.min_copies) == 1
+            && members.iter().any(|&node| self.candidate(node).is_none());
+        if is_survivor { [winner.node].into() } else { members.clone() }
+    }
+
+    /// Nobody can vouch for a log, so only the longest of all will do.
+    fn choose_among_unsound(&self) -> Choice<'a> {
+        let (record, broker) = (self.record, self.broker);
+        let is_missing = |node: &&NodeId| {
+            self.candidate(**node).is_none()
+                && !self.heard.live(**node, self.now).is_some_and(|it| it.is_empty)
+        };
+        let names = |nodes: Vec<&NodeId>| {
+            Vec::from_iter(nodes.into_iter().map(|&node| record.name_of(node))).join(", ")
+        };
+        let accept = format!("accept the loss with `ringmq cluster promote {broker} --force`");
+        let members = Vec::from_iter(record.members.iter().filter(is_missing));
+        if !members.is_empty() {
+            return self.blocked(missing(&names(members), broker));
+        }
+        let others = Vec::from_iter(record.nodes.keys().filter(is_missing));
+        if !others.is_empty() && self.open_for < AWAIT_OTHERS {
+            return self.blocked(format!(
+                "every member of the sync set may have lost messages, and {} may have more; start \
+                 it, or wait up to {} s",
+                names(others),
+                AWAIT_OTHERS.as_secs()
+            ));
+        }
+        let candidates = record.nodes.keys().filter_map(|&node| self.candidate(node));
+        let Some((winner, end)) = candidates.max_by_key(|&(it, end)| (end, self.preference(it)))
+        else {
+            return self.blocked("no node has a log; restore one from a backup".into());
+        };
+        let mut enrolled = record.nodes.keys().filter_map(|&node| self.heard.last(node));
+        match enrolled.find(|it| it.committed > end.offset) {
+            None => Choice::Winner(winner, [winner.node].into()),
+            Some(Status { committed, .. }) => self.blocked(format!(
+                "the log was committed up to offset {committed}, and the longest copy, at {}, ends \
+                 at {}; {accept}",
+                winner.enrolment.address, end.offset
+            )),
+        }
+    }
+
+    /// An election that has just opened is no cause for alarm.
+    fn blocked(&self, why: String) -> Choice<'a> {
+        if self.open_for < AWAIT_VOTES { Choice::Undecided } else { Choice::Blocked(why) }
+    }
+}
+
+/// The obstacle that these nodes are, by not voting.
+pub(super) fn missing(nodes: &str, broker: &str) -> String {
+    format!(
+        "no election can finish without {nodes}, which may have messages that the others lack; \
+         start it, or accept the loss with `ringmq cluster promote {broker} --force`"
+    )
+}
