@@ -25,7 +25,7 @@ fn expect_notice(client: &mut Client) {
 }
 
 /// Locks (41) or unlocks (42) queues of the topic `T`.
-fn locking(code: i32, group: &str, client: &str, queues: &[u64]) -> Request {
+pub fn locking(code: i32, group: &str, client: &str, queues: &[u64]) -> Request {
     let queue = |id| json!({ "brokerName": "broker-a", "queueId": id, "topic": "T" });
     let queues = Vec::from_iter(queues.iter().map(queue));
     let body = json!({ "consumerGroup": group, "clientId": client, "mqSet": queues });

@@ -14,6 +14,7 @@ mod config;
 mod console;
 mod crashes;
 mod damage;
+mod failover;
 mod files;
 mod filters;
 mod golden;

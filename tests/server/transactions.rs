@@ -8,7 +8,7 @@ const ROLLBACK: u32 = 12;
 const QUICK_CHECKS: &str = "--transaction-timeout 100ms --transaction-check-interval 200ms";
 const ABANDONED: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
-fn half(body: &str) -> Request {
+pub fn half(body: &str) -> Request {
     let properties = [("TRAN_MSG", "true"), ("PGROUP", "P"), ("UNIQ_KEY", body)];
     send("T", 0, body).with("f", 4 | 0x301).properties(&properties)
 }
@@ -18,16 +18,16 @@ fn end(log_offset: u64, table_offset: u64, verdict: u32) -> Request {
     request.with("commitLogOffset", log_offset).with("tranStateTableOffset", table_offset)
 }
 
-fn decide(sent: &Reply, verdict: u32) -> Request {
+pub fn decide(sent: &Reply, verdict: u32) -> Request {
     end(sent.log_offsets()[0], sent.number("queueOffset"), verdict)
 }
 
-fn answer(check: &Reply, verdict: u32) -> Request {
+pub fn answer(check: &Reply, verdict: u32) -> Request {
     end(check.number("commitLogOffset"), check.number("tranStateTableOffset"), verdict)
 }
 
 #[track_caller]
-fn next_check(producer: &mut Client) -> (Reply, Record) {
+pub fn next_check(producer: &mut Client) -> (Reply, Record) {
     let check = producer.notice();
     assert_eq!((check.head.code, check.head.is_one_way()), (39, true));
     let record = check.records().remove(0);

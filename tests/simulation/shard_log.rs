@@ -29,7 +29,12 @@ pub struct Log {
 
 impl Log {
     pub fn new(mut opened: Opened, flush: FlushMode, now: Instant) -> Verdict<Self> {
-        let settings = Settings { mode: Mode::Async, flush, memory_bytes: 1 << 20 };
+        let settings = Settings {
+            mode: Mode::Async,
+            flush,
+            memory_bytes: 1 << 20,
+            failover_after: Default::default(),
+        };
         let replicator = Replicator::new(&mut opened, ReplicaState::default(), settings, now)?;
         let Opened { writer, indexer, maintenance, reader, .. } = opened;
         let threads = StoreThreads::new(indexer, maintenance, now);

@@ -5,6 +5,7 @@
 //	compat --send NAMESRV TOPIC
 //	compat --receive NAMESRV TOPIC COUNT
 //	compat --guarded NAMESRV
+//	compat --probe NAMESRV TOPIC
 //
 // Scenarios run side by side, and each prints a line that starts with "ok" or "FAIL".
 // The client logs to standard error.
@@ -37,6 +38,8 @@ var scenarios = map[string]func(*fixture){
 func main() {
 	args := os.Args[1:]
 	switch {
+	case len(args) == 3 && args[0] == "--probe":
+		probe(args[1], args[2])
 	case len(args) == 1 && args[0] == "--list":
 		list()
 	case len(args) == 3 && args[0] == "--send":

@@ -9,8 +9,8 @@ use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 use super::*;
 
 /// Each store, and the CRC-32 of the names and contents of its files. None of these ever changes.
-const FROZEN: [(&str, u32); 3] =
-    [("v1", 2_602_753_533), ("v2", 4_023_268_192), (pop::NAME, 4_008_727_917)];
+const FROZEN: [(&str, u32); 5] =
+    [("v1", 2_602_753_533), ("v2", 4_023_268_192), (pop::NAME, 4_008_727_917), (failover::NODE, 1), (failover::CONTROLLER, 2)];
 
 const BLOCK_BYTES: usize = 4096;
 const FRAME_HEADER_BYTES: usize = 60;
@@ -45,6 +45,7 @@ change_kinds![
     Change::Withhold(_),
     Change::Roster(_),
     Change::Pop(_),
+    Change::Locks(_),
     Change::Tagged(_),
 ];
 

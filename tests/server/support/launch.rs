@@ -51,6 +51,11 @@ impl Launch {
         launch.set("--listen", address)
     }
 
+    /// It listens at its [`name_server_address`](Self::name_server_address).
+    pub fn controller() -> Self {
+        Self { subcommand: "controller", ..Self::name_server() }
+    }
+
     pub fn broker(name_servers: &[SocketAddr]) -> Self {
         let launch = Self::new("broker", Ipv4Addr::LOCALHOST.into()).with(SMALL);
         let address = launch.broker_address();

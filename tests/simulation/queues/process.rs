@@ -202,7 +202,7 @@ impl<'a> Process<'a> {
         match self.log.outputs.pop_front() {
             None => return Ok(false),
             Some(Output::Commit(commit)) => {
-                for (shard, update) in self.fanout.committed(&commit, false, self.instant) {
+                for (shard, update) in self.fanout.committed(&commit, self.instant) {
                     self.shards[shard].inbox.push_back(Event::Update(update));
                 }
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringmq::broker::features::replication::Role;
+use ringmq::election::{Record, Trouble};
 use ringmq::runtime::buffers::BLOCK;
 use ringmq::store::replica::Cursor;
 
@@ -12,14 +13,25 @@ use super::node::{Life, Node};
 use super::process::Process;
 use crate::verdict::{Verdict, ensure};
 
-const MAX_ROUNDS: usize = 200;
+const MAX_ROUNDS: usize = 300;
 /// The operator lets the nodes sort themselves out for this many rounds.
 const LOOK_EVERY: usize = 8;
 
 impl Cluster {
     pub fn converge(&mut self) -> Verdict {
         self.nodes.iter().for_each(|node| node.disk.faults(|it| it.operations_left = None));
+        // A node that was told to stop has done so by now, and has been started again.
+        for at in (0..self.nodes.len()).filter(|_| self.is_controlled).collect::<Vec<_>>() {
+            self.round()?;
+            if self.nodes[at]
+                .status(&self.world)
+                .is_some_and(|it| it.trouble == Some(Trouble::Leaving))
+            {
+                self.end(at, false)?;
+            }
+        }
         let master = self.settle()?;
+        let term = self.nodes[master].state.term;
         let before = self.process(master).acknowledged;
         for _ in 0..MAX_ROUNDS {
             if self.process(master).acknowledged == before {
@@ -29,6 +41,7 @@ impl Cluster {
         }
         ensure!(self.process(master).acknowledged > before, "the master acknowledges nothing");
         ensure!(self.settle()? == master, "the master changes without a cause");
+        ensure!(self.nodes[master].state.term == term, "a healthy master is elected again");
         let ids = BTreeSet::from_iter(self.nodes.iter().map(|it| it.state.id));
         ensure!(ids.len() == self.nodes.len(), "two nodes share one of the ids {ids:?}");
         for at in 0..self.nodes.len() {
@@ -54,7 +67,11 @@ impl Cluster {
             if let Some(master) = master.filter(|&master| self.all_follow(master)) {
                 let end = self.process(master).extent.written;
                 let has_all = |it: &Process| it.is_idle() && it.extent.durable == end;
-                if (0..self.nodes.len()).all(|at| has_all(self.process(at))) {
+                let is_full =
+                    |it: &Record| it.members.len() == self.nodes.len() && it.intent.is_none();
+                let is_full =
+                    !self.is_controlled || self.world.controllers.log.last().is_some_and(is_full);
+                if is_full && (0..self.nodes.len()).all(|at| has_all(self.process(at))) {
                     return self.round().map(|()| master);
                 }
             }
@@ -69,7 +86,9 @@ impl Cluster {
 
     /// Does what the messages tell an operator to do. The model has checked each refusal.
     fn intervene(&mut self, has_master: bool) -> Verdict {
-        if !has_master {
+        if self.is_controlled {
+            return self.intervene_under_controllers();
+        } else if !has_master {
             self.begin_promotion(true, false);
         }
         for at in 0..self.nodes.len() {

@@ -5,20 +5,25 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use ringmq::broker::features::replication::{Mode, Report, Role, SlaveOffset};
 use ringmq::message::{QueueKey, QueueOffset, Timestamp, TopicId};
+use ringmq::runtime::buffers::BLOCK;
 use ringmq::store::commit_log::max_append_bytes;
 use ringmq::store::shortage::Shortage;
 use ringmq::store::{Config, FlushMode};
 
+use super::controllers::Controllers;
 use super::model::Model;
 use super::network::Network;
 use super::node::Node;
 use super::operator::Operation;
+use super::process::Process;
+use super::safeguards::Safeguard;
 use crate::disk::{Ignored, SimulatedDisk};
 use crate::policy::Policy;
 use crate::run::random_config;
 use crate::verdict::{Failure, Verdict};
 use crate::workload::Workload;
 
+pub const FAILOVER_AFTER: Duration = Duration::from_millis(1500);
 /// The operator's place in the network.
 pub const OPERATOR: usize = usize::MAX;
 
@@ -26,7 +31,7 @@ pub const OPERATOR: usize = usize::MAX;
 type Party = fn(&mut Cluster, usize) -> Verdict<bool>;
 
 /// Those that a prompt node needs, and the largest share of the turns that each may get.
-const PARTIES: [(Party, usize); 13] = [
+const PARTIES: [(Party, usize); 17] = [
     (Cluster::start, 3),
     (Cluster::step, 4),
     (Cluster::complete, 16),
@@ -40,6 +45,10 @@ const PARTIES: [(Party, usize); 13] = [
     (Cluster::tick, 3),
     (Cluster::drive, 20),
     (Cluster::promote, 6),
+    (Cluster::report_status, 6),
+    (Cluster::hear_status, 8),
+    (Cluster::take_record, 6),
+    (|cluster, _| cluster.govern(), 6),
 ];
 
 /// All but the nodes.
@@ -52,6 +61,11 @@ pub struct World {
     pub model: Model,
     pub workload: Workload,
     pub mode: Mode,
+    pub controllers: Controllers,
+    pub min_copies: Option<u8>,
+    pub removed: Option<Safeguard>,
+    /// Counts the starts of all nodes.
+    pub starts: u64,
     /// Otherwise each start picks one.
     flush: Option<FlushMode>,
     policy: Policy,
@@ -73,8 +87,14 @@ pub struct Cluster {
     pub world: World,
     pub nodes: Vec<Node>,
     pub promotion: Option<Operation>,
-    /// Nodes that stay down, by their bits.
-    kept_down: u8,
+    /// Whether the seed is one with controllers.
+    pub is_controlled: bool,
+    /// By their bits, the nodes that stay down, those that get no turn, and those whose disks get none.
+    pub kept_down: u8,
+    pub paused: u8,
+    pub stalled: u8,
+    /// A disk has been wiped, or has lost what was not synced.
+    pub has_lost_data: bool,
     /// The master tends to fail just as a slave starts to catch up after a snapshot or a cut.
     is_spiteful: bool,
     /// What the disks of those that began as slaves ignore.
@@ -90,12 +110,17 @@ impl Cluster {
             let disk = SimulatedDisk::new(ignored.filter(|_| configured_id > 0));
             Node::new(format!("node {configured_id}"), configured_id, disk)
         });
+        let now = Instant::now();
         let mut world = World {
-            now: Instant::now(),
+            now,
             wall,
             network: Network::default(),
             model: Model::default(),
             workload: Workload::new(random.fork(), max_append_bytes(policy.segment_sizes[0])),
+            controllers: Controllers::new(now),
+            min_copies: None,
+            removed: None,
+            starts: 0,
             mode: if random.u8(..3) == 0 { Mode::Async } else { Mode::Sync },
             flush: [Some(FlushMode::Sync), Some(FlushMode::Async), None][random.usize(..3)],
             policy,
@@ -107,11 +132,37 @@ impl Cluster {
             world,
             nodes,
             promotion: None,
+            is_controlled: false,
             kept_down: 0,
+            paused: 0,
+            stalled: 0,
+            has_lost_data: false,
             is_spiteful: seed.is_multiple_of(2),
             ignored,
             trace,
         }
+    }
+
+    /// Two to five nodes. Every fifth seed begins as a manual cluster, and is adopted.
+    pub fn with_controllers(seed: u64, removed: Option<Safeguard>) -> Self {
+        let mut cluster = Self { is_controlled: true, ..Self::new(seed, None) };
+        let (world, is_manual) = (&mut cluster.world, seed.is_multiple_of(5));
+        (world.mode, world.removed) = (Mode::Sync, removed);
+        world.min_copies = [None, None, Some(1), Some(2)][world.random.usize(..4)];
+        let count = [2, 2, 3, 3, 3, 3, 4, 5][world.random.usize(..8)];
+        let node = |at| {
+            let id = if is_manual { at } else { 0 };
+            let mut node = Node::new(format!("node {at}"), id, SimulatedDisk::new(None));
+            node.has_controllers = !is_manual;
+            node
+        };
+        cluster.nodes = (0..count).map(node).collect();
+        cluster
+    }
+
+    /// The last four parties have nothing to do without controllers.
+    fn parties(&self) -> &'static [(Party, usize)] {
+        &PARTIES[..PARTIES.len() - if self.is_controlled { 0 } else { 4 }]
     }
 
     pub fn run(&mut self) -> Verdict {
@@ -120,7 +171,13 @@ impl Cluster {
                 self.recover()?;
             }
             self.serve()?;
-            self.mishap()?;
+            if !self.is_controlled {
+                self.mishap()?;
+                continue;
+            }
+            self.mishap_under_controllers()?;
+            // An election takes many steps in turn, and the time for a silence before them.
+            (0..self.world.random.u8(..12).saturating_sub(3)).try_for_each(|_| self.round())?;
         }
         self.is_spiteful = false;
         self.recover()?;
@@ -151,7 +208,8 @@ impl Cluster {
     fn serve(&mut self) -> Verdict {
         let mut lots = Vec::new();
         for at in 0..self.nodes.len() {
-            for (party, most) in PARTIES.into_iter().chain([(Self::append as Party, 4)]) {
+            for (party, most) in self.parties().iter().copied().chain([(Self::append as Party, 4)])
+            {
                 lots.extend(std::iter::repeat_n((party, at), self.world.random.usize(1..=most)));
             }
         }
@@ -174,7 +232,7 @@ impl Cluster {
         for _ in 0..1000 {
             let mut is_busy = false;
             for at in 0..self.nodes.len() {
-                for (party, _) in PARTIES {
+                for &(party, _) in self.parties() {
                     is_busy |= self.turn(party, at)?;
                 }
             }
@@ -188,6 +246,9 @@ impl Cluster {
 
     /// A disk that has stopped takes its process with it.
     fn turn(&mut self, party: Party, at: usize) -> Verdict<bool> {
+        if self.paused & 1 << at != 0 {
+            return Ok(false);
+        }
         let result = party(self, at).and_then(|is_busy| {
             // The log may take several inputs before it polls.
             let polls = is_busy && self.world.random.u8(..4) != 0;
@@ -205,7 +266,12 @@ impl Cluster {
             }
             result => result,
         };
+        self.gather_trace(0);
         self.gather_trace(at);
+        if self.is_controlled && matches!(result, Ok(true)) {
+            self.check_sync_set()?;
+            self.spite_new_master(at)?;
+        }
         result
     }
 
@@ -221,11 +287,29 @@ impl Cluster {
         let end = self.nodes[at].state.catch_up_to;
         let is_behind = self.nodes[at].process().is_some_and(|it| it.extent.written.offset < end);
         if let Some(master) = self.master().filter(|_| self.is_spiteful && is_behind)
+            && !self.is_controlled
             && self.world.random.bool()
         {
             self.nodes[at].disk.note("the master fails out of spite");
             self.gather_trace(at);
             self.fail_over(master)?;
+        }
+        Ok(())
+    }
+
+    /// May end a master that has just written its term's first frame.
+    fn spite_new_master(&mut self, at: usize) -> Verdict {
+        let is_new = |it: &mut Process| {
+            let is_begun = it.state.id == 0 && it.extent.written.run == it.run;
+            is_begun && it.replicator.committed() <= it.run_start && it.run_start.0 > BLOCK as u64
+        };
+        if self.is_spiteful
+            && self.nodes[at].process().is_some_and(is_new)
+            && self.world.random.u8(..24) == 0
+        {
+            self.nodes[at].disk.note("a new master fails out of spite");
+            self.kept_down = 1 << at;
+            self.end(at, false)?;
         }
         Ok(())
     }
@@ -251,7 +335,8 @@ impl Cluster {
     }
 
     fn complete(&mut self, at: usize) -> Verdict<bool> {
-        self.nodes[at].process().map_or(Ok(false), |it| it.complete(&mut self.world))
+        let process = self.nodes[at].process().filter(|_| self.stalled & 1 << at == 0);
+        process.map_or(Ok(false), |it| it.complete(&mut self.world))
     }
 
     fn keep_up(&mut self, at: usize) -> Verdict<bool> {
@@ -260,10 +345,17 @@ impl Cluster {
 
     pub fn end(&mut self, at: usize, cuts_power: bool) -> Verdict {
         self.world.network.hang_up(at);
+        let node = &self.nodes[at];
+        // A host that loses its power closes no connection.
+        if let Some(life) = node.life.as_ref().filter(|_| !cuts_power) {
+            self.world.controllers.send(at, life.connection, None);
+        }
+        self.has_lost_data |=
+            cuts_power && node.state.control.is_none_or(|it| it.unsynced_in.is_some());
         self.nodes[at].end(&mut self.world, cuts_power)
     }
 
-    fn crash(&mut self, at: usize) -> Verdict {
+    pub fn crash(&mut self, at: usize) -> Verdict {
         let cuts_power = self.world.random.u8(..3) != 0;
         self.end(at, cuts_power)
     }
@@ -292,14 +384,18 @@ impl Cluster {
             }
             _ => self.try_promotion(),
         }
-        // Small counts are as likely as large ones, so that crashes strike cuts, snapshots and starts.
+        self.arm_crashes();
+        Ok(())
+    }
+
+    /// Small counts are as likely as large ones, so that crashes strike cuts, snapshots and starts.
+    pub fn arm_crashes(&mut self) {
         for node in &self.nodes {
             let (random, most) = (&mut self.world.random, [8, 32, 128]);
             if let Some(&most) = most.get(random.usize(..16)) {
                 node.disk.faults(|faults| faults.operations_left = Some(random.u32(..most)));
             }
         }
-        Ok(())
     }
 
     fn master(&self) -> Option<usize> {
@@ -332,10 +428,13 @@ impl Cluster {
         self.end(at, false)?;
         self.nodes[at].disk.note("wiped");
         self.gather_trace(at);
-        let Node { address, state, starts, .. } = &self.nodes[at];
+        self.has_lost_data = true;
+        let Node { address, state, starts, id, has_controllers, .. } = &self.nodes[at];
         let disk = SimulatedDisk::new(self.ignored.filter(|_| at > 0));
-        let (mut node, starts) = (Node::new(address.clone(), state.id, disk), *starts);
-        node.starts = starts;
+        let mut node =
+            Node::new(address.clone(), if *has_controllers { 0 } else { state.id }, disk);
+        (node.starts, node.has_controllers) = (*starts, *has_controllers);
+        node.id = id.filter(|_| self.world.removed == Some(Safeguard::NewIds));
         self.nodes[at] = node;
         // It is a slave from its first start on.
         self.nodes[at].boot(&mut self.world)?;
@@ -344,7 +443,8 @@ impl Cluster {
 
     /// Ends the faults but for the crashes that are armed, and lets a few rounds pass.
     fn recover(&mut self) -> Verdict {
-        self.kept_down = 0;
+        (self.kept_down, self.paused, self.stalled) = (0, 0, 0);
+        self.world.controllers.heal();
         self.world.network.heal();
         self.nodes.iter().for_each(|node| node.disk.free());
         (0..self.world.random.u8(..6)).try_for_each(|_| self.round())?;

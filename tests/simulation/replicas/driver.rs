@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use ringmq::broker::Now;
 use ringmq::broker::features::replication::{
-    Command, Context, Effect, Input, Network, NodeConfig, Reply, Request, Role,
-    StartupEffect as Step, Verdict as Decision,
+    Command, Context, Effect, Input, Network, Reply, Request, Role, StartupEffect as Step,
+    Verdict as Decision,
 };
-use ringmq::store::FlushMode;
 use ringmq::store::commit_log::Flaw;
 use ringmq::store::replica::{Installer, ReplicaState};
+use ringmq::store::shortage::failure;
 
 use super::cluster::{Cluster, World};
 use super::network::Link;
@@ -19,26 +19,21 @@ use crate::verdict::{Verdict, ensure};
 
 /// Ends the error for a slave whose id another has.
 pub const ID_IS_TAKEN: &str = "choose another --id";
+const NO_ROOM: &str = "the log has refused the roster";
 
 impl Node {
     /// Gives the machine an input. Only a request may be refused.
     pub fn feed(&mut self, world: &mut World, input: Input) -> Verdict {
+        let config = &self.config(world);
         let life = self.life.as_mut().expect("it runs");
         let roster = match (&life.process, &life.opened) {
             (Some(process), _) => process.roster.clone(),
             (None, Some((opened, _))) => opened.catalog.roster.clone(),
             (None, None) => Default::default(),
         };
-        let config = &NodeConfig {
-            name: String::new(),
-            address: self.address.clone(),
-            name_servers: "the name server".into(),
-            id: self.configured_id,
-            mode: world.mode,
-            flush: life.process.as_ref().map_or(FlushMode::Sync, |it| it.config.flush),
-        };
         let (state, now) = (&self.state, Now { instant: world.now, wall: world.wall });
-        let mut cx = Context { config, state, roster: &roster, now, effects: &mut life.effects };
+        let (assignment, effects) = (life.assignment.as_ref(), &mut life.effects);
+        let mut cx = Context { config, state, roster: &roster, assignment, now, effects };
         match life.replica.handle(input, &mut cx) {
             Ok(()) => Ok(()),
             Err(error) => self.fail(world, error.to_string()),
@@ -53,6 +48,12 @@ impl Node {
             Some(Caller::Slave(peer)) => world.network.reply(peer, Err(why)),
             Some(Caller::Operator(call, _)) => life.answer = Some((call, Err(why))),
             Some(Caller::Retirement) => {}
+            // A master whose log has no room for its roster ends its process.
+            None if self.state.control.is_some() && why == NO_ROOM => {
+                return Err(
+                    failure("write", "the log", std::io::ErrorKind::StorageFull.into()).into()
+                );
+            }
             None => return Err(format!("the node cannot go on: {why}").into()),
         }
         Ok(())
@@ -82,7 +83,7 @@ impl Cluster {
         };
         if let (Some(hello), Some(Effect::Welcome(welcome))) = (hello, effects.back()) {
             node.disk.note(format_args!("verdict {:?} for {}", welcome.verdict, hello.address));
-            if own.role() == Role::Slave {
+            if own.role() == Role::Slave || hello.node.is_some() != own.state.control.is_some() {
                 ensure!(matches!(welcome.verdict, Decision::Refuse(_)), "a slave says {welcome:?}");
             } else {
                 let log = (own.outline.start, process.extent.written);
@@ -107,9 +108,11 @@ impl Cluster {
     pub fn take_reply(&mut self, at: usize) -> Verdict<bool> {
         let (world, node) = (&mut self.world, &mut self.nodes[at]);
         let link = node.idle().and_then(|it| it.link.as_mut());
-        let Some(reply) = link.and_then(|link| world.network.next_reply(link, world.now)) else {
+        let Some(mut reply) = link.and_then(|link| world.network.next_reply(link, world.now))
+        else {
             return Ok(false);
         };
+        reply.iter_mut().for_each(|it| world.falsify_reply(it));
         match &reply {
             Ok(Reply::Welcome(welcome)) => {
                 node.refusal = match &welcome.verdict {
@@ -161,11 +164,15 @@ impl Cluster {
                 Wait::Fence if !process.replicator.is_settled(&process.writer) => return Ok(false),
                 Wait::Roster(_) if process.is_enrolling => return Ok(false),
                 Wait::Roster(roster) if *roster != process.roster => {
-                    node.fail(world, "the log has refused the roster".into())?;
+                    node.fail(world, NO_ROOM.into())?;
                 }
                 Wait::Fence | Wait::Roster(_) => {}
             }
             node.life().wait = None;
+        } else if let Some(Effect::Save(_)) =
+            life.effects.front().filter(|_| self.stalled & 1 << at != 0)
+        {
+            return Ok(false);
         } else if let Some(effect) = life.effects.pop_front() {
             self.carry_out(at, effect)?;
         } else if let Some(caller) = life.caller.take() {
@@ -254,6 +261,9 @@ impl Cluster {
             }
             node.promoted = Some(state.led);
         }
+        if state.control.is_some() && state.led > node.state.led {
+            node.promoted = Some(state.led);
+        }
         node.disk.note(format_args!("{state:?}"));
         state.save(&node.disk)?;
         node.state = state;
@@ -281,7 +291,11 @@ impl Node {
         let life = self.life.as_mut().expect("it runs");
         let process = life.process.as_mut().expect("its store is open");
         match effect {
-            Effect::Log(command) => {
+            Effect::Log(mut command) => {
+                if let Command::Members(membership) = &mut command {
+                    world.falsify_members(membership);
+                    life.membership = Some(membership.clone());
+                }
                 if let (Command::Resume(_), Some(link)) = (&command, &mut life.link) {
                     link.has_resumed = true;
                 }
@@ -298,6 +312,10 @@ impl Node {
             Effect::ReadOutline => {
                 let outline = process.replicator.outline(process.reader.log_start());
                 self.feed(world, Input::Outline(outline))?;
+            }
+            Effect::ReadSettled(term) => {
+                let outline = process.replicator.outline(process.reader.log_start());
+                self.feed(world, Input::Settled(term, outline))?;
             }
             Effect::ReadSlaves => {
                 let slaves = process.replicator.slaves(world.now);
@@ -325,10 +343,14 @@ impl Node {
                     world.model.promote(term, process.extent.written)?;
                 }
                 let start = process.change_role(world, &self.state);
+                if self.state.id == 0 && self.state.control.is_some() {
+                    world.model.lead(self.state.led, process.run)?;
+                }
                 self.feed(world, start)?;
             }
             // There are no name servers and no shards, and all nodes run one build.
             Effect::CheckBuild(_)
+            | Effect::Forward(_)
             | Effect::Register(_)
             | Effect::FlushOffsets
             | Effect::RecallOffsets => {}

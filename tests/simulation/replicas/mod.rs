@@ -1,16 +1,20 @@
 //! Runs a master and its slaves, each on a simulated disk, through lost connections, crashes and
-//! promotions. The stores, the replicator and the state machines are the product's. Only the drivers
+//! promotions, by an operator or by controllers. The stores, the replicator, the state machines and
+//! the controllers' supervisor are the product's. Only the drivers
 //! around them, which need threads and sockets in the broker, are the simulation's own.
 
 mod calm;
 mod cluster;
+mod controllers;
 mod driver;
+mod faults;
 mod lineage;
 mod model;
 mod network;
 mod node;
 mod operator;
 mod process;
+mod safeguards;
 mod serving;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,21 +25,81 @@ use ringmq::store::disk::Disk;
 use ringmq::store::replica::{self, Cut, ReplicaState};
 
 use self::cluster::Cluster;
+use self::model::UNSAFE;
+use self::safeguards::Safeguard;
 use crate::disk::{Ignored, SimulatedDisk};
 use crate::verdict::Verdict;
 use crate::{USUAL_SEEDS, check_chosen_seeds};
 
 /// The verdict on a seed, and what happened on which node.
 fn simulate(seed: u64, ignored: Option<Ignored>) -> (Verdict, Vec<(usize, String)>) {
-    let mut cluster = Cluster::new(seed, ignored);
+    run(Cluster::new(seed, ignored))
+}
+
+fn run(mut cluster: Cluster) -> (Verdict, Vec<(usize, String)>) {
     let verdict = catch_unwind(AssertUnwindSafe(|| cluster.run()));
     (verdict.unwrap_or_else(|_| Err("the run panicked".into())), cluster.into_trace())
 }
 
 #[test]
 fn replicas_keep_their_promises_through_crashes() {
-    check_chosen_seeds("replicas_keep", |seed| {
-        let (verdict, trace) = simulate(seed, None);
+    check_seeds("replicas_keep", |seed| Cluster::new(seed, None));
+}
+
+#[test]
+fn controllers_keep_their_promises_through_crashes() {
+    check_seeds("controllers_keep", |seed| Cluster::with_controllers(seed, None));
+}
+
+#[test]
+fn each_safeguard_of_failover_matters() {
+    use Safeguard::*;
+    for removed in [BothSets, FirstFrame, MembersOnly, Soundness, CommitMark, NewIds] {
+        let is_unsafe = |seed: &u64| {
+            let verdict = run(Cluster::with_controllers(*seed, Some(removed))).0;
+            verdict.is_err_and(|it| it.to_string().starts_with(UNSAFE))
+        };
+        let seed = USUAL_SEEDS.into_iter().find(is_unsafe);
+        println!("without {removed:?}, seed {seed:?} is unsafe");
+        assert!(seed.is_some(), "no seed misses {removed:?}");
+    }
+}
+
+#[test]
+fn the_usual_seeds_reach_the_rare_paths_of_failover() {
+    check_reached(
+        |seed| Cluster::with_controllers(seed, None),
+        vec![
+            "Adopt",
+            "has restarted",
+            "does not answer",
+            "is cut off",
+            "has a stalled disk",
+            "has a full disk",
+            "is stopping",
+            "hands over",
+            "the hand-over is given up",
+            "Retire",
+            "a forced election",
+            "a power cut has taken messages",
+            "cut in place",
+            "cut and copy a snapshot",
+        ],
+    );
+}
+
+fn check_reached(cluster: impl Fn(u64) -> Cluster, mut unseen: Vec<&str>) {
+    let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
+        let (_, trace) = run(cluster(seed));
+        unseen.retain(|event| !trace.iter().any(|(_, line)| line.contains(event)));
+        unseen.is_empty()
+    });
+    assert!(all_seen, "no trace has {unseen:?}");
+}
+
+fn check_seeds(filter: &str, cluster: impl Fn(u64) -> Cluster) {
+    check_chosen_seeds(filter, |seed| {
+        let (verdict, trace) = run(cluster(seed));
         let lines = trace.into_iter().filter(|_| verdict.is_err());
         let lines = lines.map(|(node, event)| format!("{node}: {event}")).collect();
         (verdict, lines)
@@ -77,11 +141,12 @@ fn a_longer_cut_at_the_same_offset_is_kept_too() {
 #[test]
 fn a_seed_replays_exactly() {
     crate::check_replays(|seed| simulate(seed, None).1);
+    crate::check_replays(|seed| run(Cluster::with_controllers(seed, None)).1);
 }
 
 #[test]
 fn the_usual_seeds_reach_the_rare_paths() {
-    let mut unseen = vec![
+    let unseen = vec![
         "cut in place",
         "cut and copy a snapshot",
         "a cut is cut short",
@@ -103,12 +168,7 @@ fn the_usual_seeds_reach_the_rare_paths() {
         "an old master rejoins",
         "retires a slave",
     ];
-    let all_seen = USUAL_SEEDS.into_iter().any(|seed| {
-        let (_, trace) = simulate(seed, None);
-        unseen.retain(|event| !trace.iter().any(|(_, line)| line.contains(event)));
-        unseen.is_empty()
-    });
-    assert!(all_seen, "no trace has {unseen:?}");
+    check_reached(|seed| Cluster::new(seed, None), unseen);
 }
 
 #[test]

@@ -8,6 +8,9 @@ use ringmq::message::{LogOffset, QueueOffset};
 use super::lineage::{Lineage, Point};
 use crate::verdict::{Verdict, ensure};
 
+/// Begins each failure that is a loss, or a state from which one follows.
+pub const UNSAFE: &str = "unsafe: ";
+
 /// How far a node's log survives a kill, and how far a power cut.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extent {
@@ -26,6 +29,9 @@ pub struct Promise {
 pub struct Model {
     pub lineage: Lineage,
     promises: Vec<Promise>,
+    latest: Option<Point>,
+    /// Under controllers, the one run of each term.
+    runs: BTreeMap<u32, u64>,
     /// The term of each unforced promotion, and the log that it began with.
     promotions: Vec<(u32, Point)>,
     /// For each run, the most that any slave has ever had: written, and durable.
@@ -54,28 +60,61 @@ impl Model {
         Ok(())
     }
 
+    /// The furthest record of the latest term among those that are promised.
+    pub fn latest_promise(&self) -> Option<Point> {
+        self.latest
+    }
+
+    /// A new master with the log `winner` may lack only what all `members` have lost. True if it does.
+    pub fn appoint(&mut self, winner: Point, members: &[Point]) -> Verdict<bool> {
+        let has = |log: &Point, it: &Promise| self.lineage.covers(*log, it.record);
+        let (kept, lost): (Vec<_>, Vec<_>) = self.promises.iter().partition(|it| has(&winner, it));
+        for promise in &lost {
+            let is_excused = self.was_lost_in_a_power_cut(*promise)
+                && !members.iter().any(|it| has(it, promise));
+            ensure!(is_excused, "{UNSAFE}the winner has {winner:?}, and lacks {promise:?}");
+        }
+        self.promises = kept;
+        self.latest.take_if(|it| !self.lineage.covers(winner, *it));
+        Ok(!lost.is_empty())
+    }
+
     pub fn promise(&mut self, promise: Promise) -> Verdict {
-        self.promises.extend(Some(promise).filter(|_| !self.is_split));
+        if !self.is_split {
+            self.promises.push(promise);
+            let reach = |it: &Point| (self.lineage.term(*it), it.offset);
+            self.latest = self.latest.into_iter().chain([promise.record]).max_by_key(reach);
+        }
         // A later promotion may take up what an earlier one left, if that one has written nothing.
         let latest = self.promotions.iter().max_by_key(|(term, _)| term);
         let is_kept = latest.is_none_or(|&promotion| self.keeps(promotion, promise));
-        ensure!(is_kept, "{promise:?} is made after the promotion {latest:?}");
+        ensure!(is_kept, "{UNSAFE}{promise:?} is made after the promotion {latest:?}");
         Ok(())
     }
 
     pub fn promote(&mut self, term: u32, log: Point) -> Verdict {
         self.promotions.extend(Some((term, log)).filter(|_| !self.is_split));
         let lost = self.promises.iter().find(|&&promise| !self.keeps((term, log), promise));
-        ensure!(lost.is_none(), "term {term} begins with {log:?}, and without {lost:?}");
+        ensure!(lost.is_none(), "{UNSAFE}term {term} begins with {log:?}, and without {lost:?}");
         Ok(())
     }
 
     fn keeps(&self, (term, log): (u32, Point), promise: Promise) -> bool {
+        self.lineage.term(promise.record) >= term
+            || self.lineage.covers(log, promise.record)
+            || self.was_lost_in_a_power_cut(promise)
+    }
+
+    fn was_lost_in_a_power_cut(&self, promise: Promise) -> bool {
         let has = |log| self.lineage.covers(log, promise.record);
         let was_unsynced = |it: &Extent| has(it.written) && !has(it.durable);
-        self.lineage.term(promise.record) >= term
-            || has(log)
-            || (!promise.outlasts_power_cuts && self.power_cuts.iter().any(was_unsynced))
+        !promise.outlasts_power_cuts && self.power_cuts.iter().any(was_unsynced)
+    }
+
+    /// Takes note of the process that leads in `term`.
+    pub fn lead(&mut self, term: u32, run: u64) -> Verdict {
+        ensure!(self.runs.insert(term, run).is_none(), "term {term} has a second run");
+        Ok(())
     }
 
     pub fn take_offsets(&mut self, offsets: &[SlaveOffset]) {
@@ -90,6 +129,7 @@ impl Model {
 
     pub fn split(&mut self) {
         self.is_split = true;
+        self.latest = None;
         self.promises.clear();
         self.promotions.clear();
     }

@@ -37,13 +37,21 @@ struct Connection {
 pub struct Network {
     connections: Vec<Connection>,
     last_link: u64,
-    /// Nothing passes between these parties for now.
+    /// Nothing passes from the first of each pair to the second, for now.
     severed: BTreeSet<(usize, usize)>,
 }
 
 impl Network {
     pub fn reaches(&self, one: usize, other: usize) -> bool {
-        one != other && !self.severed.contains(&(one, other))
+        one != other && self.carries(one, other) && self.carries(other, one)
+    }
+
+    pub fn carries(&self, from: usize, to: usize) -> bool {
+        !self.severed.contains(&(from, to))
+    }
+
+    pub fn sever_one_way(&mut self, from: usize, to: usize) {
+        self.severed.insert((from, to));
     }
 
     pub fn sever(&mut self, one: usize, other: usize) {
@@ -93,7 +101,7 @@ impl Network {
     pub fn next_call(&mut self, master: usize, pick: usize) -> Option<(PeerId, Option<Call>)> {
         let mut ready = Vec::from_iter(self.connections.iter_mut().filter(|it| {
             let has_news = it.requests.as_ref().is_some_and(|all| it.is_broken || !all.is_empty());
-            has_news && it.master == master && !self.severed.contains(&(master, it.slave))
+            has_news && it.master == master && !self.severed.contains(&(it.slave, master))
         }));
         let connection = ready.swap_remove(pick.checked_rem(ready.len())?);
         let request = connection.requests.as_mut()?.pop_front();

@@ -3,29 +3,45 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ringmq::broker::api::PeerId;
 use ringmq::broker::features::replication::{
-    Effect, Input, Progress, Replica, Report, Request, Role, SlaveOffsets,
+    Assignment, Effect, FailoverSettings, Input, Membership, NodeConfig, Progress, Replica, Report,
+    Request, Role, SlaveOffsets,
 };
+use ringmq::election::{ConnectionId, Incarnation, Status};
 use ringmq::message::LogOffset;
 use ringmq::store::catalog::Roster;
 use ringmq::store::disk::{Access, Disk};
-use ringmq::store::replica::{self, Cut, Installer, Outline, ReplicaState, Snapshot};
+use ringmq::store::replica::{
+    self, BootId, Cut, Installer, NodeId, Outline, ReplicaState, Snapshot,
+};
 use ringmq::store::{self, Config, Opened};
 
-use super::cluster::World;
+use super::cluster::{FAILOVER_AFTER, World};
+use super::controllers::BROKER;
 use super::lineage::Point;
 use super::model::Extent;
 use super::network::Link;
 use super::operator::Kind;
 use super::process::Process;
+use super::safeguards::Safeguard;
 use crate::disk::SimulatedDisk;
 use crate::verdict::{Verdict, ensure};
 
 /// What ends with a process.
 #[derive(Default)]
 pub struct Life {
+    /// To the controllers.
+    pub connection: ConnectionId,
+    pub reported: Option<(Status, Instant)>,
+    pub assignment: Option<Assignment>,
+    /// The machine has yet to be told of the assignment.
+    pub has_news: bool,
+    /// What the log was last told of the sync set.
+    pub membership: Option<Membership>,
+
     pub replica: Replica,
     pub effects: VecDeque<Effect>,
     /// The effect that has begun and not ended.
@@ -51,6 +67,13 @@ pub struct Life {
     pub snapshots: BTreeMap<PeerId, Snapshot>,
 }
 
+impl Life {
+    /// Whether it copies from a master, and has nothing else under way.
+    pub fn is_following(&self) -> bool {
+        self.effects.is_empty() && self.link.as_ref().is_some_and(|it| it.has_resumed)
+    }
+}
+
 pub enum Wait {
     Fence,
     Roster(Roster),
@@ -67,6 +90,14 @@ pub struct Node {
     pub address: String,
     pub disk: SimulatedDisk,
     pub configured_id: u32,
+    /// Whether it is started with `--controllers`.
+    pub has_controllers: bool,
+    /// As it last told the controllers.
+    pub id: Option<NodeId>,
+    pub incarnation: Incarnation,
+    boot: BootId,
+    /// That of the present or the last start.
+    config: Option<Config>,
     /// As it is on the disk.
     pub state: ReplicaState,
     pub life: Option<Life>,
@@ -93,6 +124,11 @@ impl Node {
             address,
             disk,
             configured_id,
+            has_controllers: false,
+            id: None,
+            incarnation: Incarnation(0),
+            boot: BootId(0),
+            config: None,
             state,
             life,
             starts,
@@ -135,7 +171,7 @@ impl Node {
     pub fn report(&self, world: &World) -> Option<Report> {
         let process = self.life.as_ref().filter(|life| life.is_listening)?.process.as_ref()?;
         Some(Report {
-            name: String::new(),
+            name: BROKER.into(),
             address: self.address.clone(),
             aliases: Vec::new(),
             state: self.acting(),
@@ -144,12 +180,61 @@ impl Node {
             slaves: process.replicator.slaves(world.now),
             upstream: Default::default(),
             replication: Some(process.replicator.replication()),
+            failover: None,
         })
     }
 
+    pub fn config(&self, world: &World) -> NodeConfig {
+        let Self { incarnation, boot, .. } = *self;
+        let (min_copies, after) = (world.min_copies, FAILOVER_AFTER);
+        let failover = FailoverSettings { min_copies, after, incarnation, boot };
+        NodeConfig {
+            name: BROKER.into(),
+            address: self.address.clone(),
+            name_servers: "the name server".into(),
+            id: self.configured_id,
+            mode: world.mode,
+            flush: self.config.expect("it has been started").flush,
+            grpc_address: None,
+            failover: self.has_controllers.then_some(failover),
+        }
+    }
+
+    pub fn status(&self, world: &World) -> Option<Status> {
+        let life = self.life.as_ref()?;
+        let log =
+            life.process.as_ref().map(|it| (it.replicator.view(&it.writer, world.now), &it.roster));
+        life.replica.status(&self.config(world), &self.state, log, world.now)
+    }
+
+    pub fn has_log(&self) -> Verdict<bool> {
+        Ok(replica::has_log(&self.disk)?)
+    }
+
+    pub fn process_runs(&self) -> bool {
+        self.life.as_ref().is_some_and(|it| it.process.is_some())
+    }
+
+    /// What the node has written, or what its next start must find.
+    pub fn log(&self) -> Point {
+        let process = self.life.as_ref().and_then(|it| it.process.as_ref());
+        process.map_or(self.kept, |it| it.extent).written
+    }
+
+    /// False if a power cut or a snapshot may have taken what it has confirmed.
+    pub fn is_intact(&self) -> bool {
+        let unsynced_in = self.state.control.and_then(|it| it.unsynced_in);
+        self.state.is_sound() && unsynced_in.is_none_or(|it| it == self.boot) && self.log().run != 0
+    }
+
     pub fn boot(&mut self, world: &mut World) -> Verdict {
-        (self.life, self.starts) = (Some(Life::default()), self.starts + 1);
-        let has_log = replica::has_log(&self.disk)?;
+        world.starts += 1;
+        let life = Life { connection: ConnectionId(world.starts), ..Life::default() };
+        (self.life, self.starts, self.config) = (Some(life), self.starts + 1, Some(world.config()));
+        let has_log = self.has_log()?;
+        // An empty node takes its id from its incarnation.
+        let old_id = self.id.filter(|_| !has_log && world.removed == Some(Safeguard::NewIds));
+        self.incarnation = Incarnation(old_id.map_or(world.starts, |it| it.0));
         self.feed(world, Input::Boot { has_log })
     }
 
@@ -184,13 +269,14 @@ impl Node {
     }
 
     pub fn open(&mut self, world: &mut World) -> Verdict<Outline> {
-        let (config, mut run) = (world.config(), 0);
+        let (config, mut run) = (self.config.expect("it has been started"), 0);
         self.disk.note(format_args!("start with {config:?}"));
         // The last number that it draws is the id of the run.
         let opened = store::open(Arc::new(self.disk.clone()), config, &mut || {
             run = world.random.u64(1..);
             run
         })?;
+        self.state = ReplicaState::load(&self.disk)?;
         let (log, kept) = (Point::from(opened.outline.end), self.kept.written);
         self.disk.note(format_args!("recovered {log:?} as {:?}", self.state));
         ensure!(world.model.lineage.covers(log, kept), "a start finds {log:?}, and not {kept:?}");
@@ -223,6 +309,7 @@ impl Node {
                 self.disk.note("a copy is torn");
             }
             self.disk.cut_power(&mut world.random);
+            self.boot.0 += 1;
             world.model.cut_power(&mut self.kept);
         }
         self.state = ReplicaState::load(&self.disk)?;

@@ -12,7 +12,7 @@ use ringmq::store::commit_log::{Batch, Effect, IoId, Writer};
 use ringmq::store::replica::ReplicaState;
 use ringmq::store::{Applied, Config, FlushMode, Opened, Reader, Report};
 
-use super::cluster::World;
+use super::cluster::{FAILOVER_AFTER, World};
 use super::lineage::Point;
 use super::model::{Extent, Promise};
 use crate::audit::check_retained;
@@ -30,7 +30,9 @@ pub struct Process {
     pub config: Config,
     /// As of the start, or of the last change of role.
     pub state: ReplicaState,
-    run: u64,
+    pub run: u64,
+    /// Where the log ended when the run began.
+    pub run_start: LogOffset,
     pub writer: Writer,
     pub replicator: Replicator<PeerId>,
     pub reader: Reader,
@@ -69,7 +71,12 @@ impl Process {
             world.model.lineage.begin(run, log, state.led, config.flush);
         }
         let memory_bytes = 1 << world.random.u32(13..22);
-        let settings = Settings { mode: world.mode, flush: config.flush, memory_bytes };
+        let settings = Settings {
+            mode: world.mode,
+            flush: config.flush,
+            memory_bytes,
+            failover_after: FAILOVER_AFTER,
+        };
         let replicator = Replicator::new(&mut opened, state.clone(), settings, world.now)?;
         let Opened { writer, indexer, maintenance, reader, catalog, queues, .. } = opened;
         let mut process = Self {
@@ -77,6 +84,7 @@ impl Process {
             config,
             state: state.clone(),
             run,
+            run_start: log.offset,
             progress: replicator.progress(&writer),
             writer,
             replicator,
@@ -102,6 +110,7 @@ impl Process {
     pub fn change_role(&mut self, world: &mut World, state: &ReplicaState) -> Input {
         let log = self.extent.written;
         (self.run, self.state) = (world.random.u64(1..), state.clone());
+        self.run_start = log.offset;
         if state.id == 0 {
             world.model.lineage.begin(self.run, log, state.led, self.config.flush);
             self.ledger = world.model.lineage.ledger(log);
@@ -192,6 +201,11 @@ impl Process {
                     let is_durable = self.config.flush == FlushMode::Sync;
                     let durable = if is_durable { written } else { self.extent.durable };
                     self.extend(world, Extent { written, durable });
+                    for change in commit.contents.changes.iter().filter(|_| self.state.id > 0) {
+                        if let Change::Roster(roster) = change {
+                            self.roster = roster.clone();
+                        }
+                    }
                     self.replicator.written(commit, world.now);
                 }
                 Effect::Answer(origin, batch) => {
@@ -212,6 +226,7 @@ impl Process {
                 Output::Commit(commit) => self.show(world, &commit.contents)?,
                 Output::Answer(_, batch) => self.answer(world, &batch)?,
                 Output::Reply(link, served) => self.served.push_back((link, served)),
+                Output::News => {}
             }
         }
         self.progress = self.replicator.progress(&self.writer);
@@ -230,11 +245,6 @@ impl Process {
             let end = self.shown.entry(message.queue).or_default();
             ensure!(*end == message.queue_offset, "{message:?} is shown after {end} others");
             *end += 1;
-        }
-        for change in frame.changes.iter().filter(|_| self.state.id > 0) {
-            if let Change::Roster(roster) = change {
-                self.roster = roster.clone();
-            }
         }
         frame.messages.last().map_or(Ok(()), |last| self.promise(world, last.entry.log_offset))
     }
@@ -260,7 +270,7 @@ impl Process {
         let record = model.lineage.until(self.extent.written, offset);
         let outlasts_power_cuts = model.lineage.is_flushed(self.run, record);
         let promise = Promise { record, outlasts_power_cuts };
-        if self.state.id == 0 && *mode == Mode::Sync {
+        if self.state.id == 0 && *mode == Mode::Sync && self.state.control.is_none() {
             model.check_is_copied(promise)?;
         }
         model.promise(promise)

@@ -32,11 +32,16 @@ impl Cluster {
                 news.extend((welcomed.is_ok() || is_greeted).then_some(Input::SlaveLeft(peer)));
             }
             (Some(Call::Fetch(from)), _) => replicator.fetch(peer, from, peer, world.now),
-            (Some(Call::Confirm(progress)), _) => {
+            (Some(Call::Confirm(mut progress)), _) => {
+                world.falsify_progress(
+                    &mut progress,
+                    process.run_start,
+                    process.extent.written.offset,
+                );
                 replicator.confirm(peer, &progress, peer, world.now)
             }
             (Some(Call::Greet(hello)), _) => {
-                requests.push_back((Request::Greet(peer, hello), Caller::Slave(peer)));
+                requests.push_back((Request::Greet(peer, hello.into()), Caller::Slave(peer)));
             }
             (Some(Call::HandOver(mut offsets)), welcomed) => {
                 match welcomed {
@@ -74,7 +79,7 @@ impl Cluster {
             SlaveReply::Cold(from, end, size) => {
                 process.reader.fetch(from, end).map(|it| fetched(it, size))
             }
-            SlaveReply::Confirmed(bytes_per_second) => Ok(Reply::Confirmed { bytes_per_second }),
+            SlaveReply::Confirmed(confirmation) => Ok(Reply::Confirmed(confirmation)),
             SlaveReply::Refused(why) => {
                 self.world.network.reply(peer, Err(why));
                 return Ok(true);

@@ -1,0 +1,85 @@
+//! When no election can finish, everything says why and what to do.
+
+use super::*;
+
+#[track_caller]
+fn await_said_everywhere(site: &Site, node: &Server, words: &str) -> String {
+    node.launch.http().await_readiness(503, words);
+    node.process.await_line(&["ERROR", words]);
+    assert_eq!(node.launch.http().scrape().one("ringmq_failover_blocked", ""), 1.0);
+    assert!(site.run("cluster replicas").out.contains(words));
+    let said = site.await_problem("no_election");
+    assert!(said.contains(words), "{said}");
+    said
+}
+
+#[test]
+fn a_slave_outside_the_sync_set_leads_only_by_force() {
+    let site = Site::new(1, "--failover-after 750ms");
+    let Nodes { master, mut slaves } = site.start(2);
+    send_all(&master, &["both"]);
+    let slave = slaves.remove(0).kill();
+    send_all(&master, &["one copy"]);
+    let (missing, old, slave) = (address(&master), master.kill(), slave.start());
+    let said = await_said_everywhere(&site, &slave, &format!("without {missing}"));
+    assert!(said.contains("--force"), "{said}");
+    site.controllers[0].process.await_line(&["ERROR", &missing]);
+    slave.broker().refused(send("T", 0, "x"), 14, "master");
+    assert!(site.run(&format!("cluster promote {BROKER}")).expect(1).err.contains("--force"));
+
+    assert!(
+        site.run(&format!("cluster promote {BROKER} --force")).expect(0).err.contains("warning")
+    );
+    send_all(&slave, &["forced"]);
+    let old = old.start();
+    let Nodes { slaves, .. } = settle(vec![slave, old]);
+    assert_eq!(texts(&slaves[0], 2), ["both", "forced"]);
+    site.run("status").expect(0);
+}
+
+#[test]
+fn the_last_master_ends_the_wait_by_returning() {
+    let site = Site::new(1, "--failover-after 750ms");
+    let Nodes { master, mut slaves } = site.start(3);
+    send_all(&master, &["kept"]);
+    // Either of the two that go may be the only one to have a message.
+    master.process.signal(Signal::STOP);
+    let (gone, old) = (slaves.remove(0).kill(), master.kill());
+    await_said_everywhere(&site, &slaves[0], "no election can finish");
+    let master = settle(with(slaves, old.start())).master;
+    assert_eq!(texts(&master, 1), ["kept"]);
+    drop(gone);
+}
+
+#[test]
+fn without_a_majority_of_controllers_traffic_goes_on_and_no_master_is_elected() {
+    let mut site = Site::new(3, "");
+    let Nodes { master, slaves } = site.start(3);
+    let first = site.controllers.remove(0).kill();
+    assert!(
+        site.await_problem("controller_down").contains(&first.name_server_address().to_string())
+    );
+    let second = site.controllers.remove(0).kill();
+    site.await_problem("no_controllers");
+    site.controllers[0].launch.http().await_readiness(503, "no leader");
+    assert_eq!(master.launch.http().scrape().one("ringmq_controller_quorum", ""), 0.0);
+    send_all(&master, &["no quorum"]);
+
+    master.kill();
+    await_said_everywhere(&site, &slaves[0], "no majority of the controllers");
+    site.controllers.push(second.start());
+    assert_eq!(texts(&settle(slaves).master, 1), ["no quorum"]);
+}
+
+#[test]
+fn a_copy_of_a_running_node_is_kept_out() {
+    let site = Site::new(1, "");
+    let Nodes { master, mut slaves } = site.start(2);
+    let (original, copy) = (slaves.remove(0).terminate(), site.node());
+    let contents = original.dir().join(".");
+    let copied = std::process::Command::new("cp").arg("-a").args([&contents, copy.dir()]).status();
+    assert!(copied.unwrap().success());
+    let nodes = settle(vec![master, original.start()]);
+    copy.start().launch.http().await_readiness(503, "is a copy of");
+    assert_eq!(term(&nodes.master), 1);
+}
