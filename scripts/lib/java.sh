@@ -82,3 +82,12 @@ compile_shop() {
     return
   echo "$classes:$jars/*"
 }
+
+# compile_probe NAME VERSION CLASS
+# Compiles one of the clients of perf/failover against those jars, and prints its class path.
+compile_probe() {
+  local classes=$JAVA_OUTPUT/classes/probe-$1-$2 jars
+  jars=$(fetch_jars "$1" "$2") || return
+  compile_java "$jars" "$classes" "perf/java/failover/$3.java" || return
+  echo "$classes:$jars/*"
+}

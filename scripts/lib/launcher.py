@@ -27,6 +27,7 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 os.environ["RINGMQ_CONSOLE"] = os.environ["RINGMQ_GRPC_LISTEN"] = "off"
 
 Row = dict[str, Any]
+Kind = Literal["standalone", "namesrv", "broker", "controller"]
 P = TypeVar("P", bound="Process")
 
 
@@ -126,6 +127,9 @@ class Process:
     def stop(self, codes: Sequence[int] = (0,)) -> None:
         """Sends SIGTERM, and checks that the process ends with one of `codes`."""
         self.signal(SIGTERM)
+        self.await_end(codes)
+
+    def await_end(self, codes: Sequence[int] = (0,)) -> None:
         wait_until(f"{self.name} obeys SIGTERM", lambda: not self.is_running())
         if self.child.returncode not in codes:
             raise Failure(f"{self.name} ended with {self.child.returncode} on SIGTERM")
@@ -141,7 +145,7 @@ class Server(Process):
     def __init__(
         self,
         binary: Path,
-        kind: Literal["standalone", "namesrv", "broker"],
+        kind: Kind,
         data: Path,
         flags: Sequence[str] = (),
         *,
@@ -152,7 +156,8 @@ class Server(Process):
         self.binary, self.data = binary, data
         if not address or watched or kind == "standalone":
             self.ports = Ports()
-        self.address = address or (self.ports.namesrv if kind == "namesrv" else self.ports.broker)
+        has_broker = kind in ["standalone", "broker"]
+        self.address = address or (self.ports.broker if has_broker else self.ports.namesrv)
         command = [*inside, str(binary), kind, "--listen", self.address, "--data-dir", str(data)]
         command += ["--namesrv-listen", self.ports.namesrv] if kind == "standalone" else []
         command += ["--http", self.ports.http] if watched else []
@@ -217,10 +222,10 @@ class Cli:
         """No rows, if no name server answers."""
         return list(json.loads(self.run("cluster", "replicas", "--json").stdout or "[]"))
 
-    def await_pairs(
+    def await_whole(
         self, brokers: list[str], servers: Sequence[Server], at_rest: bool
     ) -> list[Row]:
-        """Returns the replicas once each broker is a whole pair. No server may end meanwhile."""
+        """Returns the replicas once each broker is whole. No server may end meanwhile."""
         rows: list[Row] = []
 
         def are_whole() -> bool:
@@ -230,17 +235,19 @@ class Cli:
             return all(is_whole([it for it in rows if it["broker"] == b], at_rest) for b in brokers)
 
         try:
-            wait_until("the pairs are whole", are_whole)
+            wait_until("the brokers are whole", are_whole)
         except Failure as failure:
             raise Failure("\n".join(map(str, [failure, *rows]))) from None
         return rows
 
 
-def is_whole(pair: list[Row], at_rest: bool) -> bool:
-    """A master, and a slave that follows it closely. At rest, their logs must end alike."""
-    if sorted(str(it["role"]) for it in pair) != ["master", "slave"]:
+def is_whole(replicas: list[Row], at_rest: bool) -> bool:
+    """A master, and slaves that follow it closely. At rest, their logs must end alike."""
+    slaves = [it for it in replicas if it["role"] == "slave"]
+    if not slaves or [it["role"] for it in replicas if it not in slaves] != ["master"]:
         return False
-    if any(it["problem"] for it in pair) or pair[0]["term"] != pair[1]["term"]:
+    if any(it["problem"] or False in [it.get("in_sync_set"), it.get("sound")] for it in replicas):
         return False
-    lag = next(it["lag_seconds"] for it in pair if it["role"] == "slave")
-    return lag is not None and (pair[0]["log_end"] == pair[1]["log_end"] if at_rest else lag < 1)
+    if len({(it["term"], at_rest and it["log_end"]) for it in replicas}) > 1:
+        return False
+    return all(it["lag_seconds"] is not None and it["lag_seconds"] < 1 for it in slaves)

@@ -24,7 +24,7 @@ class Pair:
         self.await_slave()
 
     def await_slave(self, at_rest: bool = True) -> list[Row]:
-        return self.cli.await_pairs(["broker-a"], self.servers, at_rest)
+        return self.cli.await_whole(["broker-a"], self.servers, at_rest)
 
     def logged(self, level: str) -> list[str]:
         return [line for server in self.servers for line in server.logged(level)]

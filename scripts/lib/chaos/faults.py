@@ -1,12 +1,13 @@
 """The faults, and their schedule. A seed fixes the schedule, but not how the servers race."""
 
 import random
+import shutil
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from .. import say, wait_until
 from .cluster import BROKERS, Cluster, Node
@@ -17,6 +18,7 @@ USUAL_SECONDS = (0.2, 3.0)
 # Now and then a fault lasts until the name servers have given up on a silent broker.
 LONG_SECONDS, LONG_EVERY = 18.0, 25
 MOST_AT_ONCE = 4
+FILL_SECONDS = 6
 
 
 class Fault:
@@ -41,25 +43,44 @@ class Fault:
         with killed(node := self.any_node()):
             self.last(f"{node.name} is killed")
 
-    def kill_pair(self) -> None:
-        one, other = self.cluster.pairs[self.chance.choice(BROKERS)]
-        with killed(one), killed(other):
-            self.last(f"{one.name} and {other.name} are killed")
+    def any_master(self) -> Node:
+        broker = self.chance.choice(BROKERS)
+        return self.cluster.master(broker) or self.cluster.replicas[broker][0]
+
+    def kill_all(self, nodes: list[Node]) -> None:
+        with ExitStack() as stack:
+            for node in nodes:
+                stack.enter_context(killed(node))
+            self.last(f"{', '.join(it.name for it in nodes)} are killed")
+
+    def kill_replicas(self) -> None:
+        self.kill_all(self.cluster.replicas[self.chance.choice(BROKERS)])
 
     def kill_name_servers(self) -> None:
-        one, other = self.cluster.name_servers
-        with killed(one), killed(other):
-            self.last("both name servers are killed")
+        self.kill_all(self.cluster.name_servers)
 
-    def restart(self) -> None:
-        node = self.any_node()
+    def kill_controllers(self) -> None:
+        self.kill_all(self.cluster.controllers[: self.chance.choice([2, 3])])
+
+    def kill_master(self) -> None:
+        with killed(node := self.any_master()):
+            self.last(f"the master {node.name} is killed")
+
+    def restart(self, node: Node | None = None) -> None:
+        node = node or self.any_node()
         with node.lock:
             self.tell(f"{node.name} is stopped and started")
             node.terminate()
             node.start()
 
-    def freeze(self) -> None:
-        node = self.any_node()
+    def restart_master(self) -> None:
+        self.restart(self.any_master())
+
+    def freeze_master(self) -> None:
+        self.freeze(self.any_master())
+
+    def freeze(self, node: Node | None = None) -> None:
+        node = node or self.any_node()
         with node.lock:
             node.signal(signal.SIGSTOP)
             self.last(f"{node.name} is frozen")
@@ -72,7 +93,7 @@ class Fault:
 
     def split_pair(self) -> None:
         node = self.chance.choice(self.cluster.brokers)
-        partner = self.cluster.partner(node)
+        partner = self.chance.choice(self.cluster.partners(node))
         links = both_ways(node.host, [partner.host])[: self.chance.choice([1, 2])]
         with self.cluster.network.cut(links):
             self.last(f"{node.name} cannot reach {partner.name}{', nor back' * (len(links) - 1)}")
@@ -82,6 +103,30 @@ class Fault:
         others = self.chance.sample([it for it in hosts if it is not node.host], 3)
         with self.cluster.network.cut(both_ways(node.host, others)):
             self.last(f"{node.name} is cut off from {', '.join(it.name for it in others)}")
+
+    def cut_master_one_way(self) -> None:
+        node, cluster = self.any_master(), self.cluster
+        partners, controllers = cluster.partners(node), cluster.controllers
+        others = self.chance.choice([partners, controllers, partners + controllers])
+        links = both_ways(node.host, [it.host for it in others])[self.chance.choice([0, 1]) :: 2]
+        with cluster.network.cut(links):
+            self.last(", ".join(f"{one.name} cannot reach {other.name}" for one, other in links))
+
+    def fill_disk(self) -> None:
+        node = self.chance.choice([self.any_master(), self.chance.choice(self.cluster.brokers)])
+        # A node that lacks space to start is another fault's business.
+        with node.lock, node.full_disk():
+            # The node goes on until its segment and its spare one are used up.
+            self.seconds += FILL_SECONDS
+            self.last(f"the disk of {node.name} is full")
+
+    def wipe(self) -> None:
+        node = self.chance.choice([self.any_master(), self.chance.choice(self.cluster.brokers)])
+        with killed(node):
+            self.tell(f"the disk of {node.name} is wiped")
+            for path in node.data.iterdir():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        node.await_ready()
 
     def promote(self) -> None:
         with self.promotion() as (broker, master):
@@ -96,7 +141,7 @@ class Fault:
     def promote_past_hidden(self) -> None:
         """The clients and the name servers still reach a master that cannot be told."""
         with self.promotion() as (broker, master):
-            hidden_from = [self.cluster.operator, self.cluster.partner(master).host]
+            hidden_from = [self.cluster.operator, self.cluster.partners(master)[0].host]
             with self.cluster.network.cut(both_ways(master.host, hidden_from)):
                 self.tell(f"a promotion, with the master {master.name} hidden")
                 self.try_promotion(broker)
@@ -110,7 +155,7 @@ class Fault:
         """One that fails beside other faults may be half done, and is run until it succeeds."""
         broker = self.chance.choice(BROKERS)
         with self.nemesis.promoting[broker]:
-            yield broker, self.cluster.master(broker) or self.cluster.pairs[broker][0]
+            yield broker, self.cluster.master(broker) or self.cluster.replicas[broker][0]
             wait_until(
                 f"a slave of {broker} is promoted",
                 lambda: self.has_promoted or self.try_again(broker),
@@ -133,7 +178,7 @@ def killed(node: Node) -> Iterator[None]:
 DECK: list[Callable[[Fault], None]] = [
     Fault.kill,
     Fault.kill,
-    Fault.kill_pair,
+    Fault.kill_replicas,
     Fault.kill_name_servers,
     Fault.restart,
     Fault.freeze,
@@ -143,6 +188,22 @@ DECK: list[Callable[[Fault], None]] = [
     Fault.promote,
     Fault.promote_past_dead,
     Fault.promote_past_hidden,
+]
+# With controllers there is no operator.
+FAILOVER_DECK: list[Callable[[Fault], None]] = [
+    Fault.kill,
+    Fault.kill_master,
+    Fault.kill_replicas,
+    Fault.kill_controllers,
+    Fault.restart_master,
+    Fault.freeze,
+    Fault.freeze_master,
+    Fault.isolate,
+    Fault.split_pair,
+    Fault.partition,
+    Fault.cut_master_one_way,
+    Fault.fill_disk,
+    Fault.wipe,
 ]
 
 
@@ -154,12 +215,21 @@ class Nemesis:
     def run(self, count: int, seed: int) -> None:
         """Returns when every fault is over."""
         chance, pool = random.Random(seed), ThreadPoolExecutor(MOST_AT_ONCE)
-        kinds = [it for _ in range(0, count, len(DECK)) for it in chance.sample(DECK, len(DECK))]
+        deck = FAILOVER_DECK if self.cluster.controllers else DECK
+        kinds = [it for _ in range(0, count, len(deck)) for it in chance.sample(deck, len(deck))]
         running: list[Future[None]] = []
         for number, kind in enumerate(kinds[:count], 1):
             time.sleep(chance.uniform(*GAP_SECONDS))
             await_fewer(running, MOST_AT_ONCE)
-            running.append(pool.submit(kind, Fault(self, number, chance.random())))
+            fault = Fault(self, number, chance.random())
+            if kind is not Fault.wipe:
+                running.append(pool.submit(kind, fault))
+                continue
+            # Wiping the only copy loses messages under any design, so a wipe comes alone.
+            await_fewer(running, 1)
+            self.cluster.await_health()
+            fault.wipe()
+            self.cluster.await_health()
         await_fewer(running, 1)
 
 

@@ -45,6 +45,8 @@ class Network:
 
     def __init__(self) -> None:
         ip(["link add hub type bridge", "link set hub up"], [])
+        # The caller reaches every host, whatever is cut.
+        ip(["address add 10.0.0.254/24 dev hub"], [])
         self.hosts: list[Host] = []
         self.cuts: Counter[Link] = Counter()
         self.lock = threading.Lock()

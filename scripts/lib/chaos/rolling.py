@@ -22,7 +22,7 @@ def restart_all(cluster: Cluster, load: Load) -> None:
     for name_server in cluster.name_servers:
         restart(name_server)
         let_clients_follow()
-    for broker, (master, slave) in cluster.pairs.items():
+    for broker, (master, slave) in cluster.replicas.items():
         restart(slave)
         if not cluster.promote(broker):
             raise Failure(f"the slave of {broker} was not promoted")

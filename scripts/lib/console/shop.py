@@ -52,7 +52,7 @@ class Shop:
             return stack.enter_context(Console(binary, log, self.cli.namesrv, flags))
 
         self.nodes = {(broker, id): node(broker, id) for broker in BROKERS for id in (0, 1)}
-        self.cli.await_pairs(BROKERS, list(self.nodes.values()), at_rest=True)
+        self.cli.await_whole(BROKERS, list(self.nodes.values()), at_rest=True)
         for topic, queues in TOPICS.items():
             self.ringmq(f"topic create {topic} --queues {queues}")
         self.console = console("console", "--max-lag=3s")

@@ -63,7 +63,7 @@ def installed(podman: Podman, network: Network) -> None:
 
     name_servers = next(it["value"] for it in pods["mq-a-0"]["env"] if it["name"] == "NAMESRV_ADDR")
     cli = Cli(Path("/usr/bin/ringmq"), name_servers, [*podman.command, "exec", "mq-namesrv-0"])
-    cli.await_pairs(["a", "b"], [], at_rest=False)
+    cli.await_whole(["a", "b"], [], at_rest=False)
     cli.output("produce", "orders", "hello")
     expect(cli.output("consume", "orders", "--no-wait"), "hello")
     cli.output(*GRPC_SENDS)
