@@ -17,6 +17,8 @@ pub struct ConnectionId(pub u64);
 struct Heard {
     status: Status,
     at: Instant,
+    /// The node has been live without a break from then on.
+    since: Instant,
     connection: ConnectionId,
     is_closed: bool,
 }
@@ -53,8 +55,10 @@ impl Observations {
         }
         // A status can be overtaken by one on a later connection.
         if self.0.get(&new.node).is_none_or(|old| old.connection <= from) {
+            let old = self.0.get(&new.node).filter(|it| it.is_live(now));
+            let since = old.map_or(now, |it| it.since);
             self.0.retain(|_, old| old.status.incarnation != new.incarnation);
-            let heard = Heard { status: new, at: now, connection: from, is_closed: false };
+            let heard = Heard { status: new, at: now, since, connection: from, is_closed: false };
             self.0.insert(heard.status.node, heard);
         }
         if let Some((&oldest, _)) = self.0.iter().min_by_key(|(_, it)| it.at)
@@ -84,6 +88,11 @@ impl Observations {
 
     pub fn all_live(&self, now: Instant) -> impl Iterator<Item = &Status> {
         self.0.values().filter(move |it| it.is_live(now)).map(|it| &it.status)
+    }
+
+    /// Whether the node has come back too lately to have found its master.
+    pub fn has_just_returned(&self, node: NodeId, now: Instant) -> bool {
+        self.0.get(&node).is_some_and(|it| now - it.since < it.status.failover_after)
     }
 
     pub fn has_hung_up(&self, node: NodeId) -> bool {

@@ -233,7 +233,7 @@ impl Case<'_> {
         let leads = master.leads && master.term == record.term;
         let failure = match master.trouble {
             Some(Trouble::Stalled) => Some("has a stalled disk"),
-            Some(Trouble::Isolated) if leads && self.is_lost_to_members() => Some("is cut off"),
+            Some(Trouble::Isolated) if leads && self.is_cut_off() => Some("is cut off"),
             _ => (!leads && self.age >= LONG_PATIENCE).then_some("has not taken up its term"),
         };
         if let Some(why) = failure.filter(|_| self.can_do_without_master()) {
@@ -300,6 +300,12 @@ impl Case<'_> {
     fn is_lost_to_members(&self) -> bool {
         let mut live = self.other_members().filter_map(|node| self.heard.live(node, self.now));
         live.all(|it| !it.hears_master)
+    }
+
+    /// A master is also alone while its members are down, and that ends by itself as they return.
+    fn is_cut_off(&self) -> bool {
+        self.is_lost_to_members()
+            && !self.other_members().any(|node| self.heard.has_just_returned(node, self.now))
     }
 
     fn can_vouch(&self, node: NodeId) -> bool {

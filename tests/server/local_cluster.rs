@@ -13,8 +13,13 @@ fn own_address(port: u16) -> SocketAddr {
 }
 
 fn spawn(address: SocketAddr, dir: &TempDir) -> Process {
+    spawn_with(address, dir, &[])
+}
+
+fn spawn_with(address: SocketAddr, dir: &TempDir, flags: &[&str]) -> Process {
     let (address, dir) = (address.to_string(), dir.path().to_str().unwrap());
-    Process::spawn(&["cluster", "local", "--listen", &address, "--data-dir", dir], Sandbox::None)
+    let words = ["cluster", "local", "--listen", &address, "--data-dir", dir];
+    Process::spawn(&[&words, flags].concat(), Sandbox::None)
 }
 
 /// The cluster, and the ids of its two name servers and four brokers.
@@ -69,6 +74,30 @@ fn it_survives_a_failover_and_its_children_end_with_it() {
     run("cluster promote b");
     cluster.signal(Signal::KILL);
     eventually("no child is left", || !pids.into_iter().any(is_running));
+}
+
+#[test]
+fn with_controllers_it_heals_by_itself() {
+    let (address, dir) =
+        (own_address(23_700), TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let run = |line| persist(address, line);
+    let mut cluster = spawn_with(address, &dir, &["--failover"]);
+    cluster.await_line(&["The cluster is ready"]);
+    run("topic create orders");
+    run("status");
+    run("produce orders --queue a/0 before");
+
+    let replicas = run("cluster replicas");
+    let master = replicas.lines().find(|it| it.contains(" master ")).unwrap();
+    let master = master.split(' ').find(|it| it.contains(':')).unwrap();
+    let row = cluster.log().lines().find(|it| it.contains(master)).unwrap().to_owned();
+    let pid = Pid::from_raw(row.rsplit(' ').next().unwrap().parse().unwrap());
+    kill_process(pid.unwrap(), Signal::KILL).unwrap();
+    cluster.await_line(&["has ended"]);
+    run("produce orders --queue a/0 after");
+    assert!(run("consume orders --no-wait").starts_with("before\nafter\n"));
+    cluster.signal(Signal::INT);
+    assert_eq!(cluster.await_exit().code(), Some(0));
 }
 
 #[test]

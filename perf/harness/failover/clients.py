@@ -32,7 +32,10 @@ def build() -> dict[str, list[str]]:
     return {
         "Java 5.5.0": jvm("client 5.5.0", "Probe"),
         "Java 4.9.8": jvm("client 4.9.8", "Probe"),
-        "Go": [java.compile_with("source scripts/lib/go.sh; go_prepare; echo $GO_SUITE"), "--probe"],
+        "Go": [
+            java.compile_with("source scripts/lib/go.sh; go_prepare; echo $GO_SUITE"),
+            "--probe",
+        ],
         "gRPC Java": jvm("grpc-client 5.2.2", "GrpcProbe"),
     }
 

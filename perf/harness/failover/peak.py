@@ -55,8 +55,8 @@ def compare(binary: Path, directory: Path, runs: int) -> str:
         say(f"manual {rates[False][-1]:,.0f}/s, under controllers {rates[True][-1]:,.0f}/s")
     share = mean(rates[True]) / mean(rates[False])
     rows = [
-        [name, *(f"{of(rates[key]):,.0f}" for of in [mean, median, min, max])]
-        for name, key in [("Manual", False), ("Under controllers", True)]
+        [name, *(f"{rate:,.0f}" for rate in [mean(it), median(it), min(it), max(it)])]
+        for name, it in [("Manual", rates[False]), ("Under controllers", rates[True])]
     ]
     verdict = "met" if share >= LEAST_SHARE else "**missed**"
     text = tables.markdown(["Sends a second", "Mean", "Median", "Least", "Most"], rows)

@@ -78,14 +78,8 @@ impl Controllers {
 
     async fn leader(&self) -> Result<String> {
         for _ in 0..TRIES_FOR_A_LEADER {
-            // The first answer that names a leader will do: a frozen controller gives none.
-            let asking = self.addresses.iter().map(|address| {
-                Box::pin(async {
-                    let leader =
-                        controller_state(address, &self.dialer).await.map_err(Some)?.leader;
-                    leader.ok_or(None::<Error>)
-                })
-            });
+            // The first answer that leads to the leader will do: a frozen controller gives none.
+            let asking = self.addresses.iter().map(|it| Box::pin(self.leader_named_by(it)));
             match futures_util::future::select_ok(asking).await {
                 Ok((leader, _)) => return Ok(leader),
                 Err(Some(error)) if error.code().is_some() => return Err(error),
@@ -95,6 +89,12 @@ impl Controllers {
         let all = self.addresses.join(", ");
         let text = format_args!("the controllers have no leader; start a majority of {all}");
         Err(Error::new(ErrorKind::Connection, text))
+    }
+
+    /// For a moment, a controller goes on naming a leader that has died or restarted.
+    async fn leader_named_by(&self, address: &str) -> std::result::Result<String, Option<Error>> {
+        let named = controller_state(address, &self.dialer).await?.leader.ok_or(None)?;
+        controller_state(&named, &self.dialer).await?.is_leader.then_some(named).ok_or(None)
     }
 
     async fn ask_leader(&self, request: Request) -> Result<Reply> {

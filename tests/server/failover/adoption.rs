@@ -56,7 +56,9 @@ fn nodes_refuse_a_new_group_of_controllers_until_they_are_released_by_force() {
     );
 
     site.run(&format!("cluster failover off {BROKER} --force")).expect(0);
-    eventually("they are adopted", || site.run(&format!("cluster failover on {BROKER}")).code == Some(0));
+    eventually("they are adopted", || {
+        site.run(&format!("cluster failover on {BROKER}")).code == Some(0)
+    });
     let Nodes { master, slaves } = settle(with(slaves, master));
     master.kill();
     assert_eq!(texts(&settle(slaves).master, 1), ["kept"]);

@@ -99,9 +99,9 @@ fn of_three_nodes_a_lost_slave_fails_no_send_and_a_second_stops_them_before_they
     drop(slaves);
     assert!(site.await_problem("no_slave").contains("code 14"));
 
-    let master = settle(vec![master, second.start()]).master;
-    send_all(&master, &["again"]);
-    assert_eq!(term(&master), 1);
+    let nodes = settle(vec![master, second.start()]);
+    send_all(&nodes.master, &["again"]);
+    assert_eq!(term(&nodes.master), 1);
 }
 
 #[test]

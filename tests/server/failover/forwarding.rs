@@ -83,7 +83,7 @@ fn a_master_without_clients_stops_as_soon_as_it_has_handed_over() {
     let site = Site::new(1, "");
     let Nodes { master, slaves } = site.start(2);
     let old = master.terminate();
-    let Nodes { master, .. } = settle(with(slaves, old.start()));
+    let Nodes { master, slaves: _slaves } = settle(with(slaves, old.start()));
     assert_eq!(term(&master), 2);
 }
 

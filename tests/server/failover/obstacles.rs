@@ -32,8 +32,8 @@ fn a_slave_outside_the_sync_set_leads_only_by_force() {
     );
     send_all(&slave, &["forced"]);
     let old = old.start();
-    let Nodes { slaves, .. } = settle(vec![slave, old]);
-    assert_eq!(texts(&slaves[0], 2), ["both", "forced"]);
+    let nodes = settle(vec![slave, old]);
+    assert_eq!(texts(&nodes.slaves[0], 2), ["both", "forced"]);
     site.run("status").expect(0);
 }
 

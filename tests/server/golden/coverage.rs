@@ -9,8 +9,13 @@ use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 use super::*;
 
 /// Each store, and the CRC-32 of the names and contents of its files. None of these ever changes.
-const FROZEN: [(&str, u32); 5] =
-    [("v1", 2_602_753_533), ("v2", 4_023_268_192), (pop::NAME, 4_008_727_917), (failover::NODE, 1), (failover::CONTROLLER, 2)];
+const FROZEN: [(&str, u32); 5] = [
+    ("v1", 2_602_753_533),
+    ("v2", 4_023_268_192),
+    (pop::NAME, 4_008_727_917),
+    (failover::NODE, 2_803_370_629),
+    (failover::CONTROLLER, 3_158_268_394),
+];
 
 const BLOCK_BYTES: usize = 4096;
 const FRAME_HEADER_BYTES: usize = 60;

@@ -435,6 +435,7 @@ impl Cluster {
             Node::new(address.clone(), if *has_controllers { 0 } else { state.id }, disk);
         (node.starts, node.has_controllers) = (*starts, *has_controllers);
         node.id = id.filter(|_| self.world.removed == Some(Safeguard::NewIds));
+        node.has_old_id = node.id.is_some();
         self.nodes[at] = node;
         // It is a slave from its first start on.
         self.nodes[at].boot(&mut self.world)?;

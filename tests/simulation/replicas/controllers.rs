@@ -92,7 +92,7 @@ impl Cluster {
             return Ok(false);
         }
         (node.id, node.life().reported) = (Some(status.node), Some((status.clone(), world.now)));
-        status.is_sound |= world.removed == Some(Safeguard::Soundness);
+        status.is_sound |= world.removed == Some(Safeguard::Soundness) || node.has_old_id;
         if let Some(proposal) = &status.proposal {
             node.note_proposal(world, proposal);
         }

@@ -94,6 +94,8 @@ pub struct Node {
     pub has_controllers: bool,
     /// As it last told the controllers.
     pub id: Option<NodeId>,
+    /// It has been wiped, and `Safeguard::NewIds` is removed.
+    pub has_old_id: bool,
     pub incarnation: Incarnation,
     boot: BootId,
     /// That of the present or the last start.
@@ -125,6 +127,7 @@ impl Node {
             disk,
             configured_id,
             has_controllers: false,
+            has_old_id: false,
             id: None,
             incarnation: Incarnation(0),
             boot: BootId(0),

@@ -26,7 +26,7 @@ pub enum Safeguard {
     Soundness,
     /// A slave shows all that it has.
     CommitMark,
-    /// A wiped node has its old id.
+    /// A wiped node passes for the one that it was: it has the old id, and counts as sound.
     NewIds,
 }
 
