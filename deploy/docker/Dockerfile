@@ -15,8 +15,8 @@ USER 10911:10911
 WORKDIR /data
 VOLUME /data
 ENV PATH=/usr/bin RINGMQ_HTTP=127.0.0.1:5557
-# The name server, the broker, the broker's VIP port, and gRPC.
-EXPOSE 9876 10911 10909 8081
+# The name server, the broker, the broker's VIP port, gRPC, and the controller.
+EXPOSE 9876 10911 10909 8081 9878
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["ringmq", "ready"]
 ENTRYPOINT ["ringmq"]
 CMD ["standalone", "--namesrv-listen", "0.0.0.0:9876", "--listen", "0.0.0.0:10911", \

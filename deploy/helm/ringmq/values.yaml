@@ -29,6 +29,21 @@ namesrv:
   nodeSelector: {}
   tolerations: []
 
+# Controllers replace a lost master by themselves. With none, you run `ringmq cluster promote`.
+controller:
+  # 3 or 5 for automatic failover, or 1 to try it. docs/containers.md says how to change it later.
+  replicas: 0
+  # Flags of `ringmq controller`, such as `credentials: /etc/ringmq/credentials.toml`.
+  flags: {}
+  storage:
+    size: 1Gi
+    className: ""
+  resources:
+    requests: { cpu: 100m, memory: 64Mi }
+    limits: { memory: 256Mi }
+  nodeSelector: {}
+  tolerations: []
+
 broker:
   # Each name is a StatefulSet. Its pod 0 starts as the master, and the others as its slaves.
   names: [broker-a]
@@ -58,7 +73,7 @@ console:
   nodeSelector: {}
   tolerations: []
 
-# A drain of nodes takes away one name server and one broker pod at a time.
+# A drain of nodes takes away one name server, one controller and one broker pod at a time.
 disruptionBudget:
   enabled: true
 

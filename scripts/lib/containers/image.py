@@ -4,17 +4,16 @@ import json
 from pathlib import Path
 
 from .. import ROOT, Failure, output_of
-from ..chaos.network import Host, Network
+from ..chaos.network import Network
 from ..launcher import Cli
-from .podman import DEFAULT_PROFILE, Podman, await_console, expect
+from .podman import DEFAULT_PROFILE, Podman, await_console, expect, lose_master
 
 RING_CALLS = ["io_uring_setup", "io_uring_enter", "io_uring_register"]
 GRPC_SENDS = ["bench", "--protocol=grpc", "--groups=0", "--messages=10", "--warmup=0s"]
 
 
-def round_trip(podman: Podman, host: Host, expected: list[str]) -> None:
-    """An application on `host` sends the last of `expected`, and reads them all."""
-    cli = Cli(podman.binary, "127.0.0.1:9876", host.inside)
+def round_trip(cli: Cli, expected: list[str]) -> None:
+    """An application sends the last of `expected`, and reads them all."""
     cli.output("produce", "orders", expected[-1])
     if sorted(read := cli.output("consume", "orders", "--no-wait").split()) != expected:
         raise Failure(f"sent {expected}, and read {read}")
@@ -33,7 +32,7 @@ def with_defaults(podman: Podman, network: Network) -> None:
     expect(podman.output("exec", "first", "ringmq", "doctor"), "falls back", "pays for 1 CPU")
     pid = json.loads(podman.output("inspect", "first"))[0]["State"]["Pid"]
     expect(Path(f"/proc/{pid}/status").read_text(), "Uid:\t10911", "Seccomp:\t2")
-    round_trip(podman, host, ["a"])
+    round_trip(Cli(podman.binary, "127.0.0.1:9876", host.inside), ["a"])
     podman.stop("first")
 
 
@@ -46,27 +45,34 @@ def with_io_uring(podman: Podman, network: Network) -> None:
     podman.start("second", host, ["--security-opt", f"seccomp={path}", "--volume", "data:/data"])
     podman.await_health("second")
     expect(podman.log("second"), "use io_uring", "shard(s) on cores")
-    round_trip(podman, host, ["a", "b"])
+    round_trip(Cli(podman.binary, "127.0.0.1:9876", host.inside), ["a", "b"])
     podman.stop("second")
 
 
 def composed(podman: Podman, network: Network) -> None:
-    """The compose file's services, with their commands and variables, all on one host."""
+    """The compose file's services, with their commands, variables and networks, and a failover."""
     compose = ["docker-compose", "--file", str(ROOT / "deploy/docker/compose.yaml")]
     services = json.loads(output_of([*compose, "config", "--format", "json"]))["services"]
     ports = {it["published"] for service in services.values() for it in service.get("ports", [])}
-    if ports != {"8081", "9876", "9880", "10909", "10911"}:
+    if ports != {"8081", "8082", "9876", "9880", "10909", "10911", "10919", "10921"}:
         raise Failure(f"it publishes {ports}")
-    host = network.add("compose")
-    for number, (name, service) in enumerate(services.items(), 1):
-        # Containers that share a network cannot share the port of their health checks.
-        variables = service.get("environment", {}) | {"RINGMQ_HTTP": f"127.0.0.{number}:5557"}
-        flags = [f"--env={key}={value}" for key, value in variables.items()]
-        flags += [f"--add-host={other}:127.0.0.1" for other in services]
-        podman.start(name, host, flags, service["command"])
+    hosts = {name: network.add(name) for name, it in services.items() if "network_mode" not in it}
+    names = [f"--add-host={name}:{host.ip}" for name, host in hosts.items()]
+    for name, service in services.items():
+        flags = [f"--env={key}={value}" for key, value in service.get("environment", {}).items()]
+        host = hosts[service.get("network_mode", name).removeprefix("service:")]
+        podman.start(name, host, [*flags, *names], service["command"])
     for name in services.keys() - {"console"}:
         podman.await_health(name)
-    round_trip(podman, host, ["a"])
-    await_console(host)
-    for name in services:
+    # The nodes' ports are on this host's loopback, as they are on that of Docker's host.
+    cli = Cli(podman.binary, f"{hosts['namesrv'].ip}:9876", hosts["console"].inside)
+    round_trip(cli, ["a"])
+    await_console(hosts["console"])
+    lose_master(podman, cli, "broker")
+    podman.output("start", "broker")
+    cli.await_whole(["broker-a"], [], at_rest=False)
+    # The console goes first, because a master that has handed over waits for its clients to leave.
+    for name in ["console", "broker", "broker-2"]:
+        podman.stop(name)
+    for name in hosts.keys() - {"console"}:
         podman.stop(name)

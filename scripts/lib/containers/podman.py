@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .. import PATIENCE, ROOT, Failure, output_of, run, wait_until
 from ..chaos.network import Host
+from ..launcher import Cli
 
 IMAGE = "localhost/ringmq"
 # Podman's default profile. Like Docker's, it allows a list of system calls that lacks io_uring's.
@@ -71,6 +72,20 @@ def await_console(host: Host) -> None:
     fetch = "from lib.launcher import http_get; print(http_get('127.0.0.1:9880', '/topics'))"
     command = [*host.inside, "env", f"PYTHONPATH={ROOT}/scripts", sys.executable, "-c", fetch]
     wait_until("the console lists the topic", lambda: "/topics/orders" in run(command).stdout)
+
+
+def lose_master(podman: Podman, cli: Cli, master: str) -> None:
+    """Kills the container of broker-a's master. With no command, a send must then succeed."""
+    rows = cli.await_whole(["broker-a"], [], at_rest=False)
+    if [it.get("in_sync_set") for it in rows] != [True, True]:
+        raise Failure(f"it is no pair under controllers: {rows}")
+    heir = next(it["address"] for it in rows if it["role"] == "slave")
+    cli.output("produce", "failover", "before")
+    podman.output("kill", master)
+    wait_until("a send succeeds", lambda: cli.run("produce", "failover", "after").returncode == 0)
+    if [it["address"] for it in cli.replicas() if it["role"] == "master"] != [heir]:
+        raise Failure(f"{heir} has not taken over: {cli.replicas()}")
+    expect(cli.output("consume", "failover", "--no-wait"), "before", "after")
 
 
 def expect(text: str, *parts: str) -> None:

@@ -17,3 +17,11 @@ app.kubernetes.io/component: {{ .component }}
 {{- if $index }};{{ end }}{{ $.Release.Name }}-namesrv-{{ $index }}.{{ $domain }}:9876
 {{- end }}
 {{- end }}
+
+{{/* Every controller, as --controllers lists them, or nothing. Reused old values lack the key. */}}
+{{- define "ringmq.controllers" -}}
+{{- $domain := include "ringmq.domain" (dict "root" . "component" "controller") }}
+{{- range $index := until (int (.Values.controller).replicas) }}
+{{- if $index }};{{ end }}{{ $.Release.Name }}-controller-{{ $index }}.{{ $domain }}:9878
+{{- end }}
+{{- end }}

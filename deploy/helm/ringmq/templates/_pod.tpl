@@ -3,6 +3,7 @@
 {{- $all := .root.Values -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
+{{- /* A master under controllers forwards for up to 35 s after SIGTERM, and then writes a checkpoint. */}}
 terminationGracePeriodSeconds: 60
 {{- with $all.image.pullSecrets }}
 imagePullSecrets:
