@@ -23,6 +23,28 @@ groups:
         annotations:
           summary: "A broker has only slaves; `ringmq cluster replicas` shows which."
 
+      # The controllers' count also covers a broker that has no node left to scrape.
+      - alert: RingMQElectionBlocked
+        expr: (ringmq_failover_blocked or ringmq_controller_blocked_brokers) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No election can finish for {{ with $labels.node_id }}{{ . }}{{ else }}a broker{{ end }}; `ringmq status` and the log of {{ $labels.instance }} say why, and what to do."
+
+      - alert: RingMQNoControllerQuorum
+        expr: ringmq_controller_quorum == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node_id }} at {{ $labels.instance }} reaches no majority of its controllers, so no election can finish; start those that `ringmq cluster controllers` misses."
+
+      - alert: RingMQControllerDown
+        expr: max by (cluster) (ringmq_unreachable_controllers and ringmq_controller_quorum == 1) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A controller of {{ $labels.cluster }} does not answer, though a majority does; start the one that `ringmq cluster controllers` misses."
+
       - alert: RingMQBrokerLost
         expr: ringmq_namesrv_lost_brokers > 0
         for: 2m

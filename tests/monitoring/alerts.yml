@@ -53,6 +53,18 @@ tests:
         values: 0x20 1x20
       - series: 'ringmq_denied_requests_total{instance="a"}'
         values: 0x20 0+9x20
+      - series: 'ringmq_failover_blocked{instance="a",node_id="b"}'
+        values: 0x20 1x20
+      - series: 'ringmq_controller_blocked_brokers{instance="c"}'
+        values: 0x20 2x20
+      - series: 'ringmq_controller_quorum{cluster="one-lost",instance="a"}'
+        values: 1x20 1x20
+      - series: 'ringmq_unreachable_controllers{cluster="one-lost",instance="a"}'
+        values: 0x20 1x20
+      - series: 'ringmq_controller_quorum{cluster="two-lost",instance="s"}'
+        values: 1x20 0x20
+      - series: 'ringmq_unreachable_controllers{cluster="two-lost",instance="s"}'
+        values: 0x20 2x20
     promql_expr_test:
       - expr: ALERTS
         eval_time: 20m
@@ -80,7 +92,19 @@ tests:
           - { labels: '{alertname="RingMQCertificateExpiring"}', value: 1 }
           - { labels: '{alertname="RingMQReloadFailed"}', value: 1 }
           - { labels: '{alertname="RingMQRequestsDenied"}', value: 1 }
+          - { labels: '{alertname="RingMQElectionBlocked"}', value: 2 }
+          - { labels: '{alertname="RingMQNoControllerQuorum"}', value: 1 }
+          - { labels: '{alertname="RingMQControllerDown"}', value: 1 }
     alert_rule_test:
+      - alertname: RingMQElectionBlocked
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, node_id: b }
+            exp_annotations:
+              summary: No election can finish for b; `ringmq status` and the log of a say why, and what to do.
+          - exp_labels: { severity: critical, instance: c }
+            exp_annotations:
+              summary: No election can finish for a broker; `ringmq status` and the log of c say why, and what to do.
       - alertname: RingMQCertificateExpiring
         eval_time: 22m
         exp_alerts:
