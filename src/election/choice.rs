@@ -46,8 +46,12 @@ impl<'a> Election<'a> {
             return Choice::Undecided;
         }
         let candidates = members.iter().filter_map(|&node| self.candidate(node));
-        let vouched_for = candidates.filter(|&(_, end)| self.is_vouched_for(end));
-        match vouched_for.max_by_key(|&(status, end)| (self.preference(status), end)) {
+        // A directory from a backup believes that it is sound. What the members have said shows it up.
+        let committed = members.iter().filter_map(|&it| self.heard.last(it)).map(|it| it.committed);
+        let committed = committed.max().unwrap_or_default();
+        let fit =
+            candidates.filter(|&(_, end)| self.is_vouched_for(end) && end.offset >= committed);
+        match fit.max_by_key(|&(status, end)| self.preference(status, end)) {
             Some((winner, _)) => Choice::Winner(winner, self.first_members(winner)),
             None => self.choose_among_unsound(),
         }
@@ -76,12 +80,16 @@ impl<'a> Election<'a> {
         vouches(self.record.master) || voters >= self.record.quorum()
     }
 
-    /// Clients' routes still name the last master, so it goes on unless there is a reason against it.
-    fn preference(&self, candidate: &Status) -> impl Ord + use<> {
+    /// The longest log wins, unless there is a reason against its node. Among equals the last master
+    /// goes on, since clients' routes still name it.
+    fn preference(&self, candidate: &Status, end: LogEnd) -> impl Ord + use<> {
         let Record { master, intent, .. } = *self.record;
         let is_last = candidate.node == master;
         let is_wanted = intent == Some(Intent::HandOver(candidate.node));
-        (is_wanted, candidate.trouble.is_none(), is_last != (intent == Some(Intent::Replace)))
+        let has_failed = is_last
+            && intent == Some(Intent::Replace)
+            && !self.heard.has_just_returned(master, self.now);
+        (is_wanted, candidate.trouble.is_none(), !has_failed, end, is_last)
     }
 
     /// The survivor of a pair need not wait to find out that the other is gone.
@@ -96,29 +104,26 @@ impl<'a> Election<'a> {
     /// Nobody can vouch for a log, so only the longest of all will do.
     fn choose_among_unsound(&self) -> Choice<'a> {
         let (record, broker) = (self.record, self.broker);
-        let is_missing = |node: &&NodeId| {
-            self.candidate(**node).is_none()
-                && !self.heard.live(**node, self.now).is_some_and(|it| it.is_empty)
+        let is_missing = |node: &NodeId| {
+            self.candidate(*node).is_none()
+                && !self.heard.live(*node, self.now).is_some_and(|it| it.is_empty)
         };
-        let names = |nodes: Vec<&NodeId>| {
-            Vec::from_iter(nodes.into_iter().map(|&node| record.name_of(node))).join(", ")
-        };
-        let accept = format!("accept the loss with `ringmq cluster promote {broker} --force`");
-        let members = Vec::from_iter(record.members.iter().filter(is_missing));
+        let members = Vec::from_iter(record.members.iter().copied().filter(is_missing));
         if !members.is_empty() {
-            return self.blocked(missing(&names(members), broker));
+            return self.blocked(missing(record, &members, ", ", broker));
         }
-        let others = Vec::from_iter(record.nodes.keys().filter(is_missing));
+        let others = Vec::from_iter(record.nodes.keys().copied().filter(is_missing));
         if !others.is_empty() && self.open_for < AWAIT_OTHERS {
             return self.blocked(format!(
                 "every member of the sync set may have lost messages, and {} may have more; start \
                  it, or wait up to {} s",
-                names(others),
+                names(record, &others, ", "),
                 AWAIT_OTHERS.as_secs()
             ));
         }
         let candidates = record.nodes.keys().filter_map(|&node| self.candidate(node));
-        let Some((winner, end)) = candidates.max_by_key(|&(it, end)| (end, self.preference(it)))
+        let Some((winner, end)) =
+            candidates.max_by_key(|&(it, end)| (end, self.preference(it, end)))
         else {
             return self.blocked("no node has a log; restore one from a backup".into());
         };
@@ -127,8 +132,10 @@ impl<'a> Election<'a> {
             None => Choice::Winner(winner, [winner.node].into()),
             Some(Status { committed, .. }) => self.blocked(format!(
                 "the log was committed up to offset {committed}, and the longest copy, at {}, ends \
-                 at {}; {accept}",
-                winner.enrolment.address, end.offset
+                 at {}; {}",
+                winner.enrolment.address,
+                end.offset,
+                accept_loss(broker)
             )),
         }
     }
@@ -140,9 +147,20 @@ impl<'a> Election<'a> {
 }
 
 /// The obstacle that these nodes are, by not voting.
-pub(super) fn missing(nodes: &str, broker: &str) -> String {
+pub(super) fn missing(record: &Record, nodes: &[NodeId], joiner: &str, broker: &str) -> String {
+    let can_return = nodes.iter().any(|it| record.nodes.contains_key(it));
     format!(
-        "no election can finish without {nodes}, which may have messages that the others lack; \
-         start it, or accept the loss with `ringmq cluster promote {broker} --force`"
+        "no election can finish without {}, which may have messages that the others lack; {}{}",
+        names(record, nodes, joiner),
+        if can_return { "start it, or " } else { "" },
+        accept_loss(broker)
     )
+}
+
+fn names(record: &Record, nodes: &[NodeId], joiner: &str) -> String {
+    Vec::from_iter(nodes.iter().map(|&node| record.name_of(node))).join(joiner)
+}
+
+fn accept_loss(broker: &str) -> String {
+    format!("accept the loss with `ringmq cluster promote {broker} --force`")
 }

@@ -34,7 +34,12 @@ pub(super) struct Observations(BTreeMap<NodeId, Heard>);
 
 impl Observations {
     /// Refuses a node whose id or address another live node has.
-    pub fn hear(&mut self, new: Status, from: ConnectionId, now: Instant) -> Result<(), String> {
+    pub fn hear(
+        &mut self,
+        mut new: Status,
+        from: ConnectionId,
+        now: Instant,
+    ) -> Result<(), String> {
         let address = &new.enrolment.address;
         for old in self.all_live(now) {
             match (old.node == new.node, old.enrolment.address == *address) {
@@ -55,8 +60,12 @@ impl Observations {
         }
         // A status can be overtaken by one on a later connection.
         if self.0.get(&new.node).is_none_or(|old| old.connection <= from) {
-            let old = self.0.get(&new.node).filter(|it| it.is_live(now));
-            let since = old.map_or(now, |it| it.since);
+            let old = self.0.get(&new.node);
+            let since = old.filter(|it| it.is_live(now)).map_or(now, |it| it.since);
+            // A restart forgets what is committed. That stands in for the node until it votes.
+            if let (Some(old), None) = (old, new.ballot) {
+                new.committed = new.committed.max(old.status.committed);
+            }
             self.0.retain(|_, old| old.status.incarnation != new.incarnation);
             let heard = Heard { status: new, at: now, since, connection: from, is_closed: false };
             self.0.insert(heard.status.node, heard);
@@ -90,7 +99,7 @@ impl Observations {
         self.0.values().filter(move |it| it.is_live(now)).map(|it| &it.status)
     }
 
-    /// Whether the node has come back too lately to have found its master.
+    /// Whether the node has only just been started, thawed or reconnected.
     pub fn has_just_returned(&self, node: NodeId, now: Instant) -> bool {
         self.0.get(&node).is_some_and(|it| now - it.since < it.status.failover_after)
     }

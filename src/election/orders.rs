@@ -25,6 +25,8 @@ pub enum Order {
     Release {
         force: bool,
     },
+    /// Gives up a log that no node has any more, so that an empty node creates a new one.
+    Forget,
 }
 
 pub(super) fn obey(
@@ -37,6 +39,7 @@ pub(super) fn obey(
     match (order, record.filter(|it| it.is_on())) {
         (Order::Adopt, None) => adopt(broker, record, heard, now),
         (Order::Adopt, Some(_)) => Err(format!("failover is already on for {broker}")),
+        (Order::Forget, _) => forget(broker, record, heard, now),
         (_, None) => Err(format!("failover is off for {broker}")),
         (Order::Promote { id, force }, Some(record)) => promote(record, heard, (id, force), now),
         (Order::Retire { id }, Some(record)) => retire(record, heard, id, now),
@@ -44,19 +47,15 @@ pub(super) fn obey(
     }
 }
 
-/// The member that is best placed to take over from a live master.
+/// The member that is best placed to take over from a live master. It may not be following yet.
 pub(super) fn successor<'a>(
     record: &Record,
     heard: &'a Observations,
     now: Instant,
 ) -> Option<&'a Status> {
     let others = record.members.iter().filter(|&&node| node != record.master);
-    let fit = others.filter_map(|&node| heard.live(node, now)).filter(|it| can_take_over(it));
-    fit.min_by_key(|it| Reverse(it.committed))
-}
-
-fn can_take_over(status: &Status) -> bool {
-    status.hears_master && status.trouble.is_none()
+    let fit = others.filter_map(|&node| heard.live(node, now)).filter(|it| it.trouble.is_none());
+    fit.min_by_key(|it| Reverse((it.hears_master, it.committed)))
 }
 
 fn promote(
@@ -85,7 +84,7 @@ fn promote(
     let (node, address) = (chosen.node, &chosen.enrolment.address);
     if has_master && node == record.master {
         Err(format!("{address} is the master already"))
-    } else if has_master && record.members.contains(&node) && can_take_over(chosen) {
+    } else if has_master && record.members.contains(&node) && chosen.trouble.is_none() {
         Ok(record.next(|it| it.intent = Some(Intent::HandOver(node))))
     } else if chosen.log_id.is_none() {
         Err(format!("the store of {address} is not open"))
@@ -132,6 +131,42 @@ fn release(
     Ok(record.next(|it| it.stage = Stage::Off))
 }
 
+fn forget(
+    broker: &str,
+    old: Option<&Record>,
+    heard: &Observations,
+    now: Instant,
+) -> Result<Record, String> {
+    let old = old.ok_or(format!("the controllers know no broker {broker}"))?;
+    if let Some(node) = heard.all_live(now).find(|it| !it.is_empty) {
+        return Err(format!("{} has a log; nothing was changed", node.enrolment.address));
+    }
+    let founder = heard.all_live(now).next().ok_or("start an empty node of it first")?;
+    let mut record = founded_by(founder, Some(old));
+    record.nodes.retain(|&node, _| heard.live(node, now).is_some());
+    Ok(record)
+}
+
+/// The record that tells an empty node to create the broker's log.
+pub(super) fn founded_by(founder: &Status, old: Option<&Record>) -> Record {
+    let term = old.map_or(1, |it| it.term.saturating_add(1));
+    let mut record = Record {
+        version: old.map_or(1, |it| it.version + 1),
+        stage: Stage::On,
+        log_id: None,
+        first_term: term,
+        term,
+        master: founder.node,
+        appointed: None,
+        members: [founder.node].into(),
+        members_version: 0,
+        nodes: old.map(|it| it.nodes.clone()).unwrap_or_default(),
+        intent: None,
+    };
+    record.enrol(founder.node, founder.enrolment.clone());
+    record
+}
+
 /// The first election has the manual master as its only member, and so as its winner.
 fn adopt(
     broker: &str,
@@ -152,11 +187,13 @@ fn adopt(
              --controllers, or retire it"
         ));
     }
+    let term = term.max(old.map_or(0, |it| it.term)).saturating_add(1);
     let mut record = Record {
         version: old.map_or(1, |it| it.version + 1),
         stage: Stage::Adopting,
         log_id: master.log_id,
-        term: term.max(old.map_or(0, |it| it.term)).saturating_add(1),
+        first_term: term,
+        term,
         master: master.node,
         appointed: None,
         members: [master.node].into(),

@@ -22,6 +22,8 @@ pub struct Record {
     pub stage: Stage,
     /// `None` until the broker's first node has created the log.
     pub log_id: Option<u64>,
+    /// The term with which failover was last turned on.
+    pub first_term: u32,
     pub term: u32,
     /// The master of `term`. While an election is open, the last master.
     pub master: NodeId,

@@ -19,6 +19,8 @@ pub struct Status {
     pub enrolment: Enrolment,
     /// The controllers that the node obeys. `None` while it is manual, or empty.
     pub quorum: Option<QuorumId>,
+    /// As in the node's [`ReplicaState`](crate::store::replica::ReplicaState).
+    pub released_in: u32,
     /// The flags `--min-copies` and `--failover-after`.
     pub min_copies: Option<u8>,
     pub failover_after: Duration,

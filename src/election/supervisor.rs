@@ -115,23 +115,39 @@ impl Supervisor {
         let Some(record) = record.filter(is_founded) else {
             return found(record, &broker.heard, now);
         };
+        let is_bare = broker.heard.all_live(now).all(|it| it.is_empty);
         if !record.is_on() {
-            return Decision::Wait;
+            let has_founder = broker.heard.all_live(now).any(|it| it.may_found);
+            return if is_bare && has_founder { without_log(name) } else { Decision::Wait };
         }
         let phase = (record.term, record.is_open(), record.intent);
         broker.phase.take_if(|(old, _)| *old != phase);
         let age = now - broker.phase.get_or_insert((phase, now)).1;
         let Broker { heard, left_full_disk_at, .. } = broker;
         let case = Case { name, record, heard, age, listening_since: self.listening_since, now };
-        match case.enrol().or_else(|| case.outrun_terms()) {
+        let change = case.follow_release().or_else(|| case.enrol()).or_else(|| case.outrun_terms());
+        let decision = match change {
             Some(change) => change,
             None if record.is_open() => case.elect(),
             None => match heard.live(record.master, now) {
                 Some(master) => case.watch(master, left_full_disk_at),
                 None => case.miss_master(),
             },
+        };
+        match decision {
+            Decision::Blocked(_) if is_bare && heard.all_live(now).next().is_some() => {
+                without_log(name)
+            }
+            _ => decision,
         }
     }
+}
+
+fn without_log(broker: &str) -> Decision {
+    Decision::Blocked(format!(
+        "no node that answers has the broker's log; start one that has, restore a backup, or begin \
+         an empty log with `ringmq cluster controllers forget {broker} --controllers ADDRS`"
+    ))
 }
 
 /// The first record of a broker whose nodes are all empty.
@@ -141,19 +157,7 @@ fn found(old: Option<&Record>, heard: &Observations, now: Instant) -> Decision {
     else {
         return Decision::Wait;
     };
-    let mut record = Record {
-        version: old.map_or(1, |it| it.version + 1),
-        stage: Stage::On,
-        log_id: None,
-        term: old.map_or(1, |it| it.term.saturating_add(1)),
-        master: founder.node,
-        appointed: None,
-        members: [founder.node].into(),
-        members_version: 0,
-        nodes: old.map(|it| it.nodes.clone()).unwrap_or_default(),
-        intent: None,
-    };
-    record.enrol(founder.node, founder.enrolment.clone());
+    let record = orders::founded_by(founder, old);
     Decision::Change(record, format!("{} creates the log", founder.enrolment.address))
 }
 
@@ -169,6 +173,16 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// An operator has turned failover off while the controllers were away.
+    fn follow_release(&self) -> Option<Decision> {
+        let record = self.record;
+        let is_released =
+            |it: &&Status| it.released_in >= record.first_term && it.log_id == record.log_id;
+        let address = &self.heard.all_live(self.now).find(is_released)?.enrolment.address;
+        let why = format!("failover is off, since {address} has been told so");
+        Some(Decision::Change(record.next(|it| it.stage = Stage::Off), why))
+    }
+
     fn enrol(&self) -> Option<Decision> {
         let record = self.record;
         let is_news = |it: &&Status| match record.nodes.get(&it.node) {
@@ -187,10 +201,15 @@ impl Case<'_> {
         Some(Decision::Change(next, format!("{} has joined, as node {node}", enrolment.address)))
     }
 
-    /// A node that was away during the adoption may have been fenced for a later term by hand.
+    /// A node that was away during the adoption may have been fenced for a later term by hand. One
+    /// from a backup without its replica state takes itself for the master of its log's last term.
     fn outrun_terms(&self) -> Option<Decision> {
         let enrolled = self.record.nodes.keys().filter_map(|&it| self.heard.live(it, self.now));
-        let term = enrolled.map(|it| it.term).filter(|&it| it > self.record.term).max()?;
+        let is_ahead = |it: &&Status| {
+            it.term > self.record.term
+                || (it.term == self.record.term && it.leads && it.quorum.is_none())
+        };
+        let term = enrolled.filter(is_ahead).map(|it| it.term).max()?;
         let why = format!("a node has heard of term {term}");
         Some(Decision::Change(self.record.opened_after(term, self.record.intent), why))
     }
@@ -262,7 +281,8 @@ impl Case<'_> {
     }
 
     fn hand_over(&self, why: &str) -> Decision {
-        let Some(next) = orders::successor(self.record, self.heard, self.now) else {
+        let next = orders::successor(self.record, self.heard, self.now);
+        let Some(next) = next.filter(|it| it.hears_master) else {
             return Decision::Wait;
         };
         let why = format!("the master {why}, and is to hand over to {}", next.enrolment.address);
@@ -283,12 +303,11 @@ impl Case<'_> {
             return self.open(Some(Intent::Replace), "does not answer");
         }
         // No election is opened that cannot finish: the master may be well, and merely out of sight.
-        let is_needed = |&&node: &&NodeId| node == record.master || !self.can_vouch(node);
-        let needed = record.members.iter().filter(is_needed).map(|&it| record.name_of(it));
-        let needed = Vec::from_iter(needed).join(" or ");
+        let is_needed = |&node: &NodeId| node == record.master || !self.can_vouch(node);
+        let needed = Vec::from_iter(record.members.iter().copied().filter(is_needed));
         let is_heard = heard.all_live(self.now).any(|it| it.hears_master);
         match silence >= patience && !is_heard {
-            true => Decision::Blocked(missing(&needed, self.name)),
+            true => Decision::Blocked(missing(record, &needed, " or ", self.name)),
             false => Decision::Wait,
         }
     }

@@ -172,8 +172,9 @@ pub mod registration_field {
     /// RingMQ's own: the request is the first, or the last, of a list of all the broker's topics.
     pub const LISTING_BEGINS: &str = "listingBegins";
     pub const LISTING_ENDS: &str = "listingEnds";
-    /// RingMQ's own: where the broker serves gRPC, and the wish for that in a route look-up.
+    /// RingMQ's own: controllers choose the broker's master.
     pub const FAILOVER: &str = "ringmqFailover";
+    /// RingMQ's own: where the broker serves gRPC, and the wish for that in a route look-up.
     pub const GRPC_ADDRESS: &str = "grpcAddr";
     pub const WITH_GRPC: &str = "withGrpc";
     /// RingMQ's own, in the reply: this name server acts on the two fields of a listing, and on

@@ -245,8 +245,11 @@ impl Checkpoints {
 pub(super) fn read(disk: &dyn Disk, path: &str) -> io::Result<(Checkpoint, u64)> {
     let invalid = |problem| io::Error::new(ErrorKind::InvalidData, format!("{path} {problem}"));
     let file = disk.open(path, Access::Read)?;
-    let length = file.size()?.saturating_sub(CHECKSUM_BYTES);
-    if length < HEADER_BYTES as u64 || !passes_checksum(&*file, length)? {
+    let size = file.size()?;
+    let length = size.saturating_sub(CHECKSUM_BYTES);
+    if size == 0 {
+        return Err(invalid("is empty, as after a cut of the log"));
+    } else if length < HEADER_BYTES as u64 || !passes_checksum(&*file, length)? {
         return Err(invalid("fails its checksum"));
     }
     let mut content = vec![0; length as usize];

@@ -45,6 +45,8 @@ pub struct Controllers {
     assignment: watch::Sender<Option<Assignment>>,
     /// By address: those of `--controllers`, and those that their leader has named.
     links: RefCell<BTreeMap<String, Link>>,
+    /// The group, as its leader has last named it. The flag may name some that have been removed.
+    voters: RefCell<Vec<String>>,
     /// When a leader last answered, and the obstacle that it named.
     leader: RefCell<(Instant, Option<String>)>,
     forwards: Cell<bool>,
@@ -54,10 +56,18 @@ pub struct Controllers {
 impl Controllers {
     /// Without `--controllers` this does nothing.
     pub fn start(config: Arc<Config>) -> Rc<Self> {
-        let (status, assignment, links, forwards, destination) = Default::default();
+        let (status, assignment, links, voters, forwards, destination) = Default::default();
         let leader = (Instant::now(), None).into();
-        let this =
-            Rc::new(Self { config, status, assignment, links, leader, forwards, destination });
+        let this = Rc::new(Self {
+            config,
+            status,
+            assignment,
+            links,
+            voters,
+            leader,
+            forwards,
+            destination,
+        });
         if this.config.failover.is_some() {
             this.connect(&[]);
             spawn_local(this.clone().log_quorum());
@@ -99,6 +109,7 @@ impl Controllers {
         let min_copies = self.config.failover.as_ref()?.settings.min_copies;
         let (controllers, assignment) = (self.links.borrow(), self.assignment.borrow());
         let record = assignment.as_ref().map(|it| &it.record).filter(|it| it.is_on());
+        let voters = self.voters.borrow();
         let nodes = || record.iter().flat_map(|it| &it.nodes);
         let members =
             nodes().filter(|(node, _)| record.is_some_and(|it| it.members.contains(node)));
@@ -106,7 +117,7 @@ impl Controllers {
             controllers: controllers.keys().cloned().collect(),
             lost: controllers
                 .iter()
-                .filter(|it| it.1.problem.is_some())
+                .filter(|it| it.1.problem.is_some() && (voters.is_empty() || voters.contains(it.0)))
                 .map(|it| it.0.clone())
                 .collect(),
             has_quorum: self.has_quorum(),
@@ -258,6 +269,7 @@ impl Controllers {
                 tracing::error!("{why}");
             }
             self.connect(&controllers);
+            self.voters.replace(controllers);
         }
         Ok(())
     }

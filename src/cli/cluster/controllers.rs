@@ -1,4 +1,4 @@
-//! `ringmq cluster controllers`: shows the controllers, and adds or removes one.
+//! `ringmq cluster controllers`: shows the controllers, adds or removes one, or has them forget a log.
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use crate::cli::values::{self, NameServers};
 use crate::client::Error;
 use crate::client::admin::{ControllerState, Controllers};
 use crate::display::escape::json_line;
+use crate::election::Order;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -39,6 +40,11 @@ enum Change {
         #[arg(value_name = "ADDR", value_parser = values::server)]
         address: String,
     },
+    /// Give up the log of a broker whose nodes have all lost it. An empty node creates a new one
+    Forget {
+        /// The broker's name
+        broker: String,
+    },
 }
 
 impl ControllersCommand {
@@ -60,8 +66,15 @@ impl ControllersCommand {
         let show = |object: Value, text: String| {
             print(&if common.json { json_line(&object) } else { text })
         };
-        let Some(Change::Add { address } | Change::Remove { address }) = &self.change else {
-            return list(&controllers, show).await;
+        let address = match &self.change {
+            None => return list(&controllers, show).await,
+            Some(Change::Forget { broker }) => {
+                controllers.order(broker, Order::Forget).await?;
+                let text =
+                    format!("The old log of {broker} is given up, and an empty one begins.\n");
+                return Ok(show(json!({ "broker": broker }), text)?);
+            }
+            Some(Change::Add { address } | Change::Remove { address }) => address,
         };
         let adds = matches!(self.change, Some(Change::Add { .. }));
         controllers.change(address, adds).await?;

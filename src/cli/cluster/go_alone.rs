@@ -37,6 +37,11 @@ impl GoAlone {
                 "{broker} has no master that answers; run `ringmq cluster promote {broker}`"
             ))
         })?;
+        if master.state.control.is_some() {
+            return Err(fail(format!(
+                "{broker} is under controllers, where `--min-copies 1` lets a master go on alone"
+            )));
+        }
         let address = &master.address;
         consent.obtain(&format!(
             "let {broker} acknowledge messages that only {address} has. They are lost with its \

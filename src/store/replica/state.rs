@@ -69,6 +69,13 @@ pub struct ReplicaState {
     /// `None` while an operator chooses the node's role.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control: Option<Control>,
+    /// The term in which the node has last left its controllers, or 0. They may not have heard.
+    #[serde(default, skip_serializing_if = "is_never")]
+    pub released_in: u32,
+}
+
+fn is_never(term: &u32) -> bool {
+    *term == 0
 }
 
 impl ReplicaState {

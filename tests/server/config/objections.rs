@@ -29,8 +29,8 @@ fn a_name_server_only_warns_since_it_need_not_have_a_directory() {
     let (dir, content) = (scratch(), "enableControllerInNamesrv=true");
     let server =
         Launch::name_server().set("--config", write(dir.path(), "n.conf", content)).start();
-    server.process.await_line(&["WARN", "no controller"]);
-    assert_refused(check("n.conf", content, "--server namesrv", &[]), &["no controller"]);
+    server.process.await_line(&["WARN", "ringmq controller"]);
+    assert_refused(check("n.conf", content, "--server namesrv", &[]), &["ringmq controller"]);
 }
 
 #[test]

@@ -63,3 +63,20 @@ fn nodes_refuse_a_new_group_of_controllers_until_they_are_released_by_force() {
     master.kill();
     assert_eq!(texts(&settle(slaves).master, 1), ["kept"]);
 }
+
+#[test]
+fn controllers_that_return_after_a_forced_release_leave_the_broker_alone() {
+    let mut site = Site::new(1, "");
+    let nodes = site.start(2);
+    let away = site.controllers.remove(0).kill();
+    site.run(&format!("cluster failover off {BROKER} --force")).expect(0);
+    site.controllers.push(away.start());
+    site.controllers[0].process.await_line(&["failover is off"]);
+    send_all(&nodes.master, &["manual"]);
+    assert_eq!(term(&nodes.master), 1);
+
+    site.run(&format!("cluster failover on {BROKER}")).expect(0);
+    let Nodes { master, slaves } = settle(with(nodes.slaves, nodes.master));
+    master.kill();
+    assert_eq!(texts(&settle(slaves).master, 1), ["manual"]);
+}

@@ -84,7 +84,8 @@ fn a_wiped_controller_has_no_vote_until_it_is_added_and_nodes_learn_of_a_new_one
     assert!(
         site.run(&format!("cluster controllers remove {own}")).expect(1).err.contains("majority")
     );
-    drop((site.controllers, wiped));
+    drop((std::mem::take(&mut site.controllers), wiped));
+    eventually("nothing is amiss", || site.run("status").code == Some(0));
     master.kill();
     settle(slaves);
 }

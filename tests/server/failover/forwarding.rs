@@ -117,7 +117,13 @@ fn a_forwarded_send_needs_the_clients_own_right() {
     slave.broker().signing("shop", "shop-secret").ok(send("T", 0, "allowed"));
     slave.broker().signing("guest", "guest-secret").refused(send("T", 0, "x"), 16, "guest");
     let stand_in = Request::new(30_022).with("client", "10.0.0.1:1").with("hops", 1);
-    master.broker().signing("shop", "shop-secret").refused(stand_in, 16, "admin");
+    master.broker().signing("shop", "shop-secret").refused(stand_in.clone(), 16, "admin");
+    // Replies are not signed, and must be no way round that.
+    let mut forger = master.broker().signing("guest", "guest-secret");
+    forger.call(send("T", 0, "x"));
+    forger.post(stand_in.marked_as_reply());
+    forger.refused(put_topic("U", 1), 16, "guest");
+    master.process.await_line(&["denied request 17 from 127."]);
     let mut stranger = site.controllers[0].name_server().signing("shop", "shop-secret");
     stranger.refused(Request::new(30_033), 16, "admin");
 }

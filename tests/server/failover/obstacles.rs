@@ -76,10 +76,71 @@ fn a_copy_of_a_running_node_is_kept_out() {
     let site = Site::new(1, "");
     let Nodes { master, mut slaves } = site.start(2);
     let (original, copy) = (slaves.remove(0).terminate(), site.node());
-    let contents = original.dir().join(".");
-    let copied = std::process::Command::new("cp").arg("-a").args([&contents, copy.dir()]).status();
-    assert!(copied.unwrap().success());
+    copy_dir(original.dir(), copy.dir());
     let nodes = settle(vec![master, original.start()]);
     copy.start().launch.http().await_readiness(503, "is a copy of");
     assert_eq!(term(&nodes.master), 1);
+}
+
+#[test]
+fn a_node_from_a_backup_wins_no_election_against_a_longer_log() {
+    for restores_master in [true, false] {
+        let site = Site::new(1, "--failover-after 750ms");
+        let Nodes { master, mut slaves } = site.start(2);
+        let slave = slaves.remove(0);
+        let (backed_up, other) = if restores_master { (master, slave) } else { (slave, master) };
+        send_all(&backed_up, &["old"]);
+        let (backup, own) = (tempfile::tempdir().unwrap(), backed_up.launch.dir().to_owned());
+        copy_dir(&own, backup.path());
+        send_all(&backed_up, &["new"]);
+        texts(&other, 2);
+        // The controllers hear of a commit with the next status.
+        std::thread::sleep(std::time::Duration::from_millis(500));
+
+        other.process.signal(Signal::STOP);
+        backed_up.process.signal(Signal::STOP);
+        let (restored, other) = (wipe(backed_up.kill()), other.kill());
+        copy_dir(backup.path(), &own);
+        let restored = restored.start();
+        await_said_everywhere(&site, &restored, "no election can finish");
+        let nodes = settle(vec![restored, other.start()]);
+        assert_eq!(texts(&nodes.master, 2), ["old", "new"]);
+    }
+}
+
+#[test]
+fn a_broker_that_has_lost_every_log_begins_again_on_an_order() {
+    let site = Site::new(1, "--failover-after 750ms");
+    let Nodes { master, mut slaves } = site.start(2);
+    send_all(&master, &["lost"]);
+    let forget = format!("cluster controllers forget {BROKER} --controllers {}", site.addresses);
+    assert!(site.run(&forget).expect(1).err.contains("has a log"));
+    let wiped = [master.kill(), slaves.remove(0).kill()].map(wipe);
+    let starting = wiped.map(|launch| Server { process: launch.spawn(), launch });
+    site.controllers[0].process.await_line(&["ERROR", "controllers forget"]);
+    site.run(&forget).expect(0);
+    let nodes = settle(starting.into());
+    nodes.master.create_topic(1).ok(send("T", 0, "anew"));
+    assert_eq!(texts(&nodes.slaves[0], 1), ["anew"]);
+}
+
+fn copy_dir(from: &std::path::Path, to: &std::path::Path) {
+    let mut copy = std::process::Command::new("cp");
+    assert!(copy.arg("-a").args([&from.join("."), to]).status().unwrap().success());
+}
+
+#[test]
+fn a_backup_without_its_replica_state_starts_and_leads_by_force() {
+    for flags in ["", "--id 1"] {
+        let site = Site::new(1, "--failover-after 750ms");
+        let Nodes { master, mut slaves } = site.start(2);
+        send_all(&master, &["backed up"]);
+        master.process.signal(Signal::STOP);
+        let (backup, _) = (slaves.remove(0).kill(), master.kill());
+        fs::remove_file(backup.dir().join("replica")).unwrap();
+        let restored = backup.with(flags).start();
+        await_said_everywhere(&site, &restored, "--force");
+        site.run(&format!("cluster promote {BROKER} --force")).expect(0);
+        assert_eq!(texts(&settle(vec![restored]).master, 1), ["backed up"]);
+    }
 }

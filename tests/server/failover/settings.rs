@@ -44,6 +44,11 @@ fn apaches_files_for_controller_mode_are_translated() {
     let values = ["controllers", "listen"].map(|key| &controller["settings"][key]["value"]);
     assert_eq!(values, ["127.0.0.1:1;my-host:2", "127.0.0.1:1"]);
 
+    let jraft = "controllerType=jRaft\njRaftInitConf=127.0.0.1:11,127.0.0.1:12\n\
+                 jRaftControllerRPCAddr=127.0.0.1:1,127.0.0.1:2\njRaftServerId=127.0.0.1:12\n";
+    let controller = check("controller", jraft).expect(0).json();
+    assert_eq!(controller["settings"]["listen"]["value"], "127.0.0.1:2");
+
     let table = [
         ("broker", "enableControllerMode=true\n".into(), "needs controllerAddr"),
         ("broker", format!("{mode}asyncLearner=true\n"), "joins the sync set"),

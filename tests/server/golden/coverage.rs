@@ -13,8 +13,8 @@ const FROZEN: [(&str, u32); 5] = [
     ("v1", 2_602_753_533),
     ("v2", 4_023_268_192),
     (pop::NAME, 4_008_727_917),
-    (failover::NODE, 2_803_370_629),
-    (failover::CONTROLLER, 3_158_268_394),
+    (failover::NODE, 3_710_324_039),
+    (failover::CONTROLLER, 2_854_386_402),
 ];
 
 const BLOCK_BYTES: usize = 4096;

@@ -58,7 +58,7 @@ fn an_old_master_rejoins_without_the_tail_that_it_never_committed() {
         send_all(&new, &["c"]);
         assert_eq!(texts(&old), ["a", "b", "c"]);
         assert!(kept_aside(&old).contains("never committed"));
-        assert_eq!(old.process.log().contains("copying a seed"), is_checkpointed);
+        assert!(!old.process.log().contains("copying a seed"), "an older checkpoint will do");
     }
 }
 

@@ -33,6 +33,10 @@ impl Request {
         Self { head: Head { version, ..self.head }, ..self }
     }
 
+    pub fn marked_as_reply(self) -> Self {
+        Self { head: Head { flag: 1, ..self.head }, ..self }
+    }
+
     pub fn one_way(self) -> Self {
         Self { head: Head { flag: 2, ..self.head }, ..self }
     }

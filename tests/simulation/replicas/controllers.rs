@@ -9,7 +9,6 @@ use ringmq::election::{ConnectionId, Decision, Order, Record, Status, Supervisor
 use ringmq::store::replica::QuorumId;
 
 use super::cluster::Cluster;
-use super::safeguards::Safeguard;
 use crate::verdict::Verdict;
 
 pub const BROKER: &str = "a";
@@ -92,7 +91,7 @@ impl Cluster {
             return Ok(false);
         }
         (node.id, node.life().reported) = (Some(status.node), Some((status.clone(), world.now)));
-        status.is_sound |= world.removed == Some(Safeguard::Soundness) || node.has_old_id;
+        world.falsify_status(&mut status, node);
         if let Some(proposal) = &status.proposal {
             node.note_proposal(world, proposal);
         }

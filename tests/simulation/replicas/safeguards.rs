@@ -4,7 +4,7 @@
 //! between the parts, in just the way that makes the safeguard have no effect.
 
 use ringmq::broker::features::replication::{Command, Membership, Progress, Reply};
-use ringmq::election::{Intent, Proposal, Record};
+use ringmq::election::{Ballot, Intent, LogEnd, Proposal, Record, Status};
 use ringmq::message::LogOffset;
 use ringmq::store::replica::NodeId;
 
@@ -26,7 +26,7 @@ pub enum Safeguard {
     Soundness,
     /// A slave shows all that it has.
     CommitMark,
-    /// A wiped node passes for the one that it was: it has the old id, and counts as sound.
+    /// A wiped node passes for the one that it was: it has the old id, and votes with what it has.
     NewIds,
 }
 
@@ -48,6 +48,14 @@ impl World {
     pub fn falsify_members(&self, membership: &mut Membership) {
         if self.removed == Some(Safeguard::MembersOnly) && membership.members.len() > 1 {
             membership.members.extend(&membership.enrolled);
+        }
+    }
+
+    pub fn falsify_status(&self, status: &mut Status, node: &Node) {
+        status.is_sound |= self.removed == Some(Safeguard::Soundness) || node.has_old_id;
+        if node.has_old_id && status.is_empty {
+            let end = LogEnd { term: 0, offset: LogOffset(0) };
+            status.ballot = self.controllers.log.last().map(|it| Ballot { term: it.term, end });
         }
     }
 

@@ -59,6 +59,9 @@ pub(super) fn unsynced_in(config: &NodeConfig) -> Option<BootId> {
 /// they cannot know what it has confirmed to whom.
 pub(super) fn enrolled(cx: &Context, log_id: Option<u64>) -> Option<Control> {
     let Assignment { quorum, record } = cx.assignment.filter(|it| it.record.is_on())?;
+    if log_id.is_some() && record.first_term <= cx.state.released_in {
+        return None;
+    }
     let node = node_id(cx.config, cx.state, log_id);
     let (slave_id, unsynced_in) = (record.nodes.get(&node)?.slave_id, unsynced_in(cx.config));
     Some(Control { node, quorum: *quorum, slave_id, is_unsound: true, unsynced_in })
@@ -119,11 +122,16 @@ impl Member {
     }
 
     fn join(&mut self, record: &Record, follower: Option<&mut Follower>, cx: &mut Context) {
-        let is_due = record.log_id == self.log_id && record.term >= cx.state.term;
+        // Only a later term fences a master.
+        let can_be_fenced =
+            record.term >= cx.state.term && (cx.state.id > 0 || record.term > cx.state.led);
+        let is_due = record.log_id == self.log_id && can_be_fenced;
         let Some(mut control) = enrolled(cx, self.log_id).filter(|_| is_due) else { return };
         // A manual master has all that it has acknowledged.
         control.is_unsound = record.stage != Stage::Adopting || cx.state.id > 0;
         tracing::info!("controllers choose this node's role from now on");
+        // A manual slave stays out of the routes until it has looked for its master.
+        cx.effects.extend(follower.is_some().then_some(Effect::Register(true)));
         let state = ReplicaState { control: Some(control), ..cx.state.clone() };
         self.fence(state, record.term, follower, cx);
     }
@@ -131,7 +139,8 @@ impl Member {
     /// The node goes on in its role, as in a manual cluster.
     pub fn release(&mut self, follower: Option<&mut Follower>, cx: &mut Context) {
         tracing::info!("an operator chooses this node's role from now on");
-        cx.save(ReplicaState { control: None, configured_id: cx.config.id, ..cx.state.clone() });
+        let (configured_id, released_in) = (cx.config.id, cx.state.term);
+        cx.save(ReplicaState { control: None, configured_id, released_in, ..cx.state.clone() });
         cx.push(Effect::Log(Command::Control(None)));
         self.forward(false, cx);
         *self = Self { log_id: self.log_id, ..Self::default() };

@@ -178,6 +178,7 @@ impl Replica {
                 grpc_address: config.grpc_address.clone(),
             },
             quorum: state.control.map(|it| it.quorum),
+            released_in: state.released_in,
             min_copies: failover.min_copies,
             failover_after: failover.after,
             log_id,

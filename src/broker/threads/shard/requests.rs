@@ -161,7 +161,7 @@ impl Requests {
             if let Some(step) = self.forward(connection, command, frame, now) {
                 return Ok(step);
             }
-        } else if command.code() == RequestCode::FORWARD_FOR {
+        } else if command.code() == RequestCode::FORWARD_FOR && !command.head.is_reply() {
             return connection.stand_for(command).map(|()| Step::Served);
         }
         if let Creation::Failed(error) = creation {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::{ONE_SLAVE, Translation, milliseconds};
+use super::{ONE_SLAVE, Property, Translation, milliseconds};
 use crate::cli::values;
 
 pub const BROKER_KEYS: [&str; 4] = [
@@ -11,10 +11,12 @@ pub const BROKER_KEYS: [&str; 4] = [
     "controllerHeartBeatTimeoutMills",
     "allAckInSyncStateSet",
 ];
-pub const CONTROLLER_KEYS: [&str; 5] = [
+pub const CONTROLLER_KEYS: [&str; 7] = [
     "controllerDLegerPeers",
     "controllerDLegerSelfId",
     "jRaftControllerRPCAddr",
+    "jRaftInitConf",
+    "jRaftServerId",
     "controllerStorePath",
     "enableElectUncleanMaster",
 ];
@@ -25,7 +27,7 @@ impl Translation {
         let mode = self.switched_on("enableControllerMode")?;
         let waits_for_all = self.switched_on("allAckInSyncStateSet")?;
         let Some(mode) = mode else {
-            let unused = |it: &mut super::Property| BROKER_KEYS.contains(&&*it.key);
+            let unused = |it: &mut Property| BROKER_KEYS.contains(&&*it.key);
             for property in Vec::from_iter(self.unread.extract_if(.., unused)) {
                 self.ignore(property, "enableControllerMode is off");
             }
@@ -77,12 +79,29 @@ impl Translation {
         if let Some(path) = self.take("controllerStorePath")? {
             self.set("data-dir", &path.value, &path);
         }
-        if let Some(addresses) = self.take("jRaftControllerRPCAddr")? {
-            self.set("controllers", addresses.value.replace(',', ";"), &addresses);
+        let (jraft, dledger) = (self.jraft_group()?, self.dledger_group()?);
+        let Some((address, origin)) = dledger.or(jraft) else { return self.listener(9878, None) };
+        let parts =
+            values::split_port(&address).and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = parts.ok_or_else(|| origin.error("its address needs a port"))?;
+        let ip = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(ip) => ip,
+            Err(_) if host == "localhost" => Ipv4Addr::LOCALHOST.into(),
+            Err(_) => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        self.set("listen", SocketAddr::new(ip, port), &origin);
+        for key in super::LISTENER_KEYS {
+            let overruled = self.take(key)?.into_iter();
+            overruled.for_each(|it| self.ignore(it, "the list of controllers has the address"));
         }
+        Ok(())
+    }
+
+    /// Sets the group. Returns this controller's address, and the key that picks it.
+    fn dledger_group(&mut self) -> Result<Option<(String, Property)>, String> {
         let (peers, own) =
             (self.take("controllerDLegerPeers")?, self.take("controllerDLegerSelfId")?);
-        let Some(peers) = peers else { return self.listener(9878, None) };
+        let Some(peers) = peers else { return Ok(None) };
         // Each peer is a name, a hyphen and an address.
         let named = peers.value.split(';').filter(|it| !it.trim().is_empty());
         let named: Option<Vec<_>> = named.map(|it| it.trim().split_once('-')).collect();
@@ -91,19 +110,20 @@ impl Translation {
         let own = own.ok_or_else(|| peers.error("it needs controllerDLegerSelfId"))?;
         let address = named.iter().find(|(name, _)| *name == own.value).map(|it| it.1);
         let address = address.ok_or_else(|| own.error("controllerDLegerPeers has no such name"))?;
-        let parts =
-            values::split_port(address).and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = parts.ok_or_else(|| peers.error("each address needs a port"))?;
-        let ip = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(ip) => ip,
-            Err(_) if host == "localhost" => Ipv4Addr::LOCALHOST.into(),
-            Err(_) => Ipv4Addr::UNSPECIFIED.into(),
-        };
-        self.set("listen", SocketAddr::new(ip, port), &own);
-        for key in super::LISTENER_KEYS {
-            let overruled = self.take(key)?.into_iter();
-            overruled.for_each(|it| self.ignore(it, "controllerDLegerPeers has the address"));
-        }
-        Ok(())
+        Ok(Some((address.into(), own)))
+    }
+
+    /// The same for jRaft, which lists the controllers twice in one order: for Raft, and for brokers.
+    fn jraft_group(&mut self) -> Result<Option<(String, Property)>, String> {
+        let (peers, own) = (self.take("jRaftInitConf")?, self.take("jRaftServerId")?);
+        let Some(addresses) = self.take("jRaftControllerRPCAddr")? else { return Ok(None) };
+        self.set("controllers", addresses.value.replace(',', ";"), &addresses);
+        let needed = || addresses.error("it needs jRaftInitConf and jRaftServerId");
+        let (peers, own) = peers.zip(own).ok_or_else(needed)?;
+        let mut pairs = peers.value.split(',').zip(addresses.value.split(','));
+        let address = pairs.find(|(peer, _)| peer.trim() == own.value).map(|it| it.1.trim());
+        let address =
+            address.ok_or_else(|| own.error("the jRaft lists have no such controller"))?;
+        Ok(Some((address.into(), own)))
     }
 }

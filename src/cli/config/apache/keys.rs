@@ -200,6 +200,9 @@ const INERT_AT_BROKER: &[Inert] = &[
     (lists::BROKER_TUNING, TUNING),
 ];
 
+const INERT_AT_CONTROLLER: &[Inert] =
+    &[(lists::CONTROLLER, "it tunes what RingMQ's controllers do by themselves")];
+
 const INERT_AT_NAME_SERVER: &[Inert] = &[
     ("kvConfigPath configStorePath", "the key-value table is in data-dir"),
     (
@@ -248,6 +251,7 @@ impl Keys {
             .map(setting)
             .chain(entries(FIXED_AT_BOTH, INERT_AT_BOTH));
         let of_controller = super::failover::CONTROLLER_KEYS.into_iter().map(setting);
+        let of_controller = of_controller.chain(entries(&[], INERT_AT_CONTROLLER));
         let of_controller =
             of_controller.map(only_if(server == Server::Controller, "it is a controller's key"));
         Self(of_both.chain(of_broker).chain(of_name_server).chain(of_controller).collect())

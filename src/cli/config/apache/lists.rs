@@ -27,12 +27,15 @@ pub const POP_AND_LITE: &str = "
 
 /// For DLedger and controller mode.
 pub const ELECTION: &str = "
-    brokerElectionPriority checkSyncStateSetPeriod controllerDLegerGroup controllerType
-    controllerThreadPoolNums electMasterMaxRetryCount jRaftGroupId jRaftInitConf jRaftServerId
-    notifyBrokerRoleChanged scanInactiveMasterInterval
+    brokerElectionPriority checkSyncStateSetPeriod
     dLegerGroup dLegerPeers dLegerSelfId enableBatchPush fetchControllerAddrByDnsLookup
     haMaxTimeSlaveNotCatchup preferredLeaderId storePathBrokerIdentity storePathDLedgerCommitLog
     storePathEpochFile syncBrokerMetadataPeriod syncControllerMetadataPeriod syncFromLastFile";
+
+/// For a controller's own work.
+pub const CONTROLLER: &str = "
+    controllerDLegerGroup controllerType controllerThreadPoolNums electMasterMaxRetryCount
+    jRaftGroupId notifyBrokerRoleChanged scanInactiveMasterInterval";
 
 /// For metrics and statistics.
 pub const STATISTICS: &str = "
