@@ -54,12 +54,21 @@ fn controllers_keep_their_promises_through_crashes() {
 #[test]
 fn each_safeguard_of_failover_matters() {
     use Safeguard::*;
-    for removed in [BothSets, FirstFrame, MembersOnly, Soundness, CommitMark, NewIds] {
+    // The search begins at a seed that is likely to do, which only saves time.
+    let cases = [
+        (BothSets, 6),
+        (FirstFrame, 338),
+        (MembersOnly, 3),
+        (Soundness, 343),
+        (CommitMark, 7),
+        (NewIds, 1),
+    ];
+    for (removed, likely) in cases {
         let is_unsafe = |seed: &u64| {
             let verdict = run(Cluster::with_controllers(*seed, Some(removed))).0;
             verdict.is_err_and(|it| it.to_string().starts_with(UNSAFE))
         };
-        let seed = USUAL_SEEDS.into_iter().find(is_unsafe);
+        let seed = [likely].into_iter().chain(USUAL_SEEDS).find(is_unsafe);
         println!("without {removed:?}, seed {seed:?} is unsafe");
         assert!(seed.is_some(), "no seed misses {removed:?}");
     }

@@ -53,6 +53,10 @@ impl World {
 
     pub fn falsify_status(&self, status: &mut Status, node: &Node) {
         status.is_sound |= self.removed == Some(Safeguard::Soundness) || node.has_old_id;
+        // The commit marks that a controller has heard would often hide it, but a restart loses them.
+        if let Some(Safeguard::Soundness | Safeguard::NewIds) = self.removed {
+            status.committed = LogOffset(0);
+        }
         if node.has_old_id && status.is_empty {
             let end = LogEnd { term: 0, offset: LogOffset(0) };
             status.ballot = self.controllers.log.last().map(|it| Ballot { term: it.term, end });
