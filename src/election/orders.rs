@@ -190,7 +190,7 @@ fn adopt(
     let term = term.max(old.map_or(0, |it| it.term)).saturating_add(1);
     let mut record = Record {
         version: old.map_or(1, |it| it.version + 1),
-        stage: Stage::Adopting,
+        stage: Stage::Adopting(master.incarnation),
         log_id: master.log_id,
         first_term: term,
         term,

@@ -40,8 +40,8 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
-    /// The nodes of a manual cluster are having their first election.
-    Adopting,
+    /// The nodes of a manual cluster are having their first election. With its master's process.
+    Adopting(Incarnation),
     On,
     /// An operator chooses the master again.
     Off,

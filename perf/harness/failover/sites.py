@@ -105,12 +105,17 @@ class RingMq(Site):
 
     def __init__(self, binary: Path, directory: Path) -> None:
         flags = f"--memory 256MiB --segment-size 64MiB --grpc-listen HOST:{GRPC_PORT}"
-        cluster = Cluster(binary, directory, Shape({BROKER: 3}, True, flags))
+        self.cluster = cluster = Cluster(binary, directory, Shape({BROKER: 3}, True, flags))
         self.network, self.clients = cluster.network, cluster.clients
         self.namesrv = cluster.namesrv
         self.nodes = {it.host: it for it in cluster.brokers}
         self.controllers = {it.host: it for it in cluster.controllers}
         self.endpoints = ";".join(f"{it.ip}:{GRPC_PORT}" for it in self.nodes)
+
+    def await_health(self) -> Host:
+        """A master that has been replaced is still in the sync set while it cuts its log."""
+        self.cluster.cli.await_whole([BROKER], self.cluster.brokers, at_rest=False)
+        return super().await_health()
 
     def topic_fields(self) -> dict[str, str]:
         return {}

@@ -15,7 +15,7 @@ use ringmq::message::LogOffset;
 use ringmq::store::catalog::Roster;
 use ringmq::store::disk::{Access, Disk};
 use ringmq::store::replica::{
-    self, BootId, Cut, Installer, NodeId, Outline, ReplicaState, Snapshot,
+    self, BootId, Control, Cut, Installer, NodeId, Outline, ReplicaState, Snapshot,
 };
 use ringmq::store::{self, Config, Opened};
 
@@ -226,8 +226,9 @@ impl Node {
 
     /// False if a power cut or a snapshot may have taken what it has confirmed.
     pub fn is_intact(&self) -> bool {
-        let unsynced_in = self.state.control.and_then(|it| it.unsynced_in);
-        self.state.is_sound() && unsynced_in.is_none_or(|it| it == self.boot) && self.log().run != 0
+        // A manual node keeps no account of that.
+        let is_synced = |it: Control| it.unsynced_in.is_none_or(|it| it == self.boot);
+        self.state.is_sound() && self.state.control.is_some_and(is_synced) && self.log().run != 0
     }
 
     pub fn boot(&mut self, world: &mut World) -> Verdict {

@@ -127,8 +127,9 @@ impl Member {
             record.term >= cx.state.term && (cx.state.id > 0 || record.term > cx.state.led);
         let is_due = record.log_id == self.log_id && can_be_fenced;
         let Some(mut control) = enrolled(cx, self.log_id).filter(|_| is_due) else { return };
-        // A manual master has all that it has acknowledged.
-        control.is_unsound = record.stage != Stage::Adopting || cx.state.id > 0;
+        // A manual master has all that it has acknowledged, for as long as its process lives.
+        let own = cx.config.failover.map(|it| Stage::Adopting(it.incarnation));
+        control.is_unsound = Some(record.stage) != own || cx.state.id > 0;
         tracing::info!("controllers choose this node's role from now on");
         // A manual slave stays out of the routes until it has looked for its master.
         cx.effects.extend(follower.is_some().then_some(Effect::Register(true)));
