@@ -83,10 +83,11 @@ impl RoleService {
             let lots = self.shards.owners().deal(pops.into_iter(), |it| it.queue);
             self.shards.post_each(lots, |lot| ShardEvent::Update(Update::Lead(lot)));
         }
-        // The log hears first, so that it takes whatever is written in the new role.
         let run_id = RandomState::new().hash_one(0);
         self.log.post(LogEvent::ChangeRole(state.clone(), run_id));
         self.identity.send_replace(new);
+        // Writes reach the log by another way than events, and must not overtake this one.
+        self.log.ask(LogEvent::Status).await;
         self.registrar.register_anew();
     }
 

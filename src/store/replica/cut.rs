@@ -20,12 +20,12 @@ pub fn cut(disk: &dyn Disk, state: &mut ReplicaState) -> io::Result<()> {
     let Some(cut) = state.cut else { return Ok(()) };
     let headers = Header::read_all(disk)?;
     let path = set_aside(disk, &headers, cut)?;
+    let is_undoable = Checkpoints::fall_back_to(disk, cut.from)?;
     tracing::warn!(
         "the master does not have this log from offset {} to {}; that is cut, and kept in {path}",
         cut.from,
         cut.to
     );
-    let is_undoable = Checkpoints::fall_back_to(disk, cut.from)?;
     match headers.iter().find(|it| (it.base..it.end()).contains(&cut.from)) {
         Some(&last) if is_undoable => {
             last.erase(&**Segment::open(disk, last)?.file(), cut.from..cut.to)?;

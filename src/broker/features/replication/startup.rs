@@ -5,8 +5,8 @@
 //!
 //! **Promises** that a crash at any step leads to the same end, because the saved state says what
 //! is left to do. Under controllers every node starts as a slave, and an empty one creates a log
-//! only if they tell it to. A slave waits for as long as it needs a snapshot and has no master. Any other
-//! failure ends the start.
+//! only if they tell it to. A slave waits for as long as it needs a snapshot and has no master,
+//! and under controllers also for room to keep what it cuts. Any other failure ends the start.
 
 use std::time::{Duration, Instant};
 
@@ -74,12 +74,15 @@ impl Startup {
 
     pub(super) fn handle(&mut self, input: Input, cx: &mut Context) -> Result<(), Error> {
         let Err(why) = self.step(input, cx) else { return Ok(()) };
-        if !matches!(self.phase, Phase::Copying(_)) || !cx.state.needs_snapshot {
+        if cx.state.cut.is_some() && cx.state.control.is_some() {
+            self.upstream.note_problem("cannot cut its log", why);
+        } else if matches!(self.phase, Phase::Copying(_)) && cx.state.needs_snapshot {
+            self.phase = Phase::Copying(None);
+            self.upstream.note_problem("cannot be seeded", why);
+            cx.network(Network::Disconnect);
+        } else {
             return Err(Error::Failed(why));
         }
-        self.phase = Phase::Copying(None);
-        self.upstream.note_problem("cannot be seeded", why);
-        cx.network(Network::Disconnect);
         self.retry_at = Some(cx.now.instant + RETRY_EVERY);
         Ok(())
     }
@@ -88,6 +91,10 @@ impl Startup {
         let needs_controllers = cx.config.failover.is_some() && self.emptiness(cx.state).0;
         match (input, &mut self.phase) {
             (Input::Failed(why), _) => return Err(why),
+            (Input::Tick, Phase::Preparing) if cx.state.cut.is_some() => {
+                self.retry_at = None;
+                cx.push(Effect::Startup(Step::Cut));
+            }
             (Input::Prepared | Input::Tick, _) if needs_controllers => self.enrol(cx),
             (Input::Assigned, Phase::Enrolling { .. }) => self.enrol(cx),
             // A master that has been replaced may be frozen.

@@ -112,8 +112,12 @@ impl Driver<'_> {
         let retry_at = self.replica.deadline();
         let problem = self.controllers.obstacle().or(self.replica.upstream().problem);
         if let Some(problem) = problem.filter(|_| retry_at.is_some()) {
-            notify::status(&format!("waiting for a seed: {problem}"));
-            self.waiting.replace(format!("seeding: {problem}"));
+            let (what, word) = match self.state.cut {
+                Some(_) => ("to cut its log", "starting"),
+                None => ("for a seed", "seeding"),
+            };
+            notify::status(&format!("waiting {what}: {problem}"));
+            self.waiting.replace(format!("{word}: {problem}"));
         }
         tokio::select! {
             input = self.peers.next() => input,
