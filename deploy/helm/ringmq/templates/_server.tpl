@@ -55,8 +55,9 @@ spec:
   # After a promotion, pod 0 is a slave, and may not be ready before its master has started.
   podManagementPolicy: Parallel
   {{- if and (eq .component "broker") (include "ringmq.controllers" .root) }}
-  # A restarted pod gets time to rejoin the sync set before an update asks the master to hand over.
-  minReadySeconds: 10
+  # A restarted pod gets time to rejoin the sync set, and to hear every consumer's heartbeat, before
+  # an update asks the master to hand over.
+  minReadySeconds: 35
   {{- end }}
   updateStrategy:
     type: {{ .values.updateStrategy | default "RollingUpdate" }}
