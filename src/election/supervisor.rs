@@ -150,9 +150,12 @@ fn without_log(broker: &str) -> Decision {
     ))
 }
 
-/// The first record of a broker whose nodes are all empty.
+/// The first record of a broker whose nodes are all empty, or the next if its founder is gone.
 fn found(old: Option<&Record>, heard: &Observations, now: Instant) -> Decision {
-    let founder = heard.all_live(now).find(|it| it.may_found);
+    let is_enrolled = |node| old.is_some_and(|it| it.nodes.contains_key(&node));
+    let willing = heard.all_live(now).filter(|it| it.may_found || is_enrolled(it.node));
+    // An earlier founder may have created a log by now.
+    let founder = willing.min_by_key(|it| (it.is_empty, !it.may_found));
     let Some(founder) = founder.filter(|_| heard.all().all(|it| it.is_empty || old.is_some()))
     else {
         return Decision::Wait;
@@ -192,7 +195,10 @@ impl Case<'_> {
             }
             None => {
                 let replaces = record.nodes.values().any(|old| old.address == it.enrolment.address);
-                let fits = it.is_empty || (it.log_id.is_some() && it.log_id == record.log_id);
+                let has_founded = record.log_id.is_none() && it.quorum.is_some();
+                let has_the_log =
+                    it.log_id.is_some() && (it.log_id == record.log_id || has_founded);
+                let fits = it.is_empty || has_the_log;
                 fits && (replaces || record.nodes.len() < MAX_NODES)
             }
         };
