@@ -99,11 +99,7 @@ impl Follower {
             }
             (Input::Outline(outline), _) => {
                 self.phase = Phase::Greeting(outline.end.offset);
-                // A founder that the controllers have given up on has a log of its own, with no frame.
-                let is_abandoned = cx.state.control.is_some()
-                    && outline.end.run_id == 0
-                    && cx.assignment.is_some_and(|it| it.record.log_id != Some(outline.log_id));
-                cx.greet(Some(outline).filter(|_| !is_abandoned));
+                cx.greet(Some(outline));
             }
             (Input::Reply(Reply::Welcome(welcome)), &mut Phase::Greeting(end)) => {
                 self.obey(welcome, end, cx)?;

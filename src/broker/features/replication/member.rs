@@ -28,6 +28,8 @@ pub(super) struct Member {
     membership: Option<Membership>,
     hand_over: HandOver,
     is_forwarding: bool,
+    /// As a slave that is being adopted, the node has given its master time to go first.
+    has_yielded: bool,
     /// A step that has failed is tried again at this time.
     retry_at: Option<Instant>,
 }
@@ -127,6 +129,12 @@ impl Member {
             record.term >= cx.state.term && (cx.state.id > 0 || record.term > cx.state.led);
         let is_due = record.log_id == self.log_id && can_be_fenced;
         let Some(mut control) = enrolled(cx, self.log_id).filter(|_| is_due) else { return };
+        // A master that is still manual would fail the sends that this slave leaves unconfirmed.
+        let is_adopted_slave = matches!(record.stage, Stage::Adopting(_)) && follower.is_some();
+        if is_adopted_slave && !std::mem::replace(&mut self.has_yielded, true) {
+            self.retry_at = Some(cx.now.instant + RETRY_EVERY);
+            return;
+        }
         // A manual master has all that it has acknowledged, for as long as its process lives.
         let own = cx.config.failover.map(|it| Stage::Adopting(it.incarnation));
         control.is_unsound = Some(record.stage) != own || cx.state.id > 0;
