@@ -20,9 +20,6 @@ pub mod runtime;
 mod net;
 
 #[cfg(feature = "server")]
-mod access;
-
-#[cfg(feature = "server")]
 mod metrics;
 
 #[cfg(feature = "server")]
@@ -31,6 +28,17 @@ pub mod watch;
 
 #[cfg(feature = "server")]
 mod display;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod limit;
+
+#[cfg(feature = "server")]
+mod access;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod bucket;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]

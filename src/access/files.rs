@@ -1,15 +1,18 @@
 //! Reads the rules and the credentials. An error names the line and never quotes it, because any
 //! piece of a mistyped file may be a secret.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::rules::{Account, Granted, Grants, Rules};
-use crate::message::names::{self, RETRY_PREFIX};
+use super::rules::Rules;
+use super::user::{Grant, Profile, Resource, Secret, User, check_pattern};
+use crate::limit::Rate;
 use crate::protocol::signature::Credentials;
 use crate::runtime::user_file::{self, Malformed};
 
@@ -31,17 +34,22 @@ pub fn rules(path: &Path) -> io::Result<Rules> {
         rules.allows_unsigned_routes = switch(unsigned_routes, "allow-unsigned-routes")?;
         let accounts = accounts.map(table).transpose()?.filter(|it| !it.is_empty());
         let none = || Flaw(0, "there is no account; each starts with [accounts.ACCESS_KEY]".into());
-        for (name, settings) in accounts.ok_or_else(none)? {
-            rules.insert(account(name.get_ref(), settings)?);
-        }
-        Ok(rules)
+        let users = accounts.ok_or_else(none)?.iter().map(|(name, it)| user(name.get_ref(), it));
+        Ok(rules.with(&users.collect::<Result<Vec<_>, _>>()?, &rules))
     })
 }
 
 pub fn credentials(path: &Path) -> io::Result<Credentials> {
+    let (key, Secret(secret)) = key_and_secret(path)?;
+    Credentials::new(&key, &secret).map_err(io::Error::other)
+}
+
+/// What a file of credentials says.
+pub fn key_and_secret(path: &Path) -> io::Result<(String, Secret)> {
     read_toml(path, |root| match keys(root, ["access-key", "secret"])? {
         [Some(key), Some(secret)] => {
-            Credentials::new(text(key)?, text(secret)?).map_err(|why| flaw(key, why))
+            Credentials::new(text(key)?, text(secret)?).map_err(|why| flaw(key, why))?;
+            Ok((text(key)?.into(), Secret(text(secret)?.into())))
         }
         _ => Err(Flaw(0, "both access-key and secret are needed".into())),
     })
@@ -75,50 +83,44 @@ fn read_toml<T>(path: &Path, read: impl FnOnce(&DeTable) -> Result<T, Flaw>) -> 
     })
 }
 
-fn account(name: &str, settings: &Value) -> Result<Account, Flaw> {
-    let [secret, admin, topics, groups] =
-        keys(table(settings)?, ["secret", "admin", "topics", "groups"])?;
+fn user(name: &str, settings: &Value) -> Result<Arc<User>, Flaw> {
+    let [secret, admin, topics, groups, send_limit] =
+        keys(table(settings)?, ["secret", "admin", "topics", "groups", "send-limit"])?;
     let secret = text(secret.ok_or_else(|| flaw(settings, "the account has no secret"))?)?;
     let is_admin = switch(admin, "admin")?;
     if let Some(limit) = topics.or(groups).filter(|_| is_admin) {
         return Err(flaw(limit, "admin = true allows everything, so it takes no topics or groups"));
     }
-    Ok(Account {
-        credentials: Credentials::new(name, secret).map_err(|why| flaw(settings, why))?,
+    Credentials::new(name, secret).map_err(|why| flaw(settings, why))?;
+    let rate = |value| Rate::parse_or_none(text(value)?).map_err(|why| flaw(value, why));
+    let profile = Profile {
+        name: name.into(),
         is_admin,
-        topics: grants(topics, true)?,
-        groups: grants(groups, false)?,
-    })
+        topics: grants(topics, Resource::Topic)?,
+        groups: grants(groups, Resource::Group)?,
+        send_limit: send_limit.map(rate).transpose()?.flatten(),
+        ..Profile::default()
+    };
+    Ok(User { profile, secret: Secret(secret.into()), old_secret: None }.into())
 }
 
-fn grants(listed: Option<&Value>, of_topics: bool) -> Result<Grants, Flaw> {
-    let mut grants = Grants::default();
-    let expected = match of_topics {
-        true => r#"the rights on a topic are a list out of "publish", "subscribe" and "admin""#,
-        false => r#"the rights on a group are a list out of "subscribe" and "admin""#,
+fn grants(listed: Option<&Value>, on: Resource) -> Result<BTreeMap<String, Grant>, Flaw> {
+    let mut grants = BTreeMap::new();
+    let expected = match on {
+        Resource::Topic => {
+            r#"the rights on a topic are a list out of "publish", "subscribe" and "admin""#
+        }
+        Resource::Group => r#"the rights on a group are a list out of "subscribe" and "admin""#,
     };
     for (pattern, rights) in listed.map(table).transpose()?.into_iter().flatten() {
-        let name = pattern.get_ref();
-        if name != "*" {
-            check_name(name.strip_suffix('*').unwrap_or(name)).map_err(|why| flaw(pattern, why))?;
-        }
-        let add = |granted: Granted, right: &Value| {
-            granted.and(right.get_ref().as_str().filter(|it| of_topics || *it != "publish")?)
-        };
+        check_pattern(pattern.get_ref()).map_err(|why| flaw(pattern, why))?;
         let list = rights.get_ref().as_array();
-        let granted = list.and_then(|list| list.iter().try_fold(Granted::default(), add));
-        grants.insert(name, granted.ok_or_else(|| flaw(rights, expected))?);
+        let names =
+            list.map(|list| list.iter().map(|it| it.get_ref().as_str().unwrap_or_default()));
+        let grant = names.and_then(|names| Grant::only(on, names));
+        grants.insert(pattern.get_ref().to_string(), grant.ok_or_else(|| flaw(rights, expected))?);
     }
     Ok(grants)
-}
-
-/// Whether a rule about this topic or group could ever apply.
-pub fn check_name(name: &str) -> Result<(), &'static str> {
-    if name.starts_with(RETRY_PREFIX) {
-        return Err("topics of retries go by the rights on their group");
-    }
-    let valid = names::topic(name.as_bytes());
-    valid.map(drop).map_err(|_| "a name is 1 to 127 letters, digits and the signs % | _ -")
 }
 
 /// The values of these keys, which must be all that the table has.

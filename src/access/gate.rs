@@ -2,11 +2,14 @@
 //!
 //! Each name is read just as the request's handler reads it, so what is checked is what is served.
 
+use std::net::SocketAddr;
+
 use super::Right::{Admin, Any, Publish, Subscribe};
 use super::{Account, Right};
 use crate::message::names::TOOLS_GROUP;
 use crate::protocol::bodies::{AssignmentQuery, GroupConfig, Heartbeat, LockRequest, ModeSetting};
 use crate::protocol::handle::AckBatch;
+use crate::protocol::signature::ACCESS_KEY;
 use crate::protocol::{Command, Refusal, RequestCode as Code, pull_flag};
 
 const REPLY_TOPIC_SUFFIX: &[u8] = b"_REPLY_TOPIC";
@@ -175,4 +178,13 @@ fn consumes<'a>(
 
 fn only_for_admins(account: &Account, code: Code) -> Refusal {
     account.denial(format_args!("needs admin = true for request {}", code.0))
+}
+
+/// Names the sender of a request that has passed the gate, for the log. Unless its key `is_checked`,
+/// only its address counts.
+pub fn asker(request: &Command, from: SocketAddr, is_checked: bool) -> String {
+    match request.text(ACCESS_KEY).ok().filter(|_| is_checked) {
+        Some(account) => format!("the account {account} at {from}"),
+        None => from.to_string(),
+    }
 }

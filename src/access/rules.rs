@@ -6,69 +6,85 @@ use std::sync::Arc;
 use hmac::Mac;
 use rustc_hash::FxHashMap;
 
+use super::user::{Grant, Profile, Right, Secret, User};
+use crate::limit::Limiter;
+use crate::message::Timestamp;
 use crate::message::names::{DEAD_LETTER_PREFIX, HANDLED_PREFIX, RETRY_PREFIX};
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
 use crate::protocol::{Command, Refusal, RequestCode, Status};
 
-/// A right's value has a bit for each grant that is enough for that right.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Right {
-    Publish = 0b101,
-    Subscribe = 0b110,
-    Admin = 0b100,
-    /// Whichever of the three.
-    Any = 0b111,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Granted(u8);
-
-impl Granted {
-    /// With the right of this name too, if there is one.
-    pub fn and(self, name: &str) -> Option<Self> {
-        let bit = ["publish", "subscribe", "admin"].iter().position(|it| *it == name)?;
-        Some(Self(self.0 | 1 << bit))
-    }
-}
-
-/// Rights by name. The name itself decides if it is listed, and otherwise its longest prefix.
+/// Grants by name. For each right the name itself decides, and otherwise its longest prefix.
 #[derive(Debug, Default)]
-pub struct Grants {
-    names: FxHashMap<Box<[u8]>, Granted>,
+struct Grants {
+    names: FxHashMap<Box<[u8]>, Grant>,
     /// Of the prefixes of one name, the longest comes last.
-    prefixes: BTreeMap<Box<[u8]>, Granted>,
+    prefixes: BTreeMap<Box<[u8]>, Grant>,
 }
 
 impl Grants {
-    pub fn insert(&mut self, pattern: &str, granted: Granted) {
-        match pattern.strip_suffix('*') {
-            Some(prefix) => self.prefixes.insert(prefix.as_bytes().into(), granted),
-            None => self.names.insert(pattern.as_bytes().into(), granted),
-        };
+    fn new(patterns: &BTreeMap<String, Grant>) -> Self {
+        let mut grants = Self::default();
+        for (pattern, grant) in patterns {
+            match pattern.strip_suffix('*') {
+                Some(prefix) => grants.prefixes.insert(prefix.as_bytes().into(), *grant),
+                None => grants.names.insert(pattern.as_bytes().into(), *grant),
+            };
+        }
+        grants
     }
 
     fn allow(&self, right: Right, name: &[u8]) -> bool {
-        let by_prefix = || Some(self.prefixes.iter().rfind(|it| name.starts_with(it.0))?.1);
-        self.names.get(name).or_else(by_prefix).is_some_and(|it| it.0 & right as u8 != 0)
+        let by_prefix = self.prefixes.iter().rev().filter(|it| name.starts_with(it.0));
+        let mut undecided = right as u8;
+        for grant in self.names.get(name).into_iter().chain(by_prefix.map(|it| it.1)) {
+            if grant.allowed & undecided != 0 {
+                return true;
+            }
+            undecided &= !grant.denied;
+        }
+        false
     }
 }
 
+/// A user under one of its secrets, ready for requests to be checked.
 #[derive(Debug)]
 pub struct Account {
-    pub(super) credentials: Credentials,
-    /// An administrator may do everything.
+    user: Arc<User>,
+    credentials: Credentials,
+    /// Only the secret before a rotation has an end.
+    until: Option<Timestamp>,
     pub(super) is_admin: bool,
-    pub(super) topics: Grants,
-    pub(super) groups: Grants,
+    topics: Grants,
+    groups: Grants,
+    pub send_limiter: Option<Arc<Limiter>>,
 }
 
 impl Account {
-    pub(super) fn admin(credentials: Credentials) -> Self {
-        Self { credentials, is_admin: true, topics: Grants::default(), groups: Grants::default() }
+    /// One for each secret. `old` is the account as it was, whose limiter may go on.
+    fn all_of(user: &Arc<User>, old: Option<&Arc<Self>>) -> Vec<Arc<Self>> {
+        let (profile, old) = (&user.profile, old.and_then(|it| it.send_limiter.as_ref()));
+        let send_limiter = profile.send_limit.map(|rate| Limiter::keep_or_new(old, rate));
+        let account = |(Secret(secret), until): (&Secret, _)| {
+            Some(Arc::new(Self {
+                user: user.clone(),
+                credentials: Credentials::new(&profile.name, secret).ok()?,
+                until,
+                is_admin: profile.is_admin,
+                topics: Grants::new(&profile.topics),
+                groups: Grants::new(&profile.groups),
+                send_limiter: send_limiter.clone(),
+            }))
+        };
+        let former = user.old_secret.as_ref().zip(profile.old_secret_until.map(Some));
+        [(&user.secret, None)].into_iter().chain(former).filter_map(account).collect()
     }
 
     pub fn name(&self) -> &str {
         self.credentials.access_key()
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.user.profile
     }
 
     /// As at Apache's broker, a topic of retries goes by its group, and one of dead letters does
@@ -126,26 +142,56 @@ fn verb(right: Right) -> &'static str {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rules {
-    accounts: FxHashMap<Box<[u8]>, Arc<Account>>,
+    /// A name has several during a rotation, and at a name server whose brokers differ.
+    accounts: FxHashMap<Box<[u8]>, Vec<Arc<Account>>>,
     /// A name server tells anyone a topic's route, for clients that do not sign that request.
     pub(super) allows_unsigned_routes: bool,
 }
 
 impl Rules {
-    pub(super) fn insert(&mut self, account: Account) {
-        self.accounts.insert(account.name().as_bytes().into(), account.into());
+    /// These rules, and those of `users` whose names they do not have. The accounts that have not
+    /// changed are taken from `before`.
+    pub fn with<'a>(&self, users: impl IntoIterator<Item = &'a Arc<User>>, before: &Self) -> Self {
+        let mut rules = self.clone();
+        for user in users.into_iter().filter(|it| !it.profile.is_disabled) {
+            let name = user.profile.name.as_bytes();
+            let known = rules.accounts.entry(name.into()).or_default();
+            if self.accounts.contains_key(name) || known.iter().any(|it| it.user == *user) {
+                continue;
+            }
+            let old = before.accounts.get(name).map_or(&[][..], Vec::as_slice);
+            match Vec::from_iter(old.iter().filter(|it| it.user == *user).cloned()) {
+                same if same.is_empty() => known.extend(Account::all_of(user, old.first())),
+                same => known.extend(same),
+            }
+        }
+        rules
+    }
+
+    /// One for each name.
+    pub fn accounts(&self) -> impl Iterator<Item = &Arc<Account>> {
+        self.accounts.values().filter_map(|all| all.first())
     }
 
     pub fn account(&self, access_key: &[u8]) -> Option<&Arc<Account>> {
-        self.accounts.get(access_key)
+        self.accounts.get(access_key)?.first()
     }
 
-    /// What has become of an account of earlier rules, unless its secret has changed.
+    #[inline]
+    fn signer(
+        &self,
+        access_key: &[u8],
+        fits: impl Fn(&Credentials) -> bool,
+    ) -> Option<&Arc<Account>> {
+        let is_valid = |it: &Account| it.until.is_none_or(|until| Timestamp::now() < until);
+        self.accounts.get(access_key)?.iter().find(|it| fits(&it.credentials) && is_valid(it))
+    }
+
+    /// What has become of an account of earlier rules, while its secret is valid.
     pub fn successor(&self, old: &Account) -> Option<&Arc<Account>> {
-        let current = self.account(old.name().as_bytes());
-        current.filter(|it| it.credentials.has_secret_of(&old.credentials))
+        self.signer(old.name().as_bytes(), |it| it.has_secret_of(&old.credentials))
     }
 
     /// Whether a name server serves `request` without asking who has sent it.
@@ -160,7 +206,7 @@ impl Rules {
     /// The account that has signed `request`.
     pub fn authenticate(&self, request: &Command) -> Result<&Arc<Account>, Refusal> {
         let key = request.field(ACCESS_KEY).ok_or_else(unsigned)?;
-        self.account(key).filter(|it| it.credentials.has_signed(request)).ok_or_else(unknown)
+        self.signer(key, |it| it.has_signed(request)).ok_or_else(unknown)
     }
 
     /// The account that has signed a gRPC call, from its headers `authorization` and
@@ -175,11 +221,10 @@ impl Rules {
         // Go and C++ add a region and a service after slashes.
         let key = credential.split('/').next().filter(|it| !it.is_empty()).ok_or_else(unsigned)?;
         let signature = part("Signature=").and_then(|it| hex::decode(it).ok()).unwrap_or_default();
-        let has_signed = |it: &&Arc<Account>| {
-            it.credentials.digest_of(date.as_bytes()).verify_slice(&signature).is_ok()
-        };
-        let account = self.account(credential.as_bytes()).or_else(|| self.account(key.as_bytes()));
-        account.filter(has_signed).ok_or_else(unknown)
+        let has_signed =
+            |it: &Credentials| it.digest_of(date.as_bytes()).verify_slice(&signature).is_ok();
+        let signer = |key: &str| self.signer(key.as_bytes(), has_signed);
+        signer(credential).or_else(|| signer(key)).ok_or_else(unknown)
     }
 }
 

@@ -7,17 +7,18 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 
 use super::certificates::{self, Identity, Validity};
 use super::files;
 use super::rules::{self, Account, Rules};
+use super::user::{Profile, Secret, User};
 use crate::net::proxy::TrustedProxies;
 use crate::net::tls_session::TlsSession;
 use crate::protocol::dialer::Dialer;
 use crate::protocol::signature::{ACCESS_KEY, Credentials};
-use crate::protocol::tls;
 use crate::protocol::{Command, Refusal};
 
 /// The files for the connections that a process makes.
@@ -63,12 +64,14 @@ pub struct Paths {
 pub struct Security {
     paths: Paths,
     rules: Option<ArcSwap<Rules>>,
+    /// What `rules` are made of: the file's accounts, and on a broker those in its log.
+    sources: Mutex<(Arc<Rules>, Vec<Arc<User>>)>,
     tls: ArcSwapOption<ServerConfig>,
     first_certificate: OnceLock<CertificateDer<'static>>,
     /// TLS with a self-signed certificate.
     made_up: OnceLock<Arc<ServerConfig>>,
     /// An account that only this process knows, with which its broker calls its name server.
-    own: Option<Credentials>,
+    own: Option<Arc<User>>,
     pub dialer: Dialer,
     /// That of the certificate in use.
     validity: ArcSwapOption<Validity>,
@@ -88,12 +91,12 @@ impl Security {
     pub fn load(paths: Paths, is_standalone: bool) -> io::Result<Arc<Self>> {
         let dialer = paths.outgoing.dialer()?;
         let needs_own = is_standalone && paths.rules.is_some() && dialer.credentials().is_none();
-        let own = needs_own.then(random_credentials).transpose()?;
-        own.iter().for_each(|own| dialer.set_credentials(own.clone()));
+        let own = needs_own.then(|| random_admin(&dialer)).transpose()?;
         let rules = paths.rules.as_ref().map(|_| ArcSwap::default());
         let security = Self {
             paths,
             rules,
+            sources: Mutex::default(),
             tls: None.into(),
             first_certificate: OnceLock::new(),
             made_up: OnceLock::new(),
@@ -165,18 +168,26 @@ impl Security {
     /// Counts and logs a request that the rules have turned away.
     #[cold]
     pub fn note_denial(&self, request: &Command, from: SocketAddr, why: &Refusal) {
+        self.rules().iter().for_each(|rules| self.note_denial_by(rules, request, from, why));
+    }
+
+    #[cold]
+    pub fn note_denial_by(
+        &self,
+        rules: &Rules,
+        request: &Command,
+        from: SocketAddr,
+        why: &Refusal,
+    ) {
         // A tool asks for some things in case it may know them. A wrong secret counts all the same.
-        let rules = self.rules();
-        let is_honest = || {
-            request.field(ACCESS_KEY).is_none()
-                || rules.as_ref().is_some_and(|it| it.authenticate(request).is_ok())
-        };
-        if request.bool_or("isOptional", false) && is_honest() {
+        let key = request.field(ACCESS_KEY);
+        if request.bool_or("isOptional", false)
+            && (key.is_none() || rules.authenticate(request).is_ok())
+        {
             return;
         }
         // A key that is unknown may be a secret in the wrong field, so only a known one is logged.
-        let account = rules.as_ref().zip(request.field(ACCESS_KEY));
-        let account = account.and_then(|(rules, key)| rules.account(key));
+        let account = key.and_then(|key| rules.account(key));
         let claim = account.map(|it| format!(" as {}", it.name())).unwrap_or_default();
         self.count_denial(
             format_args!("request {} from {from}{claim}", request.head.code),
@@ -195,12 +206,29 @@ impl Security {
     }
 
     fn load_rules(&self) -> io::Result<()> {
-        if let Some((path, current)) = self.paths.rules.as_ref().zip(self.rules.as_ref()) {
-            let mut rules = files::rules(path)?;
-            self.own.iter().for_each(|own| rules.insert(Account::admin(own.clone())));
-            current.store(rules.into());
+        if let Some(path) = &self.paths.rules {
+            self.sources.lock().0 = files::rules(path)?.into();
+            self.join_rules();
         }
         Ok(())
+    }
+
+    /// Puts the accounts of a broker's log in force. One in the file hides its namesake.
+    pub fn set_users(&self, users: Vec<Arc<User>>) {
+        self.sources.lock().1 = users;
+        self.join_rules();
+    }
+
+    fn join_rules(&self) {
+        let (file, users) = &*self.sources.lock();
+        if let Some(rules) = &self.rules {
+            rules.store(file.with(users.iter().chain(&self.own), &rules.load()).into());
+        }
+    }
+
+    /// The accounts of the file alone.
+    pub fn file_rules(&self) -> Arc<Rules> {
+        self.sources.lock().0.clone()
     }
 
     fn load_certificates(&self) -> io::Result<()> {
@@ -265,10 +293,10 @@ impl Security {
     }
 }
 
-fn random_credentials() -> io::Result<Credentials> {
-    let mut bytes = [0; 40];
-    let random = tls::provider().secure_random;
-    random.fill(&mut bytes).map_err(|_| io::Error::other("no random numbers"))?;
-    let text = String::from_iter(bytes.map(|byte| format!("{byte:02X}")));
-    Credentials::new(&format!("standalone-{}", &text[..16]), &text[16..]).map_err(io::Error::other)
+/// Makes up an administrator, and has `dialer` sign as that.
+fn random_admin(dialer: &Dialer) -> io::Result<Arc<User>> {
+    let (name, secret) = (format!("standalone-{:016X}", fastrand::u64(..)), Secret::random()?);
+    dialer.set_credentials(Credentials::new(&name, &secret.0).map_err(io::Error::other)?);
+    let profile = Profile { name, is_admin: true, ..Profile::default() };
+    Ok(User { profile, secret, old_secret: None }.into())
 }

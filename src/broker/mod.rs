@@ -38,6 +38,7 @@ pub(crate) use start::{Broker, Prepared, VIP_DISTANCE};
 use self::features::routing::AutoCreate;
 use self::features::{deferred, replication};
 use crate::access::Security;
+use crate::bucket::Location;
 use crate::message::Timestamp;
 use crate::runtime::backend::Backend;
 use crate::runtime::device::WriteCache;
@@ -77,6 +78,7 @@ pub(crate) struct Config {
     /// How long a pinned thread looks for work before it sleeps.
     pub busy_poll: Duration,
     pub store: store::Config,
+    pub archive: Option<Location>,
     /// Whether the log's disk has a cache that must be flushed.
     pub write_cache: WriteCache,
     pub budget: &'static Budget,

@@ -20,12 +20,14 @@ use crate::broker::features::deferred::{CheckPolicy, DelayLevels, Policy};
 use crate::broker::features::replication::Mode;
 use crate::broker::features::routing::AutoCreate;
 use crate::broker::{Budget, Config, GrpcConfig};
+use crate::bucket::Location;
 use crate::message::Timestamp;
 use crate::protocol::MAX_FRAME_BYTES;
 use crate::runtime::backend::Backend;
 use crate::runtime::buffers::BLOCK;
 use crate::runtime::memory;
 use crate::runtime::topology::Topology;
+use crate::store::catalog::Retention;
 use crate::store::pop::ConsumeMode;
 use crate::store::{self, FlushMode};
 
@@ -37,18 +39,6 @@ pub const DEFAULT_DATA_DIR: &str = "ringmq-data";
 const MIB: u64 = 1 << 20;
 const USUAL_MEMORY: u64 = 512 * MIB;
 const LEAST_MEMORY: u64 = 64 * MIB;
-
-/// How long messages are kept, unless that is for ever.
-#[derive(Clone, Copy, Debug)]
-struct Retention(Option<Duration>);
-
-fn retention(text: &str) -> Result<Retention, String> {
-    if text.trim().eq_ignore_ascii_case("forever") {
-        return Ok(Retention(None));
-    }
-    let time = values::positive_duration(text).map_err(|why| format!("{why}; 'forever' keeps all"));
-    Ok(Retention(Some(time?)))
-}
 
 /// Where gRPC is served, unless that is nowhere.
 #[derive(Clone, Copy, Debug)]
@@ -148,12 +138,17 @@ pub struct BrokerFlags {
     segment_size: u64,
 
     /// Delete a segment, read or not, once its newest message is this old; or 'forever'
-    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = retention)]
+    #[arg(long, value_name = "TIME", default_value = "72h")]
     retention: Retention,
 
     /// Delete the oldest messages, read or not, to keep the log within this size and two segments
     #[arg(long, value_name = "SIZE", value_parser = values::retention_size)]
     retention_size: Option<u64>,
+
+    /// Where topics with a longer retention than the log's are copied: a directory, or
+    /// s3://BUCKET/PREFIX with the usual AWS_* variables. All replicas of a broker need the same
+    #[arg(long, value_name = "PLACE")]
+    archive: Option<Location>,
 
     /// The budget for caches, buffers and tables [default: 512MiB, or 3/4 of a lower cgroup limit]
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| values::size(text, LEAST_MEMORY..=MIB << 20))]
@@ -272,11 +267,12 @@ impl BrokerFlags {
             backend: Backend::IoUring,
             busy_poll: self.busy_poll,
             store: store::Config {
-                retention: self.retention.0,
+                retention: self.retention.time(),
                 retention_bytes: self.retention_size,
                 ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))
                     .within(memory)
             },
+            archive: self.archive,
             budget: Budget::new(memory as usize),
             deferred: Policy {
                 levels: self.delay_levels,

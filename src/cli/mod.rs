@@ -25,6 +25,7 @@ mod status;
 mod store;
 mod table;
 mod topic;
+mod user;
 mod values;
 mod watching;
 
@@ -126,6 +127,8 @@ enum Command {
     Topic(topic::TopicCommand),
     /// Create consumer groups, see how far they are, move them, and deal with their dead letters
     Group(group::GroupCommand),
+    /// Add, list and remove accounts, grant them rights, and rotate their secrets
+    User(user::UserCommand),
     /// Find messages by id or key, and see what has become of them
     Message(message::MessageCommand),
     /// Count, list or cancel the delayed messages and retries that wait
@@ -195,6 +198,7 @@ pub fn main() -> ExitCode {
         Command::Consume(consume) => session::run(consume.run()),
         Command::Topic(topic) => session::run(topic.run()),
         Command::Group(group) => session::run(group.run()),
+        Command::User(user) => session::run(user.run()),
         Command::Message(message) => session::run(message.run()),
         Command::Timer(timer) => session::run(timer.run(DeferredKind::Timer)),
         Command::Transaction(transaction) => session::run(transaction.run(DeferredKind::Half)),

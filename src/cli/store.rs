@@ -4,13 +4,17 @@ mod listing;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::broker_flags::DEFAULT_DATA_DIR;
 use super::table::{grouped, print, unless_reader_left};
+use crate::bucket::{Bucket, Location};
 use crate::message::LogOffset;
+use crate::store::catalog::Archived;
 use crate::store::tools::{Inspection, Listed, Progress, Selection, Stopped, Watch};
 
 #[derive(Debug, Args)]
@@ -26,7 +30,11 @@ pub struct StoreCommand {
 #[derive(Debug, Subcommand)]
 enum Tool {
     /// Check every record, index entry and checkpoint. Changes nothing, and fails on damage
-    Verify,
+    Verify {
+        /// Also read and check every object in the broker's archive
+        #[arg(long, value_name = "PLACE")]
+        archive: Option<Location>,
+    },
     /// Print the records of the log
     Dump(DumpFlags),
     /// Make the index anew from the log
@@ -59,7 +67,13 @@ impl StoreCommand {
         let store = Stopped::open(&self.data_dir)?;
         let inspect = |store: Stopped| watched(|watch| store.inspect(watch));
         match &self.tool {
-            Tool::Verify => verify(&inspect(store)?),
+            Tool::Verify { archive } => {
+                let bucket = archive.clone().map(Bucket::open).transpose()?;
+                let inspection = inspect(store)?;
+                let (of_log, of_archive) =
+                    (verify(&inspection), verify_archive(&inspection, bucket));
+                of_log.and(of_archive)
+            }
             Tool::Dump(flags) => dump(store, flags),
             Tool::RebuildIndex => rebuild_index(inspect(store)?),
             Tool::Repair => self.repair(inspect(store)?),
@@ -100,6 +114,22 @@ fn verify(inspection: &Inspection) -> io::Result<()> {
         "`ringmq store repair` keeps all that is intact"
     };
     Err(io::Error::other(format!("the store has {} fault(s); {cure}", inspection.faults.len())))
+}
+
+fn verify_archive(inspection: &Inspection, bucket: Option<Arc<Bucket>>) -> io::Result<()> {
+    let Archived { count, bytes, .. } = inspection.archived();
+    let objects = format!("{} object(s) with {}", grouped(*count as u64), ByteSize(*bytes));
+    let Some(bucket) = bucket else {
+        let unchecked = format!("The archive has {objects}, which only --archive checks.\n");
+        return if *count == 0 { Ok(()) } else { say(&unchecked) };
+    };
+    let faults = watched(|watch| inspection.check_archive(bucket, watch))?;
+    if faults.is_empty() {
+        return say(&format!("Checked the archive's {objects}: no damage.\n"));
+    }
+    say(&format!("{}\nChecked the archive's {objects}.\n", faults.join("\n")))?;
+    let cure = "restore those objects, or reset the groups that need them to a later time";
+    Err(io::Error::other(format!("the archive has {} fault(s); {cure}", faults.len())))
 }
 
 fn rebuild_index(inspection: Inspection) -> io::Result<()> {

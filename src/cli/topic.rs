@@ -5,11 +5,12 @@ use serde_json::json;
 
 use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, facts, grouped, listing};
-use super::values;
-use crate::client::admin::{NewTopic, TYPES, TopicChange};
+use super::values::{self, Limit};
+use crate::client::admin::{AttributeEdit, NewTopic, TYPES, TopicChange};
 use crate::display::times;
+use crate::message::names::attribute;
 use crate::message::perm::{READ, WRITE};
-use crate::store::catalog::MAX_QUEUES;
+use crate::store::catalog::{MAX_QUEUES, Retention};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -34,6 +35,7 @@ Run it again to spread a topic to a new broker. Its groups then start at offset 
 Examples:
   ringmq topic create orders --queues 8
   ringmq topic create jobs --type priority
+  ringmq topic create ledger --retention forever
   ringmq topic create orders --broker broker-c")]
     Create {
         /// Letters, digits and the signs % | _ -
@@ -49,6 +51,9 @@ Examples:
         /// [default: as on the topic's other brokers, or else any]
         #[arg(long = "type", value_name = "TYPE", value_parser = TYPES, ignore_case = true)]
         kind: Option<String>,
+
+        #[command(flatten)]
+        share: Share,
 
         /// Needed only if the name server knows several
         #[arg(long, value_name = "NAME")]
@@ -72,11 +77,12 @@ Examples:
         #[arg(value_parser = values::topic)]
         topic: String,
     },
-    /// Change the number of a topic's queues, its type, or what clients may do with it
-    #[command(group = ArgGroup::new("change").required(true).multiple(true), after_help = "\
+    /// Change the number of a topic's queues, its type, its retention, its limit, or what clients may do
+    #[command(group = ArgGroup::new("change").args(["retention", "send_limit"]).required(true).multiple(true), after_help = "\
 Examples:
   ringmq topic update orders --queues 16
-  ringmq topic update orders --access read-only")]
+  ringmq topic update orders --access read-only
+  ringmq topic update orders --retention 90d --send-limit 20000/s")]
     Update {
         /// The name of a topic
         #[arg(value_parser = values::topic)]
@@ -95,6 +101,9 @@ Examples:
         kind: Option<String>,
 
         #[command(flatten)]
+        share: Share,
+
+        #[command(flatten)]
         consent: Consent,
     },
     /// Delete a topic, its messages and the offsets of its groups
@@ -107,6 +116,33 @@ Examples:
         #[command(flatten)]
         consent: Consent,
     },
+}
+
+/// The topic's share of its brokers.
+#[derive(Debug, Args)]
+struct Share {
+    /// How long messages are kept, such as 90d; `forever`; or `default` for as long as the broker's
+    /// log keeps them. Longer than that needs the broker's --archive
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| Retention::parse_or_default(text).map(OwnRetention))]
+    retention: Option<OwnRetention>,
+
+    /// Slow the topic's producers down to this on each broker: 20000/s, 50MiB/s, or `none`
+    #[arg(long, value_name = "RATE", value_parser = values::limit)]
+    send_limit: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct OwnRetention(Option<Retention>);
+
+impl Share {
+    fn edits(&self) -> Vec<AttributeEdit> {
+        let retention =
+            self.retention.map(|it| (attribute::RETENTION, it.0.map(|it| it.to_string())));
+        retention
+            .into_iter()
+            .chain(self.send_limit.map(|it| (attribute::SEND_LIMIT, it.text())))
+            .collect()
+    }
 }
 
 fn queue_count() -> clap::builder::RangedI64ValueParser<u32> {
@@ -126,16 +162,23 @@ impl TopicCommand {
     pub async fn run(self) -> Outcome {
         let session = self.common.connect().await?;
         match self.action {
-            Action::Create { topic, queues, kind, cluster, broker } => {
+            Action::Create { topic, queues, kind, share, cluster, broker } => {
+                let attributes = &share.edits();
                 let [kind, cluster, broker] = [&kind, &cluster, &broker].map(Option::as_deref);
-                create(&session, &topic, NewTopic { queues, kind, cluster, broker }).await
+                create(&session, &topic, NewTopic { queues, kind, attributes, cluster, broker })
+                    .await
             }
             Action::List { all } => list(&session, all).await,
             Action::Describe { topic } => describe(&session, &topic).await,
-            Action::Update { topic, queues, access, kind, consent } => {
-                let change =
-                    TopicChange { queues, perm: access.map(|it| it as u8), kind: kind.as_deref() };
-                update(&session, &topic, change, &consent).await
+            Action::Update { topic, queues, access, kind, share, consent } => {
+                let attributes = &share.edits();
+                let change = TopicChange {
+                    queues,
+                    perm: access.map(|it| it as u8),
+                    kind: kind.as_deref(),
+                    attributes,
+                };
+                update(&session, &topic, change, share.retention, &consent).await
             }
             Action::Delete { topic, consent } => delete(&session, &topic, &consent).await,
         }
@@ -145,7 +188,7 @@ impl TopicCommand {
 async fn create(session: &Session, topic: &str, new: NewTopic<'_>) -> Outcome {
     let created = session.cluster.create_topic(topic, new).await?;
     if created.brokers.is_empty() {
-        let cure = format!("`ringmq topic update {topic}` changes its queues or its type");
+        let cure = format!("`ringmq topic update {topic}` changes its settings");
         return Err(fail(format!("the topic {topic} exists already; {cure}")));
     }
     let queues = counted(created.queues.into(), "queue");
@@ -176,7 +219,7 @@ async fn list(session: &Session, all: bool) -> Outcome {
 async fn describe(session: &Session, topic: &str) -> Outcome {
     let state = session.cluster.topic(topic).await?;
     let groups = session.cluster.groups_of(topic, &state.route).await?;
-    let kind = session.cluster.topic_type(topic, &state.route).await?;
+    let traits = session.cluster.topic_traits(topic, &state.route).await?;
     let (messages, access, writable) = (state.messages(), state.access(), state.route.writable());
     let takes_sends = |queue| {
         writable.binary_search(queue).is_ok() && !state.gaps.from_slaves.contains(queue.broker())
@@ -193,7 +236,9 @@ async fn describe(session: &Session, topic: &str) -> Outcome {
     });
     let object = json!({
         "topic": topic,
-        "type": kind,
+        "type": traits.kind,
+        "retention": traits.retention,
+        "send_limit": traits.send_limit,
         "access": access,
         "messages": messages,
         "groups": groups,
@@ -203,7 +248,9 @@ async fn describe(session: &Session, topic: &str) -> Outcome {
     let closed = closed.filter_map(|it| Some(format!("{} ({})", it.name, it.why_closed()?)));
     let head = facts(&[
         ("topic", topic.into()),
-        ("type", kind),
+        ("type", traits.kind),
+        ("retention", traits.retention),
+        ("send limit", traits.send_limit),
         ("access", access.into()),
         ("no sends to", joined(closed)),
         ("messages", grouped(messages)),
@@ -222,13 +269,17 @@ async fn update(
     session: &Session,
     topic: &str,
     change: TopicChange<'_>,
+    retention: Option<OwnRetention>,
     consent: &Consent,
 ) -> Outcome {
     let state = session.cluster.topic(topic).await?;
     let masters = session.cluster.masters_of(&state.route)?;
-    if let Some(loss) = change.queues.and_then(|kept| state.loss_at(kept)) {
-        consent.obtain(&loss)?;
-    }
+    let traits = session.cluster.topic_traits(topic, &state.route).await?;
+    let losses = [
+        change.queues.and_then(|kept| state.loss_at(kept)),
+        retention.and_then(|it| traits.loss_at(it.0, &state)),
+    ];
+    losses.iter().flatten().try_for_each(|loss| consent.obtain(loss))?;
     session.cluster.update_topic(topic, &masters, change).await?;
     let brokers = Vec::from_iter(masters.iter().map(|it| &*it.name));
     let text = format!("Updated {topic} on {}.\n", brokers.join(", "));

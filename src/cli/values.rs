@@ -9,7 +9,9 @@ use bytesize::ByteSize;
 
 use crate::client::cluster::split_name_servers;
 use crate::controller::MAX_CONTROLLERS;
+pub use crate::display::format::count;
 pub use crate::display::times::duration;
+use crate::limit::Rate;
 use crate::message::Timestamp;
 use crate::message::names::{self, NameError};
 
@@ -43,18 +45,18 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
 }
 
-/// A whole number above 0, such as `10000`, `10_000`, `10k` or `1.5M`.
-pub fn count(text: &str) -> Result<u64, String> {
-    let text = text.trim().replace('_', "");
-    let (digits, unit) = match (text.strip_suffix(['k', 'K']), text.strip_suffix(['m', 'M'])) {
-        (Some(digits), _) => (digits, 1e3),
-        (_, Some(digits)) => (digits, 1e6),
-        _ => (&*text, 1.0),
-    };
-    let count = digits.parse::<f64>().ok().map(|number| number * unit);
-    let whole = |count: &f64| (1.0..=1e15).contains(count) && (count - count.round()).abs() < 1e-3;
-    let count = count.filter(whole).ok_or("write a whole number above 0, such as 10000 or 10k")?;
-    Ok(count.round() as u64)
+/// A limit on a rate, unless it is `none`.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit(pub Option<Rate>);
+
+impl Limit {
+    pub fn text(self) -> Option<String> {
+        self.0.map(String::from)
+    }
+}
+
+pub fn limit(text: &str) -> Result<Limit, String> {
+    Rate::parse_or_none(text).map(Limit)
 }
 
 pub fn topic(text: &str) -> Result<String, NameError> {

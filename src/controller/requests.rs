@@ -65,7 +65,10 @@ async fn serve(
             unsigned(request, "version")?,
         ))
     };
-    let note = |what: &str| tracing::info!("{what}, as {} has asked", caller.address);
+    let (from, is_checked) = (caller.address, security.rules().is_some());
+    let note = |what: &str| {
+        tracing::info!("{what}, as {} has asked", gate::asker(request, from, is_checked))
+    };
     Ok(match request.code() {
         Code::RAFT if unsigned(request, "to")? != controller.id => {
             return Err(Refusal::failed("another controller has this address now"));

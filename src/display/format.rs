@@ -73,6 +73,20 @@ fn in_units(mut value: f64, step: f64, units: &[&str]) -> String {
     digits + units[unit]
 }
 
+/// A whole number above 0, such as `10000`, `10_000`, `10k` or `1.5M`.
+pub fn count(text: &str) -> Result<u64, String> {
+    let text = text.trim().replace('_', "");
+    let (digits, unit) = match (text.strip_suffix(['k', 'K']), text.strip_suffix(['m', 'M'])) {
+        (Some(digits), _) => (digits, 1e3),
+        (_, Some(digits)) => (digits, 1e6),
+        _ => (&*text, 1.0),
+    };
+    let count = digits.parse::<f64>().ok().map(|number| number * unit);
+    let whole = |count: &f64| (1.0..=1e15).contains(count) && (count - count.round()).abs() < 1e-3;
+    let count = count.filter(whole).ok_or("write a whole number above 0, such as 10000 or 10k")?;
+    Ok(count.round() as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

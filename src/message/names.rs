@@ -93,6 +93,13 @@ fn check<'a>(kind: &'static str, name: &'a [u8], limit: usize) -> Result<&'a str
     }
 }
 
+/// RingMQ's own attributes of topics and groups.
+pub mod attribute {
+    pub const RETENTION: &str = "retention";
+    pub const SEND_LIMIT: &str = "send.limit";
+    pub const READ_LIMIT: &str = "read.limit";
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,7 @@
 //! The NameServer: brokers register their topics with it, and clients ask it for routes. A name
 //! server has no leader and no peers, and keeps only a key-value table on disk.
 
+mod accounts;
 mod bodies;
 mod metrics;
 mod registration;

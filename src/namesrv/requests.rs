@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::accounts::Accounts;
 use super::bodies::{self, Keys};
 use super::registration::{self, optional_text};
 use super::table::{Broker, ConnectionId, Listing, MASTER_ID, RouteTable};
@@ -18,9 +19,11 @@ use crate::message::perm;
 use crate::protocol::bodies::{
     DataVersion, TopicConfig, from_fastjson, registration_field as field,
 };
+use crate::protocol::signature::ACCESS_KEY;
 use crate::protocol::{
     Command, FrameWriter, MAX_FRAME_BYTES, Refusal, RequestCode, Status, settings,
 };
+use crate::watch::logs::audit;
 
 /// Release 4.9.4, the first whose clients are sent standard JSON without asking for it.
 const STANDARD_JSON_SINCE: i32 = 401;
@@ -39,6 +42,7 @@ const UNIT_SUBSCRIBED: i32 = 2;
 pub struct State {
     pub address: SocketAddr,
     pub table: RefCell<RouteTable>,
+    pub accounts: RefCell<Accounts>,
     pub values: Values,
     pub unsent: Unsent,
     pub security: Arc<Security>,
@@ -74,7 +78,10 @@ pub async fn answer(
     if request.head.is_reply() {
         return out;
     }
-    match serve(state, connection, from, request).await {
+    match serve(state, connection, from, request)
+        .await
+        .inspect(|_| note_change(state, from, request))
+    {
         Ok(_) if request.head.is_one_way() => {}
         Ok(reply) => {
             let frame = FrameWriter::new(&mut out, request.head.reply(Status::SUCCESS));
@@ -97,9 +104,11 @@ async fn serve(
     from: SocketAddr,
     request: &Command<'_>,
 ) -> Served {
-    if let Some(rules) = state.security.rules().filter(|rules| !rules.is_public(request)) {
+    if let Some(file) = state.security.rules().filter(|rules| !rules.is_public(request)) {
+        let accounts = state.accounts.borrow();
+        let rules = accounts.rules_for(&file, request.field(ACCESS_KEY));
         let verdict = rules.authenticate(request).and_then(|it| gate::at_name_server(it, request));
-        verdict.inspect_err(|why| state.security.note_denial(request, from, why))?;
+        verdict.inspect_err(|why| state.security.note_denial_by(rules, request, from, why))?;
     }
     let owned = |name| request.text(name).map(str::to_owned);
     let written = match request.code() {
@@ -118,6 +127,7 @@ async fn serve(
             })?;
             state.values.edit(move |all| all.order_message_enable = value).await
         }
+        RequestCode::REGISTER_ACCOUNTS => register_accounts(state, connection, request),
         RequestCode::ROUTE => {
             let topic = request.text("topic")?;
             while state.table.borrow().awaits_master(topic, Instant::now()) {
@@ -128,6 +138,39 @@ async fn serve(
         _ => return serve_from_memory(state, connection, request),
     };
     written.map(|()| Reply::default())
+}
+
+/// A request without a body only asks whether accounts are wanted.
+fn register_accounts(
+    state: &State,
+    connection: ConnectionId,
+    request: &Command,
+) -> Result<(), Refusal> {
+    if state.security.rules().is_none() {
+        return Err(Refusal::new(Status::NOT_SUPPORTED, "this name server has no --access"));
+    } else if !request.body.is_empty() {
+        let users = serde_json::from_slice(request.body);
+        let users = users.map_err(|_| Refusal::invalid("the body is not a list of accounts"))?;
+        state.accounts.borrow_mut().replace(connection, users);
+    }
+    Ok(())
+}
+
+fn note_change(state: &State, from: SocketAddr, request: &Command) {
+    let field = |name| request.text(name).unwrap_or_default();
+    let what = match request.code() {
+        RequestCode::PUT_VALUE => format!("set the key {} of {}", field("key"), field("namespace")),
+        RequestCode::DELETE_VALUE => {
+            format!("deleted the key {} of {}", field("key"), field("namespace"))
+        }
+        RequestCode::SET_NAME_SERVER_CONFIG => format!("set {ORDER_SETTING}"),
+        RequestCode::DELETE_ROUTE => format!("deleted the route of {}", field("topic")),
+        RequestCode::REGISTER_TOPIC => format!("set the route of {}", field("topic")),
+        RequestCode::WIPE_WRITE_PERM => format!("closed {} to sends", field("brokerName")),
+        RequestCode::ADD_WRITE_PERM => format!("opened {} to sends", field("brokerName")),
+        _ => return,
+    };
+    audit(format_args!("{what}"), &gate::asker(request, from, state.security.rules().is_some()));
 }
 
 fn serve_from_memory(state: &State, connection: ConnectionId, request: &Command) -> Served {

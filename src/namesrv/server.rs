@@ -36,8 +36,8 @@ pub fn start(
     backend: Backend,
 ) -> io::Result<Routes> {
     let values = Values::open(data_dir)?;
-    let (address, (table, unsent)) = (socket.local_addr()?, Default::default());
-    let state = Rc::new(State { address, table, values, unsent, security });
+    let (address, (table, accounts, unsent)) = (socket.local_addr()?, Default::default());
+    let state = Rc::new(State { address, table, accounts, values, unsent, security });
     let mut listener = Listener::new(socket, limit, state.security.trusted_proxies())?;
     let routes = Routes(state.clone());
     tokio::task::spawn_local(expire_brokers(state.clone()));
@@ -71,6 +71,7 @@ async fn serve(
         Ok(()) => {}
     }
     state.table.borrow_mut().disconnect(id);
+    state.accounts.borrow_mut().replace(id, Vec::new());
 }
 
 async fn answer_all(

@@ -71,6 +71,10 @@ impl RequestCode {
     /// Names the client whose requests a replica passes on over this connection.
     pub const FORWARD_FOR: Self = Self(30_022);
 
+    /// RingMQ's own, for accounts: two from tools to a broker, and one from a broker to a name server.
+    pub const EDIT_ACCOUNT: Self = Self(30_040);
+    pub const ACCOUNTS: Self = Self(30_041);
+    pub const REGISTER_ACCOUNTS: Self = Self(30_042);
     // Requests to a controller: RingMQ's own, and then those of Apache's tools.
     pub const REPORT_STATUS: Self = Self(30_030);
     pub const AWAIT_RECORD: Self = Self(30_031);
@@ -121,6 +125,16 @@ impl RequestCode {
     pub const SET_MODE: Self = Self(401);
     pub const ALL_MODES: Self = Self(402);
     pub const HA_STATUS: Self = Self(907);
+    pub const CREATE_USER: Self = Self(3001);
+    pub const UPDATE_USER: Self = Self(3002);
+    pub const DELETE_USER: Self = Self(3003);
+    pub const USER: Self = Self(3004);
+    pub const USERS: Self = Self(3005);
+    pub const CREATE_ACL: Self = Self(3006);
+    pub const UPDATE_ACL: Self = Self(3007);
+    pub const DELETE_ACL: Self = Self(3008);
+    pub const ACL: Self = Self(3009);
+    pub const ACLS: Self = Self(3010);
 
     // Requests to a name server.
     pub const REGISTER_BROKER: Self = Self(103);
@@ -173,7 +187,7 @@ impl RequestCode {
             )
     }
 
-    /// Whether a tool changes topics, groups or offsets with this.
+    /// Whether a tool changes topics, groups, offsets or accounts with this.
     pub fn is_a_tools_change(self) -> bool {
         matches!(
             self,
@@ -185,6 +199,19 @@ impl RequestCode {
                 | Self::SET_BROKER_CONFIG
                 | Self::RESET_OFFSETS
                 | Self::CLONE_OFFSETS
+        ) || self.changes_an_account()
+    }
+
+    pub fn changes_an_account(self) -> bool {
+        matches!(
+            self,
+            Self::EDIT_ACCOUNT
+                | Self::CREATE_USER
+                | Self::UPDATE_USER
+                | Self::DELETE_USER
+                | Self::CREATE_ACL
+                | Self::UPDATE_ACL
+                | Self::DELETE_ACL
         )
     }
 

@@ -27,12 +27,14 @@ pub(super) struct Ages {
     /// How long this process has had no message, by the monotonic clock.
     idle: Duration,
     last_reading: Option<Reading>,
+    /// When the clock was last found far ahead of the time before, with that earlier time.
+    doubt: Option<Reading>,
     /// The ages have moved with the clock, and no checkpoint has them yet.
     pub has_moved: bool,
 }
 
 stored_as!(v1::Ages, Ages {
-    segments, last_stored_at; unmoved, forward, idle, last_reading, has_moved
+    segments, last_stored_at; unmoved, forward, idle, last_reading, doubt, has_moved
 });
 
 impl Ages {
@@ -73,10 +75,34 @@ impl Ages {
         self.last_reading.map_or(Timestamp(0), |reading| reading.wall)
     }
 
+    pub fn last_reading(&self) -> Option<Reading> {
+        self.last_reading
+    }
+
+    /// The time, unless the clock has leapt forward within `patience`. Then it is the time without that.
+    fn steady_time(&self, patience: Duration) -> Timestamp {
+        let doubt = self.doubt.zip(self.last_reading);
+        let doubt = doubt.map(|(then, now)| (then.wall, now.instant - then.instant));
+        doubt
+            .filter(|it| it.1 < patience)
+            .map_or(self.now(), |(wall, since)| wall.after(since).min(self.now()))
+    }
+
+    /// A topic's messages from before this time are past its `retention`. A leap of the clock counts
+    /// only after a day, or after `retention`, when all that preceded the leap is due anyway.
+    pub fn horizon(&self, retention: Duration) -> Timestamp {
+        self.steady_time(retention.min(DOUBTFUL_GAP)).before(retention)
+    }
+
     /// Sees to it that no jump of the wall clock expires anything, and logs each jump.
     pub fn follow_clock(&mut self, now: Reading, retention: Option<Duration>, log_end: LogOffset) {
         match self.last_reading {
-            None => self.check_clock_at_start(retention, now.wall),
+            None => {
+                self.check_clock_at_start(retention, now.wall);
+                let last = self.last_stored_at;
+                let is_doubtful = last.0 > 0 && last.after(DOUBTFUL_GAP) < now.wall;
+                self.doubt = is_doubtful.then_some(Reading { wall: last, ..now });
+            }
             // Two threads read the clocks, and one may overtake the other.
             Some(earlier) if now.instant < earlier.instant => return,
             Some(earlier) => self.idle += now.instant - earlier.instant,
@@ -85,6 +111,8 @@ impl Ages {
         if let Some(jump) = earlier.and_then(|earlier| now.jump_since(earlier)) {
             tracing::warn!("the clock has jumped {jump}; no message expires sooner for that");
             self.follow(jump, log_end);
+            let wall = self.steady_time(DOUBTFUL_GAP).min(jump.from);
+            self.doubt = (jump.to > jump.from).then_some(Reading { wall, ..now });
             self.has_moved = true;
         }
         let had_future = retention.is_some_and(|it| self.drop_future(it, now.wall));
@@ -259,6 +287,19 @@ mod tests {
         let mut ages = ages(&[at(0)]);
         ages.follow(Jump { from: at(0), to: at(YEAR) }, LogOffset(1));
         assert_eq!(expired(&ages, at(YEAR - 1)), 0);
+    }
+
+    #[test]
+    fn a_topics_retention_heeds_a_leap_of_the_clock_only_after_a_day() {
+        let (mut ages, start) = (ages(&[at(99)]), std::time::Instant::now());
+        let mut horizon = |hours: u64, wall| {
+            let instant = start + Duration::from_secs(hours * 3600);
+            ages.follow_clock(Reading { instant, wall: at(wall) }, None, LogOffset(1));
+            ages.horizon(RETENTION)
+        };
+        let readings = [(0, 100), (1, YEAR), (2, YEAR + 1), (3, 103), (4, YEAR), (29, YEAR + 25)];
+        let expected = [28, 29, 30, 31, 32, YEAR + 25 - 72];
+        assert_eq!(readings.map(|(hours, wall)| horizon(hours, wall)), expected.map(at));
     }
 
     #[test]

@@ -145,6 +145,11 @@ impl Applied {
         self.changes.iter().any(deletes)
     }
 
+    /// Whether these frames may change where a topic's queues start, or what may expire.
+    pub(super) fn changes_retention(&self) -> bool {
+        self.changes.iter().any(|it| matches!(it, Change::PutTopic(_) | Change::Archive(_)))
+    }
+
     pub(super) fn push_change(&mut self, at: LogOffset, change: Change) {
         match change {
             Change::Defer(deferral) => {

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use super::catalog::{Catalog, Retention};
+use crate::message::TopicId;
+
 /// The size of a run of the key index under the default memory budget.
 pub(super) const USUAL_RUN_BYTES: usize = 8 << 20;
 
@@ -51,6 +54,10 @@ pub struct Config {
     pub deferred_bytes: usize,
     /// The key index writes a file whenever it has this much in memory.
     pub key_run_bytes: usize,
+    /// The memory for what is read from the archive, and as much again for an upload.
+    pub archive_cache_bytes: usize,
+    /// The most objects that the archive may have. Memory and each checkpoint list them all.
+    pub max_objects: usize,
 }
 
 impl Config {
@@ -69,6 +76,8 @@ impl Config {
             backlog_cache_bytes: 48 << 20,
             deferred_bytes: 32 << 20,
             key_run_bytes: USUAL_RUN_BYTES,
+            archive_cache_bytes: 32 << 20,
+            max_objects: 128 << 10,
         }
     }
 
@@ -80,7 +89,20 @@ impl Config {
             backlog_cache_bytes: (memory_bytes / 32 * 3) as usize,
             deferred_bytes: (memory_bytes / 16).min(128 << 20) as usize,
             key_run_bytes: (memory_bytes / 64).min(32 << 20) as usize,
+            archive_cache_bytes: (memory_bytes / 16) as usize,
+            max_objects: (memory_bytes / 4096) as usize,
             ..self
         }
+    }
+
+    /// The retention of a topic that is kept for less time than the log.
+    pub(super) fn short_retention(&self, catalog: &Catalog, topic: TopicId) -> Option<Duration> {
+        catalog.retentions.get(&topic).filter(|it| !self.is_outlasted_by(**it))?.time()
+    }
+
+    /// Whether a topic with this retention needs the archive. A size limit can take any message early.
+    pub fn is_outlasted_by(&self, retention: Retention) -> bool {
+        let own = Retention::from(self.retention);
+        retention > own || (retention == own && self.retention_bytes.is_some())
     }
 }

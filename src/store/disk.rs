@@ -64,6 +64,10 @@ pub trait File: Any + Send + Sync {
     /// Sets the size, and reserves the space so that writes within it cannot run out.
     fn allocate(&self, size: u64) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
+    /// Starts to read these bytes into the page cache. Like the next, this is only advice.
+    fn will_need(&self, _position: u64, _length: u64) {}
+    /// Takes the file out of the page cache, where it would slow direct writes.
+    fn forget_cached(&self) {}
     /// The descriptor for the driver. A simulated file has none.
     fn handle(&self) -> Option<Handle>;
 }
@@ -235,6 +239,14 @@ impl File for OpenFile {
 
     fn size(&self) -> io::Result<u64> {
         Ok(self.file.metadata().map_err(failed("examine", &self.path))?.len())
+    }
+
+    fn will_need(&self, position: u64, length: u64) {
+        _ = fadvise(&self.file, position, NonZeroU64::new(length), Advice::WillNeed);
+    }
+
+    fn forget_cached(&self) {
+        _ = fadvise(&self.file, 0, None, Advice::DontNeed);
     }
 
     fn handle(&self) -> Option<Handle> {

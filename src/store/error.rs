@@ -10,6 +10,9 @@ pub enum ReadError {
     /// The index entry that was read is out of date. Reading the entry again will do.
     #[error("the index was damaged, and is being corrected")]
     Healed,
+    /// Only a [patient](super::Reader::patient) reader waits for it.
+    #[error("the message is in the archive")]
+    Archived,
     #[error(transparent)]
     Io(#[from] io::Error),
 }

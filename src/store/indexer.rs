@@ -67,7 +67,9 @@ impl Indexer {
         let is_due = is_overdue
             || need >= 1.0
             || self.unannounced_bytes >= WAKE_BYTES.min(config.reserve_bytes / 4)
-            || frames.iter().any(|it| it.deletes() || it.end.offset > it.segment_end);
+            || frames
+                .iter()
+                .any(|it| it.deletes() || it.changes_retention() || it.end.offset > it.segment_end);
         if !is_due {
             return Ok(Urgency::Low);
         }

@@ -7,6 +7,8 @@
 
 mod ages;
 mod applied;
+mod archive;
+mod archiver;
 pub mod catalog;
 mod checkpoint;
 mod clock;
@@ -39,6 +41,7 @@ mod time_search;
 pub(crate) mod tools;
 
 pub use applied::{Applied, Descriptor};
+pub use archiver::{Archiver, Journal};
 pub use clock::{CLOCK_TOLERANCE, is_far_ahead};
 pub use config::{Config, FlushMode};
 pub use error::ReadError;

@@ -110,7 +110,8 @@ pub fn open_or_found(
 
     let segments = Table::new(headers.iter().map(|it| (it.base, it.end())), state.position.offset);
     let (indexes, state) = (state.indexes.clone(), state.into());
-    let store = Arc::new(Shared { disk, config, log, segments: segments.into(), indexes, state });
+    let (segments, is_held) = (segments.into(), false.into());
+    let store = Arc::new(Shared { disk, config, log, segments, indexes, state, is_held });
     let expired = expired.iter().map(|header| header.base..header.end());
     let maintenance = Maintenance::new(store.clone(), checkpoints, expired, is_rebuilt)?;
 

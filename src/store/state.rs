@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -186,4 +187,6 @@ pub struct Shared {
     pub indexes: Indexes,
     /// No file is touched under this lock.
     pub state: Mutex<State>,
+    /// A segment that is due to expire waits for the archive.
+    pub is_held: AtomicBool,
 }

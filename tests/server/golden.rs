@@ -3,13 +3,14 @@
 //! `tests/golden/v1` was written by `writing::write_version_1`, and never changes.
 //! It is that of a master that was repaired, deposed, and killed as a slave, since only such a
 //! life leaves every kind of record and file in one place. `tests/golden/v2` has only what
-//! format 2 adds, and the other directories what POP and failover add to that.
+//! format 2 adds, and the other directories what POP, failover and teams add to that.
 
 mod coverage;
 mod failover;
 mod format_2;
 mod pop;
 mod serving;
+mod sharing;
 mod writing;
 
 use std::collections::BTreeMap;

@@ -21,19 +21,6 @@ use crate::support::{
 const SMALL: &str = "--memory 64MiB";
 const NONE: [&str; 0] = [];
 
-fn view(offset: u64) -> Request {
-    Request::new(33).with("offset", offset.cast_signed())
-}
-
-fn by_key(key: &str) -> Request {
-    let request = Request::new(12).with("topic", "T").with("key", key).with("maxNum", 64);
-    request.with("beginTimestamp", 0).with("endTimestamp", i64::MAX)
-}
-
-fn by_unique_key(key: &str) -> Request {
-    by_key(key).with("_UNIQUE_KEY_QUERY", true).with("maxNum", 1)
-}
-
 fn keyed(keys: &str, body: impl Into<Vec<u8>>) -> Request {
     send("T", 0, body).properties(&[("KEYS", keys)])
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod archive;
 mod backends;
 mod backup;
 mod bad_input;
@@ -28,6 +29,7 @@ mod notices;
 mod offsets;
 mod pop;
 mod pulling;
+mod rates;
 mod registration;
 mod replicas;
 mod replies;

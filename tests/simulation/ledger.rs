@@ -227,7 +227,9 @@ impl Ledger {
             | Change::Pop(_) => {
                 unreachable!("the workload has no such change")
             }
-            Change::Locks(_) | Change::Tagged(_) => *is_format_2 = true,
+            Change::Locks(_) | Change::Archive(_) | Change::Account(..) | Change::Tagged(_) => {
+                *is_format_2 = true
+            }
             Change::Defer(_) => unreachable!("it is an append of its own kind"),
             Change::Finish(deferred_id) => self.end(*deferred_id, Fate::Dropped),
             Change::Checked(deferred_id) => {

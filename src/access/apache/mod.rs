@@ -119,7 +119,7 @@ fn perms<'a>(default: Option<&Node>, listed: Option<&'a Node>) -> Result<Perms<'
     for node in listed.map_or(Ok(&[][..]), Node::list)? {
         let entry = node.text()?.split_once('=');
         let (name, text) = entry.ok_or_else(|| node.flaw("an entry is written NAME=PUB|SUB"))?;
-        files::check_name(name.trim())
+        super::user::check_name(name.trim())
             .map_err(|why| node.flaw(format_args!("the entry cannot be kept: {why}")))?;
         if all.insert(name.trim(), perm(node, text)?).is_some() {
             return Err(node.flaw("an earlier entry has this name"));

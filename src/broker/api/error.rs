@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use crate::access::Denied;
+use crate::limit::Rate;
 use crate::message::names::NameError;
 use crate::message::record::TooLarge;
 use crate::message::{LogOffset, QueueOffset};
@@ -62,6 +63,10 @@ pub enum Error {
          broker's --memory; it gets no new ones until it acknowledges some"
     )]
     TooManyInFlight(usize),
+    #[error(
+        "the {of} is so far over its send limit of {rate} that waiting would time out; send less"
+    )]
+    OverLimit { of: &'static str, rate: Rate },
     /// Another broker, or this one a little later, may serve the command.
     #[error("{0}")]
     Unavailable(String),

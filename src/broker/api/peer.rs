@@ -77,6 +77,8 @@ pub struct Software {
 impl ReplyTo {
     /// No connection of a shard has this slot.
     pub const RELAYED: u32 = u32::MAX;
+    /// Nor this, which marks a send that is over a limit.
+    pub const SLOWED: u32 = u32::MAX - 1;
 }
 
 impl Peer {

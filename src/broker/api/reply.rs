@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::error::Error;
 use super::peer::{Peer, ReplyTo, RequestTag};
 use super::pop::{Handle, Popped};
+use crate::limit::Limiter;
 use crate::message::{GroupId, QueueOffset, Timestamp, TopicId};
 use crate::runtime::memory::Charge;
 use crate::store::commit_log::Shortfall;
@@ -28,6 +29,8 @@ pub struct Caller {
     pub from_disk: bool,
     /// The topic and the group whose traffic a pull counts towards.
     pub reads: Option<(TopicId, GroupId)>,
+    /// Of the group that reads, or of the account of a relayed send.
+    pub limiter: Option<Arc<Limiter>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -59,6 +62,18 @@ pub enum Answer {
     /// A reply that a front end has encoded itself, away from the shard.
     Encoded(Vec<u8>),
     Failed(Error),
+}
+
+impl Answer {
+    /// The messages that it gives to a consumer.
+    #[inline]
+    pub fn messages(&self) -> usize {
+        match self {
+            Self::Pulled(Pulled { result: PullResult::Found(records), .. }) => records.len(),
+            Self::Popped(popped) => popped.messages.len(),
+            _ => 0,
+        }
+    }
 }
 
 impl From<Error> for Answer {
@@ -132,7 +147,7 @@ impl Caller {
     pub fn new(peer: Arc<Peer>, request: RequestTag, bytes: usize, now: Instant) -> Self {
         peer.request_bytes.fetch_add(bytes, Relaxed);
         let (reply_to, charge) = (peer.reply_to(request), peer.budget.requests.charge(bytes));
-        Self { reply_to, peer, charge, since: now, from_disk: false, reads: None }
+        Self { reply_to, peer, charge, since: now, from_disk: false, reads: None, limiter: None }
     }
 
     /// Charges the request for more memory that the broker spends on it.
@@ -151,6 +166,11 @@ impl Caller {
             Answer::Fetched(Fetched { bytes, .. }) | Answer::Encoded(bytes) => bytes.len(),
             _ => 0,
         };
+        if let Some(limiter) = &self.limiter
+            && let messages @ 1.. = answer.messages()
+        {
+            limiter.charge(messages, bytes, self.since);
+        }
         self.peer.in_transit.fetch_add(bytes, Relaxed);
         Reply { in_transit: self.peer.budget.output.charge(bytes), caller: self, answer }
     }

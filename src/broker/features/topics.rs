@@ -1,16 +1,16 @@
 //! The rules for creating, changing and deleting topics and groups. Each function looks at the
 //! catalog and returns the change to log, if one is needed.
 
-use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::broker::api::Error;
-use crate::message::names::{self, TEMPLATE_TOPIC, TOOLS_GROUP, TRACE_TOPIC};
+use crate::message::names::{self, TEMPLATE_TOPIC, TOOLS_GROUP, TRACE_TOPIC, attribute};
 use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::message::{GroupId, Timestamp};
 use crate::store::catalog::{Catalog, Change, Group, GroupNotes, MAX_QUEUES, Topic};
 use crate::store::format::{POP, Tagged};
-use crate::store::pop::{ConsumeMode, PopSettings};
+use crate::store::pop::ConsumeMode;
 
 const MAX_TOPICS: usize = 200_000;
 const MAX_GROUPS: usize = 100_000;
@@ -99,9 +99,10 @@ pub fn put_topic(catalog: &Catalog, mut topic: Topic, edits: &str) -> Decision {
     if topic.perm > READ | WRITE | INHERIT {
         return Err(Error::invalid(format_args!("perm {} is not from 0 to 7", topic.perm)));
     }
-    topic.attributes =
-        catalog.topic(&topic.name).map(|old| old.attributes.clone()).unwrap_or_default();
-    edit_attributes(&mut topic.attributes, edits)?;
+    if let Some(old) = catalog.topic(&topic.name) {
+        (topic.attributes, topic.extensions) = (old.attributes.clone(), old.extensions.clone());
+    }
+    edit_attributes(&mut topic, edits)?;
     write_topic(catalog, topic)
 }
 
@@ -112,7 +113,6 @@ fn write_topic(catalog: &Catalog, mut topic: Topic) -> Decision {
         return Err(Error::at_limit("topics", MAX_TOPICS));
     }
     topic.id = old.map_or(catalog.next_topic_id(), |old| old.id);
-    topic.extensions = old.map(|old| old.extensions.clone()).unwrap_or_default();
     Ok(old.is_none_or(|old| **old != topic).then(|| Change::PutTopic(topic.into())))
 }
 
@@ -152,33 +152,51 @@ impl QueueCount {
     }
 }
 
-fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Result<(), Error> {
+fn edit_attributes(topic: &mut Topic, edits: &str) -> Result<(), Error> {
     for edit in edits.split(',').map(str::trim).filter(|edit| !edit.is_empty()) {
-        if let Some(key) = edit.strip_prefix('-') {
-            attributes.remove(key);
-            continue;
-        }
+        let set = || edit.strip_prefix('+')?.split_once('=').map(|(key, value)| (key, Some(value)));
         let (key, value) =
-            edit.strip_prefix('+').and_then(|it| it.split_once('=')).unwrap_or_default();
+            edit.strip_prefix('-').map(|key| (key, None)).or_else(set).unwrap_or(("", Some("")));
         match (key, value) {
-            ("message.type", "MIXED") => {
+            (attribute::RETENTION, _) => topic.set_retention(parse_attribute(key, value)?),
+            (attribute::SEND_LIMIT, _) => topic.set_send_limit(parse_attribute(key, value)?),
+            (_, None) => _ = topic.attributes.remove(key),
+            ("message.type", Some("MIXED")) => {
                 return Err(Error::invalid("a topic cannot have message.type=MIXED"));
             }
-            ("message.type", "LITE") | ("lite.topic.expiration", _) => return Err(no_lite_topics()),
+            ("message.type", Some("LITE")) | ("lite.topic.expiration", _) => {
+                return Err(no_lite_topics());
+            }
             (
                 "message.type",
-                "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "PRIORITY",
+                Some(
+                    value @ ("UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION"
+                    | "PRIORITY"),
+                ),
             )
-            | ("queue.type", "SimpleCQ")
-            | ("cleanup.policy", "DELETE") => attributes.insert(key.into(), value.into()),
+            | ("queue.type", Some(value @ "SimpleCQ"))
+            | ("cleanup.policy", Some(value @ "DELETE")) => {
+                _ = topic.attributes.insert(key.into(), value.into())
+            }
             _ => {
-                return Err(Error::Failed(format!(
+                return Err(Error::failed(format_args!(
                     "the topic attribute {edit:?} is not supported"
                 )));
             }
-        };
+        }
     }
     Ok(())
+}
+
+/// An attribute that is removed has no value.
+pub fn parse_attribute<T: FromStr<Err = String>>(
+    key: &str,
+    value: Option<&str>,
+) -> Result<Option<T>, Error> {
+    let parse = |text: &str| {
+        text.parse().map_err(|why| Error::invalid(format_args!("{key} is {text:?}: {why}")))
+    };
+    value.map(parse).transpose()
 }
 
 pub fn no_lite_topics() -> Error {
@@ -259,11 +277,11 @@ pub fn put_group(catalog: &Catalog, group: Group) -> Decision {
     put_group_with(catalog, group, |_| Ok(()))
 }
 
-/// As [`put_group`], with an `edit` of the group's settings for POP.
+/// As [`put_group`], with an `edit` of the fields that the group keeps otherwise.
 pub fn put_group_with(
     catalog: &Catalog,
     mut group: Group,
-    edit: impl FnOnce(&mut PopSettings) -> Result<(), Error>,
+    edit: impl FnOnce(&mut Group) -> Result<(), Error>,
 ) -> Decision {
     names::group(group.name.as_bytes())?;
     check_queue_count(group.retry_queues)?;
@@ -277,9 +295,7 @@ pub fn put_group_with(
         }
         None => group.id = catalog.next_group_id(),
     }
-    let mut settings = group.pop_settings();
-    edit(&mut settings)?;
-    group.set_pop_settings(&settings);
+    edit(&mut group)?;
     let is_news = catalog.group(&group.name).is_none_or(|old| **old != group);
     Ok(is_news.then(|| Change::PutGroup(group.into())))
 }
@@ -296,11 +312,13 @@ pub fn set_mode(
     }
     catalog.topic(topic).ok_or_else(|| Error::NoTopic(topic.into(), ""))?;
     let group = catalog.group(group).ok_or_else(|| no_group(group))?;
-    put_group_with(catalog, Group::clone(group), |PopSettings { modes, .. }| {
+    put_group_with(catalog, Group::clone(group), |group| {
+        let mut settings = group.pop_settings();
+        let modes = &mut settings.modes;
         modes.retain(|name, _| **name != *topic && catalog.topic(name).is_some());
         modes.extend((mode != usual).then(|| (topic.into(), mode)));
         let too_many = || Error::at_limit("topics with a consume mode for one group", MAX_MODES);
-        (modes.len() <= MAX_MODES).then_some(()).ok_or_else(too_many)
+        (modes.len() <= MAX_MODES).then(|| group.set_pop_settings(&settings)).ok_or_else(too_many)
     })
 }
 

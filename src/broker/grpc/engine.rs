@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, oneshot};
 
+use crate::access::Account;
 use crate::broker::Config;
 use crate::broker::api::*;
 use crate::broker::features::filter::recent::RecentFilters;
@@ -145,8 +146,17 @@ impl Engine {
     }
 
     /// The sends of one connection reach the log in the order of these calls.
-    pub fn send(&self, peer: &Arc<Peer>, send: OwnedSend) -> Awaited<'_> {
-        self.ask(peer, peer.shard, Relayed::Send(send))
+    pub fn send(
+        &self,
+        peer: &Arc<Peer>,
+        send: OwnedSend,
+        by: Option<&Arc<Account>>,
+    ) -> Awaited<'_> {
+        let awaited = self.ask(peer, peer.shard, Relayed::Send(send));
+        if let Some((caller, _)) = self.outbox.borrow_mut()[peer.shard].last_mut() {
+            caller.limiter = by.and_then(|it| it.send_limiter.clone());
+        }
+        awaited
     }
 
     pub async fn pop(&self, peer: &Arc<Peer>, command: &PopCommand<'_>) -> Result<Answered, Error> {

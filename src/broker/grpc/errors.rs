@@ -34,6 +34,7 @@ impl From<Error> for Status {
             Error::AtLimit { .. }
             | Error::NoMemory(_)
             | Error::TooManyParkedPulls
+            | Error::OverLimit { .. }
             | Error::TooManyUnreadReplies
             | Error::TooManyInFlight(_) => Code::TooManyRequests,
             Error::Unreplicated(Shortfall::NoSlave) => Code::HaNotAvailable,

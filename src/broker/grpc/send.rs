@@ -159,7 +159,7 @@ fn submit<'a>(
         ),
         body: message.body.clone(),
     };
-    context.front.engine.send(&context.connection.peer, send)
+    context.front.engine.send(&context.connection.peer, send, context.account)
 }
 
 fn entry(message: &Message, status: Status) -> SendResultEntry {

@@ -25,6 +25,7 @@ use crate::net::tls_session::TlsSession;
 use crate::store::catalog::{Change, GroupOffset};
 use crate::store::commit_log::{Batch, Placed, Refused, Segment, Unindexed, Writer};
 use crate::store::deferred::{DeferredId, DeferredStore};
+use crate::store::format::archive::ArchiveChange;
 use crate::store::replica::{Cursor, Outline, ReplicaState};
 use crate::store::{Applied, Reader};
 
@@ -174,7 +175,7 @@ pub enum ControlEvent {
     Create(Option<Arc<Peer>>, CreateRequest),
     /// The connection has sent a half message of this producer group. The caller awaits no reply.
     Transacting(Caller, String),
-    /// What a gRPC thread needs of the services.
+    /// What a gRPC thread or the archiver needs of the services.
     Serve(ServiceCommand, Responder<Result<(), Error>>),
     Disconnected(PeerId),
     /// A slave's fetch that memory cannot answer, as `SlaveReply::Cold` has it.
@@ -190,6 +191,9 @@ pub enum ServiceCommand {
     /// A heartbeat of the client with this id.
     Join(Arc<Peer>, String, ClientRole),
     Leave(PeerId, String, ClientRole),
+    Archive(ArchiveChange),
+    /// Answers once all that has been logged is committed.
+    Commit,
     /// Copies the message at this offset to a group's dead letters.
     DeadLetter {
         group: String,

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use crossbeam::utils::CachePadded;
 use tokio::sync::watch;
 
 use crate::broker::api::Error;
 use crate::broker::features::replication::Role;
+use crate::bucket::Bucket;
 use crate::message::LogOffset;
 
 /// Reads a table that another thread owns, and replaces as a whole.
@@ -53,6 +54,15 @@ impl CommitPosition {
             self.0.store(offset.0, Ordering::Release);
         }
     }
+}
+
+/// The archive, and what the archiver says of its work.
+pub struct ArchiveState {
+    pub bucket: Arc<Bucket>,
+    /// Up to here, every object that is due has been copied.
+    pub done_until: AtomicU64,
+    /// Why the latest round has failed, if it has.
+    pub failure: ArcSwapOption<String>,
 }
 
 /// This node's place among its broker's replicas. The role service alone changes it.

@@ -28,6 +28,7 @@ pub fn status(error: &Error) -> Status {
         Error::TooManyInFlight(_) | Error::BadHandle(_) => Status::SYSTEM_ERROR,
         Error::TooManyParkedPulls => Status::POLLING_FULL,
         Error::Unavailable(_)
+        | Error::OverLimit { .. }
         | Error::TooManyUnreadReplies
         | Error::Refused(Refused::Shortage(_)) => Status::UNAVAILABLE,
         Error::Refused(Refused::TooLarge) => Status::MESSAGE_ILLEGAL,

@@ -43,6 +43,8 @@ impl Weight {
             | Code::SET_BROKER_CONFIG
             | Code::RESET_OFFSETS
             | Code::CLONE_OFFSETS => Some(Self::Light),
+            code if code.changes_an_account() => Some(Self::Light),
+            Code::ACCOUNTS | Code::USERS | Code::ACLS => Some(Self::Heavy),
             Code::QUERY_MESSAGE
             | Code::TOPIC_STATS
             | Code::CONSUME_STATS

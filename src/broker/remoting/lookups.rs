@@ -6,7 +6,7 @@ use super::response::{Response, Served};
 use crate::access::Account;
 use crate::broker::api::{Error, Peer};
 use crate::broker::services::catalog::CatalogService;
-use crate::broker::services::lookups::{Found, LookupService};
+use crate::broker::services::lookups::{Found, LookupService, no_message};
 use crate::message::{LogOffset, Timestamp, record};
 use crate::protocol::{Command, Refusal, Status};
 use crate::store::key_index::{Among, Query};
@@ -23,9 +23,12 @@ pub async fn view(
 ) -> Served {
     // Java writes the digits of an id as a signed number.
     let offset = LogOffset(request.int::<i64>("offset")?.cast_unsigned());
-    let record = lookups.message_at(offset, by.as_deref()).await?.record;
+    let message = lookups.message_at(offset, by.as_deref()).await?;
+    if lookups.is_hidden(&message)? {
+        return Err(no_message(offset).into());
+    }
     peer.check_has_room()?;
-    Ok(Response::body(record))
+    Ok(Response::body(message.record))
 }
 
 pub async fn query(

@@ -8,12 +8,15 @@ use arc_swap::ArcSwap;
 use tokio::sync::{Mutex, mpsc};
 
 use super::registration::Registrar;
+use crate::access::UserEdit;
 use crate::broker::Config;
 use crate::broker::api::{CreateRequest, Error};
 use crate::broker::features::queues::Update;
 use crate::broker::features::replication::Hello;
 use crate::broker::features::replication::compatibility::Compatibility;
+use crate::broker::features::retention::Means;
 use crate::broker::features::topics::{self, Decision, QueueCount};
+use crate::broker::features::users;
 use crate::broker::inboxes::{Lane, RoleWatch, Shards};
 use crate::message::perm::{READ, WRITE};
 use crate::message::{Timestamp, names};
@@ -49,6 +52,7 @@ impl CatalogService {
         role: RoleWatch,
         lane: CatalogLane,
     ) -> Rc<Self> {
+        config.security.set_users(published.load().accounts.values().cloned().collect());
         let queues = QueueCount::of(&published.load(), config.budget.max_queues()).into();
         let logged = Catalog::clone(&published.load()).into();
         let (lane, version) = (lane.into(), (0, Timestamp::now()).into());
@@ -145,7 +149,17 @@ impl CatalogService {
 
     /// `edits` changes the topic's attributes: `+key=value,-key`.
     pub async fn put_topic(&self, topic: Topic, edits: &str) -> Result<(), Error> {
-        self.edit(|catalog| topics::put_topic(catalog, topic.clone(), edits)).await?;
+        self.edit(|catalog| {
+            let change = topics::put_topic(catalog, topic.clone(), edits)?;
+            if let Some(Change::PutTopic(new)) = &change
+                && let Some(retention) = new.retention()
+                && catalog.retentions.get(&new.id).is_none_or(|old| *old < retention)
+            {
+                self.means().check(retention)?;
+            }
+            Ok(change)
+        })
+        .await?;
         // Also when nothing changed: the route may have been deleted at the name servers.
         self.registrar.announce(&topic.name);
         self.await_routes().await;
@@ -156,6 +170,44 @@ impl CatalogService {
         self.edit(|catalog| topics::delete_topic(catalog, name)).await?;
         self.await_routes().await;
         Ok(())
+    }
+
+    fn means(&self) -> Means {
+        Means { store: self.config.store, has_archive: self.config.archive.is_some() }
+    }
+
+    pub async fn edit_user(&self, name: &str, edits: &[UserEdit]) -> Result<(), Error> {
+        let (security, now) = (&self.config.security, Timestamp::now());
+        if security.rules().is_none() {
+            let cure = "start it with --access FILE, and the first administrator in that file";
+            return Err(Error::invalid(format_args!("this broker checks no accounts; {cure}")));
+        }
+        self.edit(|it| users::edit(it, &security.file_rules(), name, edits, now)).await?;
+        self.await_routes().await;
+        Ok(())
+    }
+
+    /// The log may ask for what this start's flags do not give.
+    pub fn warn_of_missing_flags(&self) {
+        let catalog = self.current();
+        let mut refusals = catalog.retentions.iter().filter_map(|(id, retention)| {
+            Some((&catalog.topic_by_id(*id)?.name, self.means().check(*retention).err()?))
+        });
+        if let Some((topic, why)) = refusals.next() {
+            tracing::error!("the topic {topic} keeps the log from expiring: {why}");
+        } else if catalog.archived.count > 0 && self.config.archive.is_none() {
+            tracing::error!(
+                "some messages are only in the archive, and this node has no --archive"
+            );
+        }
+        if !catalog.accounts.is_empty() && self.config.security.rules().is_none() {
+            tracing::warn!("the log has accounts, but without --access nobody is checked");
+        }
+    }
+
+    fn put_accounts_in_force(&self) {
+        self.config.security.set_users(self.current().accounts.values().cloned().collect());
+        self.registrar.next_round();
     }
 
     /// The bits of `perm` that the broker leaves its topics.
@@ -238,6 +290,7 @@ impl CatalogService {
     pub fn replace(&self, catalog: Catalog) {
         self.published.store(Arc::new(catalog.clone()));
         self.logged.replace(catalog);
+        self.put_accounts_in_force();
         self.version.set((self.version.get().0 + 1, Timestamp::now()));
     }
 
@@ -246,8 +299,11 @@ impl CatalogService {
         let mut next = Catalog::clone(&current);
         next.apply(change);
         self.published.store(Arc::new(next));
-        self.version.set((self.version.get().0 + 1, Timestamp::now()));
+        if !matches!(change, Change::Archive(_)) {
+            self.version.set((self.version.get().0 + 1, Timestamp::now()));
+        }
         match change {
+            Change::Account(..) => self.put_accounts_in_force(),
             Change::PutTopic(topic) => self.registrar.announce(&topic.name),
             Change::DeleteTopic { name, .. } => self.registrar.announce(name),
             Change::Withhold(_) => {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use rustix::fs::StatVfs;
 use tokio::sync::{Semaphore, watch};
 
@@ -30,6 +31,9 @@ const READS_AT_ONCE: usize = 4;
 const SEARCHES_AT_ONCE: usize = 2;
 /// Between so many reads of one request, those of other requests get their turn.
 const READS_PER_TURN: usize = 256;
+const ARCHIVE_READS_AT_ONCE: usize = 16;
+/// A tool's figures leave out the store times that the archive has not given by then.
+const ARCHIVE_TIMES_WITHIN: Duration = Duration::from_millis(1500);
 
 pub struct LookupService {
     /// `None` while the store is closed.
@@ -41,8 +45,17 @@ pub struct LookupService {
     log_dir: PathBuf,
     reads: Semaphore,
     searches: Semaphore,
+    /// These have turns of their own, so that a slow archive holds up no read of the log.
+    archive_reads: Semaphore,
     /// When the oldest message was stored, for as long as the log starts at this offset.
     earliest: Cell<Option<(LogOffset, Timestamp)>>,
+}
+
+/// How long reads wait for the archive.
+enum Patience {
+    Endless,
+    /// What is late or fails there counts as unknown.
+    Short,
 }
 
 /// The messages that have a key.
@@ -78,6 +91,7 @@ impl LookupService {
             log_dir,
             reads,
             searches,
+            archive_reads: Semaphore::new(ARCHIVE_READS_AT_ONCE),
             earliest,
         })
     }
@@ -113,6 +127,24 @@ impl LookupService {
         outcome.expect("a panic ends the process").map_err(Error::failed)
     }
 
+    /// As [`read`](Self::read), for what may have to wait for the archive.
+    async fn read_archive<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Reader) -> Result<T, ReadError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (_turn, reader) = (self.archive_reads.acquire().await, self.reader()?.patient());
+        let outcome = tokio::task::spawn_blocking(move || read(&reader)).await;
+        outcome.expect("a panic ends the process").map_err(|error| {
+            tracing::error!("{error}");
+            Error::failed(error)
+        })
+    }
+
+    /// Where the sealed segments end, and whether one that is due to expire waits for the archive.
+    pub fn sealed(&self) -> Option<(LogOffset, bool)> {
+        self.reader().ok().map(|reader| (reader.sealed(), reader.is_held()))
+    }
+
     /// The committed message at an offset that a client names, unless its topic has been deleted.
     /// Under access control, the account that it is read `by` must be allowed to subscribe to it.
     pub async fn message_at(
@@ -121,7 +153,11 @@ impl LookupService {
         by: Option<&Account>,
     ) -> Result<Located, Error> {
         let committed = self.committed.get();
-        let found = self.read(move |reader| reader.message_at(offset, committed)).await?;
+        let mut found = self.read(move |reader| reader.message_at(offset, committed)).await;
+        if offset < self.positions().start && !matches!(found, Ok(Some(_))) {
+            found = self.read_archive(move |reader| reader.archived_at(offset)).await;
+        }
+        let found = found?;
         let found = found.ok_or_else(|| no_message(offset))?;
         let catalog = self.catalog.load();
         let topic = Record::parse(&found.record).and_then(|it| catalog.topic(it.topic_name()));
@@ -130,9 +166,20 @@ impl LookupService {
         Ok(found)
     }
 
-    pub async fn find(&self, peer: &Peer, query: Query, before: LogOffset) -> Result<Found, Error> {
+    /// Whether the message is past its topic's retention, though the log still has it.
+    pub fn is_hidden(&self, message: &Located) -> Result<bool, Error> {
+        let stored_at = Record::parse(&message.record).map(|it| it.stamps().stored_at);
+        Ok(!message.is_deferred && stored_at < Some(self.reader()?.visible_from(message.topic)))
+    }
+
+    pub async fn find(
+        &self,
+        peer: &Peer,
+        mut query: Query,
+        before: LogOffset,
+    ) -> Result<Found, Error> {
         let deadline = Instant::now() + AWAIT_INDEX;
-        let _turn = self.searches.acquire().await;
+        let turn = self.searches.acquire().await;
         // Waiting for the index to have the newest frames would mean waiting for a sync.
         let committed = self.committed.get();
         let tail = self.log.ask(LogEvent::Unindexed).await;
@@ -143,7 +190,15 @@ impl LookupService {
         let newest = last.map_or_else(|| reader.newest_key(), |frame| frame.stored_at);
         let searched = (if is_current { committed } else { reader.indexed() }, newest);
         let end = committed.min(before);
-        let records = self.read(move |reader| reader.find_with(&query, end, &tail)).await?;
+        query.stored =
+            reader.visible_from(query.topic).max(*query.stored.start())..=*query.stored.end();
+        let in_log = query.clone();
+        let mut records = self.read(move |reader| reader.find_with(&in_log, end, &tail)).await?;
+        drop(turn);
+        if self.catalog.load().archived.has_objects(query.topic) {
+            records =
+                self.read_archive(move |reader| reader.find_archived(&query, end, records)).await?;
+        }
         match (records.is_empty(), is_current) {
             (true, true) => Err(Error::NotFound("no message from that time has this key".into())),
             (true, false) => Err(Error::unavailable("the key index is behind the log; ask again")),
@@ -160,7 +215,7 @@ impl LookupService {
         if !self.await_indexed(self.committed.get(), Instant::now() + AWAIT_INDEX).await {
             return Err(Error::index_is_behind());
         }
-        let found = self.read_each(queues, move |reader, (queue, bounds)| {
+        let found = self.read_each(queues, Patience::Endless, move |reader, (queue, bounds)| {
             reader.search(*queue, bounds.clone(), time)
         });
         let expired = || Error::failed("messages expired during the search; ask again");
@@ -173,11 +228,20 @@ impl LookupService {
         sets: impl Iterator<Item = &[MessageRef]> + Clone,
     ) -> Result<Vec<Option<Timestamp>>, Error> {
         let places = Vec::from_iter(sets.clone().flatten().copied());
-        let mut entries = self.read_each(&places, entry).await?.into_iter();
+        // A message in the archive is older than all in the log.
+        let position = |reader: &Reader, place: &MessageRef| match reader
+            .has_left_log(place.queue, place.offset)
+        {
+            true => Ok(Some((None, reader.archived_time(place.queue, place.offset)?))),
+            false => entry(reader, place)
+                .map(|it| it.is_plausible().then_some((Some(it.log_offset), Timestamp(0)))),
+        };
+        let mut positions = self.read_each(&places, Patience::Short, position).await?.into_iter();
         let oldest = sets.map(|set| {
-            let placed = set.iter().zip(&mut entries).filter_map(|(place, entry)| {
-                Some((entry.filter(|entry| entry.is_plausible())?.log_offset, *place))
-            });
+            let placed = set
+                .iter()
+                .zip(&mut positions)
+                .filter_map(|(place, it)| Some((it.flatten()?, *place)));
             placed.min_by_key(|(offset, _)| *offset).map(|(_, place)| place)
         });
         self.store_times(oldest).await
@@ -204,10 +268,13 @@ impl LookupService {
     ) -> Result<Vec<Option<Timestamp>>, Error> {
         let places = Vec::from_iter(places);
         let present = Vec::from_iter(places.iter().flatten().copied());
-        let read = |reader: &Reader, place: &MessageRef| {
-            reader.stored_at(place.queue, place.offset, entry(reader, place)?)
+        let read = |reader: &Reader, place: &MessageRef| match reader
+            .has_left_log(place.queue, place.offset)
+        {
+            true => reader.archived_time(place.queue, place.offset),
+            false => reader.stored_at(place.queue, place.offset, entry(reader, place)?),
         };
-        let mut times = self.read_each(&present, read).await?.into_iter();
+        let mut times = self.read_each(&present, Patience::Short, read).await?.into_iter();
         Ok(places.iter().map(|place| place.and_then(|_| times.next().flatten())).collect())
     }
 
@@ -217,7 +284,7 @@ impl LookupService {
         places: Vec<MessageRef>,
         most_bytes: usize,
     ) -> Result<Vec<Bytes>, Error> {
-        let entries = self.read_each(&places, entry).await?;
+        let entries = self.read_each(&places, Patience::Endless, entry).await?;
         let intact = places.iter().zip(entries).filter_map(|(place, entry)| {
             Some((place.queue, place.offset, entry.filter(|entry| !entry.is_lost())?))
         });
@@ -226,10 +293,11 @@ impl LookupService {
             bytes += entry.size as usize;
             wanted.extend((wanted.is_empty() || bytes <= most_bytes).then_some(message));
         }
-        let found = self.read_each(&wanted, |reader, &(queue, offset, entry)| {
-            let mut record = Bytes::new();
-            reader.records(queue, &[(offset, entry)], |it| record = it).map(|()| record)
-        });
+        let found =
+            self.read_each(&wanted, Patience::Endless, |reader, &(queue, offset, entry)| {
+                let mut record = Bytes::new();
+                reader.records(queue, &[(offset, entry)], |it| record = it).map(|()| record)
+            });
         Ok(found.await?.into_iter().flatten().collect())
     }
 
@@ -243,6 +311,7 @@ impl LookupService {
     async fn read_each<I: Clone + Send + 'static, T: Send + 'static>(
         &self,
         items: &[I],
+        patience: Patience,
         read: impl Fn(&Reader, &I) -> Result<T, ReadError> + Copy + Send + 'static,
     ) -> Result<Vec<Option<T>>, Error> {
         let read_one = move |reader: &Reader, item: &I| {
@@ -252,12 +321,31 @@ impl LookupService {
                 outcome => outcome.unwrap_or(Err(ReadError::Healed)).map(Some),
             }
         };
-        let mut found = Vec::new();
+        let (mut found, mut archived) = (Vec::new(), Vec::new());
         for chunk in items.chunks(READS_PER_TURN).map(<[I]>::to_vec) {
-            let read_all = move |reader: &Reader| -> Result<Vec<_>, _> {
-                chunk.iter().map(|item| read_one(reader, item)).collect()
+            let read_all = move |reader: &Reader| {
+                Ok(Vec::from_iter(chunk.iter().map(|it| read_one(reader, it))))
             };
-            found.extend(self.read(read_all).await?);
+            for outcome in self.read(read_all).await? {
+                let is_archived = matches!(outcome, Err(ReadError::Archived));
+                archived.extend(is_archived.then_some(found.len()));
+                found.push(if is_archived { None } else { outcome.map_err(Error::failed)? });
+            }
+        }
+        let reads = archived.into_iter().map(async |at| {
+            let item = items[at].clone();
+            (at, self.read_archive(move |reader| read_one(reader, &item)).await)
+        });
+        let mut reads = stream::iter(reads).buffer_unordered(ARCHIVE_READS_AT_ONCE);
+        let all = async {
+            while let Some((at, outcome)) = reads.next().await {
+                found[at] = outcome?;
+            }
+            Ok::<_, Error>(())
+        };
+        match patience {
+            Patience::Endless => all.await?,
+            Patience::Short => _ = tokio::time::timeout(ARCHIVE_TIMES_WITHIN, all).await,
         }
         Ok(found)
     }

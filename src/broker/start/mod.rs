@@ -46,8 +46,16 @@ impl Broker {
         engines: Vec<Engine>,
         limit: &ConnectionLimit,
     ) -> io::Result<(Self, Running)> {
-        let Prepared { config, listeners, grpc_listener, store, directory, state, controllers } =
-            prepared;
+        let Prepared {
+            config,
+            listeners,
+            grpc_listener,
+            store,
+            directory,
+            bucket,
+            state,
+            controllers,
+        } = prepared;
         let identity = watch::Sender::new(Identity::from(&state));
         let (control, events) = mpsc::unbounded_channel();
         let (scheduler, scheduler_events) = crossbeam::channel::unbounded();
@@ -60,9 +68,11 @@ impl Broker {
             ControlInbox(control),
             SchedulerInbox(scheduler),
             GrpcThreads(grpc.into()),
+            bucket,
         )?;
-        let Wiring { config, role, shards, log, control, scheduler, grpc, shared } = &wiring;
-        let parts = Parts::of(store, state.clone(), config)?;
+        let Wiring { config, role, shards, log, control, scheduler, grpc, archive, shared } =
+            &wiring;
+        let parts = Parts::of(store, state.clone(), config, archive.as_deref())?;
         let reader = parts.store.2.clone();
         let (storage, lane) =
             threads::start(&wiring, parts, engines, directory.clone(), scheduler_events)?;
@@ -97,7 +107,12 @@ impl Broker {
         let from_log = (shared.log_progress.subscribe(), shared.log_news.clone());
         let replication =
             replication::start(state, offsets, roles, controllers.clone(), from_log).await?;
-        let scraper = services::scraper(&tools, registrar.clone(), replication.is_following());
+        let scraper = services::scraper(
+            &tools,
+            registrar.clone(),
+            replication.is_following(),
+            archive.clone(),
+        );
         spawn_local(control::run(
             events,
             shards.clone(),
@@ -126,6 +141,7 @@ impl Broker {
             acceptors.push(spawn_local(control::accept_grpc(socket, limits, grpc.clone())));
         }
         catalog.warn_of_permission();
+        catalog.warn_of_missing_flags();
         replication.may_register.notified().await;
         registrar.start();
         registrar.settled().await;
@@ -164,6 +180,7 @@ fn announce(config: &Config, state: &ReplicaState) {
     if flush == FlushMode::Sync {
         tracing::info!("the log is synced by {}", config.write_cache);
     }
+    config.archive.iter().for_each(|location| tracing::info!("archive {location}"));
     let (vip, advertise) = (listen.port() - VIP_DISTANCE, config.route_address());
     tracing::info!("listening on {listen} and VIP port {vip}, advertised as {advertise}");
     if let Some(grpc @ GrpcConfig { listen, .. }) = &config.grpc {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::broker::services::controllers::Controllers;
 use crate::broker::services::replication::open_store;
 use crate::broker::{Config, GrpcConfig};
+use crate::bucket::Bucket;
 use crate::runtime::host;
 use crate::store::Opened;
 use crate::store::disk::{Directory, Disk};
@@ -24,6 +25,7 @@ pub struct Prepared {
     pub(super) grpc_listener: Option<TcpListener>,
     pub(super) store: Opened,
     pub(super) directory: Arc<Directory>,
+    pub(super) bucket: Option<Arc<Bucket>>,
     pub(super) state: ReplicaState,
     pub(super) controllers: Rc<Controllers>,
 }
@@ -38,10 +40,15 @@ impl Prepared {
         }
         let grpc_listener = listen_for_grpc(&mut config.grpc)?;
         let directory = Arc::new(Directory::lock(&config.data_dir)?);
+        let bucket = config
+            .archive
+            .clone()
+            .map(|it| it.create().and_then(|()| Bucket::open(it)))
+            .transpose()?;
         let (config, disk): (_, Arc<dyn Disk>) = (Arc::new(config), directory.clone());
         let controllers = Controllers::start(config.clone());
         let (store, state) = open_store(&disk, &config, &controllers, waiting).await?;
-        Ok(Self { config, listeners, grpc_listener, store, directory, state, controllers })
+        Ok(Self { config, listeners, grpc_listener, store, directory, bucket, state, controllers })
     }
 }
 

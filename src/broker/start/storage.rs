@@ -6,12 +6,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use rustc_hash::FxHashMap;
+
 use crate::broker::api::{Caller, Error};
 use crate::broker::features::owners::Owners;
 use crate::broker::features::queues::{Queues, Update};
 use crate::broker::features::replication::{Replicator, Role, Settings};
 use crate::broker::inboxes::{
-    LogEvent, OffsetsResponder, SchedulerEvent, SchedulerInbox, ShardEvent,
+    ArchiveState, LogEvent, OffsetsResponder, SchedulerEvent, SchedulerInbox, ShardEvent,
 };
 use crate::broker::services::catalog::CatalogService;
 use crate::broker::services::controllers::Controllers;
@@ -37,7 +39,12 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn of(mut store: Opened, state: ReplicaState, config: &Config) -> io::Result<Self> {
+    pub fn of(
+        mut store: Opened,
+        state: ReplicaState,
+        config: &Config,
+        archive: Option<&ArchiveState>,
+    ) -> io::Result<Self> {
         let (budget, owners) =
             (config.budget, Owners { shards: config.placement.shards.len() as u32 });
         let (mode, flush, memory_bytes) =
@@ -49,6 +56,11 @@ impl Parts {
             Settings { mode, flush, memory_bytes, failover_after: config.failover_after() },
             Instant::now(),
         )?;
+        let now = Now::read();
+        let minimums = FxHashMap::from_iter(store.maintenance.minimums(now.instant, now.wall));
+        for (key, bounds) in &mut store.queues {
+            bounds.start = minimums.get(key).map_or(bounds.start, |it| bounds.end.min(*it));
+        }
         let queues = Queues::for_shards(
             owners,
             store.queues,
@@ -59,14 +71,18 @@ impl Parts {
         let mut shards = Vec::from_iter(queues);
         let lots = pops.into_iter().flat_map(|all| owners.deal(all.into_iter(), |it| it.queue));
         for (queues, lot) in shards.iter_mut().zip(lots) {
-            queues.apply(&Update::Lead(lot), LogOffset(0), Now::read());
+            queues.apply(&Update::Lead(lot), LogOffset(0), now);
         }
         Ok(Self {
             shards,
             log: (store.writer, replicator),
             scheduler: store.deferred,
             control: store.catalog,
-            store: (store.indexer, store.maintenance, Arc::new(store.reader)),
+            store: (
+                store.indexer,
+                store.maintenance,
+                store.reader.with_archive(archive.map(|it| it.bucket.clone())).into(),
+            ),
         })
     }
 }
@@ -96,14 +112,21 @@ impl Storage {
         waiting.replace("starting: it is closing its store, to open it again".into());
         shards.ask(ShardEvent::CloseQueues).await;
         lookups.close().await;
-        self.threads.close(Closing::AsKilled).await;
+        let left = self.threads.close(Closing::AsKilled).await;
         // Not earlier, or a segment that was being prepared would reach the writer and stay locked.
         log.ask(LogEvent::Detach).await;
         self.channels.clear();
-        jobs.try_iter().for_each(|job| shards.conclude(job, Error::store_is_closed().into()));
+        jobs.try_iter()
+            .chain(left.try_iter())
+            .for_each(|job| shards.conclude(job, Error::store_is_closed().into()));
 
         let (opened, state) = open_store(&self.disk, config, controllers, waiting).await?;
-        let parts = Parts::of(opened, state.clone(), config)?;
+        let parts = Parts::of(
+            opened,
+            state.clone(),
+            config,
+            self.handles.archiver.as_ref().map(|it| &*it.archive),
+        )?;
         // Each thread has its part before another can send it anything of the new log.
         catalog.replace(parts.control);
         lookups.open(parts.store.2.clone());

@@ -13,9 +13,9 @@ use super::wiring::Wiring;
 use crate::broker::inboxes::{DestinationWatch, GrpcEvent, Published, SchedulerEvent};
 use crate::broker::services::catalog::CatalogLane;
 use crate::broker::threads::log::{self, Log};
-use crate::broker::threads::scheduler;
 use crate::broker::threads::shard::{self, Shard};
 use crate::broker::threads::store::{self, spawn};
+use crate::broker::threads::{archiver, scheduler};
 use crate::broker::{Cpu, grpc};
 use crate::runtime::cpus;
 use crate::runtime::driver::{Driver, Engine};
@@ -92,8 +92,19 @@ pub fn start(
         scheduler::run(parts.scheduler, &scheduler_events, scheduler_lane, &handles)
     })?;
     let progress = shared.store_progress.clone();
-    let handles =
-        store::Handles { log: wiring.log.clone(), shards: shards.clone(), jobs, progress };
+    let archiver = wiring.archive.clone().map(|archive| archiver::Handles {
+        archive,
+        control: wiring.control.clone(),
+        catalog: Published::of(&shared.catalog),
+        role: wiring.role.clone(),
+    });
+    let handles = store::Handles {
+        log: wiring.log.clone(),
+        shards: shards.clone(),
+        jobs,
+        progress,
+        archiver,
+    };
     let threads = store::start(parts.store, channels.clone(), handles.clone())?;
     let (config, scheduler) = (config.clone(), wiring.scheduler.clone());
     let storage = Storage { config, disk: directory, threads, channels, handles, scheduler };

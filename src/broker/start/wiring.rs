@@ -12,9 +12,11 @@ use crate::broker::features::deferred::TimerStats;
 use crate::broker::features::groups::subscriptions::Subscriptions;
 use crate::broker::features::replication::Progress;
 use crate::broker::inboxes::{
-    CommitPosition, ControlInbox, GrpcThreads, Lane, LogInbox, RoleWatch, SchedulerInbox, Shards,
+    ArchiveState, CommitPosition, ControlInbox, GrpcThreads, Lane, LogInbox, RoleWatch,
+    SchedulerInbox, Shards,
 };
 use crate::broker::services::membership::SharedProducers;
+use crate::bucket::Bucket;
 use crate::runtime::inbox::{Doorbell, Inbox};
 use crate::store::catalog::{Catalog, GroupOffset};
 use crate::store::commit_log::Batch;
@@ -27,6 +29,7 @@ pub struct Wiring {
     pub control: ControlInbox,
     pub scheduler: SchedulerInbox,
     pub grpc: GrpcThreads,
+    pub archive: Option<Arc<ArchiveState>>,
     pub shared: Shared,
 }
 
@@ -50,6 +53,7 @@ impl Wiring {
         control: ControlInbox,
         scheduler: SchedulerInbox,
         grpc: GrpcThreads,
+        bucket: Option<Arc<Bucket>>,
     ) -> io::Result<Self> {
         let placement = &config.placement;
         let bells =
@@ -57,7 +61,19 @@ impl Wiring {
         let log_bell = if placement.log.is_some() { Doorbell::new()? } else { bells[0].clone() };
         let shards = Shards(bells.into_iter().map(Inbox::new).collect());
         let log = LogInbox(Inbox::new(log_bell).into());
-        Ok(Self { config, role, shards, log, control, scheduler, grpc, shared: Shared::default() })
+        let (done_until, failure) = Default::default();
+        let archive = bucket.map(|bucket| ArchiveState { bucket, done_until, failure }.into());
+        Ok(Self {
+            config,
+            role,
+            shards,
+            log,
+            control,
+            scheduler,
+            grpc,
+            archive,
+            shared: Shared::default(),
+        })
     }
 
     /// A lane for so many batches. The log's end of it joins `log_ends`.

@@ -11,6 +11,7 @@ use tokio::task::spawn_local;
 
 use crate::access::Security;
 use crate::broker::api::{Answer, ClientRole, Error, PeerId, SendBack};
+use crate::broker::features::retention;
 use crate::broker::inboxes::{
     Accepted, ControlEvent, GrpcAccepted, GrpcEvent, GrpcThreads, ServiceCommand, ShardEvent,
     Shards,
@@ -112,7 +113,10 @@ pub async fn run(
                 });
             }
             ControlEvent::Serve(command, responder) => {
-                spawn_local(async move { _ = responder.send(serve(command, &applications).await) });
+                let tools = tools.clone();
+                spawn_local(async move {
+                    _ = responder.send(serve(command, &applications, &tools).await)
+                });
             }
             ControlEvent::Disconnected(peer) => {
                 forwarder.disconnected(peer);
@@ -134,7 +138,11 @@ pub async fn run(
     }
 }
 
-async fn serve(command: ServiceCommand, services: &Applications) -> Result<(), Error> {
+async fn serve(
+    command: ServiceCommand,
+    services: &Applications,
+    tools: &Tools,
+) -> Result<(), Error> {
     let Applications { catalog, membership, deferred, lookups, .. } = services;
     match command {
         ServiceCommand::Create(request) => catalog.create(&request).await,
@@ -155,6 +163,8 @@ async fn serve(command: ServiceCommand, services: &Applications) -> Result<(), E
             }
             Ok(())
         }
+        ServiceCommand::Archive(change) => catalog.edit(|it| retention::archive(it, &change)).await,
+        ServiceCommand::Commit => tools.log.await_commit(&tools.role).await,
         ServiceCommand::DeadLetter { group, offset, by } => {
             let command = SendBack {
                 group: &group,

@@ -1,5 +1,6 @@
 //! The loops that feed the features and carry out their effects.
 
+pub mod archiver;
 pub mod control;
 pub mod log;
 pub mod readers;

@@ -1,13 +1,14 @@
 //! The threads that answer from the disk what a shard cannot answer from memory. Their number is
-//! the I/O budget of backlogs, which therefore cannot crowd out the log.
+//! the I/O budget of backlogs, which therefore cannot crowd out the log. A job that must wait
+//! for the archive goes on to other threads, so a slow archive holds up no other pull.
 
 use std::sync::Mutex;
 use std::time::Instant;
 
-use crossbeam::channel::{Receiver, select_biased};
+use crossbeam::channel::{Receiver, Sender, select_biased};
 
 use crate::broker::api::{Error, PeerId};
-use crate::broker::features::queues::Job;
+use crate::broker::features::queues::{Blocked, Job};
 use crate::broker::features::round_robin::RoundRobin;
 use crate::broker::inboxes::Shards;
 use crate::broker::services::lookups::AWAIT_INDEX;
@@ -41,17 +42,22 @@ impl Jobs {
     }
 }
 
-pub fn run(jobs: &Jobs, reader: &Reader, shards: &Shards) {
+/// `archive` takes the jobs that `reader` is not patient enough for.
+pub fn run(jobs: &Jobs, reader: &Reader, shards: &Shards, archive: &Sender<Job>) {
     for mut job in std::iter::from_fn(|| jobs.next()).filter(Job::is_wanted) {
         let give_up_at = Instant::now() + AWAIT_INDEX;
-        let answer = loop {
+        loop {
             let (indexed, now) = (reader.indexed(), Instant::now());
             match job.run(reader) {
-                Some(answer) => break answer,
-                None if give_up_at <= now => break Error::index_is_behind().into(),
-                None => reader.await_indexed(indexed + 1, give_up_at - now),
+                Ok(answer) => break shards.conclude(job, answer),
+                Err(Blocked::Archive) => {
+                    break archive.send(job).expect("the channel outlasts the readers");
+                }
+                Err(Blocked::Index) if give_up_at <= now => {
+                    break shards.conclude(job, Error::index_is_behind().into());
+                }
+                Err(Blocked::Index) => reader.await_indexed(indexed + 1, give_up_at - now),
             }
-        };
-        shards.conclude(job, answer);
+        }
     }
 }

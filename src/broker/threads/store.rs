@@ -1,4 +1,5 @@
-//! Starts and ends the store's threads: the indexer, maintenance, the readers and read-ahead.
+//! Starts and ends the store's threads: the indexer, maintenance, the readers, read-ahead, and
+//! with an archive its readers and the archiver.
 //!
 //! The log sends durable frames to the indexer, and requests for segments to maintenance. Frames
 //! count against a pool of memory until they are indexed, and the log takes no batch while that
@@ -12,15 +13,18 @@ use std::thread::{self, JoinHandle};
 use crossbeam::channel::{self, Receiver, Sender, select};
 use tokio::sync::watch;
 
+use super::archiver;
 use super::readers::{self, Jobs};
 use crate::broker::features::queues::{Job, Update};
 use crate::broker::inboxes::{LogEvent, LogInbox, ShardEvent, Shards};
 use crate::broker::{Now, halt};
 use crate::runtime::memory::{Charge, Pool};
 use crate::store::commit_log::SegmentRequest;
-use crate::store::{Applied, Indexer, Maintenance, Pace, Reader, Report, Urgency};
+use crate::store::{Applied, Archiver, Indexer, Maintenance, Pace, Reader, Report, Urgency};
 
 const READER_THREADS: usize = 4;
+/// They mostly wait. One has 30 ms for each pull of a consumer that reads here and there.
+const ARCHIVE_READER_THREADS: usize = 16;
 const READ_AHEAD_THREADS: usize = 2;
 
 type Frames = (Vec<Arc<Applied>>, Charge);
@@ -91,6 +95,7 @@ pub struct Handles {
     pub jobs: Receiver<Job>,
     /// Changes whenever frames have been indexed, or have stopped counting against their pool.
     pub progress: watch::Sender<()>,
+    pub archiver: Option<archiver::Handles>,
 }
 
 impl Handles {
@@ -130,6 +135,8 @@ pub struct StoreThreads {
     indexer: JoinHandle<()>,
     maintenance: (JoinHandle<()>, Sender<MaintenanceEvent>),
     readers: Vec<JoinHandle<()>>,
+    /// The archive's readers, and the jobs that they have not taken.
+    archive_readers: (Vec<JoinHandle<()>>, Receiver<Job>),
     stop: Sender<()>,
 }
 
@@ -141,10 +148,24 @@ pub fn start(
 ) -> io::Result<StoreThreads> {
     let (stop, stopped) = channel::bounded(0);
     let (jobs, mut readers) = (Arc::new(Jobs::new(handles.jobs.clone(), stopped.clone())), vec![]);
-    for index in 0..READER_THREADS {
+    let ((to_archive, for_archive), mut archive_readers) = (channel::unbounded(), Vec::new());
+    let spawn_reader = |name, jobs: &Arc<Jobs>, reader: &Arc<Reader>| {
         let (jobs, reader, shards) = (jobs.clone(), reader.clone(), handles.shards.clone());
-        let work = move || readers::run(&jobs, &reader, &shards);
-        readers.push(spawn(format!("reader-{index}"), work)?);
+        let to_archive = to_archive.clone();
+        spawn(name, move || readers::run(&jobs, &reader, &shards, &to_archive))
+    };
+    for index in 0..READER_THREADS {
+        readers.push(spawn_reader(format!("reader-{index}"), &jobs, &reader)?);
+    }
+    if let Some((archiver, own)) = Archiver::new(&reader).zip(handles.archiver.clone()) {
+        let (jobs, patient) =
+            (Jobs::new(for_archive.clone(), stopped.clone()).into(), reader.patient().into());
+        for index in 0..ARCHIVE_READER_THREADS {
+            archive_readers.push(spawn_reader(format!("archive-read-{index}"), &jobs, &patient)?);
+        }
+        // Nothing waits for its end, which a slow archive could put off. It logs nothing after that.
+        let stopped = stopped.clone();
+        spawn("archiver".into(), move || archiver::run(archiver, &patient, own, stopped))?;
     }
     for index in 0..READ_AHEAD_THREADS {
         let (reader, stopped) = (reader.clone(), stopped.clone());
@@ -155,13 +176,27 @@ pub fn start(
     let maintenance = spawn("maintenance".into(), move || {
         run_maintenance(maintenance, (events, stopped), (unapplied, &pace), &handles)
     })?;
-    Ok(StoreThreads { indexer, maintenance: (maintenance, wake), readers, stop })
+    Ok(StoreThreads {
+        indexer,
+        maintenance: (maintenance, wake),
+        readers,
+        archive_readers: (archive_readers, for_archive),
+        stop,
+    })
 }
 
 impl StoreThreads {
-    /// Returns once every thread has ended, and has dropped its part of the store.
-    pub async fn close(self, closing: Closing) {
-        let Self { indexer, maintenance: (maintenance, events), mut readers, stop } = self;
+    /// Returns once every thread has ended, and has dropped its part of the store. A last closing does
+    /// not wait for the archive. The jobs that are returned were left waiting for that.
+    pub async fn close(self, closing: Closing) -> Receiver<Job> {
+        let Self {
+            indexer,
+            maintenance: (maintenance, events),
+            mut readers,
+            archive_readers,
+            stop,
+        } = self;
+        let (archive_readers, left) = archive_readers;
         let join = |thread: JoinHandle<()>| thread.join().expect("a panic ends the process");
         let closed = tokio::task::spawn_blocking(move || {
             if closing == Closing::WithCheckpoint {
@@ -169,12 +204,13 @@ impl StoreThreads {
                 _ = events.send(MaintenanceEvent::Close);
                 join(maintenance);
             } else {
-                readers.extend([indexer, maintenance]);
+                readers.extend([indexer, maintenance].into_iter().chain(archive_readers));
             }
             drop(stop);
             readers.into_iter().for_each(join);
         });
         closed.await.expect("a panic ends the process");
+        left
     }
 }
 
@@ -253,7 +289,8 @@ mod tests {
             let (inbox, channels) = channels(&UNAPPLIED, disk.pace.clone());
             let (bell, (_to_readers, jobs)) = (Doorbell::new().unwrap(), channel::unbounded());
             let (log, shards) = (LogInbox(Inbox::new(bell).into()), Shards(Arc::new([])));
-            let handles = Handles { log, shards, jobs, progress: watch::Sender::new(()) };
+            let handles =
+                Handles { log, shards, jobs, progress: watch::Sender::new(()), archiver: None };
             let parts = (opened.indexer, opened.maintenance, opened.reader.into());
             let threads = start(parts, channels, handles).unwrap();
             drop(opened.deferred);

@@ -6,6 +6,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::access::UserEdit;
 use crate::cli::session::{Outcome, Session, fail};
 use crate::cli::table::{counted, listing};
 use crate::client::Error;
@@ -20,7 +21,7 @@ Examples:
   ringmq cluster copy-config broker-a broker-b --dry-run
   ringmq cluster copy-config broker-a broker-b")]
 pub struct CopyConfig {
-    /// The name of the broker that has the topics and groups
+    /// The name of the broker that has the topics, groups and accounts
     from: String,
 
     /// The name of the broker that gets them. Producers then begin to send to it
@@ -31,7 +32,7 @@ pub struct CopyConfig {
     dry_run: bool,
 }
 
-/// What becomes of one topic, group or consume mode.
+/// What becomes of one account, topic, group or consume mode.
 #[derive(Serialize)]
 struct Step {
     kind: &'static str,
@@ -88,8 +89,9 @@ impl CopyConfig {
         if self.from == self.to {
             return Err(fail("FROM and TO are the same broker"));
         }
-        // Groups go first, since a topic's route brings its consumers.
-        let mut steps = self.copy_groups(from, to).await?;
+        // Accounts and groups go first, since a topic's route brings its clients.
+        let mut steps = self.copy_accounts(from, to).await?;
+        steps.extend(self.copy_groups(from, to).await?);
         steps.extend(self.copy_topics(session, from, to).await?);
         steps.extend(self.copy_modes(from, to).await?);
 
@@ -112,6 +114,24 @@ impl CopyConfig {
         }
         let refused = counted(refused, "item");
         Err(fail(format!("{} refused {refused}; the others have been copied", to.name)))
+    }
+
+    async fn copy_accounts(&self, from: &Node, to: &Node) -> Outcome<Vec<Step>> {
+        let (all, mut steps) = (from.accounts_for_copy().await?, Vec::new());
+        let present = if all.is_empty() { Vec::new() } else { to.accounts_for_copy().await? };
+        let present = BTreeMap::from_iter(present.iter().map(|it| (&it.profile.name, it)));
+        for user in all {
+            let (name, old) = (user.profile.name.clone(), present.get(&user.profile.name));
+            let mut step = Step::plan("account", &name, old.map(|it| &it.profile), &user.profile);
+            if step.action == Action::Skip && old.is_some_and(|old| **old != user) {
+                (step.action, step.detail) = (Action::Change, "its secret".into());
+            }
+            if step.action != Action::Skip && !self.dry_run {
+                step.record(to.edit_account(&name, &[UserEdit::Copy(user)]).await)?;
+            }
+            steps.push(step);
+        }
+        Ok(steps)
     }
 
     async fn copy_groups(&self, from: &Node, to: &Node) -> Outcome<Vec<Step>> {

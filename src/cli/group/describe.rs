@@ -63,6 +63,7 @@ fn to_json(state: &GroupState, settings: Option<&GroupSettings>, dead_letters: u
         "fifo": settings.map(|it| it.is_fifo),
         "attempts": settings.map(GroupSettings::attempts),
         "backoff": settings.map(|it| it.backoff.text()),
+        "read_limit": settings.and_then(|it| it.read_limit.clone()),
         "lag": state.lag(),
         "ready": state.popped().map(|it| it.ready),
         "in_flight": state.popped().map(|it| it.in_flight),
@@ -106,6 +107,7 @@ fn to_text(state: &GroupState, settings: Option<&GroupSettings>, dead_letters: u
             ("oldest unacknowledged", oldest.unwrap_or_default()),
         ]);
     }
+    rows.extend(settings.and_then(|it| Some(("read limit", it.read_limit.clone()?))));
     let mut text = facts(&rows);
     if !state.members.is_empty() {
         let rows = state.members.values().map(|it| {

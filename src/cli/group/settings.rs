@@ -4,7 +4,7 @@ use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
 use crate::cli::session::{Outcome, Session, fail, joined};
-use crate::cli::values;
+use crate::cli::values::{self, Limit};
 use crate::client::admin::GroupSettings;
 use crate::protocol::retry_policy::Backoff;
 
@@ -22,6 +22,10 @@ struct Chosen {
     /// [at first: 18 steps from 1s to 2h]
     #[arg(long, value_name = "TIMES", value_parser = Backoff::parse)]
     backoff: Option<Backoff>,
+
+    /// Slow the group's consumers down to this on each broker: 20000/s, 50MiB/s, or `none`
+    #[arg(long, value_name = "RATE", value_parser = values::limit)]
+    read_limit: Option<Limit>,
 }
 
 impl Chosen {
@@ -30,6 +34,7 @@ impl Chosen {
             is_fifo: self.fifo.unwrap_or(old.is_fifo),
             max_retries: self.attempts.map_or(old.max_retries, |attempts| i32::from(attempts) - 1),
             backoff: self.backoff.clone().unwrap_or(old.backoff),
+            read_limit: self.read_limit.map_or(old.read_limit, Limit::text),
             ..old
         }
     }
@@ -69,11 +74,12 @@ impl Create {
 }
 
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("change").args(["fifo", "attempts", "backoff"]).required(true).multiple(true), after_help = "\
+#[command(group = ArgGroup::new("change").args(["fifo", "attempts", "backoff", "read_limit"]).required(true).multiple(true), after_help = "\
 A running gRPC consumer learns of a change within 5 minutes, so restart it after a change of --fifo.
 
 Examples:
-  ringmq group update billing --attempts 3")]
+  ringmq group update billing --attempts 3
+  ringmq group update reports --read-limit 50MiB/s")]
 pub struct Update {
     /// The name of a consumer group
     #[arg(value_parser = values::group)]

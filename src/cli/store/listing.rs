@@ -7,6 +7,7 @@ use crate::message::record::Record;
 use crate::message::{LogOffset, properties};
 use crate::store::catalog::Change;
 use crate::store::deferred::Kind;
+use crate::store::format::archive::ArchiveChange;
 use crate::store::tools::Listed;
 
 /// How much of a body a line of text shows.
@@ -109,12 +110,30 @@ fn describe_change(change: &Change) -> (&'static str, Fields) {
             let taken = changes.iter().filter(|it| it.holder.is_some()).count();
             ("locks", vec![("taken", taken.into()), ("freed", (changes.len() - taken).into())])
         }
+        Change::Archive(change) => ("archive", archive(change)),
+        Change::Account(name, user) => {
+            ("account", vec![("account", json!(name)), ("removed", user.is_none().into())])
+        }
         Change::Tagged(kind) => {
             ("tagged", vec![("name", json!(kind.name)), ("bytes", kind.value.len().into())])
         }
         Change::Defer(_) | Change::Offsets(_) | Change::Pop(_) => {
             unreachable!("each has a listing of its own")
         }
+    }
+}
+
+fn archive(change: &ArchiveChange) -> Fields {
+    match change {
+        ArchiveChange::Loose(names) => vec![("begun", names.len().into())],
+        ArchiveChange::Put(objects) => vec![("copied", objects.len().into())],
+        ArchiveChange::Floors { topic, offsets, .. } => {
+            vec![("topic_id", topic.0.into()), ("floors", offsets.len().into())]
+        }
+        ArchiveChange::Expire { topic, until } => {
+            vec![("topic_id", topic.0.into()), ("expired_until", until.0.into())]
+        }
+        ArchiveChange::Deleted(names) => vec![("deleted", names.len().into())],
     }
 }
 

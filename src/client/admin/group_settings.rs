@@ -10,7 +10,7 @@ use super::group::is_system_group;
 use super::node::{Node, Result};
 use super::topic::NewTopic;
 use crate::client::Error;
-use crate::message::names;
+use crate::message::names::{self, attribute::READ_LIMIT};
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::retry_policy::{Backoff, GroupRetryPolicy};
 
@@ -25,6 +25,8 @@ pub(crate) struct GroupSettings {
     pub is_fifo: bool,
     /// How long a gRPC push consumer waits before each retry.
     pub backoff: Backoff,
+    /// On each broker, such as `20000/s`.
+    pub read_limit: Option<String>,
 }
 
 impl Default for GroupSettings {
@@ -43,6 +45,7 @@ impl From<&GroupConfig> for GroupSettings {
             backoff: GroupRetryPolicy::deserialize(&config.group_retry_policy)
                 .unwrap_or_default()
                 .into(),
+            read_limit: config.attributes.get(READ_LIMIT).cloned(),
         }
     }
 }
@@ -88,6 +91,8 @@ impl GroupSettings {
         if self.backoff != Self::from(&old).backoff {
             old.group_retry_policy = json!(GroupRetryPolicy::from(self.backoff));
         }
+        old.attributes.remove(READ_LIMIT);
+        old.attributes.extend(self.read_limit.map(|rate| (READ_LIMIT.into(), rate)));
         GroupConfig {
             consume_message_orderly: self.is_fifo,
             consume_enable: self.may_consume,

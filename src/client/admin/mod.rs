@@ -37,6 +37,8 @@ mod status;
 mod summaries;
 mod topic;
 mod trace;
+#[cfg(feature = "server")]
+mod users;
 
 pub(crate) use self::cluster::{Cluster, Gaps, Replica, gather};
 #[cfg(feature = "server")]
@@ -59,6 +61,6 @@ pub(crate) use self::reset::{Move, Plan, Target};
 pub(crate) use self::status::{CERTIFICATE_NOTICE, Problem};
 pub(crate) use self::summaries::{GroupSummary, TopicSummary};
 pub(crate) use self::topic::{
-    ACCESSES, NewTopic, TYPES, TopicChange, TopicState, open_with_offsets,
+    ACCESSES, AttributeEdit, NewTopic, TYPES, TopicChange, TopicState, open_with_offsets,
 };
 pub(crate) use self::trace::TraceEvent;

@@ -11,6 +11,8 @@ use crate::client::{Error, ErrorKind, Queue};
 use crate::message::names;
 use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::protocol::RequestCode;
+#[cfg(feature = "server")]
+use crate::store::catalog::Retention;
 
 const USUAL_QUEUES: u32 = 4;
 
@@ -59,14 +61,42 @@ pub(crate) const ACCESSES: [(&str, u8); 4] =
 pub(crate) const TYPES: [&str; 6] = ["any", "normal", "fifo", "delay", "transaction", "priority"];
 const TYPE_ATTRIBUTE: &str = "message.type";
 
-fn set_type(settings: &mut TopicSettings, kind: Option<&str>) {
-    match kind {
-        Some(kind) if kind.eq_ignore_ascii_case(TYPES[0]) => {
-            settings.attributes.remove(TYPE_ATTRIBUTE)
-        }
-        Some(kind) => settings.attributes.insert(TYPE_ATTRIBUTE.into(), kind.to_uppercase()),
-        None => None,
-    };
+/// One of [`names::attribute`], and its new value. Without one it is removed.
+pub(crate) type AttributeEdit = (&'static str, Option<String>);
+
+fn set_attributes(settings: &mut TopicSettings, kind: Option<&str>, edits: &[AttributeEdit]) {
+    let own_type = |kind: &str| (!kind.eq_ignore_ascii_case(TYPES[0])).then(|| kind.to_uppercase());
+    for (name, value) in edits.iter().cloned().chain(kind.map(|it| (TYPE_ATTRIBUTE, own_type(it))))
+    {
+        match value {
+            Some(value) => settings.attributes.insert(name.into(), value),
+            None => settings.attributes.remove(name),
+        };
+    }
+}
+
+/// What a topic's attributes say, in words. Where its brokers differ, each value is listed.
+#[derive(Debug)]
+pub(crate) struct TopicTraits {
+    pub kind: String,
+    /// `default` for that of the broker's log.
+    pub retention: String,
+    pub send_limit: String,
+}
+
+#[cfg(feature = "server")]
+impl TopicTraits {
+    /// What a `new` retention may delete from the archive. The words go on from "this will".
+    pub(crate) fn loss_at(&self, new: Option<Retention>, topic: &TopicState) -> Option<String> {
+        let mut olds = self.retention.split(", ").filter_map(|it| it.parse::<Retention>().ok());
+        let older = new.map_or("the log's".into(), |it| it.to_string());
+        (topic.messages() > 0 && olds.any(|old| new < Some(old))).then(|| {
+            format!(
+                "shorten {}'s retention from {} to {older}, and drop what is older",
+                topic.name, self.retention
+            )
+        })
+    }
 }
 
 /// What is `None` stays as it is.
@@ -76,6 +106,7 @@ pub(crate) struct TopicChange<'a> {
     pub perm: Option<u8>,
     /// One of [`TYPES`].
     pub kind: Option<&'a str>,
+    pub attributes: &'a [AttributeEdit],
 }
 
 pub(super) fn access(perm: u8) -> &'static str {
@@ -88,6 +119,7 @@ pub(crate) struct NewTopic<'a> {
     pub queues: Option<u32>,
     /// One of [`TYPES`]. The default is what the topic has elsewhere, or else `any`.
     pub kind: Option<&'a str>,
+    pub attributes: &'a [AttributeEdit],
     /// Needed only if the name servers know several.
     pub cluster: Option<&'a str>,
     /// Only this one, and not all of the cluster.
@@ -171,15 +203,20 @@ impl Cluster {
         masters(self.brokers_of(route))
     }
 
-    /// The topic's type, or where its brokers differ each of their types.
-    pub(crate) async fn topic_type(&self, topic: &str, route: &Route) -> Result<String> {
+    pub(crate) async fn topic_traits(&self, topic: &str, route: &Route) -> Result<TopicTraits> {
         let all =
             gather(self.readers_of(route).0.into_iter().map(|it| it.topic_settings(topic))).await?;
-        let kinds = all.iter().map(|it| match it.attributes.get(TYPE_ATTRIBUTE) {
-            Some(kind) if kind != "UNSPECIFIED" => kind.to_lowercase(),
-            _ => TYPES[0].into(),
-        });
-        Ok(Vec::from_iter(BTreeSet::from_iter(kinds)).join(", "))
+        let values = |name: &str, usual: &str| {
+            let own =
+                all.iter().map(|it| it.attributes.get(name).filter(|it| *it != "UNSPECIFIED"));
+            let distinct = BTreeSet::from_iter(own.map(|it| it.map_or(usual, String::as_str)));
+            Vec::from_iter(distinct).join(", ")
+        };
+        Ok(TopicTraits {
+            kind: values(TYPE_ATTRIBUTE, TYPES[0]).to_lowercase(),
+            retention: values(names::attribute::RETENTION, "default"),
+            send_limit: values(names::attribute::SEND_LIMIT, "none"),
+        })
     }
 
     /// The groups that consume a topic. `None` if the account may not know.
@@ -234,7 +271,7 @@ impl Cluster {
         if let Some(queues) = new.queues {
             (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
         }
-        set_type(&mut settings, new.kind);
+        set_attributes(&mut settings, new.kind, new.attributes);
         (created.queues, created.groups) =
             (settings.write_queue_nums, groups.keys().cloned().collect());
 
@@ -280,14 +317,14 @@ impl Cluster {
         &self,
         topic: &str,
         masters: &[&Node],
-        TopicChange { queues, perm, kind }: TopicChange<'_>,
+        TopicChange { queues, perm, kind, attributes: edits }: TopicChange<'_>,
     ) -> Result<()> {
         let mut outcomes = Outcomes::default();
         for node in masters {
             let updating = async {
                 let mut settings = node.topic_settings(topic).await?;
                 let attributes = settings.attributes.clone();
-                set_type(&mut settings, kind);
+                set_attributes(&mut settings, kind, edits);
                 if let Some(queues) = queues {
                     (settings.read_queue_nums, settings.write_queue_nums) = (queues, queues);
                 }

@@ -36,6 +36,7 @@ fn read(form: &Fields) -> Result<impl Fn(GroupSettings) -> GroupSettings, Failur
     let max_retries = retries.ok_or_else(|| Failure::invalid("give the number of retries"))?;
     let backoff = form.read("backoff", Backoff::parse)?;
     Ok(move |old: GroupSettings| GroupSettings {
+        read_limit: old.read_limit,
         may_consume: form.get("consume").is_some(),
         may_broadcast: form.get("broadcast").is_some(),
         max_retries,

@@ -55,6 +55,7 @@ pub async fn new(visit: Visit) -> Result<Page, Failure> {
 pub async fn create(visit: Visit, form: Fields) -> Result<Done, Failure> {
     let name = names::topic(form.raw("name").trim().as_bytes())?;
     let new = NewTopic {
+        attributes: &[],
         queues: queues(&form)?,
         kind: kind(&form)?,
         cluster: form.get("cluster"),
@@ -78,7 +79,7 @@ pub async fn settings(visit: Visit, TopicName(name): TopicName) -> Result<Page, 
     let hint = format!("It has {}. A change moves keys to other queues.", counts.join(", "));
     let unchanged = format!("Leave it {}", topic.access());
     let accesses = forms::options(&unchanged, ACCESSES.map(|(words, _)| words));
-    let kind = format!("Leave it {}", cluster.topic_type(&name, &topic.route).await?);
+    let kind = format!("Leave it {}", cluster.topic_traits(&name, &topic.route).await?.kind);
     let fields = html! {
         (forms::input("Queues on each broker", "queues", "", &hint))
         (forms::select(TYPE_LABEL, "type", "", forms::options(&kind, TYPES)))
@@ -110,6 +111,7 @@ pub async fn update(
         ACCESSES.iter().find(|it| it.0 == words).map(|it| it.1).ok_or("choose one of the list")
     };
     let change = TopicChange {
+        attributes: &[],
         queues: queues(&form)?,
         perm: form.read("access", perm)?,
         kind: kind(&form)?,

@@ -2,12 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::retention::Retention;
+use crate::access::User;
+use crate::limit::Rate;
 use crate::message::{GroupId, Timestamp, TopicId};
+use crate::store::format::archive::ArchiveChange;
 use crate::store::format::pop::{PopChange, PopSettings};
 use crate::store::format::v1::{self, GroupNotes, GroupOffset, Roster, stored_as};
 use crate::store::format::{
-    self, Deferral, DeferredId, FORMAT_2, LOCKS, LockChange, POP, POP_SETTINGS, Tagged, Unreadable,
+    self, ACCOUNT, ARCHIVE, Deferral, DeferredId, FORMAT_2, LIMIT, LOCKS, LockChange, POP,
+    POP_SETTINGS, RETENTION, Tagged, Unreadable,
 };
 
 /// The most queues that a topic can have.
@@ -26,7 +35,7 @@ pub struct Topic {
     pub ordered: bool,
     pub multi_tag: bool,
     pub attributes: BTreeMap<String, String>,
-    /// Fields of format 2 that this build does not know. They stay with the topic.
+    /// The fields of format 2. Those that this build does not know stay with the topic.
     pub extensions: Vec<Tagged>,
 }
 
@@ -39,6 +48,42 @@ impl Topic {
     pub fn message_type(&self) -> Option<&str> {
         self.attributes.get("message.type").map(String::as_str)
     }
+
+    /// `None` for a topic that is kept as long as the log keeps it.
+    pub fn retention(&self) -> Option<Retention> {
+        let millis: Option<u64> = field(&self.extensions, RETENTION)?;
+        Some(millis.map(Duration::from_millis).into())
+    }
+
+    /// The field is required, since a build that skipped it would expire what is to be kept.
+    pub fn set_retention(&mut self, retention: Option<Retention>) {
+        let millis = retention.map(|it| it.time().map(|time| time.as_millis() as u64));
+        set_field(&mut self.extensions, RETENTION, millis, Tagged::required);
+    }
+
+    pub fn send_limit(&self) -> Option<Rate> {
+        field(&self.extensions, LIMIT)
+    }
+
+    pub fn set_send_limit(&mut self, rate: Option<Rate>) {
+        set_field(&mut self.extensions, LIMIT, rate, Tagged::optional);
+    }
+}
+
+fn field<T: DeserializeOwned>(fields: &[Tagged], name: &str) -> Option<T> {
+    postcard::from_bytes(&fields.iter().find(|field| &*field.name == name)?.value).ok()
+}
+
+/// A value that is `None` takes no field, and so no format 2.
+fn set_field<T: Serialize>(
+    fields: &mut Vec<Tagged>,
+    name: &str,
+    value: Option<T>,
+    tagged: fn(&str, &T) -> Tagged,
+) {
+    let at = fields.iter().position(|field| &*field.name == name);
+    let old = at.map_or(fields.len()..fields.len(), |at| at..at + 1);
+    fields.splice(old, value.map(|value| tagged(name, &value)));
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,16 +115,20 @@ impl Group {
     }
 
     pub fn pop_settings(&self) -> PopSettings {
-        let field = self.extensions.iter().find(|field| &*field.name == POP_SETTINGS);
-        field.and_then(|field| postcard::from_bytes(&field.value).ok()).unwrap_or_default()
+        field(&self.extensions, POP_SETTINGS).unwrap_or_default()
     }
 
-    /// The default settings take no field, and so no format 2.
     pub fn set_pop_settings(&mut self, settings: &PopSettings) {
-        self.extensions.retain(|field| &*field.name != POP_SETTINGS);
-        if *settings != PopSettings::default() {
-            self.extensions.push(Tagged::optional(POP_SETTINGS, settings));
-        }
+        let own = Some(settings).filter(|it| **it != PopSettings::default());
+        set_field(&mut self.extensions, POP_SETTINGS, own, Tagged::optional);
+    }
+
+    pub fn read_limit(&self) -> Option<Rate> {
+        field(&self.extensions, LIMIT)
+    }
+
+    pub fn set_read_limit(&mut self, rate: Option<Rate>) {
+        set_field(&mut self.extensions, LIMIT, rate, Tagged::optional);
     }
 }
 
@@ -111,6 +160,9 @@ pub enum Change {
     Pop(Vec<PopChange>),
     /// Queue locks that have changed hands.
     Locks(Vec<LockChange>),
+    Archive(ArchiveChange),
+    /// The account of this name as it is from now on, if there is one.
+    Account(String, Option<Arc<User>>),
     /// A kind of format 2 whose only effect here is on what the log [needs](Self::needs).
     Tagged(Tagged),
 }
@@ -148,6 +200,8 @@ impl Change {
         let known: &[_] = match self {
             Self::Pop(_) => &[FORMAT_2, POP],
             Self::Locks(_) => &[FORMAT_2, LOCKS],
+            Self::Archive(_) => &[FORMAT_2, ARCHIVE],
+            Self::Account(..) => &[FORMAT_2, ACCOUNT],
             _ => &[],
         };
         parts
@@ -171,6 +225,11 @@ impl Change {
             Self::Roster(roster) => Stored::Roster(roster),
             Self::Pop(changes) => Stored::Tagged(Tagged::required(POP, &changes)),
             Self::Locks(changes) => Stored::Tagged(Tagged::required(LOCKS, &changes)),
+            Self::Archive(change) => Stored::Tagged(Tagged::required(ARCHIVE, &change)),
+            Self::Account(name, user) => {
+                let json = user.map(|it| serde_json::json!(it).to_string());
+                Stored::Tagged(Tagged::required(ACCOUNT, &(name, json)))
+            }
             Self::Tagged(kind) => Stored::Tagged(kind),
         };
         match self.fields() {
@@ -202,18 +261,28 @@ impl Change {
             }
             Stored::Withhold(bits) => Self::Withhold(bits),
             Stored::Roster(roster) => Self::Roster(roster),
-            Stored::Tagged(kind) if &*kind.name == POP && !kind.value.is_empty() => {
+            Stored::Tagged(kind) => Self::decode_tagged(kind)?,
+            Stored::Fields(_) => return Err(Unreadable::Malformed),
+        })
+    }
+
+    fn decode_tagged(kind: Tagged) -> Result<Self, Unreadable> {
+        kind.check("record kind", format::KNOWN)?;
+        Ok(match &*kind.name {
+            _ if kind.value.is_empty() => Self::Tagged(kind),
+            POP => {
                 let changes: Vec<PopChange> = postcard::from_bytes(&kind.value)?;
                 let are_possible = changes.iter().all(PopChange::is_possible);
                 are_possible.then_some(Self::Pop(changes)).ok_or(Unreadable::Malformed)?
             }
-            Stored::Tagged(kind) if &*kind.name == LOCKS && !kind.value.is_empty() => {
-                Self::Locks(postcard::from_bytes(&kind.value)?)
+            LOCKS => Self::Locks(postcard::from_bytes(&kind.value)?),
+            ARCHIVE => Self::Archive(postcard::from_bytes(&kind.value)?),
+            ACCOUNT => {
+                let (name, json): (_, Option<&str>) = postcard::from_bytes(&kind.value)?;
+                let user = json.map(serde_json::from_str).transpose();
+                Self::Account(name, user.map_err(|_| Unreadable::Malformed)?)
             }
-            Stored::Tagged(kind) => {
-                kind.check("record kind", format::KNOWN).map(|()| Self::Tagged(kind))?
-            }
-            Stored::Fields(_) => return Err(Unreadable::Malformed),
+            _ => Self::Tagged(kind),
         })
     }
 }

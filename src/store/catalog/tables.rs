@@ -1,13 +1,19 @@
 //! All topics and groups, by name and by id.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 use std::sync::Arc;
 
+use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::archived::Archived;
 use super::change::{Change, Group, Topic};
+use super::retention::Retention;
+use crate::access::User;
+use crate::limit::{Limiter, Rate};
 use crate::message::{GroupId, TopicId};
 use crate::store::format::v1::{self, Roster, stored_as};
 use crate::store::format::{LockChange, LockedQueue, Tagged};
@@ -90,11 +96,21 @@ pub struct Catalog {
     pub needed: BTreeSet<Arc<str>>,
     /// The id of the client that has each logged queue lock.
     pub locks: SharedMap<LockedQueue, String>,
+    pub accounts: OrdMap<String, Arc<User>>,
+    pub archived: Archived,
+    /// The topics that have a retention of their own.
+    pub retentions: OrdMap<TopicId, Retention>,
+    /// For the topics and the groups that have a limit. All copies of a catalog share each limiter.
+    pub send_limiters: SharedMap<TopicId, Arc<Limiter>>,
+    pub read_limiters: SharedMap<GroupId, Arc<Limiter>>,
 }
 
 stored_as!(
     v1::Catalog<Table<Topic>, Table<Group>>,
-    Catalog { topics, groups, retired, withheld, roster, last_topic_id, last_group_id; needed, locks }
+    Catalog {
+        topics, groups, retired, withheld, roster, last_topic_id, last_group_id;
+        needed, locks, accounts, archived, retentions, send_limiters, read_limiters
+    }
 );
 
 impl Catalog {
@@ -166,7 +182,15 @@ impl Catalog {
         let locks = self.locks.iter().map(|(queue, holder)| {
             Change::Locks(vec![LockChange { queue: queue.clone(), holder: Some(holder.clone()) }])
         });
-        names.chain(topics.map(Change::PutTopic)).chain(groups).chain(locks)
+        let accounts =
+            self.accounts.iter().map(|it| Change::Account(it.0.clone(), Some(it.1.clone())));
+        let archived = self.archived.changes().into_iter().map(Change::Archive);
+        names
+            .chain(topics.map(Change::PutTopic))
+            .chain(groups)
+            .chain(locks)
+            .chain(accounts)
+            .chain(archived)
     }
 
     pub fn apply(&mut self, change: &Change) {
@@ -179,14 +203,26 @@ impl Catalog {
             Change::PutTopic(topic) => {
                 self.last_topic_id = self.last_topic_id.max(topic.id.0);
                 self.topics.insert(topic.name.clone(), topic.clone());
+                set_limit(&mut self.send_limiters, topic.id, topic.send_limit());
+                match topic.retention() {
+                    Some(retention) => self.retentions.insert(topic.id, retention),
+                    None => self.retentions.remove(&topic.id),
+                };
             }
-            Change::DeleteTopic { name, .. } => drop(self.topics.remove(name)),
+            Change::DeleteTopic { id, name } => {
+                self.topics.remove(name);
+                self.send_limiters.remove(id);
+                self.retentions.remove(id);
+                self.archived.remove_topic(*id);
+            }
             Change::PutGroup(group) => {
                 self.last_group_id = self.last_group_id.max(group.id.0);
                 self.retired.remove(&group.name);
                 self.groups.insert(group.name.clone(), group.clone());
+                set_limit(&mut self.read_limiters, group.id, group.read_limit());
             }
-            Change::DeleteGroup { name, keep_offsets, .. } => {
+            Change::DeleteGroup { id, name, keep_offsets } => {
+                self.read_limiters.remove(id);
                 let gone = self.groups.remove(name).or_else(|| self.retired.remove(name));
                 if let Some(group) = gone.filter(|_| *keep_offsets) {
                     self.retired.insert(name.clone(), group);
@@ -202,8 +238,24 @@ impl Catalog {
                     };
                 }
             }
+            Change::Archive(change) => {
+                self.archived.apply(change, |topic| self.topics.by_id.contains_key(&topic.0))
+            }
+            Change::Account(name, Some(user)) => {
+                _ = self.accounts.insert(name.clone(), user.clone())
+            }
+            Change::Account(name, None) => _ = self.accounts.remove(name),
             Change::Offsets(_) | Change::Defer(_) | Change::Finish(_) | Change::Checked(_) => {}
             Change::Pop(_) | Change::Tagged(_) => {}
         }
     }
+}
+
+fn set_limit<K: Clone + Eq + Hash>(
+    all: &mut SharedMap<K, Arc<Limiter>>,
+    of: K,
+    rate: Option<Rate>,
+) {
+    let old = all.remove(&of);
+    all.extend(rate.map(|rate| (of, Limiter::keep_or_new(old.as_ref(), rate))));
 }

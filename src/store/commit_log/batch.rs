@@ -198,6 +198,11 @@ impl Batch {
         self.appends.is_empty()
     }
 
+    /// The number of records.
+    pub fn records(&self) -> usize {
+        self.slots.len()
+    }
+
     /// The number of appends.
     pub fn len(&self) -> usize {
         self.appends.len()

@@ -169,6 +169,7 @@ impl Segment {
     pub(in crate::store) fn build(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
         let file = disk.open(SPARE, Access::WriteLog)?;
         let recycled = file.size()? == header.size;
+        file.forget_cached();
         let complete = || {
             file.allocate(header.size)?;
             header.write(&*file)?;

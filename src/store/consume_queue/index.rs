@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::files::QueueFiles;
 use super::pages::Pages;
 use super::queue::QueueIndex;
-use crate::message::{QueueKey, QueueOffset, TopicId};
+use crate::message::{LogOffset, QueueKey, QueueOffset, TopicId};
 use crate::store::applied::Descriptor;
 use crate::store::catalog::{Catalog, Topic};
 use crate::store::disk::Disk;
@@ -157,6 +157,18 @@ impl Index {
 
     pub fn all_bounds(&self) -> Vec<(QueueKey, Range<QueueOffset>)> {
         self.tables.read().queues.iter().map(|(key, queue)| (*key, queue.bounds())).collect()
+    }
+
+    /// Those of a topic's queues that have ever had a message.
+    pub fn queues_of(&self, topic: TopicId) -> Vec<QueueKey> {
+        let tables = self.tables.read();
+        let numbers = tables.topics.get(&topic).into_iter().flat_map(|it| &it.queues);
+        numbers.map(|&queue| QueueKey { topic, queue }).collect()
+    }
+
+    /// A queue's first offset whose record is at or after `at`, or else its end.
+    pub fn first_from(&self, key: QueueKey, at: LogOffset) -> Result<QueueOffset, ReadError> {
+        self.partition_point(key, self.bounds(key), |_, entry| Ok(entry.log_offset < at))
     }
 
     pub fn bounds(&self, key: QueueKey) -> Range<QueueOffset> {

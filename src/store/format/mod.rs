@@ -2,6 +2,7 @@
 //!
 //! Postcard stores no names, so **no type in this folder ever changes**. What is new is [`Tagged`].
 
+pub mod archive;
 mod deferral;
 mod places;
 pub mod pop;
@@ -11,6 +12,7 @@ mod v2;
 pub use self::deferral::{Deferral, DeferredId, EncodedMessage, Kind};
 pub use self::places::{Entry, MAX_OFFSET, Position};
 pub use self::v2::{
-    FORMAT_2, KNOWN, LOCKS, LockChange, LockedQueue, POP, POP_SETTINGS, Tagged, Unreadable,
+    ACCOUNT, ARCHIVE, FORMAT_2, KNOWN, LIMIT, LOCKS, LockChange, LockedQueue, POP, POP_SETTINGS,
+    RETENTION, Tagged, Unreadable,
 };
 pub(super) use self::v2::{check_version, encode};

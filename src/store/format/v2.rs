@@ -15,9 +15,17 @@ pub const POP: &str = "pop";
 pub const POP_SETTINGS: &str = "pop-settings";
 /// The record kind of queue locks, which only a broker under controllers logs.
 pub const LOCKS: &str = "queue-locks";
+/// A required field of a topic: milliseconds, or none for ever.
+pub const RETENTION: &str = "retention";
+/// An optional field of a topic or a group: the rate of its sends or its reads, as text.
+pub const LIMIT: &str = "limit";
+/// The record kind of the archive's objects.
+pub const ARCHIVE: &str = "archive";
+/// The record kind of accounts: a name, and the account as JSON unless it is removed.
+pub const ACCOUNT: &str = "account";
 /// The required record kinds, fields and later sections that this build reads. A slave tells its
 /// master this list.
-pub const KNOWN: &[&str] = &[FORMAT_2, POP, LOCKS];
+pub const KNOWN: &[&str] = &[FORMAT_2, POP, LOCKS, RETENTION, ARCHIVE, ACCOUNT];
 
 /// The value of a record of the kind [`LOCKS`] is a list of these.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -43,11 +43,11 @@ pub struct Query {
 }
 
 impl Query {
-    fn matches(&self, message: &Located) -> bool {
-        let labels = Record::parse(&message.record).map(|record| Labels::of(record.properties()));
-        let labels = labels.unwrap_or_default();
-        message.topic == self.topic
-            && self.stored.contains(&stored_at(message))
+    /// For a record of the query's topic.
+    pub(in crate::store) fn matches(&self, record: &[u8]) -> bool {
+        let Some(record) = Record::parse(record) else { return false };
+        let labels = Labels::of(record.properties());
+        self.stored.contains(&record.stamps().stored_at)
             && (self.among != Among::Words && labels.unique_key == self.key
                 || self.among != Among::UniqueKey && labels.words().any(|word| word == self.key))
     }
@@ -111,7 +111,7 @@ impl KeyIndex {
                 if stored_at(&message) < *query.stored.start() {
                     break;
                 }
-                if query.matches(&message) {
+                if message.topic == query.topic && query.matches(&message.record) {
                     bytes += message.record.len();
                     found.extend((bytes <= query.most_bytes).then_some(message.record));
                 } else {

@@ -14,13 +14,13 @@ use crate::store::state::Shared;
 const GROUPS_NAMED: usize = 5;
 
 /// The offsets that each queue has lost.
-type Dropped = Vec<(QueueKey, Range<QueueOffset>)>;
+pub type Dropped = Vec<(QueueKey, Range<QueueOffset>)>;
 
 /// An expiry that has begun. A shortage can stop it at any step, and each step can be repeated.
 pub struct Expiry {
     pub log_start: LogOffset,
     /// The flag whose limit is the cause.
-    flag: &'static str,
+    pub flag: &'static str,
     /// Each queue's minimum offset before the expiry began.
     minimums: FxHashMap<QueueKey, QueueOffset>,
 }
@@ -55,25 +55,24 @@ impl Expiry {
         });
         Ok(dropped.collect())
     }
+}
 
-    /// Adds the dropped messages that groups had not read to `total`.
-    pub fn warn_of_unread(&self, store: &Shared, dropped: &Dropped, total: &mut u64) {
-        let state = &mut *store.state.lock();
-        let counts = retention::unread(dropped, state.offsets.table(&state.catalog));
-        if counts.is_empty() {
-            return;
-        }
-        let unread: u64 = counts.values().sum();
-        *total += unread;
-        let group = |(id, count)| Some((count, &state.catalog.group_by_id(id)?.name));
-        let mut worst = Vec::from_iter(counts.clone().into_iter().filter_map(group));
-        worst.sort_unstable_by_key(|&(count, name)| (Reverse(count), name));
-        let named = worst.iter().take(GROUPS_NAMED).map(|(count, name)| format!("{name}: {count}"));
-        tracing::warn!(
-            "{} dropped {unread} unread message(s) of {} group(s) ({}); {total} since the start",
-            self.flag,
-            counts.len(),
-            named.collect::<Vec<_>>().join(", "),
-        );
+/// Adds the dropped messages that groups had not read to `total`.
+pub fn warn_of_unread(store: &Shared, cause: &str, dropped: &Dropped, total: &mut u64) {
+    let state = &mut *store.state.lock();
+    let counts = retention::unread(dropped, state.offsets.table(&state.catalog));
+    if counts.is_empty() {
+        return;
     }
+    let unread: u64 = counts.values().sum();
+    *total += unread;
+    let group = |(id, count)| Some((count, &state.catalog.group_by_id(id)?.name));
+    let mut worst = Vec::from_iter(counts.clone().into_iter().filter_map(group));
+    worst.sort_unstable_by_key(|&(count, name)| (Reverse(count), name));
+    let named = worst.iter().take(GROUPS_NAMED).map(|(count, name)| format!("{name}: {count}"));
+    tracing::warn!(
+        "{cause} dropped {unread} unread message(s) of {} group(s) ({}); {total} since the start",
+        counts.len(),
+        named.collect::<Vec<_>>().join(", "),
+    );
 }

@@ -9,10 +9,12 @@ mod expiry;
 mod retention;
 mod segment_manager;
 mod spares;
+mod topic_retention;
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use self::checkpointer::Checkpointer;
@@ -23,7 +25,7 @@ use super::clock::Reading;
 use super::commit_log::SegmentRequest;
 use super::shortage::{Setback, Shortage};
 use super::state::{OVERDUE, Shared};
-use crate::message::{LogOffset, Timestamp};
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
 
 /// Nothing announces that a shortage has passed, or that the wall clock has been set.
 const ROUND_EVERY: Duration = Duration::from_secs(1);
@@ -54,6 +56,18 @@ impl Maintenance {
         let segments = SegmentManager::new(store.clone(), expired);
         let (is_short, retry_at, is_admitting) = (false, None, true);
         Ok(Self { store, checkpointer, segments, is_short, retry_at, is_admitting })
+    }
+
+    /// Before a start serves anyone: the queues that do not start where the log has them start.
+    pub fn minimums(&mut self, now: Instant, wall: Timestamp) -> Vec<(QueueKey, QueueOffset)> {
+        self.store.state.lock().follow_clock(Reading { instant: now, wall }, &self.store.config);
+        let mut all = Vec::new();
+        self.segments.follow_topics(&mut |report| {
+            if let Report::Minimums(minimums) = report {
+                all = minimums;
+            }
+        });
+        all
     }
 
     /// Notes a request for the next [`work`](Self::work).
@@ -99,9 +113,19 @@ impl Maintenance {
         let again_at = setback.absorb(released)?.flatten().unwrap_or(now + ROUND_EVERY);
 
         let why = setback.0.map(|(_, why)| why);
-        self.announce(why.as_ref(), is_reserve_short, report);
-        self.retry_at = why.map(|_| again_at);
+        self.retry_at = why.as_ref().map(|_| again_at);
+        self.announce(self.with_hold(why).as_ref(), is_reserve_short, report);
         Ok(again_at)
+    }
+
+    /// Adds the archive to the cause of a `shortage`, if it keeps the log from making room.
+    fn with_hold(&self, shortage: Option<Arc<str>>) -> Option<Arc<str>> {
+        self.store.is_held.store(self.segments.held_for.is_some(), Relaxed);
+        let Some(held_for) = &self.segments.held_for else { return shortage };
+        let full =
+            self.segments.is_full_for_archive().then(|| "the log has its --retention-size".into());
+        let cure = "mend the archive, or shorten that topic's retention";
+        shortage.or(full).map(|why| format!("{why}, and cannot expire: {held_for}; {cure}").into())
     }
 
     fn announce(

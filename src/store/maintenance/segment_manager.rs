@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::checkpointer::Checkpointer;
-use super::expiry::Expiry;
+use super::expiry::{Dropped, Expiry, warn_of_unread};
 use super::retention;
 use super::spares::Spares;
+use super::topic_retention::TopicRetention;
 use crate::message::{LogOffset, QueueKey, QueueOffset};
 use crate::store::commit_log::{Segment, SegmentRequest, segment};
 use crate::store::config::Config;
@@ -26,7 +27,7 @@ pub enum Report {
     Admission(Result<(), Arc<str>>),
     /// The segment at this base is in use, and has only messages that are due to expire.
     EndSegment(LogOffset),
-    /// The new minimum offsets of queues whose oldest messages are about to expire.
+    /// The new minimum offsets of queues. One falls if its topic's retention has been raised.
     Minimums(Vec<(QueueKey, QueueOffset)>),
 }
 
@@ -46,6 +47,11 @@ pub struct SegmentManager {
     dropped_unread: u64,
     /// `config` has the size of the next segment, which on a slave is its master's.
     own_segment_bytes: u64,
+    /// The requested segment is a slave's, for its master's frames.
+    is_copying: bool,
+    topics: TopicRetention,
+    /// Why a segment that is due cannot expire.
+    pub held_for: Option<Arc<str>>,
 }
 
 impl SegmentManager {
@@ -55,6 +61,9 @@ impl SegmentManager {
         let (requested, built, expiry, ended, release_at, dropped_unread) = Default::default();
         Self {
             own_segment_bytes: config.segment_bytes,
+            is_copying: false,
+            topics: TopicRetention::new(store.clone()),
+            held_for: None,
             store,
             config,
             requested,
@@ -69,7 +78,7 @@ impl SegmentManager {
 
     pub fn request(&mut self, SegmentRequest { base, bytes }: SegmentRequest) {
         assert_eq!(base, self.store.segments.span().end, "segments are requested one at a time");
-        self.requested = Some(base);
+        (self.requested, self.is_copying) = (Some(base), bytes.is_some());
         self.config.segment_bytes = bytes.unwrap_or(self.own_segment_bytes);
     }
 
@@ -79,6 +88,13 @@ impl SegmentManager {
 
     pub fn is_expiring(&self) -> bool {
         self.expiry.is_some()
+    }
+
+    /// Whether the log has its size limit, and cannot go on until the archive has caught up.
+    pub fn is_full_for_archive(&self) -> bool {
+        self.is_awaited()
+            && self.held_for.is_some()
+            && self.start_by_size() > self.store.segments.span().start
     }
 
     pub fn prepare(
@@ -93,8 +109,10 @@ impl SegmentManager {
             let log_start = self.store.segments.span().start;
             if !self.spares.has_backlog() && self.start_by_size() > log_start {
                 self.expire(checkpointer, report)?;
-                if !self.spares.has_backlog() {
-                    // The records that would expire are not all indexed yet. A later round follows.
+                // A slave exceeds its limit, since only later frames can say that the copy is done.
+                let may_exceed = self.is_copying && self.held_for.is_some();
+                if !self.spares.has_backlog() && !may_exceed {
+                    // The records that would expire are not all indexed or archived yet.
                     return Ok(());
                 }
             }
@@ -114,9 +132,12 @@ impl SegmentManager {
         checkpointer: &mut Checkpointer,
         report: &mut dyn FnMut(Report),
     ) -> io::Result<()> {
+        let wanted = self.next_round();
+        // After that, so that the catalog is at least as new as the messages that are to go.
+        self.follow_topics(report);
         if self.expiry.is_none()
             && !self.spares.has_backlog()
-            && let Some((log_start, flag)) = self.next_round()
+            && let Some((log_start, flag)) = self.unless_held(wanted)
         {
             // Either checkpoint may be the one that a restart replays from.
             if self.store.state.lock().checkpointed < log_start {
@@ -133,6 +154,32 @@ impl SegmentManager {
             report(Report::EndSegment(in_use.start));
         }
         Ok(())
+    }
+
+    /// Tells the shards where the queues of topics with a retention of their own now start.
+    pub fn follow_topics(&mut self, report: &mut dyn FnMut(Report)) {
+        let (is_first, moved) = (!self.topics.has_begun(), self.topics.refresh());
+        if !moved.is_empty() {
+            report(Report::Minimums(moved.iter().map(|(key, it)| (*key, it.end)).collect()));
+            let dropped =
+                Dropped::from_iter(moved.into_iter().filter(|it| !is_first && !it.1.is_empty()));
+            warn_of_unread(&self.store, "a topic's retention", &dropped, &mut self.dropped_unread);
+        }
+    }
+
+    /// As much of a `round` as the archive allows.
+    fn unless_held(
+        &mut self,
+        round: Option<(LogOffset, &'static str)>,
+    ) -> Option<(LogOffset, &'static str)> {
+        let hold = round.and_then(|(log_start, _)| self.topics.hold(log_start));
+        let log_start = self.store.segments.span().start;
+        let kept = hold.as_ref().map(|hold| {
+            segment::containing(&self.store.segments.extents.read(), hold.at)
+                .map_or(log_start, |it| it.start)
+        });
+        self.held_for = hold.filter(|_| kept == Some(log_start)).map(|it| it.why);
+        round.map(|(wanted, flag)| (kept.unwrap_or(wanted), flag)).filter(|it| it.0 > log_start)
     }
 
     /// Where the log should start next, and the flag that asks for it.
@@ -167,7 +214,12 @@ impl SegmentManager {
     ) -> io::Result<()> {
         let (store, Some(expiry)) = (&*self.store, &self.expiry) else { return Ok(()) };
         let dropped = expiry.move_minimums(store)?;
-        report(Report::Minimums(dropped.iter().map(|(key, gone)| (*key, gone.end)).collect()));
+        let shown = |(key, it): &(_, Range<_>)| {
+            (*key, self.topics.first_offset(*key, it.start)..self.topics.first_offset(*key, it.end))
+        };
+        let mut gone = Dropped::from_iter(dropped.iter().map(shown));
+        report(Report::Minimums(gone.iter().map(|(key, gone)| (*key, gone.end)).collect()));
+        gone.retain(|(_, it)| !it.is_empty());
 
         if store.segments.span().start < expiry.log_start {
             store.state.lock().ages.forget_before(expiry.log_start);
@@ -177,7 +229,7 @@ impl SegmentManager {
             let expired = extents.extract_if(..expiry.log_start, |_, _| true);
             self.spares.extend(expired.map(|(base, end)| base..end));
             drop(extents);
-            expiry.warn_of_unread(store, &dropped, &mut self.dropped_unread);
+            warn_of_unread(store, expiry.flag, &gone, &mut self.dropped_unread);
         }
         store.indexes.queues.remove_expired_files(&dropped)?;
         self.expiry = None;

@@ -4,6 +4,7 @@
 //! whatever is damaged. An [`Inspection`] adds up what the walk meets, and changes nothing; a repair
 //! then acts on the inspection.
 
+mod archive_check;
 mod dump;
 mod fault;
 mod index_check;

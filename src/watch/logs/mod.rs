@@ -32,6 +32,9 @@ const PERIOD: Duration = Duration::from_secs(5);
 /// A standard error that nobody reads holds up an exit for this long.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
+/// The target of the lines that no rate limit drops.
+const AUDIT: &str = "ringmq::audit";
+
 static QUEUE: OnceLock<Queue> = OnceLock::new();
 
 struct Queue {
@@ -56,7 +59,9 @@ pub fn install() {
     let output = tracing_subscriber::fmt::layer().fmt_fields(fields);
     tracing_subscriber::registry()
         .with(output.event_format(Stderr).with_writer(Stderr).log_internal_errors(false))
-        .with(dynamic_filter_fn(|call, _| QUEUE.get().is_none() || Site::of(call).admits_line()))
+        .with(dynamic_filter_fn(|call, _| {
+            QUEUE.get().is_none() || call.target() == AUDIT || Site::of(call).admits_line()
+        }))
         .with(filter_fn(|call| call.is_event() && is_wanted(call)))
         .init();
     let report_panic = std::panic::take_hook();
@@ -83,6 +88,11 @@ pub fn detach(format: Format, level: Level) -> io::Result<()> {
     QUEUE.get_or_init(|| Queue { format, level, entries });
     tracing::callsite::rebuild_interest_cache();
     Ok(())
+}
+
+/// Logs an administrative change, with who has made it.
+pub fn audit(what: fmt::Arguments, by: &str) {
+    tracing::info!(target: AUDIT, "audit: {by} {what}");
 }
 
 /// Waits until all that has been logged is written.

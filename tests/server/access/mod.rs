@@ -4,6 +4,7 @@ mod files;
 mod grpc;
 mod rights;
 mod tls;
+mod users;
 mod version_1;
 
 use std::path::PathBuf;

@@ -9,12 +9,13 @@ use ringmq::store::deferred::{Deferral, DeferredId, Kind};
 use super::*;
 
 /// Each store, and the CRC-32 of the names and contents of its files. None of these ever changes.
-const FROZEN: [(&str, u32); 5] = [
+const FROZEN: [(&str, u32); 6] = [
     ("v1", 2_602_753_533),
     ("v2", 4_023_268_192),
     (pop::NAME, 4_008_727_917),
     (failover::NODE, 3_710_324_039),
     (failover::CONTROLLER, 2_854_386_402),
+    (sharing::NAME, 4_191_905_415),
 ];
 
 const BLOCK_BYTES: usize = 4096;
@@ -51,6 +52,8 @@ change_kinds![
     Change::Roster(_),
     Change::Pop(_),
     Change::Locks(_),
+    Change::Archive(_),
+    Change::Account(..),
     Change::Tagged(_),
 ];
 

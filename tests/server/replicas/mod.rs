@@ -1,5 +1,6 @@
 //! Masters and slaves.
 
+mod archive;
 mod following;
 mod identity;
 mod in_place;

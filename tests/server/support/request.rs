@@ -224,3 +224,16 @@ pub fn route(topic: &str) -> Request {
 pub fn delete_route(topic: &str) -> Request {
     Request::new(216).with("topic", topic)
 }
+
+pub fn view(offset: u64) -> Request {
+    Request::new(33).with("offset", offset.cast_signed())
+}
+
+pub fn by_key(key: &str) -> Request {
+    let request = Request::new(12).with("topic", "T").with("key", key).with("maxNum", 64);
+    request.with("beginTimestamp", 0).with("endTimestamp", i64::MAX)
+}
+
+pub fn by_unique_key(key: &str) -> Request {
+    by_key(key).with("_UNIQUE_KEY_QUERY", true).with("maxNum", 1)
+}

@@ -17,14 +17,22 @@ const MAX_SCANNED_BYTES: usize = 4 << 20;
 
 type Read<T> = Result<T, ReadError>;
 
+/// What a job waits for, before it is run again.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Blocked {
+    /// A search's messages have left the cache before they were indexed.
+    Index,
+    /// It needs a [patient](Reader::patient) reader.
+    Archive,
+}
+
 impl Job {
-    /// `None` if a search must wait for the index, because messages have left the cache before
-    /// they were indexed. The job can then be run again.
-    pub fn run(&mut self, reader: &Reader) -> Option<Answer> {
+    pub fn run(&mut self, reader: &Reader) -> Result<Answer, Blocked> {
         let mut healed = 0;
         loop {
             let error = match self.attempt(reader) {
-                Ok(answer) => return answer,
+                Ok(answer) => return answer.ok_or(Blocked::Index),
+                Err(ReadError::Archived) => return Err(Blocked::Archive),
                 Err(error) => error,
             };
             let min = reader.bounds(self.queue).start;
@@ -36,7 +44,7 @@ impl Job {
                 }
                 error => {
                     tracing::error!("{error}");
-                    return Some(Error::failed(error).into());
+                    return Ok(Error::failed(error).into());
                 }
             }
         }
@@ -130,7 +138,11 @@ impl Job {
     }
 
     fn earliest_time(&self, reader: &Reader) -> Read<Option<Timestamp>> {
-        let first = self.entries(reader, self.bounds.start, 1)?.pop();
-        first.map(|entry| reader.stored_at(self.queue, self.bounds.start, entry)).transpose()
+        let start = self.bounds.start;
+        if reader.has_left_log(self.queue, start) {
+            return reader.archived_time(self.queue, start).map(Some);
+        }
+        let first = self.entries(reader, start, 1)?.pop();
+        first.map(|entry| reader.stored_at(self.queue, start, entry)).transpose()
     }
 }

@@ -48,6 +48,18 @@ pub enum Operation {
     Acks(Vec<Ack>),
 }
 
+impl Operation {
+    /// The group that it may give messages to.
+    #[inline]
+    pub fn reader(&self) -> Option<GroupId> {
+        match self {
+            Self::Pull(group, _) => Some(*group),
+            Self::Pop(pop) => (pop.max_records() > 0).then_some(pop.scope.group),
+            _ => None,
+        }
+    }
+}
+
 /// New offsets for a group, in queues of one shard.
 pub struct Reset {
     pub group: GroupId,

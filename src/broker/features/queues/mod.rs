@@ -27,6 +27,7 @@ mod pop;
 mod pop_request;
 mod pull;
 mod queue;
+mod read_limits;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -34,7 +35,7 @@ mod tests;
 use std::ops::Range;
 use std::time::Instant;
 
-pub use self::backlog::MAX_HEALED;
+pub use self::backlog::{Blocked, MAX_HEALED};
 pub use self::consumers::Puller;
 use self::consumers::{Consumers, PendingReset};
 pub use self::events::{Effect, Operation, PopAppend, Request, Reset, Update};
@@ -49,6 +50,7 @@ use self::pop_request::PendingPop;
 pub use self::pop_request::{Ack, Handoff, MAX_INVISIBLE, Pop, Scope};
 pub use self::pull::{MAX_BYTES, MAX_RECORDS, Pull};
 use self::pull::{PendingPull, pulled};
+use self::read_limits::{Read, ReadLines, Released};
 pub use self::stats::{MessageRef, PopStats, QueueStats};
 use super::owners::Owners;
 use crate::broker::Now;
@@ -67,6 +69,7 @@ pub struct Queues<C> {
     offsets: Offsets,
     consumers: Consumers,
     pops: Pops,
+    slowed: ReadLines,
     /// Scratch space for this shard's part of a committed frame.
     own_messages: Vec<Descriptor>,
     effects: Vec<Effect<C>>,
@@ -92,6 +95,7 @@ impl<C> Queues<C> {
             offsets: Offsets::new(offsets, limit),
             consumers: Consumers::new(limit),
             pops: Pops::new(in_flight, limit),
+            slowed: ReadLines::default(),
             own_messages: Vec::new(),
             effects: Vec::new(),
         })
@@ -147,7 +151,7 @@ impl<C> Queues<C> {
     }
 
     /// `indexed` is as for [`apply`](Self::apply).
-    pub fn serve(&mut self, mut caller: Caller, request: Request, indexed: LogOffset, now: Now) {
+    pub fn serve(&mut self, caller: Caller, request: Request, indexed: LogOffset, now: Now) {
         let Request { queue: key, commit, operation } = request;
         assert_eq!(self.owners.of(key), self.shard, "a queue has one owner");
         let bounds = self.partition.bounds(key);
@@ -167,18 +171,16 @@ impl<C> Queues<C> {
             }
         }
         let answer = match operation {
-            Operation::Pull(group, pull) => {
-                caller.reads = Some((key.topic, group));
-                let peer = caller.peer.id;
-                match self.consumers.note_pull(key, group, peer, pull.offset, now.instant) {
-                    Some(target) => pulled(PullResult::Moved, target, bounds),
-                    None => {
-                        let pull = PendingPull::new(caller, key, pull, now.instant);
-                        return self.partition.pull(pull, now.instant, &mut self.effects);
-                    }
-                }
+            Operation::Pull(group, pull) if caller.limiter.is_none() => {
+                return self.pull(caller, key, group, pull, now.instant);
             }
-            Operation::Pop(pop) => return self.hand(Handoff::Arrive(PendingPop { caller, pop })),
+            Operation::Pull(group, pull) => {
+                return self.limit(caller, Read::Pull(key, group, pull), now);
+            }
+            Operation::Pop(pop) if caller.limiter.is_none() => {
+                return self.hand(Handoff::Arrive(PendingPop { caller, pop }));
+            }
+            Operation::Pop(pop) => return self.limit(caller, Read::Pop(pop), now),
             Operation::Acks(acks) => return self.hand(Handoff::Acks(caller, acks)),
             Operation::Ack(ack, extension) => match self.pops.check_is_leading() {
                 Ok(()) => return self.popping(now).owner.acknowledge(caller, &ack, extension),
@@ -207,6 +209,58 @@ impl<C> Queues<C> {
             }
         };
         self.effects.push(Effect::Reply(caller.answer(answer)));
+    }
+
+    #[inline]
+    fn pull(
+        &mut self,
+        mut caller: Caller,
+        key: QueueKey,
+        group: GroupId,
+        pull: Pull,
+        now: Instant,
+    ) {
+        caller.reads = Some((key.topic, group));
+        match self.consumers.note_pull(key, group, caller.peer.id, pull.offset, now) {
+            Some(target) => {
+                let moved = pulled(PullResult::Moved, target, self.partition.bounds(key));
+                self.effects.push(Effect::Reply(caller.answer(moved)))
+            }
+            None => self.partition.pull(
+                PendingPull::new(caller, key, pull, now),
+                now,
+                &mut self.effects,
+            ),
+        }
+    }
+
+    /// Serves a read of a group that has a limit, now or in its turn.
+    #[cold]
+    fn limit(&mut self, caller: Caller, read: Read, now: Now) {
+        if let Some(released) = self.slowed.enter(caller, read, now.instant) {
+            self.serve_released(released, now);
+        }
+    }
+
+    fn serve_released(&mut self, Released { caller, read, has_turn }: Released, now: Now) {
+        let nothing = match read {
+            Read::Pull(key, group, pull) if has_turn => {
+                return self.pull(caller, key, group, pull, now.instant);
+            }
+            Read::Pop(pop) if has_turn => {
+                return self.hand(Handoff::Arrive(PendingPop { caller, pop }));
+            }
+            Read::Pull(key, _, Pull { offset, .. }) => {
+                let bounds = self.partition.bounds(key);
+                caller.answer(pulled(PullResult::Again, offset.unwrap_or(bounds.start), bounds))
+            }
+            Read::Pop(pop) => PendingPop { caller, pop }.nothing(false, now.wall),
+        };
+        self.effects.push(Effect::Reply(nothing));
+    }
+
+    fn release_slowed(&mut self, now: Now) {
+        self.slowed.release_all().for_each(|it| self.serve_released(it, now));
     }
 
     fn read(&mut self, caller: Caller, key: QueueKey, indexed: LogOffset, task: Task) {
@@ -276,11 +330,13 @@ impl<C> Queues<C> {
 
     /// Tells the POPs that wait that there is nothing, so that they ask again and reach the master.
     pub fn release_pops(&mut self, now: Now) {
+        self.release_slowed(now);
         self.popping(now).release();
     }
 
     /// Answers the pulls that wait, and gives up the changed offsets, before the store is closed.
-    pub fn close(&mut self) {
+    pub fn close(&mut self, now: Now) {
+        self.release_slowed(now);
         self.partition.release(&mut self.effects);
         self.log_offsets(None);
     }
@@ -297,6 +353,9 @@ impl<C> Queues<C> {
     /// Starts a turn, with a new allowance of work for SQL92 filters.
     pub fn poll(&mut self, now: Now) {
         self.partition.poll(now.instant, &mut self.effects);
+        while let Some(released) = self.slowed.release(now.instant) {
+            self.serve_released(released, now);
+        }
         if self.pops.is_used {
             self.popping(now).start_turn();
         }
@@ -317,7 +376,10 @@ impl<C> Queues<C> {
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let pops = self.pops.is_used.then(|| self.pops.deadline(now)).flatten();
-        [self.partition.deadline(now), self.offsets.log_at, pops].into_iter().flatten().min()
+        [self.partition.deadline(now), self.offsets.log_at, self.slowed.deadline(), pops]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     #[inline]

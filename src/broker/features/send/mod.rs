@@ -4,6 +4,7 @@
 //! batch, and any other outcome leaves the batch as it was. The usual send allocates nothing.
 
 mod deferred;
+mod limits;
 mod rules;
 mod scan;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use fastrand::Rng;
 
 pub use self::deferred::Receipt;
 use self::deferred::defer;
+pub use self::limits::{REFUSAL_DELAY, SendLimits};
 pub use self::rules::DEFERRED_ROOM_BYTES;
 use self::rules::{check_size, unsupported};
 use self::scan::{Scanned, rewrite, scan};

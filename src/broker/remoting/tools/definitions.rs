@@ -11,12 +11,12 @@ use crate::broker::api::Error;
 use crate::broker::features::topics;
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::catalog::CatalogService;
-use crate::message::{Timestamp, names};
+use crate::message::Timestamp;
+use crate::message::names::{self, attribute};
 use crate::protocol::bodies::GroupConfig;
 use crate::protocol::retry_policy::GroupRetryPolicy;
 use crate::protocol::{Command, Refusal};
 use crate::store::catalog::{Group, GroupNotes, Topic};
-use crate::store::pop::PopSettings;
 
 const MAX_POLICY_BYTES: usize = 512;
 const PRIORITY_FACTOR: &str = "priority.factor";
@@ -66,7 +66,7 @@ pub async fn put_group(catalog: &CatalogService, request: &Command<'_>) -> Serve
         notes: notes(&config)?,
         ..topics::usual_group(&config.group_name, Timestamp::now())
     };
-    let edit = |settings: &mut PopSettings| edit_attributes(settings, &config.attributes);
+    let edit = |group: &mut Group| edit_attributes(group, &config.attributes);
     catalog.edit(|it| topics::put_group_with(it, group.clone(), edit)).await?;
     Ok(Response::default())
 }
@@ -91,14 +91,16 @@ pub fn all_group_configs(catalog: &CatalogService) -> Response {
 
 /// Each key of `edits` has a sign: `+` to set the attribute, and `-` to remove it. A key without one
 /// comes from a tool that sends back what it has read.
-fn edit_attributes(
-    settings: &mut PopSettings,
-    edits: &BTreeMap<String, String>,
-) -> Result<(), Error> {
+fn edit_attributes(group: &mut Group, edits: &BTreeMap<String, String>) -> Result<(), Error> {
+    let mut settings = group.pop_settings();
     for (key, value) in edits {
         match (key.strip_prefix('-'), key.strip_prefix('+').unwrap_or(key)) {
             (Some(PRIORITY_FACTOR), _) => settings.priority_factor = None,
+            (Some(attribute::READ_LIMIT), _) => group.set_read_limit(None),
             (Some(_), _) => {}
+            (None, name @ attribute::READ_LIMIT) => {
+                group.set_read_limit(topics::parse_attribute(name, Some(value))?)
+            }
             (None, PRIORITY_FACTOR) => {
                 let why = || {
                     Error::invalid(format_args!(
@@ -116,6 +118,7 @@ fn edit_attributes(
             }
         }
     }
+    group.set_pop_settings(&settings);
     Ok(())
 }
 
@@ -142,8 +145,11 @@ fn notes(config: &GroupConfig) -> Result<GroupNotes, Refusal> {
 }
 
 fn describe_topic(topic: &Topic) -> Value {
+    let mut attributes = topic.attributes.clone();
+    attributes.extend(shown(attribute::RETENTION, topic.retention()));
+    attributes.extend(shown(attribute::SEND_LIMIT, topic.send_limit()));
     json!({
-        "attributes": topic.attributes,
+        "attributes": attributes,
         "order": topic.ordered,
         "perm": topic.perm,
         "readQueueNums": topic.read_queues,
@@ -157,7 +163,7 @@ fn describe_topic(topic: &Topic) -> Value {
 fn describe_group(group: &Group) -> Value {
     let (notes, usual) = (&group.notes, GroupConfig::default());
     let policy = notes.retry_policy.as_ref().and_then(|text| serde_json::from_str(text).ok());
-    let factor = group.pop_settings().priority_factor;
+    let factor = shown(PRIORITY_FACTOR, group.pop_settings().priority_factor);
     json!(GroupConfig {
         group_name: group.name.to_string(),
         consume_enable: group.may_consume,
@@ -172,6 +178,13 @@ fn describe_group(group: &Group) -> Value {
         which_broker_when_consume_slowly: notes.backlog_replica,
         group_sys_flag: notes.sys_flag,
         group_retry_policy: policy.unwrap_or(usual.group_retry_policy),
-        attributes: factor.map(|it| (PRIORITY_FACTOR.into(), it.to_string())).into_iter().collect(),
+        attributes: factor
+            .into_iter()
+            .chain(shown(attribute::READ_LIMIT, group.read_limit()))
+            .collect(),
     })
+}
+
+fn shown(attribute: &str, value: Option<impl ToString>) -> Option<(String, String)> {
+    value.map(|it| (attribute.into(), it.to_string()))
 }

@@ -1,5 +1,6 @@
 //! The requests of `mqadmin`, the Dashboard and other tools.
 
+mod audit;
 mod clients;
 mod config;
 mod counters;
@@ -9,6 +10,7 @@ mod pop;
 mod progress;
 mod reset;
 mod summaries;
+mod users;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -100,9 +102,16 @@ impl Tools {
             Code::CANCEL_DEFERRED => {
                 deferred::cancel(&self.deferred, catalog, &asker(peer, request), request).await
             }
+            code if code.changes_an_account() => {
+                users::change(catalog, &asker(peer, request), request).await
+            }
+            Code::ACCOUNTS | Code::USER | Code::USERS | Code::ACL | Code::ACLS => {
+                users::list(config, catalog, &asker(peer, request), request)
+            }
             Code::STAGE_HISTOGRAMS => return counters::histograms(shards, log, request).await,
             _ => self.serve_from_shards(peer, request).await,
         }?;
+        audit::note(request, || asker(peer, request));
         if response.body.len() > record::MAX_BYTES {
             return Err(Error::reply_too_long().into());
         } else if response.body.len() > SMALL_REPLY_BYTES {

@@ -117,7 +117,8 @@ impl Registrar {
         self.settled().await;
     }
 
-    fn next_round(&self) {
+    /// Has each name server told whatever it lacks.
+    pub fn next_round(&self) {
         self.round.send_modify(|round| *round = (round.0 + 1, Instant::now()));
     }
 

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use imbl::OrdMap;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::{Link, Registrar};
+use crate::access::User;
 use crate::broker::inboxes::Identity;
 use crate::client::Error;
 use crate::client::connection::Connection;
@@ -42,6 +44,8 @@ pub struct Session<'a> {
     register_all_at: Instant,
     /// The deleted topics that the name server has yet to hear of.
     deleted: BTreeSet<Arc<str>>,
+    /// The accounts that the name server has from this connection.
+    accounts: OrdMap<String, Arc<User>>,
 }
 
 impl<'a> Session<'a> {
@@ -55,6 +59,7 @@ impl<'a> Session<'a> {
             check_at: Instant::now(),
             register_all_at: Instant::now(),
             deleted: BTreeSet::new(),
+            accounts: OrdMap::new(),
         }
     }
 
@@ -104,7 +109,11 @@ impl<'a> Session<'a> {
         if std::mem::replace(&mut self.address, address) != self.address {
             self.connection = None;
         }
+        if self.connection.is_none() {
+            self.accounts.clear();
+        }
         let mut is_forgotten = self.check().await?;
+        self.register_accounts(&catalog.accounts).await?;
         if self.registrar.stays_out.get() {
             if !is_forgotten {
                 self.call(self.about_self(RequestCode::UNREGISTER_BROKER)).await?.ok()?;
@@ -137,6 +146,21 @@ impl<'a> Session<'a> {
             self.register(table(configs), listing).await?;
         }
         self.withdraw_deleted().await
+    }
+
+    /// A request without a body comes first, so no secret goes to a name server that has no use for it.
+    async fn register_accounts(
+        &mut self,
+        accounts: &OrdMap<String, Arc<User>>,
+    ) -> Result<(), Error> {
+        if self.accounts != *accounts && self.registrar.config.security.rules().is_some() {
+            let request = || Request::new(RequestCode::REGISTER_ACCOUNTS);
+            if self.call(request()).await?.status == Status::SUCCESS {
+                self.call(request().json(&json!(Vec::from_iter(accounts.values())))).await?.ok()?;
+            }
+            self.accounts = accounts.clone();
+        }
+        Ok(())
     }
 
     /// True if the name server needs a full registration.

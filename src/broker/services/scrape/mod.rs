@@ -3,6 +3,7 @@
 
 mod groups;
 mod names;
+mod sharing;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -26,7 +27,8 @@ use crate::broker::Config;
 use crate::broker::features::replication::{Mode, Replication, Role};
 use crate::broker::features::traffic::{CounterKey, Total};
 use crate::broker::inboxes::{
-    GrpcEvent, GrpcThreads, LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards,
+    ArchiveState, GrpcEvent, GrpcThreads, LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery,
+    Shards,
 };
 use crate::broker::refusals::RequestKind;
 use crate::message::Timestamp;
@@ -60,6 +62,7 @@ pub struct Scraper {
     pub grpc: GrpcThreads,
     pub role: RoleWatch,
     pub is_following: watch::Receiver<bool>,
+    pub archive: Option<Arc<ArchiveState>>,
     pub controllers: Rc<Controllers>,
     /// Locked while a scrape reads the disk.
     pub reading: Arc<Mutex<()>>,
@@ -76,6 +79,8 @@ impl Scraper {
         self.measure_refusals(page);
         self.measure_log(page).await;
         self.measure_failover(page);
+        self.measure_archive(page);
+        self.measure_limits(page);
         self.measure_topics(page).await;
         self.measure_clients(page).await;
         self.measure_grpc(page).await;

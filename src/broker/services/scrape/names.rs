@@ -74,3 +74,25 @@ pub const ENROLLED: Metric = ("ringmq_failover_nodes", "The nodes that the contr
 pub const MEMBERS: Metric = ("ringmq_sync_set_members", "The nodes in the sync set.");
 pub const LOST_CONTROLLERS: Metric =
     ("ringmq_unreachable_controllers", "The controllers that do not answer the node.");
+pub const ARCHIVE_OBJECTS: Metric = ("ringmq_archive_objects", "Objects in the archive.");
+pub const ARCHIVE_OBJECTS_LIMIT: Metric =
+    ("ringmq_archive_objects_limit", "The most that --memory allows.");
+pub const ARCHIVE_BYTES: Metric = ("ringmq_archive_bytes", "Their size.");
+pub const ARCHIVE_READ: Metric =
+    ("ringmq_archive_read_bytes_total", "Bytes read from the archive.");
+pub const ARCHIVE_WRITTEN: Metric =
+    ("ringmq_archive_written_bytes_total", "Bytes of finished uploads.");
+pub const ARCHIVE_FAULTS: Metric =
+    ("ringmq_archive_faults_total", "Failed requests to the archive.");
+pub const ARCHIVE_BEHIND: Metric =
+    ("ringmq_archive_behind_bytes", "Sealed log that is due to be copied.");
+pub const ARCHIVE_FAILING: Metric =
+    ("ringmq_archive_failing", "Whether the latest attempt to archive has failed.");
+pub const ARCHIVE_HOLDS_LOG: Metric =
+    ("ringmq_archive_holds_log", "Whether a segment cannot expire until it is copied.");
+pub const LIMIT_MESSAGES: Metric = ("ringmq_limit_messages_per_second", "A limit on messages.");
+pub const LIMIT_BYTES: Metric = ("ringmq_limit_bytes_per_second", "A limit on bytes.");
+pub const SLOWED: Metric = ("ringmq_limit_slowed_total", "Requests that a limit has made wait.");
+pub const SLOWED_SECONDS: Metric = ("ringmq_limit_slowed_seconds_total", "Their waits.");
+pub const OVER_LIMIT: Metric =
+    ("ringmq_limit_refused_total", "Sends that would have waited too long.");

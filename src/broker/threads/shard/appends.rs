@@ -7,7 +7,8 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::connections::Connections;
-use crate::broker::api::{Answer, Error, ReplyTo, Stored};
+use super::slowed::{Due, Slowed};
+use crate::broker::api::{Answer, Caller, Error, ReplyTo, Stored};
 use crate::broker::features::queues::{PopAppend, offset_records};
 use crate::broker::features::send::{Admitted, Receipt};
 use crate::broker::inboxes::{Lane, Logged, Responder};
@@ -34,6 +35,9 @@ pub struct Appends {
     /// Since when the batches in flight have made no progress.
     waiting_since: Option<Instant>,
     pub writer: ReplyWriter,
+    /// For each waiter that is [`ReplyTo::SLOWED`], in order: its caller, and when to answer.
+    over_limit: VecDeque<(Caller, Instant)>,
+    pub slowed: Slowed,
 }
 
 impl Appends {
@@ -49,6 +53,8 @@ impl Appends {
             in_flight_bytes: 0,
             waiting_since: None,
             writer: ReplyWriter::new(config.clone()),
+            over_limit: VecDeque::new(),
+            slowed: Slowed::default(),
         }
     }
 
@@ -81,6 +87,12 @@ impl Appends {
     pub fn wait(&mut self, reply_to: ReplyTo, admitted: Admitted, now: Instant) {
         self.batch.timeline.read.get_or_insert(now);
         self.waiters.push_back(reply_to.request.awaits_reply().then_some((reply_to, admitted)));
+    }
+
+    /// As [`wait`](Self::wait), for a send that is not to be answered before `due`.
+    pub fn wait_until(&mut self, caller: Caller, admitted: Admitted, due: Instant) {
+        self.wait(ReplyTo { slot: ReplyTo::SLOWED, ..caller.reply_to }, admitted, caller.since);
+        self.over_limit.push_back((caller, due));
     }
 
     /// With `is_barrier`, the outcome comes after all earlier appends even if there are no offsets.
@@ -148,34 +160,15 @@ impl Appends {
         for (at, (outcome, waiter)) in
             outcomes.iter().zip(self.waiters.drain(..outcomes.len())).enumerate()
         {
-            let Some((to, Admitted { queue, unique_key, receipt })) = waiter else {
-                continue;
-            };
-            let Some(connection) = connections.for_output(to.slot as usize, to.peer) else {
-                if to.slot == ReplyTo::RELAYED {
-                    relay(relayed_answer(outcome, receipt.as_deref(), shortfall));
-                }
-                continue;
-            };
-            let out = &mut connection.output.bytes;
-            match (outcome, receipt) {
-                (Ok(placed), None) => {
-                    let (queue_offset, unique_key) =
-                        (placed.queue_offset, &batch.bytes()[unique_key]);
-                    let log_offsets = batch.log_offsets(at, placed.log_offset);
-                    let stored = Stored { log_offsets, queue, queue_offset, unique_key, shortfall };
-                    self.writer.stored(to.request, stored, out)
-                }
-                (Ok(placed), Some(receipt)) => self.writer.deferred(
-                    to.request,
-                    &receipt,
-                    (queue, placed.log_offset),
-                    shortfall,
-                    out,
-                ),
-                (Err(refused), _) => {
-                    self.writer.not_stored(to.request, refused.clone().into(), out)
-                }
+            let Some((to, admitted)) = waiter else { continue };
+            if let Some(connection) = connections.for_output(to.slot as usize, to.peer) {
+                write_reply(&self.writer, to, admitted, (&batch, at), &mut connection.output.bytes);
+            } else if to.slot == ReplyTo::RELAYED {
+                relay(relayed_answer(outcome, admitted.receipt.as_deref(), shortfall));
+            } else if to.slot == ReplyTo::SLOWED {
+                let (caller, due) = self.over_limit.pop_front().expect("each has its caller");
+                let answer = slowed_answer(&self.writer, &caller, admitted, (&batch, at));
+                self.slowed.add(due, Due::Reply(caller, answer));
             }
         }
         self.in_flight_bytes -= batch.bytes().len();
@@ -185,6 +178,45 @@ impl Appends {
             self.spare.push(batch);
         }
     }
+}
+
+/// The reply to the append `at` this place in `batch`.
+#[inline(always)]
+fn write_reply(
+    writer: &ReplyWriter,
+    to: ReplyTo,
+    Admitted { queue, unique_key, receipt }: Admitted,
+    (batch, at): (&Batch, usize),
+    out: &mut Vec<u8>,
+) {
+    let shortfall = batch.shortfall;
+    match (&batch.outcomes()[at], receipt) {
+        (Ok(placed), None) => {
+            let (queue_offset, unique_key) = (placed.queue_offset, &batch.bytes()[unique_key]);
+            let log_offsets = batch.log_offsets(at, placed.log_offset);
+            let stored = Stored { log_offsets, queue, queue_offset, unique_key, shortfall };
+            writer.stored(to.request, stored, out)
+        }
+        (Ok(placed), Some(receipt)) => {
+            writer.deferred(to.request, &receipt, (queue, placed.log_offset), shortfall, out)
+        }
+        (Err(refused), _) => writer.not_stored(to.request, refused.clone().into(), out),
+    }
+}
+
+#[inline(never)]
+fn slowed_answer(
+    writer: &ReplyWriter,
+    caller: &Caller,
+    admitted: Admitted,
+    (batch, at): (&Batch, usize),
+) -> Answer {
+    if caller.peer.grpc_thread.is_some() {
+        return relayed_answer(&batch.outcomes()[at], admitted.receipt.as_deref(), batch.shortfall);
+    }
+    let mut reply = Vec::new();
+    write_reply(writer, caller.reply_to, admitted, (batch, at), &mut reply);
+    Answer::Encoded(reply)
 }
 
 #[inline(never)]

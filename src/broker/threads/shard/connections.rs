@@ -105,6 +105,12 @@ impl Connections {
         }
     }
 
+    /// Serves a connection again that has been slowed.
+    pub fn unblock(&mut self, slot: usize, id: PeerId) {
+        self.get(slot, id).into_iter().for_each(|connection| connection.to_serve = false);
+        self.serve_soon(slot, id);
+    }
+
     pub fn await_credit(&mut self, slot: usize) {
         self.table[slot].to_serve = true;
         self.awaiting_credit.push_back((slot, self.table[slot].peer.id));

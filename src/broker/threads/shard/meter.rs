@@ -73,10 +73,9 @@ impl Meter {
     pub fn replied(&mut self, Reply { caller, answer, in_transit }: &Reply) {
         let Some((topic, group)) = caller.reads else { return };
         let messages = match answer {
-            Answer::Pulled(Pulled { result: PullResult::Found(records), .. }) => {
-                records.len() as u64
+            Answer::Pulled(Pulled { result: PullResult::Found(_), .. }) | Answer::Popped(_) => {
+                answer.messages() as u64
             }
-            Answer::Popped(popped) => popped.messages.len() as u64,
             Answer::Pulled(_) => return self.traffic.missed(),
             _ => return,
         };

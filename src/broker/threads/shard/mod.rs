@@ -11,6 +11,7 @@ mod paused;
 mod queries;
 mod relay;
 mod requests;
+mod slowed;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,6 +25,7 @@ use self::meter::Meter;
 use self::paused::Paused;
 use self::relay::Relay;
 use self::requests::{Requests, Stop};
+use self::slowed::Due;
 use super::log::Log;
 use crate::broker::api::{Caller, Error, PeerId, Reply, ReplyTo};
 use crate::broker::features::groups::subscriptions::Subscriptions;
@@ -157,6 +159,7 @@ impl Shard {
             self.read_events(now);
             self.queues.poll(now);
             self.apply_effects();
+            self.release_slowed(now.instant);
             if self.relay.has_sends() {
                 self.serve_relayed_sends(now);
             }
@@ -271,7 +274,7 @@ impl Shard {
             }
             ShardEvent::CloseQueues(responder) => {
                 handles.reader = None;
-                queues.close();
+                queues.close(now);
                 self.apply_effects();
                 _ = responder.send(());
             }
@@ -287,6 +290,24 @@ impl Shard {
             ShardEvent::Finish(responder) => {
                 self.phase = Phase::Finishing(now.instant + LAST_REPLIES, responder);
                 queues.finish(now);
+            }
+        }
+    }
+
+    /// A shutdown keeps no reply back.
+    #[inline]
+    fn release_slowed(&mut self, now: Instant) {
+        let until = matches!(self.phase, Phase::Serving).then_some(now);
+        if self.appends.slowed.deadline().is_none_or(|at| until.is_some_and(|now| now < at)) {
+            return;
+        }
+        let Self { appends, meter, connections, relay, .. } = self;
+        for due in appends.slowed.take_due(until) {
+            match due {
+                Due::Reply(caller, answer) => {
+                    deliver(caller.answer(answer), meter, connections, relay)
+                }
+                Due::Connection(slot, id) => connections.unblock(slot, id),
             }
         }
     }
@@ -404,6 +425,7 @@ impl Shard {
         let deadlines = [
             log_waits.then_some(now),
             self.paused.deadline(),
+            self.appends.slowed.deadline(),
             self.connections.deadline(now),
             self.queues.deadline(now),
             self.log.as_ref().and_then(Log::deadline),
@@ -435,10 +457,13 @@ fn deliver(reply: Reply, meter: &mut Meter, connections: &mut Connections, relay
 fn serve(
     queues: &mut Queues<OffsetsResponder>,
     handles: &Handles,
-    caller: Caller,
+    mut caller: Caller,
     request: Request,
     now: Now,
 ) {
+    if let Some(group) = request.operation.reader() {
+        caller.limiter = handles.catalog.load().read_limiters.get(&group).cloned();
+    }
     match handles.indexed() {
         Some(indexed) => queues.serve(caller, request, indexed, now),
         None => handles.shards.reply(caller.answer(Error::store_is_closed())),

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::SEND_BYTES_PER_TURN;
 use super::appends::Appends;
+use super::slowed::Due;
 use crate::broker::Now;
 use crate::broker::api::{Answer, Caller, Error, Notice, OwnedSend, Peer, Reply};
 use crate::broker::features::routing::Tables;
-use crate::broker::features::send::{Admission, Submitted};
+use crate::broker::features::send::{Admission, REFUSAL_DELAY, SendLimits, Submitted};
 use crate::broker::inboxes::{GrpcEvent, GrpcThreads};
 
 pub struct Relay {
@@ -49,12 +50,24 @@ impl Relay {
             return self.refuse_sends(&Appends::stalled());
         }
         let most = appends.batch.bytes().len() + SEND_BYTES_PER_TURN;
-        while let Some((caller, send)) =
+        while let Some((mut caller, send)) =
             self.sends.pop_front_if(|_| appends.has_credit() && appends.batch.bytes().len() < most)
         {
+            let account = caller.limiter.take();
+            let limits = SendLimits::of(tables, send.topic.as_bytes(), account.as_deref());
+            if let Some(Err(error)) = limits.as_ref().map(|it| it.check(now.instant)) {
+                appends.slowed.add(now.instant + REFUSAL_DELAY, Due::Reply(caller, error.into()));
+                continue;
+            }
             let host = caller.peer.address.into();
             match admission.submit(&send.borrowed(), tables, &host, &mut appends.batch, now.wall) {
                 Ok(Submitted::Admitted(admitted)) => {
+                    if let Some(due) =
+                        limits.and_then(|it| it.charge(1, send.body.len(), now.instant))
+                    {
+                        appends.wait_until(caller, admitted, due);
+                        continue;
+                    }
                     appends.wait(caller.reply_to, admitted, caller.since);
                     self.admitted.push_back(caller);
                 }

@@ -3,24 +3,29 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::appends::Appends;
 use super::connection::{Connection, Creation};
-use crate::access::{Rules, Security, gate};
-use crate::broker::api::{Caller, CreateRequest, RequestTag, Send};
+use super::slowed::Due;
+use crate::access::{Account, Rules, Security, gate};
+use crate::broker::api::{Answer, Caller, CreateRequest, RequestTag, Send};
 use crate::broker::features::filter::recent::RecentFilters;
 use crate::broker::features::queues::{Ack, Request};
 use crate::broker::features::routing::{Route, Tables};
-use crate::broker::features::send::{self, Admission, Submitted};
+use crate::broker::features::send::{self, Admission, REFUSAL_DELAY, SendLimits, Submitted};
 use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
 use crate::broker::refusals::RequestKind;
 use crate::broker::remoting::{self, Inbound, request_tag};
 use crate::broker::{Config, Now};
+use crate::limit::Limiter;
 use crate::protocol::{Command, Decoder, FrameError, Refusal, RequestCode, frame_len};
 
 /// The memory of a request about a queue while it is away, if its frame is of the usual size.
 const QUEUE_REQUEST_BYTES: usize = 256;
 const USUAL_FRAME_BYTES: usize = 512;
+/// The memory of a send whose reply is kept back.
+const SLOWED_SEND_BYTES: usize = 512;
 /// The memory of a task on the control thread, beside its frame.
 const TASK_BYTES: usize = 2 << 10;
 
@@ -39,6 +44,8 @@ enum Step {
     Create(CreateRequest),
     /// Earlier sends are still on their way to the master.
     Blocked,
+    /// A one-way send has been served, and is over a limit until this time.
+    Slowed(Instant),
 }
 
 pub struct Requests {
@@ -111,13 +118,23 @@ impl Requests {
                 break Stop::NeedsInput;
             };
             let command = decoder.decode(frame)?;
-            if let Some(rules) = &rules
-                && !passes_gate(&self.security, rules, &command, connection)
-            {
-                connection.input.taken += frame.len();
-                continue;
+            let mut limiter = None;
+            if let Some(rules) = &rules {
+                let Some(account) = pass_gate(&self.security, rules, &command, connection) else {
+                    connection.input.taken += frame.len();
+                    continue;
+                };
+                limiter = account.and_then(|it| it.send_limiter.as_deref());
             }
-            match self.step(connection, &command, frame, tables, appends, now) {
+            match self.step(connection, (&command, frame, limiter), tables, appends, now) {
+                Ok(Step::Slowed(until)) => {
+                    connection.input.taken += frame.len();
+                    connection.to_serve = true;
+                    appends
+                        .slowed
+                        .add(until, Due::Connection(connection.peer.slot, connection.peer.id));
+                    break Stop::Blocked;
+                }
                 Ok(Step::Served) => {}
                 Ok(Step::NeedsCredit) => break Stop::NeedsCredit,
                 Ok(Step::Blocked) => break Stop::Blocked,
@@ -150,8 +167,7 @@ impl Requests {
     fn step(
         &mut self,
         connection: &mut Connection,
-        command: &Command,
-        frame: &[u8],
+        (command, frame, limiter): (&Command, &[u8], Option<&Limiter>),
         tables: &Tables,
         appends: &mut Appends,
         now: Now,
@@ -173,7 +189,8 @@ impl Requests {
         let mut bytes = QUEUE_REQUEST_BYTES + frame.len().saturating_sub(USUAL_FRAME_BYTES);
         let route = match remoting::read(command, frame.len(), &self.broker, now.wall)? {
             Inbound::Send(send) => {
-                return self.send(connection, command, &send, tables, appends, now);
+                let limits = SendLimits::of(tables, send.topic, limiter);
+                return self.send(connection, (command, &send, limits), tables, appends, now);
             }
             Inbound::Queue(command) => tables.route(command, peer.id, &mut self.filters)?,
             Inbound::Pop(command) => {
@@ -237,8 +254,7 @@ impl Requests {
     fn send(
         &mut self,
         Connection { peer, host, .. }: &Connection,
-        command: &Command,
-        send: &Send,
+        (command, send, limits): (&Command, &Send, Option<SendLimits>),
         tables: &Tables,
         appends: &mut Appends,
         now: Now,
@@ -247,6 +263,18 @@ impl Requests {
             return Err(Appends::stalled().into());
         } else if !appends.has_credit() {
             return Ok(Step::NeedsCredit);
+        }
+        let (tag, records) = (request_tag(command.head), appends.batch.records());
+        let slowed = || Caller::new(peer.clone(), tag, SLOWED_SEND_BYTES, now.instant);
+        if let Some(limits) = limits.as_ref().filter(|_| tag.awaits_reply())
+            && let Err(error) = limits.check(now.instant)
+        {
+            let mut reply = Vec::new();
+            appends.writer.not_stored(tag, error, &mut reply);
+            appends
+                .slowed
+                .add(now.instant + REFUSAL_DELAY, Due::Reply(slowed(), Answer::Encoded(reply)));
+            return Ok(Step::Served);
         }
         let admitted =
             match self.admission.submit(send, tables, host, &mut appends.batch, now.wall)? {
@@ -262,31 +290,40 @@ impl Requests {
             let caller = Caller::new(peer.clone(), RequestTag::default(), bytes, now.instant);
             self.control.post(ControlEvent::Transacting(caller, group));
         }
-        appends.wait(peer.reply_to(request_tag(command.head)), admitted, now.instant);
-        Ok(Step::Served)
+        let messages = appends.batch.records() - records;
+        let due = limits.and_then(|it| it.charge(messages, send.body.len(), now.instant));
+        if let Some(due) = due.filter(|_| tag.awaits_reply()) {
+            appends.wait_until(slowed(), admitted, due);
+            return Ok(Step::Served);
+        }
+        appends.wait(peer.reply_to(tag), admitted, now.instant);
+        Ok(due.map_or(Step::Served, Step::Slowed))
     }
 }
 
-/// Every frame comes through here first. A request that may not pass is answered.
+/// Every frame comes through here first. A request that may not pass is answered, and gives `None`.
+/// One that may gives its account.
 #[inline(never)]
-fn passes_gate(
+fn pass_gate<'a>(
     security: &Security,
-    rules: &Rules,
+    rules: &'a Rules,
     command: &Command,
     connection: &mut Connection,
-) -> bool {
+) -> Option<Option<&'a Account>> {
     let peer = &connection.peer;
     // Clients do not sign replies. A reply counts only for a call that was made on its connection.
     if command.head.is_reply() {
-        return peer.account.get().is_some();
+        return peer.account.get().map(|_| None);
     }
     let verdict = rules.authenticate(command).and_then(|account| {
         peer.account.get_or_init(|| account.clone());
-        gate::at_broker(account, command)
+        gate::at_broker(account, command).map(|()| Some(&**account))
     });
-    let Err(refusal) = verdict else { return true };
-    security.note_denial(command, peer.address, &refusal);
-    refusal.write(command.head, &mut connection.output.bytes);
-    connection.creation = Creation::None;
-    false
+    verdict
+        .inspect_err(|refusal| {
+            security.note_denial(command, peer.address, refusal);
+            refusal.write(command.head, &mut connection.output.bytes);
+            connection.creation = Creation::None;
+        })
+        .ok()
 }

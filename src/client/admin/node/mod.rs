@@ -1,5 +1,7 @@
 //! The requests to one node, in the shapes that Apache's tools give them.
 
+#[cfg(feature = "server")]
+mod accounts;
 mod deferred;
 mod groups;
 mod messages;

@@ -84,7 +84,7 @@ impl Bench {
             }
             ["raise", _] => self.queues.raise(&of_group(1), (), self.now),
             ["copy", _] => self.apply(Update::Offsets(of_group(1).into())),
-            ["close", "store"] => self.queues.close(),
+            ["close", "store"] => self.queues.close(self.now),
             ["flush"] => self.queues.finish(self.now),
             ["index", _] => self.indexed = LogOffset(number(1) * FRAME_BYTES),
             ["evict", _] => self.apply(Update::Evict(LogOffset(number(1) * FRAME_BYTES))),

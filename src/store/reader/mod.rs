@@ -1,5 +1,7 @@
 //! Blocking reads of messages that are no longer in memory. Every record is checked against its
-//! checksum and its index entry before anyone sees it.
+//! checksum and its index entry before anyone sees it. What has left the log is read from the archive.
+
+mod archived;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use bytes::Bytes;
 use crossbeam::channel::Receiver;
 
 use super::applied::{Descriptor, Unindexed};
+use super::archive::Objects;
 use super::catalog::Change;
 use super::commit_log::envelope::{self, Content};
 use super::commit_log::segment::{self, LogIdentity, Table};
@@ -22,19 +25,24 @@ use super::key_index::{KeyIndex, Located, Query};
 use super::pop::RecoveredPop;
 use super::state::Shared;
 use crate::message::record::{Record, Stamps};
-use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp};
+use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 
 /// Records that lie closer together than this, on average, are read in large spans.
 const DENSE_GAP_BYTES: u64 = 128 << 10;
 
+#[derive(Clone)]
 pub struct Reader {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) index: Arc<Index>,
     pub(super) keys: Arc<KeyIndex>,
     pub(super) segments: Arc<Table>,
-    pub(super) log: ColdLog,
+    pub(super) log: Arc<ColdLog>,
     pub(super) identity: LogIdentity,
-    store: Arc<Shared>,
+    pub(super) store: Arc<Shared>,
+    /// `None` without `--archive`.
+    pub(super) objects: Option<Arc<Objects>>,
+    /// Otherwise a read that the archive's cache cannot serve fails with [`ReadError::Archived`].
+    awaits_archive: bool,
 }
 
 impl Reader {
@@ -45,9 +53,11 @@ impl Reader {
             index: indexes.queues.clone(),
             keys: indexes.keys.clone(),
             segments: segments.clone(),
-            log: ColdLog::new(disk.clone(), segments.clone(), config.backlog_cache_bytes),
+            log: ColdLog::new(disk.clone(), segments.clone(), config.backlog_cache_bytes).into(),
             identity: *log,
             store: store.clone(),
+            objects: None,
+            awaits_archive: false,
         }
     }
 
@@ -71,9 +81,10 @@ impl Reader {
         self.segments.span().start
     }
 
-    /// The offsets of a queue's retained, indexed messages.
+    /// The offsets of a queue's indexed messages, in the log or the archive.
     pub fn bounds(&self, queue: QueueKey) -> Range<QueueOffset> {
-        self.index.bounds(queue)
+        let Range { start, end } = self.index.bounds(queue);
+        self.archived(queue.topic).first_offset(queue.queue, start)..end
     }
 
     /// Up to `count` entries from `from` on: at least one, unless `from` is the end.
@@ -83,11 +94,36 @@ impl Reader {
         from: QueueOffset,
         count: u64,
     ) -> Result<Vec<Entry>, ReadError> {
-        self.index.read_on(queue, from, count)
+        match self.index.read_on(queue, from, count) {
+            Err(ReadError::Expired) => self.archived_entries(queue, from, count),
+            read => read,
+        }
     }
 
     /// Passes the records of `messages`, which are in order, to `visit`.
     pub fn records(
+        &self,
+        queue: QueueKey,
+        mut messages: &[(QueueOffset, Entry)],
+        mut visit: impl FnMut(Bytes),
+    ) -> Result<(), ReadError> {
+        loop {
+            let in_log = self.index.bounds(queue).start;
+            let (archived, rest) = messages.split_at(messages.partition_point(|it| it.0 < in_log));
+            self.archived_records(queue, archived, &mut visit)?;
+            messages = rest;
+            let outcome = self.records_in_log(queue, rest, |record| {
+                visit(record);
+                messages = &messages[1..];
+            });
+            match outcome {
+                Err(ReadError::Expired) if self.index.bounds(queue).start > in_log => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn records_in_log(
         &self,
         queue: QueueKey,
         messages: &[(QueueOffset, Entry)],
@@ -114,20 +150,29 @@ impl Reader {
                 })?;
                 window.prefetch(messages[at..].iter().map(|(_, entry)| entry));
             }
-            let opened = window
-                .get(&range)
-                .and_then(|bytes| envelope::open(bytes, range.start, self.identity.salt));
-            match opened.map(|opened| opened.content) {
-                Some(Content::Message(topic, record))
-                    if Descriptor::of(topic, &record)
-                        == (Descriptor { queue, queue_offset: offset, entry }) =>
-                {
-                    visit(window.share(record.as_bytes()));
-                }
-                _ => return Err(self.mismatch(queue, offset, entry)),
+            let message = Descriptor { queue, queue_offset: offset, entry };
+            match window.get(&range).and_then(|bytes| self.open(bytes, range.start, message)) {
+                Some(record) => visit(window.share(record.as_bytes())),
+                None => return Err(self.mismatch(queue, offset, entry)),
             }
         }
         Ok(())
+    }
+
+    /// The record in `bytes`, which lie `at` this place, if it is intact and the one that is expected.
+    #[inline]
+    pub(super) fn open<'a>(
+        &self,
+        bytes: &'a [u8],
+        at: LogOffset,
+        expected: Descriptor,
+    ) -> Option<Record<'a>> {
+        match envelope::open(bytes, at, self.identity.salt)?.content {
+            Content::Message(topic, record) if Descriptor::of(topic, &record) == expected => {
+                Some(record)
+            }
+            _ => None,
+        }
     }
 
     /// The message whose record starts at `offset` and ends by `committed`. The offset may be made
@@ -195,6 +240,13 @@ impl Reader {
         })
     }
 
+    /// A topic's messages from before this time are hidden, since it is kept for less time than the log.
+    pub fn visible_from(&self, topic: TopicId) -> Timestamp {
+        let state = self.store.state.lock();
+        let retention = self.store.config.short_retention(&state.catalog, topic);
+        retention.map_or(Timestamp(0), |it| state.ages.horizon(it))
+    }
+
     /// The store time of the last message that the key index has seen.
     pub fn newest_key(&self) -> Timestamp {
         self.keys.last_stored_at()
@@ -202,7 +254,7 @@ impl Reader {
 
     /// Where `entry` has its record and envelope, unless none can be there.
     #[inline]
-    fn extent(entry: Entry) -> Option<Range<LogOffset>> {
+    pub(super) fn extent(entry: Entry) -> Option<Range<LogOffset>> {
         let start = entry.log_offset.0.checked_sub(envelope::BYTES as u64)?;
         let possible = entry.is_plausible() && i64::try_from(start).is_ok();
         possible.then(|| LogOffset(start)..entry.log_offset + entry.size.into())
@@ -219,9 +271,9 @@ impl Reader {
         let healer =
             Healer::new(&*self.disk, &self.segments, &self.index, self.identity.salt, queue);
         match healer.heal(offset, entry) {
-            _ if offset < self.bounds(queue).start => ReadError::Expired,
+            _ if offset < self.index.bounds(queue).start => ReadError::Expired,
             // A deleted topic has no bounds left to show that its segment has expired since.
-            _ if self.bounds(queue).end.0 == 0 && entry.log_offset < self.log_start() => {
+            _ if self.index.bounds(queue).end.0 == 0 && entry.log_offset < self.log_start() => {
                 ReadError::Expired
             }
             Ok(true) => ReadError::Healed,
@@ -244,10 +296,10 @@ impl Reader {
         offset: QueueOffset,
         entry: Entry,
     ) -> Result<(QueueOffset, Entry), ReadError> {
-        if !entry.is_lost() {
+        let earlier = self.index.bounds(queue).start..offset;
+        if !entry.is_lost() || offset < earlier.start {
             return Ok((offset, entry));
         }
-        let earlier = self.bounds(queue).start..offset;
         let before = |_, other: &Entry| Ok(other.log_offset < entry.log_offset);
         let found = self.index.partition_point(queue, earlier, before)?;
         Ok((found, self.entries(queue, found, 1)?.pop().ok_or(ReadError::Expired)?))
@@ -260,8 +312,12 @@ impl Reader {
         offset: QueueOffset,
         lost: Entry,
     ) -> Result<QueueOffset, ReadError> {
-        let later = offset..self.bounds(queue).end;
-        self.index.partition_point(queue, later, |_, entry| Ok(*entry == lost))
+        let in_log = self.index.bounds(queue);
+        if offset < in_log.start {
+            let next = self.in_archive(queue, offset, async |it| it.next_message(offset).await)?;
+            return Ok(next.unwrap_or(in_log.start).min(in_log.start));
+        }
+        self.index.partition_point(queue, offset..in_log.end, |_, entry| Ok(*entry == lost))
     }
 
     /// A lost message counts as stored with the last intact one before it.
@@ -271,6 +327,9 @@ impl Reader {
         offset: QueueOffset,
         entry: Entry,
     ) -> Result<Timestamp, ReadError> {
+        if offset < self.index.bounds(queue).start {
+            return self.archived_time(queue, offset);
+        }
         let (offset, entry) = self.last_intact(queue, offset, entry)?;
         let mut time = Timestamp(0);
         self.records(queue, &[(offset, entry)], |bytes| {
