@@ -27,7 +27,7 @@ pub enum Right {
     Any = 0b111,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Resource {
     Topic,
@@ -197,6 +197,10 @@ pub enum UserEdit {
 }
 
 impl UserEdit {
+    pub fn describe(all: &[Self]) -> String {
+        Vec::from_iter(all.iter().map(Self::to_string)).join("; ")
+    }
+
     /// The account of this `name` after the edit. No error quotes a secret.
     pub fn apply(
         &self,
@@ -241,7 +245,10 @@ impl UserEdit {
             Self::Grant(on, pattern, grant) => {
                 _ = grants(profile, *on).insert(pattern.clone(), *grant)
             }
-            Self::Revoke(on, pattern) => _ = grants(profile, *on).remove(pattern),
+            Self::Revoke(on, pattern) => {
+                check_pattern(pattern)?;
+                grants(profile, *on).remove(pattern);
+            }
             Self::RevokeAll => (profile.topics, profile.groups) = Default::default(),
             Self::Add(_) | Self::Copy(_) | Self::Remove => {}
         }

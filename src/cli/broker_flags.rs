@@ -269,6 +269,7 @@ impl BrokerFlags {
             store: store::Config {
                 retention: self.retention.time(),
                 retention_bytes: self.retention_size,
+                has_archive: self.archive.is_some(),
                 ..store::Config::new(self.flush, self.segment_size.next_multiple_of(BLOCK as u64))
                     .within(memory)
             },

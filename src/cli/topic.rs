@@ -6,9 +6,8 @@ use serde_json::json;
 use super::session::{Common, Consent, Outcome, Session, fail, joined};
 use super::table::{counted, facts, grouped, listing};
 use super::values::{self, Limit};
-use crate::client::admin::{AttributeEdit, NewTopic, TYPES, TopicChange};
+use crate::client::admin::{NewTopic, TYPES, TopicChange, TopicShare};
 use crate::display::times;
-use crate::message::names::attribute;
 use crate::message::perm::{READ, WRITE};
 use crate::store::catalog::{MAX_QUEUES, Retention};
 
@@ -135,13 +134,11 @@ struct Share {
 struct OwnRetention(Option<Retention>);
 
 impl Share {
-    fn edits(&self) -> Vec<AttributeEdit> {
-        let retention =
-            self.retention.map(|it| (attribute::RETENTION, it.0.map(|it| it.to_string())));
-        retention
-            .into_iter()
-            .chain(self.send_limit.map(|it| (attribute::SEND_LIMIT, it.text())))
-            .collect()
+    fn chosen(&self) -> TopicShare {
+        TopicShare {
+            retention: self.retention.map(|it| it.0),
+            send_limit: self.send_limit.map(|it| it.0),
+        }
     }
 }
 
@@ -163,7 +160,7 @@ impl TopicCommand {
         let session = self.common.connect().await?;
         match self.action {
             Action::Create { topic, queues, kind, share, cluster, broker } => {
-                let attributes = &share.edits();
+                let attributes = &share.chosen().edits();
                 let [kind, cluster, broker] = [&kind, &cluster, &broker].map(Option::as_deref);
                 create(&session, &topic, NewTopic { queues, kind, attributes, cluster, broker })
                     .await
@@ -171,14 +168,14 @@ impl TopicCommand {
             Action::List { all } => list(&session, all).await,
             Action::Describe { topic } => describe(&session, &topic).await,
             Action::Update { topic, queues, access, kind, share, consent } => {
-                let attributes = &share.edits();
+                let attributes = &share.chosen().edits();
                 let change = TopicChange {
                     queues,
                     perm: access.map(|it| it as u8),
                     kind: kind.as_deref(),
                     attributes,
                 };
-                update(&session, &topic, change, share.retention, &consent).await
+                update(&session, &topic, change, share.chosen(), &consent).await
             }
             Action::Delete { topic, consent } => delete(&session, &topic, &consent).await,
         }
@@ -269,17 +266,14 @@ async fn update(
     session: &Session,
     topic: &str,
     change: TopicChange<'_>,
-    retention: Option<OwnRetention>,
+    share: TopicShare,
     consent: &Consent,
 ) -> Outcome {
     let state = session.cluster.topic(topic).await?;
     let masters = session.cluster.masters_of(&state.route)?;
-    let traits = session.cluster.topic_traits(topic, &state.route).await?;
-    let losses = [
-        change.queues.and_then(|kept| state.loss_at(kept)),
-        retention.and_then(|it| traits.loss_at(it.0, &state)),
-    ];
-    losses.iter().flatten().try_for_each(|loss| consent.obtain(loss))?;
+    if let Some(loss) = session.cluster.loss_by(&state, change.queues, share.retention).await? {
+        consent.obtain(&loss)?;
+    }
     session.cluster.update_topic(topic, &masters, change).await?;
     let brokers = Vec::from_iter(masters.iter().map(|it| &*it.name));
     let text = format!("Updated {topic} on {}.\n", brokers.join(", "));

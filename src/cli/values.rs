@@ -49,12 +49,6 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Copy, Debug)]
 pub struct Limit(pub Option<Rate>);
 
-impl Limit {
-    pub fn text(self) -> Option<String> {
-        self.0.map(String::from)
-    }
-}
-
 pub fn limit(text: &str) -> Result<Limit, String> {
     Rate::parse_or_none(text).map(Limit)
 }

@@ -7,6 +7,7 @@ use maud::Render;
 
 use super::failure::Failure;
 use crate::client::Queue;
+use crate::limit::Rate;
 
 #[derive(Clone, Debug, Default)]
 pub struct Fields(Vec<(String, String)>);
@@ -41,6 +42,11 @@ impl Fields {
     ) -> Result<Option<T>, Failure> {
         let invalid = |text, why| Failure::invalid(format!("{text:?} is not valid: {why}"));
         self.get(name).map(|text| parse(text).map_err(|why| invalid(text, why))).transpose()
+    }
+
+    /// The field `limit`. `None` if it is blank, and `Some(None)` for no limit.
+    pub fn limit(&self) -> Result<Option<Option<Rate>>, Failure> {
+        self.read("limit", Rate::parse_or_none)
     }
 
     pub fn number(&self, name: &str) -> Result<Option<u64>, Failure> {

@@ -33,6 +33,7 @@ pub fn all(console: Arc<Console>) -> Router {
         .route("/topics/{name}/transactions", get(deferred::transactions))
         .route("/groups/{name}", get(group::show))
         .route("/groups/{name}/dead-letters", get(dead_letters::show))
+        .route("/accounts", get(accounts::list))
         .route_layer(from_fn(outages::outlast))
         .route_layer(from_fn_with_state(Pacer::new(100, Duration::from_millis(250)), pace));
     let downloads = Router::new()
@@ -49,6 +50,8 @@ pub fn all(console: Arc<Console>) -> Router {
         .route("/groups/{name}/delete", post(group_changes::delete))
         .route("/groups/{name}/reset", get(reset::preview).post(reset::carry_out))
         .route("/groups/{name}/dispose", get(disposal::preview).post(disposal::carry_out))
+        .route("/new-account", get(accounts::new).post(accounts::create))
+        .route("/account", get(accounts::settings).post(accounts::change))
         .route("/promote", get(promote::preview).post(promote::carry_out))
         .route_layer(from_fn(unless_read_only));
     let open = Router::new()

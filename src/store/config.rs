@@ -36,6 +36,7 @@ pub struct Config {
     pub retention: Option<Duration>,
     /// The log's files take at most this much, and two segments.
     pub retention_bytes: Option<u64>,
+    pub has_archive: bool,
     /// How much log one round of expiry takes, if that is more than a segment.
     pub expiry_bytes: u64,
     /// How much of an expired segment goes back to the file system at a time.
@@ -67,6 +68,7 @@ impl Config {
             segment_bytes,
             retention: None,
             retention_bytes: None,
+            has_archive: false,
             expiry_bytes: 2 << 30,
             release_bytes: 16 << 20,
             reserve_bytes: (segment_bytes / 16).clamp(256 << 10, 64 << 20),
@@ -100,9 +102,14 @@ impl Config {
         catalog.retentions.get(&topic).filter(|it| !self.is_outlasted_by(**it))?.time()
     }
 
-    /// Whether a topic with this retention needs the archive. A size limit can take any message early.
+    /// Whether a topic with this retention needs the archive, however little is sent.
     pub fn is_outlasted_by(&self, retention: Retention) -> bool {
-        let own = Retention::from(self.retention);
-        retention > own || (retention == own && self.retention_bytes.is_some())
+        retention > self.retention.into()
+            || (retention == Retention::Forever && self.retention_bytes.is_some())
+    }
+
+    /// Whether no message of such a topic may leave the log early, unless it has been copied.
+    pub(super) fn protects(&self, retention: Retention) -> bool {
+        self.is_outlasted_by(retention) || (self.has_archive && self.retention_bytes.is_some())
     }
 }

@@ -86,6 +86,7 @@ pub fn random_config(random: &mut Rng, policy: &Policy) -> Config {
         checkpoint_bytes: 1 << random.u32(11..20),
         inline_entries: [0, 2, 8, 256][random.usize(..4)],
         all_inline_entries: usize::MAX,
+        ..Config::new(FlushMode::Sync, 0)
     }
 }
 

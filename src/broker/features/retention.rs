@@ -6,25 +6,17 @@ use crate::store::Config;
 use crate::store::catalog::{Catalog, Change, Retention};
 use crate::store::format::archive::ArchiveChange;
 
-/// What this broker can keep.
-#[derive(Clone, Copy)]
-pub struct Means {
-    pub store: Config,
-    pub has_archive: bool,
-}
-
-impl Means {
-    pub fn check(&self, retention: Retention) -> Result<(), Error> {
-        if self.has_archive || !self.store.is_outlasted_by(retention) {
-            return Ok(());
-        }
-        let own = Retention::from(self.store.retention);
-        let size = if self.store.retention_bytes.is_some() { " and --retention-size" } else { "" };
-        Err(Error::invalid(format_args!(
-            "a retention of {retention} outlasts the log, which has --retention {own}{size}; start the \
-             broker and its slaves with --archive DIR or --archive s3://BUCKET/PREFIX"
-        )))
+/// Whether a broker with this `store` can keep a topic for so long.
+pub fn check(store: &Config, retention: Retention) -> Result<(), Error> {
+    if store.has_archive || !store.is_outlasted_by(retention) {
+        return Ok(());
     }
+    let own = Retention::from(store.retention);
+    let size = if store.retention_bytes.is_some() { " and --retention-size" } else { "" };
+    Err(Error::invalid(format_args!(
+        "a retention of {retention} outlasts the log, which has --retention {own}{size}; start the \
+         broker and its slaves with --archive DIR or --archive s3://BUCKET/PREFIX"
+    )))
 }
 
 /// An upload may have outlasted its master's term, and so be out of date.

@@ -1,6 +1,7 @@
 //! The only writer of the catalog. A change is logged and committed before anyone sees it.
 
 use std::cell::{Cell, RefCell};
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::broker::api::{CreateRequest, Error};
 use crate::broker::features::queues::Update;
 use crate::broker::features::replication::Hello;
 use crate::broker::features::replication::compatibility::Compatibility;
-use crate::broker::features::retention::Means;
+use crate::broker::features::retention;
 use crate::broker::features::topics::{self, Decision, QueueCount};
 use crate::broker::features::users;
 use crate::broker::inboxes::{Lane, RoleWatch, Shards};
@@ -155,7 +156,7 @@ impl CatalogService {
                 && let Some(retention) = new.retention()
                 && catalog.retentions.get(&new.id).is_none_or(|old| *old < retention)
             {
-                self.means().check(retention)?;
+                retention::check(&self.config.store, retention)?;
             }
             Ok(change)
         })
@@ -172,15 +173,14 @@ impl CatalogService {
         Ok(())
     }
 
-    fn means(&self) -> Means {
-        Means { store: self.config.store, has_archive: self.config.archive.is_some() }
-    }
-
     pub async fn edit_user(&self, name: &str, edits: &[UserEdit]) -> Result<(), Error> {
         let (security, now) = (&self.config.security, Timestamp::now());
         if security.rules().is_none() {
             let cure = "start it with --access FILE, and the first administrator in that file";
             return Err(Error::invalid(format_args!("this broker checks no accounts; {cure}")));
+        }
+        if self.current().accounts.is_empty() {
+            self.warn_of_open_secrets();
         }
         self.edit(|it| users::edit(it, &security.file_rules(), name, edits, now)).await?;
         self.await_routes().await;
@@ -191,7 +191,10 @@ impl CatalogService {
     pub fn warn_of_missing_flags(&self) {
         let catalog = self.current();
         let mut refusals = catalog.retentions.iter().filter_map(|(id, retention)| {
-            Some((&catalog.topic_by_id(*id)?.name, self.means().check(*retention).err()?))
+            Some((
+                &catalog.topic_by_id(*id)?.name,
+                retention::check(&self.config.store, *retention).err()?,
+            ))
         });
         if let Some((topic, why)) = refusals.next() {
             tracing::error!("the topic {topic} keeps the log from expiring: {why}");
@@ -200,8 +203,21 @@ impl CatalogService {
                 "some messages are only in the archive, and this node has no --archive"
             );
         }
-        if !catalog.accounts.is_empty() && self.config.security.rules().is_none() {
-            tracing::warn!("the log has accounts, but without --access nobody is checked");
+        if !catalog.accounts.is_empty() {
+            self.warn_of_open_secrets();
+            if self.config.security.rules().is_none() {
+                tracing::warn!("the log has accounts, but without --access nobody is checked");
+            }
+        }
+    }
+
+    fn warn_of_open_secrets(&self) {
+        let directory = &self.config.data_dir;
+        if std::fs::metadata(directory).is_ok_and(|it| it.mode() & libc::S_IXOTH != 0) {
+            let path = directory.display();
+            tracing::warn!(
+                "accounts' secrets are in the log, which any user can read; run `chmod o-rwx {path}`"
+            );
         }
     }
 

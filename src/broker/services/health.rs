@@ -1,6 +1,7 @@
 //! Why a running broker should not be given work.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -9,7 +10,9 @@ use super::controllers::Controllers;
 use super::registration::Registrar;
 use crate::broker::STALL;
 use crate::broker::features::replication::Role;
-use crate::broker::inboxes::{LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards};
+use crate::broker::inboxes::{
+    ArchiveState, LogEvent, LogInbox, LogStatus, RoleWatch, ShardQuery, Shards,
+};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
@@ -20,6 +23,8 @@ pub struct Health {
     pub shards: Shards,
     pub log: LogInbox,
     pub controllers: Rc<Controllers>,
+    /// Its failure alone is no reason to send work elsewhere.
+    pub archive: Option<Arc<ArchiveState>>,
 }
 
 impl Health {

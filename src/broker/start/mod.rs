@@ -88,6 +88,7 @@ impl Broker {
             shards: shards.clone(),
             log: log.clone(),
             controllers: controllers.clone(),
+            archive: archive.clone(),
         };
         let tools = services::tools(&wiring, &applications, health.clone());
         let (catalog, lookups) = (tools.catalog.clone(), tools.lookups.clone());
@@ -107,12 +108,7 @@ impl Broker {
         let from_log = (shared.log_progress.subscribe(), shared.log_news.clone());
         let replication =
             replication::start(state, offsets, roles, controllers.clone(), from_log).await?;
-        let scraper = services::scraper(
-            &tools,
-            registrar.clone(),
-            replication.is_following(),
-            archive.clone(),
-        );
+        let scraper = services::scraper(&tools, registrar.clone(), replication.is_following());
         spawn_local(control::run(
             events,
             shards.clone(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::wiring::Wiring;
-use crate::broker::inboxes::{ArchiveState, Published};
+use crate::broker::inboxes::Published;
 use crate::broker::remoting::{Applications, Calls, Tools};
 use crate::broker::services::catalog::{CatalogLane, CatalogService};
 use crate::broker::services::deferred::DeferredService;
@@ -87,7 +87,6 @@ pub fn scraper(
     tools: &Tools,
     registrar: Rc<Registrar>,
     is_following: watch::Receiver<bool>,
-    archive: Option<Arc<ArchiveState>>,
 ) -> Scraper {
     Scraper {
         config: tools.config.clone(),
@@ -101,7 +100,7 @@ pub fn scraper(
         grpc: tools.grpc.clone(),
         role: tools.role.clone(),
         is_following,
-        archive,
+        archive: tools.health.archive.clone(),
         controllers: tools.health.controllers.clone(),
         reading: Arc::default(),
     }

@@ -34,7 +34,7 @@ impl Chosen {
             is_fifo: self.fifo.unwrap_or(old.is_fifo),
             max_retries: self.attempts.map_or(old.max_retries, |attempts| i32::from(attempts) - 1),
             backoff: self.backoff.clone().unwrap_or(old.backoff),
-            read_limit: self.read_limit.map_or(old.read_limit, Limit::text),
+            read_limit: self.read_limit.map_or(old.read_limit, |it| it.0.map(String::from)),
             ..old
         }
     }

@@ -36,6 +36,8 @@ mod reset;
 mod status;
 mod summaries;
 mod topic;
+#[cfg(feature = "server")]
+mod topic_share;
 mod trace;
 #[cfg(feature = "server")]
 mod users;
@@ -61,6 +63,8 @@ pub(crate) use self::reset::{Move, Plan, Target};
 pub(crate) use self::status::{CERTIFICATE_NOTICE, Problem};
 pub(crate) use self::summaries::{GroupSummary, TopicSummary};
 pub(crate) use self::topic::{
-    ACCESSES, AttributeEdit, NewTopic, TYPES, TopicChange, TopicState, open_with_offsets,
+    ACCESSES, NewTopic, TYPES, TopicChange, TopicState, open_with_offsets,
 };
 pub(crate) use self::trace::TraceEvent;
+#[cfg(feature = "server")]
+pub(crate) use self::{topic_share::TopicShare, users::UserState};

@@ -300,6 +300,10 @@ fn examine_host(node: &NodeState, found: &mut Findings) {
             found.add("certificate", cause, "renew it, and send the broker SIGHUP");
         }
     }
+    if let Some(why) = node.figure("ringmqArchiveFailure") {
+        let cure = "mend that before the log is full; until then it keeps the messages";
+        found.add("archive", format!("{who} cannot archive: {why}"), cure);
+    }
     if let Some(why) = node.figure("ringmqReloadFailure") {
         let cause = format!("{who} has kept an old file: {why}");
         found.add("reload", cause, "mend the file, and send the broker SIGHUP");

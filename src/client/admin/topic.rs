@@ -11,8 +11,6 @@ use crate::client::{Error, ErrorKind, Queue};
 use crate::message::names;
 use crate::message::perm::{INHERIT, READ, WRITE};
 use crate::protocol::RequestCode;
-#[cfg(feature = "server")]
-use crate::store::catalog::Retention;
 
 const USUAL_QUEUES: u32 = 4;
 
@@ -36,20 +34,6 @@ impl TopicState {
 
     pub(crate) fn access(&self) -> &'static str {
         access(self.perm())
-    }
-
-    /// What going down to `kept` queues on each broker does, if it takes any away. The words go on
-    /// from "this will".
-    #[cfg(feature = "server")]
-    pub(crate) fn loss_at(&self, kept: u32) -> Option<String> {
-        use crate::display::format::counted;
-        let gone = Vec::from_iter(self.extents.iter().filter(|(queue, _)| queue.id() >= kept));
-        let messages = gone.iter().map(|(_, it)| it.messages()).fold(0, u64::saturating_add);
-        let (queues, messages) =
-            (counted(gone.len() as u64, "queue"), counted(messages, "message"));
-        let shrinks = self.route.brokers.iter().any(|it| it.read_queues > kept);
-        shrinks
-            .then(|| format!("take {queues} with {messages} away from {}'s consumers", self.name))
     }
 }
 
@@ -82,21 +66,6 @@ pub(crate) struct TopicTraits {
     /// `default` for that of the broker's log.
     pub retention: String,
     pub send_limit: String,
-}
-
-#[cfg(feature = "server")]
-impl TopicTraits {
-    /// What a `new` retention may delete from the archive. The words go on from "this will".
-    pub(crate) fn loss_at(&self, new: Option<Retention>, topic: &TopicState) -> Option<String> {
-        let mut olds = self.retention.split(", ").filter_map(|it| it.parse::<Retention>().ok());
-        let older = new.map_or("the log's".into(), |it| it.to_string());
-        (topic.messages() > 0 && olds.any(|old| new < Some(old))).then(|| {
-            format!(
-                "shorten {}'s retention from {} to {older}, and drop what is older",
-                topic.name, self.retention
-            )
-        })
-    }
 }
 
 /// What is `None` stays as it is.

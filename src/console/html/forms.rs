@@ -1,5 +1,7 @@
 //! Forms, and their fields.
 
+use std::fmt::Display;
+
 use maud::{Markup, Render, html};
 
 use crate::console::address::{Address, Fields};
@@ -37,6 +39,23 @@ pub fn input(label: &str, name: &str, value: &str, hint: &str) -> Markup {
             span { (label) }
             input name=(name) value=(value) autocomplete="off" spellcheck="false" autocapitalize="off";
             @if !hint.is_empty() { small { (hint) } }
+        }
+    }
+}
+
+/// A field that [`Fields::limit`] reads.
+pub fn limit(label: &str, current: Option<impl Display>) -> Markup {
+    let current = current.map_or("none".into(), |it| it.to_string());
+    input(label, "limit", "", &format!("It is {current}. Write 20000/s, 50MiB/s, or none."))
+}
+
+/// A field for a secret, which is never filled in.
+pub fn secret(label: &str, hint: &str) -> Markup {
+    html! {
+        label {
+            span { (label) }
+            input type="password" name="secret" required autocomplete="new-password";
+            small { (hint) }
         }
     }
 }

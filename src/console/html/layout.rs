@@ -7,7 +7,7 @@ use super::{Page, Section, assets};
 use crate::console::visit::Visit;
 
 /// Each with its address, its name, and the path of its icon.
-const SECTIONS: [(Section, &str, &str, &str); 5] = [
+const SECTIONS: [(Section, &str, &str, &str); 6] = [
     (Section::Overview, "/", "Overview", "M3 3h6v8H3zM13 3h6v4h-6zM13 11h6v8h-6zM3 15h6v4H3z"),
     (Section::Latency, "/latency", "Latency", "M2 12h4l3-8 4 14 3-6h4"),
     (Section::Topics, "/topics", "Topics", "M3 5h16M3 11h16M3 17h10"),
@@ -18,6 +18,7 @@ const SECTIONS: [(Section, &str, &str, &str); 5] = [
         "M8 4a3 3 0 110 6 3 3 0 010-6zM2 18c0-6 12-6 12 0M15 4c3 1 3 5 0 6M17 13c2 1 3 2 3 5",
     ),
     (Section::Failures, "/failures", "Failures", "M11 3l9 16H2zM11 9v4M11 16v.5"),
+    (Section::Accounts, "/accounts", "Accounts", "M5 10h12v9H5zM8 10V6a3 3 0 016 0v4"),
 ];
 
 pub fn frame(visit: &Visit, page: &Page, notice: Option<&str>) -> Markup {

@@ -19,6 +19,7 @@ pub enum Section {
     Topics,
     Groups,
     Failures,
+    Accounts,
 }
 
 #[derive(Clone)]

@@ -24,6 +24,7 @@ pub async fn show(visit: Visit, GroupName(name): GroupName) -> Result<Page, Fail
     let mut group = cluster.group(&name).await?;
     let notes = cluster.ask_for_shares(&mut group).await;
     let letters = cluster.count_dead_letters(&name).await?;
+    let read_limit = cluster.any_group_settings(&name).await.and_then(|it| it.read_limit);
     let census = visit.watcher.latest_census();
     let per_second = census.as_ref().and_then(|it| it.group(&name)?.consumed_per_second());
     let subject = format!("group {name}");
@@ -44,6 +45,7 @@ pub async fn show(visit: Visit, GroupName(name): GroupName) -> Result<Page, Fail
             (tile("Out", rate(per_second), "committed a second"))
             (tile("Members", group.members.len(), group.mode()))
             (tile("Dead letters", format!("{at_least}{}", thousands(letters)), dead_letters))
+            @if let Some(rate) = read_limit { (tile("Read limit", rate, "on each broker")) }
         }
         (popped(&group, at_least))
         .rows #findings {

@@ -23,6 +23,7 @@ fn fields(settings: &GroupSettings) -> Markup {
     html! {
         (forms::input("Retries", "retries", &settings.max_retries.to_string(), hint))
         (forms::input("Back-off", "backoff", "", &backoff))
+        (forms::limit("Read limit on each broker", settings.read_limit.as_ref()))
         (forms::check("FIFO: gRPC consumers get each message group in order", "fifo", settings.is_fifo))
         (forms::check("Its members may consume", "consume", settings.may_consume))
         (forms::check("Its members may broadcast", "broadcast", settings.may_broadcast))
@@ -35,8 +36,9 @@ fn read(form: &Fields) -> Result<impl Fn(GroupSettings) -> GroupSettings, Failur
     let retries = form.read("retries", |it| it.parse().ok().filter(|it| *it >= 0).ok_or(how))?;
     let max_retries = retries.ok_or_else(|| Failure::invalid("give the number of retries"))?;
     let backoff = form.read("backoff", Backoff::parse)?;
+    let limit = form.limit()?;
     Ok(move |old: GroupSettings| GroupSettings {
-        read_limit: old.read_limit,
+        read_limit: limit.map_or(old.read_limit, |it| it.map(String::from)),
         may_consume: form.get("consume").is_some(),
         may_broadcast: form.get("broadcast").is_some(),
         max_retries,

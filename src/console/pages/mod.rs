@@ -1,5 +1,6 @@
 //! The views, and the changes that they offer.
 
+pub mod accounts;
 pub mod dead_letters;
 pub mod deferred;
 pub mod disposal;

@@ -26,6 +26,7 @@ pub async fn show(visit: Visit, TopicName(name): TopicName) -> Result<Page, Fail
     let groups = cluster.groups_of(&name, &topic.route).await?;
     let groups =
         groups.map(|all| Vec::from_iter(all.into_iter().filter(|it| !is_system_group(it))));
+    let traits = cluster.topic_traits(&name, &topic.route).await?;
     let census = visit.watcher.latest_census();
     let per_second = census.as_ref().and_then(|it| it.topic(&name)?.rate);
     let body = html! {
@@ -35,6 +36,8 @@ pub async fn show(visit: Visit, TopicName(name): TopicName) -> Result<Page, Fail
             (tile("In", rate(per_second), "messages a second"))
             (tile("Queues", topic.extents.len(), format!("on {}", counted(topic.route.brokers.len() as u64, "broker"))))
             (tile("Access", topic.access(), "for clients"))
+            (tile("Retention", &traits.retention, if traits.retention == "default" { "that of the log" } else { "its own" }))
+            (tile("Send limit", traits.send_limit, "on each broker"))
         }
         .columns {
             (card("Route", route(&topic)))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 
 use super::tabs;
-use crate::client::admin::{ACCESSES, Cluster, NewTopic, TYPES, TopicChange};
+use crate::client::admin::{ACCESSES, Cluster, NewTopic, TYPES, TopicChange, TopicShare};
 use crate::console::address::{Address, Fields};
 use crate::console::failure::Failure;
 use crate::console::html::parts::{card, heading};
@@ -13,7 +13,7 @@ use crate::console::html::{Page, Section, forms};
 use crate::console::visit::{Done, TopicName, Visit};
 use crate::display::format::counted;
 use crate::message::names;
-use crate::store::catalog::MAX_QUEUES;
+use crate::store::catalog::{MAX_QUEUES, Retention};
 
 const QUEUES_HINT: &str = "A group can keep as many members busy as there are queues.";
 
@@ -30,6 +30,21 @@ fn kind(form: &Fields) -> Result<Option<&'static str>, Failure> {
     })
 }
 
+/// Blank fields leave these as they are.
+fn share_fields(retention: &str, send_limit: &str) -> Markup {
+    let hint =
+        "Write a time such as 90d, forever, or default. Longer than the log's needs an archive.";
+    html! {
+        (forms::input("Retention", "retention", "", &format!("It is {retention}. {hint}")))
+        (forms::limit("Send limit on each broker", Some(send_limit)))
+    }
+}
+
+fn share(form: &Fields) -> Result<TopicShare, Failure> {
+    let retention = form.read("retention", Retention::parse_or_default)?;
+    Ok(TopicShare { retention, send_limit: form.limit()? })
+}
+
 /// Nothing, unless the name servers know several clusters.
 pub fn cluster_field(cluster: &Cluster) -> Markup {
     let names = BTreeSet::from_iter(
@@ -43,6 +58,7 @@ pub async fn new(visit: Visit) -> Result<Page, Failure> {
         (forms::input("Name", "name", "", "Letters, digits and the signs % | _ -"))
         (forms::input("Queues on each broker", "queues", "4", QUEUES_HINT))
         (forms::select(TYPE_LABEL, "type", "", forms::options("As elsewhere, or else any", TYPES)))
+        (share_fields("default", "none"))
         (cluster_field(&visit.cluster().await?))
     };
     let body = html! {
@@ -55,7 +71,7 @@ pub async fn new(visit: Visit) -> Result<Page, Failure> {
 pub async fn create(visit: Visit, form: Fields) -> Result<Done, Failure> {
     let name = names::topic(form.raw("name").trim().as_bytes())?;
     let new = NewTopic {
-        attributes: &[],
+        attributes: &share(&form)?.edits(),
         queues: queues(&form)?,
         kind: kind(&form)?,
         cluster: form.get("cluster"),
@@ -79,12 +95,14 @@ pub async fn settings(visit: Visit, TopicName(name): TopicName) -> Result<Page, 
     let hint = format!("It has {}. A change moves keys to other queues.", counts.join(", "));
     let unchanged = format!("Leave it {}", topic.access());
     let accesses = forms::options(&unchanged, ACCESSES.map(|(words, _)| words));
-    let kind = format!("Leave it {}", cluster.topic_traits(&name, &topic.route).await?.kind);
+    let traits = cluster.topic_traits(&name, &topic.route).await?;
+    let kind = format!("Leave it {}", traits.kind);
     let fields = html! {
         (forms::input("Queues on each broker", "queues", "", &hint))
         (forms::select(TYPE_LABEL, "type", "", forms::options(&kind, TYPES)))
         (forms::select("What clients may do", "access", "", accesses))
-        (forms::input(&format!("To take queues away, type {name}"), "confirm", "", "Other changes need no name."))
+        (share_fields(&traits.retention, &traits.send_limit))
+        (forms::input(&format!("To take queues away or shorten its retention, type {name}"), "confirm", "", "Other changes need no name."))
     };
     let loss = format!(
         "delete {name}, its {} and its groups' offsets",
@@ -110,19 +128,20 @@ pub async fn update(
     let perm = |words: &str| {
         ACCESSES.iter().find(|it| it.0 == words).map(|it| it.1).ok_or("choose one of the list")
     };
+    let share = share(&form)?;
     let change = TopicChange {
-        attributes: &[],
+        attributes: &share.edits(),
         queues: queues(&form)?,
         perm: form.read("access", perm)?,
         kind: kind(&form)?,
     };
     if change == TopicChange::default() {
-        return Err(Failure::invalid("give a number of queues, a type, or what clients may do"));
+        return Err(Failure::invalid("fill in what is to change"));
     }
     let cluster = visit.fresh_cluster().await?;
     let topic = cluster.topic(&name).await?;
     let masters = cluster.masters_of(&topic.route)?;
-    if let Some(loss) = change.queues.and_then(|kept| topic.loss_at(kept)) {
+    if let Some(loss) = cluster.loss_by(&topic, change.queues, share.retention).await? {
         form.confirm(&name)
             .map_err(|it| Failure::invalid(format!("this will {loss}, so {}", it.cause)))?;
     }

@@ -1,5 +1,6 @@
 //! Reads one queue across a topic's objects.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use crate::bucket::Fault;
 use crate::message::{QueueKey, QueueOffset, Timestamp};
 use crate::store::catalog::ArchivedTopic;
 use crate::store::format::Entry;
-use crate::store::format::archive::Slot;
+use crate::store::format::archive::{BlockEntry, Slot};
 
 /// The entries of one call cover no more records than this, unless the first block has more.
 const MAX_ENTRIES_BYTES: u64 = 256 << 10;
@@ -38,9 +39,11 @@ impl ArchivedQueue {
     async fn locate(&self, offset: QueueOffset) -> Result<Option<(usize, Slot)>, Fault> {
         let (mut low, mut high) = (0, self.topic.objects.len());
         let (mut found, mut unreadable) = (None::<(usize, Slot)>, None);
-        // A replay is in the object of its last read, or else in the next.
+        // A replay is in the object of its last read or in the next, and most begin in the first.
         let last = self.objects.streams.last_object(self.key, offset);
         let last = last.map(|from| self.topic.partition_point(|it| it.name.from < from));
+        let is_start = offset == self.topic.first_offset(self.key.queue, offset + 1);
+        let last = last.or(is_start.then_some(0));
         let mut guesses = last.into_iter().flat_map(|at| [at, at + 1]);
         while low < high && found.is_none_or(|(_, slot)| slot.first > offset.0) {
             let middle =
@@ -72,15 +75,21 @@ impl ArchivedQueue {
         }
     }
 
-    /// The block of the first message at or after `offset`, and the number of its object.
+    /// The block of the first message at or after `offset`, and the number of its object. Those of the
+    /// messages before `until` come in the same request.
     async fn block_from(
         &self,
-        mut offset: QueueOffset,
+        Range { start: mut offset, end: until }: Range<QueueOffset>,
     ) -> Result<Option<(usize, Arc<Block>)>, Fault> {
         while let Some((at, slot)) = self.locate(offset).await? {
             let object = &self.topic.objects[at];
             let table = self.objects.table(object, slot).await?;
-            match table.get(table.partition_point(|it| it.end <= offset)) {
+            let rest = &table[table.partition_point(|it| it.end <= offset)..];
+            let wanted = fitting(&rest[..rest.partition_point(|it| it.first < until)], &mut {
+                MAX_ENTRIES_BYTES
+            });
+            self.objects.request_blocks(object, wanted);
+            match rest.first() {
                 Some(entry) => {
                     return Ok(Some((at, self.objects.block(object, entry.place).await?)));
                 }
@@ -92,7 +101,7 @@ impl ArchivedQueue {
 
     /// The first offset at or after this one that has a message, if any does.
     pub async fn next_message(&self, offset: QueueOffset) -> Result<Option<QueueOffset>, Fault> {
-        Ok(self.block_from(offset).await?.map(|(_, block)| block.first.max(offset)))
+        Ok(self.block_from(offset..offset).await?.map(|(_, block)| block.first.max(offset)))
     }
 
     /// Up to `count` entries from `from` on. None if the archive has no message there.
@@ -100,7 +109,7 @@ impl ArchivedQueue {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while (entries.len() as u64) < count && bytes < MAX_ENTRIES_BYTES {
             let next = from + entries.len() as u64;
-            let (object, block) = match self.block_from(next).await {
+            let (object, block) = match self.block_from(next..from + count).await {
                 Ok(Some((object, block))) if block.first <= next => (object, block),
                 Err(fault) if entries.is_empty() => return Err(fault),
                 _ => break,
@@ -123,7 +132,7 @@ impl ArchivedQueue {
         let mut block = None::<Arc<Block>>;
         for (done, &(offset, entry)) in messages.iter().enumerate() {
             if block.as_ref().is_none_or(|it| it.end() <= offset) {
-                block = self.block_from(offset).await?.map(|it| it.1);
+                block = self.block_from(offset..offset).await?.map(|it| it.1);
             }
             match block.as_ref().and_then(|it| it.from(offset).first()) {
                 Some((found, record)) if *found == entry => visit(record.clone()),
@@ -139,7 +148,7 @@ impl ArchivedQueue {
             Some((_, slot)) if slot.first == offset.0 => Some(Timestamp(slot.first_at)),
             Some((_, slot)) if slot.end == offset.0 + 1 => Some(Timestamp(slot.last_at)),
             _ => self
-                .block_from(offset)
+                .block_from(offset..offset)
                 .await?
                 .and_then(|(_, it)| Some(stored_at(&it.from(offset).first()?.1))),
         })
@@ -184,12 +193,17 @@ impl ArchivedQueue {
             && let Some(Some((at, table))) = tables.next().await
         {
             let ahead = &table[table.partition_point(|it| it.first <= offset)..];
-            let fitting = ahead.iter().take_while(|it| {
-                let rest = window.checked_sub(it.place.record_bytes.into());
-                window = rest.unwrap_or(0);
-                rest.is_some()
-            });
-            self.objects.request_blocks(&self.topic.objects[at], &ahead[..fitting.count()]);
+            self.objects.request_blocks(&self.topic.objects[at], fitting(ahead, &mut window));
         }
     }
+}
+
+/// The first of these blocks, as far as `room` goes. What is left of that is 0 if any is left out.
+fn fitting<'a>(blocks: &'a [BlockEntry], room: &mut u64) -> &'a [BlockEntry] {
+    let fit = blocks.iter().take_while(|it| {
+        let rest = room.checked_sub(it.place.record_bytes.into());
+        *room = rest.unwrap_or(0);
+        rest.is_some()
+    });
+    &blocks[..fit.count()]
 }

@@ -1,6 +1,6 @@
 //! Notices consumers that read a queue in sequence, and says how far to read ahead of each.
 //!
-//! A stream gets as much ahead as it has read, so a single pull costs no more than it delivers.
+//! The window grows with what a stream has read, so a single pull has none.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -12,6 +12,7 @@ use crate::message::{LogOffset, QueueKey, QueueOffset};
 
 /// Enough for 80 MiB/s if each of an object's three requests takes 30 ms.
 const MAX_WINDOW_BYTES: u64 = 8 << 20;
+const WINDOW_PER_BYTE_READ: u64 = 32;
 /// A pull with a filter passes over fewer messages than this.
 const MAX_STEP: u64 = 1024;
 const MAX_STREAMS: usize = 4096;
@@ -70,11 +71,12 @@ impl Streams {
         } else if all.len() >= MAX_STREAMS {
             return None;
         }
-        let window =
-            read_bytes.min(MAX_WINDOW_BYTES).min(self.memory_bytes / (all.len() as u64 + 1));
+        let window = (read_bytes * WINDOW_PER_BYTE_READ)
+            .min(MAX_WINDOW_BYTES)
+            .min(self.memory_bytes / (all.len() as u64 + 1));
         let is_due = read_bytes >= refill_at;
         if is_due {
-            refill_at = read_bytes + window / 8 + 1;
+            refill_at = read_bytes + read_bytes.min(window / 8) + 1;
         }
         all.insert((queue, offset), Stream { object, read_bytes, refill_at, used_at: now });
         is_due.then_some(window)

@@ -6,29 +6,25 @@
 //! - An object is named in the log before its upload begins, and counts only after it is durable.
 //! - Nothing is deleted until the record that gives it up is committed.
 
+mod schedule;
 mod source;
 mod stretch;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
+use self::schedule::Schedule;
 use self::source::Source;
 use self::stretch::Stretch;
 use super::archive::{self, ObjectWriter, Objects};
 use super::catalog::{Archived, ArchivedTopic, Catalog, PER_RECORD, Retention};
-use super::commit_log::segment;
 use super::error::ReadError;
 use super::format::archive::{ArchiveChange, Object, ObjectName};
 use super::reader::Reader;
 use crate::bucket::Fault;
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 
-/// A busy topic gets an object for each so much of the log. The page cache must hold as much.
-const STEP_BYTES: u64 = 256 << 20;
-/// A quieter topic waits until it has this part of a step, or until its messages are about to expire.
-const LEAST_SHARE: u64 = 16;
 /// The archiver offers its CPU to other threads after so many bytes of records.
 const BYTES_PER_PAUSE: usize = 32 << 10;
 
@@ -50,19 +46,6 @@ pub struct Archiver {
     /// Each with the name of its object, once that is logged. From then on it stays as it is, so that
     /// an upload that is repeated has the same bytes.
     stretches: BTreeMap<TopicId, (Stretch, Option<ObjectName>)>,
-}
-
-impl Reader {
-    /// Whether a segment that is due to expire waits for the archive.
-    pub fn is_held(&self) -> bool {
-        self.store.is_held.load(Relaxed)
-    }
-
-    /// Where the segment in use begins.
-    pub fn sealed(&self) -> LogOffset {
-        let in_use = segment::containing(&self.segments.extents.read(), self.indexed());
-        in_use.map_or(LogOffset(0), |it| it.start)
-    }
 }
 
 impl Archiver {
@@ -148,83 +131,60 @@ impl Archiver {
 
     fn copy_all(&mut self, journal: &dyn Journal, now: Timestamp) -> io::Result<bool> {
         let (catalog, config) = (journal.catalog(), self.reader.store.config);
-        let is_kept = |topic: &TopicId| {
-            catalog.retentions.get(topic).is_some_and(|it| config.is_outlasted_by(*it))
-        };
-        self.stretches.retain(|topic, (it, name)| {
-            let is_next = catalog.archived.copied_until(*topic) <= it.log.start;
-            is_kept(topic) && is_next && name.is_none_or(|it| catalog.archived.awaits(&it))
-        });
-        let (sealed, urgent) = (self.reader.sealed(), self.expires_soon());
-        let (mut has_copied, mut outcome) = (false, Ok(()));
-        for &topic in catalog.retentions.keys().filter(|it| is_kept(it)) {
-            let from = catalog.archived.copied_until(topic).max(self.reader.log_start());
-            let known = self.stretches.remove(&topic);
-            // A slave whose log reaches further back must not wait for a copy of that part.
-            if known.is_none()
-                && from > catalog.archived.copied_until(topic)
-                && !catalog.archived.has_objects(topic)
-            {
+        let mut old = std::mem::take(&mut self.stretches);
+        for (&topic, &retention) in catalog.retentions.iter().filter(|it| config.protects(*it.1)) {
+            let schedule = Schedule::new(&self.reader, retention);
+            let copied_until = catalog.archived.copied_until(topic);
+            let is_valid = |(stretch, name): &(Stretch, Option<ObjectName>)| match name {
+                Some(name) => catalog.archived.awaits(name),
+                None => copied_until.max(schedule.skipped_until) <= stretch.log.start,
+            };
+            let from = copied_until.max(schedule.skipped_until).max(self.reader.log_start());
+            let known = old.remove(&topic).filter(is_valid);
+            // A slave whose log reaches further back must not wait for ever for a copy of that part.
+            let is_first = known.is_none() && !catalog.archived.has_objects(topic);
+            if is_first && from > copied_until && config.is_outlasted_by(retention) {
                 journal.log(ArchiveChange::Expire { topic, until: from })?;
             }
-            let (mut stretch, mut name) =
-                known.unwrap_or_else(|| (Stretch::new(topic, from), None));
-            let mut attempt = || {
-                let is_due = name.is_some() || self.gather(&mut stretch, sealed, urgent)?;
-                is_due.then(|| self.copy(journal, &stretch, &mut name, now)).transpose()
-            };
-            match attempt() {
-                Ok(None) => _ = self.stretches.insert(topic, (stretch, name)),
-                Ok(Some(())) => {
-                    self.stretches.insert(topic, (Stretch::new(topic, stretch.log.end), None));
-                    has_copied = true;
+            self.stretches
+                .insert(topic, known.unwrap_or_else(|| (Stretch::new(topic, from), None)));
+        }
+        let (mut has_copied, mut damage) = (false, None);
+        for topic in Vec::from_iter(self.stretches.keys().copied()) {
+            match self.copy_if_due(journal, topic, catalog.retentions[&topic], now) {
+                Ok(is_copied) => has_copied |= is_copied,
+                // A damaged message holds up its own topic alone.
+                Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                    damage = Some(error)
                 }
-                Err(ReadError::Io(error)) => {
-                    if name.is_some() {
-                        self.stretches.insert(topic, (stretch, name));
-                    }
-                    // A damaged message holds up its own topic alone.
-                    if error.kind() != io::ErrorKind::InvalidData {
-                        return Err(error);
-                    }
-                    outcome = Err(error);
-                }
+                Err(ReadError::Io(error)) => return Err(error),
                 // The index has changed, and the next round finds the stretch anew.
-                Err(_) => {}
+                Err(_) => _ = self.stretches.remove(&topic),
             }
         }
-        outcome.map(|()| has_copied).or_else(|error| if has_copied { Ok(true) } else { Err(error) })
+        damage.filter(|_| !has_copied).map_or(Ok(has_copied), Err)
     }
 
-    /// The log before this offset is halfway to its expiry.
-    fn expires_soon(&self) -> LogOffset {
-        let (config, sealed) = (&self.reader.store.config, self.reader.sealed());
-        let by_size = config
-            .retention_bytes
-            .map(|limit| (sealed + config.segment_bytes).0.saturating_sub(limit / 2));
-        let ages = &self.reader.store.state.lock().ages;
-        ages.too_old(config.retention.map(|it| it / 2), ages.now())
-            .max(LogOffset(by_size.unwrap_or(0)))
-    }
-
-    /// Extends a stretch step by step, and says whether it is to be copied now.
-    fn gather(
-        &self,
-        stretch: &mut Stretch,
-        sealed: LogOffset,
-        urgent: LogOffset,
+    fn copy_if_due(
+        &mut self,
+        journal: &dyn Journal,
+        topic: TopicId,
+        retention: Retention,
+        now: Timestamp,
     ) -> Result<bool, ReadError> {
-        let least_bytes = STEP_BYTES.min(self.reader.store.config.segment_bytes) / LEAST_SHARE;
-        let mut next = Some(stretch.log.end);
-        while stretch.log.end < sealed && stretch.bytes < least_bytes {
-            let at = next.unwrap_or(sealed).max(stretch.log.end);
-            let segment = segment::containing(&self.reader.segments.extents.read(), at);
-            let step_end = segment
-                .map(|it| it.end.min(it.start + (at - it.start + 1).next_multiple_of(STEP_BYTES)));
-            let until = step_end.unwrap_or(self.reader.log_start().max(at + 1)).min(sealed);
-            next = stretch.extend(&self.reader.index, until)?;
+        let (mut stretch, mut name) = self.stretches.remove(&topic).expect("each topic has one");
+        if name.is_none() && !Schedule::new(&self.reader, retention).gather(&mut stretch)? {
+            self.stretches.insert(topic, (stretch, None));
+            return Ok(false);
         }
-        Ok(stretch.bytes >= least_bytes || stretch.first.is_some_and(|first| first < urgent))
+        let outcome = self.copy(journal, &stretch, &mut name, now);
+        let next = if outcome.is_ok() {
+            (Stretch::new(topic, stretch.log.end), None)
+        } else {
+            (stretch, name)
+        };
+        self.stretches.insert(topic, next);
+        outcome.map(|()| true)
     }
 
     fn copy(

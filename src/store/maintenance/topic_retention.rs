@@ -133,7 +133,7 @@ impl TopicRetention {
         if self.hold.is_none() {
             let (config, all) = (&self.store.config, self.catalog.retentions.iter());
             let holds =
-                all.filter(|it| config.is_outlasted_by(*it.1)).filter_map(|(&topic, retention)| {
+                all.filter(|it| config.protects(*it.1)).filter_map(|(&topic, retention)| {
                     let state = self.store.state.lock();
                     let too_old = state.ages.too_old(retention.time(), state.ages.now());
                     drop(state);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -12,11 +13,23 @@ use crate::message::record::Record;
 use crate::message::{LogOffset, QueueKey, QueueOffset, Timestamp, TopicId};
 use crate::store::archive::{ArchivedQueue, Objects};
 use crate::store::catalog::ArchivedTopic;
+use crate::store::commit_log::segment;
 use crate::store::error::ReadError;
 use crate::store::format::Entry;
 use crate::store::key_index::{Among, Located, Query};
 
 impl Reader {
+    /// Whether a segment that is due to expire waits for the archive.
+    pub fn is_held(&self) -> bool {
+        self.store.is_held.load(Relaxed)
+    }
+
+    /// Where the segment in use begins.
+    pub fn sealed(&self) -> LogOffset {
+        let in_use = segment::containing(&self.segments.extents.read(), self.indexed());
+        in_use.map_or(LogOffset(0), |it| it.start)
+    }
+
     pub fn with_archive(self, bucket: Option<Arc<Bucket>>) -> Self {
         let (log_id, memory_bytes) = (self.identity.id, self.store.config.archive_cache_bytes);
         Self { objects: bucket.map(|it| Objects::new(it, log_id, memory_bytes).into()), ..self }

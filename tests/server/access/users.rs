@@ -209,3 +209,18 @@ fn apaches_policies_decide_action_by_action_and_what_has_no_match_is_refused() {
     root.ok(user(3002, json!({ "password": "other" })));
     team.refused(send("T", 0, "x"), DENIED, "signature");
 }
+
+#[test]
+fn a_copy_of_an_acl_gives_no_more_rights_than_its_source() {
+    let site = Site::new();
+    let node = site.node("");
+    site.run("user add source --file @source");
+    site.run("user grant source publish,subscribe --topic *");
+    site.run("user grant source subscribe --topic T");
+    let mut root = signed(&node, "root");
+    root.call_all([put_topic("T", 1), user(3001, json!({ "password": "team-secret" }))]);
+    let listed = root.ok(Request::new(3009).with("subject", "User:source"));
+    root.ok(Request::new(3006).with("subject", "User:team").body(listed.text()));
+    signed(&node, "team").refused(send("T", 0, "x"), DENIED, "publish");
+    signed(&node, "team").ok(max_offset("T", 0));
+}

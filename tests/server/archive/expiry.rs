@@ -87,3 +87,17 @@ fn a_start_without_the_archive_keeps_the_log_and_skips_nothing() {
     client.refused(pull("T", 0, 0), 1, "started without --archive");
     eventually("the log fills", || client.call(numbered("T", 0)).head.code == UNAVAILABLE);
 }
+
+#[test]
+fn a_size_limit_takes_no_message_that_is_within_its_topics_retention() {
+    let archive = Archive::new();
+    let server = Launch::standalone().with(&archive.flags()).with("--retention-size 12MiB").start();
+    let mut client = server.broker();
+    client.ok(kept("T", "1h"));
+    fill(&mut client, "T", 0..3 * PER_SEGMENT);
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert!(archive.objects().is_empty(), "nothing is copied while the log has room");
+    fill(&mut client, "T", 3 * PER_SEGMENT..16 * PER_SEGMENT);
+    assert!(!server.launch.segment(0).exists());
+    read_all(&mut client, "T", 16 * PER_SEGMENT);
+}

@@ -20,6 +20,7 @@ fn while_the_archive_is_down_the_log_fills_and_then_refuses_with_that_cause() {
     let count = fill_until_refused(&mut client, 0);
     server.process.await_line(&["ERROR cannot archive: the archive", "is down"]);
     client.refused(numbered("T", count), UNAVAILABLE, "the archive lacks messages of the topic T");
+    assert_mentions(&run(&server, "status").out, &["cannot archive", "is down"]);
     server.launch.http().await_readiness(503, "mend the archive, or shorten");
     assert_eq!([metric(&server, "failing", ""), metric(&server, "holds_log", "")], [1.0; 2]);
     assert!(

@@ -107,3 +107,40 @@ fn a_changed_secret_ends_its_sign_ins() {
     eventually("the administrator must sign in again", || must_sign_in(&root));
     shop.sees("/topics/T/messages", &["in T"]);
 }
+
+#[test]
+fn an_administrator_edits_accounts_retentions_and_limits_and_no_page_or_line_has_a_secret() {
+    let (_rules, server, browser) = guarded();
+    let (root, account) = (signed_in(&browser, "root"), "/account?name=a%2F%3Cb%3E");
+    let change = |action: &str, form: &str| root.change(&format!("{account}&do={action}"), form);
+    root.change("/new-account", "name=a%2F%3Cb%3E&secret=first-secret&limit=9%2Fs");
+    change("grant", "on=topic&pattern=T&rights=publish");
+    change("rotate", "secret=second-secret&overlap=1h");
+    for secret in ["first-secret", "second-secret"] {
+        server.broker().signing("a/<b>", secret).ok(send("T", 0, "x"));
+    }
+    let pages = [
+        root.sees(
+            "/accounts",
+            &["topic T: publish", "9/s", "in the rules file", "Old secret until"],
+        ),
+        root.sees(account, &["It is 9/s"]),
+    ];
+    for text in pages.map(|it| it.body).into_iter().chain([server.process.log()]) {
+        assert!(!text.contains("-secret"), "{text}");
+    }
+    assert!(!root.get("/accounts").body.contains("a/<b>"));
+    signed_in(&browser, "shop").get("/accounts").expect(403, &["admin"]);
+    root.post(&format!("{account}&do=remove"), "confirm=a").expect(400, &[]);
+    change("update", "disabled=on");
+    server.broker().signing("a/<b>", "second-secret").refused(send("T", 0, "x"), 16, "unknown");
+    change("remove", "confirm=a%2F%3Cb%3E");
+    root.get(account).expect(400, &["there is no account"]);
+
+    root.post("/topics/T/settings", "retention=forever").expect(400, &["--archive"]);
+    root.change("/topics/T/settings", "retention=2h&limit=50MiB%2Fs");
+    root.sees("/topics/T", &["2h", "50MiB/s"]);
+    root.post("/topics/T/settings", "retention=1h").expect(400, &["drop what is older"]);
+    root.change("/groups/G/settings", "retries=3&consume=on&limit=777%2Fs");
+    root.sees("/groups/G", &["777/s"]);
+}

@@ -355,7 +355,7 @@ impl<'a> Process<'a> {
     fn read(&mut self) -> Verdict<bool> {
         let at = self.world.random.choice(0..self.jobs.len());
         let Some(mut job) = at.and_then(|at| self.jobs.remove(at)) else { return Ok(false) };
-        let answer = job.run(&self.log.reader).ok_or("a POP waits for the index")?;
+        let answer = job.run(&self.log.reader).map_err(|_| "a POP waits for the index")?;
         let Concluded::ToOwner(queue, handoff) = job.conclude(answer) else {
             return Err("a reader answers a POP by itself".into());
         };

@@ -240,7 +240,7 @@ impl<'a> Process<'a> {
             return Ok(true);
         }
         let gives_up = random.u8(..4) == 0;
-        let answer = job.run(&self.log.reader);
+        let answer = job.run(&self.log.reader).ok();
         let Some(answer) = answer.or_else(|| gives_up.then(|| Error::index_is_behind().into()))
         else {
             disk.note("a search waits for the index");

@@ -112,6 +112,8 @@ pub async fn runtime_info(
     let (security, problems) = (&config.security, health.problems().await.join("; "));
     let expiry = security.validity().map(|it| Timestamp::from(it.until).to_string());
     table.extend(expiry.map(|time| ("ringmqCertificateExpiry", time)));
+    let archive_failure = health.archive.as_ref().and_then(|it| it.failure.load_full());
+    table.extend(archive_failure.map(|why| ("ringmqArchiveFailure", why.to_string())));
     table.extend(security.reload_failure().map(|why| ("ringmqReloadFailure", why.to_string())));
     table.extend((!problems.is_empty()).then_some(("ringmqNotReady", problems)));
     table.extend(NOTHING_WAITS.map(|key| (key, "0".into())));

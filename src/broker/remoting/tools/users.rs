@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::access::{Grant, Listed, Profile, Resource, Right, Secret, UserEdit, check_pattern};
@@ -44,7 +44,7 @@ struct Policy {
     entries: Vec<PolicyEntry>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PolicyEntry {
     resource: String,
@@ -62,7 +62,7 @@ pub async fn change(catalog: &CatalogService, asker: &str, request: &Command<'_>
         _ => (subject(request)?, grants(body(request)?)?),
     };
     catalog.edit_user(name, &edits).await?;
-    let edits = Vec::from_iter(edits.iter().map(UserEdit::to_string)).join("; ");
+    let edits = UserEdit::describe(&edits);
     audit(format_args!("changed the account {name} ({edits})"), asker);
     Ok(Response::default())
 }
@@ -135,7 +135,7 @@ fn rights(actions: &[String]) -> Result<u8, Refusal> {
 }
 
 fn grants(AclInfo { policies }: AclInfo) -> Result<Vec<UserEdit>, Refusal> {
-    let mut edits = Vec::new();
+    let mut all = BTreeMap::<_, Grant>::new();
     for Policy { policy_type, entries } in policies {
         if choice(policy_type, "policyType", ["Default", "Custom"])? == Some(true) {
             return Err(Refusal::invalid(
@@ -150,20 +150,20 @@ fn grants(AclInfo { policies }: AclInfo) -> Result<Vec<UserEdit>, Refusal> {
             }
             let (rights, allows) =
                 (rights(&actions)?, choice(Some(decision), "decision", ["Allow", "Deny"])?);
-            let grant = match allows.ok_or_else(|| Refusal::missing("decision"))? {
-                true => Grant { allowed: rights, denied: 0 },
-                false => Grant { allowed: 0, denied: rights },
-            };
-            edits.extend(
-                patterns(&resource)?.into_iter().map(|(on, it)| UserEdit::Grant(on, it, grant)),
-            );
+            let allows = allows.ok_or_else(|| Refusal::missing("decision"))?;
+            for target in patterns(&resource)? {
+                let Grant { allowed, denied } = all.entry(target).or_default();
+                *if allows { allowed } else { denied } |= rights;
+            }
         }
     }
-    if edits.is_empty() {
-        Err(Refusal::invalid("the request names no resource"))
-    } else {
-        Ok(edits)
+    if all.is_empty() {
+        return Err(Refusal::invalid("the request names no resource"));
     }
+    let edit = |((on, pattern), it): (_, Grant)| {
+        UserEdit::Grant(on, pattern, Grant { allowed: it.allowed & !it.denied, ..it })
+    };
+    Ok(all.into_iter().map(edit).collect())
 }
 
 fn revocations(request: &Command) -> Result<Vec<UserEdit>, Refusal> {
@@ -230,22 +230,29 @@ fn user_info(profile: &Profile) -> Value {
     })
 }
 
+/// What a grant denies beside what it allows is shown only where a wider pattern makes that matter.
 fn acl_info(profile: &Profile, resource_filter: &str) -> Option<Value> {
-    let entry = |(on, pattern, grant): (Resource, &str, Grant)| {
-        let (rights, decision) =
-            if grant.allowed == 0 { (grant.denied, "Deny") } else { (grant.allowed, "Allow") };
-        let some = ACTIONS.iter().filter(|it| rights & it.1 as u8 != 0).flat_map(|it| it.0);
-        let actions = if rights == Right::Any as u8 { vec![&"All"] } else { some.collect() };
-        PolicyEntry {
-            resource: format!("{}:{pattern}", RESOURCES[on as usize].0),
-            actions: actions.into_iter().map(|it| it.to_string()).collect(),
-            source_ips: Vec::new(),
-            decision: decision.into(),
-        }
-    };
-    let entries = Vec::from_iter(
-        profile.grants().map(entry).filter(|it| it.resource.contains(resource_filter)),
-    );
+    let mut entries = Vec::new();
+    for (on, pattern, grant) in profile.grants() {
+        let is_wider = |(other_on, other, it): (Resource, &str, Grant)| {
+            let covers = other.strip_suffix('*').is_some_and(|prefix| pattern.starts_with(prefix));
+            other_on == on && covers && it.allowed & grant.denied != 0
+        };
+        let denied =
+            if grant.allowed == 0 || profile.grants().any(is_wider) { grant.denied } else { 0 };
+        let resource = format!("{}:{pattern}", RESOURCES[on as usize].0);
+        let both = [(grant.allowed, "Allow"), (denied, "Deny")].into_iter();
+        entries.extend(both.filter(|it| it.0 != 0 && resource.contains(resource_filter)).map(|(rights, decision)| {
+            json!({ "resource": resource, "actions": actions(rights), "sourceIps": [], "decision": decision })
+        }));
+    }
     let subject = format!("{USER_PREFIX}{}", profile.name);
-    (!entries.is_empty()).then(|| json!({ "subject": subject, "policies": [{ "policyType": "Custom", "entries": entries }] }))
+    let policy =
+        (!entries.is_empty()).then(|| json!({ "policyType": "Custom", "entries": entries }));
+    Some(json!({ "subject": subject, "policies": [policy?] }))
+}
+
+fn actions(rights: u8) -> Vec<&'static str> {
+    let some = ACTIONS.iter().filter(|it| rights & it.1 as u8 != 0).flat_map(|it| it.0);
+    if rights == Right::Any as u8 { vec!["All"] } else { some.copied().collect() }
 }
