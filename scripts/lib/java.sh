@@ -83,6 +83,14 @@ compile_shop() {
   echo "$classes:$jars/*"
 }
 
+# Compiles the consumer of scripts/check-archive, and prints the class path that runs it.
+compile_replay() {
+  local classes=$JAVA_OUTPUT/classes/replay jars
+  jars=$(fetch_jars client "${CLIENT_VERSIONS[0]}") || return
+  compile_java "$jars" "$classes" tests/compat/archive/Replay.java || return
+  echo "$classes:$jars/*"
+}
+
 # compile_probe NAME VERSION CLASS
 # Compiles one of the clients of perf/failover against those jars, and prints its class path.
 compile_probe() {

@@ -21,7 +21,13 @@ from .launcher import OPENER, Ports, Process
 
 REGION = "us-east-1"
 ACCESS_KEY = "ringmq"
+ADMIN_KEY = "admin"
 CHUNK_BYTES = 256 << 10
+
+
+def account(name: str, secret: str, actions: list[str]) -> dict[str, object]:
+    keys = {"accessKey": name, "secretKey": secret}
+    return {"name": name, "credentials": [keys], "actions": actions}
 
 
 class Seaweed(Process):
@@ -32,9 +38,13 @@ class Seaweed(Process):
             raise Failure("weed is not on PATH: install conda-forge's package seaweedfs")
         self.weed, self.bucket, self.secret = weed, bucket, secrets.token_hex(16)
         directory.mkdir(parents=True, exist_ok=True)
-        keys = [{"accessKey": ACCESS_KEY, "secretKey": self.secret}]
-        identity = {"name": ACCESS_KEY, "credentials": keys, "actions": ["Admin"]}
-        (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self.admin_secret = secrets.token_hex(16)
+        # An administrator's upload would create a bucket that is missing.
+        accounts = [
+            account(ACCESS_KEY, self.secret, ["Read", "Write", "List"]),
+            account(ADMIN_KEY, self.admin_secret, ["Admin"]),
+        ]
+        (directory / "s3.json").write_text(json.dumps({"identities": accounts}))
 
         self.ports = [Ports(), Ports()]
         free = [it for ports in self.ports for it in [ports.vip, ports.namesrv]]
@@ -65,7 +75,9 @@ class Seaweed(Process):
             with suppress(OSError):
                 self.request("PUT", self.bucket)
             with suppress(OSError):
-                self.request("PUT", f"{self.bucket}/probe", bytes(4096))
+                # After its first upload, it holds the others until 15 s after its start.
+                for _ in range(2):
+                    self.request("PUT", f"{self.bucket}/probe", bytes(4096))
                 self.request("DELETE", f"{self.bucket}/probe")
                 return True
             return False
@@ -111,10 +123,10 @@ class Seaweed(Process):
         canonical = "\n".join([method, path, terms, *lines, "", names, digest.hexdigest()])
         scope, scheme = f"{now[:8]}/{REGION}/s3/aws4_request", "AWS4-HMAC-SHA256"
         signed = "\n".join([scheme, now, scope, hashlib.sha256(canonical.encode()).hexdigest()])
-        key = f"AWS4{self.secret}".encode()
+        key = f"AWS4{self.admin_secret}".encode()
         for text in [*scope.split("/"), signed]:
             key = hmac.digest(key, text.encode(), "sha256")
-        proof = f"Credential={ACCESS_KEY}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
+        proof = f"Credential={ADMIN_KEY}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
         headers |= {"authorization": f"{scheme} {proof}", "content-type": "binary/octet-stream"}
         url = f"http://{self.address}{path}?{terms}"
         request = urllib.request.Request(url, body or None, headers, method=method)

@@ -1,0 +1,1 @@
+"""The cases of scripts/check-archive, and the broker that each of them gets."""
