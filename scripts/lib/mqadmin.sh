@@ -42,3 +42,23 @@ run_mqadmin_on_controller() {
   ringmq_stop "$dir/node-3" 0 2>/dev/null
   run_mqadmin "$version" "$namesrv" "$dir/tools" "$@" "-Dringmq.controller=$controller"
 }
+
+# run_mqadmin_on_accounts BINARY VERSION DIR JVM_OPTION...
+# Starts two brokers with access rules in DIR, and leaves them to ringmq_stop_all.
+run_mqadmin_on_accounts() {
+  local binary=$1 version=$2 dir=$3 home=$3/guarded-tools namesrv name flags
+  shift 3
+  mkdir -p "$home/conf"
+  printf '%s\n' '[accounts.root]' 'secret = "root-secret"' 'admin = true' >"$home/rules.toml"
+  printf '%s\n' 'access-key = "root"' 'secret = "root-secret"' >"$home/root.toml"
+  printf '%s\n' 'accessKey: root' 'secretKey: root-secret' >"$home/conf/tools.yml"
+  flags=(--access "$home/rules.toml" --credentials "$home/root.toml" --shards 1 --memory 64MiB
+    --segment-size 16MiB)
+  ringmq_start "$binary" namesrv "$dir/guarded-namesrv" --access "$home/rules.toml" || return
+  namesrv=$(ringmq_namesrv "$dir/guarded-namesrv")
+  for name in broker-a broker-b; do
+    ringmq_start "$binary" broker "$dir/guarded-$name" --name "$name" --namesrv "$namesrv" \
+      "${flags[@]}" || return
+  done
+  run_mqadmin "$version" "$namesrv" "$home" "$@" -Dringmq.accounts=true
+}

@@ -13,7 +13,8 @@ import ringmq.compat.Check;
 
 /**
  * Runs mqadmin's commands in the order of a topic's life. The argument is the tools' version. With
- * the property ringmq.controller, it runs those for that controller instead.
+ * the property ringmq.controller, it runs those for that controller instead, and with
+ * ringmq.accounts those for users and their rights.
  */
 public final class Commands {
     private static final String CLUSTER = "DefaultCluster";
@@ -46,6 +47,14 @@ public final class Commands {
             all.step("controllers", new Controllers(controller, BROKER)::check);
             System.exit(all.allPassed ? 0 : 1);
         }
+        if (Boolean.getBoolean("ringmq.accounts")) {
+            Accounts accounts = new Accounts();
+            all.step("users", accounts::users);
+            all.step("acls", accounts::rights);
+            all.step("copying-accounts", accounts::copies);
+            all.step("changing-accounts", accounts::changes);
+            System.exit(all.allPassed ? 0 : 1);
+        }
         all.step("topics", all::topics);
         all.step("sending", all::sending);
         all.step("groups", all::groups);
@@ -55,6 +64,7 @@ public final class Commands {
             all.step("replicas", all::replicas);
             all.step("consume-mode", all::consumeMode);
             all.step("grpc-settings", all::grpcSettings);
+            all.step("retention-limits", new Attributes(CLUSTER, all.home)::check);
         }
         all.step("exports", all::exports);
         all.step("offsets", all::offsets);
