@@ -108,6 +108,83 @@ groups:
         annotations:
           summary: "The data volume of {{ with $labels.node_id }}{{ . }} at {{ end }}{{ $labels.instance }} is over 85% full."
 
+      # A failed request is tried again, so these wait until the failures last.
+      - alert: RingMQArchiveDown
+        expr: increase(ringmq_archive_faults_total{cause="down"}[2m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.node_id }} at {{ $labels.instance }} fails requests; its log has the answer. Check the server, AWS_ENDPOINT_URL, and that the bucket exists and has room."
+
+      - alert: RingMQArchiveSlow
+        expr: increase(ringmq_archive_faults_total{cause="slow"}[3m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.node_id }} at {{ $labels.instance }} does not answer in time. Check its load, and the network to it."
+
+      - alert: RingMQArchiveFull
+        expr: increase(ringmq_archive_faults_total{cause="full"}[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "The archive of {{ $labels.node_id }} at {{ $labels.instance }} is full. Give it more room, or shorten a topic's retention."
+
+      - alert: RingMQArchiveDenied
+        expr: increase(ringmq_archive_faults_total{cause="denied"}[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "The archive denies {{ $labels.node_id }} at {{ $labels.instance }} access. Mend its rights, or mend the AWS_* keys and restart the broker."
+
+      - alert: RingMQArchiveObjectMissing
+        expr: increase(ringmq_archive_faults_total{cause="missing"}[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "An object is missing from the archive of {{ $labels.node_id }} at {{ $labels.instance }}; its log names it. Restore it, and look for a lifecycle rule that deletes objects."
+
+      - alert: RingMQArchiveObjectCorrupt
+        expr: increase(ringmq_archive_faults_total{cause="corrupt"}[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "An object in the archive of {{ $labels.node_id }} at {{ $labels.instance }} is corrupt; its log names it. Restore it, and look for more with `ringmq store verify --archive`."
+
+      # This also covers causes that are not the store's, such as a damaged message in the log.
+      - alert: RingMQArchiveFailing
+        expr: ringmq_archive_failing == 1
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node_id }} at {{ $labels.instance }} archives nothing, so its log will fill. Mend the cause that it logs after `cannot archive`."
+
+      - alert: RingMQArchiveBehind
+        expr: ringmq_archive_behind_bytes > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.node_id }} at {{ $labels.instance }} has not caught up for 30 minutes. Give it more bandwidth, or set a --send-limit on the busiest archived topic."
+
+      - alert: RingMQArchiveHoldsLog
+        expr: ringmq_archive_holds_log == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The log of {{ $labels.node_id }} at {{ $labels.instance }} cannot expire until it is archived, and will refuse sends when it is full. Mend the archive, or shorten the retention of the topic that it logs."
+
+      - alert: RingMQArchiveObjectsNearLimit
+        expr: ringmq_archive_objects / ringmq_archive_objects_limit > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.node_id }} at {{ $labels.instance }} has over 90% of the objects that it can keep track of. Raise --memory, or shorten a topic's retention."
+
+      - alert: RingMQSendsOverLimit
+        expr: rate(ringmq_limit_refused_total[2m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node_id }} refuses sends over the limit of the {{ $labels.kind }} {{ $labels.name }}. Raise its --send-limit, or have its producers send less at once."
+
       - alert: RingMQGroupBehind
         expr: max by (cluster, consumer_group, topic) (rocketmq_consumer_lag_latency unless on (instance) ringmq_following == 1) > 600000
         for: 5m
