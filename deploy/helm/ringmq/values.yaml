@@ -50,6 +50,8 @@ broker:
   slaves: 1
   # Flags of `ringmq broker`, such as `replication: sync` or `retention-size: 15GiB`.
   flags: {}
+  # A Secret whose keys become variables, such as the AWS_* ones for `archive: s3://BUCKET/PREFIX`.
+  envSecretName: ""
   storage:
     size: 20Gi
     className: ""

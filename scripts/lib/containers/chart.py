@@ -72,6 +72,17 @@ def start_pods(
     return Cli(Path("/usr/bin/ringmq"), name_servers, inside), list(pods)
 
 
+def check_archive_settings() -> None:
+    """The Secret with the keys to S3 reaches the brokers, and no other pod."""
+    manifests = render("broker.flags.archive=s3://bucket/prefix,broker.envSecretName=keys")
+    pods = [it["spec"]["template"]["spec"] for it in manifests if "template" in it["spec"]]
+    given = [pod["containers"][0] for pod in pods if "envFrom" in pod["containers"][0]]
+    sources = [(it["name"], it["envFrom"]) for it in given]
+    if sources != [("broker", [{"secretRef": {"name": "keys"}}])]:
+        raise Failure(f"the chart takes variables from {sources}")
+    expect(" ".join(given[0]["args"]), "--archive=s3://bucket/prefix")
+
+
 def installed(podman: Podman, network: Network) -> None:
     """The chart's pods for two synchronous pairs, each on a host of its own."""
     output_of(LINT)
@@ -83,6 +94,7 @@ def installed(podman: Podman, network: Network) -> None:
         raise Failure(f"the chart has {kinds}")
     if "controller" in str(manifests):
         raise Failure("the chart has controllers that its values do not ask for")
+    check_archive_settings()
 
     cli, pods = start_pods(podman, network, manifests)
     cli.await_whole(["a", "b"], [], at_rest=False)

@@ -96,6 +96,10 @@ spec:
             # `ringmq` commands in the pod read these two as well.
             - { name: NAMESRV_ADDR, value: {{ include "ringmq.nameServers" .root | quote }} }
             - { name: RINGMQ_HTTP, value: "0.0.0.0:5557" }
+          {{- with .values.envSecretName }}
+          envFrom:
+            - secretRef: { name: {{ . | quote }} }
+          {{- end }}
           ports:
             - { name: remoting, containerPort: {{ .port }} }
             {{- if eq .component "broker" }}
