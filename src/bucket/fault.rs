@@ -65,8 +65,7 @@ pub struct Fault {
 
 impl Fault {
     pub(super) fn of(location: &Location, name: &str, error: &object_store::Error) -> Self {
-        let detail = String::from_iter(error.to_string().chars().take(MAX_DETAIL_CHARS));
-        Self::new(Cause::of(error), location, name, detail)
+        Self::new(Cause::of(error), location, name, root_cause(error))
     }
 
     pub(super) fn new(cause: Cause, location: &Location, name: &str, detail: impl Display) -> Self {
@@ -82,6 +81,12 @@ impl Fault {
         };
         Self { cause, text: text.into() }
     }
+}
+
+/// The layers above it only repeat the object's path.
+pub(super) fn root_cause(error: &object_store::Error) -> String {
+    let root = std::iter::successors(error.source(), |&it| it.source()).last().unwrap_or(error);
+    root.to_string().chars().take(MAX_DETAIL_CHARS).collect()
 }
 
 impl From<Fault> for io::Error {

@@ -9,9 +9,10 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use rustls::crypto::CryptoProvider;
 
+use super::fault::root_cause;
 use crate::protocol::tls;
 
 #[derive(Clone, Debug)]
@@ -65,8 +66,8 @@ impl Location {
     pub(super) fn connect(&self) -> io::Result<Box<dyn ObjectStore>> {
         let (bucket, prefix) = match self {
             Self::Directory(path) => {
-                let files =
-                    LocalFileSystem::new_with_prefix(path).map_err(|it| self.unusable(it))?;
+                let files = LocalFileSystem::new_with_prefix(path)
+                    .map_err(|it| self.unusable(root_cause(&it)))?;
                 return Ok(Box::new(files.with_fsync(true)));
             }
             Self::S3 { bucket, prefix } => (bucket, prefix.clone()),
@@ -86,8 +87,14 @@ impl Location {
             ..Default::default()
         };
         let builder = builder.with_bucket_name(bucket).with_retry(retry);
+        // Later than the bucket's own limits, which tell a slow archive from one that is down.
+        let builder =
+            builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "2m");
         let is_plain = endpoint.is_some_and(|it| it.starts_with("http://"));
-        let s3 = builder.with_allow_http(is_plain).build().map_err(|it| self.unusable(it))?;
+        let s3 = builder
+            .with_allow_http(is_plain)
+            .build()
+            .map_err(|it| self.unusable(root_cause(&it)))?;
         Ok(Box::new(PrefixStore::new(s3, prefix)))
     }
 

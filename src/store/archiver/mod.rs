@@ -222,9 +222,11 @@ impl Archiver {
         now: Timestamp,
     ) -> Result<Object, ReadError> {
         let (bucket, config) = (&self.objects.bucket, self.reader.store.config);
-        let is_behind =
-            self.reader.is_held() || self.reader.sealed() - stretch.log.end > config.segment_bytes;
-        self.source.prepare(stretch, &mut || journal.pause(is_behind));
+        let is_behind = || {
+            self.reader.is_held()
+                || self.reader.indexed() - stretch.log.end > 2 * config.segment_bytes
+        };
+        self.source.prepare(stretch, &mut || journal.pause(is_behind()));
         let upload = bucket
             .upload(archive::path(self.reader.identity.id, &name), config.archive_cache_bytes);
         let (mut writer, mut bytes) = (ObjectWriter::new(upload, name, stretch.log.end, now), 0);
@@ -236,7 +238,7 @@ impl Archiver {
                     bytes += record.as_bytes().len();
                     if bytes >= BYTES_PER_PAUSE {
                         bytes = 0;
-                        journal.pause(is_behind).then_some(()).ok_or(ReadError::Expired)?;
+                        journal.pause(is_behind()).then_some(()).ok_or(ReadError::Expired)?;
                     }
                     Ok(writer.push(record).map_err(io::Error::from)?)
                 })?;

@@ -189,7 +189,8 @@ impl Write for Enqueue {
     }
 }
 
-/// openraft narrates each vote in its own terms. A controller says itself what that comes to.
+/// openraft narrates each vote, and object_store each retry. The server says itself what that comes to.
 fn is_wanted(call: &tracing::Metadata) -> bool {
-    *call.level() <= level() && (level() >= Level::DEBUG || !call.target().starts_with("openraft"))
+    let is_library = ["openraft", "object_store"].iter().any(|it| call.target().starts_with(it));
+    *call.level() <= level() && (level() >= Level::DEBUG || !is_library)
 }

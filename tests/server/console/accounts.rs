@@ -135,7 +135,7 @@ fn an_administrator_edits_accounts_retentions_and_limits_and_no_page_or_line_has
     change("update", "disabled=on");
     server.broker().signing("a/<b>", "second-secret").refused(send("T", 0, "x"), 16, "unknown");
     change("remove", "confirm=a%2F%3Cb%3E");
-    root.get(account).expect(400, &["there is no account"]);
+    root.get(account).expect(400, &["There is no account"]);
 
     root.post("/topics/T/settings", "retention=forever").expect(400, &["--archive"]);
     root.change("/topics/T/settings", "retention=2h&limit=50MiB%2Fs");

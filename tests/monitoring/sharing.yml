@@ -1,5 +1,5 @@
 # For `promtool test rules`: the archive's alerts and the limits'. Each cause has a broker of its own.
-rule_files: [alerts.yml]
+rule_files: [../../deploy/prometheus/alerts.yml]
 tests:
   - interval: 1m
     input_series:
