@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use super::Right::{Admin, Any, Publish, Subscribe};
 use super::{Account, Right};
 use crate::message::names::TOOLS_GROUP;
+use crate::message::names::attribute::{READ_LIMIT, SEND_LIMIT};
 use crate::protocol::bodies::{AssignmentQuery, GroupConfig, Heartbeat, LockRequest, ModeSetting};
 use crate::protocol::handle::AckBatch;
 use crate::protocol::signature::ACCESS_KEY;
@@ -82,6 +83,11 @@ pub fn at_broker(account: &Account, request: &Command) -> Verdict {
         Code::SEND_BACK | Code::LOG_DEAD_LETTERS => group(Subscribe, "group"),
         Code::CONSUME_DIRECTLY => group(Admin, "consumerGroup"),
 
+        Code::PUT_TOPIC
+            if memchr::memmem::find(name("attributes"), SEND_LIMIT.as_bytes()).is_some() =>
+        {
+            Err(limit_is_for_admins(account))
+        }
         Code::PUT_TOPIC | Code::DELETE_TOPIC | Code::GROUPS_OF_TOPIC | Code::CANCEL_DEFERRED => {
             topic(Admin)
         }
@@ -142,6 +148,9 @@ fn by_body(account: &Account, request: &Command) -> Verdict {
         }
         Code::PUT_GROUP => {
             let config: GroupConfig = request.json_body("a group's settings")?;
+            if config.attributes.keys().any(|key| key.ends_with(READ_LIMIT)) {
+                return Err(limit_is_for_admins(account));
+            }
             account.check_group(Admin, config.group_name.as_bytes())
         }
         Code::ASSIGNMENT => {
@@ -174,6 +183,11 @@ fn consumes<'a>(
 ) -> Verdict {
     account.check_group(Subscribe, group.as_bytes())?;
     topics.try_for_each(|topic| account.check_topic(Subscribe, topic.as_bytes()))
+}
+
+/// Otherwise a team could lift the limits that it is under.
+fn limit_is_for_admins(account: &Account) -> Refusal {
+    account.denial(format_args!("needs admin = true to change a limit"))
 }
 
 fn only_for_admins(account: &Account, code: Code) -> Refusal {

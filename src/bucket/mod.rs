@@ -142,6 +142,20 @@ impl Bucket {
         }
     }
 
+    /// A directory that has lost a `folder` with objects is most likely not mounted. Uploads would then
+    /// land under its mount point, and deletions would seem to succeed.
+    pub fn check_has(&self, folder: &str) -> Result<(), Fault> {
+        match &self.location {
+            Location::Directory(root) if !root.join(folder).is_dir() => {
+                let detail = format_args!(
+                    "it lacks the folder {folder}; mount it, or create that folder if its objects are lost"
+                );
+                Err(self.count(Fault::new(Cause::Down, &self.location, folder, detail)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn within<T>(
         &self,
         limit: Duration,

@@ -50,7 +50,8 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match (error.kind(), error.status()) {
             (_, Some(Status::NO_PERMISSION)) => StatusCode::FORBIDDEN,
-            (ErrorKind::Invalid, _) | (_, Some(Status::BAD_SUBSCRIPTION)) => {
+            (ErrorKind::Invalid, _)
+            | (_, Some(Status::BAD_SUBSCRIPTION | Status::INVALID_PARAMETER)) => {
                 StatusCode::BAD_REQUEST
             }
             (_, Some(Status::NOT_SUPPORTED)) => StatusCode::NOT_IMPLEMENTED,

@@ -66,8 +66,8 @@ pub trait File: Any + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Starts to read these bytes into the page cache. Like the next, this is only advice.
     fn will_need(&self, _position: u64, _length: u64) {}
-    /// Takes the file out of the page cache, where it would slow direct writes.
-    fn forget_cached(&self) {}
+    /// Takes the file's first bytes out of the page cache, where they would slow direct writes.
+    fn forget_cached(&self, _length: u64) {}
     /// The descriptor for the driver. A simulated file has none.
     fn handle(&self) -> Option<Handle>;
 }
@@ -245,8 +245,8 @@ impl File for OpenFile {
         _ = fadvise(&self.file, position, NonZeroU64::new(length), Advice::WillNeed);
     }
 
-    fn forget_cached(&self) {
-        _ = fadvise(&self.file, 0, None, Advice::DontNeed);
+    fn forget_cached(&self, length: u64) {
+        _ = fadvise(&self.file, 0, NonZeroU64::new(length), Advice::DontNeed);
     }
 
     fn handle(&self) -> Option<Handle> {

@@ -130,3 +130,12 @@ fn a_groups_pulls_and_pops_wait_their_turn_and_are_never_refused() {
     run(&server, "group update G --read-limit none");
     client.ok(pull("T", 0, 32));
 }
+
+#[test]
+fn one_way_sends_on_many_connections_wait_unstored_once_the_limit_is_far_behind() {
+    let (server, mut client) = server("topic update T --send-limit 10/s");
+    let start = Instant::now();
+    (0..40).for_each(|_| _ = server.broker().post(send("T", 0, "x").one_way()));
+    eventually("all are stored", || client.offset(max_offset("T", 0)) == 40);
+    assert!(start.elapsed() > NEARLY_A_SECOND);
+}

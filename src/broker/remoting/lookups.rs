@@ -55,10 +55,12 @@ pub async fn query(
     let query = Query { topic, key, among, stored, most, most_bytes: record::MAX_BYTES };
     // A time cannot divide the messages of one millisecond into pages, so RingMQ's tools add this.
     let before = LogOffset(request.int_or("beforeLogOffset", u64::MAX)?);
-    let Found { records, searched: (offset, time) } = lookups.find(peer, query, before).await?;
-    Ok(Response::body(records.concat())
-        .field("indexLastUpdateTimestamp", time)
-        .field("indexLastUpdatePhyoffset", offset))
+    let Found { records, searched: (offset, time), partial } =
+        lookups.find(peer, query, before).await?;
+    let response = partial
+        .into_iter()
+        .fold(Response::body(records.concat()), |it, why| it.field("ringmqPartial", why));
+    Ok(response.field("indexLastUpdateTimestamp", time).field("indexLastUpdatePhyoffset", offset))
 }
 
 fn among(request: &Command) -> Result<Among, Refusal> {

@@ -63,6 +63,8 @@ pub struct Found {
     pub records: Vec<Bytes>,
     /// The search has covered the log up to this offset, whose newest message has this time.
     pub searched: (LogOffset, Timestamp),
+    /// Why the archive may have more.
+    pub partial: Option<String>,
 }
 
 /// How far the parts of the store have got.
@@ -195,14 +197,20 @@ impl LookupService {
         let in_log = query.clone();
         let mut records = self.read(move |reader| reader.find_with(&in_log, end, &tail)).await?;
         drop(turn);
+        let mut partial = None;
         if self.catalog.load().archived.has_objects(query.topic) {
-            records =
-                self.read_archive(move |reader| reader.find_archived(&query, end, records)).await?;
+            let search =
+                move |reader: &Reader| match reader.find_archived(&query, end, &mut records) {
+                    Err(error) if records.is_empty() => Err(error),
+                    outcome => Ok((records, outcome.err().map(|it| it.to_string()))),
+                };
+            (records, partial) = self.read_archive(search).await?;
+            partial.iter().for_each(|why| tracing::error!("a search by key is partial: {why}"));
         }
         match (records.is_empty(), is_current) {
             (true, true) => Err(Error::NotFound("no message from that time has this key".into())),
             (true, false) => Err(Error::unavailable("the key index is behind the log; ask again")),
-            (false, _) => Ok(Found { records, searched }),
+            (false, _) => Ok(Found { records, searched, partial }),
         }
     }
 

@@ -17,6 +17,8 @@ use crate::store::{Archiver, Journal, Reader};
 /// Nothing announces that a segment is sealed, or that an object has expired.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A shard that shares the CPU gets it this often. A yield would starve the archiver beside a busy one.
+const PAUSE: Duration = Duration::from_micros(20);
 /// A failure that lasts is logged this often.
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 
@@ -62,7 +64,7 @@ impl Journal for Thread {
 
     fn pause(&self, is_behind: bool) -> bool {
         if !is_behind {
-            std::thread::yield_now();
+            std::thread::sleep(PAUSE);
         }
         self.is_leading()
     }

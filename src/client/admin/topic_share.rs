@@ -5,6 +5,7 @@ use super::node::Result;
 use super::topic::{AttributeEdit, TopicState};
 use crate::display::format::counted;
 use crate::limit::Rate;
+use crate::message::Timestamp;
 use crate::message::names::attribute;
 use crate::store::catalog::Retention;
 
@@ -35,13 +36,32 @@ impl Cluster {
         let mut losses = Vec::from_iter(queues.and_then(|kept| topic.loss_at(kept)));
         if let Some(new) = retention.filter(|_| topic.messages() > 0) {
             let old = self.topic_traits(&topic.name, &topic.route).await?.retention;
-            let is_shorter = old.split(", ").any(|it| new < it.parse().ok());
+            // The log's own retention is not known here, and may be any.
+            let is_shorter = |old: &str| old.parse().map_or(new.is_some(), |old| new < Some(old));
+            let is_shorter = old.split(", ").any(is_shorter) && self.has_older(topic, new).await;
             let (name, new) = (&topic.name, new.map_or("the log's".into(), |it| it.to_string()));
             losses.extend(is_shorter.then(|| {
                 format!("shorten {name}'s retention from {old} to {new}, and drop what is older")
             }));
         }
         Ok((!losses.is_empty()).then(|| losses.join(", and ")))
+    }
+
+    /// Whether the topic may have a message that is past this retention.
+    async fn has_older(&self, topic: &TopicState, retention: Option<Retention>) -> bool {
+        let horizon = match retention {
+            Some(Retention::For(time)) => Timestamp::now().before(time),
+            other => return other.is_none(),
+        };
+        for (queue, _) in topic.extents.iter().filter(|it| it.1.messages() > 0) {
+            let earliest = async {
+                self.reader_of(queue.broker())?.earliest_time(&topic.name, queue.id()).await
+            };
+            if !earliest.await.is_ok_and(|time| time >= horizon) {
+                return true;
+            }
+        }
+        false
     }
 }
 

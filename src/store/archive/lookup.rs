@@ -89,14 +89,16 @@ impl Objects {
         outcome
     }
 
-    /// The messages before `end` that `query` asks for, newest first. A unique key is sought from the
+    /// Visits the messages before `end` that `query` asks for, newest first, even if some objects fail.
+    /// A unique key is sought from the
     /// oldest object on, since clients take the query's start from the id, and in one object only.
     pub async fn find(
         &self,
         topic: &ArchivedTopic,
         query: &Query,
         end: LogOffset,
-    ) -> io::Result<Vec<Bytes>> {
+        visit: &mut dyn FnMut(Bytes),
+    ) -> io::Result<()> {
         let (first, last) = (*query.stored.start(), *query.stored.end());
         let objects = topic.objects.iter().filter(|it| it.name.from < end);
         let mut objects =
@@ -110,7 +112,7 @@ impl Objects {
         let looks = objects.iter().map(|it| self.with_hash(it, hash, most, wanted));
         let (mut looks, give_up_at) =
             (stream::iter(looks).buffered(OBJECTS_AT_ONCE), Instant::now() + SEARCH_LIMIT);
-        let (mut found, mut bytes) = (Vec::new(), 0);
+        let (mut count, mut bytes, mut outcome) = (0, 0, Ok(()));
         for object in &objects {
             if Instant::now() > give_up_at {
                 let reached = times::date(object.newest);
@@ -118,17 +120,24 @@ impl Objects {
                     "the search of the archive has only got to {reached}; ask for a shorter time"
                 )));
             }
-            for record in looks.next().await.transpose()?.unwrap_or_default() {
-                bytes += record.len();
-                found.extend(
-                    (bytes <= query.most_bytes && found.len() < query.most).then_some(record),
-                );
+            let records = match looks.next().await.transpose() {
+                Err(fault) if fault.cause.is_of_one_object() => {
+                    outcome = Err(fault.into());
+                    continue;
+                }
+                records => records?.unwrap_or_default(),
+            };
+            for record in records {
+                (count, bytes) = (count + 1, bytes + record.len());
+                if count > query.most || bytes > query.most_bytes {
+                    return outcome;
+                }
+                visit(record);
             }
-            let is_full = bytes > query.most_bytes || found.len() >= query.most;
-            if is_full || (query.among == Among::UniqueKey && !found.is_empty()) {
+            if count == query.most || (query.among == Among::UniqueKey && count > 0) {
                 break;
             }
         }
-        Ok(found)
+        outcome
     }
 }

@@ -13,6 +13,6 @@ mod verify;
 mod writer;
 
 pub(super) use self::objects::Objects;
-pub(super) use self::pieces::path;
+pub(super) use self::pieces::{folder, path};
 pub(super) use self::queues::ArchivedQueue;
 pub(super) use self::writer::ObjectWriter;

@@ -18,8 +18,12 @@ const SLOT_BYTES: u32 = 44;
 pub const SLOTS_PER_PAGE: u32 = 64;
 
 /// Replicas share a log id, and so their objects. Other brokers may use the same archive.
+pub fn folder(log_id: u64) -> String {
+    format!("{log_id:016x}")
+}
+
 pub fn path(log_id: u64, name: &ObjectName) -> String {
-    format!("{log_id:016x}/{}/{:020}-{:016x}", name.topic.0, name.from.0, name.nonce)
+    format!("{}/{}/{:020}-{:016x}", folder(log_id), name.topic.0, name.from.0, name.nonce)
 }
 
 /// It covers the object's name and the piece's place, so no piece can pose as another.

@@ -123,10 +123,16 @@ impl Archiver {
         if names.is_empty() {
             return Ok(false);
         }
+        self.check_is_mounted(&catalog)?;
         journal.await_commit()?;
         let path = |name| archive::path(self.reader.identity.id, name);
         names.iter().try_for_each(|name| self.objects.bucket.delete(&path(name)))?;
         journal.log(ArchiveChange::Deleted(names)).map(|()| true)
+    }
+
+    fn check_is_mounted(&self, catalog: &Catalog) -> io::Result<()> {
+        let folder = (catalog.archived.count > 0).then(|| archive::folder(self.reader.identity.id));
+        Ok(folder.map_or(Ok(()), |it| self.objects.bucket.check_has(&it))?)
     }
 
     fn copy_all(&mut self, journal: &dyn Journal, now: Timestamp) -> io::Result<bool> {
@@ -207,6 +213,7 @@ impl Archiver {
             journal.log(ArchiveChange::Loose(vec![new]))?;
             *name = Some(new);
         }
+        self.check_is_mounted(&journal.catalog())?;
         let object = self.upload(journal, stretch, name.expect("it has just been given"), now)?;
         if !journal.catalog().archived.has_objects(topic) {
             Archived::floors(topic, &stretch.starts()).try_for_each(|it| journal.log(it))?;

@@ -30,7 +30,7 @@ pub struct Source {
     files: Vec<(Range<LogOffset>, Arc<dyn File>)>,
     /// What was last read into the page cache in order.
     cached: Range<LogOffset>,
-    /// The segments before this have been taken out of the page cache.
+    /// The log before this has been taken out of the page cache.
     forgotten: LogOffset,
     buffer: Vec<u8>,
 }
@@ -54,11 +54,10 @@ impl Source {
     }
 
     /// Fills the buffer with `range`, or with as much of it as is in its first segment.
-    fn read(&mut self, range: Range<LogOffset>) -> Option<LogOffset> {
+    fn read(&mut self, range: Range<LogOffset>) -> Option<()> {
         let (segment, file) = self.file(range.start)?;
-        let end = range.end.min(segment.end);
-        self.buffer.resize((end - range.start) as usize, 0);
-        file.read_at(&mut self.buffer, range.start - segment.start).ok().map(|()| end)
+        self.buffer.resize((range.end.min(segment.end) - range.start) as usize, 0);
+        file.read_at(&mut self.buffer, range.start - segment.start).ok()
     }
 
     /// Reads a dense stretch into the page cache. `pause` follows each piece, and may end the work.
@@ -72,10 +71,13 @@ impl Source {
             self.cached = first..first;
         }
         while self.cached.end < stretch.log.end
-            && let Some(end) =
-                self.read(self.cached.end..stretch.log.end.min(self.cached.end + READ_BYTES))
+            && let Some((segment, file)) = self.file(self.cached.end)
             && pause()
         {
+            // A plain read would have the kernel queue far more at once, ahead of the log's writes.
+            let end = (self.cached.end + READ_BYTES).min(segment.end);
+            file.will_need(self.cached.end - segment.start, end - self.cached.end);
+            _ = file.read_at(&mut [0], end - segment.start - 1);
             self.cached.end = end;
         }
     }
@@ -123,7 +125,7 @@ impl Source {
         let ends =
             Reader::extent(messages[0].1).zip(Reader::extent(messages[messages.len() - 1].1));
         let start =
-            ends.and_then(|(first, last)| self.read(first.start..last.end).map(|_| first.start));
+            ends.and_then(|(first, last)| self.read(first.start..last.end).map(|()| first.start));
         for &(queue_offset, entry) in messages {
             let found = start.zip(Reader::extent(entry)).and_then(|(start, range)| {
                 let bytes = self
@@ -143,15 +145,15 @@ impl Source {
         Ok(())
     }
 
-    /// Closes the files, and takes the segments that end by `needed_from` out of the page cache.
+    /// Closes the files, and takes the log before `needed_from` out of the page cache.
     pub fn release(&mut self, needed_from: LogOffset) {
+        let until = needed_from.min(self.reader.sealed());
         self.forgotten = self.forgotten.max(self.reader.log_start());
-        while self.forgotten < self.cached.end.min(needed_from)
-            && let Some((segment, file)) =
-                self.file(self.forgotten).filter(|it| it.0.end <= needed_from)
+        while self.forgotten < until
+            && let Some((segment, file)) = self.file(self.forgotten)
         {
-            file.forget_cached();
-            self.forgotten = segment.end;
+            self.forgotten = segment.end.min(until);
+            file.forget_cached(self.forgotten - segment.start);
         }
         self.files.clear();
         self.buffer = Vec::new();

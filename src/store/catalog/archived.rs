@@ -75,6 +75,12 @@ impl Archived {
         self.loose.contains(name) && self.copied_until(name.topic) <= name.from
     }
 
+    /// Whether an upload of an earlier stretch of this object's topic has begun, and does not count.
+    pub(in crate::store) fn has_hole_before(&self, name: &ObjectName) -> bool {
+        let uncopied = self.copied_until(name.topic)..name.from;
+        self.loose.iter().any(|it| it.topic == name.topic && uncopied.contains(&it.from))
+    }
+
     /// `exists` says whether a topic does. The objects of any other stay loose.
     pub(super) fn apply(&mut self, change: &ArchiveChange, exists: impl Fn(TopicId) -> bool) {
         match *change {

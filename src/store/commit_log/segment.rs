@@ -169,7 +169,7 @@ impl Segment {
     pub(in crate::store) fn build(disk: &dyn Disk, header: Header) -> io::Result<Arc<Self>> {
         let file = disk.open(SPARE, Access::WriteLog)?;
         let recycled = file.size()? == header.size;
-        file.forget_cached();
+        file.forget_cached(header.size);
         let complete = || {
             file.allocate(header.size)?;
             header.write(&*file)?;

@@ -87,7 +87,15 @@ impl Reader {
         count: u64,
     ) -> Result<Vec<Entry>, ReadError> {
         let entries = self.in_archive(queue, from, async |it| it.entries(from, count).await)?;
-        Ok(if entries.is_empty() { vec![Entry::lost(LogOffset(0))] } else { entries })
+        if entries.is_empty() {
+            tracing::warn!(
+                "the archive has no message {from} in queue {} of topic {}",
+                queue.queue,
+                queue.topic.0
+            );
+            return Ok(vec![Entry::lost(LogOffset(0))]);
+        }
+        Ok(entries)
     }
 
     pub(super) fn archived_records(
@@ -129,18 +137,19 @@ impl Reader {
     }
 
     /// Adds to what a search of the log before `end` has `found` the older messages that are archived.
+    /// If the archive could be searched only in part, the error says why.
     pub fn find_archived(
         &self,
         query: &Query,
         end: LogOffset,
-        mut found: Vec<Bytes>,
-    ) -> Result<Vec<Bytes>, ReadError> {
+        found: &mut Vec<Bytes>,
+    ) -> Result<(), ReadError> {
         let (topic, bytes) =
             (self.archived(query.topic), found.iter().map(Bytes::len).sum::<usize>());
         let most =
             if query.among == Among::UniqueKey && bytes > 0 { found.len() } else { query.most };
         if topic.objects.is_empty() || found.len() >= most {
-            return Ok(found);
+            return Ok(());
         }
         let oldest = found.last().and_then(|it| Record::parse(it)).map(|it| it.stamps().log_offset);
         let end = oldest.unwrap_or(end).min(self.log_start());
@@ -149,7 +158,6 @@ impl Reader {
             most_bytes: query.most_bytes - bytes,
             ..query.clone()
         };
-        found.extend(self.wait(self.objects()?.find(&topic, &rest, end))?);
-        Ok(found)
+        self.wait(self.objects()?.find(&topic, &rest, end, &mut |record| found.push(record)))
     }
 }

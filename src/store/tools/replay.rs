@@ -18,6 +18,7 @@ use crate::store::commit_log::ENVELOPE_BYTES;
 use crate::store::consume_queue::{self, QueueFiles};
 use crate::store::deferred::DeferredTable;
 use crate::store::disk::Disk;
+use crate::store::format::archive::ArchiveChange;
 use crate::store::offsets::Offsets;
 
 /// No message takes less of the log.
@@ -119,6 +120,14 @@ impl Replay {
             }
             Change::Offsets(offsets) => {
                 offsets.iter().for_each(|it| self.note_used(it.queue, it.offset))
+            }
+            // An earlier object's record is lost. The log still has all from there on, since expiry
+            // writes a checkpoint first, and so the broker copies it again.
+            Change::Archive(ArchiveChange::Put(objects))
+                if self.is_uncertain
+                    && objects.iter().any(|it| self.catalog.archived.has_hole_before(&it.name)) =>
+            {
+                return;
             }
             Change::Pop(changes) => {
                 changes.iter().for_each(|it| self.note_used(it.queue, it.advance.end))

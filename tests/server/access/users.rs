@@ -224,3 +224,14 @@ fn a_copy_of_an_acl_gives_no_more_rights_than_its_source() {
     signed(&node, "team").refused(send("T", 0, "x"), DENIED, "publish");
     signed(&node, "team").ok(max_offset("T", 0));
 }
+
+#[test]
+fn only_an_administrator_of_all_changes_a_limit() {
+    let files = Files::new();
+    let server = files.server("");
+    let mut keeper = signed(&server, "keeper");
+    keeper.ok(put_topic("Own", 1).with("attributes", "+retention=1h"));
+    keeper.refused(put_topic("Own", 1).with("attributes", "-send.limit"), DENIED, "change a limit");
+    let group = json!({ "groupName": "H", "attributes": { "-read.limit": "" } });
+    keeper.refused(put_group(group), DENIED, "change a limit");
+}

@@ -24,7 +24,9 @@ fn a_shorter_retention_hides_messages_across_a_kill_until_it_is_raised() {
     client.ok(commit_offset("G", "T", 0, 0));
     let log_offsets = fill(&mut client, "T", 0..40);
     fill(&mut client, "other", 0..4);
-    run(&server, "topic update T --retention 2s").expect(0);
+    run(&server, "topic update other --retention 1h").expect(0);
+    assert_mentions(&run(&server, "topic update T --retention 1ms").expect(1).err, &["--yes"]);
+    run(&server, "topic update T --retention 2s --yes").expect(0);
     eventually("the messages are hidden", || client.offset(min_offset("T", 0)) == 10);
     server.process.await_line(&["a topic's retention dropped", "(G: "]);
 

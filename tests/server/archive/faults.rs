@@ -27,6 +27,9 @@ fn while_the_archive_is_down_the_log_fills_and_then_refuses_with_that_cause() {
         metric(&server, "faults_total", "down") > 0.0 && metric(&server, "behind_bytes", "") > 1e6
     );
     read_all(&mut client, "T", count);
+    // Other changes may take all the room that is left to them.
+    let group = |n| put_group(serde_json::json!({ "groupName": format!("{n:0100}") }));
+    (0..5000).find(|n| client.call(group(*n)).head.code == UNAVAILABLE).unwrap();
 
     archive.toggle_outage();
     fill(&mut client, "T", count..2 * count);
@@ -106,6 +109,10 @@ fn a_corrupt_or_missing_object_fails_only_its_own_messages() {
     served.dedup();
     assert_eq!(served, [true, false, true, false, true, false, true]);
     server.process.await_line(&["ERROR the archive's object", "is corrupt"]);
+    for key in ["key-0", "key-3499"] {
+        let partial = client.ok(by_key(key));
+        assert!(partial.records().len() == 1 && partial.fields.contains_key("ringmqPartial"));
+    }
     assert!(
         metric(&server, "faults_total", "corrupt") > 0.0
             && metric(&server, "faults_total", "missing") > 0.0
@@ -136,4 +143,51 @@ fn an_archive_that_hangs_holds_up_no_other_pull() {
     server.process.await_line(&["ERROR the archive", "is slow: no answer in 8 s"]);
     assert!(metric(&server, "faults_total", "slow") > 0.0);
     server.terminate();
+}
+
+#[test]
+fn an_empty_mount_point_takes_no_uploads() {
+    let archive = Archive::new();
+    let (server, mut client) = archive.server();
+    fill(&mut client, "T", 0..2 * PER_SEGMENT);
+    eventually("it is copied", || {
+        metric(&server, "objects", "") > 0.0 && metric(&server, "behind_bytes", "") == 0.0
+    });
+    fs::create_dir(archive.0.path().join("aside")).unwrap();
+    archive.toggle_outage();
+    let count = fill_until_refused(&mut client, 2 * PER_SEGMENT);
+    server.process.await_line(&["cannot archive", "mount it"]);
+    archive.toggle_outage();
+    fill(&mut client, "T", count..count + 1);
+    read_all(&mut client, "T", count + 1);
+}
+
+#[test]
+fn a_repair_that_loses_the_record_of_an_object_has_its_messages_copied_again() {
+    let archive = Archive::new();
+    let server = Launch::standalone()
+        .with(&archive.flags())
+        .with("--retention-size 64MiB")
+        .watched()
+        .start();
+    let mut client = server.broker();
+    client.ok(kept("T", "forever"));
+    fill(&mut client, "T", 0..4 * PER_SEGMENT);
+    eventually("three objects count", || metric(&server, "objects", "") >= 3.0);
+    fill(&mut client, "T", 4 * PER_SEGMENT..5 * PER_SEGMENT);
+    let launch = server.kill();
+    let store = |tool: &str| {
+        ringmq(&format!("store {tool} --data-dir {}", launch.dir().display())).expect(0).out
+    };
+    let dump = store("dump");
+    let second = dump.lines().filter(|it| it.contains("copied")).nth(1).unwrap();
+    let at: u64 = second.split_whitespace().next().unwrap().parse().unwrap();
+    let segment = fs::File::options().write(true).open(launch.segment(at >> 20 << 20)).unwrap();
+    segment.write_at(b"damage", at % (1 << 20) + 14).unwrap();
+    assert_mentions(&store("repair"), &["0 lost"]);
+
+    let server = launch.with(SHORT_LOG).start();
+    let mut client = server.broker();
+    fill(&mut client, "T", 5 * PER_SEGMENT..10 * PER_SEGMENT);
+    read_all(&mut client, "T", 10 * PER_SEGMENT);
 }

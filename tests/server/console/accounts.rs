@@ -140,7 +140,7 @@ fn an_administrator_edits_accounts_retentions_and_limits_and_no_page_or_line_has
     root.post("/topics/T/settings", "retention=forever").expect(400, &["--archive"]);
     root.change("/topics/T/settings", "retention=2h&limit=50MiB%2Fs");
     root.sees("/topics/T", &["2h", "50MiB/s"]);
-    root.post("/topics/T/settings", "retention=1h").expect(400, &["drop what is older"]);
+    root.post("/topics/T/settings", "retention=1ms").expect(400, &["drop what is older"]);
     root.change("/groups/G/settings", "retries=3&consume=on&limit=777%2Fs");
     root.sees("/groups/G", &["777/s"]);
 }

@@ -34,6 +34,10 @@ impl<'a> SendLimits<'a> {
         delays.max_by_key(|it| it.0).expect("there is a limit")
     }
 
+    pub fn is_far_over(&self, now: Instant) -> bool {
+        self.tightest(now).0 > MAX_DELAY
+    }
+
     /// Refuses a send whose client would give up before its reply is due.
     pub fn check(&self, now: Instant) -> Result<(), Error> {
         let (delay, limiter, of) = self.tightest(now);

@@ -155,7 +155,9 @@ impl<'a> Session<'a> {
     ) -> Result<(), Error> {
         if self.accounts != *accounts && self.registrar.config.security.rules().is_some() {
             let request = || Request::new(RequestCode::REGISTER_ACCOUNTS);
-            if self.call(request()).await?.status == Status::SUCCESS {
+            let reply = self.call(request()).await?;
+            if reply.status != Status::NOT_SUPPORTED {
+                reply.ok()?;
                 self.call(request().json(&json!(Vec::from_iter(accounts.values())))).await?.ok()?;
             }
             self.accounts = accounts.clone();

@@ -44,8 +44,12 @@ enum Step {
     Create(CreateRequest),
     /// Earlier sends are still on their way to the master.
     Blocked,
-    /// A one-way send has been served, and is over a limit until this time.
-    Slowed(Instant),
+    /// A one-way send is over a limit, so its connection rests until this time. One that is far over
+    /// has not been served.
+    Slowed {
+        until: Instant,
+        is_served: bool,
+    },
 }
 
 pub struct Requests {
@@ -127,8 +131,8 @@ impl Requests {
                 limiter = account.and_then(|it| it.send_limiter.as_deref());
             }
             match self.step(connection, (&command, frame, limiter), tables, appends, now) {
-                Ok(Step::Slowed(until)) => {
-                    connection.input.taken += frame.len();
+                Ok(Step::Slowed { until, is_served }) => {
+                    connection.input.taken += if is_served { frame.len() } else { 0 };
                     connection.to_serve = true;
                     appends
                         .slowed
@@ -266,7 +270,12 @@ impl Requests {
         }
         let (tag, records) = (request_tag(command.head), appends.batch.records());
         let slowed = || Caller::new(peer.clone(), tag, SLOWED_SEND_BYTES, now.instant);
-        if let Some(limits) = limits.as_ref().filter(|_| tag.awaits_reply())
+        if let Some(limits) = &limits
+            && !tag.awaits_reply()
+            && limits.is_far_over(now.instant)
+        {
+            return Ok(Step::Slowed { until: now.instant + REFUSAL_DELAY, is_served: false });
+        } else if let Some(limits) = limits.as_ref().filter(|_| tag.awaits_reply())
             && let Err(error) = limits.check(now.instant)
         {
             let mut reply = Vec::new();
@@ -297,7 +306,7 @@ impl Requests {
             return Ok(Step::Served);
         }
         appends.wait(peer.reply_to(tag), admitted, now.instant);
-        Ok(due.map_or(Step::Served, Step::Slowed))
+        Ok(due.map_or(Step::Served, |until| Step::Slowed { until, is_served: true }))
     }
 }
 

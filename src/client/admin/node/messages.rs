@@ -100,6 +100,9 @@ impl Node {
             .field("beforeLogOffset", before.map_or(i64::MAX as u64, |it| it.0))
             .field("_UNIQUE_KEY_QUERY", is_id);
         let reply = self.call(request).await?;
+        if let Ok(why) = reply.field::<String>("ringmqPartial") {
+            tracing::warn!("the search of {} is partial: {why}", self.name);
+        }
         let mut found = match reply.status {
             Status::NOT_FOUND => Vec::new(),
             _ => self.client.decode(&self.name, &reply.ok()?.body)?,

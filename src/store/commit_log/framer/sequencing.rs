@@ -82,6 +82,9 @@ impl Framer {
         let kept = match target {
             _ if let Some(Bar::Everything(why)) = self.bar => return Room::barred(why),
             Target::State(change) if matches!(**change, Change::DeleteTopic { .. }) => 0,
+            Target::State(change) if self.may_release_log(change) => {
+                for_changes / KEPT_SHARE.pow(2)
+            }
             Target::State(change) if !matches!(**change, Change::Defer(_)) => {
                 for_changes / KEPT_SHARE
             }
@@ -92,6 +95,14 @@ impl Framer {
             },
         };
         self.make_room(length, kept)
+    }
+
+    /// Whether the change may be the one that lets a log expire which waits for the archive.
+    fn may_release_log(&self, change: &Change) -> bool {
+        match change {
+            Change::PutTopic(topic) => self.queue_ends.contains_key(&topic.id),
+            change => matches!(change, Change::Archive(_)),
+        }
     }
 
     /// Places the messages of the next `count` appends, which end at `bytes_end` in the batch, or of
