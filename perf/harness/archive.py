@@ -17,7 +17,7 @@ from .servers import SECOND_HALF, Broker, Rig, listed, peak_resident_mib
 from .tables import MIB, markdown
 
 QUEUES = 1000
-TOPIC = f"--topic kept --queues {QUEUES} --size 1KiB --groups 0"
+TOPIC = f"--topic kept --queues {QUEUES} --groups 0"
 RECORD_BYTES = 1250
 LOG_BYTES = "rocketmq_storage_size_bytes"
 # Queues that share no page of an object's directory, so that each replay starts cold.
@@ -42,31 +42,33 @@ def archiving(
 
 
 def archive_sends(rig: Rig) -> str:
-    """The log grows by 100 MiB a second. Measuring begins once its first segment is sealed."""
-    load = f"{TOPIC} --rate {100 * MIB // RECORD_BYTES} --warmup 11s --duration 21s"
+    """100 MiB a second. Measuring begins once the log's first segment is sealed. The broker is
+    `nice`, since its archiver may share a CPU with the generator, whose delays count as latency."""
+    load = f"{TOPIC} --size 16KiB --rate 6400 --warmup 11s --duration 21s"
     p99s: dict[str, list[int]] = {"none": [], "on another device": [], "on the log's disk": []}
-    copied = dict.fromkeys(p99s, 0.0)
+    behind = dict.fromkeys(p99s, 0.0)
     for _ in range(3):
         for name, runs in p99s.items():
             with rig.scratch() as directory, tempfile.TemporaryDirectory(dir="/dev/shm") as other:
                 place = {"on another device": other, "on the log's disk": directory / "archive"}
                 flags = f"--archive {place[name]}" if name in place else ""
-                with archiving(rig, directory, flags) as (server, broker):
+                with archiving(rig, directory, flags, ["nice"]) as (server, broker):
                     runs.append(rig.load(broker, load)["ack_us"]["p99"])
-                    copied[name] = server.metric("ringmq_archive_bytes") if flags else 0
+                    lag = server.metric("ringmq_archive_behind_bytes") if flags else 0
+                    behind[name] = max(behind[name], lag)
     rows = [
-        [name, f"{copied[name] / MIB:,.0f}", f"{median(runs):,}", str(runs)]
+        [name, f"{behind[name] / MIB:,.0f}", f"{median(runs):,}", str(runs)]
         + [f"{median(runs) / median(p99s['none']):.2f}"]
         for name, runs in p99s.items()
     ]
-    return markdown(["Archive", "MiB copied", "Send p99 µs", "Runs", "Ratio"], rows)
+    return markdown(["Archive", "MiB behind at the end", "Send p99 µs", "Runs", "Ratio"], rows)
 
 
 def fill(rig: Rig, directory: Path, flags: str, gibibytes: int, inside: Sequence[str] = ()) -> int:
     """Leaves all messages in the archive alone. Returns the broker's peak of memory, in MiB."""
     with archiving(rig, directory, flags, inside) as (server, broker):
         for _ in range(gibibytes):
-            rig.load(broker, f"{TOPIC} --messages {(1 << 30) // RECORD_BYTES}")
+            rig.load(broker, f"{TOPIC} --size 1KiB --messages {(1 << 30) // RECORD_BYTES}")
             wait_until("it has caught up", lambda: server.metric(LOG_BYTES) < 2 << 30, 300)
         wait_until("the log is empty", lambda: server.metric(LOG_BYTES) < MIB, 300)
         peak = peak_resident_mib(server.pid)

@@ -17,8 +17,9 @@ use super::{Bucket, WRITE_LIMIT};
 
 /// The least that S3 takes. Some servers also want all parts but the last to be of one size.
 const S3_PART_BYTES: usize = 5 << 20;
-/// Each goes to the disk by itself, so that the log's writes do not queue behind a whole object.
-const FILE_PART_BYTES: usize = 256 << 10;
+/// The kernel keeps the CPU while it takes one. Each goes to the disk by itself, so that the log's
+/// writes do not queue behind a whole object.
+const FILE_PART_BYTES: usize = 64 << 10;
 
 pub struct Upload {
     bucket: Arc<Bucket>,

@@ -119,6 +119,10 @@ impl ArchivedQueue {
             if next == from {
                 self.note_read(from, object, bytes / entries.len().max(1) as u64);
             }
+            let is_last = object + 1 == self.topic.objects.len();
+            if is_last && self.slot(object).await?.end == from.0 + entries.len() as u64 {
+                self.objects.streams.end((self.key, from));
+            }
         }
         Ok(entries)
     }

@@ -50,6 +50,11 @@ impl Streams {
         Some(self.all.lock().0.range(before(queue, offset)).next_back()?.1.object)
     }
 
+    /// The read at this place has taken the queue's last message. Its window is free for the others.
+    pub fn end(&self, place: Place) {
+        self.all.lock().0.remove(&place);
+    }
+
     /// Notes a read among records of about `record_bytes`. Returns how much to have ahead of it, if
     /// it is time to ask for more.
     pub fn advance(
