@@ -70,7 +70,7 @@ fn each_server_refuses_just_the_codes_that_are_not_listed_for_it() {
         for (&code, Listing { served_by, .. }) in &listings {
             let reply = client.call(Request::new(code));
             assert_eq!(
-                reply.head.code != NOT_SUPPORTED,
+                reply.head.code != NOT_SUPPORTED || reply.remark.contains("has no --access"),
                 *served_by == role,
                 "{code} is listed for {served_by:?}, and {role:?} answers {} {:?}",
                 reply.head.code,

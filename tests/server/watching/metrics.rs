@@ -46,7 +46,7 @@ fn traffic_and_lag_are_those_that_clients_have_made() {
     assert_eq!(page.one("rocketmq_consumer_lag_latency_milliseconds", T) as u64, age);
     assert_eq!(page.one("rocketmq_storage_size_bytes", ""), page.one("rocketmq_storage_size", ""));
     assert!(page.all("ringmq_stage_duration_seconds_bucket", r#"stage="send""#).is_sorted());
-    assert_eq!(page.all("ringmq_metrics_left_out", ""), [0.0; 5]);
+    assert_eq!(page.all("ringmq_metrics_left_out", ""), [0.0; 6]);
 
     client.ok(commit_offset("G", "T", 0, 4));
     client.ok(commit_offset("G", "T", 1, 2));
