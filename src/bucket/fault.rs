@@ -5,8 +5,6 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use super::location::Location;
-
 /// A server's error can be a whole page.
 const MAX_DETAIL_CHARS: usize = 400;
 /// What S3 servers say when they have no room. The protocol has no code for that.
@@ -64,11 +62,16 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub(super) fn of(location: &Location, name: &str, error: &object_store::Error) -> Self {
+    pub(super) fn of(location: &impl Display, name: &str, error: &object_store::Error) -> Self {
         Self::new(Cause::of(error), location, name, root_cause(error))
     }
 
-    pub(super) fn new(cause: Cause, location: &Location, name: &str, detail: impl Display) -> Self {
+    pub(super) fn new(
+        cause: Cause,
+        location: &impl Display,
+        name: &str,
+        detail: impl Display,
+    ) -> Self {
         let text = match cause {
             Cause::Down => format!("the archive {location} is down: {detail}"),
             Cause::Slow => format!("the archive {location} is slow: {detail}"),
