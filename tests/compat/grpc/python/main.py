@@ -116,13 +116,13 @@ def compressed():
 
 
 def readme():
-    """The README's program, on this endpoint."""
-    text = (Path(__file__).parents[4] / "README.md").read_text()
-    [program] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    """The quick start's program for this client, on this endpoint."""
+    text = (Path(__file__).parents[4] / "docs/quick-start.md").read_text()
+    [program] = re.findall(r"### Python with gRPC\n.*?```python\n(.*?)```", text, re.DOTALL)
     printed = []
-    program = program.replace("127.0.0.1:8081", ENDPOINT).replace('"greetings"', repr(TOPIC))
+    program = program.replace("127.0.0.1:8081", ENDPOINT).replace('"hello-python"', repr(TOPIC))
     exec(program, {"print": printed.append})
-    assert printed == [b"hello"], printed
+    assert printed == ["hello"], printed
 
 
 try:
