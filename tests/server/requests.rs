@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::support::{Launch, Request};
 
-const PAGE: &str = include_str!("../../docs/requests.md");
+const PAGE: &str = include_str!("../../docs/compatibility.md");
 /// In the class `RequestCode` of Apache RocketMQ 5.5.0.
 const APACHE_CODES: usize = 169;
 const NOT_SUPPORTED: i32 = 3;
@@ -30,8 +30,10 @@ fn codes(cell: &str) -> impl Iterator<Item = i32> {
 }
 
 fn listings() -> BTreeMap<i32, Listing> {
+    let (_, rest) = PAGE.split_once("\n## Request codes\n").expect("the page lists the codes");
+    let tables = rest.split("\n## ").next().unwrap();
     let mut listings = BTreeMap::new();
-    for section in PAGE.split("\n## ").skip(1) {
+    for section in tables.split("\n### ").skip(1) {
         let served_by = match section.lines().next().unwrap() {
             "The broker" => ServedBy::Broker,
             "The name server" => ServedBy::NameServer,
