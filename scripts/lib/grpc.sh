@@ -5,7 +5,6 @@
 # with the arguments SCENARIO ENDPOINT TOPIC GROUP, on a topic and a group that are made for it here.
 # shellcheck disable=SC2154 # scripts/compat sets cli and grpc.
 
-CURRENT_GRPC_JAVA=5.2.2
 grpc_java_version=$CURRENT_GRPC_JAVA
 GRPC_JAVA_CLASSPATH=
 GRPC_OUTPUT=$JAVA_OUTPUT/grpc

@@ -9,6 +9,7 @@ CLIENT_VERSIONS=(5.5.0 4.9.8)
 # Earlier releases that are still in wide use. They run only on request.
 # shellcheck disable=SC2034
 OLDER_CLIENT_VERSIONS=(5.1.4 5.0.0 4.5.2)
+CURRENT_GRPC_JAVA=5.2.2
 
 # fetch_jars NAME VERSION
 # Resolves tests/compat/poms/NAME.xml at VERSION, once, and prints the directory of its jars.
@@ -68,10 +69,11 @@ compile_suite() {
 # Compiles the load driver, and prints the class path that runs it. Each USER has its own classes,
 # so that one script does not replace them under another.
 compile_load() {
-  local classes=$JAVA_OUTPUT/classes/load-$1 jars
+  local classes=$JAVA_OUTPUT/classes/load-$1 jars grpc_jars
   jars=$(fetch_jars client "${CLIENT_VERSIONS[0]}") || return
-  compile_java "$jars" "$classes" tests/compat/load/*.java || return
-  echo "$classes:$jars/*"
+  grpc_jars=$(fetch_jars grpc-client "$CURRENT_GRPC_JAVA") || return
+  compile_java "$jars/*:$grpc_jars" "$classes" tests/compat/load/*.java || return
+  echo "$classes:$jars/*:$grpc_jars/*"
 }
 
 # Compiles the clients that scripts/check-console looks at, and prints the class path that runs them.

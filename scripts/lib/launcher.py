@@ -95,6 +95,11 @@ class Process:
         """What the process has logged since its latest start."""
         return self.log.read_bytes()[self.log_start :].decode(errors="replace")
 
+    def logged(self, level: str) -> list[str]:
+        """The lines of that level, from all starts."""
+        lines = self.log.read_text(errors="replace").splitlines()
+        return [f"{self.name}: {line}" for line in lines if line.split()[1:2] == [level]]
+
     def word_after(self, words: str) -> str:
         return self.output().split(words)[1].split()[0]
 
@@ -163,11 +168,6 @@ class Server(Process):
         command += ["--http", self.ports.http] if watched else []
         super().__init__(data.with_suffix(".log"), [*command, *flags], "is ready")
 
-    def logged(self, level: str) -> list[str]:
-        """The lines of that level, from all starts."""
-        lines = self.log.read_text(errors="replace").splitlines()
-        return [f"{self.name}: {line}" for line in lines if line.split()[1:2] == [level]]
-
     def metrics(self) -> dict[str, float]:
         """Each series, by its name and labels."""
         lines = http_get(self.ports.http, "/metrics").splitlines()
@@ -181,9 +181,9 @@ class Server(Process):
             raise Failure(f"{self.name} does not report {name}")
         return sum(values)
 
-    def damage(self, binary: Path | None = None) -> list[str]:
+    def damage(self, binary: Path | None = None, flags: Sequence[str] = ()) -> list[str]:
         """What `store verify` of its own binary, or of another, finds in the stopped store."""
-        done = run([binary or self.binary, "store", "verify", "--data-dir", self.data])
+        done = run([binary or self.binary, "store", "verify", "--data-dir", self.data, *flags])
         return [f"{self.name} is damaged:\n{done.stdout}{done.stderr}"] if done.returncode else []
 
 
@@ -223,15 +223,20 @@ class Cli:
         return list(json.loads(self.run("cluster", "replicas", "--json").stdout or "[]"))
 
     def await_whole(
-        self, brokers: list[str], servers: Sequence[Server], at_rest: bool
+        self, brokers: list[str], servers: Sequence[Server], at_rest: bool, nodes: int = 0
     ) -> list[Row]:
-        """Returns the replicas once each broker is whole. No server may end meanwhile."""
+        """Returns the replicas once each broker is whole, and at least `nodes` are listed in all.
+
+        No server may end meanwhile.
+        """
         rows: list[Row] = []
 
         def are_whole() -> bool:
             for server in servers:
                 server.check_alive()
             rows[:] = self.replicas()
+            if len(rows) < nodes:
+                return False
             return all(is_whole([it for it in rows if it["broker"] == b], at_rest) for b in brokers)
 
         try:

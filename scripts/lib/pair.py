@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from .launcher import Cli, Row, Server
+from .launcher import Cli, Server
 
 
 class Pair:
@@ -21,10 +21,4 @@ class Pair:
 
         self.master, self.slave = start("master"), start("slave", "--id", "1")
         self.servers = [self.name_server, self.master, self.slave]
-        self.await_slave()
-
-    def await_slave(self, at_rest: bool = True) -> list[Row]:
-        return self.cli.await_whole(["broker-a"], self.servers, at_rest)
-
-    def logged(self, level: str) -> list[str]:
-        return [line for server in self.servers for line in server.logged(level)]
+        self.cli.await_whole(["broker-a"], self.servers, at_rest=True)

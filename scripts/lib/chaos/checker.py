@@ -1,64 +1,14 @@
-"""Compares what the clients saw with what the cluster has. Each check returns what is wrong."""
+"""Compares the logs of a broker's nodes, frame for frame."""
 
 import struct
-import zlib
-from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from .cluster import TOPIC, Cluster, Node
-from .load import Load, Message
+from .cluster import Node
 
-# As Label.java has it.
-NUMBER_IN_BODY = slice(1, 9)
 SEGMENT_HEADER_BYTES = 4096
 # Magic, checksum, offset, distance to the next frame, length of the records, and the rest.
 FRAME_HEADER = struct.Struct(">4s4xQII36x")
-
-
-def read_topic(cluster: Cluster) -> list[Message]:
-    messages = []
-    for it in cluster.cli.messages("consume", TOPIC, "--no-wait"):
-        body = it["body"].encode() if "body" in it else bytes.fromhex(it["body_hex"])
-        number = int.from_bytes(body[NUMBER_IN_BODY], "big")
-        messages.append(Message(it["broker"], it["queue"], it["offset"], number, zlib.crc32(body)))
-    return messages
-
-
-def some(what: str, examples: list[Message] | list[str]) -> list[str]:
-    return [f"{len(examples):,} {what}, such as {examples[0]}"] if examples else []
-
-
-def check_messages(load: Load, stored: list[Message]) -> list[str]:
-    acknowledged, kept = set(load.acknowledged), set(stored)
-    return [
-        *some("acknowledged messages are not at their offsets", sorted(acknowledged - kept)),
-        *some("acknowledged messages were never consumed", sorted(acknowledged - load.consumed)),
-        *some("consumed messages are not at their offsets", sorted(load.consumed - kept)),
-        *some("messages do not follow the one before in their queue", after_gaps(stored)),
-        *some("messages are out of order", out_of_order(stored, load.acknowledged)),
-    ]
-
-
-def after_gaps(stored: list[Message]) -> list[Message]:
-    ends: Counter[tuple[str, int]] = Counter()
-    wrong = []
-    for it in stored:
-        if it.offset != ends[it.broker, it.queue]:
-            wrong.append(it)
-        ends[it.broker, it.queue] = it.offset + 1
-    return wrong
-
-
-def out_of_order(stored: list[Message], senders: dict[Message, int]) -> list[Message]:
-    """A sender awaits each send, so the numbers of its acknowledged ones rise within a queue."""
-    latest: dict[tuple[str, int, int], int] = {}
-    wrong = []
-    for it in filter(senders.__contains__, stored):
-        if it.number <= latest.get((it.broker, it.queue, senders[it]), -1):
-            wrong.append(it)
-        latest[it.broker, it.queue, senders[it]] = it.number
-    return wrong
 
 
 def frames(node: Node, end: int) -> Iterator[tuple[int, bytes]]:

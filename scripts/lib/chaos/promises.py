@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from .. import Failure, wait_until
+from ..history import some
 from ..remoting import Connection, Header, frame, timer
-from .checker import some
 from .cluster import Cluster
 
 TOPIC = GROUP = "promises"

@@ -9,6 +9,9 @@ from .plan import MIB
 
 # By whose it is, and what.
 Gauges = dict[tuple[str, str], float]
+AS_MASTER, AS_SLAVE = "lasting node as master", "lasting node as slave"
+# The higher figure of the two nodes that may be killed.
+OTHERS = "other nodes"
 
 
 def of_process(process: Process) -> Gauges:
@@ -32,6 +35,16 @@ def io_workers(proc: Path) -> int:
         with suppress(OSError):
             count += (proc / "task" / task / "comm").read_text().startswith("iou-")
     return count
+
+
+def by_role(gauges: Gauges, lasting: str, others: list[str], master: str) -> Gauges:
+    """Renames the nodes' figures, so that a figure means the same in every lap that has it."""
+    names = dict.fromkeys(others, OTHERS) | {lasting: AS_MASTER if lasting == master else AS_SLAVE}
+    renamed: Gauges = {}
+    for (whose, what), value in gauges.items():
+        key = names.get(whose, whose), what
+        renamed[key] = max(value, renamed.get(key, value))
+    return renamed
 
 
 def of_broker(broker: Server) -> Gauges:
@@ -74,5 +87,6 @@ class Processors:
         parts = {("machine", "% idle"): idle + awaiting_disk, ("machine", "% stolen"): stolen}
         for process, then in self.used.items():
             self.used[process] = used_ticks(process)
-            parts[process.name, "% of the cores"] = self.used[process] - then
+            # A process that has been restarted counts from zero again.
+            parts[process.name, "% of the cores"] = max(0, self.used[process] - then)
         return {key: 100 * ticks / max(1, sum(spent)) for key, ticks in parts.items()}

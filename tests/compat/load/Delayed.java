@@ -10,6 +10,8 @@ import org.apache.rocketmq.common.message.MessageExt;
 /** Delay levels and timers. Some timers wait for longer than the log keeps their segments. */
 final class Delayed {
     private static final String TOPIC = Kind.DELAYED_BY_LEVEL.topic;
+    /** The message carries its time, since the ledger forgets one that is in doubt or has come. */
+    private static final String DUE_PROPERTY = "dueMillis";
     private static final int PER_SECOND_OF_EACH = 30;
     private static final int LEVELS = 6;
     private static final int SHORT_MILLIS = 5000;
@@ -33,7 +35,7 @@ final class Delayed {
         Ledger.Entry entry = soak.ledger.open(Kind.DELAYED_BY_LEVEL, scheduledNanos);
         int level = 1 + ThreadLocalRandom.current().nextInt(LEVELS);
         entry.dueMillis += level * soak.levelMillis;
-        Message message = entry.label.message(TOPIC);
+        Message message = message(entry);
         message.setDelayTimeLevel(level);
         soak.clients.send(entry, () -> producer.send(message));
     }
@@ -46,7 +48,7 @@ final class Delayed {
             && Ledger.steadyMillis() + longDelay < soak.endMillis;
         long delay = isLong ? longDelay : 1 + random.nextInt(SHORT_MILLIS);
         entry.dueMillis += delay;
-        Message message = entry.label.message(TOPIC);
+        Message message = message(entry);
         if (random.nextBoolean()) {
             message.setDelayTimeMs(delay);
         } else {
@@ -58,16 +60,20 @@ final class Delayed {
         }
     }
 
+    private static Message message(Ledger.Entry entry) {
+        Message message = entry.label.message(TOPIC);
+        message.putUserProperty(DUE_PROPERTY, Long.toString(entry.dueMillis));
+        return message;
+    }
+
     private boolean receive(Label label, MessageExt message) {
+        long early = Long.parseLong(message.getProperty(DUE_PROPERTY)) - System.currentTimeMillis();
+        if (early > 0) {
+            soak.tally.problem("a delayed message is early", label + " by " + early + " ms");
+        }
         Ledger.Entry entry = soak.ledger.find(label);
-        if (entry != null) {
-            long early = entry.dueMillis - System.currentTimeMillis();
-            if (early > 0) {
-                soak.tally.problem("a delayed message is early", label + " by " + early + " ms");
-            }
-            if (entry.logOffset < soak.logStart) {
-                soak.tally.count("timers that outlived their segments");
-            }
+        if (entry != null && entry.logOffset < soak.logStart) {
+            soak.tally.count("timers that outlived their segments");
         }
         return soak.accept(TOPIC, label);
     }

@@ -1,7 +1,5 @@
 package ringmq.load;
 
-import java.io.FileOutputStream;
-import java.io.PrintStream;
 import java.util.List;
 
 /**
@@ -14,7 +12,10 @@ import java.util.List;
  *
  * chaos NAMESRV HISTORY [BROKER]...    starts {@link Chaos}, with its history in that file
  *
- * soak NAMESRV MASTER RETAINED_MILLIS LEVEL_MILLIS RUN_MILLIS        starts {@link Soak}
+ * soak NAMESRV HISTORY GRPC_ENDPOINTS RETAINED_MILLIS LEVEL_MILLIS RUN_MILLIS
+ *                                      starts {@link Soak}, with the archived topic's history
+ * failover-begins                      from now on, failed requests are only counted
+ * failover-ends GRACE_MILLIS           after that time, they are problems again
  * sweep LOG_START                      reports overdue messages as lost
  *
  * connect NAMESRV                      starts {@link Throughput}'s clients on a new topic
@@ -37,14 +38,17 @@ public final class Driver {
             case "report" -> System.out.println(ledger.report());
             case "stop" -> stop();
             case "chaos" -> {
-                ledger.keepHistory(new PrintStream(new FileOutputStream(words.get(1)), true));
+                ledger.keepHistory(words.get(1), Kind.CHAOS);
                 new Chaos(clients(words)).start(senders, words.subList(2, words.size()));
             }
             case "soak" -> {
-                soak = new Soak(clients(words), senders, words.get(1),
-                    number(words, 2), number(words, 3), number(words, 4));
-                soak.start();
+                ledger.keepHistory(words.get(1), Kind.ARCHIVED);
+                soak = new Soak(clients(words), senders,
+                    number(words, 3), number(words, 4), number(words, 5));
+                soak.start(words.get(2));
             }
+            case "failover-begins" -> ledger.tally.failovers.begin();
+            case "failover-ends" -> ledger.tally.failovers.end(number(words, 0));
             case "sweep" -> soak.sweep(number(words, 0));
             case "connect" -> throughput = new Throughput(clients(words));
             case "send" -> System.out.println(throughput.send(number(words, 0), number(words, 1)));

@@ -41,7 +41,7 @@ final class Keyed {
             List<Label> run = new ArrayList<>();
             return scheduledNanos -> send(run, scheduledNanos);
         });
-        soak.others.repeat(() -> soak.tally.attempt("a look-up", this::lookUp));
+        soak.others.repeat(this::lookUpNext);
     }
 
     /** A send that fails ends its run, whose key is then not looked up. */
@@ -79,13 +79,17 @@ final class Keyed {
         return soak.accept(TOPIC, label);
     }
 
-    private void lookUp() throws Exception {
+    private void lookUpNext() throws InterruptedException {
         LookUp first = lookUps.peek();
         if (first == null || first.dueMillis() > Ledger.steadyMillis()) {
             Thread.sleep(IDLE_MILLIS);
             return;
         }
         LookUp due = lookUps.remove();
+        soak.insist("a look-up", () -> lookUp(due));
+    }
+
+    private void lookUp(LookUp due) throws Exception {
         List<Label> found = MQClientManager.getInstance().getOrCreateMQClientInstance(producer)
             .getMQAdminImpl()
             .queryMessage(TOPIC, due.key(), 2 * MESSAGES_PER_KEY, 0, Long.MAX_VALUE)

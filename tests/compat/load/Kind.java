@@ -17,7 +17,13 @@ enum Kind {
     /** Its topic is made for it, and deleted afterwards. */
     PASSING(null),
     CHAOS("chaos"),
-    THROUGHPUT(null);
+    THROUGHPUT(null),
+    POPPED("popped"),
+    GRPC_PUSHED("grpc-pushed"),
+    GRPC_RECEIVED("grpc-received"),
+    ARCHIVED("archived"),
+    LIMITED("limited"),
+    SENT_INTO_A_FAILOVER("plain");
 
     /** The lasting topic that takes these messages, if there is one. */
     final String topic;

@@ -16,7 +16,7 @@ record Label(Kind kind, long id) {
         SplittableRandom random = new SplittableRandom(id);
         int fillerBytes = switch (kind) {
             case THROUGHPUT -> THROUGHPUT_BYTES - HEAD_BYTES;
-            case PASSING -> random.nextInt(400);
+            case PASSING, ARCHIVED -> random.nextInt(400);
             case CHAOS -> random.nextInt(400) == 0 ? LARGE_BYTES : random.nextInt(200);
             default -> random.nextInt(1000) == 0 ? LARGE_BYTES : random.nextInt(400);
         };
@@ -33,11 +33,15 @@ record Label(Kind kind, long id) {
         return new Message(topic, body());
     }
 
-    /** Throws unless the body is right to the last byte. */
     static Label of(Message message) {
-        ByteBuffer head = ByteBuffer.wrap(message.getBody());
+        return of(message.getBody());
+    }
+
+    /** Throws unless the body is right to the last byte. */
+    static Label of(byte[] body) {
+        ByteBuffer head = ByteBuffer.wrap(body);
         Label label = new Label(Kind.values()[head.get()], head.getLong());
-        if (!Arrays.equals(label.body(), message.getBody())) {
+        if (!Arrays.equals(label.body(), body)) {
             throw new IllegalStateException("the body of " + label + " is wrong");
         }
         return label;

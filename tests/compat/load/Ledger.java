@@ -1,5 +1,7 @@
 package ringmq.load;
 
+import java.io.FileNotFoundException;
+import java.io.FileOutputStream;
 import java.io.PrintStream;
 import java.math.BigDecimal;
 import java.util.Map;
@@ -22,6 +24,7 @@ final class Ledger {
     private final Latencies toAck = new Latencies();
     private final Latencies toFate = new Latencies();
     private volatile PrintStream history;
+    private volatile Kind kindInHistory;
 
     /** What is expected of one message. */
     static final class Entry {
@@ -53,7 +56,7 @@ final class Ledger {
     }
 
     /**
-     * Also writes a line for each event, which starts with the time and goes on as one of:
+     * Also writes a line for each event of one kind of message: the time, and then one of:
      *
      * <pre>
      * acknowledged BROKER QUEUE OFFSET ID CRC THREAD
@@ -61,8 +64,9 @@ final class Ledger {
      * failed CAUSE
      * </pre>
      */
-    void keepHistory(PrintStream file) {
-        history = file;
+    void keepHistory(String path, Kind kind) throws FileNotFoundException {
+        history = new PrintStream(new FileOutputStream(path), true);
+        kindInHistory = kind;
     }
 
     /** This precedes the send, since a consumer may be quicker than the acknowledgement. */
@@ -87,9 +91,8 @@ final class Ledger {
             fail(entry, result);
             return false;
         }
-        toAck.addSince(entry.scheduledNanos);
-        tally.count("acknowledged");
-        if (history != null) {
+        acknowledge(entry);
+        if (entry.label.kind() == kindInHistory) {
             MessageQueue queue = result.getMessageQueue();
             write("acknowledged", queue.getBrokerName(), queue.getQueueId(),
                 result.getQueueOffset(), entry.label.id(), crc(entry.label.body()),
@@ -98,11 +101,23 @@ final class Ledger {
         return true;
     }
 
-    /** The send has failed, so its message may come or not. */
-    void fail(Entry entry, Object cause) {
+    void acknowledge(Entry entry) {
+        // A rate limit holds acknowledgements back on purpose.
+        if (entry.label.kind() != Kind.LIMITED) {
+            toAck.addSince(entry.scheduledNanos);
+        }
+        tally.count("acknowledged");
+    }
+
+    /** The message is in doubt: it may come or not. */
+    void forget(Entry entry) {
         awaited.remove(entry.label);
-        tally.problem("a send failed", cause);
-        if (history != null) {
+    }
+
+    void fail(Entry entry, Object cause) {
+        forget(entry);
+        tally.failure("a send failed", cause, entry.scheduledNanos);
+        if (entry.label.kind() == kindInHistory) {
             write("failed", Tally.describe(cause));
         }
     }
@@ -110,7 +125,7 @@ final class Ledger {
     /** Enters a delivery, and returns its label. Throws unless the body is right. */
     Label delivered(MessageExt message) {
         Label label = Label.of(message);
-        if (history != null) {
+        if (label.kind() == kindInHistory) {
             write("consumed", message.getBrokerName(), message.getQueueId(),
                 message.getQueueOffset(), label.id(), crc(message.getBody()));
         }

@@ -7,7 +7,6 @@ import java.util.stream.Stream;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
-import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
@@ -33,50 +32,61 @@ final class PassingTopics {
     private final MQClientAPIImpl admin;
     private int rounds;
 
-    PassingTopics(Soak soak, DefaultMQProducer lasting) {
+    PassingTopics(Soak soak) {
         this.soak = soak;
-        admin = MQClientManager.getInstance().getOrCreateMQClientInstance(lasting)
-            .getMQClientAPIImpl();
+        admin = soak.admin;
     }
 
     void start() {
-        soak.others.repeat(() -> soak.tally.attempt("a passing topic", this::round));
+        soak.others.repeat(this::round);
     }
 
+    /** Each step outlasts a failover, so that a round leaves no message or topic behind. */
     private void round() throws Exception {
         String name = "passing-" + rounds++;
-        DefaultMQProducer producer = new DefaultMQProducer(name + "-producers");
-        try {
-            TopicConfig config = new TopicConfig(name, QUEUES, QUEUES);
-            admin.createTopic(soak.master, "TBW102", config, Soak.TIMEOUT_MILLIS);
-            fill(name, soak.start(producer, name));
-            drain(name, rounds % ORDERLY_ONE_IN == 0);
-        } finally {
-            producer.shutdown();
-            Thread.sleep(PAUSE_MILLIS);
-            delete(name);
-        }
+        TopicConfig config = new TopicConfig(name, QUEUES, QUEUES);
+        soak.insist("a topic's creation",
+            () -> admin.createTopic(soak.master(), "TBW102", config, Soak.TIMEOUT_MILLIS));
+        DefaultMQProducer producer = soak.start(new DefaultMQProducer(name + "-producers"), name);
+        soak.insist("a batch", () -> sendBatch(name, producer));
+        soak.insist("a passing topic's timer", () -> sendTimer(name, producer));
+        CountDownLatch left = new CountDownLatch(MESSAGES);
+        soak.insist("a passing group", () -> drain(name, rounds % ORDERLY_ONE_IN == 0, left));
+        producer.shutdown();
+        Thread.sleep(PAUSE_MILLIS);
+        soak.insist("a topic's deletion", () -> delete(name));
         soak.tally.count("topics and groups come and gone");
     }
 
-    private void fill(String name, DefaultMQProducer producer) throws Exception {
-        List<Message> batch = Stream
-            .generate(() -> soak.ledger.open(Kind.PASSING, System.nanoTime()).label)
-            .limit(MESSAGES).map(label -> label.message(name)).toList();
+    private void sendBatch(String name, DefaultMQProducer producer) throws Exception {
+        List<Ledger.Entry> entries = Stream
+            .generate(() -> soak.ledger.open(Kind.PASSING, System.nanoTime()))
+            .limit(MESSAGES).toList();
+        List<Message> batch = entries.stream().map(entry -> entry.label.message(name)).toList();
         batch.forEach(message -> message.putUserProperty("home", name));
-        // The timer falls due when its topic is gone, and must then be dropped.
+        try {
+            requireAcknowledged(producer.send(batch));
+        } catch (Exception e) {
+            entries.forEach(soak.ledger::forget);
+            throw e;
+        }
+    }
+
+    /** The timer falls due when its topic is gone, and must then be dropped. */
+    private void sendTimer(String name, DefaultMQProducer producer) throws Exception {
         Message timer = new Label(Kind.PASSING, -1).message(name);
         timer.setDelayTimeMs(3 * PAUSE_MILLIS);
-        for (SendResult result : List.of(producer.send(batch), producer.send(timer))) {
-            if (result.getSendStatus() != SendStatus.SEND_OK) {
-                throw new IllegalStateException(result.toString());
-            }
+        requireAcknowledged(producer.send(timer));
+    }
+
+    private static void requireAcknowledged(SendResult result) {
+        if (result.getSendStatus() != SendStatus.SEND_OK) {
+            throw new IllegalStateException(result.toString());
         }
     }
 
     /** An orderly group takes locks. Another fails on its last message, which is a dead letter. */
-    private void drain(String name, boolean isOrderly) throws Exception {
-        CountDownLatch left = new CountDownLatch(MESSAGES);
+    private void drain(String name, boolean isOrderly, CountDownLatch left) throws Exception {
         DefaultMQPushConsumer consumer = soak.consumer(name, name, isOrderly, (label, message) -> {
             if (soak.ledger.find(label) != null) {
                 soak.ledger.close(label);
@@ -89,7 +99,7 @@ final class PassingTopics {
         try {
             consumer.start();
             if (!left.await(soak.retainedMillis, TimeUnit.MILLISECONDS)) {
-                throw new IllegalStateException(name + " lacks " + left.getCount() + " messages");
+                soak.tally.problem("a passing group lacks messages", name + ": " + left.getCount());
             }
         } finally {
             consumer.shutdown();
@@ -97,10 +107,11 @@ final class PassingTopics {
     }
 
     private void delete(String name) throws Exception {
+        String master = soak.master();
         for (String topic : List.of(name, MixAll.getRetryTopic(name), MixAll.getDLQTopic(name))) {
-            admin.deleteTopicInBroker(soak.master, topic, Soak.TIMEOUT_MILLIS);
+            admin.deleteTopicInBroker(master, topic, Soak.TIMEOUT_MILLIS);
             admin.deleteTopicInNameServer(soak.clients.namesrv(), topic, Soak.TIMEOUT_MILLIS);
         }
-        admin.deleteSubscriptionGroup(soak.master, name, true, Soak.TIMEOUT_MILLIS);
+        admin.deleteSubscriptionGroup(master, name, true, Soak.TIMEOUT_MILLIS);
     }
 }

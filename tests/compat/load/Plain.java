@@ -22,14 +22,9 @@ final class Plain {
     }
 
     void start() throws Exception {
-        soak.follow(TOPIC, false, (label, message) -> soak.accept(TOPIC, label));
-        soak.pace(PER_SECOND, () -> this::send);
+        soak.follow(TOPIC);
+        soak.pace(PER_SECOND, () -> nanos -> soak.send(producer, Kind.PLAIN, nanos));
         soak.others.repeat(() -> soak.tally.attempt("a member's visit", this::visit));
-    }
-
-    private void send(long scheduledNanos) throws Exception {
-        Ledger.Entry entry = soak.ledger.open(Kind.PLAIN, scheduledNanos);
-        soak.clients.send(entry, () -> producer.send(entry.label.message(TOPIC)));
     }
 
     /** A member with a new id and new connections takes over half of the queues for a while. */

@@ -39,8 +39,7 @@ final class Retries {
 
     private void send(long scheduledNanos) throws Exception {
         Kind kind = ThreadLocalRandom.current().nextBoolean() ? Kind.RETRIED : Kind.DEAD_LETTERED;
-        Ledger.Entry entry = soak.ledger.open(kind, scheduledNanos);
-        soak.clients.send(entry, () -> producer.send(entry.label.message(TOPIC)));
+        soak.send(producer, kind, scheduledNanos);
     }
 
     private boolean receive(Label label, MessageExt message) {
@@ -48,11 +47,17 @@ final class Retries {
         int retries = message.getReconsumeTimes();
         if (entry == null || retries < entry.rounds) {
             soak.tally.count("duplicates");
-            return true;
+            // A failover may have kept the earlier failure from the broker, so it is repeated.
+            return entry == null;
+        }
+        if (retries > RETRIES) {
+            // A client that cannot send a message back retries it by itself, past the last retry.
+            soak.tally.failure("a retry was one too many", label, entry.scheduledNanos);
+            return false;
         }
         long now = System.currentTimeMillis();
         long early = entry.dueMillis - now;
-        if (retries > entry.rounds || retries > RETRIES) {
+        if (retries > entry.rounds) {
             soak.tally.problem("a retry has the wrong count", label + " with " + retries);
         } else if (early > 0) {
             soak.tally.problem("a retry is early", label + " by " + early + " ms");

@@ -3,60 +3,104 @@ package ringmq.load;
 import java.util.function.Supplier;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.MQClientAPIImpl;
+import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.MixAll;
 
 /** The load of scripts/soak. It starts each kind of work, and has what those share. */
 final class Soak {
     static final int TIMEOUT_MILLIS = 10_000;
+    /** A popped message whose reply a failover has cut off comes again after this time. */
+    static final int INVISIBLE_MILLIS = 10_000;
+    static final int RETRY_MILLIS = 100;
+    static final int CONSUMER_THREADS = 2;
 
     /** Leaves a sender time to wait for each acknowledgement, and still keep its schedule. */
     private static final int SENDS_PER_SECOND_AND_THREAD = 10;
-    private static final int CONSUMER_THREADS = 2;
+    private static final int ARCHIVED_PER_SECOND = 40;
 
     final Clients clients;
     final Ledger ledger;
     final Tally tally;
-    final String master;
+    final MQClientAPIImpl admin;
     /** About how long the log keeps a message. One that is later than this counts as lost. */
     final long retainedMillis;
     /** Delay level n lasts n times this. */
     final long levelMillis;
     /** When the sends are expected to end, by {@link Ledger#steadyMillis}. */
     final long endMillis;
+    final Workers senders;
     /** All threads but the senders. They stop first, since some wait for messages. */
     final Workers others = new Workers();
-    /** Before this offset, the log has expired on both nodes. */
+    /** Before this offset, the log has expired on all nodes. */
     volatile long logStart;
-    private final Workers senders;
+    private final DefaultMQProducer lasting;
 
     /** Makes one send, which the schedule has at that time. */
     interface Sender {
         void send(long scheduledNanos) throws Exception;
     }
 
-    Soak(Clients clients, Workers senders, String master,
-            long retainedMillis, long levelMillis, long runMillis) {
+    Soak(Clients clients, Workers senders, long retainedMillis, long levelMillis, long runMillis)
+            throws MQClientException {
+        // A retry topic that has just got its route would otherwise be taken up only after 20 s.
+        System.setProperty("rocketmq.client.rebalance.waitInterval", "2000");
+        System.setProperty("rocketmq.client.rebalance.minInterval", "100");
         this.clients = clients;
         this.senders = senders;
-        this.master = master;
         this.retainedMillis = retainedMillis;
         this.levelMillis = levelMillis;
         endMillis = Ledger.steadyMillis() + runMillis;
         ledger = clients.ledger();
         tally = ledger.tally;
+        lasting = start(new DefaultMQProducer("producers"), "producers");
+        admin = MQClientManager.getInstance().getOrCreateMQClientInstance(lasting)
+            .getMQClientAPIImpl();
     }
 
-    void start() throws Exception {
-        // A retry topic that has just got its route would otherwise be taken up only after 20 s.
-        System.setProperty("rocketmq.client.rebalance.waitInterval", "2000");
-        System.setProperty("rocketmq.client.rebalance.minInterval", "100");
-        DefaultMQProducer producer = start(new DefaultMQProducer("producers"), "producers");
-        new Plain(this, producer).start();
-        new Keyed(this, producer).start();
-        new Delayed(this, producer).start();
+    void start(String grpcEndpoints) throws Exception {
+        new Grpc(this, grpcEndpoints).start();
+        new Plain(this, lasting).start();
+        new Keyed(this, lasting).start();
+        new Delayed(this, lasting).start();
         new Transactions(this).start();
-        new Retries(this, producer).start();
-        new PassingTopics(this, producer).start();
+        new Retries(this, lasting).start();
+        new Popped(this, lasting).start();
+        new Unpaced(this, lasting).start();
+        new PassingTopics(this).start();
+        follow(Kind.ARCHIVED.topic);
+        pace(ARCHIVED_PER_SECOND, () -> nanos -> send(lasting, Kind.ARCHIVED, nanos));
+    }
+
+    /** The master's address, as the name server has it now. */
+    String master() throws Exception {
+        String address = admin.getTopicRouteInfoFromNameServer(Kind.PLAIN.topic, TIMEOUT_MILLIS)
+            .getBrokerDatas().get(0).getBrokerAddrs().get(MixAll.MASTER_ID);
+        if (address == null) {
+            throw new IllegalStateException("the route has no master");
+        }
+        return address;
+    }
+
+    /** Repeats a step that fails near a failover. Any other failure is a problem, and ends it. */
+    void insist(String what, Workers.Step step) throws InterruptedException {
+        for (boolean isExcused = true; isExcused; Thread.sleep(RETRY_MILLIS)) {
+            long beganNanos = System.nanoTime();
+            try {
+                step.run();
+                return;
+            } catch (Exception e) {
+                isExcused = tally.failure(what + " failed", e, beganNanos);
+            }
+        }
+    }
+
+    /** Sends a message with nothing but its body, and tells whether it is acknowledged. */
+    boolean send(DefaultMQProducer producer, Kind kind, long scheduledNanos)
+            throws InterruptedException {
+        Ledger.Entry entry = ledger.open(kind, scheduledNanos);
+        return clients.send(entry, () -> producer.send(entry.label.message(kind.topic))) != null;
     }
 
     void sweep(long newLogStart) {
@@ -92,6 +136,11 @@ final class Soak {
         DefaultMQPushConsumer consumer = consumer(topic, "consumers", isOrderly, receiver);
         consumer.subscribe(topic, "*");
         consumer.start();
+    }
+
+    /** Follows a topic whose messages only have to arrive. */
+    void follow(String topic) throws MQClientException {
+        follow(topic, false, (label, message) -> accept(topic, label));
     }
 
     /** Closes the entry of a message that must come from this topic, and needs no other check. */
