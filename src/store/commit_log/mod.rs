@@ -16,6 +16,7 @@ pub(super) mod segment;
 mod span_cache;
 mod writer;
 mod zeroing;
+mod zeroing_policy;
 
 pub use batch::{Batch, Outcome, Placed, Refused, Shortfall, Timeline};
 pub(super) use cold::ColdLog;
