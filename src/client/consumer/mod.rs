@@ -229,7 +229,7 @@ impl Consumer {
     }
 }
 
-impl futures_core::Stream for Consumer {
+impl futures_util::Stream for Consumer {
     type Item = Result<Delivery, Error>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
