@@ -2,6 +2,9 @@
 //!
 //! [`client`] is the library. To build it without the server, turn off the default features.
 
+// These macros panic on a closed pipe.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 // Only `client` is an API. The other modules show what the `ringmq` binary, its tests and its
 // benchmarks import, and may change in any release.
 // Each imports only from those declared above it.
@@ -34,7 +37,8 @@ mod display;
 pub mod limit;
 
 #[cfg(feature = "server")]
-mod access;
+#[doc(hidden)]
+pub mod access;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]

@@ -19,7 +19,7 @@ pub(crate) mod services;
 
 mod remoting;
 
-mod grpc;
+pub mod grpc;
 
 mod threads;
 

@@ -12,7 +12,7 @@ use super::service::{Controller, Known};
 use crate::access::gate;
 use crate::election::{ConnectionId, Order, Status as NodeStatus};
 use crate::protocol::{Command, FrameWriter, Refusal, RequestCode as Code, Status};
-use crate::store::replica::QuorumId;
+use crate::store::replica::ControllerGroupId;
 
 /// A manual master's status has its roster.
 const MAX_STATUS_BYTES: usize = 8 << 10;
@@ -61,7 +61,7 @@ async fn serve(
     }
     let known = || {
         Ok::<Known, Refusal>((
-            QuorumId(unsigned(request, "quorum")?),
+            ControllerGroupId(unsigned(request, "quorum")?),
             unsigned(request, "version")?,
         ))
     };

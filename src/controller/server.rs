@@ -71,7 +71,7 @@ async fn answer_all(
         let request = decoder.decode(&frame).map_err(io::Error::other)?;
         framed.is_trusted |= security.rules().is_some_and(|it| it.is_from_admin(&request));
         match requests::answer(controller, caller, &request).await {
-            // A request that gets no reply waits for no write, which is what lets other peers in.
+            // Without a reply there is no write to await, so a sleep lets other connections run.
             reply if reply.is_empty() => tokio::time::sleep(Duration::from_millis(1)).await,
             reply => timeout(IDLE_LIMIT, framed.write(reply)).await??,
         }

@@ -21,7 +21,7 @@ use crate::election::{
 };
 use crate::metrics::{Metric, Page};
 use crate::protocol::{Refusal, Status as Code};
-use crate::store::replica::QuorumId;
+use crate::store::replica::ControllerGroupId;
 
 /// A leader that no majority has answered for this long does not act as one.
 const QUORUM_PATIENCE: Duration = Duration::from_millis(1500);
@@ -38,7 +38,7 @@ const BLOCKED: Metric =
     ("ringmq_controller_blocked_brokers", "On the leader, those for which no election can finish.");
 
 /// The version of a broker's record that a node has, and the group that it is from.
-pub(super) type Known = (QuorumId, u64);
+pub(super) type Known = (ControllerGroupId, u64);
 
 pub struct Controller {
     pub(super) id: u64,

@@ -44,7 +44,8 @@ impl<'a> Election<'a> {
             return Choice::Undecided;
         }
         let candidates = members.iter().filter_map(|&node| self.candidate(node));
-        // A directory from a backup believes that it is sound. What the members have said shows it up.
+        // A restored backup claims to be sound, so a winner also needs all that any member has
+        // reported as committed.
         let committed = members.iter().filter_map(|&it| self.heard.last(it)).map(|it| it.committed);
         let committed = committed.max().unwrap_or_default();
         let fit =
@@ -75,7 +76,7 @@ impl<'a> Election<'a> {
     fn is_vouched_for(&self, end: LogEnd) -> bool {
         let vouches = |node| self.vote(node).is_some_and(|(it, own)| it.is_sound && own <= end);
         let voters = self.record.members.iter().filter(|&&node| vouches(node)).count();
-        vouches(self.record.master) || voters >= self.record.quorum()
+        vouches(self.record.master) || voters >= self.record.votes_needed()
     }
 
     /// The longest log wins, unless there is a reason against its node. Among equals the last master

@@ -62,7 +62,7 @@ impl Observations {
         if self.0.get(&new.node).is_none_or(|old| old.connection <= from) {
             let old = self.0.get(&new.node);
             let since = old.filter(|it| it.is_live(now)).map_or(now, |it| it.since);
-            // A restart forgets what is committed. That stands in for the node until it votes.
+            // A restarted node reports a lower commit offset, so its earlier one counts until it votes.
             if let (Some(old), None) = (old, new.ballot) {
                 new.committed = new.committed.max(old.status.committed);
             }

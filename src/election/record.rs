@@ -114,7 +114,7 @@ impl Record {
     }
 
     /// How many members must vote if the last master does not. One of them has all that is committed.
-    pub fn quorum(&self) -> usize {
+    pub fn votes_needed(&self) -> usize {
         self.members.len().saturating_sub(1).max(1)
     }
 

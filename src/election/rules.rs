@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::status::LogEnd;
 use crate::store::replica::{ReplicaState, Report, Role};
 
 /// The most that one fence may raise a node's term by. Terms never fall, so without this limit a
@@ -10,8 +11,7 @@ pub const MAX_TERM_STEP: u32 = 1 << 16;
 
 /// The node with the most of the latest term. A slave goes before a master that has no more.
 pub fn longest<'a>(nodes: impl IntoIterator<Item = &'a Report>) -> Option<&'a Report> {
-    let reach = |it: &Report| (it.outline.end.term, it.outline.end.offset);
-    nodes.into_iter().min_by_key(|it| Reverse((reach(it), it.role() == Role::Slave)))
+    nodes.into_iter().min_by_key(|it| Reverse((LogEnd::of(&it.outline), it.role() == Role::Slave)))
 }
 
 /// The master that no promotion has been begun against. Once fenced, its log has all there is.
@@ -110,8 +110,7 @@ pub fn promote(state: &mut ReplicaState, term: u32) -> Result<(), String> {
     if term != state.term || term <= state.led || state.cut.is_some() || state.needs_snapshot {
         return Err(format!("this node is not fenced for term {term}"));
     }
-    let ReplicaState { configured_id, control, has_copied, .. } = *state;
-    let (led, had_own_tail) = (term, !has_copied);
-    *state = ReplicaState { configured_id, control, term, led, had_own_tail, ..Default::default() };
+    (state.id, state.led, state.had_own_tail) = (0, term, !state.has_copied);
+    (state.has_copied, state.catch_up_to) = Default::default();
     Ok(())
 }

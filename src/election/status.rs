@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Enrolment, Incarnation, Record};
 use crate::message::LogOffset;
-use crate::store::replica::{NodeId, QuorumId};
+use crate::store::replica::{ControllerGroupId, NodeId, Outline};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
@@ -18,7 +18,7 @@ pub struct Status {
     /// With the id that the node would like as a slave.
     pub enrolment: Enrolment,
     /// The controllers that the node obeys. `None` while it is manual, or empty.
-    pub quorum: Option<QuorumId>,
+    pub quorum: Option<ControllerGroupId>,
     /// As in the node's [`ReplicaState`](crate::store::replica::ReplicaState).
     pub released_in: u32,
     /// The flags `--min-copies` and `--failover-after`.
@@ -80,6 +80,12 @@ pub struct LogEnd {
     pub offset: LogOffset,
 }
 
+impl LogEnd {
+    pub fn of(Outline { end, .. }: &Outline) -> Self {
+        Self { term: end.term, offset: end.offset }
+    }
+}
+
 /// A master's request for a new sync set. It makes one for each version of the set, and repeats it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
@@ -92,7 +98,7 @@ pub struct Proposal {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Briefing {
     /// `None` until the controller is one of a group.
-    pub quorum: Option<QuorumId>,
+    pub quorum: Option<ControllerGroupId>,
     /// Whether this controller leads, and a majority of them has lately answered it.
     pub is_leader: bool,
     pub controllers: Vec<String>,

@@ -111,7 +111,7 @@ impl Supervisor {
     pub fn decide(&mut self, name: &str, record: Option<&Record>, now: Instant) -> Decision {
         self.tick(now);
         let Some(broker) = self.brokers.get_mut(name) else { return Decision::Wait };
-        let Some(record) = record else { return found(&broker.heard, now) };
+        let Some(record) = record else { return first_record(&broker.heard, now) };
         let is_bare = broker.heard.all_live(now).all(|it| it.is_empty);
         if !record.is_on() {
             let has_founder = broker.heard.all_live(now).any(|it| it.may_found);
@@ -144,7 +144,7 @@ impl Supervisor {
 }
 
 /// The first record of a broker whose nodes are all empty.
-fn found(heard: &Observations, now: Instant) -> Decision {
+fn first_record(heard: &Observations, now: Instant) -> Decision {
     match heard.all_live(now).find(|it| it.may_found) {
         Some(founder) if heard.all().all(|it| it.is_empty) => {
             let why = format!("{} creates the log", founder.enrolment.address);
@@ -338,6 +338,7 @@ impl Case<'_> {
     }
 
     fn can_do_without_master(&self) -> bool {
-        self.other_members().filter(|&node| self.can_vouch(node)).count() >= self.record.quorum()
+        self.other_members().filter(|&node| self.can_vouch(node)).count()
+            >= self.record.votes_needed()
     }
 }

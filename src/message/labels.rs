@@ -37,6 +37,11 @@ impl<'a> Labels<'a> {
     }
 }
 
+/// The tags in a subscription such as `a || b`.
+pub fn tags_in(expression: &str) -> impl Iterator<Item = &str> {
+    expression.split("||").map(str::trim).filter(|tag| !tag.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

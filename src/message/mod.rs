@@ -10,7 +10,7 @@ pub mod record;
 pub(crate) mod search;
 
 pub use ids::{GroupId, LogOffset, QueueKey, QueueOffset, TagHash, Timestamp, TopicId};
-pub use labels::Labels;
+pub use labels::{Labels, tags_in};
 
 /// Bits of a topic's `perm`.
 pub mod perm {

@@ -204,6 +204,12 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// A record that a reader of the store has served, and so has checked.
+    #[inline]
+    pub fn stored(bytes: &'a [u8]) -> Self {
+        Self::parse(bytes).expect("the log holds records")
+    }
+
     pub fn as_bytes(&self) -> &'a [u8] {
         self.bytes
     }

@@ -7,7 +7,7 @@
 
 mod ages;
 mod applied;
-mod archive;
+pub mod archive;
 mod archiver;
 pub mod catalog;
 mod checkpoint;

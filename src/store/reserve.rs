@@ -24,7 +24,7 @@ const BYTES_PER_KEY: u64 = 24;
 /// A checkpoint is written before the oldest is removed, and the two that are kept may grow.
 const CHECKPOINTS: u64 = 3;
 /// The space, in all of those checkpoints, of a message that a group has in flight.
-pub(super) const BYTES_IN_FLIGHT: u64 = CHECKPOINTS * 12;
+pub(super) const RESERVE_PER_DELIVERY: u64 = CHECKPOINTS * 12;
 
 fn paths(disk: &dyn Disk) -> impl Iterator<Item = String> {
     let folders = disk.folders_elsewhere().into_iter().filter(|it| *it != segment::DIRECTORY);

@@ -154,7 +154,7 @@ impl State {
 
     /// The most disk space that the next checkpoints can take, beyond what the newest took.
     pub fn bytes_to_save(&self) -> u64 {
-        self.unsaved_bytes + reserve::BYTES_IN_FLIGHT * self.offsets.in_flight as u64
+        self.unsaved_bytes + reserve::RESERVE_PER_DELIVERY * self.offsets.in_flight as u64
     }
 
     pub fn follow_clock(&mut self, now: Reading, config: &Config) {

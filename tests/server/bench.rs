@@ -215,6 +215,18 @@ fn a_sweep_writes_histograms_and_makes_a_report() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_cost_the_result() {
+    let (server, dir) = (Launch::standalone().start(), TempDir::new().unwrap());
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_ringmq"));
+    command
+        .args("bench --sweep 100 --warmup 0s --duration 300ms --output run --namesrv".split(' '));
+    command.arg(server.launch.name_server_address().to_string()).current_dir(&dir);
+    let unread = std::io::pipe().unwrap().1;
+    command.stdout(unread.try_clone().unwrap()).stderr(unread).status().unwrap();
+    assert!(dir.path().join("run.json").exists());
+}
+
+#[test]
 fn a_bench_that_cannot_run_says_why() {
     let name_server = Launch::name_server().start();
     let missing = Launch::name_server().name_server_address();

@@ -52,6 +52,12 @@ pub struct Handle {
     pub seal: Option<Seal>,
 }
 
+impl Handle {
+    pub fn is_ordered(&self) -> bool {
+        self.seal.is_none()
+    }
+}
+
 /// Ties a handle to the names of its topic and its group. It catches mistakes, and is no secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seal(pub u32);

@@ -49,7 +49,7 @@ pub fn dead_letter(
     store_host: &Host,
     now: Timestamp,
 ) -> Result<EncodedMessage, Error> {
-    let record = Record::parse(record).expect("the log holds records");
+    let record = Record::stored(record);
     let destination = Destination { fate: Fate::DeadLetter, topic, queue: 0, store_host };
     destination.encode(&record, None, deliveries.into(), now)
 }

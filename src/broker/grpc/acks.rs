@@ -163,7 +163,7 @@ pub async fn give_up(
             .await;
     }
     // Hiding the message shows that it is still this consumer's, and keeps it so meanwhile.
-    let meanwhile = Extension { invisible: leases::TERM, is_uncounted: false };
+    let meanwhile = Extension { invisible: leases::LEASE_TIME, is_uncounted: false };
     match names.apply(context, receipt, Some(meanwhile)).await {
         Ok(_) => {}
         // A consumer repeats this call until it is OK, and its message group waits for that.

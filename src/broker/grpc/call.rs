@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::AbortHandle;
 
-use super::engine::Handout;
+use super::engine::UnsentMessages;
 use super::errors::{Outcome, ensure};
 use crate::access::Account;
 use crate::broker::api::{Error, Peer};
@@ -53,7 +53,7 @@ pub struct Reading {
 }
 
 pub struct Delivering {
-    pub handout: Handout,
+    pub unsent: UnsentMessages,
     /// The push consumer that is to have a lease on the messages, and the id of its receive.
     pub lessee: Option<(Rc<str>, Option<AttemptId>)>,
 }

@@ -85,12 +85,12 @@ impl Connection {
     }
 
     /// The reply with these messages is about to be written, so their consumer has them.
-    pub fn delivered(&self, stream: StreamId, Delivering { mut handout, lessee }: Delivering) {
+    pub fn delivered(&self, stream: StreamId, Delivering { mut unsent, lessee }: Delivering) {
         // Nothing would end the leases of a client that has left while its receive waited.
         if lessee.as_ref().is_some_and(|(id, _)| !self.clients.borrow().contains_key(id)) {
             return;
         }
-        let (acks, now) = (std::mem::take(&mut handout.acks), Instant::now());
+        let (acks, now) = (std::mem::take(&mut unsent.acks), Instant::now());
         if let Some((client_id, attempt)) = lessee {
             self.leases.borrow_mut().begin(&acks, &client_id, attempt, now);
         }

@@ -232,7 +232,7 @@ impl Job {
     async fn receive(self) {
         let Self(to, call, request) = self;
         match async { receive::receive(&to.context(&call), decode(request)?).await }.await {
-            Ok(receive::Delivery { code, frames, stage }) => {
+            Ok(receive::ReceiveReply { code, frames, stage }) => {
                 to.front.count(call.method, code.into());
                 to.connection.wire.respond(call.stream, frames, stage, (GrpcStatus::Ok, ""));
             }

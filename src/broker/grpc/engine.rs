@@ -53,11 +53,11 @@ pub struct Engine {
 }
 
 /// An answer, and the messages that it has hidden, if any.
-pub struct Answered(pub Answer, pub Option<Handout>);
+pub struct Answered(pub Answer, pub Option<UnsentMessages>);
 
 /// Messages that a POP has hidden, and that no consumer has yet. Dropping this makes them visible
 /// again, without counting an attempt.
-pub struct Handout {
+pub struct UnsentMessages {
     engine: Rc<Engine>,
     peer: Arc<Peer>,
     /// One for each message, in the order of the answer.
@@ -67,13 +67,13 @@ pub struct Handout {
 /// For a message that no consumer has seen.
 pub const GIVE_BACK: Extension = Extension { invisible: Duration::ZERO, is_uncounted: true };
 
-impl Handout {
+impl UnsentMessages {
     pub fn give_back_from(&mut self, first: usize) {
         self.acks.drain(first..).for_each(|ack| self.engine.tell(&self.peer, ack, Some(GIVE_BACK)));
     }
 }
 
-impl Drop for Handout {
+impl Drop for UnsentMessages {
     fn drop(&mut self) {
         self.give_back_from(0);
     }
@@ -230,7 +230,7 @@ impl Engine {
     pub fn take(self: &Rc<Self>, mut reply: Reply) {
         let answer = std::mem::replace(&mut reply.answer, Answer::Done);
         let Caller { reply_to, peer, reads, .. } = &reply.caller;
-        let handout = match (&answer, *reads) {
+        let unsent = match (&answer, *reads) {
             (Answer::Popped(popped), Some((topic, group))) => {
                 let acks = popped.messages.iter().map(|message| Ack {
                     queue: QueueKey { topic, queue: message.queue },
@@ -239,12 +239,16 @@ impl Engine {
                     handle: popped.handle,
                     other: None,
                 });
-                Some(Handout { engine: self.clone(), peer: peer.clone(), acks: acks.collect() })
+                Some(UnsentMessages {
+                    engine: self.clone(),
+                    peer: peer.clone(),
+                    acks: acks.collect(),
+                })
             }
             _ => None,
         };
         let (waiter, answered) =
-            (self.waiting.borrow_mut().remove(&reply_to.request.0), Answered(answer, handout));
+            (self.waiting.borrow_mut().remove(&reply_to.request.0), Answered(answer, unsent));
         _ = waiter.map(|waiter| waiter.send(answered));
         reply.settle();
     }

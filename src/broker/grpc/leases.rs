@@ -15,7 +15,7 @@ use crate::runtime::memory::{Charge, Pool};
 use crate::store::pop::AttemptId;
 
 /// How long a message stays hidden after its delivery or its renewal.
-pub const TERM: Duration = Duration::from_secs(30);
+pub const LEASE_TIME: Duration = Duration::from_secs(30);
 const RENEW_AFTER: Duration = Duration::from_secs(10);
 /// A listener that has a message for this long is taken to hang.
 const LONGEST: Duration = Duration::from_secs(3 * 3600);
@@ -101,7 +101,7 @@ impl Leases {
         ended.into_iter().map(|(_, lease)| lease.ack).collect()
     }
 
-    /// The messages that must now be hidden for another [`TERM`].
+    /// The messages that must now be hidden for another [`LEASE_TIME`].
     pub fn renew(&mut self, now: Instant) -> Vec<Ack> {
         self.end_all(|lease| lease.since + LONGEST <= now);
         self.table.shrink_to(2 * self.table.len());
@@ -131,7 +131,7 @@ mod tests {
     use crate::message::{Timestamp, TopicId};
 
     fn ack(offset: u64, pop_time: u64) -> Ack {
-        let handle = Handle { pop_time: Timestamp(pop_time), invisible: TERM, seal: None };
+        let handle = Handle { pop_time: Timestamp(pop_time), invisible: LEASE_TIME, seal: None };
         let (queue, offset) = (QueueKey { topic: TopicId(1), queue: 0 }, QueueOffset(offset));
         Ack { queue, group: GroupId(1), offset, handle, other: None }
     }
@@ -147,15 +147,15 @@ mod tests {
         leases.begin(&[ack(1, 5), ack(2, 5)], &"c".into(), None, start);
         leases.end(&ack(1, 4));
         leases.end(&ack(2, 5));
-        let mut hidden_until = start + TERM;
+        let mut hidden_until = start + LEASE_TIME;
         for now in (0..11_000).map(|second| start + Duration::from_secs(second)) {
             match offsets(leases.renew(now))[..] {
-                [] => assert!(now + TERM / 2 < hidden_until || now >= start + LONGEST),
-                [1] => hidden_until = now + TERM,
+                [] => assert!(now + LEASE_TIME / 2 < hidden_until || now >= start + LONGEST),
+                [1] => hidden_until = now + LEASE_TIME,
                 ref other => panic!("{other:?}"),
             }
         }
-        assert!(hidden_until <= start + LONGEST + TERM);
+        assert!(hidden_until <= start + LONGEST + LEASE_TIME);
         assert_eq!((leases.len(), POOL.free()), (0, 1 << 20));
     }
 

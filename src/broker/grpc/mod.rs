@@ -14,9 +14,9 @@ mod workers;
 
 // The wire.
 mod errors;
-mod handle;
-mod incoming;
-mod outgoing;
+pub mod handle;
+pub mod incoming;
+pub mod outgoing;
 mod transport;
 mod wire;
 
@@ -39,12 +39,12 @@ use std::rc::Rc;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::spawn_local;
 
-pub use self::engine::Handles;
+pub(super) use self::engine::Handles;
 use self::front::Front;
 use super::inboxes::GrpcEvent;
 
 /// The life of one gRPC thread.
-pub async fn run(handles: Handles, mut events: UnboundedReceiver<GrpcEvent>) {
+pub(super) async fn run(handles: Handles, mut events: UnboundedReceiver<GrpcEvent>) {
     let front = Rc::new(Front::new(handles));
     spawn_local(front.engine.clone().flush_forever());
     spawn_local(sweep::forever(front.clone()));

@@ -14,17 +14,13 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-pub fn record(bytes: &[u8]) -> Record<'_> {
-    Record::parse(bytes).expect("the log holds records")
-}
-
 pub fn is_compressed(record: &Record) -> bool {
     record.sys_flag() & COMPRESSED != 0
 }
 
 /// The message of a record, without what belongs to one delivery of it.
 pub fn message(bytes: &Bytes) -> Message {
-    let record = record(bytes);
+    let record = Record::stored(bytes);
     let (mut system, user_properties) = read_properties(&record);
     let stamps = record.stamps();
     if system.message_id.is_empty() {

@@ -12,14 +12,15 @@ use super::call::{Delivering, Stage};
 use super::cluster::Layout;
 use super::connection::{Connection, USUAL_REQUEST_TIMEOUT};
 use super::context::Context;
-use super::engine::{Answered, GIVE_BACK, Handout};
+use super::engine::{Answered, GIVE_BACK, UnsentMessages};
 use super::errors::{Outcome, ensure, group_name, topic_name};
 use super::handle::ReceiptHandle;
 use super::{clients, leases, outgoing, settings};
 use crate::broker::Config;
 use crate::broker::api::*;
 use crate::broker::features::queues::MAX_RECORDS;
-use crate::message::Timestamp;
+use crate::message::record::Record;
+use crate::message::{Timestamp, tags_in};
 use crate::protocol::grpc::*;
 use crate::store::pop::AttemptId;
 
@@ -39,7 +40,7 @@ const MAX_PAUSES: u32 = 50;
 const REPLY_BYTES: usize = 1 << 20;
 
 /// The whole reply to a receive. Messages that do not get as far as the socket become visible again.
-pub struct Delivery {
+pub struct ReceiveReply {
     pub code: Code,
     pub frames: Vec<u8>,
     pub stage: Stage,
@@ -64,7 +65,10 @@ impl Drop for Waiting<'_> {
     }
 }
 
-pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> Outcome<Delivery> {
+pub async fn receive(
+    context: &Context<'_>,
+    request: ReceiveMessageRequest,
+) -> Outcome<ReceiveReply> {
     let Context { front, connection, .. } = *context;
     let queue = request
         .message_queue
@@ -108,30 +112,34 @@ pub async fn receive(context: &Context<'_>, request: ReceiveMessageRequest) -> O
         attempt,
         drops_last_failure: false,
     };
-    let Some((messages, mut handout)) =
+    let Some((messages, mut unsent)) =
         wait_for_messages(context, &mut command, until, request.auto_renew).await?
     else {
         let (code, status) =
             (Code::MessageNotFound, Status::new(Code::MessageNotFound, "no new message"));
-        return Ok(Delivery { code, frames: ended(begun(status)), stage: Stage::Serving(None) });
+        return Ok(ReceiveReply {
+            code,
+            frames: ended(begun(status)),
+            stage: Stage::Serving(None),
+        });
     };
     let writer = Writer {
         config: front.engine.handles.config.clone(),
-        handle: handout.acks[0].handle,
+        handle: unsent.acks[0].handle,
         seal: Seal::of(topic, group),
         holder: request.auto_renew.then_some(connection.peer.id),
     };
     let (frames, count) =
-        match messages.iter().any(|it| outgoing::is_compressed(&outgoing::record(&it.record))) {
+        match messages.iter().any(|it| outgoing::is_compressed(&Record::stored(&it.record))) {
             true => Box::pin(writer.write_elsewhere(messages, context)).await,
             false => writer.write(&messages),
         };
-    handout.give_back_from(count);
+    unsent.give_back_from(count);
     let lessee = request.auto_renew.then_some((client_id, attempt));
-    Ok(Delivery {
+    Ok(ReceiveReply {
         code: Code::Ok,
         frames,
-        stage: Stage::Delivering(Delivering { handout, lessee }.into()),
+        stage: Stage::Delivering(Delivering { unsent, lessee }.into()),
     })
 }
 
@@ -141,12 +149,12 @@ async fn receive_at(
     context: &Context<'_>,
     mut request: ReceiveMessageRequest,
     until: Instant,
-) -> Outcome<Delivery> {
+) -> Outcome<ReceiveReply> {
     let (front, wait) = (context.front, until.saturating_duration_since(Instant::now()));
     request.long_polling_timeout = Some(wait.into());
     let call = (context.method, context.headers, wait.max(LEAST_WAIT) + MARGIN);
     let frames = front.cluster.call_master((&front.config().name, Some(&master)), call, &request);
-    Ok(Delivery { code: Code::Ok, frames: frames.await?, stage: Stage::Serving(None) })
+    Ok(ReceiveReply { code: Code::Ok, frames: frames.await?, stage: Stage::Serving(None) })
 }
 
 fn action(request: &ReceiveMessageRequest) -> Outcome<PopAction> {
@@ -158,7 +166,7 @@ fn action(request: &ReceiveMessageRequest) -> Outcome<PopAction> {
     let asked = request.invisible_duration.as_ref().and_then(Time::duration);
     let invisible =
         match asked.filter(|time| (LEAST_INVISIBLE..=settings::MAX_INVISIBLE).contains(time)) {
-            _ if request.auto_renew => leases::TERM,
+            _ if request.auto_renew => leases::LEASE_TIME,
             Some(time) => time,
             None => {
                 return Err(Status::new(
@@ -200,7 +208,7 @@ async fn wait_for_messages(
     command: &mut PopCommand<'_>,
     until: Instant,
     is_push: bool,
-) -> Outcome<Option<(Vec<PoppedMessage>, Handout)>> {
+) -> Outcome<Option<(Vec<PoppedMessage>, UnsentMessages)>> {
     let (front, peer) = (context.front, &context.connection.peer);
     let left = || until.saturating_duration_since(Instant::now());
     if front.engine.topic(command.topic).is_none()
@@ -214,10 +222,10 @@ async fn wait_for_messages(
     loop {
         command.max_wait = left().min(slice);
         match front.engine.pop(peer, command).await? {
-            Answered(Answer::Popped(popped), Some(mut handout)) => {
-                let messages = with_wanted_tags(context, command, popped.messages, &mut handout);
+            Answered(Answer::Popped(popped), Some(mut unsent)) => {
+                let messages = with_wanted_tags(context, command, popped.messages, &mut unsent);
                 if !messages.is_empty() {
-                    return Ok(Some((messages, handout)));
+                    return Ok(Some((messages, unsent)));
                 }
             }
             Answered(Answer::Popped(popped), None) if popped.is_full => {
@@ -268,23 +276,23 @@ fn with_wanted_tags(
     context: &Context,
     command: &PopCommand,
     messages: Vec<PoppedMessage>,
-    handout: &mut Handout,
+    unsent: &mut UnsentMessages,
 ) -> Vec<PoppedMessage> {
     let (kind, expression) = &command.filter;
     if kind != settings::TAG || matches!(expression.trim(), "" | "*") {
         return messages;
     }
     let is_wanted = |message: &PoppedMessage| {
-        let tag = outgoing::record(&message.record).property("TAGS").unwrap_or_default();
-        expression.split("||").any(|wanted| wanted.trim().as_bytes() == tag)
+        let tag = Record::stored(&message.record).property("TAGS").unwrap_or_default();
+        tags_in(expression).any(|wanted| wanted.as_bytes() == tag)
     };
-    let pairs = messages.into_iter().zip(std::mem::take(&mut handout.acks));
+    let pairs = messages.into_iter().zip(std::mem::take(&mut unsent.acks));
     let (wanted, others): (Vec<_>, Vec<_>) = pairs.partition(|(message, _)| is_wanted(message));
     others
         .into_iter()
         .for_each(|(_, ack)| context.front.engine.tell(&context.connection.peer, ack, None));
     let messages;
-    (messages, handout.acks) = wanted.into_iter().unzip();
+    (messages, unsent.acks) = wanted.into_iter().unzip();
     messages
 }
 
@@ -321,10 +329,10 @@ impl Writer {
                 broker: &self.config.name,
                 queue: popped.queue,
                 offset: popped.offset,
-                log_offset: outgoing::record(&popped.record).stamps().log_offset,
+                log_offset: Record::stored(&popped.record).stamps().log_offset,
                 pop_time: self.handle.pop_time,
                 seal: self.seal,
-                is_ordered: self.handle.seal.is_none(),
+                is_ordered: self.handle.is_ordered(),
                 holder: self.holder,
             };
             let mut message = outgoing::message(&popped.record);

@@ -84,7 +84,7 @@ fn renew(front: &Front, connection: &Connection, now: Instant) {
             || client.cut_off_at.is_some_and(|at| at.max(client.heard_at) + REOPENED_WITHIN <= now)
     });
     gone.for_each(|(id, client)| clients::remove(front, connection, &id, &client));
-    let term = Extension { invisible: leases::TERM, is_uncounted: false };
+    let term = Extension { invisible: leases::LEASE_TIME, is_uncounted: false };
     for ack in connection.leases.borrow_mut().renew(now) {
         front.engine.tell(&connection.peer, ack, Some(term));
     }

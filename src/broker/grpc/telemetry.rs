@@ -18,6 +18,7 @@ use super::{handle, outgoing, settings};
 use crate::access::Right;
 use crate::broker::api::{Error, Notice, Peer, PeerId};
 use crate::broker::inboxes::Question;
+use crate::message::record::Record;
 use crate::protocol::grpc::*;
 use crate::protocol::http2::StreamId;
 
@@ -99,7 +100,7 @@ pub fn notify(front: &Front, peer: &Peer, notice: &Notice) {
     else {
         return;
     };
-    let (topic, rules) = (outgoing::record(record).topic_name(), front.config().security.rules());
+    let (topic, rules) = (Record::stored(record).topic_name(), front.config().security.rules());
     let may_publish = |client: &Client| {
         let Some(rules) = &rules else { return true };
         let account = client.account.as_ref().and_then(|old| rules.successor(old));

@@ -34,7 +34,7 @@ pub fn write_popped(request: Head, popped: &Popped, out: &mut Vec<u8>) {
         frame = frame
             .plain_with("startOffsetInfo", |out| lists.write(out, |all| &all[..1]))
             .plain_with("msgOffsetInfo", |out| lists.write(out, |all| all));
-        if handle.seal.is_none() {
+        if handle.is_ordered() {
             frame = frame.plain("orderCountInfo", lists.counts().as_bytes());
         }
     }
@@ -55,7 +55,7 @@ pub fn write_popped(request: Head, popped: &Popped, out: &mut Vec<u8>) {
 }
 
 fn record(message: &PoppedMessage) -> Record<'_> {
-    Record::parse(&message.record).expect("the log holds records")
+    Record::stored(&message.record)
 }
 
 struct Lists<'a> {

@@ -30,7 +30,7 @@ pub const REPORT_EVERY: Duration = Duration::from_millis(200);
 const CALL_LIMIT: Duration = Duration::from_secs(4);
 /// The controllers have no leader if none has answered as one for this long.
 const LEADER_PATIENCE: Duration = Duration::from_secs(3);
-const MAX_CONTROLLERS: usize = 16;
+const MAX_NAMED_CONTROLLERS: usize = 16;
 
 struct Link {
     task: AbortHandle,
@@ -181,7 +181,7 @@ impl Controllers {
     /// Keeps connections to the controllers of the flag, and to those that are `named`.
     fn connect(self: &Rc<Self>, named: &[String]) {
         let Some(failover) = &self.config.failover else { return };
-        let wanted = || failover.controllers.iter().chain(named.iter().take(MAX_CONTROLLERS));
+        let wanted = || failover.controllers.iter().chain(named.iter().take(MAX_NAMED_CONTROLLERS));
         let mut links = self.links.borrow_mut();
         let gone = links.extract_if(.., |address, _| wanted().all(|it| it != address));
         gone.for_each(|(_, link)| link.task.abort());

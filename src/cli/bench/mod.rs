@@ -20,6 +20,7 @@ use self::saved::Saved;
 use super::table::{grouped, print};
 use crate::bench::result::{Results, Run, Settings, Sweep};
 use crate::bench::{Bench, sweep, write_file};
+use crate::cli::session::note;
 use crate::protocol::dialer::Dialer;
 use crate::runtime::backend::Selector;
 
@@ -75,7 +76,7 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
         dialer,
         interrupted,
         selector: Selector::default(),
-        progress: |interval| eprintln!("{}", text::live_line(interval)),
+        progress: |interval| note(&text::live_line(interval)),
     };
     let prefix = flags.output.as_deref();
     let results = match &flags.sweep {
@@ -86,7 +87,7 @@ fn bench(flags: &BenchFlags) -> io::Result<()> {
     let json = serde_json::to_string_pretty(&results)? + "\n";
     json_path.map_or(Ok(()), |path| write_file(&path, json.as_bytes()))?;
     let printed = if flags.json {
-        eprint!("{}", text::closing(&results));
+        text::closing(&results).lines().for_each(note);
         print(&json)
     } else {
         print(&text::closing(&results))
@@ -113,7 +114,7 @@ fn interruption() -> io::Result<Arc<AtomicBool>> {
 fn run_once(bench: &Bench, settings: &Settings, prefix: Option<&str>) -> io::Result<Run> {
     let (run, recording) = bench.run(settings)?;
     prefix.map_or(Ok(()), |prefix| recording.write(prefix))?;
-    run.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    run.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
     Ok(run)
 }
 
@@ -126,7 +127,7 @@ fn run_sweep(
 ) -> io::Result<Sweep> {
     let run_at = |rate: Option<u64>| {
         let name = rate.map_or("peak".into(), |rate| rate.to_string());
-        eprintln!("rate: {name}");
+        note(&format!("rate: {name}"));
         let prefix = prefix.map(|it| format!("{it}-{name}"));
         run_once(bench, &Settings { rate, ..settings.clone() }, prefix.as_deref())
     };

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::bench::host;
 use crate::bench::result::BrokerFacts;
 use crate::cli::serve::IoChoice;
+use crate::cli::session::note;
 use crate::cli::values;
 use crate::runtime::cpus::CpuList;
 use crate::runtime::host::OwnedChild;
@@ -118,6 +119,6 @@ fn temporary_dir(parent: Option<&Path>) -> io::Result<TempDir> {
 
 fn pass_on(line: &str) {
     if !line.contains(" INFO ") {
-        eprintln!("broker: {line}");
+        note(&format!("broker: {line}"));
     }
 }

@@ -8,6 +8,7 @@ use clap::{Subcommand, ValueEnum};
 use crate::bench::comparison::{Comparison, Figure, Threshold};
 use crate::bench::result::Results;
 use crate::bench::{report, write_file};
+use crate::cli::session::note;
 use crate::cli::table::{listing, print, unless_reader_left};
 use crate::display::escape::escape;
 
@@ -50,7 +51,7 @@ impl Saved {
             Self::Report { runs, output } => {
                 let results = runs.iter().map(|it| read(it)).collect::<io::Result<Vec<_>>>()?;
                 write_file(&output, report::render(&results).as_bytes())?;
-                eprintln!("wrote {}", output.display());
+                note(&format!("wrote {}", output.display()));
                 Ok(())
             }
             Self::Compare { base, new, threshold } => {

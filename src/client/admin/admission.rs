@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, ask_name_servers};
+use super::cluster::{Cluster, ask_name_servers, optional_listing};
 use super::node::{Result, if_allowed};
 use crate::client::Client;
 use crate::protocol::Status;
@@ -10,11 +10,12 @@ use crate::protocol::Status;
 impl Cluster {
     /// For each server that answers, by its address, whether it lets `client` in.
     pub(crate) async fn admissions(client: &Client) -> Result<BTreeMap<String, bool>> {
-        let answers = client.name_servers().iter().zip(ask_name_servers(client).await);
+        let answers = ask_name_servers(client, optional_listing()).await;
+        let answers = client.name_servers().iter().zip(answers);
         let verdict = |(at, answer): (&String, _)| Some((at.clone(), admits(&answer)?));
         let verdicts = BTreeMap::from_iter(answers.filter_map(verdict));
         let is_shut_out = !verdicts.is_empty() && verdicts.values().all(|admits| !admits);
-        Ok(if is_shut_out { verdicts } else { Self::survey(client).await?.verdicts() })
+        Ok(if is_shut_out { verdicts } else { Self::poll(client).await?.verdicts() })
     }
 
     /// As [`admissions`](Self::admissions), at the time of this survey.

@@ -143,7 +143,16 @@ impl Broker {
 impl Cluster {
     /// Asks the name servers, and then every node.
     pub(crate) async fn survey(client: &Client) -> Result<Self> {
-        let mut cluster = Self::listed(client).await?;
+        Self::survey_with(client, listing()).await
+    }
+
+    /// As [`survey`](Self::survey), for a caller that repeats it unasked. A denial is not logged.
+    pub(crate) async fn poll(client: &Client) -> Result<Self> {
+        Self::survey_with(client, optional_listing()).await
+    }
+
+    async fn survey_with(client: &Client, listing: Request) -> Result<Self> {
+        let mut cluster = Self::listed_with(client, listing).await?;
         let mut probes = Vec::new();
         for broker in cluster.brokers.iter_mut().filter(|it| !it.is_lost) {
             for replica in &mut broker.replicas {
@@ -157,9 +166,14 @@ impl Cluster {
     /// What any name server lists, with each registered node taken to be up. It fails if no name
     /// server answers.
     pub(crate) async fn listed(client: &Client) -> Result<Self> {
+        Self::listed_with(client, listing()).await
+    }
+
+    async fn listed_with(client: &Client, listing: Request) -> Result<Self> {
         let (mut name_servers, mut brokers) = (Vec::new(), BTreeMap::<_, Broker>::new());
         let mut lost = Vec::new();
-        for (address, answer) in client.name_servers().iter().zip(ask_name_servers(client).await) {
+        let answers = ask_name_servers(client, listing).await;
+        for (address, answer) in client.name_servers().iter().zip(answers) {
             let names = answer.map(|ClusterInfo { broker_addr_table, lost_brokers }| {
                 let names = broker_addr_table.keys().cloned().collect();
                 for (name, listed) in broker_addr_table {
@@ -193,7 +207,7 @@ impl Cluster {
     pub(crate) async fn has_same_brokers(&self) -> bool {
         for NameServer { address, brokers } in &self.name_servers {
             let Ok(before) = brokers else { continue };
-            let now = ask_name_server(&self.client, address).await;
+            let now = ask_name_server(&self.client, address, &listing()).await;
             if !now.is_ok_and(|it| BTreeSet::from_iter(it.broker_addr_table.into_keys()) == *before)
             {
                 return false;
@@ -276,18 +290,28 @@ impl Broker {
     }
 }
 
-async fn ask_name_server(client: &Client, address: &str) -> Result<ClusterInfo> {
-    let request = Request::new(RequestCode::CLUSTER_INFO).field("withLost", true);
-    client.call(address, &request.field("isOptional", true)).await?.ok()?.json()
+pub(super) fn optional_listing() -> Request {
+    listing().field("isOptional", true)
+}
+
+fn listing() -> Request {
+    Request::new(RequestCode::CLUSTER_INFO).field("withLost", true)
+}
+
+async fn ask_name_server(client: &Client, address: &str, request: &Request) -> Result<ClusterInfo> {
+    client.call(address, request).await?.ok()?.json()
 }
 
 /// One answer for each name server, in their order.
-pub(super) async fn ask_name_servers(client: &Client) -> Vec<Result<ClusterInfo>> {
-    let (mut answers, mut calls) = (Vec::new(), FuturesUnordered::new());
+pub(super) async fn ask_name_servers(
+    client: &Client,
+    request: Request,
+) -> Vec<Result<ClusterInfo>> {
+    let (request, mut answers, mut calls) = (&request, Vec::new(), FuturesUnordered::new());
     for (at, address) in client.name_servers().iter().enumerate() {
         let silent = format_args!("{address} is silent");
         answers.push(Err(Error::new(ErrorKind::Timeout, silent)));
-        calls.push(async move { (at, ask_name_server(client, address).await) });
+        calls.push(async move { (at, ask_name_server(client, address, request).await) });
     }
     let mut patience = Duration::MAX;
     while let Ok(Some((at, answer))) = timeout(patience, calls.next()).await {

@@ -14,7 +14,7 @@ use crate::client::{Error, ErrorKind};
 use crate::election::{Order, Record};
 use crate::protocol::RequestCode;
 use crate::protocol::dialer::Dialer;
-use crate::store::replica::{QuorumId, Report};
+use crate::store::replica::{ControllerGroupId, Report};
 
 const ASK_WITHIN: Duration = Duration::from_millis(1500);
 /// Adding a controller takes two changes, of up to 10 s each.
@@ -27,7 +27,7 @@ const TRY_EVERY: Duration = Duration::from_millis(200);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ControllerState {
     pub id: u64,
-    pub quorum: Option<QuorumId>,
+    pub quorum: Option<ControllerGroupId>,
     /// It has never been in a group.
     pub is_empty: bool,
     pub is_leader: bool,

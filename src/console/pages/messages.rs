@@ -17,7 +17,7 @@ use crate::console::typed;
 use crate::console::visit::{TopicName, Visit};
 use crate::display::format::bytes;
 use crate::display::times;
-use crate::message::Timestamp;
+use crate::message::{Timestamp, tags_in};
 
 /// A filter that has not filled a page by then shows what it has, and how far it has looked.
 const SEARCH_TIME: Duration = Duration::from_millis(500);
@@ -80,9 +80,7 @@ fn filter(given: &Fields) -> Result<Filter, Failure> {
             Err(Failure::invalid("give tags or an SQL92 filter, which can test `TAGS` too"))
         }
         (_, Some(condition)) => Ok(Filter::sql(condition)),
-        (tags, _) => {
-            Ok(Filter::tags(tags.into_iter().flat_map(|it| it.split("||")).map(str::trim)))
-        }
+        (tags, _) => Ok(Filter::tags(tags.into_iter().flat_map(tags_in))),
     }
 }
 

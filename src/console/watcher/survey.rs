@@ -105,7 +105,7 @@ pub async fn run(state: Arc<State>) {
 }
 
 async fn take(state: &State) -> Result<Survey, Error> {
-    let cluster = Cluster::survey(&state.client).await.map_err(|error| {
+    let cluster = Cluster::poll(&state.client).await.map_err(|error| {
         let is_denial = error.status() == Some(Status::NO_PERMISSION);
         state.is_shut_out.fetch_or(is_denial, Relaxed);
         let servers = state.client.name_servers().join(";");

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, watch};
 use super::Types;
 use super::stored::{self, Members, Place, Put, SnapshotFile, Table};
 use crate::store::disk::Disk;
-use crate::store::replica::QuorumId;
+use crate::store::replica::ControllerGroupId;
 
 const FILE: &str = "raft-snapshot";
 
@@ -103,7 +103,7 @@ impl RaftStateMachine<Types> for Machine {
                 EntryPayload::Membership(members) => {
                     self.members = (self.applied, (&members).into());
                     // The ids of the first controllers are random, and so name the group too.
-                    let first = members.voter_ids().min().map(QuorumId);
+                    let first = members.voter_ids().min().map(ControllerGroupId);
                     self.table.send_modify(|it| it.quorum = it.quorum.or(first));
                     true
                 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::Types;
 use crate::election::Record;
 use crate::store::disk::{Access, Disk};
-use crate::store::replica::{self, QuorumId};
+use crate::store::replica::{self, ControllerGroupId};
 
 const FORMAT: &str = "ringmq-controller 2";
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -39,7 +39,7 @@ impl fmt::Display for Put {
 /// The state that Raft replicates.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Table {
-    pub quorum: Option<QuorumId>,
+    pub quorum: Option<ControllerGroupId>,
     pub records: BTreeMap<String, Record>,
 }
 

@@ -12,7 +12,7 @@ mod streams;
 mod verify;
 mod writer;
 
-pub(super) use self::objects::Objects;
-pub(super) use self::pieces::{folder, path};
-pub(super) use self::queues::ArchivedQueue;
-pub(super) use self::writer::ObjectWriter;
+pub use self::objects::Objects;
+pub use self::pieces::{checksum, folder, path};
+pub use self::queues::ArchivedQueue;
+pub use self::writer::ObjectWriter;

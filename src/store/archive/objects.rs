@@ -128,14 +128,31 @@ impl Objects {
         self.blocks.receive(key, self.blocks.get_or(key, weight(place), request)).await
     }
 
+    /// The block that an entry of a queue's table names.
+    pub(super) async fn block_of(
+        &self,
+        object: &Object,
+        entry: &BlockEntry,
+    ) -> Result<Arc<Block>, Fault> {
+        let block = self.block(object, entry.place).await?;
+        if (block.first, block.end()) != (entry.first, entry.end) {
+            let at = entry.place.piece.position;
+            return Err(
+                self.corrupt(object, format_args!("the block at byte {at} has other offsets"))
+            );
+        }
+        Ok(block)
+    }
+
     /// Starts the requests for those of a queue's `blocks` that memory lacks, and does not wait.
     pub(super) fn request_blocks(&self, object: &Object, blocks: &[BlockEntry]) {
         let (name, key) = (object.name, |it: &BlockPlace| (object.name.nonce, it.piece.position));
         let places = blocks.iter().map(|it| it.place);
         let lacking = Vec::from_iter(places.filter(|it| !self.blocks.has(key(it))));
         let are_neighbours = |a: &BlockPlace, b: &BlockPlace| {
-            let lot =
-                |it: &BlockPlace| (it.piece.position - lacking[0].piece.position) / REQUEST_BYTES;
+            let lot = |it: &BlockPlace| {
+                it.piece.position.abs_diff(lacking[0].piece.position) / REQUEST_BYTES
+            };
             a.piece.range().end == b.piece.position && lot(a) == lot(b)
         };
         for lot in lacking.chunk_by(are_neighbours) {

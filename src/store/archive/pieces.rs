@@ -7,8 +7,8 @@ use bytes::Bytes;
 use crate::message::record::{self, Record};
 use crate::message::{QueueOffset, Timestamp};
 use crate::store::applied::Descriptor;
-use crate::store::format::Entry;
 use crate::store::format::archive::{BlockPlace, Object, ObjectName, Piece};
+use crate::store::format::{Entry, MAX_OFFSET};
 
 pub const CHECKSUM_BYTES: usize = 4;
 /// A block ends with the record that brings it to this size. Many queues that are read at once
@@ -57,7 +57,7 @@ impl Object {
     }
 }
 
-/// A block's records, ready to be served. It has at least one.
+/// A block's records, ready to be served. It has at least one, and their offsets are consecutive.
 pub struct Block {
     pub first: QueueOffset,
     pub messages: Vec<(Entry, Bytes)>,
@@ -70,7 +70,11 @@ impl Block {
         let mut rest = Bytes::from(lz4_flex::block::decompress(content, length).ok()?);
         let (first, mut messages) = (Record::parse(&rest)?.stamps().queue_offset, Vec::new());
         while !rest.is_empty() {
-            let entry = Descriptor::of(name.topic, &Record::parse(&rest)?).entry;
+            let Descriptor { queue_offset, entry, .. } =
+                Descriptor::of(name.topic, &Record::parse(&rest)?);
+            if first.0 > MAX_OFFSET || queue_offset != first + messages.len() as u64 {
+                return None;
+            }
             messages.push((entry, rest.split_to(entry.size as usize)));
         }
         Some(Self { first, messages })

@@ -91,7 +91,7 @@ impl ArchivedQueue {
             self.objects.request_blocks(object, wanted);
             match rest.first() {
                 Some(entry) => {
-                    return Ok(Some((at, self.objects.block(object, entry.place).await?)));
+                    return Ok(Some((at, self.objects.block_of(object, entry).await?)));
                 }
                 None => offset = QueueOffset(slot.end),
             }
@@ -170,7 +170,7 @@ impl ArchivedQueue {
         let Some(entry) = table.get(table.partition_point(|it| it.last_at < time)) else {
             return Ok(Some(QueueOffset(slot.end)));
         };
-        let block = self.objects.block(object, entry.place).await?;
+        let block = self.objects.block_of(object, entry).await?;
         Ok(Some(block.first + block.messages.partition_point(|it| stored_at(&it.1) < time) as u64))
     }
 

@@ -30,13 +30,7 @@ impl Objects {
         for lot in table.chunks(BLOCKS_PER_LOT) {
             self.request_blocks(object, lot);
             for entry in lot {
-                let block = self.block(object, entry.place).await?;
-                if (block.first, block.end()) != (entry.first, entry.end) {
-                    return Err(
-                        self.corrupt(object, format_args!("queue {queue} has other offsets"))
-                    );
-                }
-                messages += entry.end - entry.first;
+                messages += self.block_of(object, entry).await?.messages.len() as u64;
             }
         }
         Ok(messages)

@@ -169,7 +169,7 @@ impl Catalog {
     }
 
     /// The changes that add all of format 2 to a catalog that has only what format 1 can store.
-    pub(in crate::store) fn beyond_format_1(&self) -> impl Iterator<Item = Change> {
+    pub fn beyond_format_1(&self) -> impl Iterator<Item = Change> {
         let names = self.needed.iter().map(|name| Change::Tagged(Tagged::required(name, &())));
         let topics = self.topics().filter(|it| !it.extensions.is_empty()).cloned();
         let groups = self.groups().chain(self.retired.by_name.values());

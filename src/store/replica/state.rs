@@ -26,7 +26,7 @@ pub struct NodeId(pub u64);
 
 /// Names a group of controllers for as long as it exists, whichever controllers come and go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct QuorumId(pub u64);
+pub struct ControllerGroupId(pub u64);
 
 /// Names one boot of a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub struct BootId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Control {
     pub node: NodeId,
-    pub quorum: QuorumId,
+    pub quorum: ControllerGroupId,
     /// The node's id whenever it is a slave.
     pub slave_id: u32,
     /// The log may lack frames that the node has confirmed, until it has caught up with a master.

@@ -141,4 +141,8 @@ fn a_subscriber_may_describe_its_group_and_denials_and_resets_are_logged_with_th
     server.process.await_line(&["group G is reset in T, by the account root at 127.0.0.1:"]);
     run("root", "group dead-letters G --resend --yes").expect(0);
     server.process.await_line(&["are to be sent again, by the account root at"]);
+
+    let before = denials();
+    ringmq(&format!("topic list -n {}", server.launch.name_server_address())).expect(1);
+    assert!(denials() > before, "a command without credentials is denied, and that counts");
 }

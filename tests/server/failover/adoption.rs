@@ -80,3 +80,15 @@ fn controllers_that_return_after_a_forced_release_leave_the_broker_alone() {
     master.kill();
     assert_eq!(texts(&settle(slaves).master, 1), ["manual"]);
 }
+
+#[test]
+fn a_manual_promotion_does_not_undo_a_forced_release() {
+    let mut site = Site::new(1, "");
+    let Nodes { master, slaves } = site.start(2);
+    let (away, _lost) = (site.controllers.remove(0).kill(), master.kill());
+    site.run(&format!("cluster failover off {BROKER} --force")).expect(0);
+    site.run(&format!("cluster promote {BROKER} --force")).expect(0);
+    site.controllers.push(away.start());
+    site.controllers[0].process.await_line(&["failover is off"]);
+    assert!(state(&slaves[0])["standing"]["control"].is_null());
+}

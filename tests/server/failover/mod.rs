@@ -15,21 +15,21 @@ use serde_json::Value;
 use crate::support::request::*;
 use crate::support::{Client, Finished, Launch, Request, Server, eventually, ringmq};
 
-const BROKER: &str = "broker-a";
+pub const BROKER: &str = "broker-a";
 
 /// A name server, controllers, and the flags that the nodes of one broker share.
-struct Site {
+pub struct Site {
     name_server: Server,
-    controllers: Vec<Server>,
+    pub controllers: Vec<Server>,
     /// As `--controllers` has them.
-    addresses: String,
+    pub addresses: String,
     flags: String,
 }
 
 /// The nodes of the broker, once all are in its sync set.
-struct Nodes {
-    master: Server,
-    slaves: Vec<Server>,
+pub struct Nodes {
+    pub master: Server,
+    pub slaves: Vec<Server>,
 }
 
 fn start_controllers(launches: Vec<Launch>) -> (Vec<Server>, String) {
@@ -40,7 +40,7 @@ fn start_controllers(launches: Vec<Launch>) -> (Vec<Server>, String) {
 }
 
 impl Site {
-    fn new(controllers: usize, flags: &str) -> Self {
+    pub fn new(controllers: usize, flags: &str) -> Self {
         let launches = (0..controllers).map(|_| Launch::controller());
         let (controllers, addresses) = start_controllers(launches.collect());
         Self {
@@ -62,13 +62,13 @@ impl Site {
     }
 
     /// With the topic `T`, of one queue.
-    fn start(&self, count: usize) -> Nodes {
+    pub fn start(&self, count: usize) -> Nodes {
         let nodes = settle((0..count).map(|_| self.node().start()).collect());
         nodes.master.create_topic(1);
         nodes
     }
 
-    fn run(&self, line: &str) -> Finished {
+    pub fn run(&self, line: &str) -> Finished {
         ringmq(&format!("{line} -n {}", self.name_server.launch.name_server_address()))
     }
 
@@ -117,7 +117,7 @@ fn leads(node: &Server) -> bool {
 
 /// Waits until one of `nodes` leads, and they are the whole sync set, sound and level.
 #[track_caller]
-fn settle(mut nodes: Vec<Server>) -> Nodes {
+pub fn settle(mut nodes: Vec<Server>) -> Nodes {
     let mut master = None;
     eventually("the nodes are the sync set", || {
         master = nodes.iter().position(leads);
@@ -134,7 +134,7 @@ fn settle(mut nodes: Vec<Server>) -> Nodes {
     Nodes { master: nodes.remove(master.unwrap()), slaves: nodes }
 }
 
-fn with(mut nodes: Vec<Server>, other: Server) -> Vec<Server> {
+pub fn with(mut nodes: Vec<Server>, other: Server) -> Vec<Server> {
     nodes.push(other);
     nodes
 }
@@ -144,7 +144,7 @@ fn wipe(node: Launch) -> Launch {
     node
 }
 
-fn send_all(node: &Server, texts: &[&str]) {
+pub fn send_all(node: &Server, texts: &[&str]) {
     node.broker().call_all(texts.iter().map(|text| send("T", 0, *text)));
 }
 

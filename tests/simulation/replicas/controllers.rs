@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ringmq::broker::features::replication::{Assignment, Input};
 use ringmq::election::{ConnectionId, Decision, Order, Record, Status, Supervisor};
-use ringmq::store::replica::QuorumId;
+use ringmq::store::replica::ControllerGroupId;
 
 use super::cluster::Cluster;
 use crate::verdict::Verdict;
@@ -128,7 +128,7 @@ impl Cluster {
         });
         if let Some((source, _)) = world.random.choice(Vec::from_iter(sources)) {
             let record = log[source.applied - 1].clone();
-            life.assignment = Some(Assignment { quorum: QuorumId(1), record });
+            life.assignment = Some(Assignment { quorum: ControllerGroupId(1), record });
             life.has_news = true;
             return Ok(true);
         }

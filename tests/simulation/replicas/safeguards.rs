@@ -101,7 +101,10 @@ impl Cluster {
         let reach = |log: &Point| (model.lineage.term(*log), log.offset);
         for candidate in lacking {
             let voters = logs.iter().filter(|it| reach(it) <= reach(candidate)).count();
-            ensure!(voters < record.quorum(), "{UNSAFE}{candidate:?} can win without {promised:?}");
+            ensure!(
+                voters < record.votes_needed(),
+                "{UNSAFE}{candidate:?} can win without {promised:?}"
+            );
         }
         Ok(())
     }

@@ -43,13 +43,13 @@ impl Cluster {
             (Some(Call::Greet(hello)), _) => {
                 requests.push_back((Request::Greet(peer, hello.into()), Caller::Slave(peer)));
             }
-            (Some(Call::HandOver(mut offsets)), welcomed) => {
+            (Some(Call::SendOffsets(mut offsets)), welcomed) => {
                 match welcomed {
                     Ok(id) if offsets.is_empty() => news.push_back(Input::SlaveReported(id)),
                     Ok(_) if is_master => world.model.take_offsets(&offsets),
                     _ => offsets.clear(),
                 }
-                world.network.reply(peer, Ok(Reply::HandedOver(offsets)));
+                world.network.reply(peer, Ok(Reply::OffsetsTaken(offsets)));
             }
             (Some(_), Err(error)) => world.network.reply(peer, Err(error.to_string())),
             (Some(Call::Snapshot), Ok(_)) => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use self::sql::Program;
 use crate::broker::api::Error;
-use crate::message::TagHash;
+use crate::message::{TagHash, tags_in};
 use crate::runtime::memory::{Charge, Pool};
 
 const MAX_EXPRESSION_BYTES: usize = 64 << 10;
@@ -42,8 +42,8 @@ impl Filter {
         if matches!(expression.trim(), "" | "*") {
             return Ok(Self::All);
         }
-        let tags = expression.split("||").map(str::trim).filter(|tag| !tag.is_empty());
-        let mut hashes: Vec<_> = tags.map(|tag| TagHash::of(tag.as_bytes())).collect();
+        let mut hashes: Vec<_> =
+            tags_in(expression).map(|tag| TagHash::of(tag.as_bytes())).collect();
         if hashes.is_empty() {
             return Err(Error::BadFilter(format!("the subscription {expression:?} names no tag")));
         }

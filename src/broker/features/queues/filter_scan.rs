@@ -55,7 +55,7 @@ impl<'a> FilterScan<'a> {
             self.next = offset + 1;
             return;
         }
-        let properties = Record::parse(&record).expect("the log holds records").properties();
+        let properties = Record::stored(&record).properties();
         let evaluation = self.program.prepare(properties);
         // Only a reader's first message finds all of that work left.
         let may_judge = evaluation.work <= self.work_left || self.work_left == READER_WORK;

@@ -44,8 +44,8 @@ pub use self::job::{Concluded, Job};
 pub use self::offsets::{Offsets, offset_records};
 use self::offsets::{new_group_horizon, no_offset};
 use self::partition::Partition;
-use self::pop::{Around, Popping, Pops};
-pub use self::pop::{BYTES_IN_FLIGHT, DeadLetterSite, PopCounts};
+pub use self::pop::{DeadLetterSite, MEMORY_PER_DELIVERY, PopCounts};
+use self::pop::{PopContext, Pops, ShardQueues};
 use self::pop_request::PendingPop;
 pub use self::pop_request::{Ack, Handoff, MAX_INVISIBLE, Pop, Scope};
 pub use self::pull::{MAX_BYTES, MAX_RECORDS, Pull};
@@ -137,10 +137,10 @@ impl<C> Queues<C> {
         &[]
     }
 
-    fn popping(&mut self, now: Now) -> Popping<'_, C> {
+    fn popping(&mut self, now: Now) -> PopContext<'_, C> {
         let Self { owners, shard, partition, offsets, consumers, pops, effects, .. } = self;
-        pops.among(
-            Around { owners: *owners, shard: *shard, partition, offsets, consumers, effects },
+        pops.context(
+            ShardQueues { owners: *owners, shard: *shard, partition, offsets, consumers, effects },
             now,
         )
     }
@@ -329,7 +329,7 @@ impl<C> Queues<C> {
     }
 
     /// Tells the POPs that wait that there is nothing, so that they ask again and reach the master.
-    pub fn release_pops(&mut self, now: Now) {
+    pub fn answer_waiting_pops(&mut self, now: Now) {
         self.release_slowed(now);
         self.popping(now).release();
     }

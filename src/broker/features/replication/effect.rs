@@ -21,7 +21,7 @@ use crate::store::FlushMode;
 use crate::store::catalog::Roster;
 use crate::store::commit_log::Shipment;
 use crate::store::replica::{
-    BootId, Confirmation, Cursor, Manifest, Outline, QuorumId, ReplicaState,
+    BootId, Confirmation, ControllerGroupId, Cursor, Manifest, Outline, ReplicaState,
 };
 
 pub enum Input {
@@ -146,7 +146,7 @@ pub enum Call {
     Piece { part: usize, position: u64 },
     Fetch(Cursor),
     Confirm(Progress),
-    HandOver(Vec<SlaveOffset>),
+    SendOffsets(Vec<SlaveOffset>),
 }
 
 pub enum Reply {
@@ -157,7 +157,7 @@ pub enum Reply {
     Fetched(Shipment, Cursor),
     Confirmed(Confirmation),
     /// The offsets that the master has taken: none if the call has failed.
-    HandedOver(Vec<SlaveOffset>),
+    OffsetsTaken(Vec<SlaveOffset>),
 }
 
 /// The part of the configuration that replication depends on.
@@ -185,7 +185,7 @@ pub struct FailoverSettings {
 /// The latest record that the node's controllers have sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
-    pub quorum: QuorumId,
+    pub quorum: ControllerGroupId,
     pub record: Record,
 }
 

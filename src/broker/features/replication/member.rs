@@ -59,7 +59,7 @@ pub(super) fn unsynced_in(config: &NodeConfig) -> Option<BootId> {
 
 /// What a node saves when it comes under controllers, if they have enrolled it. It is unsound, as
 /// they cannot know what it has confirmed to whom.
-pub(super) fn enrolled(cx: &Context, log_id: Option<u64>) -> Option<Control> {
+pub(super) fn initial_control(cx: &Context, log_id: Option<u64>) -> Option<Control> {
     let Assignment { quorum, record } = cx.assignment.filter(|it| it.record.is_on())?;
     if log_id.is_some() && record.first_term <= cx.state.released_in {
         return None;
@@ -84,8 +84,8 @@ impl Member {
         }
     }
 
-    pub fn vote(&mut self, term: u32, Outline { end, .. }: &Outline) {
-        self.ballot = Some(Ballot { term, end: LogEnd { term: end.term, offset: end.offset } });
+    pub fn vote(&mut self, term: u32, outline: &Outline) {
+        self.ballot = Some(Ballot { term, end: LogEnd::of(outline) });
     }
 
     /// Takes the next step. `follower` is the node's machine, if it is a slave.
@@ -128,7 +128,7 @@ impl Member {
         let can_be_fenced =
             record.term >= cx.state.term && (cx.state.id > 0 || record.term > cx.state.led);
         let is_due = Some(record.log_id) == self.log_id && can_be_fenced;
-        let Some(mut control) = enrolled(cx, self.log_id).filter(|_| is_due) else { return };
+        let Some(mut control) = initial_control(cx, self.log_id).filter(|_| is_due) else { return };
         // A master that is still manual would fail the sends that this slave leaves unconfirmed.
         if let (Stage::Adopting(_), Some(_), Some(failover)) =
             (record.stage, &follower, cx.config.failover)

@@ -75,6 +75,13 @@ pub struct Settings {
     pub failover_after: Duration,
 }
 
+impl Settings {
+    /// Under controllers, how long it may take to drop a silent member from the sync set.
+    fn commit_timeout(&self) -> Duration {
+        self.failover_after + DROP_WITHIN
+    }
+}
+
 /// How far a slave's log has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
@@ -131,7 +138,7 @@ impl<C> Replicator<C> {
             gate = Gate::closed(end.committed, frames, end.offset);
         }
         if state.control.is_some() {
-            gate.make_strict(end.committed, settings.failover_after + DROP_WITHIN);
+            gate.make_strict(end.committed, settings.commit_timeout());
         }
         if is_promoted {
             store.writer.begin_term(state.led);
@@ -177,7 +184,7 @@ impl<C> Replicator<C> {
     }
 
     pub fn view(&self, writer: &Writer, now: Instant) -> LogView {
-        let sync_set = self.sync_set.as_ref().filter(|_| self.role() == Role::Master);
+        let sync_set = self.active_sync_set();
         let troubles = [
             (Trouble::Stalled, writer.overdue(now) >= STALL),
             (Trouble::Isolated, sync_set.is_some_and(|it| !self.is_supported(it, now))),
@@ -192,9 +199,14 @@ impl<C> Replicator<C> {
         }
     }
 
+    /// `None` unless this node is a master under controllers, and is not fenced.
+    fn active_sync_set(&self) -> Option<&SyncSet> {
+        self.sync_set.as_ref().filter(|_| self.role() == Role::Master)
+    }
+
     /// Whether a send is worth waiting for: a member confirms, or a silent one is about to be dropped.
     fn is_supported(&self, sync_set: &SyncSet, now: Instant) -> bool {
-        sync_set.unsupported_for(now) < self.settings.failover_after + DROP_WITHIN
+        sync_set.unsupported_for(now) < self.settings.commit_timeout()
     }
 
     pub fn outline(&self, log_start: LogOffset) -> Outline {
@@ -295,7 +307,7 @@ impl<C> Replicator<C> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let sync_set = self.sync_set.as_ref().filter(|_| self.role() == Role::Master);
+        let sync_set = self.active_sync_set();
         let deadlines =
             [self.gate.deadline(), self.feed.deadline(), sync_set.map(|it| it.review_at)];
         deadlines.into_iter().flatten().min()
@@ -401,8 +413,7 @@ impl<C> Replicator<C> {
     fn set_control(&mut self, control: Option<Control>) {
         self.state.control = control;
         if control.is_some() {
-            let timeout = self.settings.failover_after + DROP_WITHIN;
-            return self.gate.make_strict(self.gate.committed, timeout);
+            return self.gate.make_strict(self.gate.committed, self.settings.commit_timeout());
         }
         (self.sync_set, self.successor, self.is_in_doubt) = Default::default();
         self.gate.relax();

@@ -2,9 +2,10 @@
 //! have confirmed a message that the others lack.
 
 use super::report::{Mode, SlaveState};
+use crate::election::MAX_NODES;
 use crate::store::catalog::Roster;
 
-pub const MAX_SLAVES: usize = 16;
+pub const MAX_SLAVES: usize = MAX_NODES - 1;
 
 /// The roster of a master of `term` at `address`, with `slave`, an id and an address, added to it.
 pub fn enrol(
@@ -21,7 +22,7 @@ pub fn enrol(
         addresses.insert(id, address.into());
     }
     addresses.insert(0, address.into());
-    if addresses.len() > MAX_SLAVES + 1 {
+    if addresses.len() > MAX_NODES {
         return Err(format!(
             "the broker has its limit of {MAX_SLAVES} slaves; `ringmq cluster retire` removes one \
              that is gone"

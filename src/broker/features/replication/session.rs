@@ -104,12 +104,12 @@ impl Session {
                 }
             }
             Input::Tick if self.unsent.is_none() => cx.push(Effect::CollectOffsets),
-            Input::Offsets(offsets) => self.hand_over(offsets, cx),
+            Input::Offsets(offsets) => self.send_offsets(offsets, cx),
             // A master that is fenced or full takes none, and they wait for the next tick.
-            Input::Reply(Reply::HandedOver(taken)) => {
+            Input::Reply(Reply::OffsetsTaken(taken)) => {
                 cx.push(Effect::ForgetOffsets(taken));
                 let rest = self.unsent.take().unwrap_or_default();
-                self.hand_over(rest, cx);
+                self.send_offsets(rest, cx);
             }
             _ => {}
         }
@@ -163,10 +163,10 @@ impl Session {
         }
     }
 
-    fn hand_over(&mut self, mut offsets: Vec<SlaveOffset>, cx: &mut Context) {
+    fn send_offsets(&mut self, mut offsets: Vec<SlaveOffset>, cx: &mut Context) {
         if !offsets.is_empty() || !std::mem::replace(&mut self.has_reported, true) {
             self.unsent = Some(offsets.split_off(offsets.len().min(OFFSETS_PER_CALL)));
-            cx.call(Call::HandOver(offsets));
+            cx.call(Call::SendOffsets(offsets));
         }
     }
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::effect::{Call, Context, Effect, Input, Network, Reply, StartupEffect as Step};
 use super::follower::{RETRY_EVERY, latest_master};
 use super::identity::{adopt_id, demote, id_after_wipe};
-use super::member::{enrolled, unsynced_in};
+use super::member::{initial_control, unsynced_in};
 use super::report::{Report, Upstream};
 use crate::broker::api::Error;
 use crate::election::Stage;
@@ -199,7 +199,7 @@ impl Startup {
         (self.phase, self.retry_at) = (Phase::Enrolling { may_found: self.may_found() }, None);
         cx.network(Network::Disconnect);
         let record = cx.assignment.map(|it| &it.record);
-        match (cx.state.control, enrolled(cx, None), record) {
+        match (cx.state.control, initial_control(cx, None), record) {
             (None, Some(control), Some(record)) => {
                 let (id, control) = (control.slave_id, Some(control));
                 let term = cx.state.term.max(record.term);
@@ -222,7 +222,7 @@ impl Startup {
                 cx.save(ReplicaState { term: record.term, ..cx.state.clone() });
                 self.retry_at = Some(cx.now.instant);
             }
-            // The terms show up an old record from a controller that lags.
+            // Comparing terms rejects a stale record from a controller that lags.
             (Some(own), _, Some(record))
                 if (record.stage, record.master) == (Stage::Founding, own.node)
                     && (record.term == cx.state.term && record.term > cx.state.led)

@@ -101,7 +101,7 @@ impl SyncSet {
             self.change = None;
         }
         (self.known, self.review_at) = (membership, now);
-        self.slaves.retain(|node, it| it.peer.is_some() || self.known.members.contains(node));
+        self.forget_departed();
         self.dropped.retain(|node, _| self.known.enrolled.contains(node));
     }
 
@@ -114,8 +114,12 @@ impl SyncSet {
 
     pub fn left(&mut self, peer: PeerId, now: Instant) {
         self.slaves.values_mut().for_each(|slave| _ = slave.peer.take_if(|it| *it == peer));
-        self.slaves.retain(|node, it| it.peer.is_some() || self.known.members.contains(node));
+        self.forget_departed();
         self.review_at = now;
+    }
+
+    fn forget_departed(&mut self) {
+        self.slaves.retain(|node, it| it.peer.is_some() || self.known.members.contains(node));
     }
 
     pub fn confirm(&mut self, peer: PeerId, offset: LogOffset, written: LogOffset, now: Instant) {

@@ -147,11 +147,11 @@ fn a_slave_fetches_no_further_ahead_of_its_disk_than_its_window() {
 fn offsets_are_handed_over_in_lots_and_an_empty_one_follows_once() {
     let (queue, offset) = (QueueKey { topic: TopicId(1), queue: 0 }, QueueOffset(1));
     let offsets = vec![SlaveOffset { group: "G".into(), id: None, resets: 0, queue, offset }; 5000];
-    let answers = [(); 3].map(|()| Input::Reply(Reply::HandedOver(Vec::new())));
+    let answers = [(); 3].map(|()| Input::Reply(Reply::OffsetsTaken(Vec::new())));
     let inputs = [Input::Offsets(offsets)].into_iter().chain(answers);
     let effects = follow(inputs.chain([Input::Offsets(Vec::new())])).unwrap();
     let lots = effects.iter().filter_map(|effect| match effect {
-        Effect::Network(Network::Call(Call::HandOver(lot))) => Some(lot.len()),
+        Effect::Network(Network::Call(Call::SendOffsets(lot))) => Some(lot.len()),
         _ => None,
     });
     assert_eq!(Vec::from_iter(lots), [4096, 904, 0]);

@@ -10,7 +10,22 @@ use crate::limit::Limiter;
 /// Clients give a send 3 s.
 const MAX_DELAY: Duration = Duration::from_secs(2);
 /// A refusal waits too, or its client would only send again at once.
-pub const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+
+/// A send that must not be stored yet.
+pub struct FarOver<'a> {
+    /// When to refuse the send or, if it is one-way, to look at it again.
+    pub until: Instant,
+    limiter: &'a Limiter,
+    of: &'static str,
+}
+
+impl FarOver<'_> {
+    pub fn refuse(&self) -> Error {
+        self.limiter.count_refused();
+        Error::OverLimit { of: self.of, rate: self.limiter.rate }
+    }
+}
 
 /// The limits that one send counts against.
 pub struct SendLimits<'a> {
@@ -34,18 +49,10 @@ impl<'a> SendLimits<'a> {
         delays.max_by_key(|it| it.0).expect("there is a limit")
     }
 
-    pub fn is_far_over(&self, now: Instant) -> bool {
-        self.tightest(now).0 > MAX_DELAY
-    }
-
-    /// Refuses a send whose client would give up before its reply is due.
-    pub fn check(&self, now: Instant) -> Result<(), Error> {
+    /// `None` unless the send's client would give up before the reply is due.
+    pub fn far_over(&self, now: Instant) -> Option<FarOver<'a>> {
         let (delay, limiter, of) = self.tightest(now);
-        if delay <= MAX_DELAY {
-            return Ok(());
-        }
-        limiter.count_refused();
-        Err(Error::OverLimit { of, rate: limiter.rate })
+        (delay > MAX_DELAY).then(|| FarOver { until: now + REFUSAL_DELAY, limiter, of })
     }
 
     /// Counts a send that has been admitted. Returns when to answer it, unless that is at once.

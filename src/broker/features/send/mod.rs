@@ -16,7 +16,7 @@ use fastrand::Rng;
 
 pub use self::deferred::Receipt;
 use self::deferred::defer;
-pub use self::limits::{REFUSAL_DELAY, SendLimits};
+pub use self::limits::SendLimits;
 pub use self::rules::DEFERRED_ROOM_BYTES;
 use self::rules::{check_size, unsupported};
 use self::scan::{Scanned, rewrite, scan};

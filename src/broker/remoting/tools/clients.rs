@@ -17,7 +17,7 @@ use crate::broker::remoting::Calls;
 use crate::broker::remoting::response::{Response, Served};
 use crate::broker::services::lookups::LookupService;
 use crate::broker::services::membership::MembershipService;
-use crate::message::{LogOffset, TagHash, Timestamp};
+use crate::message::{LogOffset, TagHash, Timestamp, tags_in};
 use crate::protocol::bodies::MessageQueue;
 use crate::protocol::{Command, Refusal, RequestCode, Status, queue_map};
 
@@ -262,8 +262,7 @@ fn connection(peer: &Peer, client_id: Option<&str>) -> Value {
 fn describe(sent: &Subscribe) -> Value {
     let kind = if sent.kind.is_empty() { "TAG" } else { &sent.kind };
     let names_tags = kind == "TAG" && sent.expression.trim() != "*";
-    let tags = sent.expression.split("||").map(str::trim).filter(|it| names_tags && !it.is_empty());
-    let tags = BTreeSet::from_iter(tags);
+    let tags = BTreeSet::from_iter(tags_in(&sent.expression).filter(|_| names_tags));
     json!({
         "classFilterMode": false,
         "codeSet": BTreeSet::from_iter(tags.iter().map(|tag| TagHash::of(tag.as_bytes()))),

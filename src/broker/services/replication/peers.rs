@@ -125,9 +125,9 @@ impl Master {
                 let bytes_per_second = reply.field("bytesPerSecond")?;
                 Reply::Confirmed(Confirmation { bytes_per_second, committed })
             }
-            Call::HandOver(offsets) => {
+            Call::SendOffsets(offsets) => {
                 let request = Request::new(Code::HAND_OVER_OFFSETS).json(&json!(offsets));
-                Reply::HandedOver(self.ask(&request).await.map_or(Vec::new(), |_| offsets))
+                Reply::OffsetsTaken(self.ask(&request).await.map_or(Vec::new(), |_| offsets))
             }
         })
     }

@@ -26,7 +26,7 @@ use crate::store::replica::{Cursor, Fetched, Outline, ReplicaState, Snapshot};
 
 /// How long a shutdown waits for the slaves to catch up.
 const AWAIT_SLAVES: Duration = Duration::from_secs(2);
-const HAND_OVER_WITHIN: Duration = Duration::from_secs(3);
+const SHUTDOWN_HAND_OVER_WAIT: Duration = Duration::from_secs(3);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 const AWAIT_TERM: Duration = Duration::from_secs(1);
 const PASS_ON_TIMEOUT: Duration = Duration::from_secs(5);
@@ -106,7 +106,7 @@ impl ReplicationService {
     /// Before a shutdown under controllers: has another member take over, if this is the master.
     pub async fn hand_over(&self) {
         _ = self.driver.send(Event::Input(Input::Leave));
-        let until = Instant::now() + HAND_OVER_WITHIN;
+        let until = Instant::now() + SHUTDOWN_HAND_OVER_WAIT;
         while !self.role.is_slave() && self.controllers.has_other_members() {
             if until <= Instant::now() {
                 return tracing::warn!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::*;
 use super::{MAX_PAIRS, Scraper, cut, topic_labels, truth};
-use crate::broker::features::queues::{BYTES_IN_FLIGHT, MessageRef, PopCounts, QueueStats};
+use crate::broker::features::queues::{MEMORY_PER_DELIVERY, MessageRef, PopCounts, QueueStats};
 use crate::broker::inboxes::{Consumption, ShardQuery};
 use crate::broker::services::stats;
 use crate::message::names::RETRY_PREFIX;
@@ -79,7 +79,7 @@ impl Scraper {
         put("returned", |it| it.returned);
         put("dead_letter", |it| it.dead_letters);
         put("forgotten", |it| it.forgotten);
-        page.put(POP_ROOM, &[], self.config.budget.in_flight.free() / BYTES_IN_FLIGHT);
+        page.put(POP_ROOM, &[], self.config.budget.in_flight.free() / MEMORY_PER_DELIVERY);
     }
 
     /// The pairs with an offset or with traffic, oldest group first, and how many offsets and counters

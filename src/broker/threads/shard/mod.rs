@@ -266,7 +266,7 @@ impl Shard {
             ShardEvent::Forward(forwards, responder) => {
                 self.requests.forwards = forwards;
                 if forwards {
-                    queues.release_pops(now);
+                    queues.answer_waiting_pops(now);
                     self.apply_effects();
                     self.appends.flush(now.instant);
                 }

@@ -10,7 +10,7 @@ use super::slowed::Due;
 use crate::broker::Now;
 use crate::broker::api::{Answer, Caller, Error, Notice, OwnedSend, Peer, Reply};
 use crate::broker::features::routing::Tables;
-use crate::broker::features::send::{Admission, REFUSAL_DELAY, SendLimits, Submitted};
+use crate::broker::features::send::{Admission, SendLimits, Submitted};
 use crate::broker::inboxes::{GrpcEvent, GrpcThreads};
 
 pub struct Relay {
@@ -55,8 +55,8 @@ impl Relay {
         {
             let account = caller.limiter.take();
             let limits = SendLimits::of(tables, send.topic.as_bytes(), account.as_deref());
-            if let Some(Err(error)) = limits.as_ref().map(|it| it.check(now.instant)) {
-                appends.slowed.add(now.instant + REFUSAL_DELAY, Due::Reply(caller, error.into()));
+            if let Some(over) = limits.as_ref().and_then(|it| it.far_over(now.instant)) {
+                appends.slowed.add(over.until, Due::Reply(caller, over.refuse().into()));
                 continue;
             }
             let host = caller.peer.address.into();

@@ -13,7 +13,7 @@ use crate::broker::api::{Answer, Caller, CreateRequest, RequestTag, Send};
 use crate::broker::features::filter::recent::RecentFilters;
 use crate::broker::features::queues::{Ack, Request};
 use crate::broker::features::routing::{Route, Tables};
-use crate::broker::features::send::{self, Admission, REFUSAL_DELAY, SendLimits, Submitted};
+use crate::broker::features::send::{self, Admission, SendLimits, Submitted};
 use crate::broker::inboxes::{ControlEvent, ControlInbox, LogEvent, LogInbox, ShardEvent, Shards};
 use crate::broker::refusals::RequestKind;
 use crate::broker::remoting::{self, Inbound, request_tag};
@@ -270,19 +270,13 @@ impl Requests {
         }
         let (tag, records) = (request_tag(command.head), appends.batch.records());
         let slowed = || Caller::new(peer.clone(), tag, SLOWED_SEND_BYTES, now.instant);
-        if let Some(limits) = &limits
-            && !tag.awaits_reply()
-            && limits.is_far_over(now.instant)
-        {
-            return Ok(Step::Slowed { until: now.instant + REFUSAL_DELAY, is_served: false });
-        } else if let Some(limits) = limits.as_ref().filter(|_| tag.awaits_reply())
-            && let Err(error) = limits.check(now.instant)
-        {
+        if let Some(over) = limits.as_ref().and_then(|it| it.far_over(now.instant)) {
+            if !tag.awaits_reply() {
+                return Ok(Step::Slowed { until: over.until, is_served: false });
+            }
             let mut reply = Vec::new();
-            appends.writer.not_stored(tag, error, &mut reply);
-            appends
-                .slowed
-                .add(now.instant + REFUSAL_DELAY, Due::Reply(slowed(), Answer::Encoded(reply)));
+            appends.writer.not_stored(tag, over.refuse(), &mut reply);
+            appends.slowed.add(over.until, Due::Reply(slowed(), Answer::Encoded(reply)));
             return Ok(Step::Served);
         }
         let admitted =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Node, Result, if_allowed};
 use crate::client::request::{Request, about_queue};
 use crate::client::{Error, Queue};
-use crate::message::Timestamp;
+use crate::message::{Timestamp, tags_in};
 use crate::protocol::bodies::{MessageQueue, ModeSetting};
 use crate::protocol::{RequestCode, Status, queue_map};
 
@@ -82,7 +82,7 @@ impl Subscription {
 
 /// The tags of an expression, in no order. An SQL92 condition is one term.
 pub(crate) fn terms(expression: &str) -> BTreeSet<&str> {
-    expression.split("||").map(str::trim).filter(|term| !matches!(*term, "" | "*")).collect()
+    tags_in(expression).filter(|term| *term != "*").collect()
 }
 
 /// The next message to consume in each queue of a topic. A negative one stands for none.

@@ -1,7 +1,7 @@
 //! One group's deliveries from one queue.
 //!
 //! A message that has been handed out is *hidden*, then *returned* once its time has run out, and
-//! perhaps *dying* while the log takes its dead letter. An ack ends each of these states.
+//! perhaps *dead-lettering* while the log takes its dead letter. An ack ends each of these states.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ pub struct Deliveries {
     next: QueueOffset,
     hidden: DeliveryMap,
     returned: DeliveryMap,
-    dying: DeliveryMap,
+    dead_lettering: DeliveryMap,
     /// For each message that has been handed out more than once, the time of the latest POP, in
     /// place of `visible_at`. An earlier handle is that of a consumer that has lost the message.
     retaken: DeliveryMap,
@@ -31,10 +31,10 @@ pub struct Deliveries {
     pub batch: Option<OrderedBatch>,
     /// The end of the queue when this master took over, and the time. An older handle for a later
     /// offset is of a message that was lost with an earlier master.
-    inherited: (QueueOffset, Timestamp),
+    takeover: (QueueOffset, Timestamp),
     pub latest_pop: Timestamp,
     /// The first message that is not acknowledged, if it has been handed out, and since when it is that.
-    standing: Option<(QueueOffset, Instant)>,
+    oldest_unacked: Option<(QueueOffset, Instant)>,
     /// A reader has the next messages, so other POPs leave the queue alone.
     pub is_reading: bool,
     /// The log has taken a change with this `since`.
@@ -69,7 +69,7 @@ impl Deliveries {
             hidden,
             acknowledged: state.acknowledged,
             batch: state.batch,
-            inherited: (queue_end, now),
+            takeover: (queue_end, now),
             latest_pop: state.batch.map_or(now, |batch| batch.pop_time.max(now)),
             is_logged: true,
             ..Self::new(state.since, state.next)
@@ -82,25 +82,29 @@ impl Deliveries {
 
     /// The lowest offset that is not acknowledged, or below it.
     pub fn floor(&self) -> QueueOffset {
-        let maps = [&self.hidden, &self.returned, &self.dying];
+        let maps = [&self.hidden, &self.returned, &self.dead_lettering];
         maps.into_iter().filter_map(DeliveryMap::first).fold(self.next, Ord::min)
     }
 
     pub fn note_floor(&mut self, now: Instant) {
         let floor = Some(self.floor()).filter(|floor| *floor < self.next);
-        if self.standing.map(|it| it.0) != floor {
-            self.standing = floor.map(|floor| (floor, now));
+        if self.oldest_unacked.map(|it| it.0) != floor {
+            self.oldest_unacked = floor.map(|floor| (floor, now));
         }
     }
 
     /// The messages that take memory here.
     pub fn entries(&self) -> usize {
-        self.hidden.len() + self.returned.len() + self.dying.len() + self.acknowledged.len()
+        self.hidden.len()
+            + self.returned.len()
+            + self.dead_lettering.len()
+            + self.acknowledged.len()
     }
 
     /// Whether a POP must leave the queue alone, so that it never has two holders in order.
     pub fn is_blocked(&self, is_ordered: bool) -> bool {
-        (is_ordered || self.batch.is_some()) && !(self.hidden.is_empty() && self.dying.is_empty())
+        (is_ordered || self.batch.is_some())
+            && !(self.hidden.is_empty() && self.dead_lettering.is_empty())
     }
 
     /// At least as many messages as a POP could get now. If not 0, a POP makes progress.
@@ -124,8 +128,10 @@ impl Deliveries {
         PopStats {
             next: self.next,
             ready,
-            in_flight: (self.hidden.len() + self.dying.len()) as u64,
-            unmoved: self.standing.map_or(Duration::ZERO, |it| now.saturating_duration_since(it.1)),
+            in_flight: (self.hidden.len() + self.dead_lettering.len()) as u64,
+            unmoved: self
+                .oldest_unacked
+                .map_or(Duration::ZERO, |it| now.saturating_duration_since(it.1)),
         }
     }
 
@@ -133,7 +139,7 @@ impl Deliveries {
     pub fn earliest_pop_time(&self, offset: QueueOffset) -> Timestamp {
         let replaced =
             self.batch.filter(|batch| offset < batch.end).map(|batch| batch.pop_time + 1);
-        let earliest = self.since.max(self.inherited.1).max(self.retaken_at(offset));
+        let earliest = self.since.max(self.takeover.1).max(self.retaken_at(offset));
         earliest.max(replaced.unwrap_or_default())
     }
 
@@ -151,7 +157,7 @@ impl Deliveries {
     }
 
     pub fn is_dying(&self, offset: QueueOffset) -> bool {
-        self.dying.get(offset).is_some()
+        self.dead_lettering.get(offset).is_some()
     }
 
     /// Unless it is to be skipped, the message must be [hidden](Self::hide) or [die](Self::die).
@@ -172,13 +178,13 @@ impl Deliveries {
         self.changed.push(offset);
     }
 
-    pub fn die(&mut self, offset: QueueOffset, count: u16) {
-        self.dying.insert(offset, Delivery { count, ..Delivery::default() });
+    pub fn begin_dead_letter(&mut self, offset: QueueOffset, count: u16) {
+        self.dead_lettering.insert(offset, Delivery { count, ..Delivery::default() });
     }
 
     /// The log has taken a dead letter, or else its message is to be tried again at `retry_at`.
-    pub fn bury(&mut self, offset: QueueOffset, retry_at: Option<Timestamp>) {
-        let Some(last) = self.dying.remove(offset) else { return };
+    pub fn end_dead_letter(&mut self, offset: QueueOffset, retry_at: Option<Timestamp>) {
+        let Some(last) = self.dead_lettering.remove(offset) else { return };
         if let Some(visible_at) = retry_at {
             return self.hide(offset, Delivery { visible_at, ..last });
         }
@@ -210,29 +216,29 @@ impl Deliveries {
     pub fn skip_to(&mut self, floor: QueueOffset) -> usize {
         self.advance(floor);
         self.retaken.remove_below(floor);
-        let maps = [&mut self.hidden, &mut self.returned, &mut self.dying];
+        let maps = [&mut self.hidden, &mut self.returned, &mut self.dead_lettering];
         maps.into_iter().map(|map| map.remove_below(floor)).sum()
     }
 
     /// Makes a hidden message visible, as if it had not been delivered.
-    pub fn take_back(&mut self, offset: QueueOffset) {
+    pub fn unhide(&mut self, offset: QueueOffset) {
         if let Some(delivery) = self.hidden.remove(offset) {
             self.returned.insert(offset, Delivery { is_uncounted: true, ..delivery });
             self.changed.push(offset);
         }
     }
 
-    /// Takes back the ordered batch. False if none of it is hidden.
-    pub fn take_back_batch(&mut self) -> bool {
+    /// Makes the ordered batch visible. False if none of it is hidden.
+    pub fn unhide_batch(&mut self) -> bool {
         let end = self.batch.map_or(QueueOffset(0), |batch| batch.end);
         let offsets = Vec::from_iter(self.hidden.iter().map(|it| it.0).take_while(|it| *it < end));
-        offsets.iter().for_each(|offset| self.take_back(*offset));
+        offsets.iter().for_each(|offset| self.unhide(*offset));
         !offsets.is_empty()
     }
 
     /// Returns the messages whose time has come, or about `most` of them. The result is their
-    /// number, and when to ring next.
-    pub fn ring(&mut self, now: Timestamp, most: usize) -> (usize, Option<Timestamp>) {
+    /// number, and when the next are due.
+    pub fn return_due(&mut self, now: Timestamp, most: usize) -> (usize, Option<Timestamp>) {
         let before = self.returned.len();
         let again = self.hidden.move_visible(now, most, &mut self.returned);
         (self.returned.len() - before, again)
@@ -240,7 +246,7 @@ impl Deliveries {
 
     /// Whether the handle of `ack` still counts.
     pub fn is_current(&self, Ack { offset, handle, .. }: &Ack) -> Result<bool, Error> {
-        let (end_then, taken_over_at) = self.inherited;
+        let (end_then, taken_over_at) = self.takeover;
         let is_lost = *offset >= end_then && handle.pop_time < taken_over_at;
         // Only an earlier master can have handed out a message that this one knows nothing of.
         let is_made_up = handle.pop_time > taken_over_at && !self.knows(*offset);
@@ -272,7 +278,7 @@ impl Deliveries {
     pub fn acknowledge(&mut self, offset: QueueOffset) -> bool {
         self.changed.push(offset);
         self.retaken.remove(offset);
-        let maps = [&mut self.hidden, &mut self.returned, &mut self.dying];
+        let maps = [&mut self.hidden, &mut self.returned, &mut self.dead_lettering];
         let was_out = maps.into_iter().any(|map| map.remove(offset).is_some());
         (offset >= self.next && self.acknowledged.insert(offset)) || was_out
     }
@@ -298,7 +304,7 @@ impl Deliveries {
         PopChange { queue, group, since, floor, advance: floor..floor, batch, runs: Vec::new() }
     }
 
-    /// All that the log has not been given. A dying message has a record of its own.
+    /// All that the log has not been given. A message that becomes a dead letter has a record of its own.
     pub fn take_changes(
         &mut self,
         key: Key,
@@ -306,7 +312,7 @@ impl Deliveries {
     ) -> impl Iterator<Item = PopChange> {
         let (head, mut offsets) = (self.head(key), std::mem::take(&mut self.changed));
         let start = self.logged_next.max(head.floor);
-        let first_dying = self.dying.from(start).next().map(|it| it.0);
+        let first_dying = self.dead_lettering.from(start).next().map(|it| it.0);
         let advance = start..first_dying.map_or(self.next, |it| it.min(self.next));
         self.logged_next = advance.end;
         for map in [&self.hidden, &self.returned] {

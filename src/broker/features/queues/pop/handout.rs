@@ -51,8 +51,7 @@ impl<C> Owner<'_, C> {
         if self.ready(key, pop.is_ordered()) == 0 {
             return Step::Done;
         } else if self.state.table.get(key).is_none() {
-            let next = self.offsets.get(queue, group).unwrap_or_default().max(bounds.start);
-            self.state.table.begin(key, next, self.now.wall);
+            self.state.table.begin(key, self.start_of(key), self.now.wall);
             self.consumers.forget(queue, group);
         }
         loop {
@@ -135,8 +134,7 @@ impl<C> Owner<'_, C> {
         let visible_at = self.clock.visible_at(self.now.instant, pop.invisible());
         handout.messages.reserve(records.len());
         for record in records {
-            let offset =
-                Record::parse(&record).expect("the log holds records").stamps().queue_offset;
+            let offset = Record::stored(&record).stamps().queue_offset;
             if handout.bytes + record.len() as u64 > MAX_BYTES && !handout.is_empty() {
                 (next, took_all, handout.bytes) = (offset, false, MAX_BYTES);
                 break;
@@ -144,9 +142,14 @@ impl<C> Owner<'_, C> {
             let Claim::After(earlier) = deliveries.claim(offset, self.now.wall) else { continue };
             let is_head = handout.messages.last().is_none_or(|last| last.queue != key.0.queue);
             if u32::from(earlier) >= pop.max_deliveries && (is_head || !pop.is_ordered()) {
-                deliveries.die(offset, earlier);
+                deliveries.begin_dead_letter(offset, earlier);
                 state.work_left = state.work_left.saturating_sub(WORK_OF_DEAD_LETTER);
-                state.journal.dying.push(Dying { key, offset, record, deliveries: earlier });
+                state.journal.dead_lettering.push(Dying {
+                    key,
+                    offset,
+                    record,
+                    deliveries: earlier,
+                });
                 if pop.is_ordered() {
                     (next, took_all) = (offset + 1, false);
                     break;

@@ -42,7 +42,7 @@ pub enum Appended {
 pub struct Journal {
     /// Those of this turn.
     pub waiters: Vec<Waiter>,
-    pub dying: Vec<Dying>,
+    pub dead_lettering: Vec<Dying>,
     /// When changes are logged that nobody waits for.
     pub write_at: Option<Instant>,
     /// One for each append that has not come back, in order.

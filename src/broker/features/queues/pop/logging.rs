@@ -64,7 +64,7 @@ impl<C> Owner<'_, C> {
     pub fn write_dead_letters(&mut self, site: &DeadLetterSite) {
         let mut asked_for = None;
         for Dying { key, offset, record, deliveries: count } in
-            std::mem::take(&mut self.state.journal.dying)
+            std::mem::take(&mut self.state.journal.dead_lettering)
         {
             let deliveries = self.state.table.get(key).filter(|it| it.is_dying(offset));
             let Some(head) = deliveries.map(|deliveries| deliveries.head(key)) else { continue };
@@ -86,7 +86,7 @@ impl<C> Owner<'_, C> {
             {
                 self.out.effects.push(Effect::Create(CreateRequest::DeadLetters(name.clone())));
             }
-            self.bury(
+            self.end_dead_letter(
                 &head,
                 offset,
                 Some(if letter.is_none() { AWAIT_TOPIC } else { RETRY_AFTER }),
@@ -94,13 +94,18 @@ impl<C> Owner<'_, C> {
         }
     }
 
-    fn bury(&mut self, change: &PopChange, offset: QueueOffset, retry_after: Option<Duration>) {
+    fn end_dead_letter(
+        &mut self,
+        change: &PopChange,
+        offset: QueueOffset,
+        retry_after: Option<Duration>,
+    ) {
         let retry_at = retry_after.map(|time| self.clock.visible_at(self.now.instant, time));
         let key = (change.queue, change.group);
         self.state.counts.dead_letters += u64::from(retry_at.is_none());
         if let Some(deliveries) = self.state.table.change(key).filter(|it| it.since == change.since)
         {
-            deliveries.bury(offset, retry_at);
+            deliveries.end_dead_letter(offset, retry_at);
             retry_at.inspect(|at| self.state.table.set_alarm(key, *at));
         }
     }
@@ -113,7 +118,7 @@ impl<C> Owner<'_, C> {
             let appended =
                 self.state.journal.in_log.pop_front().expect("each append has its entry");
             if let (Appended::DeadLetter(offset), [change]) = (&appended, &changes[..]) {
-                self.bury(change, *offset, outcome.is_err().then_some(RETRY_AFTER));
+                self.end_dead_letter(change, *offset, outcome.is_err().then_some(RETRY_AFTER));
                 continue;
             }
             changes.iter().for_each(|change| self.note_outcome(change, outcome.is_ok()));
@@ -140,14 +145,14 @@ impl<C> Owner<'_, C> {
     fn answer(&mut self, Waiter { caller, then }: Waiter, failure: Option<&Error>) {
         match (then, failure) {
             (Then::Answer(Answer::Popped(popped)), Some(Error::Unreplicated(_)))
-                if popped.handle.seal.is_some() =>
+                if !popped.handle.is_ordered() =>
             {
                 self.out.reply(caller, Answer::Popped(popped))
             }
             (Then::Answer(Answer::Popped(popped)), _)
                 if failure.is_some() || caller.peer.is_closed() =>
             {
-                self.take_back(&caller, &popped);
+                self.unhide(&caller, &popped);
                 self.out.reply(caller, failure.cloned().unwrap_or_else(Error::shutting_down))
             }
             (_, Some(error)) => self.out.reply(caller, error.clone()),
@@ -159,7 +164,7 @@ impl<C> Owner<'_, C> {
     }
 
     /// No consumer gets these messages, so they have not used an attempt.
-    fn take_back(&mut self, caller: &Caller, Popped { handle, messages, .. }: &Popped) {
+    fn unhide(&mut self, caller: &Caller, Popped { handle, messages, .. }: &Popped) {
         let (topic, group) = caller.reads.expect("a POP says what it reads");
         // Once they have returned, an earlier holder may have hidden them again.
         let have_returned = handle.pop_time.after(handle.invisible) < self.now.wall;
@@ -167,7 +172,7 @@ impl<C> Owner<'_, C> {
             let deliveries =
                 self.state.table.change((QueueKey { topic, queue: message.queue }, group));
             if let Some(deliveries) = deliveries.filter(|it| it.is_latest(*handle, message)) {
-                deliveries.take_back(message.offset);
+                deliveries.unhide(message.offset);
             }
         }
     }

@@ -32,7 +32,7 @@ pub use self::logging::DeadLetterSite;
 use self::outbox::Outbox;
 use self::owner::{Owner, State};
 use self::supply::scopes_of_topic;
-pub use self::table::BYTES_IN_FLIGHT;
+pub use self::table::MEMORY_PER_DELIVERY;
 use self::table::Table;
 use self::waiters::Waiters;
 use super::consumers::Consumers;
@@ -62,7 +62,7 @@ pub struct Pops {
 }
 
 /// The rest of a shard's queues.
-pub struct Around<'a, C> {
+pub struct ShardQueues<'a, C> {
     pub owners: Owners,
     pub shard: usize,
     pub partition: &'a mut Partition,
@@ -72,7 +72,7 @@ pub struct Around<'a, C> {
 }
 
 /// [`Pops`] during one call.
-pub struct Popping<'a, C> {
+pub struct PopContext<'a, C> {
     pub owner: Owner<'a, C>,
     waiters: &'a mut Waiters,
     clock: &'a mut Option<SteadyClock>,
@@ -87,12 +87,12 @@ impl Pops {
         Self { state, waiters, handoffs, clock: None, is_used: false, max_scopes }
     }
 
-    pub fn among<'a, C>(&'a mut self, around: Around<'a, C>, now: Now) -> Popping<'a, C> {
-        let Around { owners, shard, partition, offsets, consumers, effects } = around;
+    pub fn context<'a, C>(&'a mut self, queues: ShardQueues<'a, C>, now: Now) -> PopContext<'a, C> {
+        let ShardQueues { owners, shard, partition, offsets, consumers, effects } = queues;
         let out = Outbox { owners, shard, own: &mut self.handoffs, effects };
         let (state, clock) = (&mut self.state, self.clock.unwrap_or(SteadyClock { origin: now }));
         let owner = Owner { state, partition, offsets, consumers, out, clock, now };
-        Popping {
+        PopContext {
             owner,
             waiters: &mut self.waiters,
             clock: &mut self.clock,
@@ -136,7 +136,7 @@ impl Pops {
     }
 }
 
-impl<C> Popping<'_, C> {
+impl<C> PopContext<'_, C> {
     /// Follows an update that the partition and the offsets have taken.
     pub fn apply(&mut self, update: &Update) {
         let Self { owner, waiters, .. } = self;
@@ -200,7 +200,7 @@ impl<C> Popping<'_, C> {
         owner.write();
         waiters.remove_all(why, &mut owner.out);
         owner.state.table.clear();
-        (owner.state.supplies, owner.state.journal.dying, **clock) = Default::default();
+        (owner.state.supplies, owner.state.journal.dead_lettering, **clock) = Default::default();
     }
 
     pub fn release(&mut self) {
@@ -212,7 +212,7 @@ impl<C> Popping<'_, C> {
         let owner = &mut self.owner;
         owner.state.work_left = WORK_PER_TURN;
         owner.state.counts.returned +=
-            owner.state.table.ring(owner.clock.at(owner.now.instant)) as u64;
+            owner.state.table.return_due(owner.clock.at(owner.now.instant)) as u64;
         while let Some(queue) = owner.partition.grown.pop() {
             owner.recount_for_all_groups(queue);
         }
@@ -261,7 +261,7 @@ impl<C> Popping<'_, C> {
                     owner.turn_away(it, at_limit())
                 }
                 Handoff::Arrive(pending) => waiters.arrive(pending, now, &mut owner.out),
-                Handoff::Return(pending) => waiters.take_back(pending, now, &mut owner.out),
+                Handoff::Return(pending) => waiters.came_back_empty(pending, now, &mut owner.out),
                 Handoff::Visit(pending) => owner.visit(pending, None),
                 Handoff::Read(pending, read) => owner.visit(pending, Some(*read)),
                 Handoff::Acks(caller, acks) => owner.acknowledge_all(caller, acks),

@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::supply::{Supply, scopes_of};
 use super::table::Table;
 use crate::broker::Now;
-use crate::message::QueueKey;
+use crate::message::{QueueKey, QueueOffset};
 
 pub struct State {
     pub table: Table,
@@ -37,16 +37,26 @@ pub struct Owner<'a, C> {
     pub now: Now,
 }
 
+impl State {
+    /// The supply that a POP's visit has created for its scope.
+    pub fn supply(&mut self, scope: Scope) -> &mut Supply {
+        self.supplies.get_mut(&scope).expect("the visit has made it")
+    }
+}
+
 impl<C> Owner<'_, C> {
     /// At least as many messages as a POP could get now. If not 0, a POP makes progress.
-    pub fn ready(&self, key @ (queue, group): Key, is_ordered: bool) -> u64 {
+    pub fn ready(&self, key @ (queue, _): Key, is_ordered: bool) -> u64 {
         let bounds = self.partition.bounds(queue);
         match self.state.table.get(key) {
             Some(deliveries) => deliveries.ready(bounds.end, is_ordered),
-            None => {
-                bounds.end - self.offsets.get(queue, group).unwrap_or_default().max(bounds.start)
-            }
+            None => bounds.end - self.start_of(key),
         }
+    }
+
+    /// Where a group that does not POP a queue yet would begin.
+    pub fn start_of(&self, (queue, group): Key) -> QueueOffset {
+        self.offsets.get(queue, group).unwrap_or_default().max(self.partition.bounds(queue).start)
     }
 
     /// Counts again what `queue` has for the POPs of `scope`.

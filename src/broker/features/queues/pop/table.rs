@@ -10,7 +10,7 @@ use crate::runtime::memory::{Charge, Pool};
 use crate::store::pop::AttemptId;
 
 /// What a message in flight takes, here and in the store's own copy.
-pub const BYTES_IN_FLIGHT: usize = 32;
+pub const MEMORY_PER_DELIVERY: usize = 32;
 /// A queue's hidden messages are searched for those that are due at most this often.
 const MIN_ALARM_GAP: Duration = Duration::from_millis(4);
 /// The messages that may return in one turn. Consumers cannot take them as fast, and others' turns come.
@@ -23,7 +23,7 @@ const LEAST_ROOM: usize = 8;
 struct Row {
     deliveries: Deliveries,
     alarm: Option<Timestamp>,
-    /// What `attempts` and the charge have of this row.
+    /// The values last entered in `Table::attempts` and `Table::charge`.
     attempt: Option<AttemptId>,
     entries: usize,
     is_unsettled: bool,
@@ -94,7 +94,7 @@ impl Table {
         let Row { deliveries, alarm, attempt, entries, .. } = *self.rows.remove(key)?;
         alarm.map(|at| self.alarms.remove(&(at, key)));
         attempt.map(|id| self.attempts.remove(&(id, key)));
-        self.charge.set(self.charge.bytes() - entries * BYTES_IN_FLIGHT);
+        self.charge.set(self.charge.bytes() - entries * MEMORY_PER_DELIVERY);
         self.next_since = self.next_since.max(deliveries.latest_pop.max(deliveries.since) + 1);
         self.unsettle(key);
         Some(deliveries.entries())
@@ -121,7 +121,7 @@ impl Table {
     /// How many more messages `deliveries` may have. Its share shrinks as the pool fills, so a group
     /// with few messages in flight is served however many others have.
     pub fn room_for(&self, deliveries: &Deliveries) -> usize {
-        let (free, taken) = (self.charge.pool().free() / BYTES_IN_FLIGHT, deliveries.entries());
+        let (free, taken) = (self.charge.pool().free() / MEMORY_PER_DELIVERY, deliveries.entries());
         free.saturating_sub(taken).div_ceil(2).max(LEAST_ROOM.saturating_sub(taken))
     }
 
@@ -138,14 +138,14 @@ impl Table {
     }
 
     /// Returns the messages whose time has come to their queues, and counts them.
-    pub fn ring(&mut self, now: Timestamp) -> usize {
+    pub fn return_due(&mut self, now: Timestamp) -> usize {
         let mut returned = 0;
         while let Some(&(at, key)) = self.alarms.first().filter(|(at, _)| *at <= now)
             && returned < RETURNS_PER_TURN
         {
             self.alarms.remove(&(at, key));
             let row = self.rows.get_mut(key).expect("an alarm goes with its row");
-            let (count, again) = row.deliveries.ring(now, RETURNS_PER_TURN);
+            let (count, again) = row.deliveries.return_due(now, RETURNS_PER_TURN);
             (row.alarm, returned) = (None, returned + count);
             again.inspect(|at| self.set_alarm(key, now.after(MIN_ALARM_GAP).max(*at)));
             if count > 0 {
@@ -171,7 +171,8 @@ impl Table {
             row.deliveries.note_floor(now);
             let before = std::mem::replace(&mut row.entries, row.deliveries.entries());
             self.charge.set(
-                self.charge.bytes() + (row.entries * BYTES_IN_FLIGHT) - (before * BYTES_IN_FLIGHT),
+                self.charge.bytes() + (row.entries * MEMORY_PER_DELIVERY)
+                    - (before * MEMORY_PER_DELIVERY),
             );
             let attempt = row.deliveries.batch.and_then(|batch| batch.attempt);
             if attempt != row.attempt {

@@ -105,7 +105,7 @@ impl<C> Owner<'_, C> {
         }
         let queues = match pop.way.purpose {
             _ if !handout.is_empty() => Vec::new(),
-            Purpose::Repeat => self.take_back_attempt(pop),
+            Purpose::Repeat => self.unhide_attempt(pop),
             _ => self.state.supplies[&pop.scope].choose(pop, MAX_QUEUES_READ),
         };
         let mut refusal = None;
@@ -113,7 +113,7 @@ impl<C> Owner<'_, C> {
             let key = (pop.scope.key(queue), pop.scope.group);
             let step = self.hand_out(pop, key, &mut handout);
             self.recount(pop.scope, queue);
-            let supply = self.state.supplies.get_mut(&pop.scope).expect("the visit has made it");
+            let supply = self.state.supply(pop.scope);
             match step {
                 // The next visit begins with this queue.
                 Step::Cold(..) if !handout.is_empty() => {
@@ -144,7 +144,7 @@ impl<C> Owner<'_, C> {
     /// Returns a queue for which that depends on the age of its first message.
     fn place(&mut self, pop: &Pop, mut first: Option<ColdRead>) -> Result<Option<QueueKey>, Error> {
         let Pop { scope, queues, action, .. } = *pop;
-        let supply = self.state.supplies.get_mut(&scope).expect("the visit has made it");
+        let supply = self.state.supply(scope);
         if (supply.queues, supply.is_ordered) == (queues, pop.is_ordered()) {
             return Ok(None);
         }
@@ -175,13 +175,13 @@ impl<C> Owner<'_, C> {
     }
 
     /// Takes back the batches that an earlier POP with this one's id has got, and returns their queues.
-    fn take_back_attempt(&mut self, Pop { scope, attempt, .. }: &Pop) -> Vec<u32> {
+    fn unhide_attempt(&mut self, Pop { scope, attempt, .. }: &Pop) -> Vec<u32> {
         // The table learns of this turn's batches.
         self.settle();
         let keys = attempt.iter().flat_map(|id| self.state.table.keys_of_attempt(*id));
         let in_scope = |queue: QueueKey| queue == scope.key(scope.queue.unwrap_or(queue.queue));
         let mut keys = Vec::from_iter(keys.filter(|it| in_scope(it.0) && it.1 == scope.group));
-        keys.retain(|key| self.state.table.change(*key).is_some_and(|it| it.take_back_batch()));
+        keys.retain(|key| self.state.table.change(*key).is_some_and(|it| it.unhide_batch()));
         keys.into_iter().map(|(queue, _)| queue.queue).collect()
     }
 
@@ -210,7 +210,7 @@ impl<C> Owner<'_, C> {
                 return Outcome::HasMessage;
             }
         }
-        self.state.supplies.get_mut(&pop.scope).expect("the visit has made it").is_watched = true;
+        self.state.supply(pop.scope).is_watched = true;
         Outcome::Nothing
     }
 }

@@ -125,7 +125,7 @@ impl Waiters {
     }
 
     /// Takes a POP that has found nothing.
-    pub fn take_back<C>(&mut self, pending: PendingPop, now: Now, out: &mut Outbox<C>) {
+    pub fn came_back_empty<C>(&mut self, pending: PendingPop, now: Now, out: &mut Outbox<C>) {
         let Pop { scope, action, ref way, .. } = *pending.pop;
         let is_late = deadline(&pending.pop, LEAST_SEARCH) <= now.instant;
         match (self.homes.get(&scope).filter(|_| !is_late), action, way.purpose) {
