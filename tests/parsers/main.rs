@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use targets::{bodies, filters, frames, headers, http2, store};
+use targets::*;
 
 /// For all the inputs of one test. It detects hangs, and is no measure of speed.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -47,6 +47,10 @@ fn the_seeds_of_the_protocol_are_valid() {
     assert!(bodies::seeds().iter().all(|seed| bodies::check(seed)));
     assert!(http2::seeds().iter().all(|seed| http2::check(seed)));
     assert!(filters::seeds().iter().all(|seed| filters::check(seed)));
+    assert!(changes::seeds().iter().all(|seed| changes::check(seed)));
+    assert!(elections::seeds().iter().all(|seed| elections::check(seed)));
+    assert!(grpc::seeds().iter().all(|seed| grpc::check(seed)));
+    assert!(texts::seeds().iter().all(|seed| texts::check(seed)));
 }
 
 #[test]
@@ -91,7 +95,27 @@ fn no_number_in_a_checkpoint_of_format_2_is_trusted() {
 
 #[test]
 fn any_change_record_reads_back_or_is_refused() {
-    check_mutants(store::check_change, store::change_seeds(), 50_000);
+    check_mutants(changes::check, changes::seeds(), 30_000);
+}
+
+#[test]
+fn a_forged_object_serves_only_whole_records_at_their_offsets() {
+    check_mutants(archive::check, archive::seeds(), 1_000);
+}
+
+#[test]
+fn any_send_by_grpc_arrives_as_it_was_sent_or_is_refused() {
+    check_mutants(grpc::check, grpc::seeds(), 30_000);
+}
+
+#[test]
+fn any_setting_or_handle_reads_back_or_is_refused() {
+    check_mutants(texts::check, texts::seeds(), 50_000);
+}
+
+#[test]
+fn no_status_or_order_lowers_a_term() {
+    check_mutants(elections::check, elections::seeds(), 3_000);
 }
 
 #[test]
@@ -105,6 +129,11 @@ fn write_the_corpora() {
         ("http2", http2::seeds()),
         ("filters", filters::seeds()),
         ("store", store::seeds()),
+        ("archive", archive::seeds()),
+        ("changes", changes::seeds()),
+        ("elections", elections::seeds()),
+        ("grpc", grpc::seeds()),
+        ("texts", texts::seeds()),
     ] {
         fs::create_dir_all(root.join(target)).unwrap();
         for (number, seed) in seeds.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 mod damage;
 mod disk;
-mod sample;
+pub(super) mod sample;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,7 +10,6 @@ use std::sync::LazyLock;
 
 use ringmq::message::record::Record;
 use ringmq::message::{QueueKey, QueueOffset};
-use ringmq::store::catalog::Change;
 use ringmq::store::deferred::{self, DeferredId, DeferredStore};
 use ringmq::store::{self, ReadError, Reader};
 
@@ -33,18 +32,6 @@ static SAMPLES: LazyLock<[Sample; 3]> =
 
 fn sample(options: u8) -> &'static Sample {
     &SAMPLES[if options & FORMAT_2 != 0 { 2 } else { usize::from(options & EXPIRED) }]
-}
-
-/// Change records of both formats. In a store they are behind a checksum that no damage passes.
-pub fn change_seeds() -> Vec<Vec<u8>> {
-    let changes = [false, true].into_iter().flat_map(|format_2| sample::changes(300, format_2));
-    changes.map(|change| change.encode()).collect()
-}
-
-pub fn check_change(input: &[u8]) -> bool {
-    let Ok(change) = Change::decode(input) else { return false };
-    assert_eq!(Change::decode(&change.encode()), Ok(change));
-    true
 }
 
 /// The store as it is, and each kind of damage to each of its files.
