@@ -5,7 +5,22 @@
 //! life leaves every kind of record and file in one place. `tests/golden/v2` has only what
 //! format 2 adds, and the other directories what POP, failover and teams add to that.
 
+/// Makes a list and a match of the same patterns. So a new kind does not compile until it is
+/// listed, and then fails until a golden store has it.
+macro_rules! kinds {
+    ($list:ident, $kind_of:ident, $type:ty, [$($pattern:pat),+ $(,)?]) => {
+        const $list: &[&str] = &[$(stringify!($pattern)),+];
+
+        fn $kind_of(value: &$type) -> &'static str {
+            match value {
+                $($pattern => stringify!($pattern)),+
+            }
+        }
+    };
+}
+
 mod coverage;
+mod elections;
 mod failover;
 mod format_2;
 mod pop;

@@ -5,57 +5,56 @@ use std::collections::BTreeSet;
 use bytes::Buf;
 use ringmq::store::catalog::Change;
 use ringmq::store::deferred::{Deferral, DeferredId, Kind};
+use ringmq::store::format::archive::ArchiveChange;
 
 use super::*;
 
 /// Each store, and the CRC-32 of the names and contents of its files. None of these ever changes.
-const FROZEN: [(&str, u32); 6] = [
+const FROZEN: [(&str, u32); 8] = [
     ("v1", 2_602_753_533),
     ("v2", 4_023_268_192),
     (pop::NAME, 4_008_727_917),
     (failover::NODE, 3_710_324_039),
     (failover::CONTROLLER, 2_854_386_402),
     (sharing::NAME, 4_191_905_415),
+    (elections::NODE, 3_695_360_949),
+    (elections::CONTROLLER, 1_984_460_696),
 ];
 
 const BLOCK_BYTES: usize = 4096;
 const FRAME_HEADER_BYTES: usize = 60;
 const CHANGE: u8 = 2;
 
-/// Makes a list and a match of the same patterns. So a new kind does not compile until it is
-/// listed, and then fails until a golden store has it.
-macro_rules! change_kinds {
-    ($($pattern:pat),+ $(,)?) => {
-        const CHANGE_KINDS: &[&str] = &[$(stringify!($pattern)),+];
-
-        fn kind_of(change: &Change) -> &'static str {
-            match change {
-                $($pattern => stringify!($pattern)),+
-            }
-        }
-    };
-}
-
-change_kinds![
-    Change::PutTopic(_),
-    Change::DeleteTopic { .. },
-    Change::PutGroup(_),
-    Change::DeleteGroup { keep_offsets: true, .. },
-    Change::DeleteGroup { keep_offsets: false, .. },
-    Change::Offsets(_),
-    Change::Defer(Deferral { kind: Kind::Timer, .. }),
-    Change::Defer(Deferral { kind: Kind::Half, .. }),
-    Change::Finish(DeferredId { kind: Kind::Timer, .. }),
-    Change::Finish(DeferredId { kind: Kind::Half, .. }),
-    Change::Checked(_),
-    Change::Withhold(_),
-    Change::Roster(_),
-    Change::Pop(_),
-    Change::Locks(_),
-    Change::Archive(_),
-    Change::Account(..),
-    Change::Tagged(_),
-];
+kinds!(
+    CHANGE_KINDS,
+    kind_of,
+    Change,
+    [
+        Change::PutTopic(_),
+        Change::DeleteTopic { .. },
+        Change::PutGroup(_),
+        Change::DeleteGroup { keep_offsets: true, .. },
+        Change::DeleteGroup { keep_offsets: false, .. },
+        Change::Offsets(_),
+        Change::Defer(Deferral { kind: Kind::Timer, .. }),
+        Change::Defer(Deferral { kind: Kind::Half, .. }),
+        Change::Finish(DeferredId { kind: Kind::Timer, .. }),
+        Change::Finish(DeferredId { kind: Kind::Half, .. }),
+        Change::Checked(_),
+        Change::Withhold(_),
+        Change::Roster(_),
+        Change::Pop(_),
+        Change::Locks(_),
+        Change::Archive(ArchiveChange::Loose(_)),
+        Change::Archive(ArchiveChange::Put(_)),
+        Change::Archive(ArchiveChange::Floors { .. }),
+        Change::Archive(ArchiveChange::Expire { .. }),
+        Change::Archive(ArchiveChange::Deleted(_)),
+        Change::Account(_, Some(_)),
+        Change::Account(_, None),
+        Change::Tagged(_),
+    ]
+);
 
 /// Read as docs/disk-format.md describes it, with no code of the broker's.
 struct Frame<'a> {
