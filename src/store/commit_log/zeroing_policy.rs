@@ -14,12 +14,21 @@ pub const WINDOW_BYTES: u64 = 8 << 20;
 const LARGE_FRAME_BYTES: u64 = 48 << 10;
 /// The load is sampled after each window of log, or after this long.
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
-/// Each way is tried for at least this long, so that one stall of the disk does not decide.
+/// Each way is tried for at least this long.
 const TRIAL: Duration = Duration::from_millis(100);
-/// A choice that was a mistake lasts no longer than this.
-const KEPT_FOR: Duration = Duration::from_secs(5);
+/// A longer time between two frames counts as this, so that a stall weighs little in a trial.
+const LONGEST_GAP: Duration = Duration::from_millis(40);
+/// The share of the frames that trying the worse way may cost. So a clear choice is kept for some
+/// seconds, and a narrow one, which may be a mistake, is soon tried again.
+const COST_OF_TRIALS: f64 = 0.01;
+const KEPT_AT_LEAST: Duration = Duration::from_secs(1);
+const KEPT_AT_MOST: Duration = Duration::from_secs(5);
+/// Zeros wear the disk, so they must complete this many times the frames to be chosen.
+const MARGIN: f64 = 1.02;
 /// The load has eased, and not just wavered, below this share of the rate that zeros allowed.
 const EASED: f64 = 0.7;
+/// The load has grown when frames are this many times as large as in the trial.
+const GROWN: u64 = 2;
 
 /// The frames of some stretch of time.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +42,10 @@ impl Sample {
     fn and(self, later: Self) -> Self {
         let (frames, bytes) = (self.frames + later.frames, self.bytes + later.bytes);
         Self { frames, bytes, time: self.time + later.time }
+    }
+
+    fn frame_bytes(self) -> u64 {
+        self.bytes / self.frames
     }
 
     fn per_second(self, count: u64) -> f64 {
@@ -60,7 +73,7 @@ enum Phase {
 #[derive(Default)]
 pub struct ZeroingPolicy {
     sample: Sample,
-    sampled_since: Option<Instant>,
+    last_frame_at: Option<Instant>,
     phase: Phase,
 }
 
@@ -72,42 +85,47 @@ impl ZeroingPolicy {
     pub fn add(&mut self, frame_bytes: u64, now: Instant) {
         let Sample { frames, bytes, time } = &mut self.sample;
         (*frames, *bytes) = (*frames + 1, *bytes + frame_bytes);
-        *time = now - *self.sampled_since.get_or_insert(now);
+        *time += LONGEST_GAP.min(now - self.last_frame_at.replace(now).unwrap_or(now));
         if *bytes >= WINDOW_BYTES || *time >= SAMPLE_EVERY {
-            let sample = std::mem::take(&mut self.sample);
-            (self.phase, self.sampled_since) = (self.next_phase(sample, now), Some(now));
+            self.phase = self.phase.next(std::mem::take(&mut self.sample), now);
+        }
+    }
+}
+
+impl Phase {
+    fn next(self, sample: Sample, now: Instant) -> Self {
+        let byte_rate = |it: Sample| it.per_second(it.bytes);
+        match self {
+            Self::TryingPause { with_zeros, without } => {
+                match without.map_or_else(Sample::default, |it| it.and(sample)) {
+                    without if without.time >= TRIAL => Self::chosen(with_zeros, without, now),
+                    without => Self::TryingPause { with_zeros, without: Some(without) },
+                }
+            }
+            // A pause changes the size of the frames. Only the rate shows that the load has eased.
+            Self::Chosen { with_zeros, writes_zeros: false, until } => {
+                let has_eased = byte_rate(sample) < EASED * byte_rate(with_zeros);
+                if has_eased || until <= now { Self::Light } else { self }
+            }
+            _ if sample.frame_bytes() < LARGE_FRAME_BYTES => Self::Light,
+            Self::Chosen { with_zeros, until, .. }
+                if now < until && sample.frame_bytes() < GROWN * with_zeros.frame_bytes() =>
+            {
+                self
+            }
+            Self::Light | Self::Chosen { .. } => Self::TryingZeros(Sample::default()),
+            Self::TryingZeros(so_far) => match so_far.and(sample) {
+                with_zeros if with_zeros.time < TRIAL => Self::TryingZeros(with_zeros),
+                with_zeros => Self::TryingPause { with_zeros, without: None },
+            },
         }
     }
 
-    fn next_phase(&self, sample: Sample, now: Instant) -> Phase {
-        // Frames without zeros are slow, and so large. Only the rate shows that the load has eased.
-        let has_eased = |full: Sample| {
-            !self.writes_zeros()
-                && sample.per_second(sample.bytes) < EASED * full.per_second(full.bytes)
-        };
-        match self.phase {
-            _ if sample.bytes / sample.frames < LARGE_FRAME_BYTES => Phase::Light,
-            Phase::TryingPause { with_zeros, .. } | Phase::Chosen { with_zeros, .. }
-                if has_eased(with_zeros) =>
-            {
-                Phase::Light
-            }
-            Phase::Chosen { until, .. } if now < until => self.phase,
-            Phase::Light | Phase::Chosen { .. } => Phase::TryingZeros(Sample::default()),
-            Phase::TryingZeros(so_far) => match so_far.and(sample) {
-                with_zeros if with_zeros.time < TRIAL => Phase::TryingZeros(with_zeros),
-                with_zeros => Phase::TryingPause { with_zeros, without: None },
-            },
-            Phase::TryingPause { with_zeros, without } => {
-                let without = without.map_or_else(Sample::default, |it| it.and(sample));
-                if without.time < TRIAL {
-                    return Phase::TryingPause { with_zeros, without: Some(without) };
-                }
-                let pace = |it: Sample| it.per_second(it.frames);
-                let writes_zeros = pace(with_zeros) > pace(without);
-                Phase::Chosen { with_zeros, writes_zeros, until: now + KEPT_FOR }
-            }
-        }
+    fn chosen(with_zeros: Sample, without: Sample, now: Instant) -> Self {
+        let [on, off] = [with_zeros, without].map(|it| it.per_second(it.frames));
+        let loss = 1.0 - on.min(off) / on.max(off);
+        let time = TRIAL.mul_f64(loss / COST_OF_TRIALS).clamp(KEPT_AT_LEAST, KEPT_AT_MOST);
+        Self::Chosen { with_zeros, writes_zeros: on > MARGIN * off, until: now + time }
     }
 }
 
@@ -139,9 +157,11 @@ mod tests {
             ("the peak of a slow disk", (128, 180), (128, 330), false),
             ("a fixed rate on a fast disk", (56, 300), (80, 300), true),
             ("a fixed rate on a slow disk", (256, 150), (64, 150), false),
+            ("the same, with small frames in a pause", (256, 150), (32, 150), false),
+            ("the peak of a disk with slow metadata", (128, 600), (128, 300), true),
         ] {
             let share = share(&mut ZeroingPolicy::default(), &mut Instant::now(), with, without);
-            assert!(if are_kept { share > 0.9 } else { share < 0.1 }, "{case}: {share}");
+            assert!(if are_kept { share > 0.85 } else { share < 0.1 }, "{case}: {share}");
         }
     }
 
@@ -153,12 +173,19 @@ mod tests {
     }
 
     #[test]
-    fn one_stall_of_the_disk_does_not_pause_them() {
+    fn zeros_pause_when_the_load_outgrows_the_one_that_they_were_chosen_for() {
         let (policy, now) = (&mut ZeroingPolicy::default(), &mut Instant::now());
-        share(policy, now, (16, 100), (16, 100));
-        for _ in 0..32 {
-            policy.add(1 << 20, *now);
-            assert!(policy.writes_zeros());
+        assert!(share(policy, now, (50, 100), (100, 100)) > 0.9);
+        assert!(share(policy, now, (128, 180), (128, 330)) < 0.1);
+    }
+
+    #[test]
+    fn a_stall_during_a_trial_does_not_overturn_a_clear_result() {
+        let (policy, now) = (&mut ZeroingPolicy::default(), &mut Instant::now());
+        while !matches!(policy.phase, Phase::TryingZeros(_)) {
+            policy.add(128 << 10, *now);
         }
+        *now += Duration::from_millis(500);
+        assert!(share(policy, now, (128, 600), (128, 300)) > 0.9);
     }
 }
