@@ -4,8 +4,6 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    // The allocator is built to ask for no huge pages, which would inflate an idle server. It then
-    // forbids them to the whole process, but the log's buffers ask for their own.
-    _ = rustix::thread::disable_transparent_huge_pages(false);
+    ringmq::runtime::buffers::confine_huge_pages();
     ringmq::cli::main()
 }

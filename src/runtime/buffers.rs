@@ -33,6 +33,21 @@ pub enum Pages {
     Huge,
 }
 
+/// Lets these buffers have huge pages, and no other memory, of which huge pages would waste 3 MiB
+/// for each thread. Call it first in `main`.
+///
+/// mimalloc is built with `no_thp`, and so has forbidden huge pages to the whole process. This lifts
+/// the ban, and marks mimalloc's first arena instead, for hosts that give huge pages unasked.
+pub fn confine_huge_pages() {
+    const ARENA_BYTES: usize = 1 << 30;
+    let first = std::hint::black_box(Box::new(0u8));
+    let start = (&raw const *first).map_addr(|it| it - it % HUGE_PAGE).cast_mut();
+    // SAFETY: this advice changes how memory is backed, never what it holds. The kernel passes over
+    // any part of the range that is not mapped.
+    unsafe { libc::madvise(start.cast(), ARENA_BYTES, libc::MADV_NOHUGEPAGE) };
+    _ = rustix::thread::disable_transparent_huge_pages(false);
+}
+
 /// Aligns `memory`, which has a huge page to spare beyond `capacity`.
 fn carve(memory: BytesMut, capacity: usize, pages: Pages) -> BytesMut {
     let mut chunk = align(memory, HUGE_PAGE);

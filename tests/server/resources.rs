@@ -98,3 +98,17 @@ fn the_log_is_written_with_direct_io() {
     assert!(!flags.is_empty(), "the segment is not open for writing");
     assert!(flags.iter().all(|flags| flags & libc::O_DIRECT != 0), "{flags:?}");
 }
+
+#[test]
+fn the_heap_gets_no_huge_pages_on_any_host_and_the_log_may_ask_for_them() {
+    let server = Launch::standalone().start();
+    let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", server.process.id()));
+    if std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists() {
+        assert!(read("status").unwrap().contains("THP_enabled:\t1"));
+        // The allocator's arena is the largest mapping.
+        let smaps = read("smaps").unwrap();
+        let size = |it: &&str| it.split_whitespace().next().and_then(|it| it.parse::<u64>().ok());
+        let arena = smaps.split("\nSize:").max_by_key(size).unwrap();
+        assert!(arena.lines().any(|it| it.starts_with("VmFlags") && it.contains(" nh")), "{arena}");
+    }
+}
