@@ -8,6 +8,7 @@ use super::cache::{Cache, Coming};
 use super::pieces::{self, Block, SLOTS_PER_PAGE};
 use super::streams::Streams;
 use crate::bucket::{Bucket, Fault};
+use crate::store::format::MAX_OFFSET;
 use crate::store::format::archive::{
     BlockEntry, BlockPlace, Footer, Object, ObjectName, Piece, Slot,
 };
@@ -93,9 +94,9 @@ impl Objects {
         let page = self.cached(&self.pages, (object, object.page_of(queue)), |mut rest| {
             let mut slots = Vec::new();
             while !rest.is_empty() {
-                let slot;
+                let slot: Slot;
                 (slot, rest) = postcard::take_from_bytes(rest).ok()?;
-                slots.push(slot);
+                slots.push(Some(slot).filter(|it| it.first <= it.end && it.end <= MAX_OFFSET)?);
             }
             Some(slots)
         });

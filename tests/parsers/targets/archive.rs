@@ -71,11 +71,13 @@ pub fn sample_object() -> Object {
     SAMPLE.object
 }
 
-/// No damage, and a changed byte at the start and in the middle of each piece.
+/// No damage; a changed byte at the start and in the middle of each piece; and a slot whose queue
+/// ends at the last of all offsets.
 pub fn seeds() -> Vec<Vec<u8>> {
     let places = SAMPLE.pieces.iter().flat_map(|it| [it.start, it.start + it.len() / 2]);
     let edits = places.map(|at| [&(at as u16).to_be_bytes()[..], &[1, 2]].concat());
-    edits.chain([vec![0; 3]]).collect()
+    let end_at = (SAMPLE.object.directory_at as u16 + 8).to_be_bytes();
+    edits.chain([vec![0; 3], [&end_at[..], &[8], &[0xFF; 8]].concat()]).collect()
 }
 
 pub fn check(mut edits: &[u8]) -> bool {
@@ -97,7 +99,7 @@ pub fn check(mut edits: &[u8]) -> bool {
     is_readable
 }
 
-/// Reads in every way, and tells whether all of that succeeded.
+/// Reads in every way, and tells whether each way gave all the messages.
 async fn read(objects: Arc<Objects>, object: Object) -> bool {
     let mut topic = ArchivedTopic::default();
     topic.objects.push_back(object);
@@ -105,18 +107,22 @@ async fn read(objects: Arc<Objects>, object: Object) -> bool {
     let (key, among) = (b"k".into(), Among::Both);
     let query = Query { topic: NAME.topic, key, among, stored, most: 8, most_bytes: 1 << 20 };
     let mut all_read = objects.verify(&object).await.is_ok();
-    all_read &= objects.find(&topic, &query, UNTIL, &mut drop).await.is_ok();
-    for key in (0..QUEUES.len() as u32).map(|queue| QueueKey { topic: NAME.topic, queue }) {
+    let mut found = 0;
+    all_read &= objects.find(&topic, &query, UNTIL, &mut |_| found += 1).await.is_ok();
+    all_read &= found == object.messages;
+    for (queue, stored) in (0..).zip(QUEUES) {
+        let key = QueueKey { topic: NAME.topic, queue };
         let queue = ArchivedQueue { objects: objects.clone(), topic: topic.clone(), key };
         for offset in (0..END.0).map(QueueOffset) {
-            all_read &= pull(&queue, offset).await.is_ok();
+            all_read &=
+                pull(&queue, offset).await.is_ok_and(|it| (it > 0) == stored.contains(&offset.0));
         }
     }
     all_read
 }
 
-/// Whatever is served is a whole record, at the offset that was asked for.
-async fn pull(queue: &ArchivedQueue, from: QueueOffset) -> Result<(), Fault> {
+/// Whatever is served is a whole record, at the offset that was asked for. Returns their number.
+async fn pull(queue: &ArchivedQueue, from: QueueOffset) -> Result<usize, Fault> {
     queue.search(Timestamp(10 * from.0)).await?;
     queue.stored_at(from).await?;
     queue.next_message(from).await?;
@@ -125,5 +131,5 @@ async fn pull(queue: &ArchivedQueue, from: QueueOffset) -> Result<(), Fault> {
     let mut visit = |bytes: bytes::Bytes| {
         assert_eq!(Some(Record::stored(&bytes).stamps().queue_offset), offsets.next());
     };
-    queue.records(&messages, &mut visit).await.map(drop)
+    queue.records(&messages, &mut visit).await
 }

@@ -13,6 +13,8 @@ use super::bodies::draft;
 
 const MAX_BODY_BYTES: usize = 4 << 10;
 const NOW: Timestamp = Timestamp(1_798_174_593_207);
+/// The fields that a consumer finds among the user's properties too, as with Apache's proxy.
+const ADDED: [&str; 3] = ["__SHARDINGKEY", "TRACE_CONTEXT", "CHECK_IMMUNITY_TIME_IN_SECONDS"];
 /// The word "body" in gzip.
 const PACKED: &[u8] =
     b"\x1f\x8b\x08\0\0\0\0\0\x02\x03\x4b\xca\x4f\xa9\x04\0\xb2\x0b\xa8\xdb\x04\0\0\0";
@@ -62,11 +64,21 @@ fn arrives_as_sent(sent: &Message) -> bool {
     let received = outgoing::message(&record.into());
     let theirs = received.system_properties.unwrap();
     assert_eq!(received.body, sent.body);
-    assert!(received.user_properties.starts_with(&sent.user_properties));
+    let added = received.user_properties.strip_prefix(&sent.user_properties[..]).unwrap();
+    assert!(added.iter().all(|it| ADDED.contains(&&*it.name)), "{added:?}");
     assert_eq!((&theirs.message_id, theirs.tag()), (&system.message_id, system.tag()));
-    assert_eq!(
-        (theirs.message_group(), theirs.priority),
-        (system.message_group(), system.priority)
-    );
+    assert_eq!(theirs.priority, system.priority);
+    // Stored keys are separated by spaces, so a key with a space becomes two.
+    let keys = system.keys.iter().flat_map(|it| it.split(' ')).filter(|it| !it.is_empty());
+    assert!(keys.eq(&theirs.keys));
+    let due = |it: &SystemProperties| it.delivery_timestamp.as_ref().map(Time::millis);
+    assert_eq!(due(&theirs), due(system));
+    assert!(system.born_host.is_empty() || theirs.born_host == system.born_host);
+    // A user's property of the same name stands for a field that is not set.
+    if sent.user_properties.iter().all(|it| !ADDED.contains(&&*it.name)) {
+        assert_eq!(theirs.message_type(), incoming::message_type(system));
+        assert_eq!(theirs.message_group(), system.message_group());
+        assert_eq!(theirs.trace_context(), system.trace_context());
+    }
     true
 }
