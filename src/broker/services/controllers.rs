@@ -278,7 +278,12 @@ impl Controllers {
     async fn log_quorum(self: Rc<Self>) {
         let mut had_quorum = true;
         loop {
+            let before = Instant::now();
             sleep(REPORT_EVERY).await;
+            // A node that has been paused itself first lets the controllers answer.
+            if before.elapsed() > 2 * REPORT_EVERY {
+                sleep(LEADER_PATIENCE / 3).await;
+            }
             match (std::mem::replace(&mut had_quorum, self.has_quorum()), had_quorum) {
                 (true, false) => tracing::error!("{}", self.no_quorum()),
                 (false, true) => tracing::info!("a majority of the controllers answers"),

@@ -55,12 +55,14 @@ impl Run {
         Self { span, buckets, entries: entries.len() }
     }
 
-    /// A new run in the same memory, less what a very common key has made a bucket take.
+    /// A new run in the same memory. A bucket gives back what a very common key has made it take, and
+    /// what it has not needed since a burst of keys, such as a rebuild of the index.
     pub fn emptied(mut self, span: Span, full_bytes: usize) -> Self {
         let most = 2 * full_bytes / ENTRY_BYTES / self.buckets.len();
         for bucket in &mut self.buckets {
+            let kept = most.min(4 * bucket.len());
             bucket.clear();
-            bucket.shrink_to(most);
+            bucket.shrink_to(kept);
         }
         Self { span, entries: 0, ..self }
     }
@@ -83,5 +85,22 @@ impl Run {
 
     pub fn candidates(&self, hash: KeyHash) -> Vec<LogOffset> {
         self.span.candidates(&self.buckets[hash.bucket(self.buckets.len())], hash)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Timestamp;
+
+    #[test]
+    fn the_memory_of_a_full_run_is_given_back_after_a_light_one() {
+        let span = Span { first: LogOffset(0), last: LogOffset(0), newest: Timestamp(0) };
+        let entries = Vec::from_iter((0..1u64 << 14).map(|it| (it << 50).to_be_bytes()));
+        let room = |run: &Run| run.buckets.iter().map(Vec::capacity).sum::<usize>();
+        let full_bytes = entries.len() * ENTRY_BYTES;
+        let after_full = Run::new(span, &entries, full_bytes).emptied(span, full_bytes);
+        assert!(room(&after_full) >= entries.len());
+        assert_eq!(room(&after_full.emptied(span, full_bytes)), 0);
     }
 }

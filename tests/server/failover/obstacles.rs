@@ -144,3 +144,14 @@ fn a_backup_without_its_replica_state_starts_and_leads_by_force() {
         assert_eq!(texts(&settle(vec![restored]).master, 1), ["backed up"]);
     }
 }
+
+#[test]
+fn a_node_that_was_paused_does_not_blame_the_controllers() {
+    let site = Site::new(1, "");
+    let master = site.start(1).master;
+    for (signal, millis) in [(Signal::STOP, 3500), (Signal::CONT, 1500)] {
+        master.process.signal(signal);
+        std::thread::sleep(std::time::Duration::from_millis(millis));
+    }
+    assert!(!master.process.log().contains("no majority"));
+}
