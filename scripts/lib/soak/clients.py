@@ -64,7 +64,8 @@ class Bulk(Process):
 
     def __init__(self, cluster: Cluster, seconds: float) -> None:
         self.prefix = cluster.directory / "bulk"
-        self.prefix.with_suffix(".json").unlink(missing_ok=True)
+        self.path = self.prefix.with_suffix(".json")
+        self.path.unlink(missing_ok=True)
         flags = f"--topic {BULK} --queues {BULK_QUEUES} --rate {BULK_RATE} --size {BULK_BODY_BYTES}"
         flags += f" --warmup 0s --duration {round(seconds * 1000)}ms"
         command = cluster.cli.command("bench", *flags.split(), "--output", str(self.prefix))
@@ -72,10 +73,9 @@ class Bulk(Process):
 
     def result(self, has_met_failover: bool = False) -> BulkResult:
         """Once it has ended."""
-        path = self.prefix.with_suffix(".json")
-        if not path.exists():
+        if not self.path.exists():
             return BulkResult(0, 0, 0, [f"`ringmq bench` has no result: see {self.log}"], 0)
-        run = json.loads(path.read_text())
+        run = json.loads(self.path.read_text())
         forbidden = ["lost", "reordered", "duplicates", *([] if has_met_failover else ["errors"])]
         faults = [it for it in forbidden if run[it]]
         problems = [f"bulk: {run[it]:,} {it}. {' '.join(run['warnings'])}" for it in faults]

@@ -1,10 +1,11 @@
 """The checks at the end of a run."""
 
+import json
 import time
 from collections.abc import Iterator
 
 from .. import Failure, history, say, wait_until
-from .clients import ARCHIVED, Java
+from .clients import ARCHIVED, POPPED, Java
 from .cluster import Cluster
 
 
@@ -36,12 +37,18 @@ def drain(cluster: Cluster, java: Java) -> Iterator[str]:
             "the master holds no timer or half message",
             lambda: not any(map(cluster.master.metric, waiting)),
         )
+        wait_until("every POP is acknowledged", lambda: not any(lag(cluster, it) for it in POPPED))
     except Failure as failure:
         yield str(failure)
     # A message that should never come gets the time to do so.
     time.sleep(2)
     java.sweep()
     java.kill()
+
+
+def lag(cluster: Cluster, group: str) -> int:
+    """Messages in flight count too, so an ack that the broker has dropped shows here."""
+    return int(json.loads(cluster.cli.output("group", "describe", group, "--json"))["lag"])
 
 
 def replay_archive(cluster: Cluster, seen: history.History) -> Iterator[str]:

@@ -41,17 +41,12 @@ def freeze(cluster: Cluster) -> None:
 
 
 def kill(cluster: Cluster) -> None:
-    """`ringmq bench` ends with its connection and audits nothing, so its queues are compared."""
     if cluster.master is cluster.lasting:
         raise Failure("the lasting node is the master, out of turn, and must not be killed")
-    ends = bulk_ends(cluster.master)
     cluster.master.kill()
-    successor = await_successor(cluster)
+    await_successor(cluster)
     cluster.master.start()
     cluster.master.await_ready()
-    kept = bulk_ends(successor)
-    if lost := sum(max(0, before - after) for before, after in zip(ends, kept, strict=True)):
-        raise Failure(f"{successor.name} lacks {lost:,} bulk messages that the killed master had")
 
 
 def hand_over(cluster: Cluster) -> None:
@@ -71,8 +66,12 @@ WAYS: dict[str, Callable[[Cluster], None]] = {
 def fail_over(cluster: Cluster, way: str) -> str:
     """Returns what has happened, in words."""
     old, term, began = cluster.master, cluster.term, time.monotonic()
+    ends = bulk_ends(old)
     WAYS[way](cluster)
     cluster.await_whole()
+    kept = bulk_ends(cluster.master)
+    if lost := sum(max(0, before - after) for before, after in zip(ends, kept, strict=True)):
+        raise Failure(f"{cluster.master.name} lacks {lost:,} bulk messages that {old.name} had")
     if cluster.term <= term or (cluster.master is old and way != "hand-over"):
         raise Failure(f"after the {way}, {cluster.master.name} leads in term {cluster.term}")
     return (

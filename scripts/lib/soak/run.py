@@ -83,7 +83,8 @@ class Run:
             self.java.ask("failover-ends", GRACE_SECONDS * 1000)
             self.tab.excused_until = time.monotonic() + GRACE_SECONDS
             wait_until("`ringmq bench` ends", lambda: not bulk.is_running())
-        if way != "kill":
+        # A master that is killed, or is cutting its log, cannot answer the bench's audit.
+        if way == "hand-over" or bulk.path.exists():
             self.enter(bulk.result(has_met_failover=True))
         self.own_counts[f"failovers by {way}"] += 1
         self.work_until(max(end, self.tab.excused_until))

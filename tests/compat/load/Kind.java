@@ -23,7 +23,8 @@ enum Kind {
     GRPC_RECEIVED("grpc-received"),
     ARCHIVED("archived"),
     LIMITED("limited"),
-    SENT_INTO_A_FAILOVER("plain");
+    /** A delivery does not show that the next master has it. The last replay of its topic does. */
+    SENT_INTO_A_FAILOVER("archived");
 
     /** The lasting topic that takes these messages, if there is one. */
     final String topic;

@@ -24,7 +24,7 @@ final class Ledger {
     private final Latencies toAck = new Latencies();
     private final Latencies toFate = new Latencies();
     private volatile PrintStream history;
-    private volatile Kind kindInHistory;
+    private volatile String topicInHistory;
 
     /** What is expected of one message. */
     static final class Entry {
@@ -56,7 +56,7 @@ final class Ledger {
     }
 
     /**
-     * Also writes a line for each event of one kind of message: the time, and then one of:
+     * Also writes a line for each event in the topic of this kind: the time, and then one of:
      *
      * <pre>
      * acknowledged BROKER QUEUE OFFSET ID CRC THREAD
@@ -66,7 +66,7 @@ final class Ledger {
      */
     void keepHistory(String path, Kind kind) throws FileNotFoundException {
         history = new PrintStream(new FileOutputStream(path), true);
-        kindInHistory = kind;
+        topicInHistory = kind.topic;
     }
 
     /** This precedes the send, since a consumer may be quicker than the acknowledgement. */
@@ -92,7 +92,7 @@ final class Ledger {
             return false;
         }
         acknowledge(entry);
-        if (entry.label.kind() == kindInHistory) {
+        if (isInHistory(entry.label)) {
             MessageQueue queue = result.getMessageQueue();
             write("acknowledged", queue.getBrokerName(), queue.getQueueId(),
                 result.getQueueOffset(), entry.label.id(), crc(entry.label.body()),
@@ -117,7 +117,7 @@ final class Ledger {
     void fail(Entry entry, Object cause) {
         forget(entry);
         tally.failure("a send failed", cause, entry.scheduledNanos);
-        if (entry.label.kind() == kindInHistory) {
+        if (isInHistory(entry.label)) {
             write("failed", Tally.describe(cause));
         }
     }
@@ -125,7 +125,7 @@ final class Ledger {
     /** Enters a delivery, and returns its label. Throws unless the body is right. */
     Label delivered(MessageExt message) {
         Label label = Label.of(message);
-        if (label.kind() == kindInHistory) {
+        if (isInHistory(label)) {
             write("consumed", message.getBrokerName(), message.getQueueId(),
                 message.getQueueOffset(), label.id(), crc(message.getBody()));
         }
@@ -162,6 +162,10 @@ final class Ledger {
     String report() {
         return "{" + tally.toJsonFields() + ", \"awaited\": " + awaited() + ", \"ack_us\": "
             + toAck.takeJson() + ", \"end_to_end_us\": " + toFate.takeJson() + "}";
+    }
+
+    private boolean isInHistory(Label label) {
+        return topicInHistory != null && topicInHistory.equals(label.kind().topic);
     }
 
     private void write(Object... words) {
