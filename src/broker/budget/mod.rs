@@ -1,5 +1,5 @@
-//! How `--memory` is divided. About a quarter is for the tables of topics, queues, offsets and
-//! messages in flight, whose limits follow the budget too.
+//! How `--memory` is divided. The shares are upper limits, and add up to a little more than the
+//! budget. The limits on the tables of topics, queues and offsets follow the budget too.
 
 pub mod overdraft;
 

@@ -80,6 +80,9 @@ fn filter(given: &Fields) -> Result<Filter, Failure> {
             Err(Failure::invalid("give tags or an SQL92 filter, which can test `TAGS` too"))
         }
         (_, Some(condition)) => Ok(Filter::sql(condition)),
+        (Some(tags), _) if tags_in(tags).next().is_none() => {
+            Err(Failure::invalid(format!("{tags:?} names no tag")))
+        }
         (tags, _) => Ok(Filter::tags(tags.into_iter().flat_map(tags_in))),
     }
 }

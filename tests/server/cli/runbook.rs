@@ -22,7 +22,7 @@ const JOBS: [&str; 11] = [
     "Sends are slow",
     "A limit is near",
     "Certificates and access rules",
-    "What became of a message",
+    "Trace a message",
     "A group is behind",
     "A group has dead letters",
     "Pending timers and transactions",
