@@ -94,6 +94,11 @@ fn no_number_in_a_checkpoint_of_format_2_is_trusted() {
 }
 
 #[test]
+fn a_log_that_ends_in_the_last_bytes_of_a_segment_is_refused() {
+    assert!(!store::check(b"\x06\x1e\0\0\0\0\0\0\0\x15\xff\xff\xff"));
+}
+
+#[test]
 fn any_change_record_reads_back_or_is_refused() {
     check_mutants(changes::check, changes::seeds(), 30_000);
 }

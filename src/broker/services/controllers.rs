@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
 use tokio::sync::watch;
@@ -28,8 +28,8 @@ use crate::store::replica::Failover;
 pub const REPORT_EVERY: Duration = Duration::from_millis(200);
 /// A controller keeps a request for the next record for 2 s.
 const CALL_LIMIT: Duration = Duration::from_secs(4);
-/// The controllers have no leader if none has answered as one for this long.
-const LEADER_PATIENCE: Duration = Duration::from_secs(3);
+/// The controllers have no leader if none has answered as one for this many [`REPORT_EVERY`].
+const MAX_SILENT_TICKS: u32 = 15;
 const MAX_NAMED_CONTROLLERS: usize = 16;
 
 struct Link {
@@ -47,8 +47,10 @@ pub struct Controllers {
     links: RefCell<BTreeMap<String, Link>>,
     /// The group, as its leader has last named it. The flag may name some that have been removed.
     voters: RefCell<Vec<String>>,
-    /// When a leader last answered, and the obstacle that it named.
-    leader: RefCell<(Instant, Option<String>)>,
+    /// The obstacle that the leader has last named.
+    named_obstacle: RefCell<Option<String>>,
+    /// Ticks since a leader last answered. A pause of this node, however long, is one tick.
+    silent_ticks: Cell<u32>,
     forwards: Cell<bool>,
     destination: watch::Sender<Destination>,
 }
@@ -57,20 +59,21 @@ impl Controllers {
     /// Without `--controllers` this does nothing.
     pub fn start(config: Arc<Config>) -> Rc<Self> {
         let (status, assignment, links, voters, forwards, destination) = Default::default();
-        let leader = (Instant::now(), None).into();
+        let (named_obstacle, silent_ticks) = Default::default();
         let this = Rc::new(Self {
             config,
             status,
             assignment,
             links,
             voters,
-            leader,
+            named_obstacle,
+            silent_ticks,
             forwards,
             destination,
         });
         if this.config.failover.is_some() {
             this.connect(&[]);
-            spawn_local(this.clone().log_quorum());
+            spawn_local(this.clone().count_silence());
         }
         this
     }
@@ -129,13 +132,13 @@ impl Controllers {
     }
 
     fn has_quorum(&self) -> bool {
-        self.leader.borrow().0.elapsed() < LEADER_PATIENCE
+        self.silent_ticks.get() < MAX_SILENT_TICKS
     }
 
     /// Why the broker has no master, or this node no part in it, if that will not pass by itself.
     pub fn obstacle(&self) -> Option<String> {
         if self.has_quorum() {
-            return self.leader.borrow().1.clone();
+            return self.named_obstacle.borrow().clone();
         }
         let has_master = self.destination().is_here()
             || self.status.borrow().as_ref().is_some_and(|it| it.hears_master);
@@ -264,7 +267,10 @@ impl Controllers {
             }
         }
         if is_leader && reports {
-            let (_, old) = self.leader.replace((Instant::now(), obstacle.clone()));
+            if self.silent_ticks.take() >= MAX_SILENT_TICKS {
+                tracing::info!("a majority of the controllers answers");
+            }
+            let old = self.named_obstacle.replace(obstacle.clone());
             if let Some(why) = obstacle.filter(|it| Some(it) != old.as_ref()) {
                 tracing::error!("{why}");
             }
@@ -274,20 +280,13 @@ impl Controllers {
         Ok(())
     }
 
-    /// Says in the log when the controllers lose their majority, and when they have it again.
-    async fn log_quorum(self: Rc<Self>) {
-        let mut had_quorum = true;
+    /// Counts the ticks without a leader, and says in the log when they are too many.
+    async fn count_silence(self: Rc<Self>) {
         loop {
-            let before = Instant::now();
             sleep(REPORT_EVERY).await;
-            // A node that has been paused itself first lets the controllers answer.
-            if before.elapsed() > 2 * REPORT_EVERY {
-                sleep(LEADER_PATIENCE / 3).await;
-            }
-            match (std::mem::replace(&mut had_quorum, self.has_quorum()), had_quorum) {
-                (true, false) => tracing::error!("{}", self.no_quorum()),
-                (false, true) => tracing::info!("a majority of the controllers answers"),
-                _ => {}
+            self.silent_ticks.set(self.silent_ticks.get().saturating_add(1));
+            if self.silent_ticks.get() == MAX_SILENT_TICKS {
+                tracing::error!("{}", self.no_quorum());
             }
         }
     }

@@ -143,24 +143,21 @@ impl Broker {
 impl Cluster {
     /// Asks the name servers, and then every node.
     pub(crate) async fn survey(client: &Client) -> Result<Self> {
-        Self::survey_with(client, listing()).await
+        Ok(Self::listed(client).await?.probed().await)
     }
 
     /// As [`survey`](Self::survey), for a caller that repeats it unasked. A denial is not logged.
     pub(crate) async fn poll(client: &Client) -> Result<Self> {
-        Self::survey_with(client, optional_listing()).await
+        Ok(Self::listed_with(client, optional_listing()).await?.probed().await)
     }
 
-    async fn survey_with(client: &Client, listing: Request) -> Result<Self> {
-        let mut cluster = Self::listed_with(client, listing).await?;
+    async fn probed(mut self) -> Self {
         let mut probes = Vec::new();
-        for broker in cluster.brokers.iter_mut().filter(|it| !it.is_lost) {
-            for replica in &mut broker.replicas {
-                probes.push(replica.probe());
-            }
+        for broker in self.brokers.iter_mut().filter(|it| !it.is_lost) {
+            probes.extend(broker.replicas.iter_mut().map(Replica::probe));
         }
         join_all(probes).await;
-        Ok(cluster)
+        self
     }
 
     /// What any name server lists, with each registered node taken to be up. It fails if no name

@@ -69,10 +69,13 @@ impl Block {
             .filter(|it| *it <= BLOCK_BYTES + record::MAX_BYTES)?;
         let mut rest = Bytes::from(lz4_flex::block::decompress(content, length).ok()?);
         let (first, mut messages) = (Record::parse(&rest)?.stamps().queue_offset, Vec::new());
+        if first.0 > MAX_OFFSET {
+            return None;
+        }
         while !rest.is_empty() {
             let Descriptor { queue_offset, entry, .. } =
                 Descriptor::of(name.topic, &Record::parse(&rest)?);
-            if first.0 > MAX_OFFSET || queue_offset != first + messages.len() as u64 {
+            if queue_offset != first + messages.len() as u64 {
                 return None;
             }
             messages.push((entry, rest.split_to(entry.size as usize)));

@@ -122,7 +122,12 @@ impl<'a> Scanner<'a> {
     /// The header of a torn frame is erased. Otherwise a second torn write could supply the very
     /// sectors that it lacks, and it would return, perhaps leading into a removed segment.
     pub fn cut_tail(mut self, file: &dyn File) -> io::Result<Bytes> {
-        let (end, base) = (self.position.offset, self.segment()?.base);
+        let (end, segment) = (self.position.offset, self.segment()?);
+        let base = segment.base;
+        if end < Position::start_of(base).offset || end + HEADER_BYTES as u64 > segment.end() {
+            let problem = format_args!("cannot have a frame at offset {end}, where the log ends");
+            return Err(damaged(&segment::path(base), problem));
+        }
         let start = block_floor(end);
         let header = (end - start) as usize..(end - start) as usize + HEADER_BYTES;
         let found = self.log.read(start, header.end.next_multiple_of(BLOCK))?;
@@ -142,7 +147,7 @@ impl<'a> Scanner<'a> {
             file.write_at(&blocks, start - base)?;
             file.sync()?;
         }
-        self.segment()?.erase(file, end..self.stale_end)?;
+        segment.erase(file, end..self.stale_end)?;
         Ok(blocks.freeze().slice(..BLOCK))
     }
 }

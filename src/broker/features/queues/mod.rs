@@ -133,11 +133,11 @@ impl<C> Queues<C> {
             Update::Resign | Update::ReadQueues(..) => {}
             Update::PeerLeft => self.partition.alarms.purge_soon(now.instant),
         }
-        self.popping(now).apply(update);
+        self.pop_context(now).apply(update);
         &[]
     }
 
-    fn popping(&mut self, now: Now) -> PopContext<'_, C> {
+    fn pop_context(&mut self, now: Now) -> PopContext<'_, C> {
         let Self { owners, shard, partition, offsets, consumers, pops, effects, .. } = self;
         pops.context(
             ShardQueues { owners: *owners, shard: *shard, partition, offsets, consumers, effects },
@@ -161,7 +161,8 @@ impl<C> Queues<C> {
             let old = self.offsets.get(key, group);
             let offset = offset.min(old.map_or(bounds.end, |it| it.max(bounds.end)));
             let may_rewind = matches!(operation, Operation::CommitOnly);
-            if self.pops.is_used && self.popping(now).owner.commit((key, group), offset, may_rewind)
+            if self.pops.is_used
+                && self.pop_context(now).owner.commit((key, group), offset, may_rewind)
             {
                 // The records of POP carry the offset.
             } else if let Err(error) = self.offsets.commit(key, group, offset, now.instant) {
@@ -183,7 +184,7 @@ impl<C> Queues<C> {
             Operation::Pop(pop) => return self.limit(caller, Read::Pop(pop), now),
             Operation::Acks(acks) => return self.hand(Handoff::Acks(caller, acks)),
             Operation::Ack(ack, extension) => match self.pops.check_is_leading() {
-                Ok(()) => return self.popping(now).owner.acknowledge(caller, &ack, extension),
+                Ok(()) => return self.pop_context(now).owner.acknowledge(caller, &ack, extension),
                 Err(error) => error.into(),
             },
             Operation::CommitOnly => Answer::Done,
@@ -271,7 +272,7 @@ impl<C> Queues<C> {
     pub fn reset(&mut self, reset: Reset, to: C, now: Now) {
         let Reset { group, mut offsets, is_running, only_skips } = reset;
         if self.pops.is_used {
-            let mut owner = self.popping(now).owner;
+            let mut owner = self.pop_context(now).owner;
             offsets.retain(|&(key, target)| {
                 !(only_skips && owner.commit((key, group), target, false))
             });
@@ -300,7 +301,7 @@ impl<C> Queues<C> {
             // An equal one is logged too: a promoted slave has its own offsets in memory alone.
             if self.offsets.get(queue, group) <= Some(offset)
                 && !(self.pops.is_used
-                    && self.popping(now).owner.commit((queue, group), offset, false))
+                    && self.pop_context(now).owner.commit((queue, group), offset, false))
             {
                 self.offsets.commit(queue, group, offset, now.instant)?;
                 self.offsets.log_later(queue, group, now.instant);
@@ -325,13 +326,13 @@ impl<C> Queues<C> {
     /// Hands all that has changed to the log without further delay, ahead of a shutdown.
     pub fn finish(&mut self, now: Now) {
         self.log_offsets(None);
-        self.popping(now).resign(&Error::shutting_down());
+        self.pop_context(now).resign(&Error::shutting_down());
     }
 
     /// Tells the POPs that wait that there is nothing, so that they ask again and reach the master.
     pub fn answer_waiting_pops(&mut self, now: Now) {
         self.release_slowed(now);
-        self.popping(now).release();
+        self.pop_context(now).release();
     }
 
     /// Answers the pulls that wait, and gives up the changed offsets, before the store is closed.
@@ -346,7 +347,7 @@ impl<C> Queues<C> {
     pub fn appended(&mut self, batch: &Batch, now: Now) {
         self.offsets.retry_refused(batch, now.instant);
         if self.pops.has_appends() {
-            self.popping(now).owner.appended(batch);
+            self.pop_context(now).owner.appended(batch);
         }
     }
 
@@ -357,7 +358,7 @@ impl<C> Queues<C> {
             self.serve_released(released, now);
         }
         if self.pops.is_used {
-            self.popping(now).start_turn();
+            self.pop_context(now).start_turn();
         }
         if self.offsets.log_at.is_some_and(|at| at <= now.instant) {
             self.log_offsets(None);
@@ -371,7 +372,7 @@ impl<C> Queues<C> {
     }
 
     pub fn end_turn(&mut self, site: &DeadLetterSite, now: Now) {
-        self.popping(now).end_turn(site);
+        self.pop_context(now).end_turn(site);
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {

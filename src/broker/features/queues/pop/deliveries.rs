@@ -312,8 +312,8 @@ impl Deliveries {
     ) -> impl Iterator<Item = PopChange> {
         let (head, mut offsets) = (self.head(key), std::mem::take(&mut self.changed));
         let start = self.logged_next.max(head.floor);
-        let first_dying = self.dead_lettering.from(start).next().map(|it| it.0);
-        let advance = start..first_dying.map_or(self.next, |it| it.min(self.next));
+        let first_dead_letter = self.dead_lettering.from(start).next().map(|it| it.0);
+        let advance = start..first_dead_letter.map_or(self.next, |it| it.min(self.next));
         self.logged_next = advance.end;
         for map in [&self.hidden, &self.returned] {
             offsets.extend(map.from(start).map(|it| it.0).take_while(|it| *it < advance.end));

@@ -6,7 +6,7 @@ use super::super::partition::Cached;
 use super::super::pop_request::{ColdRead, PendingPop, Pop, Purpose};
 use super::super::pull::{MAX_BYTES, MAX_EXAMINED, Pull};
 use super::deliveries::{Claim, Key};
-use super::journal::{Dying, Then, Waiter};
+use super::journal::{DeadLetter, Then, Waiter};
 use super::owner::Owner;
 use crate::broker::api::{Answer, Error, Popped, PoppedMessage, PullResult, Pulled};
 use crate::message::QueueOffset;
@@ -144,7 +144,7 @@ impl<C> Owner<'_, C> {
             if u32::from(earlier) >= pop.max_deliveries && (is_head || !pop.is_ordered()) {
                 deliveries.begin_dead_letter(offset, earlier);
                 state.work_left = state.work_left.saturating_sub(WORK_OF_DEAD_LETTER);
-                state.journal.dead_lettering.push(Dying {
+                state.journal.dead_lettering.push(DeadLetter {
                     key,
                     offset,
                     record,

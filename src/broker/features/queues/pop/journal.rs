@@ -23,7 +23,7 @@ pub enum Then {
 }
 
 /// A message whose attempts have run out.
-pub struct Dying {
+pub struct DeadLetter {
     pub key: Key,
     pub offset: QueueOffset,
     pub record: Bytes,
@@ -42,7 +42,7 @@ pub enum Appended {
 pub struct Journal {
     /// Those of this turn.
     pub waiters: Vec<Waiter>,
-    pub dead_lettering: Vec<Dying>,
+    pub dead_lettering: Vec<DeadLetter>,
     /// When changes are logged that nobody waits for.
     pub write_at: Option<Instant>,
     /// One for each append that has not come back, in order.

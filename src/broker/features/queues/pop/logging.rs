@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::super::events::{Effect, PopAppend};
 use super::super::pop_request::Handoff;
-use super::journal::{Appended, Dying, Then, Waiter};
+use super::journal::{Appended, DeadLetter, Then, Waiter};
 use super::owner::Owner;
 use crate::broker::api::{Answer, Caller, CreateRequest, Error, Popped};
 use crate::broker::features::retry;
@@ -63,7 +63,7 @@ impl<C> Owner<'_, C> {
     /// Each dead letter goes to the log in one append with the ack of its message.
     pub fn write_dead_letters(&mut self, site: &DeadLetterSite) {
         let mut asked_for = None;
-        for Dying { key, offset, record, deliveries: count } in
+        for DeadLetter { key, offset, record, deliveries: count } in
             std::mem::take(&mut self.state.journal.dead_lettering)
         {
             let deliveries = self.state.table.get(key).filter(|it| it.is_dying(offset));
