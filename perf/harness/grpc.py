@@ -32,6 +32,8 @@ def compare(rig: Rig, turns: int, warmup: int) -> str:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     results = Results()
     with rig.scratch() as directory, rig.apache_in(directory, "async", "proxy") as apache:
+        # The proxy reports its start even if its broker has not registered yet.
+        rig.await_route(apache)
         rig.load(apache, BACKLOG)
         deadline = time.monotonic() + warmup
         while time.monotonic() < deadline:

@@ -149,13 +149,17 @@ class Rig:
             yield
         finally:
             server.signal(signal.SIGCONT)
-        # Its name server may have given up on it meanwhile, and it registers every 30 s.
+        # Its name server may have given up on it meanwhile.
+        self.await_route(server)
+
+    def await_route(self, server: Broker) -> None:
+        """Apache's broker registers every 30 s."""
         probe = [str(self.generator), "bench", "--namesrv", server.namesrv, "--duration", "1s"]
         for _ in range(60):
             time.sleep(1)
             if subprocess.run(probe, capture_output=True, check=False).returncode == 0:
                 return
-        sys.exit(f"{server.label} did not come back")
+        sys.exit(f"{server.label} takes no sends")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

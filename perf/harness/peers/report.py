@@ -44,6 +44,6 @@ def aims(results: Results, ours: Peer, kafka: Peer, nats: Peer) -> str:
     for case in (case for case in durable if case.sends is Sends.BATCHED):
         theirs = results.median(str(Case(case.size, case.sends, False)), kafka.name, RATE)
         ratio = results.median(str(case), ours.name, RATE) / theirs
-        rows.append(tables.at_least(f"{case.load}: times its rate", ratio, 1))
-    titles = ["Aim: durable RingMQ passes unsynced Kafka", "Measured", "Goal", ""]
+        rows.append(tables.at_least(f"{case.load}: times its rate", ratio, 1.33))
+    titles = ["Aim: durable RingMQ a third ahead of unsynced Kafka", "Measured", "Goal", ""]
     return f"{lead}\n{tables.markdown(titles, rows)}"
