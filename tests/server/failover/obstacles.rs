@@ -62,7 +62,10 @@ fn without_a_majority_of_controllers_traffic_goes_on_and_no_master_is_elected() 
     let second = site.controllers.remove(0).kill();
     site.await_problem("no_controllers");
     site.controllers[0].launch.http().await_readiness(503, "no leader");
-    assert_eq!(master.launch.http().scrape().one("ringmq_controller_quorum", ""), 0.0);
+    // `ringmq status` reports the first node that notices, which may be a slave.
+    eventually("the master misses the majority", || {
+        master.launch.http().scrape().one("ringmq_controller_quorum", "") == 0.0
+    });
     send_all(&master, &["no quorum"]);
 
     master.kill();
