@@ -10,7 +10,8 @@ pub struct Finished {
     pub err: String,
 }
 
-/// Runs `ringmq` with the words of `line`. Its temporary files go under `target`.
+/// Runs `ringmq` with the words of `line`. It works under `target`, so that it neither finds nor
+/// changes the `ringmq-data` of a broker that was started in the repository.
 pub fn ringmq(line: &str) -> Finished {
     ringmq_with(line, &[])
 }
@@ -18,6 +19,7 @@ pub fn ringmq(line: &str) -> Finished {
 pub fn ringmq_with(line: &str, variables: &[(&str, &str)]) -> Finished {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq"));
     command.env_clear().env("TMPDIR", env!("CARGO_TARGET_TMPDIR")).envs(variables.iter().copied());
+    command.current_dir(env!("CARGO_TARGET_TMPDIR"));
     let output = command.args(line.split_whitespace()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
