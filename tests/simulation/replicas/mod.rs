@@ -54,14 +54,15 @@ fn controllers_keep_their_promises_through_crashes() {
 #[test]
 fn each_safeguard_of_failover_matters() {
     use Safeguard::*;
-    // The search begins at a seed that is likely to do, which only saves time.
+    // The search begins at a seed that is likely to do, which only saves time. A change to the
+    // simulation moves these seeds: if this test turns slow, copy them from its output.
     let cases = [
         (BothSets, 1),
-        (FirstFrame, 236),
-        (MembersOnly, 7),
-        (Soundness, 874),
+        (FirstFrame, 64),
+        (MembersOnly, 2),
+        (Soundness, 572),
         (CommitMark, 7),
-        (NewIds, 2),
+        (NewIds, 10),
     ];
     for (removed, likely) in cases {
         let is_unsafe = |seed: &u64| {
