@@ -70,7 +70,7 @@ async fn serve(
         Err(error) => debug!("the connection from {peer} ended: {error}"),
         Ok(()) => {}
     }
-    state.table.borrow_mut().disconnect(id);
+    state.table.borrow_mut().disconnect(id, Instant::now());
     state.accounts.borrow_mut().replace(id, Vec::new());
 }
 

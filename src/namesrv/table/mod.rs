@@ -69,6 +69,17 @@ impl Broker {
         self.replicas.get(&MASTER_ID)
     }
 
+    /// Controllers manage the broker, and it has no master.
+    fn is_electing(&self) -> bool {
+        self.controlled_term.is_some() && self.master().is_none()
+    }
+
+    /// The only registered process of a broker that is electing.
+    fn last_candidate(&mut self) -> Option<&mut Replica> {
+        let is_last = self.is_electing() && self.replicas.len() == 1;
+        self.replicas.values_mut().next().filter(|_| is_last)
+    }
+
     fn bytes(&self) -> usize {
         self.shares.bytes() + self.replicas.len() * REPLICA_BYTES
     }
@@ -85,6 +96,8 @@ pub struct Replica {
     /// The process has registered all its topics, and not only some that changed.
     pub is_complete: bool,
     connection: ConnectionId,
+    /// Its connection has closed, and it only keeps the broker's queues in the table.
+    has_left: bool,
     heard_at: Instant,
     timeout: Duration,
 }
@@ -106,7 +119,7 @@ impl RouteTable {
     /// Notes a sign of life from a broker process, and returns it if it is registered.
     pub fn renew(&mut self, name: &str, address: &str, now: Instant) -> Option<&Replica> {
         let mut replicas = self.brokers.get_mut(name)?.replicas.values_mut();
-        let replica = replicas.find(|replica| replica.address == address)?;
+        let replica = replicas.find(|replica| replica.address == address && !replica.has_left)?;
         replica.heard_at = now;
         Some(replica)
     }
@@ -116,9 +129,17 @@ impl RouteTable {
     }
 
     /// Removes the processes whose latest registration came over this connection.
-    pub fn disconnect(&mut self, connection: ConnectionId) {
+    ///
+    /// The last slave of a broker that awaits a master stays for a moment. A slave reconnects when
+    /// it wins the election, and the routes that wait for it must not lose its queues meanwhile.
+    pub fn disconnect(&mut self, connection: ConnectionId, now: Instant) {
         for name in self.connections.remove(&connection).unwrap_or_default() {
-            self.evict(&name, "its connection closed", |it| it.connection == connection);
+            match self.brokers.get_mut(&name).and_then(Broker::last_candidate) {
+                Some(slave) if slave.connection == connection => {
+                    (slave.has_left, slave.heard_at, slave.timeout) = (true, now, AWAIT_MASTER);
+                }
+                _ => self.evict(&name, "its connection closed", |it| it.connection == connection),
+            }
         }
     }
 
@@ -163,8 +184,7 @@ impl RouteTable {
     /// A client that is given a route without one hashes its keys to other queues for 30 s.
     pub fn awaits_master(&self, topic: &str, now: Instant) -> bool {
         let brokers = self.route(topic).into_iter().flatten().map(|(broker, _)| broker);
-        let gaps = brokers.filter(|it| it.controlled_term.is_some() && it.master().is_none());
-        gaps.fold(false, |awaits, broker| {
+        brokers.filter(|it| it.is_electing()).fold(false, |awaits, broker| {
             let since = broker.missed_at.get().unwrap_or(now);
             broker.missed_at.set(Some(since));
             awaits || now - since < AWAIT_MASTER

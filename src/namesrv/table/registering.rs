@@ -169,7 +169,7 @@ impl Broker {
             self.missed_at.take();
         }
         self.has_acting_master = registrant.acting_master == Some(true);
-        self.replicas.retain(|&other, replica| other == id || replica.address != address);
+        self.replicas.retain(|&other, it| !it.has_left && (other == id || it.address != address));
         let mut previous = self.replicas.remove(&id);
         if let Some(old) = previous.take_if(|old| old.address != address) {
             warn!("{:?} and {address:?} both claim to be id {id} of broker {name:?}", old.address);
@@ -191,6 +191,7 @@ impl Broker {
             version: announced.data_version,
             is_complete: completes || previous.as_ref().is_some_and(|old| old.is_complete),
             connection: registrant.connection,
+            has_left: false,
             heard_at: now,
             timeout: registrant.timeout.unwrap_or(DEFAULT_TIMEOUT),
         };

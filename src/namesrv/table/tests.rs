@@ -94,8 +94,32 @@ fn a_promoted_slave_loses_its_old_id_and_displaces_the_master() {
     let promoted = Registrant { connection: ConnectionId(1), ..process("a", 0, "s") };
     table.register(promoted, &topics(1, &[("T", 6)]), now).unwrap();
     table.unregister("a", "m");
-    table.disconnect(ConnectionId(0));
+    table.disconnect(ConnectionId(0), now);
     assert_eq!(route(&table, "T"), "a/6 0=s");
+}
+
+#[test]
+fn a_route_goes_on_waiting_while_the_last_slave_reconnects_as_the_master() {
+    let now = Instant::now();
+    let controlled = |id, address| Registrant { is_controlled: true, ..process("a", id, address) };
+    let without_nodes = || {
+        let mut table = RouteTable::default();
+        for (id, address) in [(0, "front"), (1, "s")] {
+            table.register(controlled(id, address), &topics(1, &[("T", 4)]), now).unwrap();
+        }
+        (0..=1).for_each(|connection| table.disconnect(ConnectionId(connection), now));
+        assert!(table.awaits_master("T", now));
+        table
+    };
+    let mut table = without_nodes();
+    table.register(controlled(0, "front"), &topics(1, &[("T", 4)]), now).unwrap();
+    assert!(!table.awaits_master("T", now));
+    assert_eq!(route(&table, "T"), "a/4 0=front");
+
+    let mut table = without_nodes();
+    assert!(table.renew("a", "s", now + SECOND).is_none());
+    table.expire(now + 3 * SECOND);
+    assert_eq!(route(&table, "T"), "none");
 }
 
 #[test]
@@ -105,9 +129,9 @@ fn only_the_connection_of_the_latest_registration_counts() {
         let master = Registrant { connection, ..process("a", 0, "m") };
         table.register(master, &topics(1, &[("T", 4)]), Instant::now()).unwrap();
     }
-    table.disconnect(ConnectionId(1));
+    table.disconnect(ConnectionId(1), Instant::now());
     assert_eq!(route(&table, "T"), "a/4 0=m");
-    table.disconnect(ConnectionId(2));
+    table.disconnect(ConnectionId(2), Instant::now());
     assert_eq!(route(&table, "T"), "none");
 }
 
@@ -206,6 +230,6 @@ fn one_connection_fills_only_its_part_of_the_table() {
     assert!(fill(&mut table, on(2, "e")).contains("2 broker processes"));
     assert!(fill(&mut table, on(3, "f")).contains("one connection"));
     assert!(fill(&mut table, on(4, "g")).contains("the route table"));
-    (1..=4).for_each(|connection| table.disconnect(ConnectionId(connection)));
+    (1..=4).for_each(|connection| table.disconnect(ConnectionId(connection), now));
     assert!(table.bytes == 0 && table.connections.is_empty() && table.topics.is_empty());
 }
