@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::cluster::{Layout, NEW_TOPIC_QUEUES, Share};
@@ -36,7 +37,10 @@ pub async fn send(
     let is_master = front.cluster.serves(&front.config().name).await;
     let entries = match front.engine.topic(name) {
         Some(topic) if !has_groups && is_master => {
-            store(context, &topic, messages.iter().map(|it| (it, None))).await?
+            let submitted = submit(context, &topic, messages.iter().map(|it| (it, None))).await?;
+            // The next calls get this memory while it is still in the CPU's cache.
+            drop(messages);
+            results(context, &topic, submitted).await
         }
         _ => Box::pin(deal(context, name, &messages)).await?,
     };
@@ -77,7 +81,8 @@ async fn deal(
     let sending = lots.values().map(async |(share, lot)| {
         let own = lot.iter().map(|&(at, queue)| (&messages[at], queue));
         if let Some(topic) = own_topic.as_ref().filter(|_| cluster.is_own(&share.name)) {
-            return store(context, topic.as_ref().map_err(Status::clone)?, own).await;
+            let topic = topic.as_ref().map_err(Status::clone)?;
+            return Ok(results(context, topic, submit(context, topic, own).await?).await);
         }
         let request = SendMessageRequest { messages: own.map(|it| it.0.clone()).collect() };
         let reply: SendMessageResponse =
@@ -93,7 +98,7 @@ async fn deal(
         for (place, &(at, _)) in lot.iter().enumerate() {
             entries[at] = match &outcome {
                 Ok(stored) => stored[place].clone(),
-                Err(status) => entry(&messages[at], status.clone()),
+                Err(status) => entry(system(&messages[at]).message_id.clone(), status.clone()),
             };
         }
     }
@@ -111,12 +116,20 @@ async fn existing_or_new(context: &Context<'_>, name: &str) -> Result<Arc<Topic>
     engine.topic(name).ok_or_else(|| Error::NoTopic(name.into(), ""))
 }
 
+/// A message that is on its way to the log.
+struct Submitted<'a> {
+    message_id: String,
+    answer: Awaited<'a>,
+    /// Kept so that this thread frees the body, and not the shard.
+    _body: Bytes,
+}
+
 /// The messages that have no queue share the topic's next one.
-async fn store<'m>(
-    context: &Context<'_>,
+async fn submit<'a, 'm>(
+    context: &Context<'a>,
     topic: &Topic,
     messages: impl Iterator<Item = (&'m Message, Option<u32>)> + Clone,
-) -> Outcome<Vec<SendResultEntry>> {
+) -> Outcome<Vec<Submitted<'a>>> {
     let mut is_transacting = false;
     for kind in messages.clone().map(|it| incoming::message_type(system(it.0))) {
         routes::check_type(topic, kind)?;
@@ -126,24 +139,17 @@ async fn store<'m>(
         Box::pin(clients::note_transaction(context, &topic.name)).await;
     }
     let turn = context.front.next_turn(topic.id).checked_rem(topic.write_queues);
-    let submit = |(message, queue): (&'m Message, Option<u32>)| {
-        (message, submit(context, topic, message, queue.or(turn)))
-    };
-    let (submitted, mut entries) = (Vec::from_iter(messages.map(submit)), Vec::new());
-    entries.reserve_exact(submitted.len());
-    for (message, answer) in submitted {
-        let Answered(answer, _) = answer.await;
-        entries.push(stored(context, topic, message, answer));
-    }
-    Ok(entries)
+    Ok(messages
+        .map(|(message, queue)| submit_one(context, topic, message, queue.or(turn)))
+        .collect())
 }
 
-fn submit<'a>(
+fn submit_one<'a>(
     context: &Context<'a>,
     topic: &Topic,
     message: &Message,
     queue: Option<u32>,
-) -> Awaited<'a> {
+) -> Submitted<'a> {
     let system = system(message);
     let born_at =
         system.born_timestamp.as_ref().map_or_else(|| Timestamp::now().0 as i64, Time::millis);
@@ -159,19 +165,29 @@ fn submit<'a>(
         ),
         body: message.body.clone(),
     };
-    context.front.engine.send(&context.connection.peer, send, context.account)
+    let answer = context.front.engine.send(&context.connection.peer, send, context.account);
+    Submitted { message_id: system.message_id.clone(), answer, _body: message.body.clone() }
 }
 
-fn entry(message: &Message, status: Status) -> SendResultEntry {
-    SendResultEntry {
-        status: Some(status),
-        message_id: system(message).message_id.clone(),
-        ..SendResultEntry::default()
+async fn results(
+    context: &Context<'_>,
+    topic: &Topic,
+    submitted: Vec<Submitted<'_>>,
+) -> Vec<SendResultEntry> {
+    let mut entries = Vec::with_capacity(submitted.len());
+    for Submitted { message_id, answer, _body } in submitted {
+        let Answered(answer, _) = answer.await;
+        entries.push(stored(context, topic, message_id, answer));
     }
+    entries
 }
 
-fn stored(context: &Context, topic: &Topic, message: &Message, answer: Answer) -> SendResultEntry {
-    let (broker, mut stored) = (&context.front.config().name, entry(message, Status::ok()));
+fn entry(message_id: String, status: Status) -> SendResultEntry {
+    SendResultEntry { status: Some(status), message_id, ..SendResultEntry::default() }
+}
+
+fn stored(context: &Context, topic: &Topic, message_id: String, answer: Answer) -> SendResultEntry {
+    let (broker, mut stored) = (&context.front.config().name, entry(message_id, Status::ok()));
     match answer {
         Answer::Stored { offset, deferred: None } => stored.offset = offset.0 as i64,
         Answer::Stored { deferred: Some(id), .. } if id.kind == Kind::Half => {
