@@ -30,6 +30,10 @@ fn settings_read_back_as_they_were_written() {
     assert_eq!(client.ok(Request::new(21)).json()["topicConfigTable"]["T"], topic);
     assert_eq!(client.ok(about(352, "T", "G")).json(), group);
     assert_eq!(client.ok(Request::new(201)).json()["subscriptionGroupTable"]["G"], group);
+    for (name, listed) in [("G", json!({ "G": group })), ("absent", json!({}))] {
+        let reply = client.ok(Request::new(201).with("onlyGroup", name));
+        assert_eq!(reply.json()["subscriptionGroupTable"], listed);
+    }
     client.refused(about(351, "absent", "G"), 17, "absent");
     let system = client.ok(Request::new(305)).list("topicList");
     assert!(system.contains(&"TBW102".into()) && !system.contains(&"T".into()));

@@ -83,10 +83,15 @@ pub async fn group_config(catalog: &CatalogService, request: &Command<'_>) -> Se
     Ok(Response::json(describe_group(&*catalog.group_or_new(request.text("group")?).await?)))
 }
 
-pub fn all_group_configs(catalog: &CatalogService) -> Response {
+/// With `onlyGroup`, the list has that group or none. Unlike [`group_config`], this creates nothing.
+pub fn all_group_configs(catalog: &CatalogService, request: &Command) -> Served {
     let (current, others) = (catalog.current(), r#""forbiddenTable":{},"#);
     let entry = |group: &Group| format!("{}:{}", json!(group.name), describe_group(group));
-    versioned(catalog, others, "subscriptionGroupTable", current.groups().map(|it| entry(it)))
+    let groups = match request.field("onlyGroup") {
+        Some(_) => Vec::from_iter(current.group(request.text("onlyGroup")?)),
+        None => current.groups().collect(),
+    };
+    Ok(versioned(catalog, others, "subscriptionGroupTable", groups.into_iter().map(|it| entry(it))))
 }
 
 /// Each key of `edits` has a sign: `+` to set the attribute, and `-` to remove it. A key without one

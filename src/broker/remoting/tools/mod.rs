@@ -79,7 +79,7 @@ impl Tools {
             Code::PUT_GROUP => definitions::put_group(catalog, request).await,
             Code::DELETE_GROUP => definitions::delete_group(catalog, request).await,
             Code::GROUP_CONFIG => definitions::group_config(catalog, request).await,
-            Code::ALL_GROUP_CONFIGS => Ok(definitions::all_group_configs(catalog)),
+            Code::ALL_GROUP_CONFIGS => definitions::all_group_configs(catalog, request),
             Code::SET_MODE => {
                 let sources = Sources { config, catalog, membership, lookups, shards };
                 membership.reassign(&pop::set_mode(sources, &asker(peer, request), request).await?);

@@ -142,8 +142,7 @@ impl Node {
     /// `None` if the account may not know: only an administrator may list the groups, and a question
     /// about one would create it.
     pub(crate) async fn has_group(&self, group: &str) -> Result<Option<bool>> {
-        let all = if_allowed(self.optional().all_group_settings().await)?;
-        Ok(all.map(|it| it.contains_key(group)))
+        if_allowed(self.optional().listed_group(group).await.map(|it| it.is_some()))
     }
 
     pub(crate) async fn groups(&self) -> Result<Vec<String>> {

@@ -19,6 +19,9 @@ use crate::protocol::{RequestCode, Status};
 const DRAINED: i32 = 1 << 16;
 const OTHERWISE_WRITABLE: i32 = 1 << 17;
 
+/// The member of a reply that lists groups, and the field that has their number.
+const GROUP_TABLE: [&str; 2] = ["subscriptionGroupTable", "totalGroupNum"];
+
 pub(super) type Attributes = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -99,7 +102,8 @@ impl Node {
 
     pub(crate) async fn all_topic_settings(&self) -> Result<BTreeMap<String, TopicSettings>> {
         let names = ["topicConfigTable", "totalTopicNum"];
-        let all = self.whole_table::<TopicSettings>(RequestCode::ALL_TOPIC_CONFIGS, names).await?;
+        let request = Request::new(RequestCode::ALL_TOPIC_CONFIGS);
+        let all = self.whole_table::<TopicSettings>(request, names).await?;
         Ok(all.into_iter().map(|(name, it)| (name, it.without_marks())).collect())
     }
 
@@ -132,8 +136,13 @@ impl Node {
     }
 
     pub(crate) async fn all_group_settings(&self) -> Result<BTreeMap<String, GroupConfig>> {
-        let names = ["subscriptionGroupTable", "totalGroupNum"];
-        self.whole_table(RequestCode::ALL_GROUP_CONFIGS, names).await
+        self.whole_table(Request::new(RequestCode::ALL_GROUP_CONFIGS), GROUP_TABLE).await
+    }
+
+    /// RingMQ's broker lists only this group, and Apache's lists them all.
+    pub(super) async fn listed_group(&self, group: &str) -> Result<Option<GroupConfig>> {
+        let request = Request::new(RequestCode::ALL_GROUP_CONFIGS).field("onlyGroup", group);
+        Ok(self.whole_table(request, GROUP_TABLE).await?.remove(group))
     }
 
     /// The question creates a group that does not exist.
@@ -144,7 +153,7 @@ impl Node {
             return reply.ok()?.json();
         }
         // Apache's 4.9 offers only all of them at once.
-        let found = self.all_group_settings().await?.remove(group);
+        let found = self.listed_group(group).await?;
         found.ok_or_else(|| Error::refused(&self.address, Status::NO_GROUP, "no such group"))
     }
 
@@ -157,10 +166,10 @@ impl Node {
     /// Apache's broker can give a table in pages, and a part must not pass for all of it.
     async fn whole_table<T: DeserializeOwned>(
         &self,
-        code: RequestCode,
+        request: Request,
         [member, total_field]: [&str; 2],
     ) -> Result<BTreeMap<String, T>> {
-        let reply = self.ask(Request::new(code)).await?;
+        let reply = self.ask(request).await?;
         let table: BTreeMap<_, _> = reply.member(member)?;
         match (table.len(), reply.field::<usize>(total_field), &self.address) {
             (given, Ok(total), server) if total > given => Err(Error::malformed(format_args!(
