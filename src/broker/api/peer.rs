@@ -48,7 +48,7 @@ pub struct Peer {
     pub slot: usize,
     /// The gRPC thread that has the connection. Shards then only relay its requests and replies.
     pub grpc_thread: Option<usize>,
-    /// Bytes of replies that are on their way to the connection's shard.
+    /// Bytes of replies that are on their way to the connection's thread, or that its helper has.
     pub in_transit: AtomicUsize,
     /// Bytes that the shard has not yet been able to send.
     pub unsent: AtomicUsize,
@@ -133,9 +133,15 @@ impl Peer {
         ReplyTo { shard: self.shard as u32, slot: self.slot as u32, peer: self.id, request }
     }
 
+    /// Of all the replies that have yet to reach the socket.
+    #[inline]
+    pub fn reply_bytes(&self) -> usize {
+        self.in_transit.load(Relaxed) + self.unsent.load(Relaxed)
+    }
+
     #[inline]
     pub fn is_congested(&self) -> bool {
-        let waiting = self.in_transit.load(Relaxed) + self.unsent.load(Relaxed);
+        let waiting = self.reply_bytes();
         waiting > LEAST_SHARE_BYTES && waiting > self.budget.output.free() / OUTPUT_SHARE
     }
 

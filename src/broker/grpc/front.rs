@@ -3,10 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use tokio::runtime;
 use tokio::sync::{Notify, Semaphore};
 
 use super::call::Call;
@@ -49,15 +51,17 @@ pub struct Front {
     pub read_buffer: RefCell<Vec<u8>>,
     /// Wakes the sweep, which sleeps while there is no connection.
     pub connected: Notify,
+    /// Has one thread, which writes the long replies in turn.
+    pub helper: runtime::Handle,
     /// One reply at a time has its bodies unpacked, which bounds the memory that they take meanwhile.
-    pub unpacking: Semaphore,
+    pub unpacking: Arc<Semaphore>,
     /// How many messages have taken a queue in turn. Topics share these by their ids.
     turns: [Cell<u32>; 256],
     calls: RefCell<BTreeMap<(Method, i32), u64>>,
 }
 
 impl Front {
-    pub fn new(handles: Handles) -> Self {
+    pub fn new(handles: Handles, helper: runtime::Handle) -> Self {
         let (engine, (connections, connected, calls)) =
             (Rc::new(Engine::new(handles)), Default::default());
         let (cluster, turns) = (Cluster::new(engine.clone()).into(), [const { Cell::new(0) }; _]);
@@ -69,7 +73,8 @@ impl Front {
             ackers: Workers::new(),
             read_buffer: vec![0; READ_BYTES].into(),
             connected,
-            unpacking: Semaphore::new(1),
+            helper,
+            unpacking: Semaphore::new(1).into(),
             turns,
             calls,
         }

@@ -27,6 +27,7 @@ mod context;
 mod deferred;
 mod dispatch;
 mod receive;
+mod reply_writer;
 mod routes;
 mod send;
 mod settings;
@@ -36,6 +37,7 @@ mod sweep;
 
 use std::rc::Rc;
 
+use tokio::runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::spawn_local;
 
@@ -44,8 +46,12 @@ use self::front::Front;
 use super::inboxes::GrpcEvent;
 
 /// The life of one gRPC thread.
-pub(super) async fn run(handles: Handles, mut events: UnboundedReceiver<GrpcEvent>) {
-    let front = Rc::new(Front::new(handles));
+pub(super) async fn run(
+    handles: Handles,
+    helper: runtime::Handle,
+    mut events: UnboundedReceiver<GrpcEvent>,
+) {
+    let front = Rc::new(Front::new(handles, helper));
     spawn_local(front.engine.clone().flush_forever());
     spawn_local(sweep::forever(front.clone()));
     while let Some(event) = events.recv().await {

@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::call::{Delivering, Stage};
@@ -14,13 +12,12 @@ use super::connection::{Connection, USUAL_REQUEST_TIMEOUT};
 use super::context::Context;
 use super::engine::{Answered, GIVE_BACK, UnsentMessages};
 use super::errors::{Outcome, ensure, group_name, topic_name};
-use super::handle::ReceiptHandle;
-use super::{clients, leases, outgoing, settings};
-use crate::broker::Config;
+use super::reply_writer::{self, ReplyWriter};
+use super::{clients, leases, settings};
 use crate::broker::api::*;
 use crate::broker::features::queues::MAX_RECORDS;
 use crate::message::record::Record;
-use crate::message::{Timestamp, tags_in};
+use crate::message::tags_in;
 use crate::protocol::grpc::*;
 use crate::store::pop::AttemptId;
 
@@ -36,8 +33,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// While unread replies fill the memory for them, a receive waits this long, so many times.
 const PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSES: u32 = 50;
-/// Once unpacked bodies have made a reply this long, the other messages are left for the next.
-const REPLY_BYTES: usize = 1 << 20;
 
 /// The whole reply to a receive. Messages that do not get as far as the socket become visible again.
 pub struct ReceiveReply {
@@ -115,25 +110,19 @@ pub async fn receive(
     let Some((messages, mut unsent)) =
         wait_for_messages(context, &mut command, until, request.auto_renew).await?
     else {
-        let (code, status) =
-            (Code::MessageNotFound, Status::new(Code::MessageNotFound, "no new message"));
         return Ok(ReceiveReply {
-            code,
-            frames: ended(begun(status)),
+            code: Code::MessageNotFound,
+            frames: reply_writer::no_message(),
             stage: Stage::Serving(None),
         });
     };
-    let writer = Writer {
+    let writer = ReplyWriter {
         config: front.engine.handles.config.clone(),
         handle: unsent.acks[0].handle,
         seal: Seal::of(topic, group),
         holder: request.auto_renew.then_some(connection.peer.id),
     };
-    let (frames, count) =
-        match messages.iter().any(|it| outgoing::is_compressed(&Record::stored(&it.record))) {
-            true => Box::pin(writer.write_elsewhere(messages, context)).await,
-            false => writer.write(&messages),
-        };
+    let (frames, count) = writer.write(messages, context).await;
     unsent.give_back_from(count);
     let lessee = request.auto_renew.then_some((client_id, attempt));
     Ok(ReceiveReply {
@@ -294,68 +283,4 @@ fn with_wanted_tags(
     let messages;
     (messages, unsent.acks) = wanted.into_iter().unzip();
     messages
-}
-
-fn begun(status: Status) -> Vec<u8> {
-    framing::framed(&StatusResponse::from(status))
-}
-
-fn ended(mut frames: Vec<u8>) -> Vec<u8> {
-    let delivery_timestamp = Some(Time::from_millis(Timestamp::now().0 as i64));
-    framing::write(
-        &ReceiveMessageResponse { delivery_timestamp, ..Default::default() },
-        &mut frames,
-    );
-    frames
-}
-
-/// Writes the messages of one POP.
-struct Writer {
-    config: Arc<Config>,
-    handle: Handle,
-    seal: Seal,
-    holder: Option<PeerId>,
-}
-
-impl Writer {
-    /// Returns the reply, and how many of the messages are in it.
-    fn write(&self, messages: &[PoppedMessage]) -> (Vec<u8>, usize) {
-        let (mut frames, mut count) = (begun(Status::ok()), 0);
-        frames.reserve(messages.iter().map(|it| it.record.len() + 128).sum());
-        while let Some(popped) =
-            messages.get(count).filter(|_| count == 0 || frames.len() < REPLY_BYTES)
-        {
-            let handle = ReceiptHandle {
-                broker: &self.config.name,
-                queue: popped.queue,
-                offset: popped.offset,
-                log_offset: Record::stored(&popped.record).stamps().log_offset,
-                pop_time: self.handle.pop_time,
-                seal: self.seal,
-                is_ordered: self.handle.is_ordered(),
-                holder: self.holder,
-            };
-            let mut message = outgoing::message(&popped.record);
-            let system = message.system_properties.get_or_insert_default();
-            system.receipt_handle = Some(handle.text());
-            system.invisible_duration = Some(self.handle.invisible.into());
-            system.delivery_attempt = Some(i32::from(popped.earlier_deliveries) + 1);
-            framing::write(
-                &ReceiveMessageResponse { message: Some(message), ..Default::default() },
-                &mut frames,
-            );
-            count += 1;
-        }
-        (ended(frames), count)
-    }
-
-    /// Unpacking can take many milliseconds, which the thread's other calls must not wait for.
-    async fn write_elsewhere(
-        self,
-        messages: Vec<PoppedMessage>,
-        context: &Context<'_>,
-    ) -> (Vec<u8>, usize) {
-        let _turn = context.front.unpacking.acquire().await;
-        spawn_blocking(move || self.write(&messages)).await.expect("a panic ends the process")
-    }
 }

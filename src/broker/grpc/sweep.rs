@@ -139,8 +139,7 @@ pub async fn finish(front: Rc<Front>, responder: Responder<()>) {
     loop {
         // The tasks that have their answers write them meanwhile.
         sleep(LAST_LOOK_EVERY).await;
-        let is_done =
-            front.connections.borrow().values().all(|it| it.peer.unsent.load(Relaxed) == 0);
+        let is_done = front.connections.borrow().values().all(|it| it.peer.reply_bytes() == 0);
         if is_done || give_up_at <= Instant::now() {
             break;
         }

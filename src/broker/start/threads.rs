@@ -128,9 +128,16 @@ pub fn start_grpc(
     };
     for (index, events) in inboxes.into_iter().enumerate() {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let helper = tokio::runtime::Builder::new_current_thread()
+            .thread_name(format!("grpc-{index}-helper"))
+            .max_blocking_threads(1)
+            .thread_keep_alive(Duration::MAX)
+            .build()?;
+        // Tokio panics if it cannot start a thread, so the helper starts now, and stays.
+        helper.spawn_blocking(|| ());
         let handles = handles.clone();
         spawn(format!("grpc-{index}"), move || {
-            LocalSet::new().block_on(&runtime, grpc::run(handles, events))
+            LocalSet::new().block_on(&runtime, grpc::run(handles, helper.handle().clone(), events))
         })?;
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use ringmq::protocol::grpc::*;
+use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -83,6 +84,28 @@ async fn consumers_that_never_read_keep_within_the_budget_and_lose_nothing() {
     let request = receive("G0", "T");
     for _ in 0..8 {
         assert_eq!(client.receive_one(&request).await.system.delivery_attempt(), 1);
+    }
+}
+
+#[tokio::test]
+async fn long_replies_give_their_memory_back_whether_they_are_read_or_cancelled() {
+    let (server, client) = start("--memory 64MiB", 1).await;
+    let body = payload(1, MIB / 4);
+    client.send(message("T", body.clone())).await;
+    // Together the replies are several times the memory that is there for them.
+    for round in 0..100 {
+        let group = format!("G{round}");
+        server.broker().ok(crate::support::request::put_group(json!({ "groupName": group })));
+        let request = leasing(&group, "T", "attempt");
+        let cancelled = client.begin(Method::ReceiveMessage, &request).await;
+        // The cancellation comes before the reply is written, meanwhile, or afterwards.
+        for _ in 0..round % 10 {
+            client.round_trip().await;
+        }
+        drop(cancelled);
+        let got = client.receive_one(&request).await;
+        assert_eq!(got.system.delivery_attempt(), 1);
+        assert!(got.body == body);
     }
 }
 

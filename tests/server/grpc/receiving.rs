@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use ringmq::protocol::grpc::*;
 
 use super::{describe, run, soon, start};
 use crate::support::grpc::*;
-use crate::support::request;
+use crate::support::{MIB, payload, request};
 
 fn filtered(group: &str, kind: FilterType, expression: &str) -> ReceiveMessageRequest {
     let filter_expression =
@@ -189,4 +190,25 @@ async fn a_message_in_flight_whose_topic_is_made_again_is_forgotten_and_counted(
     client.change(&new, 0).await;
     assert_eq!(deliveries(&client.receive(&receive("G", "T")).await), ["new 2"]);
     assert_eq!(server.launch.http().scrape().one("ringmq_popped_messages_total", "forgotten"), 1.0);
+}
+
+#[tokio::test]
+async fn a_stop_waits_for_the_long_replies_that_are_still_to_be_written() {
+    let (server, client) = start("", 1).await;
+    client.send(message("T", "x")).await;
+    let mut waiting = Vec::new();
+    for number in 0..100 {
+        let (consumer, request) = (server.grpc().await, receive(&format!("G{number}"), "T"));
+        consumer.receive_one(&request).await;
+        let replies = consumer.begin(Method::ReceiveMessage, &request).await;
+        consumer.round_trip().await;
+        waiting.push(async move { (received(&request, replies).await, consumer) });
+    }
+    let body = payload(1, MIB / 4);
+    client.send(message("T", body.clone())).await;
+    let stopping = tokio::task::spawn_blocking(|| server.terminate());
+    for (got, _) in join_all(waiting).await {
+        assert!(got.len() == 1 && got[0].body == body);
+    }
+    stopping.await.unwrap();
 }
