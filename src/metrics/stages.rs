@@ -155,12 +155,6 @@ impl Measurements {
         sum
     }
 
-    /// The value and the count of each bucket that has any, rising.
-    pub fn buckets(&self, stage: Stage) -> impl Iterator<Item = (u64, u64)> {
-        let all = self.stages.get(&stage).into_iter().flatten();
-        all.filter(|(_, count)| **count > 0).map(|(value, count)| (*value, *count))
-    }
-
     pub fn remove(&mut self, stage: Stage) {
         self.stages.remove(&stage);
     }
@@ -171,13 +165,15 @@ impl Measurements {
     }
 
     pub fn histograms(&self) -> impl Iterator<Item = (Stage, Histogram)> {
-        self.stages.iter().map(|(stage, buckets)| {
-            let mut histogram = histogram();
-            for (value, count) in buckets.iter().filter(|(_, count)| **count > 0) {
-                let _ = histogram.record_n(*value, *count);
-            }
-            (*stage, histogram)
-        })
+        self.stages.keys().map(|stage| (*stage, self.histogram(*stage)))
+    }
+
+    pub fn histogram(&self, stage: Stage) -> Histogram {
+        let (mut histogram, buckets) = (histogram(), self.stages.get(&stage).into_iter().flatten());
+        for (value, count) in buckets.filter(|(_, count)| **count > 0) {
+            let _ = histogram.record_n(*value, *count);
+        }
+        histogram
     }
 }
 

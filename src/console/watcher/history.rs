@@ -23,7 +23,7 @@ impl Interval {
     fn new(time: Range<Timestamp>, threads: &[(String, Measurements)]) -> Self {
         let all = (ALL_THREADS.into(), Measurements::sum(threads.iter().map(|it| &it.1)));
         let pack = |(name, it): &(String, Measurements)| {
-            (name.clone(), Stage::ALL.map(|stage| Packed::new(it.buckets(stage))))
+            (name.clone(), Stage::ALL.map(|stage| Packed::of(&it.histogram(stage))))
         };
         Self { time, threads: [&all].into_iter().chain(threads).map(pack).collect() }
     }
